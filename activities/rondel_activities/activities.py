@@ -1,0 +1,176 @@
+"""The activities that the workflow calls.
+
+A step's failure is a result like any other. An activity raises only to be started again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from structlog.contextvars import bind_contextvars
+from temporalio import activity
+from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+
+from rondel_activities import claims
+from rondel_activities.completions import Completions
+from rondel_activities.evaluation import judge, work_out
+from rondel_activities.failures import failed, out_of_time, seconds_left
+from rondel_activities.flights import Flight, Flights, Later
+from rondel_activities.requests import build_request
+from rondel_activities.services import Services
+from rondel_activities.turn import Turn
+from rondel_core import messages, refs
+from rondel_core.errors import StepError, UnavailableError
+from rondel_core.logs import log
+from rondel_core.messages import Finish, Order, Outcome, Record, Task
+from rondel_core.plan import ROOT
+from rondel_core.refs import NewValues
+from rondel_core.wire import pack, unpack
+from rondel_store import Transaction, results, runs, values
+
+Ordered = TypeVar("Ordered", bound=Order)
+
+
+class Activities:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._completions = Completions()
+        self.flights = Flights()
+
+    def definitions(self) -> list[Callable[..., Any]]:
+        return [
+            _define(messages.TURN, Task, self._turn),
+            _define(messages.RECALL, Task, self._recall),
+            _define(messages.EVALUATE, Task, self._evaluate),
+            _define(messages.RECORD, Record, self._record),
+            _define(messages.FINISH, Finish, self._finish),
+        ]
+
+    async def close(self) -> None:
+        await self.flights.close()
+        await self._completions.close()
+
+    async def _turn(self, task: Task) -> Outcome | Later:
+        await self._name_step(task)
+        ended = await self.flights.join(task, self._take_turn)
+        return await self._with_verdict(task, ended) if isinstance(ended, Outcome) else ended
+
+    async def _take_turn(self, flight: Flight) -> Outcome | Later:
+        services, task = self._services, flight.task
+        try:
+            request = await services.read(
+                task, lambda run, stored: build_request(task, run, stored, services.settings)
+            )
+        except UnavailableError:
+            raise
+        except Exception as error:
+            new = NewValues()
+            return await self._commit(task, failed(task, await self._name_step(task), error, new), new)
+        return await Turn(services, self._completions, flight, request).run()
+
+    async def _recall(self, task: Task) -> Outcome:
+        return await self._with_verdict(task, await self._commit(task, Outcome(missing=True), NewValues()))
+
+    async def _evaluate(self, task: Task) -> Outcome:
+        step, new = await self._name_step(task), NewValues()
+        try:
+            if seconds_left(task) <= 0:
+                raise out_of_time(task)
+            outcome = await self._services.read(task, lambda run, stored: work_out(task, run, stored, new))
+        except UnavailableError:
+            raise
+        except Exception as error:
+            outcome = failed(task, step, error, new)
+        return await self._commit(task, outcome, new)
+
+    async def _commit(self, task: Task, outcome: Outcome, new: NewValues) -> Outcome:
+        """What is recorded wins. Of new outcomes only failures are recorded: the rest can be worked out again."""
+
+        def change(tx: Transaction) -> Outcome:
+            if known := self._services.admit(tx, task) or results.get(tx, task.run, task.address):
+                return known
+            if outcome.failure:
+                return claims.record(tx, task, outcome, new)
+            values.save(tx, task.run, new)
+            return outcome
+
+        return await self._services.writer.write(change)
+
+    async def _with_verdict(self, task: Task, outcome: Outcome) -> Outcome:
+        check = task.check
+        if check is None or outcome.failure or outcome.halt or outcome.unreadable or outcome.missing:
+            return outcome
+        # With no verdict the workflow asks for one by itself, and the error is then the loop's, not the turn's.
+        with suppress(StepError):
+            verdict = await self._services.read(
+                task, lambda run, stored: judge(check, run, stored, outcome.value)
+            )
+            return replace(outcome, verdict=verdict)
+        return outcome
+
+    async def _record(self, order: Record) -> Outcome:
+        def change(tx: Transaction) -> Outcome:
+            if halt := self._services.admit(tx, order):
+                return halt
+            if order.keep_failures is not None:
+                results.keep_failures(tx, order.run, order.keep_failures)
+            if order.forget_failures is not None:
+                results.forget_failures(tx, order.run, order.forget_failures)
+            if order.collect is None:
+                return Outcome()
+            new = NewValues()
+            key = new.add(values.iteration_refs(tx, order.run, *order.collect))
+            values.save(tx, order.run, new)
+            return Outcome(value=[refs.LIST, key])
+
+        return await self._services.writer.write(change)
+
+    async def _finish(self, order: Finish) -> Outcome:
+        def change(tx: Transaction) -> Outcome:
+            if halt := self._services.admit(tx, order):
+                return halt
+            if not order.early:
+                runs.set_output(tx, order.run, order.output)
+            runs.end(tx, order.run, order.stop_reason, early=order.early, failure=order.failure)
+            return Outcome()
+
+        return await self._services.writer.write(change)
+
+    async def _name_step(self, task: Task) -> str | None:
+        step = (
+            None
+            if task.node == ROOT
+            else await self._services.read(task, lambda run, _: run.step(task.node).id)
+        )
+        bind_contextvars(step=step, iteration=task.iteration)
+        return step
+
+
+def _define(
+    name: str, kind: type[Ordered], handle: Callable[[Ordered], Awaitable[Outcome | Later]]
+) -> Callable[..., Any]:
+    @activity.defn(name=name)
+    async def run(raw: RawValue) -> RawValue:
+        order = unpack(kind, raw)
+        bind_contextvars(run=order.run, step=None, iteration=None, attempt=None)
+        try:
+            ended = await handle(order)
+        except UnavailableError as error:
+            log.warning("waiting for the store", reason=error.message)
+            ended = Later(error.code, 2)
+        if isinstance(ended, Outcome):
+            return pack(ended)
+        # The code alone: a provider's message can quote the prompt, and this goes into the history.
+        raise ApplicationError(
+            ended.code,
+            type=ended.code,
+            next_retry_delay=timedelta(seconds=ended.seconds),
+            category=ApplicationErrorCategory.BENIGN,
+        )
+
+    return run

@@ -1,0 +1,94 @@
+"""Taking an address, so that one worker at a time works on it, and recording what came of it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+from rondel_activities.failures import failed, out_of_time, seconds_left
+from rondel_activities.flights import Flight, Later
+from rondel_activities.services import Services
+from rondel_core.errors import UnavailableError
+from rondel_core.logs import log
+from rondel_core.messages import Notes, Outcome, Task
+from rondel_core.refs import NewValues
+from rondel_store import Transaction, leases, ledger, results, runs, values
+from rondel_store.results import Claim
+
+Result = TypeVar("Result")
+_POLL_SECONDS = 0.2
+SOON = 0.01
+
+
+async def take(
+    services: Services, flight: Flight, step: str, opened: Callable[[Transaction, Claim], Result]
+) -> Result | Outcome | Later:
+    """Claim the address and run `opened` in the same transaction, unless it already has its outcome.
+
+    While another live worker holds the address, this waits for that worker's result.
+    """
+    task = flight.task
+
+    def attempt(tx: Transaction) -> Result | Outcome | None:
+        if known := services.admit(tx, task) or results.get(tx, task.run, task.address):
+            return known
+        claim = results.claim_of(tx, task.run, task.address)
+        if claim.worker_id is not None:
+            if claim.worker_id != services.worker_id and claim.worker_id in leases.live_workers(tx):
+                return None
+            ledger.orphan_calls(tx, claim.worker_id, (task.run, task.address))
+        if seconds_left(task) <= 0:
+            new = NewValues()
+            return record(tx, task, failed(task, step, out_of_time(task), new), new)
+        results.claim(tx, task.run, task.address, services.worker_id)
+        return opened(tx, replace(claim, attempts=claim.attempts + 1))
+
+    while flight.cut_by != "shutdown":
+        if (taken := await services.writer.write(attempt)) is not None:
+            return taken
+        task = replace(task, notes=Notes())
+        await asyncio.sleep(_POLL_SECONDS)
+    return Later("WORKER_STOPPING", SOON)
+
+
+def record(
+    tx: Transaction, task: Task, outcome: Outcome, new: NewValues, request_key: str | None = None
+) -> Outcome:
+    """The outcome that holds: this one, unless another was recorded first."""
+    if results.record(tx, task.run, task.address, outcome, request_key):
+        values.save(tx, task.run, new)
+        return outcome
+    return results.get(tx, task.run, task.address) or outcome
+
+
+def conclude(
+    tx: Transaction,
+    services: Services,
+    task: Task,
+    outcome: Outcome,
+    new: NewValues,
+    request_key: str | None = None,
+) -> Outcome | Later:
+    """As `record`, for a worker that may have lost its claim: its answer still counts, its failure does not."""
+    if outcome.failure and results.claim_of(tx, task.run, task.address).worker_id != services.worker_id:
+        return Later("CLAIM_LOST", SOON)
+    return record(tx, task, outcome, new, request_key)
+
+
+async def insist(services: Services, flight: Flight, change: Callable[[Transaction], Result]) -> Result:
+    """Write something that has been paid for. It is held in memory for as long as the store is away."""
+
+    def locked(tx: Transaction) -> Result:
+        runs.get(tx, flight.task.run, lock=True)
+        return change(tx)
+
+    while True:
+        try:
+            return await services.writer.write(locked)
+        except UnavailableError as error:
+            if flight.cut_by == "shutdown":
+                raise
+            log.warning("waiting for the store", reason=error.message)
+            await asyncio.sleep(1)

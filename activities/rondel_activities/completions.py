@@ -1,0 +1,183 @@
+"""One streamed request through the `openai` client, which never retries by itself."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx2
+import openai
+
+from rondel_activities import provider_errors
+from rondel_activities.provider_errors import ProviderError
+from rondel_core import limits
+from rondel_core.providers import Route
+from rondel_core.text import encodable
+from rondel_store.ledger import Usage
+
+_NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError, httpx2.PoolTimeout)
+# The turn has its own deadline. The client's timeout is for each read, which bounds nothing.
+_TIMEOUT = httpx2.Timeout(None, connect=10)
+_LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=64)
+
+
+@dataclass
+class Completion:
+    content: list[str] = field(default_factory=list)
+    reasoning: list[str] = field(default_factory=list)
+    refusal: list[str] = field(default_factory=list)
+    finish_reason: str | None = None
+    usage: Usage | None = None
+    model: str | None = None
+    service_tier: str | None = None
+    has_choices: bool = False
+    size: int = 0
+
+    def add(self, chunk: dict[str, Any]) -> None:
+        self.model = chunk.get("model") or self.model
+        self.service_tier = chunk.get("service_tier") or self.service_tier
+        self.usage = _usage(chunk.get("usage")) or self.usage
+        for choice in (chunk.get("choices") or [])[:1]:
+            self.has_choices = True
+            delta = choice.get("delta") or choice.get("message") or {}
+            content = delta.get("content")
+            if isinstance(content, list):
+                content = "".join(part.get("text", "") for part in content if part.get("type") == "text")
+            thought = delta.get("reasoning_content") or delta.get("reasoning")
+            for parts, part in (
+                (self.content, content),
+                (self.reasoning, thought),
+                (self.refusal, delta.get("refusal")),
+            ):
+                if part and isinstance(part, str):
+                    parts.append(part)
+                    self.size += len(part)
+            self.finish_reason = choice.get("finish_reason") or self.finish_reason
+
+
+class Completions:
+    def __init__(self) -> None:
+        self._clients: dict[tuple[str | None, str | None], openai.AsyncOpenAI] = {}
+        self._http = openai.DefaultAsyncHttpxClient(timeout=_TIMEOUT, limits=_LIMITS)
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def request(self, route: Route, body: dict[str, Any]) -> Completion:
+        completion = Completion()
+        create = self._client(route).chat.completions.with_streaming_response.create
+        try:
+            # As `extra_body`, the messages skip the client's type walk, which is slow for long conversations.
+            async with create(model=route.model, messages=[], stream=True, extra_body=body) as response:
+                await _read(response.http_response, completion, route)
+        except openai.APIStatusError as error:
+            raise provider_errors.from_response(
+                error.status_code, error.body or "", error.response.headers, route
+            ) from None
+        except (openai.APIConnectionError, httpx2.HTTPError) as error:
+            if completion.finish_reason is None:
+                raise _connection_error(error, route) from None
+        except ProviderError as error:
+            error.maybe_charged |= completion.size > 0 or completion.usage is not None
+            raise
+        return completion
+
+    def _client(self, route: Route) -> openai.AsyncOpenAI:
+        key = (route.base_url, route.key)
+        if key not in self._clients:
+            self._clients[key] = openai.AsyncOpenAI(
+                base_url=route.base_url,
+                api_key=route.key or "none",
+                max_retries=0,
+                timeout=_TIMEOUT,
+                http_client=self._http,
+            )
+        return self._clients[key]
+
+
+def joined(parts: list[str]) -> str:
+    return encodable("".join(parts))
+
+
+async def _read(response: httpx2.Response, completion: Completion, route: Route) -> None:
+    """Lines are split here, as bytes: the client's own splitter also breaks at U+2028 inside JSON."""
+    pending, other, streamed = bytearray(), bytearray(), False
+
+    def take(line: bytes | bytearray) -> None:
+        nonlocal streamed
+        if not line.startswith(b"data:"):
+            other.extend(line)
+        elif (data := line[5:].strip()) and data != b"[DONE]":
+            streamed = True
+            _add(completion, data, route)
+
+    async for block in response.aiter_bytes():
+        pending += block
+        if b"\n" in block:
+            *lines, pending = pending.split(b"\n")
+            for line in lines:
+                take(line)
+        if max(completion.size, len(pending), len(other)) > limits.VALUE_BYTES:
+            message = f"The reply is over the limit of {limits.VALUE_BYTES // limits.MEGABYTE} MB. Set `max_tokens`."
+            raise ProviderError("LIMIT_EXCEEDED", message, "final", maybe_charged=True)
+    # A stream cut in mid-line leaves a fragment, which is no reason to doubt the endpoint.
+    if not pending.startswith(b"data:") or _is_json(pending[5:]):
+        take(pending)
+    is_stream = streamed or "event-stream" in response.headers.get("content-type", "")
+    if not streamed and (not is_stream or other.lstrip().startswith((b"{", b"<"))):
+        _add(completion, other, route)  # Some servers answer a stream request in one piece.
+        completion.finish_reason = completion.finish_reason or "stop"
+    if completion.finish_reason in (None, "error") and (completion.has_choices or not streamed):
+        raise provider_errors.interrupted("ended before its reply was complete", route, sent=True)
+    if not completion.has_choices:
+        raise provider_errors.not_a_completion("no choices", route)
+
+
+def _add(completion: Completion, data: bytes | bytearray, route: Route) -> None:
+    text = data.decode(errors="replace")
+    try:
+        chunk = json.loads(text, strict=False)
+        if chunk.get("error"):
+            raise provider_errors.from_response(200, chunk, {}, route)
+        completion.add(chunk)
+    except (ValueError, AttributeError, TypeError, KeyError, RecursionError):
+        raise provider_errors.not_a_completion(text, route) from None
+
+
+def _is_json(data: bytearray) -> bool:
+    try:
+        json.loads(data)
+    except ValueError:
+        return False
+    return True
+
+
+def _connection_error(error: Exception, route: Route) -> ProviderError:
+    cause = error.__cause__ if isinstance(error, openai.APIConnectionError) and error.__cause__ else error
+    reason = str(cause).rstrip(".") or type(cause).__name__
+    if isinstance(cause, _NOT_SENT):
+        host = urlsplit(route.base_url or "").netloc.rpartition("@")[2]
+        return provider_errors.interrupted(f"could not connect to {host} ({reason})", route, sent=False)
+    return provider_errors.interrupted(f"lost its connection ({reason})", route, sent=True)
+
+
+def _usage(reported: Any) -> Usage | None:
+    if not isinstance(reported, dict):
+        return None
+    read, written = _count(reported, "prompt_tokens"), _count(reported, "completion_tokens")
+    if read is None or written is None or read + written == 0:
+        return None
+    cached = _count(reported.get("prompt_tokens_details"), "cached_tokens") or _count(
+        reported, "prompt_cache_hit_tokens"
+    )
+    reasoning = _count(reported.get("completion_tokens_details"), "reasoning_tokens")
+    # Gemini and xAI leave reasoning out of `completion_tokens`, but count it in the total and bill it.
+    hidden = max(0, (_count(reported, "total_tokens") or 0) - read - written)
+    return Usage(read, min(cached or 0, read), written + hidden, min(reasoning or hidden, written + hidden))
+
+
+def _count(holder: Any, name: str) -> int | None:
+    value = holder.get(name) if isinstance(holder, dict) else None
+    return int(value) if isinstance(value, int | float) and 0 <= value < 2**31 else None

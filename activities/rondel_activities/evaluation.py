@@ -1,0 +1,113 @@
+"""The values that need no model: conditions, `set`, a list to loop over, a topic, a flow's inputs."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from rondel_activities.services import StoredRun
+from rondel_core import refs
+from rondel_core.conversation import Entry, append_entry
+from rondel_core.errors import StepError
+from rondel_core.expressions import evaluate, holds
+from rondel_core.flow import FlowStep, ForEachStep, IfStep, Marker, RepeatStep, SetStep, TalkStep
+from rondel_core.logs import log
+from rondel_core.markers import has_marker, is_bare_marker
+from rondel_core.messages import Check, Outcome, Task, Verdict
+from rondel_core.plan import ROOT
+from rondel_core.refs import NewValues
+from rondel_core.replies import json_or_none
+from rondel_core.templates import render, render_value
+from rondel_core.text import as_text, excerpt
+from rondel_store.values import Values
+
+
+def work_out(task: Task, run: StoredRun, stored: Values, new: NewValues) -> Outcome:
+    if task.check is not None:
+        return Outcome(verdict=judge(task.check, run, stored, task.check.subject))
+    names = run.variables(stored, task.names)
+    step = None if task.node == ROOT else run.step(task.node)
+    match task.part, step:
+        case "when", _ if step and step.when:
+            return Outcome(value=holds(step.when, names))
+        case "if", IfStep(if_=test):
+            return Outcome(value=holds(test, names))
+        case "set", SetStep(set=source):
+            return Outcome(value=new.add_checked(evaluate(source, names), "The value"))
+        case "output", FlowStep() | None:
+            flow = step.flow if isinstance(step, FlowStep) else run.flow
+            return Outcome(value=_output(flow.output or "", task, names, new))
+        case "over", ForEachStep(for_each=each):
+            key, count = run.submission.files.get(str(task.node)) or new.add_items(
+                _items(each.over or "", names)
+            )
+            return Outcome(value=key, count=count)
+        case "topic", TalkStep(talk=talk):
+            topic = _default_topic(names) if talk.topic is None else render(talk.topic, names)
+            return Outcome(
+                thread=append_entry(new, None, Entry("user", topic if topic.strip() else "Begin."))
+            )
+        case "with", FlowStep(flow=flow, with_=given):
+            inputs = flow.inputs | render_value(given, names)
+            return Outcome(
+                value={name: new.add_checked(value, f"`{name}`") for name, value in inputs.items()}
+            )
+    raise AssertionError(f"nothing to work out for {task.address}")
+
+
+def judge(check: Check, run: StoredRun, stored: Values, subject_ref: refs.Ref) -> Verdict:
+    step = run.step(check.node)
+    assert isinstance(step, RepeatStep | TalkStep)
+    subject = stored.resolve(subject_ref)
+    names = run.variables(stored, check.names) | dict.fromkeys(check.subject_names, subject)
+    if isinstance(step, TalkStep):
+        names["text"] = subject
+    until = step.repeat.until if isinstance(step, RepeatStep) else step.talk.until
+    text = subject if isinstance(subject, str) else ""
+    return Verdict(
+        passed=bool(until)
+        and all(
+            has_marker(text, each.marker) if isinstance(each, Marker) else holds(each, names)
+            for each in until
+        ),
+        score=_score(step.repeat.score, names)
+        if isinstance(step, RepeatStep) and step.repeat.score
+        else None,
+        bare=any(is_bare_marker(text, each.marker) for each in until if isinstance(each, Marker)),
+    )
+
+
+def _score(source: str, names: dict[str, Any]) -> float | None:
+    """A score that is not a number is no score, never a zero."""
+    value = evaluate(source, names)
+    try:
+        if math.isfinite(score := float(value)):
+            return score
+    except (TypeError, ValueError, OverflowError):
+        pass
+    log.warning("the score is not a number, so this iteration has none", score=excerpt(as_text(value), 40))
+    return None
+
+
+def _output(source: str, task: Task, names: dict[str, Any], new: NewValues) -> refs.Ref:
+    # A plain name needs no copy, so a list of many large results is not held to one value's limit.
+    if source.strip() in task.names:
+        return task.names[source.strip()]
+    return new.add_checked(evaluate(source, names), "The output")
+
+
+def _items(source: str, names: dict[str, Any]) -> list[Any]:
+    value = names[source.strip()] if source.strip() in names else evaluate(source, names)
+    items = json_or_none(value) if isinstance(value, str) else value
+    if not isinstance(items, list):
+        raise StepError(
+            f"`over` must give a list, but `{excerpt(source)}` gave {excerpt(as_text(value), 60) or 'nothing'}. "
+            "If a model writes the list, give that step `schema: [string]`.",
+            code="NOT_A_LIST",
+        )
+    return items
+
+
+def _default_topic(names: dict[str, Any]) -> str:
+    previous = names.get("previous_result")
+    return as_text(names.get("input") if previous is None else previous)

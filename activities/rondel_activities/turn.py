@@ -1,0 +1,271 @@
+"""One model turn: commit a ledger row, send the request, then commit answer, usage and price together."""
+
+from __future__ import annotations
+
+import asyncio
+import random
+import time
+from dataclasses import dataclass, replace
+
+from structlog.contextvars import bind_contextvars
+
+from rondel_activities import claims
+from rondel_activities.body import build_body, quirk_for, refused_setting
+from rondel_activities.completions import Completion, Completions
+from rondel_activities.failures import Fault, failed, out_of_time, seconds_left
+from rondel_activities.flights import Flight, Later
+from rondel_activities.pricing import charge_for
+from rondel_activities.provider_errors import ProviderError
+from rondel_activities.reading import Reading, read_reply
+from rondel_activities.requests import Request
+from rondel_activities.services import Services
+from rondel_core.backoff import next_wait
+from rondel_core.flow import PromptStep
+from rondel_core.logs import log
+from rondel_core.messages import Outcome
+from rondel_core.refs import NewValues
+from rondel_core.text import counted
+from rondel_core.units import from_picodollars
+from rondel_store import Transaction, events, ledger, results, transcript, values
+from rondel_store.ledger import Settlement, Usage
+from rondel_store.results import Claim
+
+_DEFAULT_TIMEOUT = 30 * 60
+_SECOND_CHANCES = 2
+_ASSUMED_MAX_TOKENS = 16_384
+_TOKENS_AROUND_A_MESSAGE = 16
+
+
+@dataclass(frozen=True)
+class _Call:
+    id: int
+    claim: Claim
+    quirks: set[str]
+    began: float
+
+
+class Turn:
+    def __init__(
+        self, services: Services, completions: Completions, flight: Flight, request: Request
+    ) -> None:
+        self._services = services
+        self._completions = completions
+        self._flight = flight
+        self._task = flight.task
+        self._request = request
+        self._step = request.step
+        self._endpoint = NewValues().add([request.route.base_url, request.route.model])
+        self._second_chances = _SECOND_CHANCES if request.step.retries is None else request.step.retries
+
+    async def run(self) -> Outcome | Later:
+        most = self._most_usage()
+        ceiling = charge_for(most, self._request.route, self._services.settings)
+        while True:
+            call = await claims.take(
+                self._services,
+                self._flight,
+                self._step.id,
+                lambda tx, claim: self._open(tx, claim, most, ceiling.picodollars if ceiling else None),
+            )
+            if not isinstance(call, _Call):
+                return call
+            bind_contextvars(attempt=call.claim.attempts)
+            if (ended := await self._attempt(call)) is not None:
+                return ended
+
+    def _most_usage(self) -> Usage:
+        """No tokenizer makes more than one token of a byte."""
+        request = self._request
+        size = sum(
+            len(message["content"].encode()) + _TOKENS_AROUND_A_MESSAGE for message in request.messages
+        )
+        return Usage(size + len(str(request.schema or "")), 0, request.max_tokens or _ASSUMED_MAX_TOKENS, 0)
+
+    def _open(self, tx: Transaction, claim: Claim, most: Usage, ceiling: int | None) -> _Call:
+        task, request = self._task, self._request
+        values.save(tx, task.run, request.values)
+        call_id = ledger.open_call(
+            tx,
+            run_id=task.run,
+            address=task.address,
+            step=self._step.id,
+            path=task.path,
+            iteration=task.iteration,
+            attempt=claim.attempts,
+            model=request.route.name,
+            worker_id=self._services.worker_id,
+            reserved_usd=ceiling,
+            reserved_tokens=most.input_tokens + most.output_tokens,
+        )
+        events.add(
+            tx,
+            task.run,
+            "turn_started",
+            self._step.id,
+            task.path,
+            attempt=claim.attempts,
+            model=request.route.name,
+        )
+        return _Call(call_id, claim, ledger.quirks(tx, self._endpoint), time.monotonic())
+
+    async def _attempt(self, call: _Call) -> Outcome | Later | None:
+        """None means: send again at once."""
+        own_timeout = self._step.timeout if isinstance(self._step, PromptStep) else None
+        body = build_body(self._request, call.quirks)
+        log.debug("request sent", model=self._request.route.name)
+        try:
+            async with self._flight.within(min(own_timeout or _DEFAULT_TIMEOUT, seconds_left(self._task))):
+                completion = await self._completions.request(self._request.route, body)
+        except TimeoutError:
+            return await self._cut(call, own_timeout)
+        except ProviderError as error:
+            if error.code == "REQUEST_REJECTED" and (setting := refused_setting(error.message, body)):
+                return await self._adapt(call, error, setting)
+            return await self._provider_failed(call, error)
+        except Exception as error:
+            log.error("unexpected error", exc_info=True)
+            return await self._provider_failed(
+                call, ProviderError("INTERNAL_ERROR", f"The call raised {error!r}.", "final", True)
+            )
+        return await self._answered(call, completion)
+
+    async def _answered(self, call: _Call, completion: Completion) -> Outcome | Later | None:
+        request, usage = self._request, completion.usage
+        charge = usage and charge_for(
+            usage, request.route, self._services.settings, completion.model, completion.service_tier
+        )
+        settlement = Settlement(
+            "answered", None, usage, *((charge.picodollars, charge.rates) if charge else ())
+        )
+        if (reading := read_reply(self._task, request, completion)) is None:
+            fault = Fault("The model's reply was empty, each time it was asked.", "EMPTY_REPLY", "outer")
+            return await self._second_chance(call, replace(settlement, note="empty"), fault)
+        usd = str(from_picodollars(charge.picodollars)) if charge else None
+        log.info(
+            "turn answered",
+            model=request.route.name,
+            usd=usd,
+            seconds=round(time.monotonic() - call.began, 3),
+        )
+        settlement = replace(settlement, note=reading.note)
+        return await claims.insist(
+            self._services, self._flight, lambda tx: self._record(tx, call, settlement, reading)
+        )
+
+    def _record(
+        self, tx: Transaction, call: _Call, settlement: Settlement, reading: Reading
+    ) -> Outcome | Later:
+        task, request = self._task, self._request
+        ledger.settle(tx, call.id, settlement)
+        outcome = claims.conclude(tx, self._services, task, reading.outcome, reading.values, request.key)
+        if outcome is reading.outcome:
+            transcript.add(
+                tx,
+                task.run,
+                address=task.address,
+                step=self._step.id,
+                path=task.path,
+                iteration=task.iteration,
+                party=task.party,
+                speaker=request.speaker,
+                model=request.route.name,
+                text_key=reading.text_key,
+                reasoning_key=reading.reasoning_key,
+                request_key=request.key,
+                usd=settlement.usd,
+                note=reading.note,
+            )
+        return outcome
+
+    async def _cut(self, call: _Call, own_timeout: float | None) -> Outcome | Later | None:
+        if reason := self._flight.cut_by:
+            log.info("call closed", reason=reason)
+            await self._let_go(call, Settlement("unconfirmed", f"Closed by {reason}."))
+            return Later("CALL_CLOSED", claims.SOON) if reason == "shutdown" else None
+        if seconds_left(self._task) <= 0.01:
+            return await self._fail(
+                call, Settlement("unconfirmed", "Closed by a timeout."), out_of_time(self._task)
+            )
+        message = f"The call took longer than its timeout of {own_timeout or _DEFAULT_TIMEOUT:g} s."
+        if own_timeout and self._step.retries is None:
+            fault = Fault(f"{message} Raise `timeout`, or set `retries`.", "TIMEOUT", "outer")
+            return await self._fail(call, Settlement("unconfirmed", message), fault)
+        return await self._provider_failed(
+            call, ProviderError("TIMEOUT", message, "temporary", maybe_charged=True)
+        )
+
+    async def _adapt(self, call: _Call, error: ProviderError, setting: str) -> Outcome | Later | None:
+        settlement = Settlement("refused", error.message)
+        if (quirk := quirk_for(setting, self._request, call.quirks)) is None:
+            fault = Fault(f"{error.message} Remove or change `{setting}` in the flow.", error.code, "never")
+            return await self._fail(call, settlement, fault)
+        log.warning("the endpoint refuses a setting, so requests to it are adapted", setting=setting)
+        await self._services.writer.write(lambda tx: ledger.add_quirk(tx, self._endpoint, quirk))
+        await self._let_go(call, settlement)
+        return None
+
+    async def _provider_failed(self, call: _Call, error: ProviderError) -> Outcome | Later | None:
+        settlement = Settlement("unconfirmed" if error.maybe_charged else "refused", error.message)
+        if error.outlook == "final":
+            return await self._fail(call, settlement, Fault(error.message, error.code, "never"))
+        if error.outlook == "doubtful":
+            return await self._second_chance(
+                call, settlement, Fault(error.message, error.code, "outer"), pause=1
+            )
+        spent = time.monotonic() - call.began
+        wait = next_wait(
+            failures=call.claim.failures + 1,
+            waited=call.claim.waited + spent,
+            retries=self._step.retries,
+            retry_after=error.retry_after,
+            jitter=random.random(),
+        )
+        if wait is None:
+            message = f"{error.message} Gave up after {counted(call.claim.failures + 1, 'attempt')}."
+            return await self._fail(call, settlement, Fault(message, error.code, "outer"))
+        wait = max(claims.SOON, min(wait, seconds_left(self._task)))
+        log.info("will retry", reason=error.message, seconds=round(wait, 1))
+        await self._let_go(call, settlement, retry_in=wait, spent=spent)
+        return Later(error.code, wait)
+
+    async def _second_chance(
+        self, call: _Call, settlement: Settlement, fault: Fault, pause: float = 0
+    ) -> Outcome | Later | None:
+        if self._second_chances <= 0:
+            return await self._fail(call, settlement, fault)
+        self._second_chances -= 1
+        await self._let_go(call, settlement)
+        await asyncio.sleep(pause)
+        return None
+
+    async def _let_go(
+        self, call: _Call, settlement: Settlement, retry_in: float | None = None, spent: float = 0
+    ) -> None:
+        task, reason = self._task, None if retry_in is None else settlement.note
+
+        def change(tx: Transaction) -> None:
+            ledger.settle(tx, call.id, settlement)
+            results.release(
+                tx, task.run, task.address, self._services.worker_id, reason, spent + (retry_in or 0)
+            )
+            events.add(
+                tx,
+                task.run,
+                "attempt_failed",
+                self._step.id,
+                task.path,
+                reason=settlement.note,
+                retry_in=retry_in,
+            )
+
+        await claims.insist(self._services, self._flight, change)
+
+    async def _fail(self, call: _Call, settlement: Settlement, fault: Fault) -> Outcome | Later:
+        new = NewValues()
+        outcome = failed(self._task, self._step.id, fault, new)
+
+        def change(tx: Transaction) -> Outcome | Later:
+            ledger.settle(tx, call.id, settlement)
+            return claims.conclude(tx, self._services, self._task, outcome, new)
+
+        return await claims.insist(self._services, self._flight, change)

@@ -1,0 +1,115 @@
+"""Changes to a run. They go to the store first, which decides; Temporal hears afterwards."""
+
+from __future__ import annotations
+
+import re
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from rondel_client.reader import require_run
+from rondel_core.errors import InputError
+from rondel_core.flow import Flow
+from rondel_core.messages import from_data, to_data
+from rondel_core.refs import NewValues
+from rondel_core.submission import Submission
+from rondel_core.text import excerpt, printable
+from rondel_store import Store, leases, progress, runs, values
+from rondel_store.runs import RunRow
+from rondel_store.values import Values
+
+_RUN_ID = re.compile(r"\w[\w.:@+=-]{0,127}")
+_LONGEST_TAG = 256
+
+
+@dataclass(frozen=True)
+class NewRun:
+    """A checked request for a run."""
+
+    flow: Flow
+    submission: Submission
+    values: NewValues
+    id: str = field(default_factory=lambda: secrets.token_hex(6))
+    tags: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.id, str) or not _RUN_ID.fullmatch(self.id):
+            raise InputError(
+                f"`{excerpt(str(self.id))}` cannot be a run id. Use up to 128 letters, digits and `_ . : @ + = -`.",
+                code="INVALID_RUN_ID",
+            )
+        for part in (*self.tags, *self.tags.values()):
+            if not isinstance(part, str) or not part.isprintable() or len(part) > _LONGEST_TAG:
+                raise InputError(
+                    f"A tag's name and value must each be one line of text, up to {_LONGEST_TAG} characters."
+                )
+
+
+def submit(store: Store, new: NewRun, queue: str | None) -> RunRow:
+    """Create the run, on `queue` or on one of its own. An equal run under that id is returned instead."""
+    stored, stamp = NewValues(new.values), secrets.token_hex(4)
+    submission_key = stored.add(to_data(new.submission))
+    with store.write() as tx:
+        if runs.create(
+            tx,
+            new.tags,
+            id=new.id,
+            stamp=stamp,
+            flow=printable(new.flow.name),
+            flow_hash=new.flow.digest(),
+            submission_key=submission_key,
+            queue=queue or _own_queue(new.id, stamp),
+            own_queue=int(queue is None),
+        ):
+            values.save(tx, new.id, stored)
+            progress.set_variables(tx, new.id, new.submission.inputs, version=0)
+            return require_run(tx, new.id)
+    return existing(store, new) or submit(store, new, queue)
+
+
+def existing(store: Store, new: NewRun) -> RunRow | None:
+    """The run that already has this id. Raises if it was asked to do something else."""
+    with store.read() as tx:
+        if (run := runs.get(tx, new.id)) is None:
+            return None
+    before, now = submission_of(store, run), new.submission
+    parts = {
+        "flow": run.flow_hash == new.flow.digest(),
+        "input": before.input == now.input,
+        "variables": before.inputs == now.inputs,
+        "file of items": before.files == now.files,
+        "model": before.model == now.model,
+    }
+    if changed := [name for name, same in parts.items() if not same]:
+        raise InputError(
+            f"The run `{run.id}` already exists, and its {' and '.join(changed)} differed. Pick another id, "
+            f"or go on with it as it was: `rondel resume {run.id}`.",
+            code="RUN_ID_TAKEN",
+        )
+    return run
+
+
+def submission_of(store: Store, run: RunRow) -> Submission:
+    with store.read() as tx:
+        return from_data(Submission, Values(tx, run.id).resolve(run.submission_key))
+
+
+def take_over(store: Store, seen: RunRow) -> RunRow:
+    """Make a failed run, or a shared one with no worker, ready for a worker on a queue of its own."""
+    with store.write() as tx:
+        run = require_run(tx, seen.id, lock=True)
+        stranded = not run.ended and not run.own_queue and not leases.is_served(tx, run.queue)
+        if run.epoch == seen.epoch and (stranded or run.status == seen.status == "failed"):
+            runs.begin_epoch(tx, run, _own_queue(run.id, run.stamp))
+        return require_run(tx, seen.id)
+
+
+def cancel(store: Store, run_id: str) -> RunRow:
+    """From this commit on, no request can be sent for the run. A run that has ended stays as it is."""
+    with store.write() as tx:
+        runs.end(tx, require_run(tx, run_id, lock=True).id, "cancelled", early=True)
+        return require_run(tx, run_id)
+
+
+def _own_queue(run_id: str, stamp: str) -> str:
+    return f"rondel-run.{run_id}.{stamp}"

@@ -1,0 +1,117 @@
+"""Keeping Temporal in step with the store."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from rondel_client.control import submission_of
+from rondel_core import messages
+from rondel_core.errors import UnavailableError
+from rondel_core.messages import Failure, Start
+from rondel_core.refs import word
+from rondel_core.wire import pack
+from rondel_store import Store, results, runs
+from rondel_store.runs import RunRow
+
+RPC_TIMEOUT = timedelta(seconds=10)
+
+
+class Executions:
+    def __init__(self, store: Store, temporal: Client, activities_per_history: int | None = None) -> None:
+        self._store = store
+        self._temporal = temporal
+        self._activities_per_history = activities_per_history
+
+    async def check(self) -> None:
+        """Raises unless the server answers for the namespace."""
+        request = DescribeNamespaceRequest(namespace=self._temporal.namespace)
+        with _temporal_errors():
+            await self._temporal.workflow_service.describe_namespace(request, timeout=RPC_TIMEOUT)
+
+    async def launch(self, run: RunRow) -> None:
+        """Start the run's current epoch. Doing it twice is harmless."""
+        start = await asyncio.to_thread(self._start_of, run)
+        with _temporal_errors(), suppress(WorkflowAlreadyStartedError):
+            await self._temporal.start_workflow(
+                messages.WORKFLOW,
+                pack(start),
+                id=run.workflow_id,
+                task_queue=run.queue,
+                id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+                id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                static_summary=run.flow,
+                rpc_timeout=RPC_TIMEOUT,
+            )
+
+    async def reconcile(self, run: RunRow) -> bool:
+        """Mend a live run whose workflow was never started, or was ended behind the store's back."""
+        try:
+            described = await self._temporal.get_workflow_handle(run.workflow_id).describe(
+                rpc_timeout=RPC_TIMEOUT
+            )
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise _unavailable(error) from None
+            await self.launch(run)
+            return True
+        if described.status in (
+            None,
+            WorkflowExecutionStatus.RUNNING,
+            WorkflowExecutionStatus.CONTINUED_AS_NEW,
+        ):
+            return False
+        return await asyncio.to_thread(self._end, run, described.status)
+
+    async def close(self, run: RunRow, *, served: bool) -> None:
+        """End the workflow of an epoch that is over. A cancel needs a worker to take effect."""
+        handle = self._temporal.get_workflow_handle(run.workflow_id)
+        # The store already refuses this epoch, so a failure here only leaves an idle workflow.
+        with suppress(RPCError):
+            if served:
+                await handle.cancel(rpc_timeout=timedelta(seconds=2))
+            else:
+                await handle.terminate(reason="Ended in Rondel's store.", rpc_timeout=timedelta(seconds=2))
+
+    def _start_of(self, run: RunRow) -> Start:
+        submission = submission_of(self._store, run)
+        with self._store.read() as tx:
+            recorded = results.count(tx, run.id)
+        start = Start(
+            run.id, run.stamp, run.epoch, submission.plan, submission.inputs, submission.input, recorded
+        )
+        start.activities_per_history = self._activities_per_history or start.activities_per_history
+        return start
+
+    def _end(self, seen: RunRow, status: WorkflowExecutionStatus) -> bool:
+        with self._store.write() as tx:
+            run = runs.get(tx, seen.id, lock=True)
+            if run is None or run.workflow_id != seen.workflow_id:
+                return False
+            if status == WorkflowExecutionStatus.CANCELED:
+                return runs.end(tx, run.id, "cancelled", early=True)
+            ending = status.name.lower().replace("_", " ")
+            failure = Failure("WORKFLOW_ENDED", word(f"The run's workflow ended in Temporal as `{ending}`."))
+            return runs.end(tx, run.id, "failed", early=True, failure=failure)
+
+
+def _unavailable(error: RPCError) -> UnavailableError:
+    return UnavailableError(
+        f"Temporal cannot be used: {error.message}. Try `rondel doctor`.", code="TEMPORAL_UNAVAILABLE"
+    )
+
+
+@contextmanager
+def _temporal_errors() -> Iterator[None]:
+    try:
+        yield
+    except RPCError as error:
+        raise _unavailable(error) from None

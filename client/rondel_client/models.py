@@ -1,0 +1,160 @@
+"""What reads return. Their fields are those of the CLI's `--json`."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, PlainSerializer
+
+from rondel_core.messages import StopReason
+
+Money = Annotated[Decimal, PlainSerializer(lambda usd: format(usd, "f"), return_type=str, when_used="json")]
+Status = Literal["running", "waiting", "completed", "failed", "cancelled"]
+CallState = Literal["in_flight", "answered", "refused", "unconfirmed"]
+
+
+class _Result(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class RunError(_Result):
+    code: str
+    message: str
+    step: str | None
+    path: str | None
+
+
+class LoopStatus(_Result):
+    id: str
+    path: str
+    kind: str
+    iterations: int
+    """Begun so far: rounds of a `talk`, items of a `for_each`."""
+    max_iterations: int
+    stop_reason: StopReason | None
+    scores: list[int | float | None]
+    best_iteration: int | None
+    """The iteration whose value the loop gives."""
+
+
+class StepStatus(_Result):
+    name: str
+    path: str
+    status: str
+
+
+class Items(_Result):
+    total: int
+    passed: int
+    failed: int
+    """Items that failed, or whose own loop ended without passing."""
+
+
+class Approval(_Result):
+    id: str
+    step: str
+    text: str
+    requested_at: datetime
+
+
+class CostSummary(_Result):
+    usd: Money | None
+    """Null if any answered call has no price."""
+    priced_usd: Money
+    unconfirmed_usd: Money | None
+    """The most that the unconfirmed calls are likely to have cost. Not part of `usd`."""
+    calls: int
+    input_tokens: int
+    output_tokens: int
+    unpriced_calls: int
+    unconfirmed_calls: int
+
+
+class RunSummary(_Result):
+    id: str
+    flow: str
+    status: Status
+    stop_reason: StopReason | None
+    created_at: datetime
+    ended_at: datetime | None
+    tags: dict[str, str]
+    flow_hash: str
+    forked_from: str | None
+    error: RunError | None
+    turns: int
+    items: Items | None
+    waiting_for: Literal["worker", "approval", "unpause", "retry"] | None
+    waiting_reason: str | None
+    approvals: list[Approval]
+    loops: list[LoopStatus]
+    steps: list[StepStatus]
+    cost: CostSummary
+
+
+class RunStatus(RunSummary):
+    output: Any
+    """Before the end, and after an early one, the best output so far."""
+    variables: dict[str, Any]
+
+
+class Turn(_Result):
+    n: int
+    at: datetime
+    step: str
+    path: str
+    iteration: int | None
+    party: int | None
+    speaker: str | None
+    model: str | None
+    text: str
+    reasoning: str | None
+    usd: Money | None
+    truncated: bool
+    note: str | None
+    """`truncated`, `unreadable`, `filtered` or `refusal`."""
+
+
+class Call(_Result):
+    id: int
+    run: str
+    at: datetime
+    step: str
+    path: str
+    iteration: int | None
+    attempt: int
+    model: str
+    state: CallState
+    input_tokens: int | None
+    cached_tokens: int | None
+    output_tokens: int | None
+    reasoning_tokens: int | None
+    usd: Money | None
+    rates: dict[str, str] | None
+    """The dollars for a million tokens at which the call was priced."""
+    note: str | None
+
+
+class Cost(_Result):
+    usd: Money | None
+    priced_usd: Money
+    unconfirmed_usd: Money | None
+    input_tokens: int
+    output_tokens: int
+    unpriced_calls: int
+    unconfirmed_calls: int
+    calls: list[Call]
+
+
+class Event(_Result):
+    seq: int
+    at: datetime
+    type: str
+    step: str | None
+    path: str | None
+    data: dict[str, Any]
+
+
+def moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)

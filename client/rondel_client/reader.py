@@ -1,0 +1,110 @@
+"""Every read of a run. None of them needs a worker or a Temporal server."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, get_args
+
+from rondel_client import billing
+from rondel_client.models import Cost, CostSummary, Event, RunStatus, RunSummary, Status, Turn, moment
+from rondel_client.status import status_of, summary_of
+from rondel_core.errors import InputError, RunNotFoundError
+from rondel_core.text import excerpt
+from rondel_core.units import from_picodollars
+from rondel_store import Store, Transaction, events, leases, runs, transcript
+from rondel_store.runs import Filter, RunRow
+from rondel_store.values import Values
+
+_ROWS_IN_A_LISTING = 20
+
+
+class Reader:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def row(self, run_id: str) -> RunRow:
+        with self._store.read() as tx:
+            return require_run(tx, run_id)
+
+    def id_from_prefix(self, prefix: str) -> str:
+        with self._store.read() as tx:
+            found = runs.ids_starting(tx, prefix, 6) if prefix and prefix.isprintable() else []
+            if len(found) > 1 and prefix not in found:
+                raise InputError(
+                    f"`{prefix}` fits several runs ({', '.join(found)}). Type more of the id.",
+                    code="AMBIGUOUS_RUN",
+                )
+            return require_run(tx, found[0] if len(found) == 1 else prefix).id
+
+    def status(self, run_id: str) -> RunStatus:
+        with self._store.read() as tx:
+            return status_of(tx, require_run(tx, run_id))
+
+    def runs(
+        self,
+        *,
+        status: str | None = None,
+        flow: str | None = None,
+        tags: Mapping[str, str] | None = None,
+        limit: int | None = None,
+    ) -> list[RunSummary]:
+        """Newest first."""
+        if status is not None and status not in get_args(Status):
+            raise InputError(f"`{status}` is not a status. Use one of: {', '.join(get_args(Status))}.")
+        live_status = status in ("running", "waiting")
+        only = Filter("running" if live_status else status, flow, tags or {})
+        with self._store.read() as tx:
+            live = leases.live_workers(tx)
+            rows = runs.newest(tx, only, None if live_status else limit)
+            found = (summary_of(tx, row, live, _ROWS_IN_A_LISTING) for row in rows)
+            return [run for run in found if status in (None, run.status)][:limit]
+
+    def transcript(self, run_id: str, after: int = 0, limit: int | None = None) -> list[Turn]:
+        with self._store.read() as tx:
+            values = Values(tx, require_run(tx, run_id).id)
+            return [_turn(row, values) for row in transcript.after(tx, run_id, after, limit)]
+
+    def cost(
+        self, run_id: str | None = None, *, flow: str | None = None, tags: Mapping[str, str] | None = None
+    ) -> Cost:
+        with self._store.read() as tx:
+            return billing.cost(tx, run_id and require_run(tx, run_id).id, Filter(None, flow, tags or {}))
+
+    def spend(self, run_id: str) -> CostSummary:
+        with self._store.read() as tx:
+            return billing.cost_summary(tx, run_id, leases.live_workers(tx))
+
+    def events(self, run_id: str, after: int, limit: int = 500) -> tuple[list[Event], bool]:
+        """The next events, and whether they are the last that the run will have."""
+        with self._store.read() as tx:
+            run, rows = require_run(tx, run_id), events.after(tx, run_id, after, limit)
+        return [Event.model_validate(row | {"at": moment(row["at"])}) for row in rows], run.ended and len(
+            rows
+        ) < limit
+
+    def latest_event(self, run_id: str) -> int:
+        with self._store.read() as tx:
+            return events.latest(tx, run_id)
+
+    def is_served(self, queue: str) -> bool:
+        with self._store.read() as tx:
+            return leases.is_served(tx, queue)
+
+
+def require_run(tx: Transaction, run_id: str, *, lock: bool = False) -> RunRow:
+    if not run_id.isprintable() or (run := runs.get(tx, run_id, lock=lock)) is None:
+        raise RunNotFoundError(
+            f"There is no run `{excerpt(run_id)}` in {tx.driver.place}. `rondel list` shows the runs."
+        )
+    return run
+
+
+def _turn(row: dict[str, Any], values: Values) -> Turn:
+    read = {
+        "at": moment(row["at"]),
+        "text": values.resolve(row["text_key"]),
+        "reasoning": values.resolve(row["reasoning_key"]),
+        "usd": None if row["usd"] is None else from_picodollars(row["usd"]),
+        "truncated": row["note"] == "truncated",
+    }
+    return Turn.model_validate(row | read)

@@ -1,0 +1,114 @@
+"""Putting a run's status together from the store."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from rondel_client.billing import cost_summary
+from rondel_client.models import Items, LoopStatus, RunError, RunStatus, RunSummary, StepStatus, moment
+from rondel_core.errors import StepError
+from rondel_core.messages import UNMET, Failure, decode
+from rondel_store import Transaction, leases, progress, runs, transcript
+from rondel_store.runs import RunRow
+from rondel_store.values import Values
+
+MOST_ROWS = 1000
+
+
+def summary_of(
+    tx: Transaction, run: RunRow, live_workers: set[str], most_rows: int = MOST_ROWS
+) -> RunSummary:
+    loops = progress.latest_loops(tx, run.id, most_rows)
+    waiting_for, waiting_reason = _waiting(tx, run, live_workers)
+    return RunSummary.model_validate(
+        {
+            "id": run.id,
+            "flow": run.flow,
+            "status": "waiting" if waiting_for else run.status,
+            "stop_reason": run.stop_reason,
+            "created_at": moment(run.created_at),
+            "ended_at": run.ended_at and moment(run.ended_at),
+            "tags": runs.tags_of(tx, run.id),
+            "flow_hash": run.flow_hash,
+            "forked_from": run.forked_from,
+            "error": error_of(Values(tx, run.id), run.failure),
+            "turns": transcript.count(tx, run.id),
+            "items": _items(tx, run.id, loops),
+            "waiting_for": waiting_for,
+            "waiting_reason": waiting_reason,
+            "approvals": [],
+            "loops": [_loop(tx, run.id, loop) for loop in loops],
+            "steps": [StepStatus(**step) for step in progress.latest_steps(tx, run.id, most_rows)],
+            "cost": cost_summary(tx, run.id, live_workers),
+        }
+    )
+
+
+def status_of(tx: Transaction, run: RunRow) -> RunStatus:
+    values, summary = Values(tx, run.id), summary_of(tx, run, leases.live_workers(tx))
+    variables = values.resolve(progress.variables(tx, run.id))
+    output = values.resolve(json.loads(run.output_ref or "null"))
+    if run.ended_early and output is not None:
+        output = _early_output(values, run, summary, variables, output)
+    return RunStatus(**dict(summary), output=output, variables=variables)
+
+
+def error_of(values: Values, stored: str | None) -> RunError | None:
+    if stored is None:
+        return None
+    failure = decode(Failure, stored)
+    return RunError(
+        code=failure.code, message=values.resolve(failure.message), step=failure.step, path=failure.path
+    )
+
+
+def _early_output(
+    values: Values, run: RunRow, summary: RunSummary, variables: dict[str, Any], best: Any
+) -> Any:
+    """The flow's `output`, with the loop that was cut short standing for its best value so far."""
+    source = values.resolve(run.submission_key)["flow"].get("output")
+    if source is None:
+        return best
+    from rondel_core.expressions import evaluate
+
+    unfinished = {
+        loop.id: best for loop in summary.loops if loop.id not in variables and "[" not in loop.path
+    }
+    with suppress(StepError):
+        if (output := evaluate(source, variables | unfinished)) is not None:
+            return output
+    return best
+
+
+def _waiting(tx: Transaction, run: RunRow, live_workers: set[str]) -> tuple[str | None, str | None]:
+    if run.ended:
+        return None, None
+    if live_workers.isdisjoint(leases.pollers_of(tx, run.queue)):
+        fix = "" if run.own_queue else "Start one with `rondel worker`, or work on this run alone: "
+        return "worker", f"No worker has this run. {fix or 'Go on with '}`rondel resume {run.id}`."
+    reason = progress.retry_reason(tx, run.id)
+    return ("retry", reason) if reason else (None, None)
+
+
+def _loop(tx: Transaction, run_id: str, row: dict[str, Any]) -> LoopStatus:
+    scores = progress.scores(tx, run_id, row["path"]) if row["scored"] else []
+    whole = [int(score) if score is not None and score.is_integer() else score for score in scores]
+    return LoopStatus.model_validate(row | {"max_iterations": row["cap"], "scores": whole})
+
+
+def _items(tx: Transaction, run_id: str, loops: list[dict[str, Any]]) -> Items | None:
+    """Those of the last `for_each` that is inside no other; of one with failures, if there is one."""
+    latest: dict[str, dict[str, Any]] = {}
+    for loop in loops:
+        if loop["kind"] == "for_each" and not any(
+            loop["path"].startswith(f"{each['path']}[") for each in latest.values()
+        ):
+            latest[loop["id"]] = loop
+    counts: list[Items] = []
+    for loop in latest.values():
+        endings = progress.item_endings(tx, run_id, loop["path"])
+        failed = sum(count for reason, count in endings.items() if reason == "failed" or reason in UNMET)
+        counts.append(Items(total=loop["cap"], passed=sum(endings.values()) - failed, failed=failed))
+    return max(reversed(counts), key=lambda items: items.failed > 0, default=None)

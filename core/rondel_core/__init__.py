@@ -1,0 +1,1 @@
+"""The flow model, its languages and the messages between layers. Nothing here does I/O."""

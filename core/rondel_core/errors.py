@@ -1,0 +1,76 @@
+"""Errors, split by what the caller should do next."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+
+class RondelError(Exception):
+    """Base of every Rondel error. `code` is stable; the message names the cause and the fix."""
+
+    code = "ERROR"
+
+    def __init__(self, message: str, *, code: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.code = code or self.code
+
+
+class InputError(RondelError):
+    """The request is wrong and nothing was started. Change it and try again."""
+
+    code = "BAD_INPUT"
+
+
+class RunNotFoundError(InputError):
+    """The store has no run with that id."""
+
+    code = "RUN_NOT_FOUND"
+
+
+class UnavailableError(RondelError):
+    """The store or Temporal cannot be used now. The same request may work later."""
+
+    code = "UNAVAILABLE"
+
+
+class StepError(RondelError):
+    """A step cannot produce its value. It ends up in the run's `error`, not in the caller's lap."""
+
+    code = "STEP_FAILED"
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One finding of validation."""
+
+    code: str
+    message: str
+    path: str = ""
+    line: int | None = None
+    file: str | None = None
+
+    def __str__(self) -> str:
+        place = ":".join(str(part) for part in (self.file, self.line) if part)
+        if self.line and not self.file:
+            place = f"line {self.line}"
+        return f"{place + ': ' if place else ''}{self.message} [{self.code}]"
+
+
+class InvalidFlowError(InputError):
+    """The flow has mistakes. `problems` lists all of them."""
+
+    code = "INVALID_FLOW"
+
+    def __init__(self, problems: Sequence[Problem]) -> None:
+        super().__init__("\n".join(map(str, problems)))
+        self.problems = list(problems)
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence to append to a message, or nothing when no known word is close."""
+    by_lower = {name.lower(): name for name in sorted(known)}
+    close = get_close_matches(word.lower()[:200], by_lower, n=1, cutoff=0.65)
+    return f" Did you mean `{by_lower[close[0]]}`?" if close else ""

@@ -1,0 +1,217 @@
+"""What the client, the workflow and the activities say to each other.
+
+All of it lands in Temporal's history. So it holds names, counters and references but no text, and a
+field can be added with a default, never changed.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
+
+from pydantic import TypeAdapter
+
+from rondel_core.plan import Node
+from rondel_core.refs import Ref
+
+WORKFLOW = "rondel.run"
+PROGRESS_QUERY = "progress"
+
+TURN = "rondel.turn"
+RECALL = "rondel.recall"
+EVALUATE = "rondel.evaluate"
+RECORD = "rondel.record"
+FINISH = "rondel.finish"
+
+StopReason = Literal[
+    "passed", "finished", "max_iterations", "stalled", "budget", "stopped", "rejected", "cancelled", "failed"
+]
+StepStatus = Literal["running", "completed", "skipped", "failed", "cancelled"]
+UNMET: frozenset[str] = frozenset({"max_iterations", "stalled", "budget", "rejected"})
+"""Stop reasons that are neither an error nor the result asked for."""
+
+Message = TypeVar("Message")
+
+
+@dataclass
+class Failure:
+    code: str
+    message: Ref
+    """By reference, since a provider's error may quote the prompt."""
+    step: str | None = None
+    path: str | None = None
+    retry: Literal["yes", "outer", "never"] = "yes"
+    """`outer`: the step used up its own `retries`, but a step around it may try again."""
+    owner: str | None = None
+    """The path of the step whose time ran out. Steps inside it cannot catch the failure."""
+
+
+@dataclass
+class LoopNote:
+    path: str
+    id: str
+    kind: str
+    cap: int
+    iterations: int = 0
+    stop_reason: StopReason | None = None
+    best_iteration: int | None = None
+    scored: bool = False
+
+
+@dataclass
+class IterationNote:
+    loop: str
+    number: int
+    value: Ref = None
+    score: float | None = None
+    stop_reason: StopReason | None = None
+    """How an item of a `for_each` ended, or `failed` for a failed iteration of any loop."""
+    failure: Failure | None = None
+
+
+@dataclass
+class Notes:
+    """Progress for the store. It rides on the next activity, so it costs no round trip of its own."""
+
+    version: int = 0
+    steps: dict[str, tuple[str, StepStatus]] = field(default_factory=dict)
+    loops: dict[str, LoopNote] = field(default_factory=dict)
+    iterations: list[IterationNote] = field(default_factory=list)
+    variables: dict[str, Ref] = field(default_factory=dict)
+    output: Ref = None
+    """The best output so far, if that has changed."""
+
+    def __bool__(self) -> bool:
+        return bool(self.steps or self.loops or self.iterations or self.variables or self.output)
+
+
+@dataclass
+class Check:
+    """A request to evaluate a loop's `score` and `until` against the value just made."""
+
+    node: int
+    names: dict[str, Ref] = field(default_factory=dict)
+    subject: Ref = None
+    """The body's last value."""
+    subject_names: list[str] = field(default_factory=list)
+    """On a turn: the names under which the check reads that turn's value."""
+
+
+@dataclass
+class Verdict:
+    passed: bool = False
+    score: float | None = None
+    bare: bool = False
+    """The subject is only the marker."""
+
+
+@dataclass
+class Order:
+    """What every activity is told."""
+
+    run: str
+    stamp: str
+    """Tells this run from one of the same id in another store, or from one since deleted."""
+    epoch: int
+    notes: Notes = field(default_factory=Notes)
+
+
+@dataclass
+class Task(Order):
+    """An order to work out one value."""
+
+    node: int = 0
+    path: str = ""
+    part: str = ""
+    """Which of the step's values: `when`, `over`, a sub-call's number, and so on."""
+    iteration: int | None = None
+    names: dict[str, Ref] = field(default_factory=dict)
+    deadline: tuple[float, str] | None = None
+    """When an enclosing step's time runs out, and that step's path."""
+    thread: str | None = None
+    """The conversation that this turn continues."""
+    party: int | None = None
+    repairs: int = 0
+    check: Check | None = None
+
+    @property
+    def address(self) -> str:
+        return f"{self.path}#{self.part}" if self.part else self.path
+
+
+@dataclass
+class Record(Order):
+    """An order to write the notes now, and perhaps one thing more."""
+
+    keep_failures: str | None = None
+    """The flow went on past failures under this path, so a later epoch must meet them again."""
+    forget_failures: str | None = None
+    """Failures under this path are about to be retried."""
+    collect: tuple[str, int] | None = None
+    """Store the values of this loop's iterations as one list of this length."""
+
+
+@dataclass
+class Finish(Order):
+    stop_reason: StopReason = "finished"
+    output: Ref = None
+    early: bool = False
+    """Keep the best output so far."""
+    failure: Failure | None = None
+
+
+@dataclass
+class Outcome:
+    value: Ref = None
+    count: int = 0
+    thread: str | None = None
+    unreadable: bool = False
+    """Ask again: `thread` ends with what was wrong."""
+    verdict: Verdict | None = None
+    failure: Failure | None = None
+    halt: Literal["cancelled", "stale"] | None = None
+    """`stale` means that a newer epoch has the run, or that it has ended."""
+    missing: bool = False
+    """Nothing is recorded at the address that was recalled."""
+
+
+@dataclass
+class Start:
+    run: str
+    stamp: str
+    epoch: int
+    plan: Node
+    inputs: dict[str, Ref] = field(default_factory=dict)
+    input: Ref = None
+    recorded: int = 0
+    """How many results an earlier epoch left, to be looked up before anything is scheduled."""
+    activities_per_history: int = 500
+    state: Any = None
+    """The interpreter's own state, across continue-as-new."""
+
+
+def encode(message: object) -> bytes:
+    return _adapter(type(message)).dump_json(message, exclude_defaults=True)
+
+
+def decode(kind: type[Message], data: bytes | str) -> Message:
+    message: Message = _adapter(kind).validate_json(data)
+    return message
+
+
+def to_data(message: object) -> Any:
+    return _adapter(type(message)).dump_python(message, mode="json", exclude_defaults=True)
+
+
+def from_data(kind: type[Message], data: Any) -> Message:
+    message: Message = _adapter(kind).validate_python(data)
+    return message
+
+
+_adapters: dict[type, TypeAdapter[Any]] = {}
+
+
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    if kind not in _adapters:
+        _adapters[kind] = TypeAdapter(kind)
+    return _adapters[kind]

@@ -1,0 +1,113 @@
+"""Reading a model's reply: reasoning apart from the answer, JSON out of prose."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+_THINKING = re.compile(r"^[ \t]*<(think|thinking)>(.*?)(?:</\1>|\Z)\s*", re.DOTALL | re.MULTILINE)
+# Some chat templates put the opening tag in the prompt, so the reply has only the closing one.
+_UNOPENED = re.compile(r"\A(.*?)^</think>\s*", re.DOTALL | re.MULTILINE)
+_FENCE = re.compile(r"^[ \t]*```(?:json\w*)?[ \t]*\r?\n(.*?)```[ \t]*\r?$", re.DOTALL | re.M | re.IGNORECASE)
+_JSON_START = re.compile(r"""\{\s*["'}]|\{\s*\w+\s*:|\[\s*(?:[\[\]{"\d-]|true|false|null)""")
+_STRUCTURE = re.compile(r'"(?:[^"\\]|\\.)*+"|[\[\]{}]', re.DOTALL)
+_DEEPEST = 100
+_MOST_CANDIDATES = 200
+
+
+class UnreadableError(ValueError):
+    """The reply is neither a pass nor a fail. The message is written for the model to act on."""
+
+
+def split_reasoning(reply: str) -> tuple[str, str]:
+    """The answer, and the reasoning that was written inside `<think>` tags."""
+    if "think" not in reply:
+        return reply, ""
+    thoughts = [found[2] for found in _THINKING.finditer(reply)]
+    answer = _THINKING.sub("", reply)
+    if not thoughts and "<think>" not in reply and (unopened := _UNOPENED.match(reply)):
+        thoughts, answer = [unopened[1]], reply[unopened.end() :]
+    return answer, "\n".join(thought.strip() for thought in thoughts)
+
+
+def parse_json(text: str) -> Any:
+    """Strict JSON that every later layer can hold: finite numbers and bounded depth."""
+    try:
+        value = json.loads(text, strict=False, parse_constant=_finite, parse_float=_finite)
+    except RecursionError:
+        raise ValueError(f"it is nested more than {_DEEPEST} deep") from None
+    level = [value]
+    for _ in range(_DEEPEST + 1):
+        level = [
+            inner
+            for outer in level
+            if isinstance(outer, list | dict)
+            for inner in (outer.values() if isinstance(outer, dict) else outer)
+        ]
+        if not level:
+            return value
+    raise ValueError(f"it is nested more than {_DEEPEST} deep")
+
+
+def read_json(reply: str, fault_of: Callable[[Any], str | None] = lambda value: None) -> Any:
+    """The one JSON value in a reply that `fault_of` accepts.
+
+    The whole reply is tried first, then fenced blocks, then JSON inside prose. Two different values
+    that both fit are unreadable: picking one could turn an example into a verdict.
+    """
+    fault = "it holds no JSON"
+    for rank, sources in enumerate(([reply], _FENCE.findall(reply), _bracketed(reply))):
+        fitting: list[Any] = []
+        for source, _ in zip(sources, range(_MOST_CANDIDATES), strict=False):
+            try:
+                value = parse_json(source)
+            except ValueError as error:
+                if rank:
+                    fault = f"its JSON is malformed ({error})"
+                continue
+            if (misfit := fault_of(value)) is not None:
+                if rank == 0:
+                    raise UnreadableError(misfit)
+                fault = misfit
+            elif value not in fitting:
+                fitting.append(value)
+        # A citation such as [1] is JSON too.
+        fitting = [value for value in fitting if not _is_citation(value)] or fitting
+        if len(fitting) == 1:
+            return fitting[0]
+        if fitting:
+            raise UnreadableError("it holds more than one JSON value")
+    raise UnreadableError(fault)
+
+
+def json_or_none(text: str) -> Any:
+    with suppress(UnreadableError):
+        return read_json(text)
+    return None
+
+
+def _finite(literal: str) -> float:
+    if not math.isfinite(number := float(literal)):
+        raise ValueError(f"{literal} is not a JSON number")
+    return number
+
+
+def _is_citation(value: Any) -> bool:
+    return isinstance(value, list) and len(value) == 1 and type(value[0]) is int
+
+
+def _bracketed(text: str) -> Iterator[str]:
+    """Outermost bracketed spans. A broken one is yielded whole, so its inner parts are never picked."""
+    position = 0
+    while start := _JSON_START.search(text, position):
+        depth, position = 0, len(text)
+        for token in _STRUCTURE.finditer(text, start.start()):
+            depth += {"{": 1, "[": 1, "}": -1, "]": -1}.get(token.group(), 0)
+            if depth == 0:
+                position = token.end()
+                break
+        yield text[start.start() : position]

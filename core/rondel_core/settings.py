@@ -1,0 +1,77 @@
+"""Settings as plain data: the environment and `config.toml`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from rondel_core.errors import InputError
+
+DEFAULT_MODEL = "gpt-6-luna"
+
+Rate = Annotated[Decimal, Field(ge=0, le=1_000_000)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, hide_input_in_errors=True)
+
+
+class Provider(_Table):
+    base_url: str | None = None
+    api_key_env: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")] | None = None
+    """The name of the variable that holds the key."""
+
+
+class Price(_Table):
+    """Dollars for a million tokens."""
+
+    input: Rate
+    output: Rate
+    cached_input: Rate | None = None
+
+
+class Config(_Table):
+    providers: dict[str, Provider] = {}
+    aliases: dict[str, str] = {}
+    prices: dict[str, Price] = {}
+
+
+@dataclass(frozen=True)
+class Settings:
+    home: Path
+    env: Mapping[str, str] = field(repr=False)
+    config: Config
+
+    def get(self, name: str) -> str | None:
+        return self.env.get(name, "").strip() or None
+
+    def number(self, name: str, default: float) -> float:
+        try:
+            return float(self.get(name) or default)
+        except ValueError:
+            raise InputError(f"{name} must be a number.", code="BAD_SETTING") from None
+
+    @property
+    def default_model(self) -> str:
+        return self.get("RONDEL_MODEL") or DEFAULT_MODEL
+
+    @property
+    def database_url(self) -> str:
+        return self.get("RONDEL_DATABASE_URL") or f"sqlite:///{self.home / 'rondel.db'}"
+
+    @property
+    def task_queue(self) -> str:
+        return self.get("RONDEL_TASK_QUEUE") or "rondel"
+
+    @property
+    def embedded(self) -> bool:
+        return self.get("TEMPORAL_ADDRESS") is None
+
+    @property
+    def config_path(self) -> Path:
+        return self.home / "config.toml"

@@ -1,0 +1,139 @@
+"""Jinja templates over JSON values. They are rendered once, so values are never read as templates."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from minijinja import Environment, TemplateError
+
+from rondel_core.errors import StepError, did_you_mean
+from rondel_core.text import as_text
+
+_LONE_VALUE = re.compile(r"\s*\{\{-?((?:(?!\{\{|\}\}).)*?)-?\}\}\s*", re.DOTALL)
+_TAG = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.DOTALL)
+_RAW = re.compile(r"\{%-?\s*raw\s*-?%\}.*?\{%-?\s*endraw\s*-?%\}|\{#.*?#\}", re.DOTALL)
+_STRING = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
+_FILTER = re.compile(r"\|\s*([A-Za-z_]\w*)")
+_COMMON_FILTERS = "default first join last length list lower map replace sort tojson trim truncate upper"
+READ_METHODS = ("items", "keys", "values", "get")
+_FUEL = 20_000_000
+
+BUILT_IN_NAMES = frozenset({"range", "dict", "namespace", "cycler", "joiner", "null"})
+
+
+class _Object(dict[str, Any]):
+    """A JSON object as a template sees it: its fields and four read-only methods, nothing of Python's."""
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in READ_METHODS or name.startswith("__"):
+            return super().__getattribute__(name)
+        raise AttributeError(f"an object has no method `{name}`")
+
+    def __missing__(self, key: str) -> None:
+        # Else `review.items` on a review with no such field would find the method.
+        if key not in READ_METHODS:
+            raise KeyError(key)
+
+
+class _List(list[Any]):
+    """A JSON list as a template sees it: with no methods."""
+
+    def __getattribute__(self, name: str) -> Any:
+        if name.startswith("__"):
+            return super().__getattribute__(name)
+        raise AttributeError(f"a list has no method `{name}`")
+
+
+def is_template(text: str) -> bool:
+    return "{{" in text or "{%" in text or "{#" in text
+
+
+def render(source: str, variables: Mapping[str, Any]) -> str:
+    if not is_template(source):
+        return source
+    try:
+        return _environment().render_str(source, None, **_guarded(dict(variables)))
+    except (TemplateError, AttributeError, TypeError, ValueError, OverflowError) as error:
+        raise _failure(error) from None
+
+
+def render_value(source: Any, variables: Mapping[str, Any]) -> Any:
+    """Render the text anywhere inside a value. A lone `{{ x }}` keeps the type of `x`."""
+    if isinstance(source, dict):
+        return {key: render_value(part, variables) for key, part in source.items()}
+    if isinstance(source, list):
+        return [render_value(part, variables) for part in source]
+    if not isinstance(source, str):
+        return source
+    if not (lone := _LONE_VALUE.fullmatch(source)):
+        return render(source, variables)
+    try:
+        return _plain(_environment().eval_expr(lone[1], **_guarded(dict(variables))))
+    except (TemplateError, AttributeError, TypeError, ValueError, OverflowError) as error:
+        raise _failure(error) from None
+
+
+def template_reads(source: Any) -> set[str]:
+    """Dotted names read by the text anywhere inside a value. Raises `ValueError` for bad syntax."""
+    if isinstance(source, dict | list):
+        parts = source.values() if isinstance(source, dict) else source
+        return {name for part in parts for name in template_reads(part)}
+    if not isinstance(source, str) or not is_template(source):
+        return set()
+    try:
+        names = _environment().undeclared_variables_in_str(source, nested=True)
+    except TemplateError as error:
+        raise ValueError(
+            f"{error.detail or error.kind}, on line {error.line or 1} of the template. "
+            "For literal braces, wrap them in {% raw %} and {% endraw %}"
+        ) from None
+    for tag in _TAG.findall(_RAW.sub("", source)):
+        for name in _FILTER.findall(_STRING.sub("", tag)):
+            if not _environment().eval_expr("name is filter", name=name):
+                raise ValueError(f"there is no filter `{name}`.{did_you_mean(name, _COMMON_FILTERS.split())}")
+    return names
+
+
+def _failure(error: Exception) -> StepError:
+    reason = (error.detail or error.kind) if isinstance(error, TemplateError) else str(error)
+    return StepError(f"A template could not be rendered: {reason}.", code="TEMPLATE_FAILED")
+
+
+def _guarded(value: Any) -> Any:
+    if isinstance(value, dict):
+        return _Object({key: _guarded(part) for key, part in value.items()})
+    return _List(map(_guarded, value)) if isinstance(value, list) else value
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _plain(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(part) for part in value]
+    if isinstance(value, str):
+        return str(value)
+    return value if isinstance(value, int | float) else None
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        undefined_behavior="chainable",
+        finalizer=lambda value: as_text(_plain(value)),
+        keep_trailing_newline=True,
+        fuel=_FUEL,
+        debug=False,
+        globals={"null": None},
+        # Jinja's own would write `<` as \u003c, which is for HTML and only confuses a model.
+        filters={"tojson": _to_json},
+    )
+    environment.remove_global("debug")
+    return environment
+
+
+def _to_json(value: Any, indent: int | None = None) -> str:
+    return json.dumps(_plain(value), ensure_ascii=False, indent=indent and min(indent, 8))

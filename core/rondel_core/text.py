@@ -1,0 +1,42 @@
+"""Making any text safe to store, send and print."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def encodable(text: str) -> str:
+    """Join surrogate pairs (a stream can split them) and replace lone ones, which UTF-8 cannot hold."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a reply cannot drive the reader's terminal."""
+    plain = encodable(text).replace("\r\n", "\n")
+    return _CONTROL.sub(lambda found: found.group().encode("unicode_escape").decode(), plain)
+
+
+def compact_json(value: Any) -> str:
+    return encodable(json.dumps(value, ensure_ascii=False, separators=(",", ":"), allow_nan=False))
+
+
+def as_text(value: Any) -> str:
+    """How a value reads in a prompt: text as it is, null as nothing, the rest as JSON."""
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def excerpt(text: str, length: int = 120) -> str:
+    one_line = " ".join(text[: length * 8].split())
+    return one_line if len(one_line) <= length else one_line[: length - 1] + "…"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,32 @@
+"""Durations and money."""
+
+from __future__ import annotations
+
+import re
+from decimal import ROUND_HALF_EVEN, Decimal
+
+_DURATION = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)?")
+_SECONDS = {"ms": 0.001, "s": 1, None: 1, "m": 60, "h": 3600, "d": 86400}
+_LONGEST = 3650 * 86400
+_PICO = 12
+
+
+def parse_duration(value: object) -> float:
+    """Seconds, from a number or from text such as `30s`, `5m` or `2h`."""
+    seconds = 0.0
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        seconds = min(value, _LONGEST + 1)
+    elif isinstance(value, str) and (found := _DURATION.fullmatch(value.strip())):
+        seconds = float(found[1]) * _SECONDS[found[2]]
+    if not 0 < seconds <= _LONGEST:
+        raise ValueError("must be a duration above zero: seconds, or text such as 30s, 5m or 2h")
+    return float(seconds)
+
+
+def to_picodollars(usd: Decimal) -> int:
+    """Integers add exactly in SQL. A rate per million tokens with six decimals loses nothing."""
+    return int(usd.scaleb(_PICO).to_integral_value(ROUND_HALF_EVEN))
+
+
+def from_picodollars(picodollars: int) -> Decimal:
+    return Decimal(format(Decimal(picodollars).scaleb(-_PICO).normalize(), "f"))

@@ -1,0 +1,3 @@
+from rondel._cli import main
+
+main()

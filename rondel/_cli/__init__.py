@@ -1,0 +1,58 @@
+"""The `rondel` command. Results go to standard output, and everything else to standard error."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from rondel._cli import checking, engine, reading, running
+from rondel._cli.output import EXIT_BAD_INPUT, EXIT_FAILED, EXIT_INTERRUPTED, print_json, say
+from rondel_core.errors import InputError, InvalidFlowError, RondelError
+
+app = typer.Typer(
+    help="Durable loops of LLM turns, with a transcript and an exact bill. Try `rondel demo` first.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for group in (running, reading, checking, engine):
+    app.add_typer(group.commands)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"rondel {version('rondel')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="rondel")
+    except RondelError as error:
+        say(f"error: {error.message}")
+        if "--json" in sys.argv:
+            problems = [vars(each) for each in error.problems] if isinstance(error, InvalidFlowError) else []
+            print_json({"error": {"code": error.code, "message": error.message, "problems": problems}})
+        sys.exit(EXIT_BAD_INPUT if isinstance(error, InputError) else EXIT_FAILED)
+    except KeyboardInterrupt:
+        sys.exit(EXIT_INTERRUPTED)
+    except BrokenPipeError:
+        os._exit(0)

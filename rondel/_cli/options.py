@@ -1,0 +1,69 @@
+"""Arguments and options that several commands share, and reading them."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rondel._decoding import decode, read_text
+from rondel._settings import load_settings
+from rondel_client.reader import Reader
+from rondel_core import limits
+from rondel_core.errors import InputError
+from rondel_store import Store
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or the start of one.")]
+FlowFile = Annotated[str, typer.Argument(metavar="FLOW", help="A flow file.")]
+Input = Annotated[str | None, typer.Argument(metavar="[INPUT]", help="Text, @file, or - for standard input.")]
+Variables = Annotated[
+    list[str] | None,
+    typer.Option("--var", metavar="NAME=VALUE", help="Set an input. NAME=@file reads a file."),
+]
+Tags = Annotated[list[str] | None, typer.Option("--tag", metavar="KEY=VALUE", help="A label on the run.")]
+NewId = Annotated[
+    str | None, typer.Option("--id", help="The run's id. The same id and inputs give the same run.")
+]
+Model = Annotated[str | None, typer.Option("--model", help="Use this model for every step.")]
+FlowName = Annotated[str | None, typer.Option("--flow", help="Only runs of the flow with this name.")]
+Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
+LogLevel = Annotated[str | None, typer.Option("--log-level", help="debug, info, warning or error.")]
+LogFormat = Annotated[str | None, typer.Option("--log-format", help="text or json.")]
+
+
+def open_reader() -> Reader:
+    return Reader(Store(load_settings().database_url))
+
+
+def pairs(written: list[str] | None, flag: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for pair in written or []:
+        name, equals, value = pair.partition("=")
+        if not equals or not name.strip():
+            raise InputError(f"{flag} takes NAME=VALUE, but got `{pair}`.")
+        if found.setdefault(name.strip(), value) != value:
+            raise InputError(f"{flag} gives `{name}` twice. Keep one.")
+    return found
+
+
+def variables_from(written: list[str] | None) -> dict[str, str]:
+    return {name: _text_or_file(value) for name, value in pairs(written, "--var").items()}
+
+
+def input_from(written: str | None) -> str | None:
+    if written == "-":
+        return decode(sys.stdin.buffer.read(limits.VALUE_BYTES + 4), "Standard input").removesuffix("\n")
+    return None if written is None else _text_or_file(written)
+
+
+def _text_or_file(written: str) -> str:
+    if not written.startswith("@") or written.startswith("@@"):
+        return written.removeprefix("@")
+    try:
+        return read_text(Path(written[1:]).expanduser(), "file", limits.VALUE_BYTES).removesuffix("\n")
+    except InputError as error:
+        literal = " For text that starts with @, write @@." * (error.code == "FILE_NOT_FOUND")
+        raise InputError(error.message + literal, code=error.code) from None

@@ -1,0 +1,38 @@
+"""Printing. Text from users and models never reaches a terminal with its control characters."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from pydantic import BaseModel
+
+from rondel_core.text import printable
+
+EXIT_FAILED, EXIT_BAD_INPUT, EXIT_UNMET, EXIT_CANCELLED, EXIT_INTERRUPTED = 1, 2, 3, 4, 130
+
+
+def show(text: str) -> None:
+    print(printable(text), flush=True)
+
+
+def say(text: str) -> None:
+    # A closed log pipe is no reason to stop a run.
+    with suppress(BrokenPipeError):
+        print(printable(text), file=sys.stderr, flush=True)
+
+
+def print_json(document: Any) -> None:
+    def plain(value: BaseModel) -> Any:
+        return value.model_dump(mode="json")
+
+    print(json.dumps(document, indent=2, default=plain), flush=True)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    cells = [list(header), *([printable("" if cell is None else str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

@@ -1,0 +1,127 @@
+"""Showing a run as it goes: a line for each thing that happened and, on a terminal, one that is live."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING
+
+from rondel._cli import wording
+from rondel._cli.output import say
+from rondel_client.models import Event
+from rondel_client.reader import Reader
+from rondel_core.errors import UnavailableError
+from rondel_core.text import excerpt, printable
+
+if TYPE_CHECKING:
+    from rich.status import Status
+
+_POLL_SECONDS = 0.15
+_SPEAKERS_SHOWN = 3
+
+
+@asynccontextmanager
+async def showing_progress(
+    reader: Reader, run_id: str, *, prefix: str = "", live: bool = True
+) -> AsyncIterator[None]:
+    spinner = None
+    if live and sys.stderr.isatty():
+        from rich.console import Console
+
+        spinner = Console(stderr=True).status("starting")
+        spinner.start()
+    display = _Display(reader, run_id, prefix, spinner)
+    done = asyncio.Event()
+
+    async def keep_up() -> None:
+        while not done.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(done.wait(), _POLL_SECONDS)
+            with suppress(UnavailableError):
+                await asyncio.to_thread(display.catch_up)
+
+    following = asyncio.create_task(keep_up())
+    try:
+        yield
+    finally:
+        done.set()
+        await following
+        if spinner:
+            spinner.stop()
+
+
+class _Display:
+    def __init__(self, reader: Reader, run_id: str, prefix: str, spinner: Status | None) -> None:
+        self._reader, self._run_id, self._prefix, self._spinner = reader, run_id, prefix, spinner
+        self._seen = reader.latest_event(run_id)
+        loops = reader.status(run_id).loops
+        self._caps = {loop.path: loop.max_iterations for loop in loops}
+        self._speaking: dict[str, None] = {}
+        self._score = self._spend = ""
+
+    def catch_up(self) -> None:
+        while events := self._reader.events(self._run_id, self._seen)[0]:
+            self._seen = events[-1].seq
+            cost = self._reader.spend(self._run_id)
+            self._spend = (
+                f"{cost.input_tokens + cost.output_tokens:,} tokens"
+                if cost.usd is None
+                else wording.dollars(cost.usd)
+            )
+            for event in events:
+                if line := self._line(event):
+                    say(self._prefix + line)
+        if self._spinner:
+            from rich.text import Text
+
+            speakers = [self._place(path) for path in list(self._speaking)[:_SPEAKERS_SHOWN]]
+            more = f" and {len(self._speaking) - len(speakers)} more" * (len(self._speaking) > len(speakers))
+            parts = (
+                f"{', '.join(speakers)}{more} speaking" if speakers else "working",
+                self._score,
+                self._spend,
+            )
+            self._spinner.update(Text(printable(" · ".join(part for part in parts if part))))
+
+    def _line(self, event: Event) -> str | None:
+        path, data = event.path or "", event.data
+        match event.type:
+            case "iteration_started":
+                self._caps[path] = data["max_iterations"]
+            case "turn_started":
+                self._speaking[path] = None
+            case "turn_ended":
+                self._speaking.pop(path, None)
+                turn = self._reader.transcript(self._run_id, data["n"] - 1, 1)[0]
+                note = f" ({turn.note})" if turn.note else ""
+                return f"{self._place(path)}{note}: {excerpt(turn.text, 70)}  [{self._spend} so far]"
+            case "attempt_failed" if data["retry_in"] is not None:
+                self._speaking.pop(path, None)
+                return f"{self._place(path)}: {data['reason']} Trying again in {data['retry_in']:.0f} s."
+            case "iteration_ended" if data["score"] is not None or data["stop_reason"] == "failed":
+                self._score = "" if data["score"] is None else f"score {data['score']:g}"
+                place = self._place(f"{path}[{data['iteration']}]")
+                return (
+                    f"{place} · {self._score or 'failed'}{': ' + data['error'] if data.get('error') else ''}"
+                )
+            case "step_ended":
+                self._speaking.pop(path, None)
+            case "loop_ended":
+                ending = wording.loop_ending(
+                    data["kind"], data["stop_reason"], data["iteration"], data["best_iteration"]
+                )
+                self._caps.pop(path, None)
+                return f"{self._place(path)} {ending}"
+        return None
+
+    def _place(self, path: str) -> str:
+        """`refine[2]/draft` as `refine 2/5 · draft`."""
+
+        def count(found: re.Match[str]) -> str:
+            cap = self._caps.get(path[: found.start()]) if found[1] else None
+            return " · " if not found[1] else f" {found[1]}/{cap}" if cap else f" {found[1]}"
+
+        return re.sub(r"\[(\d+)\]|/", count, path)

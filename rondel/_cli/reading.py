@@ -1,0 +1,156 @@
+"""Commands that read the store. They need no worker and no server."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from rondel._cli import wording
+from rondel._cli.options import FlowName, Json, RunId, Tags, open_reader, pairs
+from rondel._cli.output import print_json, say, show, table
+from rondel_client.models import RunStatus, Turn
+from rondel_core.text import as_text, counted, excerpt
+
+commands = typer.Typer()
+
+_LOOPS_SHOWN = 8
+_RUNS_SHOWN = 50
+
+
+@commands.command()
+def status(run: RunId, json: Json = False) -> None:
+    """Show where a run is, why it stopped and what it cost.
+
+    Example: rondel status 3f2a
+    """
+    reader = open_reader()
+    found = reader.status(reader.id_from_prefix(run))
+    print_json(found) if json else show(describe(found))
+
+
+@commands.command("list")
+def list_runs(
+    status: Annotated[
+        str | None, typer.Option(help="running, waiting, completed, failed or cancelled.")
+    ] = None,
+    flow: FlowName = None,
+    tag: Tags = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help=f"The most runs to show; {_RUNS_SHOWN} in a table.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """List runs, newest first.
+
+    Example: rondel list --status waiting
+    """
+    most = limit or (None if json else _RUNS_SHOWN)
+    found = open_reader().runs(status=status, flow=flow, tags=pairs(tag, "--tag"), limit=most)
+    if json:
+        print_json(found)
+    elif not found:
+        say("No runs fit." if status or flow or tag else "There are no runs yet. Try `rondel demo`.")
+    else:
+        rows = (
+            (
+                run.id,
+                run.flow,
+                wording.state(run),
+                run.turns,
+                wording.dollars(run.cost.usd),
+                f"{run.created_at.astimezone():%Y-%m-%d %H:%M}",
+            )
+            for run in found
+        )
+        show(table(("ID", "FLOW", "STATUS", "TURNS", "COST", "STARTED"), rows))
+        if limit is None and len(found) == most:
+            say(f"These are the newest {most}. --limit shows more.")
+
+
+@commands.command()
+def transcript(
+    run: RunId,
+    after: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Only the turns after this number.")] = 0,
+    json: Json = False,
+) -> None:
+    """Print every model turn of a run, in order.
+
+    Example: rondel transcript 3f2a --after 4
+    """
+    reader = open_reader()
+    turns = reader.transcript(reader.id_from_prefix(run), after)
+    if json:
+        print_json(turns)
+    elif turns:
+        show("\n\n".join(map(_turn, turns)))
+    else:
+        say("No turns yet.")
+
+
+@commands.command()
+def cost(
+    run: Annotated[
+        str | None, typer.Argument(metavar="[RUN]", help="One run; by default all of them.")
+    ] = None,
+    flow: FlowName = None,
+    tag: Tags = None,
+    json: Json = False,
+) -> None:
+    """Show the bill: a row for each request that was sent.
+
+    Example: rondel cost 3f2a
+    """
+    reader = open_reader()
+    bill = reader.cost(run and reader.id_from_prefix(run), flow=flow, tags=pairs(tag, "--tag"))
+    if json:
+        print_json(bill)
+        return
+    if run and bill.calls:
+        rows = (
+            (
+                *(call.id, call.path, call.attempt, call.model, call.state),
+                *(call.input_tokens, call.cached_tokens, call.output_tokens),
+                *(wording.dollars(call.usd), excerpt(call.note or "", 60)),
+            )
+            for call in bill.calls
+        )
+        show(
+            table(("ID", "PATH", "TRY", "MODEL", "STATE", "IN", "CACHED", "OUT", "COST", "NOTE"), rows) + "\n"
+        )
+    show(
+        wording.spend(bill) + ("" if run else f" · {counted(len({call.run for call in bill.calls}), 'run')}")
+    )
+    if any(call.usd is None and call.input_tokens is not None for call in bill.calls):
+        say('To price a model from now on, add [prices."NAME"] with `input` and `output` to config.toml.')
+
+
+def describe(run: RunStatus) -> str:
+    loops = sorted(run.loops, key=lambda loop: ("[" not in loop.path, loop.stop_reason is None))[
+        -_LOOPS_SHOWN:
+    ]
+    running = [step.path for step in run.steps if step.status == "running"]
+    lines = [
+        ("run", f"{run.id} ({run.flow})"),
+        ("status", wording.state(run)),
+        ("why", run.waiting_reason),
+        ("error", wording.error_line(run)),
+        ("at", running[-1] if running else None),
+        *(("loop", wording.loop_line(loop)) for loop in run.loops if loop in loops),
+        ("items", wording.items_line(run)),
+        ("turns", f"{run.turns:,}"),
+        ("cost", wording.spend(run.cost)),
+        ("tags", ", ".join(f"{name}={value}" for name, value in run.tags.items())),
+        ("output" if run.status == "completed" else "so far", excerpt(as_text(run.output), 300)),
+    ]
+    return "\n".join(f"{label:<8}{text}" for label, text in lines if text)
+
+
+def _turn(turn: Turn) -> str:
+    facts = (
+        f"#{turn.n} {turn.path}",
+        turn.model,
+        turn.usd is not None and wording.dollars(turn.usd),
+        turn.note,
+    )
+    return f"── {' · '.join(fact for fact in facts if fact)}\n{turn.text}"

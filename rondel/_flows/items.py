@@ -1,0 +1,62 @@
+"""Files of items for `for_each`: CSV, JSON Lines, a JSON list, or one item a line."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Set
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rondel._decoding import read_text
+from rondel._flows.tables import read_table
+from rondel_core.errors import InputError, did_you_mean
+from rondel_core.replies import parse_json
+
+_TABLES = (".csv", ".tsv")
+_JSON = (".jsonl", ".ndjson", ".json")
+
+
+def read_items(path: Path, wanted: Set[str] = frozenset()) -> Iterable[Any]:
+    """`wanted` are the fields of `item` that the flow reads."""
+    text, suffix = read_text(path, "file of items"), path.suffix.lower()
+    has_fields = bool(wanted - {"length", *dir(str)})
+    if suffix in _JSON or (has_fields and suffix not in _TABLES and text.lstrip().startswith("{")):
+        return _json_items(text, path)
+    # Spreadsheets save tab-separated tables as .txt.
+    if suffix in _TABLES or has_fields:
+        columns, rows = read_table(text, str(path), wanted)
+        _require_columns(path, wanted, columns)
+        return rows
+    return [line.strip() for line in text.split("\n") if line.strip()]
+
+
+def _require_columns(path: Path, wanted: Set[str], columns: list[str]) -> None:
+    """A column may be optional, but not one that looks misspelt, and not all of them."""
+    for name in sorted(wanted - set(columns)):
+        hint = did_you_mean(name, set(columns) - wanted)
+        if hint or wanted.isdisjoint(columns):
+            raise InputError(
+                f"The flow reads `item.{name}`, but {path} has no such column.{hint} "
+                f"Its columns are: {', '.join(columns[:20])}.",
+                code="BAD_ITEM_FILE",
+            )
+
+
+def _json_items(text: str, path: Path) -> Iterator[Any]:
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    if len(lines) > 1 or path.suffix.lower() == ".json":
+        whole = None
+        with suppress(ValueError):
+            whole = [parse_json(text)]
+        if whole:
+            yield from whole[0] if isinstance(whole[0], list) else whole
+            return
+    for number, line in lines:
+        try:
+            yield parse_json(line.strip().removesuffix(","))
+        except ValueError as error:
+            reason = getattr(error, "msg", error)
+            raise InputError(
+                f"{path}, line {number}: not JSON ({reason}). Write one JSON value a line.",
+                code="BAD_ITEM_FILE",
+            ) from None

@@ -1,0 +1,109 @@
+"""CSV as people and spreadsheets really write it. Every cell stays text."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator, Set
+from itertools import islice, pairwise
+
+from rondel_core import limits
+from rondel_core.errors import InputError
+
+_SEPARATORS = ",;\t|"
+_DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*\n')
+_SAMPLE_ROWS = 100
+
+Row = tuple[int, list[str]]
+
+
+def read_table(text: str, name: str, wanted: Set[str]) -> tuple[list[str], Iterator[dict[str, str]]]:
+    """The column names and the rows. `wanted` are the columns that the flow reads, which show the header."""
+    csv.field_size_limit(max(csv.field_size_limit(), limits.VALUE_BYTES))
+    if declared := _DECLARED.match(text):
+        text = "\n" + text[declared.end() :]
+    separator = declared[1] if declared else _separator(text, name, wanted)
+    sample = list(islice(_rows(text, separator, name), _SAMPLE_ROWS))
+    if not sample:
+        raise InputError(f"{name} is empty. It needs a header row.", code="BAD_ITEM_FILE")
+    header_line, header = _header(sample, wanted)
+    columns = _columns(header, header_line, name)
+    return list(columns.values()), _records(text, separator, name, header_line, header, columns)
+
+
+def _rows(text: str, separator: str, name: str, strict: bool = True) -> Iterator[Row]:
+    """Rows that hold anything, each with its first line."""
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict)
+    line = 1
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f'{name}, line {line}: its quotes do not match ({error}). Write a quote inside a quoted cell as "".',
+            code="BAD_ITEM_FILE",
+        ) from None
+
+
+def _separator(text: str, name: str, wanted: Set[str]) -> str:
+    def fit(separator: str) -> tuple[bool, float, int]:
+        rows = [
+            cells for _, cells in islice(_rows(text[:1_000_000], separator, name, strict=False), _SAMPLE_ROWS)
+        ]
+        named = bool(wanted) and any(wanted <= {cell.strip() for cell in cells} for cells in rows)
+        width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (1, 0)
+        return named, count / len(rows) if width > 1 else 0, width
+
+    return "\t" if name.lower().endswith(".tsv") and "\t" in text else max(_SEPARATORS, key=fit)
+
+
+def _header(sample: list[Row], wanted: Set[str]) -> Row:
+    for line, cells in sample if wanted else []:
+        if wanted <= {cell.strip() for cell in cells}:
+            return line, cells
+    width = max(sum(bool(cell.strip()) for cell in cells) for _, cells in sample)
+    for (line, cells), (next_line, _) in pairwise(sample):
+        filled = sum(bool(cell.strip()) for cell in cells)
+        is_title = filled == 1 and width > 1 and (bool(cells[0].strip()) or width > 2)
+        is_note = filled < width and next_line > line + 1
+        if not (is_title or is_note):
+            return line, cells
+    return sample[-1]
+
+
+def _columns(header: list[str], line: int, name: str) -> dict[int, str]:
+    columns = {position: cell.strip() for position, cell in enumerate(header) if cell.strip()}
+    for column, count in Counter(columns.values()).items():
+        if count > 1:
+            raise InputError(
+                f"{name}, line {line}: two columns are named `{column}`. Rename one.", code="BAD_ITEM_FILE"
+            )
+    return columns
+
+
+def _records(
+    text: str, separator: str, name: str, header_line: int, header: list[str], columns: dict[int, str]
+) -> Iterator[dict[str, str]]:
+    for line, cells in _rows(text, separator, name):
+        if line <= header_line or (cells == header and len(columns) > 1):
+            continue
+        if any(cell.strip() for cell in cells[len(header) :]):
+            raise InputError(
+                f"{name}, line {line}: {len(cells)} cells, but the header on line {header_line} has {len(header)}. "
+                f"Put a cell that holds {separator!r} in double quotes.",
+                code="BAD_ITEM_FILE",
+            )
+        record = {
+            column: cells[position].strip() if position < len(cells) else ""
+            for position, column in columns.items()
+        }
+        unnamed = {
+            f"column_{n + 1}": cell.strip()
+            for n, cell in enumerate(cells)
+            if n not in columns and cell.strip()
+        }
+        yield record | unnamed

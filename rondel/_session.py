@@ -1,0 +1,224 @@
+"""One process's use of Rondel. The clients and the CLI are thin layers over this.
+
+Temporal, the worker and `openai` are imported only when something needs them.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Collection
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from rondel_client import control
+from rondel_client.control import NewRun
+from rondel_client.models import Event
+from rondel_client.reader import Reader
+from rondel_core.errors import UnavailableError
+from rondel_core.settings import Settings
+from rondel_core.submission import Submission
+from rondel_store import Store
+from rondel_store.runs import RunRow
+
+if TYPE_CHECKING:
+    from rondel_client.executions import Executions
+    from rondel_worker.connection import Connection
+    from rondel_worker.host import WorkerHost
+
+_QUICKEST_POLL, _SLOWEST_POLL = 0.01, 0.1
+_RECONCILE_SECONDS = 3
+
+
+class Session:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.store = Store(settings.database_url)
+        self.reader = Reader(self.store)
+        self._connection: Connection | None = None
+        self._host: WorkerHost | None = None
+        self._starting_host = asyncio.Lock()
+        self._working: Counter[str] = Counter()
+        self._helpers = ExitStack()
+
+    async def close(self) -> None:
+        host, connection, self._host, self._connection = self._host, self._connection, None, None
+        if host:
+            await host.close()
+        if connection:
+            await connection.close()
+        self._helpers.close()
+        self.store.close()
+
+    async def submit(self, new: NewRun) -> RunRow:
+        """Hand a run to the workers of the shared queue."""
+        if (run := await asyncio.to_thread(control.existing, self.store, new)) and run.ended:
+            return run
+        executions = await self.executions()
+        run = await asyncio.to_thread(control.submit, self.store, new, self.settings.task_queue)
+        # The run exists now. If Temporal did not hear of it, a worker or `wait` will tell it.
+        with suppress(UnavailableError):
+            await executions.launch(run)
+        return run
+
+    async def open(self, new: NewRun) -> RunRow:
+        """Create a run for this process to `work` on, unless it exists."""
+        if run := await asyncio.to_thread(control.existing, self.store, new):
+            return run
+        await self._ready_for(new.submission)
+        return await asyncio.to_thread(control.submit, self.store, new, None)
+
+    async def revive(self, run_id: str) -> RunRow:
+        """Let a failed run go on from the step that failed. Any other run stays as it is."""
+        run = await self._row(run_id)
+        if run.status != "failed":
+            return run
+        await self._ready_for(await asyncio.to_thread(control.submission_of, self.store, run))
+        return await asyncio.to_thread(control.take_over, self.store, run)
+
+    async def work(self, run_id: str) -> None:
+        """Work on one run until it ends. While another live worker has it, just wait."""
+        queue = None
+        try:
+            async for run in self._until_ended(run_id):
+                if queue == run.queue and self._host and self._host.serves(queue):
+                    continue
+                queue = await self._take(run) or queue
+        finally:
+            if queue is not None:
+                self._working[queue] -= 1
+                if not self._working[queue]:
+                    del self._working[queue]
+                    if self._host:
+                        await self._host.leave(queue, run_id)
+
+    async def wait(self, run_id: str) -> None:
+        next_check = time.monotonic() + 1
+        async for run in self._until_ended(run_id):
+            if time.monotonic() > next_check:
+                with suppress(UnavailableError):
+                    if executions := await self.running_executions():
+                        await executions.reconcile(run)
+                next_check = time.monotonic() + _RECONCILE_SECONDS
+
+    async def follow(
+        self,
+        run_id: str,
+        after: int = 0,
+        types: Collection[str] | None = None,
+        steps: Collection[str] | None = None,
+    ) -> AsyncIterator[Event]:
+        while True:
+            events, over = await asyncio.to_thread(self.reader.events, run_id, after)
+            for event in events:
+                after = event.seq
+                if (types is None or event.type in types) and (steps is None or event.step in steps):
+                    yield event
+            if over:
+                return
+            if not events:
+                await asyncio.sleep(_SLOWEST_POLL)
+
+    async def cancel(self, run_id: str) -> None:
+        run = await asyncio.to_thread(control.cancel, self.store, run_id)
+        with suppress(UnavailableError):
+            if run.status == "cancelled" and (executions := await self.running_executions()):
+                await executions.close(run, served=await asyncio.to_thread(self.reader.is_served, run.queue))
+
+    async def serve(self, concurrency: int | None = None) -> WorkerHost:
+        """Serve the shared queue from this process until it closes."""
+        host = await self.host()
+        await host.serve(self.settings.task_queue, concurrency)
+        return host
+
+    async def drain(self) -> None:
+        if self._host:
+            await self._host.drain()
+
+    def connection(self) -> Connection:
+        from rondel_worker.connection import Connection
+
+        self._connection = self._connection or Connection(self.settings)
+        return self._connection
+
+    async def executions(self) -> Executions:
+        from rondel_client.executions import Executions
+
+        per_history = self.settings.number("RONDEL_ACTIVITIES_PER_HISTORY", 0)
+        return Executions(self.store, await self.connection().client(), int(per_history))
+
+    async def running_executions(self) -> Executions | None:
+        """None rather than start the embedded engine, for jobs that the store alone can do."""
+        from rondel_worker.embedded import EmbeddedEngine
+
+        if self.settings.embedded and EmbeddedEngine(self.settings).address is None:
+            return None
+        return await self.executions()
+
+    async def host(self) -> WorkerHost:
+        async with self._starting_host:
+            if self._host is None:
+                # The engine starts while the slow imports load.
+                connecting = asyncio.create_task(self.executions())
+                try:
+                    host_class = await asyncio.to_thread(_import_host)
+                    executions = await connecting
+                finally:
+                    connecting.cancel()
+                self._host = host_class(
+                    self.store, lambda: self.settings, await self.connection().client(), executions
+                )
+            return self._host
+
+    async def _ready_for(self, submission: Submission) -> WorkerHost:
+        from rondel._demo import with_demo_provider
+        from rondel._flows.preparing import require_providers
+
+        self.settings = replace(
+            self.settings, config=with_demo_provider(submission, self.settings.config, self._helpers)
+        )
+        require_providers(submission, self.settings)
+        return await self.host()
+
+    async def _take(self, run: RunRow) -> str | None:
+        """Start serving the run's own queue, and give its name. None if the run is another's."""
+        ours = run.queue in self._working
+        if not ours and await asyncio.to_thread(self.reader.is_served, run.queue):
+            return None
+        host = await self._ready_for(await asyncio.to_thread(control.submission_of, self.store, run))
+        executions, before = await self.executions(), run
+        if not run.own_queue:
+            run = await asyncio.to_thread(control.take_over, self.store, run)
+            if run.epoch == before.epoch:
+                return None
+            await executions.close(before, served=False)
+        self._working[run.queue] += 1
+        await host.serve(run.queue)
+        with suppress(UnavailableError):  # The worker's own rounds try again.
+            await executions.reconcile(run)
+        return run.queue
+
+    async def _row(self, run_id: str) -> RunRow:
+        return (
+            self.reader.row(run_id)
+            if self.store.driver.local
+            else await asyncio.to_thread(self.reader.row, run_id)
+        )
+
+    async def _until_ended(self, run_id: str) -> AsyncIterator[RunRow]:
+        """The run's row, again and again while it is live. A store that goes away is waited for."""
+        run, pause = await self._row(run_id), _QUICKEST_POLL
+        while not run.ended:
+            yield run
+            await asyncio.sleep(pause)
+            pause = min(_SLOWEST_POLL, pause * 1.1)
+            with suppress(UnavailableError):
+                run = await self._row(run_id)
+
+
+def _import_host() -> type[WorkerHost]:
+    from rondel_worker.host import WorkerHost
+
+    return WorkerHost

@@ -1,0 +1,76 @@
+"""Reading the settings: the environment, `.env` and `config.toml`."""
+
+from __future__ import annotations
+
+import io
+import os
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+from pathlib import Path
+
+from platformdirs import user_data_path
+from pydantic import ValidationError
+
+from rondel._decoding import read_text
+from rondel_core.errors import InputError, did_you_mean
+from rondel_core.redaction import keep_secret
+from rondel_core.settings import Config, Price, Provider, Settings
+
+# A .env comes with whatever folder one happens to be in, so it cannot choose what gets run.
+_NOT_FROM_DOTENV = ("RONDEL_TEMPORAL_BIN", "PATH")
+_SECRET_NAME = re.compile(r"_(KEY|TOKEN|SECRET|PASSWORD)$")
+
+
+def load_settings(overrides: Mapping[str, str] | None = None) -> Settings:
+    env = {**_dotenv(Path(".env")), **os.environ, **(overrides or {})}
+    named = env.get("RONDEL_HOME", "").strip()
+    home = (Path(named).expanduser() if named else user_data_path("rondel")).absolute()
+    for name, value in env.items():
+        if _SECRET_NAME.search(name):
+            keep_secret(value.strip())
+    return Settings(home, env, _config(home / "config.toml"))
+
+
+def _dotenv(path: Path) -> dict[str, str]:
+    if not os.access(path, os.R_OK) or path.is_dir():
+        return {}
+    from dotenv.parser import parse_stream
+    from dotenv.variables import parse_variables
+
+    found: dict[str, str] = {}
+    for binding in parse_stream(io.StringIO(read_text(path, "settings file"))):
+        if binding.error:
+            # The line is not shown, since it may hold a key.
+            written = binding.original.string
+            line = binding.original.line + written[: len(written) - len(written.lstrip())].count("\n")
+            raise InputError(f".env, line {line}: expected NAME=value. Check its quotes.", code="BAD_SETTING")
+        if binding.key and binding.value is not None and binding.key not in _NOT_FROM_DOTENV:
+            known = {**found, **os.environ}
+            found[binding.key] = "".join(part.resolve(known) for part in parse_variables(binding.value))
+    return found
+
+
+def _config(path: Path) -> Config:
+    if not os.access(path, os.F_OK):
+        return Config.model_construct()
+    import tomllib
+
+    try:
+        return Config.model_validate(tomllib.loads(read_text(path, "settings file"), parse_float=Decimal))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.", code="BAD_SETTING") from None
+    except ValidationError as error:
+        faults = [_fault(each["loc"], each["type"], each["msg"]) for each in error.errors()]
+        raise InputError(f"{path}: {' '.join(faults)}", code="BAD_SETTING") from None
+
+
+def _fault(location: tuple[int | str, ...], kind: str, message: str) -> str:
+    place, key = ".".join(map(str, location)), str(location[-1])
+    if key == "api_key" or (key == "api_key_env" and kind != "extra_forbidden"):
+        return f"`{place}`: keep the key in an environment variable, and give that variable's name as `api_key_env`."
+    if kind == "extra_forbidden":
+        known = [name for table in (Config, Provider, Price) for name in table.model_fields]
+        dotted = ' Put a name that has a dot in quotes, as in [prices."gpt-4.1"].' * (location[0] == "prices")
+        return f"`{place}` is not a setting.{did_you_mean(key, known) or dotted}"
+    return f"`{place}`: {message}."

@@ -1,0 +1,124 @@
+"""The blocking client: `AsyncClient`'s methods, without `await`."""
+
+from __future__ import annotations
+
+import atexit
+import builtins
+from collections.abc import Collection, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Self, Unpack
+
+from rondel._client import AsyncClient, AsyncRun, RunOptions
+from rondel._portal import Portal
+from rondel_client.models import Cost, Event, RunStatus, RunSummary, Turn
+
+if TYPE_CHECKING:
+    from rondel._flows.loading import FlowSource
+    from rondel._flows.report import Validation
+
+
+class Run:
+    """A handle on one run. It stays valid whatever process works on the run."""
+
+    def __init__(self, client: Client, run: AsyncRun) -> None:
+        self._client = client
+        self._run = run
+        self.id = run.id
+
+    def __repr__(self) -> str:
+        return f"Run({self.id!r})"
+
+    def status(self) -> RunStatus:
+        return self._client._portal.call(self._run.status())
+
+    def result(self, *, timeout: float | None = None) -> RunStatus:
+        """Wait for the end. A failed run is returned, not raised. Raises `TimeoutError` after `timeout` seconds."""
+        return self._client._portal.call(self._run.result(timeout=timeout))
+
+    wait = result
+
+    def resume(self) -> RunStatus:
+        """Work on an interrupted or failed run in this process, from its last recorded step to its end."""
+        return self._client._portal.call(self._run.resume())
+
+    def transcript(self, *, after: int = 0) -> list[Turn]:
+        return self._client._portal.call(self._run.transcript(after=after))
+
+    def cost(self) -> Cost:
+        return self._client._portal.call(self._run.cost())
+
+    def follow(
+        self, *, after: int = 0, types: Collection[str] | None = None, steps: Collection[str] | None = None
+    ) -> Iterator[Event]:
+        """Events as they happen, until the run ends. `after` is the `seq` of the last one already seen."""
+        return self._client._portal.iterate(self._run.follow(after=after, types=types, steps=steps))
+
+    def cancel(self) -> RunStatus:
+        """Close the calls in flight and send no more. The transcript and the bill are kept."""
+        return self._client._portal.call(self._run.cancel())
+
+
+class Client:
+    """Starts and reads runs. Safe to share between threads.
+
+    With `worker=True` this process also serves the shared queue. `env` overrides environment variables
+    for this client alone.
+    """
+
+    def __init__(self, *, worker: bool = False, env: Mapping[str, str] | None = None) -> None:
+        self._client = AsyncClient(worker=worker, env=env)
+        self._open_portal: Portal | None = None
+        self._portal.call(self._client.__aenter__())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Runs that are not finished stay resumable. Handles can still be read afterwards."""
+        portal, self._open_portal = self._open_portal, None
+        if portal:
+            atexit.unregister(self.close)
+            portal.call(self._client.close())
+            portal.close()
+
+    def start(self, flow: FlowSource, input: Any = None, **options: Unpack[RunOptions]) -> Run:
+        """Submit a run to the shared queue and return at once. It needs a worker to make progress."""
+        return Run(self, self._portal.call(self._client.start(flow, input, **options)))
+
+    def run(self, flow: FlowSource, input: Any = None, **options: Unpack[RunOptions]) -> RunStatus:
+        """Start a run and work on it in this process until it ends."""
+        return self._portal.call(self._client.run(flow, input, **options))
+
+    def get(self, id: str) -> Run:
+        """Raises `RunNotFoundError` if there is no such run."""
+        return Run(self, self._portal.call(self._client.get(id)))
+
+    def resume(self, id: str) -> RunStatus:
+        return self.get(id).resume()
+
+    def list(
+        self,
+        *,
+        status: str | None = None,
+        flow: str | None = None,
+        tags: Mapping[str, str] | None = None,
+        limit: int | None = None,
+    ) -> builtins.list[RunSummary]:
+        """Runs, newest first."""
+        return self._portal.call(self._client.list(status=status, flow=flow, tags=tags, limit=limit))
+
+    def cost(self, *, flow: str | None = None, tags: Mapping[str, str] | None = None) -> Cost:
+        """The ledger of all the runs that fit."""
+        return self._portal.call(self._client.cost(flow=flow, tags=tags))
+
+    def validate(self, flow: FlowSource, *, variables: Mapping[str, Any] | None = None) -> Validation:
+        return self._portal.call(self._client.validate(flow, variables=variables))
+
+    @property
+    def _portal(self) -> Portal:
+        if self._open_portal is None:
+            self._open_portal = Portal()
+            atexit.register(self.close)
+        return self._open_portal

@@ -1,0 +1,81 @@
+"""What a scripted model is asked, and what it can answer."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(kw_only=True)
+class Request:
+    """One request that the server received."""
+
+    number: int
+    """From 1, in order of arrival."""
+    body: dict[str, Any]
+    headers: dict[str, str]
+    at: float = field(default_factory=time.monotonic)
+    closed: threading.Event = field(default_factory=threading.Event)
+    """Set if the client hung up before the answer was complete."""
+    usage: Mapping[str, Any] | None = None
+    """What the server reported for it."""
+
+    @property
+    def model(self) -> str:
+        return str(self.body.get("model"))
+
+    @property
+    def messages(self) -> list[dict[str, Any]]:
+        return list(self.body.get("messages", []))
+
+    @property
+    def prompt(self) -> str:
+        """The last message."""
+        return str(self.messages[-1].get("content") or "")
+
+    @property
+    def system(self) -> str:
+        return "".join(message["content"] for message in self.messages if message["role"] == "system")
+
+
+@dataclass(frozen=True)
+class Reply:
+    """An answer with more to it than text."""
+
+    text: str = ""
+    finish_reason: str = "stop"
+    usage: Mapping[str, Any] | Literal["counted"] | None = "counted"
+    """By default a token is four characters. None reports no usage."""
+    delta: Mapping[str, Any] = field(default_factory=dict)
+    """More fields for the message, such as `refusal` or `reasoning_content`."""
+    tool_calls: Sequence[tuple[str, Any]] = ()
+    """Pairs of a tool's name and its arguments."""
+    delay: float = 0
+    """Seconds over which the text is streamed."""
+    hold: threading.Event | None = None
+    """The stream stops half-way until this is set."""
+    breaks: Literal["before", "midway", "quietly"] | None = None
+    """Drop the connection before or during the answer, or end the stream cleanly with no finish reason."""
+    status: int = 200
+    headers: Mapping[str, str] = field(default_factory=dict)
+    body: str | Mapping[str, Any] | None = None
+    """Sent as it is, in place of a completion."""
+
+    @classmethod
+    def error(
+        cls,
+        status: int,
+        message: str = "scripted error",
+        *,
+        code: str | None = None,
+        retry_after: float | None = None,
+    ) -> Reply:
+        headers = {} if retry_after is None else {"retry-after": f"{retry_after:g}"}
+        return cls(status=status, headers=headers, body={"error": {"message": message, "code": code}})
+
+
+Answer = str | Reply | Mapping[str, Any] | list[Any] | Callable[[Request], Any]
+"""Text, a `Reply`, data to send as JSON text, or a function of the request that returns one of those."""

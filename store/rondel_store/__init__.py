@@ -1,0 +1,9 @@
+"""Runs, their text and their money, in SQLite or PostgreSQL.
+
+`Store` hands out transactions. Each other module is one topic's SQL, as functions of a transaction.
+"""
+
+from rondel_store.store import Store
+from rondel_store.transaction import Transaction
+
+__all__ = ["Store", "Transaction"]

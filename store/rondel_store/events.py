@@ -1,0 +1,31 @@
+"""Each run's numbered log of what happened."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from rondel_core.text import compact_json
+from rondel_store.transaction import Transaction
+
+
+def add(
+    tx: Transaction, run_id: str, type: str, step: str | None = None, path: str | None = None, **data: Any
+) -> None:
+    """The caller holds the run's lock, so numbers have no gaps and commit in order."""
+    tx.run(
+        "INSERT INTO events (run_id, seq, at, type, step, path, data) VALUES "
+        "(?, (SELECT COALESCE(MAX(seq), 0) + 1 FROM events WHERE run_id = ?), ?, ?, ?, ?, ?)",
+        *(run_id, run_id, tx.now, type, step, path, compact_json(data)),
+    )
+
+
+def latest(tx: Transaction, run_id: str) -> int:
+    return int(tx.value("SELECT COALESCE(MAX(seq), 0) FROM events WHERE run_id = ?", run_id))
+
+
+def after(tx: Transaction, run_id: str, seq: int, most: int) -> list[dict[str, Any]]:
+    sql = (
+        "SELECT seq, at, type, step, path, data FROM events WHERE run_id = ? AND seq > ? ORDER BY seq LIMIT ?"
+    )
+    return [row | {"data": json.loads(row["data"])} for row in tx.rows(sql, run_id, seq, most)]

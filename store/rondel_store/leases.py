@@ -1,0 +1,90 @@
+"""Which workers are alive. A lease only makes recovery quick: a wrong guess costs one repeated call."""
+
+from __future__ import annotations
+
+import os
+import platform
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from rondel_store.transaction import Transaction
+
+LEASE_SECONDS = 3.0
+
+
+@dataclass(frozen=True)
+class Lease:
+    id: str
+    host: str
+    pid: int
+    seen_at: float
+
+    @property
+    def process_gone(self) -> bool:
+        """On the worker's own host there is no need to wait out the lease."""
+        if self.host != this_host() or os.name != "posix":
+            return False
+        try:
+            os.kill(self.pid, 0)
+        except OSError as error:
+            return isinstance(error, ProcessLookupError)
+        return False
+
+    def alive(self, now: float) -> bool:
+        return now - self.seen_at < LEASE_SECONDS and not self.process_gone
+
+
+@cache
+def this_host() -> str:
+    """Names the space in which a process id means something; containers can share a host name."""
+    with suppress(OSError):
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text()[:8]
+        return f"{platform.node()}/{boot}/{Path('/proc/self/ns/pid').stat().st_ino}"
+    return platform.node()
+
+
+def renew(tx: Transaction, worker_id: str) -> bool:
+    """False if the worker has no lease: it is new, or others gave it up for lost."""
+    return bool(tx.run("UPDATE workers SET seen_at = ? WHERE id = ?", tx.now, worker_id))
+
+
+def register(tx: Transaction, worker_id: str, queues: Iterable[str]) -> None:
+    tx.insert("workers", id=worker_id, host=this_host(), pid=os.getpid(), seen_at=tx.now)
+    for queue in queues:
+        tx.insert("pollers", queue=queue, worker_id=worker_id)
+
+
+def leave_queue(tx: Transaction, worker_id: str, queue: str) -> None:
+    tx.run("DELETE FROM pollers WHERE queue = ? AND worker_id = ?", queue, worker_id)
+
+
+def remove(tx: Transaction, worker_id: str) -> None:
+    tx.run("DELETE FROM pollers WHERE worker_id = ?", worker_id)
+    tx.run("DELETE FROM workers WHERE id = ?", worker_id)
+
+
+def every(tx: Transaction) -> list[Lease]:
+    return [Lease(**row) for row in tx.rows("SELECT id, host, pid, seen_at FROM workers")]
+
+
+def live_workers(tx: Transaction) -> set[str]:
+    return {lease.id for lease in every(tx) if lease.alive(tx.now)}
+
+
+def pollers_of(tx: Transaction, queue: str) -> set[str]:
+    return set(tx.column("SELECT worker_id FROM pollers WHERE queue = ?", queue))
+
+
+def queues_of(tx: Transaction, worker_id: str) -> list[str]:
+    return tx.column("SELECT queue FROM pollers WHERE worker_id = ?", worker_id)
+
+
+def is_served(tx: Transaction, queue: str) -> bool:
+    return not pollers_of(tx, queue).isdisjoint(live_workers(tx))
+
+
+def claimed_runs(tx: Transaction, worker_id: str) -> set[str]:
+    return set(tx.column("SELECT run_id FROM claims WHERE worker_id = ?", worker_id))

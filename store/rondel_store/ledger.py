@@ -1,0 +1,97 @@
+"""One row for each request, committed before the request is sent."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from rondel_core.text import compact_json
+from rondel_store.runs import Filter
+from rondel_store.transaction import Transaction
+
+_QUIRK_SECONDS = 86400
+
+
+@dataclass(frozen=True)
+class Usage:
+    input_tokens: int
+    cached_tokens: int
+    """Part of `input_tokens`."""
+    output_tokens: int
+    reasoning_tokens: int
+    """Part of `output_tokens`."""
+
+
+@dataclass(frozen=True)
+class Settlement:
+    state: Literal["answered", "refused", "unconfirmed"]
+    note: str | None = None
+    usage: Usage | None = None
+    usd: int | None = None
+    rates: str | None = None
+
+
+def open_call(tx: Transaction, **columns: Any) -> int:
+    names, marks = ", ".join(columns), "?, " * len(columns)
+    sql = f"INSERT INTO calls ({names}, at, state) VALUES ({marks}?, 'in_flight') RETURNING id"
+    return int(tx.value(sql, *columns.values(), tx.now))
+
+
+def settle(tx: Transaction, call_id: int, outcome: Settlement) -> bool:
+    """False if the row was settled already. A late answer still settles an unconfirmed one."""
+    usage = outcome.usage
+    tokens = (
+        (usage.input_tokens, usage.cached_tokens, usage.output_tokens, usage.reasoning_tokens)
+        if usage
+        else (None,) * 4
+    )
+    return bool(
+        tx.run(
+            "UPDATE calls SET state = ?, input_tokens = ?, cached_tokens = ?, output_tokens = ?, "
+            "reasoning_tokens = ?, usd = ?, rates = ?, note = ?, settled_at = ? WHERE id = ? AND settled_at IS NULL",
+            *(outcome.state, *tokens, 0 if outcome.state == "refused" else outcome.usd, outcome.rates),
+            *(outcome.note and compact_json(outcome.note), tx.now, call_id),
+        )
+    )
+
+
+def orphan_calls(tx: Transaction, worker_id: str, at: tuple[str, str] | None = None) -> int:
+    """Mark a worker's open calls unconfirmed: all of them, or those at one run and address."""
+    sql = "UPDATE calls SET state = 'unconfirmed', note = ? WHERE worker_id = ? AND state = 'in_flight'"
+    narrower = " AND run_id = ? AND address = ?" if at else ""
+    return tx.run(sql + narrower, compact_json("Its worker was lost."), worker_id, *(at or ()))
+
+
+def calls(tx: Transaction, run_id: str | None, only: Filter) -> list[dict[str, Any]]:
+    if run_id is not None:
+        return tx.rows("SELECT * FROM calls WHERE run_id = ? ORDER BY id", run_id)
+    where, values = only.where()
+    return tx.rows(
+        f"SELECT calls.* FROM calls JOIN runs ON runs.id = run_id WHERE {where} ORDER BY calls.id", *values
+    )
+
+
+def totals(tx: Transaction, run_id: str) -> list[dict[str, Any]]:
+    """Sums for each state and worker, since a reader counts a lost worker's open calls as unconfirmed."""
+    return tx.rows(
+        "SELECT state, worker_id, COUNT(*) AS calls, COUNT(usd) AS priced, SUM(usd) AS usd, "
+        "COUNT(reserved_usd) AS bounded, SUM(reserved_usd) AS reserved_usd, "
+        "SUM(input_tokens) AS input_tokens, SUM(output_tokens) AS output_tokens "
+        "FROM calls WHERE run_id = ? GROUP BY state, worker_id",
+        run_id,
+    )
+
+
+def quirks(tx: Transaction, endpoint: str) -> set[str]:
+    """What an endpoint lately refused. It is forgotten after a day, as servers get upgraded."""
+    return set(
+        tx.column("SELECT quirk FROM quirks WHERE endpoint = ? AND at > ?", endpoint, tx.now - _QUIRK_SECONDS)
+    )
+
+
+def add_quirk(tx: Transaction, endpoint: str, quirk: str) -> None:
+    tx.run(
+        "INSERT INTO quirks (endpoint, quirk, at) VALUES (?, ?, ?) "
+        "ON CONFLICT (endpoint, quirk) DO UPDATE SET at = excluded.at",
+        *(endpoint, quirk, tx.now),
+    )

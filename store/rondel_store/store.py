@@ -1,0 +1,76 @@
+"""Connections and transactions."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any
+
+from rondel_core.errors import UnavailableError
+from rondel_core.redaction import redact
+from rondel_core.text import excerpt
+from rondel_store import migrations
+from rondel_store.drivers import driver_for
+from rondel_store.transaction import Transaction
+
+
+class Store:
+    """Safe to share between threads. It opens, and migrates, on first use."""
+
+    def __init__(self, url: str) -> None:
+        self.driver = driver_for(url)
+        self._idle: list[Any] = []
+        self._opening = threading.Lock()
+        self._migrated = False
+
+    def read(self) -> AbstractContextManager[Transaction]:
+        """A consistent view that blocks no writer."""
+        self._ensure_open()
+        return self._transaction(write=False, synced=False)
+
+    def write(self, *, synced: bool = True) -> AbstractContextManager[Transaction]:
+        """`synced=False` is for rows that a power cut may lose."""
+        self._ensure_open()
+        return self._transaction(write=True, synced=synced)
+
+    def close(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()
+
+    def _ensure_open(self) -> None:
+        if self._migrated:
+            return
+        with self._opening:
+            with self._transaction(write=False, synced=False) as tx:
+                behind = migrations.pending(tx)
+            if behind:
+                with self._transaction(write=True, synced=True) as tx:
+                    migrations.migrate(tx)
+            self._migrated = True
+
+    @contextmanager
+    def _transaction(self, *, write: bool, synced: bool) -> Iterator[Transaction]:
+        connection = None
+        try:
+            try:
+                connection = self._idle.pop()
+            except IndexError:
+                connection = self.driver.connect()
+            self.driver.begin(connection, write=write, synced=synced)
+            yield Transaction(self.driver, connection)
+            connection.execute("COMMIT")
+        except BaseException as error:
+            if connection is not None:
+                connection.close()  # Rolls back, whatever state it is in.
+            if not isinstance(error, self.driver.outages):
+                raise
+            if not self.driver.local:
+                self.close()  # After a restart of the server, the idle ones are dead too.
+            raise UnavailableError(
+                f"The store at {self.driver.place} cannot be used: {excerpt(redact(str(error)), 300)}. "
+                "Check that it is reachable, writable and has room.",
+                code="STORE_UNAVAILABLE",
+            ) from None
+        self._idle.append(connection)

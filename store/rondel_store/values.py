@@ -1,0 +1,124 @@
+"""Storing values, and turning references back into them."""
+
+from __future__ import annotations
+
+import json
+import threading
+from bisect import bisect_right
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import Any
+
+from rondel_core import refs
+from rondel_core.conversation import Entry
+from rondel_core.errors import StepError
+from rondel_core.refs import Ref
+from rondel_store.transaction import Transaction
+
+_ABSENT = object()
+_ENTRY_OVERHEAD = 200
+
+
+def save(tx: Transaction, run_id: str, values: Mapping[str, str]) -> None:
+    if values:
+        rows = [(run_id, key, body) for key, body in values.items()]
+        tx.run_many("INSERT INTO texts (run_id, key, body) VALUES (?, ?, ?) ON CONFLICT DO NOTHING", rows)
+
+
+def iteration_refs(tx: Transaction, run_id: str, loop: str, length: int) -> list[Ref]:
+    found: list[Ref] = [None] * length
+    sql = "SELECT number, value_ref FROM iterations WHERE run_id = ? AND loop = ? AND number <= ?"
+    for row in tx.rows(sql, run_id, loop, length):
+        found[row["number"] - 1] = json.loads(row["value_ref"])
+    return found
+
+
+class Cache:
+    """Recently used values. A key is a hash of its value, so nothing here can go stale."""
+
+    def __init__(self, most_bytes: int = 48 * 1024 * 1024) -> None:
+        self._room = most_bytes
+        self._entries: OrderedDict[Any, tuple[Any, int]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, key: Any, *, take: bool = False) -> Any:
+        with self._lock:
+            if key not in self._entries:
+                return _ABSENT
+            value, size = self._entries[key]
+            self._entries.move_to_end(key)
+            if take:
+                self._room += size
+                del self._entries[key]
+            return value
+
+    def put(self, key: Any, value: Any, size: int) -> None:
+        with self._lock:
+            if key in self._entries:
+                return
+            self._entries[key] = (value, size + _ENTRY_OVERHEAD)
+            self._room -= size + _ENTRY_OVERHEAD
+            while self._room < 0 and len(self._entries) > 1:
+                self._room += self._entries.popitem(last=False)[1][1]
+
+
+class Values:
+    """One run's values. What it returns is shared through the cache: copy it before changing it."""
+
+    def __init__(self, tx: Transaction, run_id: str, cache: Cache | None = None) -> None:
+        self._tx = tx
+        self._run_id = run_id
+        self._cache = cache or Cache()
+
+    def resolve(self, ref: Ref) -> Any:
+        match ref:
+            case str():
+                return self._load(ref)
+            case dict():
+                return {name: self.resolve(part) for name, part in ref.items()}
+            case [refs.WORD, text]:
+                return text
+            case [refs.LIST, key]:
+                return [self.resolve(part) for part in self._load(key)]
+            case [refs.ITEMS, key]:
+                return [item for _, page in self._load(key) for item in self._load(page)]
+            case [refs.ITEM, key, index]:
+                pages = self._load(key)
+                first, page = pages[bisect_right(pages, index, key=lambda entry: entry[0]) - 1]
+                return self._load(page)[index - first]
+            case [refs.SO_FAR, loop, length]:
+                return [self.resolve(part) for part in iteration_refs(self._tx, self._run_id, loop, length)]
+            case [refs.TURNS, head]:
+                spoken = (entry for entry in self.conversation(head) if entry.party is not None)
+                return [{"party": entry.party, "text": entry.text} for entry in spoken]
+        return ref
+
+    def conversation(self, head: str | None) -> tuple[Entry, ...]:
+        """Only the newest form of each conversation is cached, so memory grows with its length alone."""
+        newer: list[Entry] = []
+        older: tuple[Entry, ...] = ()
+        key = head
+        while key is not None:
+            if (known := self._cache.get((self._run_id, "conversation", key), take=True)) is not _ABSENT:
+                older = known
+                break
+            link = self._load(key)
+            newer.append(Entry(link["role"], self._load(link["text"]), link.get("party"), link.get("name")))
+            key = link.get("before")
+        entries = older + tuple(reversed(newer))
+        self._cache.put(
+            (self._run_id, "conversation", head), entries, sum(len(entry.text) for entry in entries)
+        )
+        return entries
+
+    def _load(self, key: str) -> Any:
+        if (value := self._cache.get((self._run_id, key))) is _ABSENT:
+            body = self._tx.value("SELECT body FROM texts WHERE run_id = ? AND key = ?", self._run_id, key)
+            if body is None:
+                raise StepError(
+                    "A value of this run is missing from the store. Was the store restored from an older backup?",
+                    code="VALUE_MISSING",
+                )
+            value = json.loads(body)
+            self._cache.put((self._run_id, key), value, len(body))
+        return value

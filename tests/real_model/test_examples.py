@@ -1,0 +1,82 @@
+"""The examples against a real model, with a kill and a resume. Opt in with `python3 dev.py test-real`."""
+
+import os
+import re
+import subprocess
+import time
+import urllib.request
+
+import pytest
+from real_model import llama
+
+from support import EXAMPLES, eventually, free_port
+
+pytestmark = [
+    pytest.mark.skipif(
+        not os.environ.get("RONDEL_TEST_REAL_MODEL"), reason="opt in with `python3 dev.py test-real`"
+    ),
+    pytest.mark.timeout(1800),
+]
+
+
+@pytest.fixture
+def server_log(tmp_path, rondel_env, monkeypatch):
+    port, log = free_port(), tmp_path / "llama.log"
+    command = [
+        llama.server_program(),
+        "-m",
+        llama.model_file(),
+        "--port",
+        str(port),
+        "-c",
+        "8192",
+        "-np",
+        "1",
+    ]
+    # With the cache off, its log counts every prompt token. The penalty keeps a small model from looping.
+    command += ["--no-cache-prompt", "--seed", "7", "--repeat-penalty", "1.15", "-t", "1"]
+    with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as server:
+        try:
+            eventually(
+                lambda: urllib.request.urlopen(f"http://127.0.0.1:{port}/health").status == 200, OSError
+            )
+            monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{port}/v1")
+            monkeypatch.setenv("RONDEL_MODEL", "smollm2")
+            yield log
+        finally:
+            server.kill()
+
+
+@pytest.mark.parametrize(
+    ("flow", "text"),
+    [
+        ("essay.yaml", f"@{EXAMPLES / 'essay.md'}"),
+        ("plan.yaml", "Move a 12-person office across town in one day"),
+    ],
+)
+def test_an_example_survives_a_kill_and_its_tokens_match_the_servers(flow, text, server_log, cli, reader):
+    began = time.monotonic()
+    running = cli.spawn("run", EXAMPLES / flow, text, "--id", "real")
+    eventually(lambda: server_log.read_text().count("processing task") == 2, seconds=600)
+    time.sleep(0.3)
+    running.kill()
+    running.wait()
+
+    run = cli.json("resume", "real", status=(0, 3), timeout=1500)
+
+    calls = reader.cost("real").calls
+    counted = re.findall(
+        r"prompt eval time =.*?/\s+(\d+) tokens.*?\s+eval time =.*?/\s+(\d+) tokens",
+        server_log.read_text(),
+        re.S,
+    )
+    answered = [(call.input_tokens, call.output_tokens) for call in calls if call.state == "answered"]
+    assert answered == [(int(read), int(written)) for read, written in counted]
+    assert [call.state for call in calls if call.state != "answered"] == ["unconfirmed"]
+    assert len(calls) == server_log.read_text().count("processing task")
+    assert run["status"] == "completed"
+    assert run["turns"] == len(answered)
+    assert len(run["output"].split()) > 5
+    print(
+        f"\n{flow}: {run['stop_reason']} in {time.monotonic() - began:.0f} s, {run['cost']}, {run['loops']}\n{run['output']}"
+    )

@@ -1,0 +1,109 @@
+"""Connecting to Temporal: the embedded server, or the one that TEMPORAL_ADDRESS names."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+from datetime import timedelta
+from functools import cache
+from typing import Any
+
+from temporalio.api.namespace.v1 import NamespaceConfig
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, UpdateNamespaceRequest
+from temporalio.client import Client
+from temporalio.envconfig import ClientConfig
+from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
+from temporalio.service import RPCError
+
+from rondel_core.errors import RondelError, UnavailableError
+from rondel_core.logs import log
+from rondel_core.redaction import keep_secret, redact
+from rondel_core.settings import Settings
+from rondel_core.text import excerpt
+from rondel_worker.embedded import EmbeddedEngine
+
+_RETENTION = timedelta(days=7)
+_READY_SECONDS = 30
+
+
+class Connection:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._engine = EmbeddedEngine(settings) if settings.embedded else None
+        self._client: Client | None = None
+        self._connecting = asyncio.Lock()
+        self._watchdog: asyncio.Task[None] | None = None
+
+    async def client(self) -> Client:
+        async with self._connecting:
+            if self._client is None:
+                self._client = await (self._embedded(self._engine) if self._engine else self._shared())
+            return self._client
+
+    async def close(self) -> None:
+        if self._watchdog:
+            self._watchdog.cancel()
+            await asyncio.wait([self._watchdog])
+        if self._engine:
+            self._engine.detach()
+
+    async def _shared(self) -> Client:
+        keep_secret(self._settings.get("TEMPORAL_API_KEY"))
+        try:
+            options: Any = ClientConfig.load_client_connect_config(override_env_vars=self._settings.env)
+            return await Client.connect(**options, runtime=_runtime())
+        except (RuntimeError, ValueError, OSError) as error:
+            raise UnavailableError(
+                f"Temporal at {self._settings.get('TEMPORAL_ADDRESS')} cannot be reached: {excerpt(redact(str(error)), 200)}. "
+                "Check TEMPORAL_ADDRESS, or unset it to use the embedded engine.",
+                code="TEMPORAL_UNAVAILABLE",
+            ) from None
+
+    async def _embedded(self, engine: EmbeddedEngine) -> Client:
+        address, give_up = await asyncio.to_thread(engine.attach), time.monotonic() + _READY_SECONDS
+        while True:
+            try:
+                client = await Client.connect(address, runtime=_runtime())
+                await _set_retention(client)
+                break
+            except (RuntimeError, RPCError) as error:
+                if time.monotonic() > give_up:
+                    raise UnavailableError(
+                        f"The embedded engine does not answer ({excerpt(str(error))}). Run `rondel down` and try again; "
+                        f"its log is {engine.log_path}.",
+                        code="ENGINE_UNAVAILABLE",
+                    ) from None
+                await asyncio.sleep(0.05)
+                address = await asyncio.to_thread(engine.ensure_running)
+        self._watchdog = asyncio.create_task(_keep_running(engine))
+        return client
+
+
+async def _set_retention(client: Client) -> None:
+    service = client.workflow_service
+    described = await service.describe_namespace(DescribeNamespaceRequest(namespace=client.namespace))
+    if described.config.workflow_execution_retention_ttl.ToTimedelta() != _RETENTION:
+        config = NamespaceConfig()
+        config.workflow_execution_retention_ttl.FromTimedelta(_RETENTION)
+        await service.update_namespace(UpdateNamespaceRequest(namespace=client.namespace, config=config))
+
+
+async def _keep_running(engine: EmbeddedEngine) -> None:
+    while True:
+        await asyncio.sleep(1)
+        if engine.address is None:
+            log.warning("the embedded engine stopped, so it is being started again")
+            with suppress(RondelError, OSError):
+                await asyncio.to_thread(engine.ensure_running)
+
+
+@cache
+def _runtime() -> Runtime:
+    # Left alone, the SDK's core logs to standard output, which belongs to results.
+    forwarding = LogForwardingConfig(logger=logging.getLogger("rondel.temporal"), append_target_to_name=False)
+    logs = LoggingConfig(
+        filter=TelemetryFilter(core_level="ERROR", other_level="ERROR"), forwarding=forwarding
+    )
+    return Runtime(telemetry=TelemetryConfig(logging=logs), worker_heartbeat_interval=None)

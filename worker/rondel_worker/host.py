@@ -1,0 +1,157 @@
+"""A worker: one lease and one set of activities, serving any number of queues."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import platform
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+
+from temporalio.client import Client
+from temporalio.service import RPCError
+from temporalio.worker import Worker
+
+from rondel_activities import Activities, Services
+from rondel_client.executions import Executions
+from rondel_core.errors import UnavailableError
+from rondel_core.logs import log
+from rondel_core.settings import Settings
+from rondel_store import Store, runs
+from rondel_worker.lease import LeaseKeeper
+from rondel_worker.takeover import take_over_from
+from rondel_workflows import RunWorkflow
+
+_DEFAULT_CONCURRENCY = 1000
+_DRAIN = timedelta(hours=1)
+_GOODBYE_SECONDS = 5
+_RECONCILE_SECONDS = 3
+_RECONCILED_AT_A_TIME = 20
+
+
+class WorkerHost:
+    def __init__(
+        self, store: Store, settings: Callable[[], Settings], temporal: Client, executions: Executions
+    ) -> None:
+        self.id = f"{os.getpid()}@{platform.node()}.{secrets.token_hex(3)}"
+        self._store = store
+        self._temporal = temporal
+        self._executions = executions
+        self._services = Services(store, settings, self.id)
+        self._activities = Activities(self._services)
+        self._cached_workflows = 0 if settings().get("RONDEL_WORKFLOW_CACHE") == "off" else 1000
+        self._workers: dict[str, tuple[Worker, asyncio.Task[None]]] = {}
+        self._leaving: set[asyncio.Task[None]] = set()
+        loop, flights = asyncio.get_running_loop(), self._activities.flights
+        self._lease = LeaseKeeper(
+            store,
+            self.id,
+            flights.run_ids,
+            lambda ended: loop.call_soon_threadsafe(flights.cut, ended, "the run's end"),
+        )
+        self._lease.start()
+        self._chores = [
+            asyncio.create_task(self._take_over_from_lost()),
+            asyncio.create_task(self._reconcile()),
+        ]
+
+    def serves(self, queue: str) -> bool:
+        """Raises if the queue's worker has died."""
+        if queue in self._workers and (polling := self._workers[queue][1]).done():
+            cause = polling.exception()
+            raise UnavailableError(
+                f"The worker stopped: {cause and (cause.__cause__ or cause)}.", code="WORKER_STOPPED"
+            )
+        return queue in self._workers
+
+    async def serve(self, queue: str, concurrency: int | None = None) -> None:
+        if queue in self._workers:
+            return
+        worker = Worker(
+            self._temporal,
+            task_queue=queue,
+            identity=self.id,
+            workflows=[RunWorkflow],
+            activities=self._activities.definitions(),
+            max_concurrent_activities=concurrency or _DEFAULT_CONCURRENCY,
+            max_cached_workflows=self._cached_workflows,
+            # The default of 10 s is added to every takeover.
+            sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
+            max_heartbeat_throttle_interval=timedelta(seconds=4),
+            graceful_shutdown_timeout=_DRAIN,
+        )
+        self._workers[queue] = (worker, asyncio.create_task(worker.run()))
+        await asyncio.to_thread(self._lease.join_queue, queue)
+
+    async def leave(self, queue: str, run_id: str) -> None:
+        """Stop serving one run's own queue, and close any call that it has open."""
+        if (serving := self._workers.pop(queue, None)) is not None:
+            leaving = asyncio.create_task(_shut_down(*serving))
+            self._leaving.add(leaving)
+            leaving.add_done_callback(self._leaving.discard)
+            await asyncio.sleep(0)
+            await self._activities.flights.close(run_id)
+            await asyncio.to_thread(self._lease.leave_queue, queue)
+
+    async def drain(self) -> None:
+        """Take no more work, and wait for the calls in flight."""
+        self._leaving |= {asyncio.create_task(_shut_down(*serving)) for serving in self._workers.values()}
+        await asyncio.sleep(0.05)
+        while self._activities.flights.run_ids():
+            await asyncio.sleep(0.05)
+
+    async def close(self) -> None:
+        """Stop now. Calls still in flight are closed and billed as unconfirmed."""
+        for chore in self._chores:
+            chore.cancel()
+        stopping = self._leaving | {
+            asyncio.create_task(_shut_down(*serving)) for serving in self._workers.values()
+        }
+        self._workers.clear()
+        await asyncio.sleep(0)
+        await self._activities.close()
+        # With Temporal away, a worker would wait for ever to report.
+        _, stuck = await asyncio.wait([*stopping, *self._chores], timeout=_GOODBYE_SECONDS)
+        await asyncio.to_thread(self._lease.stop, clean=not stuck)
+        self._services.writer.close()
+
+    async def _take_over_from_lost(self) -> None:
+        busy: set[str] = set()
+
+        async def take_over(worker_id: str) -> None:
+            try:
+                await take_over_from(worker_id, self._store, self._temporal)
+            except (RPCError, UnavailableError) as error:
+                log.debug("takeover must wait", worker=worker_id, reason=str(error))
+            await asyncio.sleep(1)
+            busy.discard(worker_id)
+
+        async with asyncio.TaskGroup() as takeovers:
+            while True:
+                for worker_id in set(self._lease.lost_workers) - busy:
+                    busy.add(worker_id)
+                    takeovers.create_task(take_over(worker_id))
+                await asyncio.sleep(0.1)
+
+    async def _reconcile(self) -> None:
+        """Go round the live runs of these queues, a few at a time."""
+        due: list[runs.RunRow] = []
+        while True:
+            await asyncio.sleep(_RECONCILE_SECONDS)
+            with suppress(UnavailableError):
+                due = due or await asyncio.to_thread(self._live_runs, list(self._workers))
+                batch, due = due[:_RECONCILED_AT_A_TIME], due[_RECONCILED_AT_A_TIME:]
+                for run in batch:
+                    await self._executions.reconcile(run)
+
+    def _live_runs(self, queues: list[str]) -> list[runs.RunRow]:
+        with self._store.read() as tx:
+            return [run for queue in queues for run in runs.running_on(tx, queue)]
+
+
+async def _shut_down(worker: Worker, polling: asyncio.Task[None]) -> None:
+    if not polling.done():
+        await worker.shutdown()
+    await asyncio.gather(polling, return_exceptions=True)

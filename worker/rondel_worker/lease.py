@@ -1,0 +1,82 @@
+"""This worker's lease. Each renewal also looks for ended runs and for lost workers.
+
+It has its own thread, so a busy event loop does not make the worker look dead.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from rondel_core.errors import UnavailableError
+from rondel_store import Store, leases, ledger, runs
+from rondel_store.leases import LEASE_SECONDS
+
+_TICK_SECONDS = 0.25
+
+
+class LeaseKeeper:
+    def __init__(
+        self,
+        store: Store,
+        worker_id: str,
+        busy_runs: Callable[[], set[str]],
+        on_ended: Callable[[set[str]], object],
+    ) -> None:
+        self._store = store
+        self._worker_id = worker_id
+        self._busy_runs = busy_runs
+        self._on_ended = on_ended
+        self._queues: set[str] = set()
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._keep, name="rondel-lease", daemon=True)
+        self._renewed_at = self._steady_since = time.time()
+        self.lost_workers: list[str] = []
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def join_queue(self, queue: str) -> None:
+        self._queues.add(queue)
+        with self._store.write(synced=False) as tx:
+            leases.register(tx, self._worker_id, [queue])
+
+    def leave_queue(self, queue: str) -> None:
+        self._queues.discard(queue)
+        with suppress(UnavailableError), self._store.write(synced=False) as tx:
+            leases.leave_queue(tx, self._worker_id, queue)
+
+    def stop(self, *, clean: bool) -> None:
+        """After an unclean stop the lease is left to lapse, so that survivors take over what is open."""
+        self._stopping.set()
+        self._thread.join(timeout=5)
+        if clean:
+            with suppress(UnavailableError), self._store.write(synced=False) as tx:
+                ledger.orphan_calls(tx, self._worker_id)
+                leases.remove(tx, self._worker_id)
+
+    def _keep(self) -> None:
+        while not self._stopping.is_set():
+            with suppress(UnavailableError):
+                self._tick()
+            self._stopping.wait(_TICK_SECONDS)
+
+    def _tick(self) -> None:
+        with self._store.write(synced=False) as tx:
+            if not leases.renew(tx, self._worker_id):
+                leases.register(tx, self._worker_id, list(self._queues))
+            ended = runs.ended_among(tx, self._busy_runs())
+            others, store_time = [lease for lease in leases.every(tx) if lease.id != self._worker_id], tx.now
+        if ended:
+            self._on_ended(ended)
+        # After a gap of its own (a store outage, a laptop's sleep), the others get one lease to renew too.
+        now = time.time()
+        if now - self._renewed_at > LEASE_SECONDS / 2:
+            self._steady_since = now
+        self._renewed_at = now
+        steady = now - self._steady_since > LEASE_SECONDS
+        self.lost_workers = [
+            lease.id for lease in others if lease.process_gone or (steady and not lease.alive(store_time))
+        ]

@@ -1,0 +1,145 @@
+"""Everything that the interpreter asks of the outside world.
+
+Notes wait here for the next activity. A branch never yields between writing a note and starting its
+own next activity or flush, so its notes are in the store before it goes on.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RawValue, RetryPolicy
+
+from rondel_core import messages
+from rondel_core.logs import log
+from rondel_core.messages import Finish, Notes, Order, Outcome, Record, Start, Task
+from rondel_core.plan import Node
+from rondel_core.wire import pack, unpack
+from rondel_workflows.place import Place
+from rondel_workflows.signals import Failed, Halted, Suspended
+
+# Activities count their own attempts and name their own waits, so a crash is never backed off.
+_UNTIL_IT_WORKS = RetryPolicy(initial_interval=timedelta(seconds=1), backoff_coefficient=1)
+# Long, so that a busy worker or a server outage repeats no call. The lease makes takeover quick.
+_HEARTBEAT_TIMEOUT = timedelta(seconds=20)
+_NO_LIMIT = timedelta(days=3650)
+_LOCAL_TIMEOUT = timedelta(minutes=10)
+_LARGEST_HISTORY_BYTES = 16 * 1024 * 1024
+_NARROW = 100
+_MISSES_THAT_END_A_WALK = 64
+
+
+class Effects:
+    def __init__(self, start: Start, version: int) -> None:
+        self._start = start
+        self.version = version
+        self.notes = Notes()
+        self.recorded = start.recorded
+        self.running: dict[str, str] = {}
+        self._misses = 0
+        self._activities = 0
+        self._widest = 0
+
+    def checkpoint(self) -> None:
+        """Called before each step, which is where a branch can stop and be picked up again."""
+        # A cancel is not delivered if the activity that it races completes first.
+        if workflow.cancellation_reason() is not None:
+            raise asyncio.CancelledError
+        info = workflow.info()
+        # Draining stalls a wide fan-out, so it gets a longer history.
+        allowed = self._start.activities_per_history * max(1, self._widest / _NARROW)
+        long = info.is_continue_as_new_suggested() and self._widest <= _NARROW
+        if self._activities and (
+            self._activities >= allowed or long or info.get_current_history_size() > _LARGEST_HISTORY_BYTES
+        ):
+            raise Suspended
+
+    async def turn(self, node: Node, place: Place, voice: str, **details: Any) -> Outcome:
+        task = self._task(node, place, node.reads, **details)
+        if self.recorded > 0 and self._misses < _MISSES_THAT_END_A_WALK:
+            outcome = await self._local(messages.RECALL, task)
+            if not outcome.missing:
+                self.recorded -= 1
+                self._misses = 0
+                return _checked(outcome)
+            self._misses += 1
+        self.running[task.path] = summary = f"{place.label}{voice}"
+        self._widest = max(self._widest, len(self.running))
+        try:
+            reply = await workflow.execute_activity(
+                messages.TURN,
+                self._with_notes(task),
+                result_type=RawValue,
+                summary=summary[:200],
+                start_to_close_timeout=_NO_LIMIT,
+                heartbeat_timeout=_HEARTBEAT_TIMEOUT,
+                retry_policy=_UNTIL_IT_WORKS,
+            )
+        finally:
+            del self.running[task.path]
+        return _checked(unpack(Outcome, reply))
+
+    async def evaluate(
+        self, node: Node, place: Place, part: str, reads: list[str], **details: Any
+    ) -> Outcome:
+        return _checked(
+            await self._local(messages.EVALUATE, self._task(node, place, reads, part=part, **details))
+        )
+
+    async def record(self, **details: Any) -> Outcome:
+        return _checked(await self._local(messages.RECORD, Record(*self._run, **details)))
+
+    async def flush(self) -> None:
+        if self.notes:
+            await self.record()
+
+    async def finish(self, **details: Any) -> None:
+        await self._local(messages.FINISH, Finish(*self._run, **details))
+
+    def log(self, event: str, step: str | None = None, iteration: int | None = None, **fields: Any) -> None:
+        if not workflow.unsafe.is_replaying():
+            log.info(event, run=self._start.run, step=step, iteration=iteration, attempt=None, **fields)
+
+    @property
+    def _run(self) -> tuple[str, str, int]:
+        return self._start.run, self._start.stamp, self._start.epoch
+
+    def _task(self, node: Node, place: Place, reads: list[str], **details: Any) -> Task:
+        return Task(
+            *self._run,
+            node=node.index,
+            path=place.path,
+            iteration=place.iteration,
+            names=place.read(reads),
+            deadline=place.deadline,
+            **details,
+        )
+
+    def _with_notes(self, order: Order) -> RawValue:
+        self._activities += 1
+        if self.notes:
+            self.version += 1
+            order, self.notes = replace(order, notes=replace(self.notes, version=self.version)), Notes()
+        return pack(order)
+
+    async def _local(self, name: str, order: Order) -> Outcome:
+        reply = await workflow.execute_local_activity(
+            name,
+            self._with_notes(order),
+            result_type=RawValue,
+            start_to_close_timeout=_LOCAL_TIMEOUT,
+            retry_policy=_UNTIL_IT_WORKS,
+        )
+        return unpack(Outcome, reply)
+
+
+def _checked(outcome: Outcome) -> Outcome:
+    if outcome.halt:
+        raise Halted(outcome.halt)
+    if outcome.failure:
+        raise Failed(outcome.failure)
+    return outcome

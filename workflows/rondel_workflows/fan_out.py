@@ -1,0 +1,115 @@
+"""`for_each` and `parallel`.
+
+When one branch fails, no new one starts. Those already started run to their end, so their work is kept
+and billed, and then the step fails.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from rondel_core import refs
+from rondel_core.messages import UNMET, IterationNote
+from rondel_core.refs import Ref
+from rondel_workflows.place import Place
+from rondel_workflows.reporting import note_loop, reporting
+from rondel_workflows.signals import Failed, Halted, Suspended
+from rondel_workflows.state import Frame, LoopState, Variables
+from rondel_workflows.walker import Visit
+
+_PRECEDENCE = (Halted, Failed, Suspended)
+
+
+async def run_for_each(visit: Visit) -> Ref:
+    node, frame, place = visit.node, visit.frame, visit.place
+    if frame.loop is None:
+        opened = await visit.effects.evaluate(node, place, "over", node.loop.opening_reads)
+        frame.loop = LoopState(items=opened.value, count=opened.count)
+        if place.only_shown in (None, node.id):
+            visit.walker.show(place, [refs.SO_FAR, place.path, opened.count])
+    state = frame.loop
+    with reporting(visit, state):
+        await _in_lanes(visit, state.count, node.loop.concurrency, partial(_run_item, visit, state))
+        state.stop_reason = "finished"
+    place.variables.shortfall = state.shortfall
+    return (await visit.effects.record(collect=(place.path, state.count))).value
+
+
+async def run_parallel(visit: Visit) -> Ref:
+    node, frame, place = visit.node, visit.frame, visit.place
+
+    async def run_branch(index: int, branch: Frame, inside: Place) -> None:
+        branch.child = branch.child or Frame()
+        await visit.walker.step(node.steps[index], branch.child, inside)
+        frame.done[index] = inside.variables
+
+    await _in_lanes(visit, len(node.steps), len(node.steps), run_branch)
+    # Merged in file order, so the result does not depend on which branch was quicker.
+    ended = [frame.done[index] for index in sorted(frame.done)]
+    for variables in ended:
+        for name, value in variables.names.items():
+            visit.walker.set(place, name, value)
+        place.variables.loops |= variables.loops
+        place.variables.shortfall = variables.shortfall or place.variables.shortfall
+    if reasons := [variables.stop_reason for variables in ended if variables.stop_reason]:
+        place.variables.stop_reason = next((reason for reason in reasons if reason in UNMET), reasons[-1])
+    return {step.id: variables.names.get(step.id) for step, variables in zip(node.steps, ended, strict=True)}
+
+
+async def _run_item(visit: Visit, state: LoopState, index: int, body: Frame, inside: Place) -> None:
+    node = visit.node
+    if index >= state.iteration:
+        state.iteration = index + 1
+        note_loop(visit, state)
+    place = inside.in_iteration(node, index + 1, state.count, item=[refs.ITEM, state.items, index])
+    note = IterationNote(visit.place.path, index + 1)
+    try:
+        work = partial(visit.walker.sequence, node.steps, body, place)
+        note.value = await visit.walker.with_retries(node, body, place, work, iteration=True)
+    except Failed as failed:
+        note.stop_reason, note.failure = "failed", failed.failure
+        visit.effects.notes.iterations.append(note)
+        await visit.walker.go_on_after(node, place, failed)
+    else:
+        note.stop_reason = place.variables.shortfall or place.variables.stop_reason or "finished"
+        visit.effects.notes.iterations.append(note)
+    if note.stop_reason == "failed" or note.stop_reason in UNMET:
+        state.shortfall = state.shortfall or note.stop_reason
+
+
+async def _in_lanes(
+    visit: Visit, count: int, width: int, run: Callable[[int, Frame, Place], Awaitable[None]]
+) -> None:
+    """Run branches `0..count`, at most `width` at once. Only the open ones are in the frame."""
+    frame, lanes = visit.frame, min(width, count)
+    reopened = sorted(frame.open)
+    stops: list[Exception] = []
+
+    async def lane() -> None:
+        while reopened or (not stops and frame.index < count):
+            if reopened:
+                index = reopened.pop(0)
+            else:
+                index, frame.index = frame.index, frame.index + 1
+            branch = frame.open.setdefault(index, Frame())
+            branch.variables = branch.variables or Variables(last=visit.place.variables.last)
+            try:
+                await run(index, branch, visit.place.in_branch(branch.variables))
+            except _PRECEDENCE as stop:
+                stops.append(stop)
+                break
+            del frame.open[index]
+        if lanes > 1:
+            try:
+                await visit.effects.flush()
+            except Halted as stop:
+                stops.append(stop)
+
+    if lanes == 1:
+        await lane()
+    elif lanes:
+        await asyncio.gather(*(lane() for _ in range(lanes)))
+    if stops:
+        raise min(stops, key=lambda stop: _PRECEDENCE.index(type(stop)))

@@ -1,0 +1,62 @@
+"""Where a step runs: its address and what it can read. Rebuilt from frames after continue-as-new."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from rondel_core.plan import Node
+from rondel_core.refs import Ref
+from rondel_workflows.state import Variables
+
+
+@dataclass(frozen=True)
+class Place:
+    scopes: tuple[Variables, ...]
+    """Innermost first. Only the first is written to."""
+    built_ins: dict[str, Ref] = field(default_factory=dict)
+    path: str = ""
+    iteration: int | None = None
+    label: str = ""
+    """The innermost loop and its count, for Temporal's UI."""
+    deadline: tuple[float, str] | None = None
+    public: bool = False
+    """Variables set here are the run's."""
+    shown: bool = False
+    """A value made here is the run's best output so far."""
+    only_shown: str | None = None
+
+    @property
+    def variables(self) -> Variables:
+        return self.scopes[0]
+
+    def of(self, node: Node) -> Place:
+        return replace(self, path=f"{self.path}/{node.id}" if self.path else node.id)
+
+    def in_iteration(self, node: Node, number: int, count: int, **built_ins: Ref) -> Place:
+        return replace(
+            self,
+            path=f"{self.path}[{number}]",
+            iteration=number,
+            label=f"{node.id} {number}/{count} · ",
+            built_ins={**self.built_ins, "iteration": number, **built_ins},
+        )
+
+    def in_branch(self, variables: Variables) -> Place:
+        return replace(self, scopes=(variables, *self.scopes), public=False, shown=False)
+
+    def read(self, names: Iterable[str]) -> dict[str, Ref]:
+        found: dict[str, Ref] = {}
+        for name in names:
+            if name == "previous_result":
+                found[name] = self.variables.last
+            elif name == "loops":
+                found[name] = {
+                    key: loop for scope in reversed(self.scopes) for key, loop in scope.loops.items()
+                }
+            else:
+                for layer in (*(scope.names for scope in self.scopes), self.built_ins):
+                    if name in layer:
+                        found[name] = layer[name]
+                        break
+        return found

@@ -1,0 +1,79 @@
+"""`repeat`: run the body until a condition holds or the cap is reached, and keep the best."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+from rondel_core import refs
+from rondel_core.messages import IterationNote, Verdict
+from rondel_core.refs import Ref
+from rondel_workflows.conditions import reason_at_cap, rider_for, verdict_on
+from rondel_workflows.place import Place
+from rondel_workflows.reporting import note_loop, reporting
+from rondel_workflows.signals import Failed
+from rondel_workflows.state import Frame, LoopState
+from rondel_workflows.walker import Visit
+
+
+async def run_repeat(visit: Visit) -> Ref:
+    node, frame, place = visit.node, visit.frame, visit.place
+    state = frame.loop = frame.loop or LoopState()
+    with reporting(visit, state):
+        while state.stop_reason is None:
+            if frame.child is None:
+                frame.child = Frame()
+                state.iteration += 1
+                note_loop(visit, state)
+            await _iterate(visit, state, frame.child)
+            frame.child = None
+            if state.stop_reason is None and state.iteration >= node.loop.cap:
+                state.stop_reason = reason_at_cap(node)
+            if place.only_shown in (None, node.id):
+                so_far = [refs.SO_FAR, place.path, state.iteration]
+                visit.walker.show(place, so_far if node.loop.collect else state.kept)
+    if node.loop.collect:
+        return (await visit.effects.record(collect=(place.path, state.iteration))).value
+    return state.kept
+
+
+async def _iterate(visit: Visit, state: LoopState, body: Frame) -> None:
+    node, loop = visit.node, visit.node.loop
+    place = replace(
+        visit.place.in_iteration(
+            node, state.iteration, loop.cap, previous=state.previous, best=state.best, feedback=state.feedback
+        ),
+        # Until an iteration has ended, its unchecked draft is the best there is.
+        shown=visit.place.shown and state.kept is None and not loop.collect,
+        only_shown=loop.keep,
+    )
+    note = IterationNote(visit.place.path, state.iteration)
+    try:
+        verdict = await visit.walker.with_retries(
+            node, body, place, partial(_body, visit, body, place), iteration=True
+        )
+    except Failed as failed:
+        visit.effects.notes.iterations.append(replace(note, stop_reason="failed", failure=failed.failure))
+        await visit.walker.go_on_after(node, place, failed)
+        unreached = {name for step in node.steps[body.index :] for name in (step.id, *step.introduces)}
+        state.previous = place.read(loop.body_names) | dict.fromkeys(sorted(unreached))
+        return
+    value = place.read([loop.keep]).get(loop.keep) if loop.keep else body.value
+    if verdict.bare and value == body.value:
+        # A lone "DONE" approves what came before it.
+        value = place.variables.before_last or place.read(["input"]).get("input") or value
+    visit.effects.notes.iterations.append(replace(note, value=value, score=verdict.score))
+    state.previous, state.feedback = place.read(loop.body_names), body.value
+    improved = verdict.score is not None and (state.best_score is None or verdict.score > state.best_score)
+    if improved:
+        state.best_score, state.best = verdict.score, state.previous
+    if verdict.passed or improved or state.best_score is None:
+        state.kept, state.kept_iteration = value, state.iteration
+    if verdict.passed:
+        state.stop_reason = "passed"
+
+
+async def _body(visit: Visit, body: Frame, place: Place) -> Verdict:
+    rider = rider_for(visit.node)
+    value = await visit.walker.sequence(visit.node.steps, body, place, rider)
+    return await verdict_on(visit.effects, rider, place, value)

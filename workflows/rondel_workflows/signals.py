@@ -1,0 +1,25 @@
+"""The three ways in which a step ends without a value."""
+
+from __future__ import annotations
+
+from rondel_core.messages import Failure
+
+
+class Failed(Exception):
+    """A step around it may retry, or go on."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.code)
+        self.failure = failure
+
+
+class Halted(Exception):
+    """The run is over for this execution. Nothing catches it but the top."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+class Suspended(Exception):
+    """The history is long enough. Every branch stops at its next step, to go on in a new one."""

@@ -1,0 +1,62 @@
+"""The interpreter's position, as plain data, so that continue-as-new can happen at any depth.
+
+A step that is entered again with its frame goes on from where it was. Retries use that too.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from rondel_core.messages import StopReason
+from rondel_core.refs import Ref
+
+
+@dataclass
+class Variables:
+    names: dict[str, Ref] = field(default_factory=dict)
+    loops: dict[str, Ref] = field(default_factory=dict)
+    last: Ref = None
+    before_last: Ref = None
+    stop_reason: StopReason | None = None
+    """That of the last loop to end here."""
+    shortfall: StopReason | None = None
+    """How an item of the last `for_each` here fell short, if one did."""
+
+
+@dataclass
+class LoopState:
+    iteration: int = 0
+    stop_reason: StopReason | None = None
+    kept: Ref = None
+    kept_iteration: int | None = None
+    best_score: float | None = None
+    best: Ref = None
+    previous: Ref = None
+    feedback: Ref = None
+    thread: str | None = None
+    turns: int = 0
+    items: Ref = None
+    count: int = 0
+    shortfall: StopReason | None = None
+
+
+@dataclass
+class Frame:
+    entered: bool = False
+    tries: int = 0
+    deadline: float | None = None
+    index: int = 0
+    """The next step of a sequence, or the next branch to open."""
+    value: Ref = None
+    child: Frame | None = None
+    branch: bool | None = None
+    variables: Variables | None = None
+    loop: LoopState | None = None
+    open: dict[int, Frame] = field(default_factory=dict)
+    done: dict[int, Variables] = field(default_factory=dict)
+
+
+@dataclass
+class State:
+    root: Frame
+    version: int = 0

@@ -1,0 +1,59 @@
+"""The steps that are not loops."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from rondel_core.plan import Node
+from rondel_core.refs import Ref
+from rondel_workflows.place import Place
+from rondel_workflows.state import Frame, Variables
+from rondel_workflows.walker import Visit, Walker
+
+
+async def run_prompt(visit: Visit) -> Ref:
+    node, place, rider = visit.node, visit.place, visit.rider
+    check = rider.check(place, node.id, "previous_result") if rider else None
+    thread, repairs = None, 0
+    while True:
+        voice = f"{node.id} (repair {repairs})" if repairs else node.id
+        outcome = await visit.effects.turn(
+            node, place, voice, part=str(repairs or ""), thread=thread, repairs=repairs, check=check
+        )
+        if not outcome.unreadable:
+            break
+        thread, repairs = outcome.thread, repairs + 1
+    if rider:
+        rider.verdict = outcome.verdict
+    return outcome.value
+
+
+async def run_set(visit: Visit) -> Ref:
+    return (await visit.effects.evaluate(visit.node, visit.place, "set", visit.node.reads)).value
+
+
+async def run_if(visit: Visit) -> Ref:
+    node, frame = visit.node, visit.frame
+    if frame.branch is None:
+        frame.branch = bool((await visit.effects.evaluate(node, visit.place, "if", node.reads)).value)
+    return await visit.walker.sequence(node.steps if frame.branch else node.otherwise, frame, visit.place)
+
+
+async def run_sub_flow(visit: Visit) -> Ref:
+    node, frame, around = visit.node, visit.frame, visit.place
+    if frame.variables is None:
+        frame.variables = Variables((await visit.effects.evaluate(node, around, "with", node.reads)).value)
+    place = replace(
+        around, scopes=(frame.variables,), built_ins=around.read(["input"]), public=False, only_shown=None
+    )
+    value = await run_flow(visit.walker, node, frame, place)
+    around.variables.stop_reason = frame.variables.stop_reason or around.variables.stop_reason
+    around.variables.shortfall = frame.variables.shortfall or around.variables.shortfall
+    return value
+
+
+async def run_flow(walker: Walker, node: Node, frame: Frame, place: Place) -> Ref:
+    value = await walker.sequence(node.steps, frame, place)
+    if node.output is None:
+        return value
+    return (await walker.effects.evaluate(node, place, "output", node.output)).value

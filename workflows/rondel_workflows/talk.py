@@ -1,0 +1,61 @@
+"""`talk`: parties take turns in one conversation."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from rondel_core import refs
+from rondel_core.refs import Ref
+from rondel_workflows.conditions import reason_at_cap, rider_for, verdict_on
+from rondel_workflows.reporting import note_loop, reporting
+from rondel_workflows.state import LoopState
+from rondel_workflows.walker import Visit
+
+
+async def run_talk(visit: Visit) -> Ref:
+    node, place = visit.node, visit.place
+    state = visit.frame.loop = visit.frame.loop or LoopState()
+    if state.thread is None:
+        state.thread = (await visit.effects.evaluate(node, place, "topic", node.loop.opening_reads)).thread
+    with reporting(visit, state):
+        while state.stop_reason is None:
+            visit.effects.checkpoint()
+            await _take_turn(visit, state)
+            if place.only_shown in (None, node.id):
+                visit.walker.show(place, _value(state))
+    return _value(state)
+
+
+async def _take_turn(visit: Visit, state: LoopState) -> None:
+    node, loop = visit.node, visit.node.loop
+    rounds_done, party = divmod(state.turns, len(loop.parties))
+    if state.iteration == rounds_done:
+        state.iteration += 1
+        note_loop(visit, state)
+    place = visit.place.in_iteration(node, state.iteration, loop.cap)
+    place = replace(place, path=f"{place.path}/{loop.parties[party]}")
+    rider = rider_for(node)
+    check = rider.check(place, "text") if rider else None
+    outcome = await visit.effects.turn(
+        node, place, loop.parties[party], thread=state.thread, party=party, check=check
+    )
+    if rider:
+        rider.verdict = outcome.verdict
+    verdict = await verdict_on(visit.effects, rider, place, outcome.value)
+    state.thread = outcome.thread
+    state.turns += 1
+    if not verdict.bare or state.kept is None:
+        state.kept, state.kept_iteration = outcome.value, state.iteration
+    if verdict.passed:
+        state.stop_reason = "passed"
+    elif state.turns >= loop.cap * len(loop.parties):
+        state.stop_reason = reason_at_cap(node)
+
+
+def _value(state: LoopState) -> Ref:
+    return {
+        "final": state.kept,
+        "transcript": [refs.TURNS, state.thread],
+        "rounds": state.iteration,
+        "stopped": state.stop_reason == "passed",
+    }

@@ -1,0 +1,160 @@
+"""What all steps share: order, `when`, `timeout`, `retries`, `on_error` and the variable they set."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from temporalio import workflow
+
+from rondel_core.messages import Check, Failure, StepStatus, Verdict
+from rondel_core.plan import Node
+from rondel_core.refs import Ref
+from rondel_workflows.effects import Effects
+from rondel_workflows.place import Place
+from rondel_workflows.signals import Failed
+from rondel_workflows.state import Frame
+
+Result = TypeVar("Result")
+
+# These spend their `retries` on each iteration or turn, not on the whole.
+_LOOPS = ("repeat", "for_each", "talk")
+_LONGEST_PAUSE = 30
+
+
+@dataclass
+class Rider:
+    """A loop's check, offered to the last turn of its body so that it needs no activity of its own."""
+
+    loop: Node
+    verdict: Verdict | None = None
+
+    def check(self, place: Place, *subject_names: str, subject: Ref = None) -> Check:
+        reads = self.loop.loop.check_reads
+        names = place.read(name for name in reads if name not in subject_names)
+        return Check(self.loop.index, names, subject, [name for name in subject_names if name in reads])
+
+
+@dataclass(frozen=True)
+class Visit:
+    """One step being run."""
+
+    walker: Walker
+    node: Node
+    frame: Frame
+    place: Place
+    rider: Rider | None = None
+
+    @property
+    def effects(self) -> Effects:
+        return self.walker.effects
+
+
+class Walker:
+    def __init__(self, effects: Effects, kinds: Mapping[str, Callable[[Visit], Awaitable[Ref]]]) -> None:
+        self.effects = effects
+        self._kinds = kinds
+
+    async def sequence(
+        self, nodes: list[Node], frame: Frame, place: Place, rider: Rider | None = None
+    ) -> Ref:
+        """The value of the last step that ran."""
+        while frame.index < len(nodes):
+            frame.child = frame.child or Frame()
+            if await self.step(
+                nodes[frame.index], frame.child, place, rider if frame.index == len(nodes) - 1 else None
+            ):
+                frame.value = place.variables.last
+            frame.child = None
+            frame.index += 1
+        return frame.value
+
+    async def step(self, node: Node, frame: Frame, around: Place, rider: Rider | None = None) -> bool:
+        """Run a step and set its variable. False if it was skipped."""
+        self.effects.checkpoint()
+        place = around.of(node)
+        status: StepStatus = "completed"
+        try:
+            if not frame.entered and not await self._enter(node, frame, place):
+                return False
+            value = await self.with_retries(node, frame, place, lambda: self._run(node, frame, place, rider))
+        except Failed as failed:
+            self.effects.notes.steps[place.path] = (node.id, "failed")
+            await self.go_on_after(node, place, failed)
+            status, value = "failed", None
+        self.effects.notes.steps[place.path] = (node.id, status)
+        self.set(place, node.id, value)
+        if value != place.variables.last:
+            place.variables.before_last, place.variables.last = place.variables.last, value
+        if place.only_shown in (None, node.id):
+            self.show(place, value)
+        return True
+
+    async def with_retries(
+        self,
+        node: Node,
+        frame: Frame,
+        place: Place,
+        work: Callable[[], Awaitable[Result]],
+        iteration: bool = False,
+    ) -> Result:
+        """A retry goes on from the step that failed: what was finished is kept."""
+        while True:
+            try:
+                return await work()
+            except Failed as failed:
+                failure = failed.failure
+                frame.deadline = None
+                if frame.tries >= (node.retries or 0) or not _may_retry(node, place, failure, iteration):
+                    frame.tries = 0
+                    raise Failed(
+                        replace(failure, owner=None) if failure.owner == place.path else failure
+                    ) from None
+            frame.tries += 1
+            await self.effects.record(forget_failures=place.path)
+            await workflow.sleep(min(_LONGEST_PAUSE, 2.0 ** min(frame.tries, 10) / 4))
+
+    async def go_on_after(self, node: Node, place: Place, failed: Failed) -> None:
+        """Raises the failure again unless the step's `on_error` lets the flow go on."""
+        if node.on_error != "continue" or failed.failure.owner is not None:
+            raise failed
+        await self.effects.record(keep_failures=place.path)
+
+    def set(self, place: Place, name: str, value: Ref) -> None:
+        place.variables.names[name] = value
+        if place.public:
+            self.effects.notes.variables[name] = value
+
+    def show(self, place: Place, value: Ref) -> None:
+        if place.shown and value is not None:
+            self.effects.notes.output = value
+
+    async def _enter(self, node: Node, frame: Frame, place: Place) -> bool:
+        wanted = node.when is None or bool(
+            (await self.effects.evaluate(node, place, "when", node.when)).value
+        )
+        for name in node.introduces:
+            if not wanted or (name != node.id and name in place.variables.names):
+                self.set(place, name, None)
+            place.variables.loops.pop(name, None)
+        self.effects.notes.steps[place.path] = (node.id, "running" if wanted else "skipped")
+        frame.entered = wanted
+        return wanted
+
+    async def _run(self, node: Node, frame: Frame, place: Place, rider: Rider | None) -> Ref:
+        # A turn times itself. For the rest, the activities inside enforce the deadline, so that a call
+        # is closed and billed properly and nothing has to be cancelled.
+        if node.timeout is not None and node.kind != "prompt":
+            frame.deadline = frame.deadline or workflow.time() + node.timeout
+            own = (frame.deadline, place.path)
+            place = replace(place, deadline=min(own, place.deadline or own))
+        return await self._kinds[node.kind](Visit(self, node, frame, place, rider))
+
+
+def _may_retry(node: Node, place: Place, failure: Failure, iteration: bool) -> bool:
+    if failure.owner is not None:
+        return failure.owner == place.path
+    if node.kind in _LOOPS and not iteration:
+        return False
+    return failure.retry == "yes" or (failure.retry == "outer" and failure.path != place.path)
