@@ -160,7 +160,9 @@ class Session:
     async def host(self) -> WorkerHost:
         async with self._starting_host:
             if self._host is None:
-                # The engine starts while the slow imports load.
+                # The engine starts while `openai` loads. Temporal's modules import each other, so two
+                # threads must not load them at once: they come first.
+                self.connection()
                 connecting = asyncio.create_task(self.executions())
                 try:
                     host_class = await asyncio.to_thread(_import_host)

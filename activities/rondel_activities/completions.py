@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 import httpx2
 import openai
+import openai.resources.chat  # Else the first request would load it, on the event loop.
 
 from rondel_activities import provider_errors
 from rondel_activities.provider_errors import ProviderError

@@ -59,7 +59,8 @@ class Job:
 
         self.session: Session = Session(load_settings())
         self.json = json
-        self.quiet = set_up_logs(self.session.settings, log_level, log_format) or quiet
+        self._logs_only = set_up_logs(self.session.settings, log_level, log_format)
+        self.quiet = quiet or self._logs_only
         self.run_ids: list[str] = []
 
     def say(self, text: str) -> None:
@@ -141,7 +142,7 @@ class Job:
             return EXIT_INTERRUPTED
         facts = (f"Run {run.id} {wording.state(run)}", wording.items_line(run), wording.spend(run.cost))
         self.say(" · ".join(fact for fact in facts if fact))
-        if run.error:
+        if run.error and not self._logs_only:
             say(f"error: {wording.error_line(run)}\nOnce that is fixed, go on with: rondel resume {run.id}")
         if run.status != "completed":
             return EXIT_FAILED if run.status == "failed" else EXIT_CANCELLED

@@ -29,6 +29,7 @@ _FLOAT = re.compile(r"[-+]?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 # A step takes up to three levels: its list, itself and its kind's mapping.
 _DEEPEST = 3 * limits.NESTING + 24
+_TOO_DEEP = f"The flow is nested past the limit of {limits.NESTING} levels."
 _MOST_VALUES = 200_000
 
 
@@ -110,6 +111,8 @@ def _yaml_safe(text: str) -> str:
 def _syntax_problem(error: yaml.YAMLError, text: str, file: str | None) -> Problem:
     mark = getattr(error, "problem_mark", None)
     said = str(getattr(error, "problem", None) or str(error).splitlines()[0])
+    if "nesting depth" in said:
+        return Problem("LIMIT_EXCEEDED", _TOO_DEEP, line=1, file=file)
     if "end of stream" in said or "expected ':'" in said:
         mark = getattr(error, "context_mark", None) or mark
     lines = text.split("\n")
@@ -223,7 +226,7 @@ class _Builder:
         self._reached = max(self._reached, depth)
         if depth > _DEEPEST:
             raise self._stop(
-                "LIMIT_EXCEEDED", f"The flow is nested past the limit of {limits.NESTING} levels.", event
+                "LIMIT_EXCEEDED", _TOO_DEEP, event
             )
         if self._values > _MOST_VALUES or self._characters > 2 * limits.FLOW_FILE_BYTES:
             raise self._stop(

@@ -19,11 +19,13 @@ from rondel_worker.supervisor import is_held, locked, read_state, write_state
 _HOST = "127.0.0.1"
 _START_SECONDS = 60
 _LARGEST_LOG_BYTES = 5_000_000
-# Without these a turn costs about five times as much. The last two make short timers punctual.
+# Without these a turn costs about five times as much.
 TUNING = (
     *("--sqlite-pragma", "journal_mode=WAL"),
     *("--dynamic-config-value", "system.enableActivityEagerExecution=true"),
     *("--dynamic-config-value", "history.transferProcessorMaxPollRPS=1000"),
+    # Continue-as-new and short timers would each wait up to a second.
+    *("--dynamic-config-value", 'history.workflowIdReuseMinimalInterval="0s"'),
     *("--dynamic-config-value", "history.timerProcessorMaxPollRPS=1000"),
     *("--dynamic-config-value", 'history.timerProcessorMaxTimeShift="50ms"'),
 )

@@ -1,0 +1,63 @@
+"""Sets up `.venv` in this folder and runs something in it. It needs only Python 3.11 or newer.
+
+python3 dev.py demo        any `rondel` command
+python3 dev.py test        the tests; more arguments go to pytest
+python3 dev.py test-real   the examples against a real model, which it downloads
+python3 dev.py lint        ruff, mypy and the import rules
+python3 dev.py bench       the benchmark
+"""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+VENV = ROOT / ".venv"
+BIN = VENV / "bin"
+
+
+def call(*command: str | Path, **env: str) -> None:
+    if code := subprocess.call(command, cwd=ROOT, env=os.environ | env):
+        sys.exit(code)
+
+
+def install(extras: str = "") -> None:
+    stamp, wanted = VENV / f"installed{extras}", f"{ROOT}\n{(ROOT / 'pyproject.toml').read_text()}"
+    if stamp.exists() and stamp.read_text() == wanted:
+        return
+    print(f"Installing Rondel in {VENV} ...", file=sys.stderr)
+    if not (BIN / "pip").exists():
+        call(sys.executable, "-m", "venv", "--clear", VENV)
+    call(BIN / "python", "-m", "pip", "install", "--quiet", "--editable", f".{extras}")
+    stamp.write_text(wanted)
+
+
+def main(arguments: list[str]) -> None:
+    job, rest = (arguments or ["--help"])[0], arguments[1:]
+    if job == "test":
+        install("[dev]")
+        call(BIN / "pytest", "--numprocesses=2", "--dist=worksteal", *rest)
+    elif job == "test-real":
+        install("[dev,real-model]")
+        call(BIN / "pytest", "-s", "tests/real_model", *rest, RONDEL_TEST_REAL_MODEL="1")
+    elif job == "lint":
+        install("[dev]")
+        call(BIN / "ruff", "check", ".")
+        call(BIN / "ruff", "format", "--check", ".")
+        call(BIN / "mypy")
+        call(BIN / "lint-imports")
+    elif job == "bench":
+        install()
+        call(BIN / "python", "benchmarks/turn_cost.py", *rest)
+    else:
+        install()
+        os.execv(BIN / "rondel", ["rondel", job, *rest])
+
+
+if __name__ == "__main__":
+    if sys.version_info < (3, 11):  # noqa: UP036  # This file is what an older Python runs first.
+        sys.exit("Rondel needs Python 3.11 or newer.")
+    main(sys.argv[1:])

@@ -1,0 +1,53 @@
+"""The code blocks of the README and the docs run as they are printed."""
+
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from rondel._settings import load_settings
+from support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(language, pages=PAGES):
+    return [block for page in pages for block in re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)]
+
+
+@pytest.fixture(autouse=True)
+def _tagline(model):
+    Path("tagline.yaml").write_text(blocks("yaml")[0])
+    model.script("A fine draft. DONE")
+    model.when("Score", {"score": 9, "advice": "None."})
+    model.when('"answered"', {"answered": True, "reasoning": "Complete."})
+
+
+def test_the_readmes_commands(cli):
+    lines = [line for block in blocks("sh", PAGES[:1]) for line in block.splitlines() if line.startswith("rondel ")]
+    assert len(lines) >= 5
+    for line in lines:
+        assert cli(*shlex.split(line, comments=True)[1:]).stdout
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks("python", [page])], ids=lambda page: page.name)
+def test_python_blocks(page, rondel_env):
+    for block in blocks("python", [page]):
+        Path("example.py").write_text(block)
+        runner = ["-m", "pytest", "--basetemp=inner"] if "def test_" in block else []
+        done = subprocess.run([sys.executable, *runner, "example.py"], capture_output=True, text=True)
+        assert (done.returncode, bool(done.stdout)) == (0, True), done.stdout + done.stderr
+
+
+def test_config_blocks(config):
+    config(blocks("toml")[0])
+    assert load_settings().config.aliases == {"fast": "lab/small-1.5"}
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"

@@ -1,0 +1,64 @@
+"""Long and large runs complete, and what they leave behind grows in step with them."""
+
+import random
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from rondel.testing import Reply
+from support import echo, flow, histories_of, history_bytes
+
+
+def stored_bytes():
+    with closing(sqlite3.connect("rondel.db")) as database:
+        return database.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").fetchone()[0]
+
+
+def test_a_500_turn_talk_grows_linearly_and_its_history_holds_no_text(client, model, reader, rondel_env):
+    def reply(request):
+        request.body["messages"] = request.messages[-1:]  # Or the script would keep 250 MB.
+        return "SECRET-REPLY " + random.Random(request.number).randbytes(1000).hex()
+
+    model.script(reply)
+    sizes = []
+    for rounds in (50, 250):
+        before = stored_bytes() if client.list() == [] or sizes else 0
+        parties = [{"name": "a", "instructions": "SECRET-PROMPT"}, {"name": "b"}]
+        talk = {"parties": parties, "max_rounds": rounds, "until": "text == 'SECRET-CONDITION'"}
+        run = client.run(flow({"talk": talk}), "SECRET-INPUT")
+        history = history_bytes(histories_of(reader.row(run.id)))
+        assert run.turns == len(run.output["transcript"]) == rounds * 2
+        assert b"rondel.turn" in history
+        assert b"SECRET" not in history
+        assert rondel_env["OPENAI_API_KEY"].encode() not in history
+        sizes.append((len(history) / run.turns, (stored_bytes() - before) / run.turns))
+    print("history and store, in bytes a turn:", sizes)
+    assert sizes[1][0] < 1.2 * sizes[0][0]
+    assert sizes[1][1] < 1.2 * sizes[0][1]
+
+
+def test_2000_iterations_inside_another_loop(client, model, reader):
+    model.script(echo)
+    inner = {"id": "inner", "repeat": {"max_iterations": 2000, "until": "n == 2000", "steps": [{"id": "n", "prompt": "{{ iteration }}"}]}}
+    run = client.run(flow({"id": "outer", "repeat": {"times": 1, "steps": [inner]}}))
+    assert (run.output, run.turns, len(model.requests), len(run.steps)) == ("2000", 2000, 2000, 1000)
+    sizes = [len(history_bytes([history])) for history in histories_of(reader.row(run.id))]
+    print("histories, in bytes:", sizes)
+    assert len(sizes) >= 4
+    assert max(sizes) < 1.2 * sizes[0]
+
+
+def test_a_3_mb_reply_is_sent_on(client, model):
+    model.script(Reply("é" * 1_500_000), lambda request: str(len(request.prompt)))
+    assert client.run(flow({"id": "large", "prompt": "x"}, {"prompt": "{{ large }}"})).output == "1500000"
+
+
+def test_200_items_of_200_kb_at_once(client, model):
+    lines = [f"{number:03}" + "x" * 200_000 for number in range(200)]
+    Path("items.txt").write_text("\n".join(lines))
+    model.script(echo)
+    each = {"file": "items.txt", "concurrency": 200, "steps": [{"prompt": "{{ item }}"}]}
+    run = client.run(flow({"id": "rows", "for_each": each}, output="rows"))
+    assert run.output == lines
+    assert len(model.requests) == 200
+    assert stored_bytes() < 2.2 * 200 * 200_000

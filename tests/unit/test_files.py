@@ -1,0 +1,114 @@
+from pathlib import Path
+
+import pytest
+
+from rondel._flows.items import read_items
+from rondel._settings import load_settings
+from rondel_core.errors import InputError, StepError
+from rondel_core.providers import route_for
+
+CLEAN = 'name,note\nZoë,"no, thanks"\n007,"two\nlines"\n'
+ROWS = [{"name": "Zoë", "note": "no, thanks"}, {"name": "007", "note": "two\nlines"}]
+
+
+def items(data, name="rows.csv", wanted=()):
+    Path(name).write_bytes(data if isinstance(data, bytes) else data.encode())
+    return list(read_items(Path(name), set(wanted)))
+
+
+@pytest.mark.parametrize("wanted", [(), ("name",)])
+@pytest.mark.parametrize(
+    "data",
+    [
+        *(CLEAN.encode(encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252")),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        'name;note\nZoë;no, thanks\n007;"two\nlines"',
+        'sep=;\nname;note\nZoë;no, thanks\n007;"two\nlines"',
+        'name\tnote\nZoë\tno, thanks\n007\t"two\nlines"',
+        "Customer notes,\n,\n" + CLEAN + ",\n\n",
+        'name , note,,\nZoë, "no, thanks",,\n\n007,"two\nlines",,\n',
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(data, wanted):
+    assert items(data, wanted=wanted) == ROWS
+
+
+def test_one_column_with_commas_in_quotes_and_semicolons_in_its_text():
+    assert items('note\n"a, b"\nc; d\ne\n') == [{"note": "a, b"}, {"note": "c; d"}, {"note": "e"}]
+
+
+@pytest.mark.parametrize(
+    ("data", "name", "wanted", "said"),
+    [
+        ("a,b\n1,2\n1,2,3\n1,2\n", "rows.csv", (), "line 3"),
+        ('a,b\n1,"open\n2,3\n', "rows.csv", (), "line 2"),
+        ("a,a\n1,2\n", "rows.csv", (), "two columns"),
+        ("Review,id\nx,1\n", "rows.csv", ("review", "id"), "`Review`"),
+        (b"PK\x03\x04\0\0" + bytes(range(1, 120)), "rows.csv", (), "Excel"),
+        ("Привет,мир\n".encode("cp1251"), "rows.csv", (), "UTF-8"),
+        ('{"a": 1}\n{"a": }\n', "rows.jsonl", (), "line 2"),
+    ],
+)
+def test_an_unclear_file_is_refused_with_the_cause(data, name, wanted, said):
+    with pytest.raises(InputError, match=said):
+        items(data, name, wanted)
+
+
+def test_json_and_text_items():
+    assert items('\ufeff{"a": "x\u2028y"}\r\n\r\n[2]\r\n', "rows.jsonl") == [{"a": "x\u2028y"}, [2]]
+    assert items('[\n{"a": 1},\n{"a": 2}\n]', "rows.json") == [{"a": 1}, {"a": 2}]
+    assert items("one, two\n\n no \n", "rows.txt") == ["one, two", "no"]
+
+
+def test_dotenv_loses_to_the_environment_and_cannot_name_a_program(monkeypatch):
+    Path(".env").write_text("export RONDEL_MODEL='a'\r\nOPENAI_BASE_URL=b\r\nRONDEL_TEMPORAL_BIN=./x\r\n", "utf-16")
+    monkeypatch.setenv("OPENAI_BASE_URL", "real")
+    monkeypatch.delenv("RONDEL_TEMPORAL_BIN", raising=False)
+    settings = load_settings()
+    assert [settings.get(name) for name in ("RONDEL_MODEL", "OPENAI_BASE_URL", "RONDEL_TEMPORAL_BIN")] == ["a", "real", None]
+
+
+def with_config(text, **env):
+    Path("home").mkdir(exist_ok=True)
+    Path("home/config.toml").write_text(text)
+    return load_settings(env)
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("[providers.x]\napi_key = 'sk-secret-value'", "api_key_env"),
+        ("[providers.x]\napi_key_env = 'sk-secret-value'", "api_key_env"),
+        ("[alias]\na = 'b'", "`aliases`"),
+        ("[prices.x]\ninput = 1", "output"),
+        ("x = ", "TOML"),
+    ],
+)
+def test_a_bad_config_is_explained_without_its_values(text, said):
+    with pytest.raises(InputError, match=said) as raised:
+        with_config(text)
+    assert "sk-secret-value" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "env", "provider", "model"),
+    [
+        ("claude-sonnet-5", {}, "anthropic", "claude-sonnet-5"),
+        ("gemini-2.5-pro", {}, "gemini", "gemini-2.5-pro"),
+        ("claude-sonnet-5", {"OPENAI_BASE_URL": "http://localhost:1/v1"}, "openai", "claude-sonnet-5"),
+        ("meta/llama", {"OPENAI_BASE_URL": "http://localhost:1/v1"}, "openai", "meta/llama"),
+        ("openrouter/meta/llama", {}, "openrouter", "meta/llama"),
+        ("fast", {}, "lab", "small"),
+    ],
+)
+def test_routes(name, env, provider, model):
+    route = route_for(name, with_config("[aliases]\nfast = 'lab/small'\n[providers.lab]\nbase_url = 'http://localhost:2'", **env))
+    assert (route.provider, route.model) == (provider, model)
+
+
+def test_only_a_loopback_endpoint_needs_no_key():
+    assert route_for("x", load_settings({"OPENAI_BASE_URL": "http://127.0.0.1:1/v1"})).require_usable()
+    with pytest.raises(StepError, match="OPENAI_API_KEY"):
+        route_for("x", load_settings()).require_usable()
+    assert route_for("ollama/x", load_settings({"OPENAI_API_KEY": "not-for-others"})).key is None
