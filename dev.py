@@ -48,6 +48,7 @@ def main(arguments: list[str]) -> None:
         call(BIN / "ruff", "check", ".")
         call(BIN / "ruff", "format", "--check", ".")
         call(BIN / "mypy")
+        call(BIN / "mypy", "tests/typing/usage.py")
         call(BIN / "lint-imports")
     elif job == "bench":
         install()

@@ -27,7 +27,9 @@ class Chain:
     async def run(self, turns: int) -> str:
         draft = ""
         for _ in range(turns):
-            draft = await workflow.execute_activity_method(Turns.turn, draft, start_to_close_timeout=timedelta(minutes=1))
+            draft = await workflow.execute_activity_method(
+                Turns.turn, draft, start_to_close_timeout=timedelta(minutes=1)
+            )
             if draft.endswith("DONE"):
                 break
         return draft

@@ -43,8 +43,12 @@ async def by_hand(stack: AsyncExitStack, url: str, database: str, tuning: Sequen
         dev_server_log_level="never",
     )
     await stack.enter_async_context(server)
-    await stack.enter_async_context(Worker(server.client, task_queue="chain", workflows=[Chain], activities=[Turns(url).turn]))
-    return lambda turns: server.client.execute_workflow(Chain.run, turns, id=str(uuid.uuid4()), task_queue="chain")
+    await stack.enter_async_context(
+        Worker(server.client, task_queue="chain", workflows=[Chain], activities=[Turns(url).turn])
+    )
+    return lambda turns: server.client.execute_workflow(
+        Chain.run, turns, id=str(uuid.uuid4()), task_queue="chain"
+    )
 
 
 async def rondel(stack: AsyncExitStack, url: str, home: str) -> Contender:
@@ -80,7 +84,9 @@ async def measure(url: str, turns: int, repeats: int) -> None:
     ours = statistics.median(times["Rondel"])
     for name, each in times.items():
         median = statistics.median(each)
-        print(f"{name:<25}{median:6.1f} ms a turn ({min(each):.1f} to {max(each):.1f}); Rondel takes {ours / median:.2f} of that")
+        print(
+            f"{name:<25}{median:6.1f} ms a turn ({min(each):.1f} to {max(each):.1f}); Rondel takes {ours / median:.2f} of that"
+        )
 
 
 if __name__ == "__main__":

@@ -19,6 +19,42 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rondel._client import AsyncClient, AsyncRun
     from rondel._flows.report import Validation
+    from rondel._python.adapters import FunctionCall, function, idempotency_key, tool
+    from rondel._python.agents import Agent, ChatClient, LoopAgent
+    from rondel._python.flows import AgentFlow, FlowResult
+    from rondel._python.harness import (
+        background_tasks_running,
+        background_tasks_running_message,
+        create_harness_agent,
+        todos_remaining,
+        todos_remaining_message,
+    )
+    from rondel._python.loops import (
+        AgentLoopMiddleware,
+        AIJudgeLoopEvaluator,
+        CompletionMarkerLoopEvaluator,
+        DelegateLoopEvaluator,
+        LoopContext,
+    )
+    from rondel._python.patterns import (
+        Discussion,
+        StepResult,
+        Task,
+        WorkflowContext,
+        loop,
+        parallel,
+        repeat,
+        route,
+        when,
+    )
+    from rondel._python.responses import (
+        AgentResponse,
+        AgentResponseUpdate,
+        ApprovalRequest,
+        Message,
+        RunFailedError,
+    )
+    from rondel._python.sessions import AgentSession
     from rondel._sync_client import Client, Run
     from rondel_client.models import Cost, Event, RunStatus, RunSummary, Turn
     from rondel_core.errors import (
@@ -30,27 +66,75 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
+    "AIJudgeLoopEvaluator",
+    "Agent",
+    "AgentFlow",
+    "AgentLoopMiddleware",
+    "AgentResponse",
+    "AgentResponseUpdate",
+    "AgentSession",
+    "ApprovalRequest",
     "AsyncClient",
     "AsyncRun",
+    "ChatClient",
     "Client",
+    "CompletionMarkerLoopEvaluator",
     "Cost",
+    "DelegateLoopEvaluator",
+    "Discussion",
     "Event",
+    "FlowResult",
+    "FunctionCall",
     "InputError",
     "InvalidFlowError",
+    "LoopAgent",
+    "LoopContext",
+    "Message",
     "RondelError",
     "Run",
+    "RunFailedError",
     "RunNotFoundError",
     "RunStatus",
     "RunSummary",
+    "StepResult",
+    "Task",
     "Turn",
     "UnavailableError",
     "Validation",
+    "WorkflowContext",
+    "background_tasks_running",
+    "background_tasks_running_message",
+    "create_harness_agent",
+    "function",
+    "idempotency_key",
+    "loop",
+    "parallel",
+    "repeat",
+    "route",
+    "todos_remaining",
+    "todos_remaining_message",
+    "tool",
+    "when",
 ]
 
 # Names load on first use, so that `rondel status` does not wait for what only `rondel run` needs.
 _HOMES = {
     "rondel._client": "AsyncClient AsyncRun",
     "rondel._flows.report": "Validation",
+    "rondel._python.adapters": "FunctionCall function idempotency_key tool",
+    "rondel._python.agents": "Agent ChatClient LoopAgent",
+    "rondel._python.flows": "AgentFlow FlowResult",
+    "rondel._python.harness": (
+        "background_tasks_running background_tasks_running_message "
+        "create_harness_agent todos_remaining todos_remaining_message"
+    ),
+    "rondel._python.loops": (
+        "AgentLoopMiddleware AIJudgeLoopEvaluator CompletionMarkerLoopEvaluator "
+        "DelegateLoopEvaluator LoopContext"
+    ),
+    "rondel._python.patterns": "Discussion StepResult Task WorkflowContext loop parallel repeat route when",
+    "rondel._python.responses": "AgentResponse AgentResponseUpdate ApprovalRequest Message RunFailedError",
+    "rondel._python.sessions": "AgentSession",
     "rondel._sync_client": "Client Run",
     "rondel_client.models": "Cost Event RunStatus RunSummary Turn",
     "rondel_core.errors": "InputError InvalidFlowError RondelError RunNotFoundError UnavailableError",

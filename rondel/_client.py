@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import builtins
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
+from rondel._python import apps
 from rondel._session import Session
 from rondel._settings import load_settings
 from rondel_client.control import NewRun
@@ -70,17 +72,35 @@ class AsyncRun:
         await self._session.cancel(self.id)
         return await self.status()
 
+    async def approve(
+        self, *, request: str | None = None, comment: str | None = None, by: str | None = None
+    ) -> RunStatus:
+        """Say yes to the pending approval; `request` is its id, if there are several."""
+        await self._session.answer(self.id, True, request, comment, by)
+        return await self.status()
+
+    async def reject(
+        self, *, request: str | None = None, comment: str | None = None, by: str | None = None
+    ) -> RunStatus:
+        await self._session.answer(self.id, False, request, comment, by)
+        return await self.status()
+
 
 class AsyncClient:
     """Starts and reads runs.
 
-    With `worker=True` this process also serves the shared queue. `env` overrides environment variables
-    for this client alone.
+    With `worker=True` this process also serves the shared queue. `app` names modules or files with functions.
+    `env` overrides environment variables for this client alone.
     """
 
-    def __init__(self, *, worker: bool = False, env: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, *, worker: bool = False, app: str | Sequence[str] = (), env: Mapping[str, str] | None = None
+    ) -> None:
         self._session = Session(load_settings(env))
         self._worker = worker
+        self._modules = [app] if isinstance(app, str) else list(app)
+        for module in self._modules:
+            apps.load_module(module, Path.cwd())
 
     async def __aenter__(self) -> Self:
         try:
@@ -143,7 +163,8 @@ class AsyncClient:
             await self._session.serve()
 
     def _prepare(self, flow: FlowSource, input: Any, options: RunOptions) -> NewRun:
-        from rondel._flows.loading import load_flow
-        from rondel._flows.preparing import prepare_run
+        from rondel._flows.preparing import open_flow, prepare_run
 
-        return prepare_run(load_flow(flow), self._session.settings, input, **options)
+        loaded, own, app = open_flow(flow, self._modules)
+        options = options | {"variables": own | dict(options.get("variables") or {})}
+        return prepare_run(loaded, self._session.settings, input, app=app, **options)

@@ -6,9 +6,10 @@ Temporal, the worker and `openai` are imported only when something needs them.
 from __future__ import annotations
 
 import asyncio
+import getpass
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -18,6 +19,7 @@ from rondel_client.control import NewRun
 from rondel_client.models import Event
 from rondel_client.reader import Reader
 from rondel_core.errors import UnavailableError
+from rondel_core.functions import FUNCTIONS, Function
 from rondel_core.settings import Settings
 from rondel_core.submission import Submission
 from rondel_store import Store
@@ -63,11 +65,14 @@ class Session:
             await executions.launch(run)
         return run
 
-    async def open(self, new: NewRun) -> RunRow:
-        """Create a run for this process to `work` on, unless it exists."""
-        if run := await asyncio.to_thread(control.existing, self.store, new):
+    async def open(self, new: NewRun, functions: Mapping[str, Function] | None = None) -> RunRow:
+        """Create a run for this process to `work` on, unless it exists. `functions` are the run's own."""
+        run = await asyncio.to_thread(control.existing, self.store, new)
+        if functions is not None:
+            FUNCTIONS.of_run.setdefault(new.id, functions)
+        if run:
             return run
-        await self._ready_for(new.submission)
+        await self._ready_for(new.id, new.submission)
         return await asyncio.to_thread(control.submit, self.store, new, None)
 
     async def revive(self, run_id: str) -> RunRow:
@@ -75,14 +80,16 @@ class Session:
         run = await self._row(run_id)
         if run.status != "failed":
             return run
-        await self._ready_for(await asyncio.to_thread(control.submission_of, self.store, run))
+        await self._ready_for(run.id, await asyncio.to_thread(control.submission_of, self.store, run))
         return await asyncio.to_thread(control.take_over, self.store, run)
 
-    async def work(self, run_id: str) -> None:
-        """Work on one run until it ends. While another live worker has it, just wait."""
+    async def work(self, run_id: str, *, until_asked: bool = False) -> None:
+        """Work on one run until it ends, or until it needs an approval. While another live worker has it, just wait."""
         queue = None
         try:
             async for run in self._until_ended(run_id):
+                if until_asked and await asyncio.to_thread(self.reader.is_blocked, run_id):
+                    return
                 if queue == run.queue and self._host and self._host.serves(queue):
                     continue
                 queue = await self._take(run) or queue
@@ -126,6 +133,24 @@ class Session:
         with suppress(UnavailableError):
             if run.status == "cancelled" and (executions := await self.running_executions()):
                 await executions.close(run, served=await asyncio.to_thread(self.reader.is_served, run.queue))
+
+    async def answer(
+        self,
+        run_id: str,
+        approved: bool,
+        request: str | None = None,
+        comment: str | None = None,
+        by: str | None = None,
+    ) -> int:
+        """Answer an approval. Gives the number of the turn that came before it."""
+        with suppress(OSError, KeyError):
+            by = by or getpass.getuser()
+        asked = await asyncio.to_thread(control.answer, self.store, run_id, approved, request, comment, by)
+        # If this is lost, whoever next works on the run finds the answer in the store.
+        with suppress(UnavailableError):
+            if executions := await self.running_executions():
+                await executions.wake(await self._row(run_id))
+        return int(asked["after_turn"])
 
     async def serve(self, concurrency: int | None = None) -> WorkerHost:
         """Serve the shared queue from this process until it closes."""
@@ -174,14 +199,15 @@ class Session:
                 )
             return self._host
 
-    async def _ready_for(self, submission: Submission) -> WorkerHost:
+    async def _ready_for(self, run_id: str, submission: Submission) -> WorkerHost:
         from rondel._demo import with_demo_provider
-        from rondel._flows.preparing import require_providers
+        from rondel._flows.preparing import require_functions, require_providers
 
         self.settings = replace(
             self.settings, config=with_demo_provider(submission, self.settings.config, self._helpers)
         )
         require_providers(submission, self.settings)
+        await asyncio.to_thread(require_functions, run_id, submission)
         return await self.host()
 
     async def _take(self, run: RunRow) -> str | None:
@@ -189,7 +215,7 @@ class Session:
         ours = run.queue in self._working
         if not ours and await asyncio.to_thread(self.reader.is_served, run.queue):
             return None
-        host = await self._ready_for(await asyncio.to_thread(control.submission_of, self.store, run))
+        host = await self._ready_for(run.id, await asyncio.to_thread(control.submission_of, self.store, run))
         executions, before = await self.executions(), run
         if not run.own_queue:
             run = await asyncio.to_thread(control.take_over, self.store, run)

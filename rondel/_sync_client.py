@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import atexit
 import builtins
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from rondel._client import AsyncClient, AsyncRun, RunOptions
-from rondel._portal import Portal
+from rondel._portal import Portal, at_exit
 from rondel_client.models import Cost, Event, RunStatus, RunSummary, Turn
 
 if TYPE_CHECKING:
@@ -19,8 +18,8 @@ if TYPE_CHECKING:
 class Run:
     """A handle on one run. It stays valid whatever process works on the run."""
 
-    def __init__(self, client: Client, run: AsyncRun) -> None:
-        self._client = client
+    def __init__(self, portal: Callable[[], Portal], run: AsyncRun) -> None:
+        self._portal = portal
         self._run = run
         self.id = run.id
 
@@ -28,44 +27,57 @@ class Run:
         return f"Run({self.id!r})"
 
     def status(self) -> RunStatus:
-        return self._client._portal.call(self._run.status())
+        return self._portal().call(self._run.status())
 
     def result(self, *, timeout: float | None = None) -> RunStatus:
         """Wait for the end. A failed run is returned, not raised. Raises `TimeoutError` after `timeout` seconds."""
-        return self._client._portal.call(self._run.result(timeout=timeout))
+        return self._portal().call(self._run.result(timeout=timeout))
 
     wait = result
 
     def resume(self) -> RunStatus:
         """Work on an interrupted or failed run in this process, from its last recorded step to its end."""
-        return self._client._portal.call(self._run.resume())
+        return self._portal().call(self._run.resume())
 
     def transcript(self, *, after: int = 0) -> list[Turn]:
-        return self._client._portal.call(self._run.transcript(after=after))
+        return self._portal().call(self._run.transcript(after=after))
 
     def cost(self) -> Cost:
-        return self._client._portal.call(self._run.cost())
+        return self._portal().call(self._run.cost())
 
     def follow(
         self, *, after: int = 0, types: Collection[str] | None = None, steps: Collection[str] | None = None
     ) -> Iterator[Event]:
         """Events as they happen, until the run ends. `after` is the `seq` of the last one already seen."""
-        return self._client._portal.iterate(self._run.follow(after=after, types=types, steps=steps))
+        return self._portal().iterate(self._run.follow(after=after, types=types, steps=steps))
 
     def cancel(self) -> RunStatus:
         """Close the calls in flight and send no more. The transcript and the bill are kept."""
-        return self._client._portal.call(self._run.cancel())
+        return self._portal().call(self._run.cancel())
+
+    def approve(
+        self, *, request: str | None = None, comment: str | None = None, by: str | None = None
+    ) -> RunStatus:
+        """Say yes to the pending approval; `request` is its id, if there are several."""
+        return self._portal().call(self._run.approve(request=request, comment=comment, by=by))
+
+    def reject(
+        self, *, request: str | None = None, comment: str | None = None, by: str | None = None
+    ) -> RunStatus:
+        return self._portal().call(self._run.reject(request=request, comment=comment, by=by))
 
 
 class Client:
     """Starts and reads runs. Safe to share between threads.
 
-    With `worker=True` this process also serves the shared queue. `env` overrides environment variables
-    for this client alone.
+    With `worker=True` this process also serves the shared queue. `app` names modules or files with functions.
+    `env` overrides environment variables for this client alone.
     """
 
-    def __init__(self, *, worker: bool = False, env: Mapping[str, str] | None = None) -> None:
-        self._client = AsyncClient(worker=worker, env=env)
+    def __init__(
+        self, *, worker: bool = False, app: str | Sequence[str] = (), env: Mapping[str, str] | None = None
+    ) -> None:
+        self._client = AsyncClient(worker=worker, app=app, env=env)
         self._open_portal: Portal | None = None
         self._portal.call(self._client.__aenter__())
 
@@ -79,13 +91,13 @@ class Client:
         """Runs that are not finished stay resumable. Handles can still be read afterwards."""
         portal, self._open_portal = self._open_portal, None
         if portal:
-            atexit.unregister(self.close)
+            _open_clients.discard(self)
             portal.call(self._client.close())
             portal.close()
 
     def start(self, flow: FlowSource, input: Any = None, **options: Unpack[RunOptions]) -> Run:
         """Submit a run to the shared queue and return at once. It needs a worker to make progress."""
-        return Run(self, self._portal.call(self._client.start(flow, input, **options)))
+        return Run(lambda: self._portal, self._portal.call(self._client.start(flow, input, **options)))
 
     def run(self, flow: FlowSource, input: Any = None, **options: Unpack[RunOptions]) -> RunStatus:
         """Start a run and work on it in this process until it ends."""
@@ -93,7 +105,7 @@ class Client:
 
     def get(self, id: str) -> Run:
         """Raises `RunNotFoundError` if there is no such run."""
-        return Run(self, self._portal.call(self._client.get(id)))
+        return Run(lambda: self._portal, self._portal.call(self._client.get(id)))
 
     def resume(self, id: str) -> RunStatus:
         return self.get(id).resume()
@@ -120,5 +132,16 @@ class Client:
     def _portal(self) -> Portal:
         if self._open_portal is None:
             self._open_portal = Portal()
-            atexit.register(self.close)
+            _open_clients.add(self)
         return self._open_portal
+
+
+_open_clients: set[Client] = set()
+
+
+def _close_all() -> None:
+    for client in list(_open_clients):
+        client.close()
+
+
+at_exit(_close_all)

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from rondel import Client
+from rondel._python.runtime import close_runtimes
 from rondel_client.reader import Reader
 from rondel_store import Store
 from support import Cli
@@ -24,6 +25,13 @@ def _own_surroundings(tmp_path, monkeypatch):
         ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("RONDEL_HOME", str(tmp_path / "home"))
+
+
+@pytest.fixture
+def engine(rondel_env):
+    """For `start()` and `agent.run()`, whose engine would otherwise last until the process ends."""
+    yield
+    close_runtimes()
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from typing import Any, TypeVar
 
 from structlog.contextvars import bind_contextvars
@@ -17,6 +18,7 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from rondel_activities import claims
+from rondel_activities.calls import run_call
 from rondel_activities.completions import Completions
 from rondel_activities.evaluation import judge, work_out
 from rondel_activities.failures import failed, out_of_time, seconds_left
@@ -31,7 +33,7 @@ from rondel_core.messages import Finish, Order, Outcome, Record, Task
 from rondel_core.plan import ROOT
 from rondel_core.refs import NewValues
 from rondel_core.wire import pack, unpack
-from rondel_store import Transaction, results, runs, values
+from rondel_store import Transaction, approvals, results, runs, values
 
 Ordered = TypeVar("Ordered", bound=Order)
 
@@ -45,6 +47,7 @@ class Activities:
     def definitions(self) -> list[Callable[..., Any]]:
         return [
             _define(messages.TURN, Task, self._turn),
+            _define(messages.CALL, Task, self._call),
             _define(messages.RECALL, Task, self._recall),
             _define(messages.EVALUATE, Task, self._evaluate),
             _define(messages.RECORD, Record, self._record),
@@ -59,6 +62,10 @@ class Activities:
         await self._name_step(task)
         ended = await self.flights.join(task, self._take_turn)
         return await self._with_verdict(task, ended) if isinstance(ended, Outcome) else ended
+
+    async def _call(self, task: Task) -> Outcome | Later:
+        await self._name_step(task)
+        return await self.flights.join(task, partial(run_call, self._services))
 
     async def _take_turn(self, flight: Flight) -> Outcome | Later:
         services, task = self._services, flight.task
@@ -103,7 +110,14 @@ class Activities:
 
     async def _with_verdict(self, task: Task, outcome: Outcome) -> Outcome:
         check = task.check
-        if check is None or outcome.failure or outcome.halt or outcome.unreadable or outcome.missing:
+        if (
+            check is None
+            or outcome.failure
+            or outcome.halt
+            or outcome.unreadable
+            or outcome.missing
+            or outcome.count
+        ):
             return outcome
         # With no verdict the workflow asks for one by itself, and the error is then the loop's, not the turn's.
         with suppress(StepError):
@@ -121,6 +135,8 @@ class Activities:
                 results.keep_failures(tx, order.run, order.keep_failures)
             if order.forget_failures is not None:
                 results.forget_failures(tx, order.run, order.forget_failures)
+            if order.waiting is not None:
+                approvals.mark_awaited(tx, order.run, order.waiting)
             if order.collect is None:
                 return Outcome()
             new = NewValues()
@@ -145,7 +161,7 @@ class Activities:
         step = (
             None
             if task.node == ROOT
-            else await self._services.read(task, lambda run, _: run.step(task.node).id)
+            else await self._services.read(task, lambda run, _: run.step(task.node).label)
         )
         bind_contextvars(step=step, iteration=task.iteration)
         return step

@@ -19,7 +19,7 @@ _LIMIT_NAMES = ("max_completion_tokens", "max_tokens")
 
 def build_body(request: Request, quirks: Set[str]) -> dict[str, Any]:
     """`quirks` are the settings that this endpoint has refused."""
-    options = request.options
+    options, schema = request.options, request.asking.schema
     body: dict[str, Any] = {"model": request.route.model, "messages": request.messages, "stream": True}
     if "stream_options" not in quirks:
         body["stream_options"] = {"include_usage": True}
@@ -29,16 +29,18 @@ def build_body(request: Request, quirks: Set[str]) -> dict[str, Any]:
         # Other servers may ignore the newer name without a word, and so set no limit at all.
         preferred, other = _LIMIT_NAMES[:: 1 if request.route.price_list in ("openai", "azure") else -1]
         body[other if preferred in quirks else preferred] = options.max_tokens
-    if request.schema and request.schema.get("type") == "object" and "json_schema" not in quirks:
-        strict = strict_form(request.schema)
+    if schema and schema.get("type") == "object" and "json_schema" not in quirks:
+        strict = strict_form(schema)
         body["response_format"] = {
             "type": "json_schema",
             "json_schema": {
                 "name": "reply",
-                "schema": strict or request.schema,
+                "schema": strict or schema,
                 "strict": strict is not None,
             },
         }
+    if request.tools:
+        body |= {"tools": request.tools} | ({} if request.may_call_tools else {"tool_choice": "none"})
     return body | options.params
 
 

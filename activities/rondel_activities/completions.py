@@ -29,6 +29,7 @@ class Completion:
     content: list[str] = field(default_factory=list)
     reasoning: list[str] = field(default_factory=list)
     refusal: list[str] = field(default_factory=list)
+    tool_calls: list[dict[str, Any]] = field(default_factory=list)
     finish_reason: str | None = None
     usage: Usage | None = None
     model: str | None = None
@@ -55,7 +56,25 @@ class Completion:
                 if part and isinstance(part, str):
                     parts.append(part)
                     self.size += len(part)
+            for piece in delta.get("tool_calls") or []:
+                self._add_to_tool_call(piece)
             self.finish_reason = choice.get("finish_reason") or self.finish_reason
+
+    def _add_to_tool_call(self, piece: dict[str, Any]) -> None:
+        """Unknown fields are kept, since Gemini wants its own back. It also gives every call the same index."""
+        index, function = piece.get("index"), piece.get("function") or {}
+        call = next((each for each in reversed(self.tool_calls) if index in (None, each["index"])), None)
+        is_another = call and (
+            piece["id"] != call["id"] if piece.get("id") else index is None and function.get("name")
+        )
+        if call is None or is_another:
+            call = {"index": index, "id": None, "type": "function", "function": {"name": "", "arguments": ""}}
+            self.tool_calls.append(call)
+        arguments = function.get("arguments") or ""
+        call |= {key: value for key, value in piece.items() if value and key != "function"}
+        call["function"]["name"] = str(function.get("name") or call["function"]["name"])
+        call["function"]["arguments"] += arguments if isinstance(arguments, str) else json.dumps(arguments)
+        self.size += len(arguments)
 
 
 class Completions:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import takewhile
 from typing import Any
 
 from rondel_activities.services import StoredRun
@@ -10,7 +11,16 @@ from rondel_core import refs
 from rondel_core.conversation import Entry, append_entry
 from rondel_core.errors import StepError
 from rondel_core.expressions import evaluate, holds
-from rondel_core.flow import FlowStep, ForEachStep, IfStep, Marker, RepeatStep, SetStep, TalkStep
+from rondel_core.flow import (
+    FlowStep,
+    ForEachStep,
+    IfStep,
+    Marker,
+    RepeatStep,
+    SetStep,
+    TalkStep,
+    conditions_of,
+)
 from rondel_core.logs import log
 from rondel_core.markers import has_marker, is_bare_marker
 from rondel_core.messages import Check, Outcome, Task, Verdict
@@ -27,21 +37,23 @@ def work_out(task: Task, run: StoredRun, stored: Values, new: NewValues) -> Outc
         return Outcome(verdict=judge(task.check, run, stored, task.check.subject))
     names = run.variables(stored, task.names)
     step = None if task.node == ROOT else run.step(task.node)
-    match task.part, step:
+    match task.part.rpartition(".")[2], step:
         case "when", _ if step and step.when:
             return Outcome(value=holds(step.when, names))
         case "if", IfStep(if_=test):
             return Outcome(value=holds(test, names))
         case "set", SetStep(set=source):
-            return Outcome(value=new.add_checked(evaluate(source, names), "The value"))
+            return Outcome(value=_value(source, task, names, new))
         case "output", FlowStep() | None:
             flow = step.flow if isinstance(step, FlowStep) else run.flow
-            return Outcome(value=_output(flow.output or "", task, names, new))
+            return Outcome(value=_value(flow.output or "", task, names, new))
         case "over", ForEachStep(for_each=each):
             key, count = run.submission.files.get(str(task.node)) or new.add_items(
                 _items(each.over or "", names)
             )
-            return Outcome(value=key, count=count)
+            ref = task.names.get((each.over or "").strip())
+            typed = isinstance(ref, list) and ref[0] == refs.TYPED and len(ref) == 3
+            return Outcome(value=key, count=count, shape=ref[2] if ref and typed else None)
         case "topic", TalkStep(talk=talk):
             topic = _default_topic(names) if talk.topic is None else render(talk.topic, names)
             return Outcome(
@@ -62,17 +74,16 @@ def judge(check: Check, run: StoredRun, stored: Values, subject_ref: refs.Ref) -
     names = run.variables(stored, check.names) | dict.fromkeys(check.subject_names, subject)
     if isinstance(step, TalkStep):
         names["text"] = subject
-    until = step.repeat.until if isinstance(step, RepeatStep) else step.talk.until
     text = subject if isinstance(subject, str) else ""
+    until = conditions_of(step)
+    own = takewhile(lambda each: isinstance(each, str | Marker), until[check.first :])
+    score = step.repeat.score if isinstance(step, RepeatStep) and check.first == 0 else None
     return Verdict(
-        passed=bool(until)
-        and all(
-            has_marker(text, each.marker) if isinstance(each, Marker) else holds(each, names)
-            for each in until
+        passed=all(
+            has_marker(text, each.marker) if isinstance(each, Marker) else holds(str(each), names)
+            for each in own
         ),
-        score=_score(step.repeat.score, names)
-        if isinstance(step, RepeatStep) and step.repeat.score
-        else None,
+        score=_score(score, names) if score else None,
         bare=any(is_bare_marker(text, each.marker) for each in until if isinstance(each, Marker)),
     )
 
@@ -89,11 +100,11 @@ def _score(source: str, names: dict[str, Any]) -> float | None:
     return None
 
 
-def _output(source: str, task: Task, names: dict[str, Any], new: NewValues) -> refs.Ref:
-    # A plain name needs no copy, so a list of many large results is not held to one value's limit.
+def _value(source: str, task: Task, names: dict[str, Any], new: NewValues) -> refs.Ref:
+    # A plain name needs no copy, so it keeps its Python type, and a list of large results is not one value.
     if source.strip() in task.names:
         return task.names[source.strip()]
-    return new.add_checked(evaluate(source, names), "The output")
+    return new.add_checked(evaluate(source, names), "The value")
 
 
 def _items(source: str, names: dict[str, Any]) -> list[Any]:

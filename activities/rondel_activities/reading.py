@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from rondel_activities.completions import Completion, joined
 from rondel_activities.failures import Fault, failed
 from rondel_activities.requests import Request
+from rondel_core import refs
 from rondel_core.conversation import Entry, append_entry
 from rondel_core.errors import StepError
-from rondel_core.messages import Outcome, Task
+from rondel_core.judging import read_verdict, read_yes_or_no
+from rondel_core.messages import Outcome, Task, Verdict
 from rondel_core.refs import NewValues
 from rondel_core.replies import UnreadableError, read_json, split_reasoning
 from rondel_core.schemas import misfit
@@ -23,6 +26,7 @@ MOST_REPAIRS = 2
 class Reading:
     text_key: str
     reasoning_key: str | None
+    tool_calls_key: str | None
     outcome: Outcome
     values: NewValues
     note: str | None
@@ -35,6 +39,11 @@ def read_reply(task: Task, request: Request, completion: Completion) -> Reading 
     reasoning, refusal = joined([*completion.reasoning, thoughts]), joined(completion.refusal)
     new, cut = NewValues(), completion.finish_reason == "length"
     note = "truncated" if cut else None
+    calls = [
+        {key: part for key, part in call.items() if key != "index"}
+        | {"id": call["id"] or f"call_{task.rounds}_{number}"}
+        for number, call in enumerate(completion.tool_calls)
+    ]
     try:
         if refusal:
             note = "refusal"
@@ -42,43 +51,74 @@ def read_reply(task: Task, request: Request, completion: Completion) -> Reading 
         if completion.finish_reason == "content_filter":
             note = "filtered"
             raise Fault("The provider's content filter stopped the reply (content_filter).", "REPLY_FILTERED")
-        if cut and not (request.max_tokens and text.strip()):
+        if cut and (calls or not (request.max_tokens and text.strip())):
             raise Fault(
                 "The reply was cut at a length limit, so it is not a whole draft. "
                 "Set or raise `max_tokens`, or ask for less.",
                 "REPLY_CUT",
             )
-        if not text.strip():
+        if not text.strip() and not calls:
             return None
         try:
-            outcome = _value_of(task, request, text, new)
+            outcome = _tool_round(request, text, calls, new) if calls else _value_of(task, request, text, new)
         except UnreadableError as error:
             note = "unreadable"
             outcome = _repair(task, request, text, f"{error}{', and it was cut at `max_tokens`' * cut}", new)
     except StepError as error:
-        outcome = failed(task, request.step.id, error, new)
-    return Reading(new.add(text or refusal), new.add(reasoning) if reasoning else None, outcome, new, note)
+        outcome = failed(task, request.asking.label, error, new)
+    keys = (new.add(part) if part else None for part in (reasoning, calls))
+    return Reading(new.add(text or refusal), next(keys), next(keys), outcome, new, note)
+
+
+def _tool_round(request: Request, text: str, calls: list[dict[str, Any]], new: NewValues) -> Outcome:
+    if not request.may_call_tools:
+        why = (
+            "after its last allowed round. Raise `max_tool_rounds`"
+            if request.tools
+            else "but this step has none"
+        )
+        raise Fault(f"The model asked for a tool {why}.", "TOOL_ROUNDS_EXCEEDED")
+    return Outcome(
+        count=len(calls), thread=append_entry(new, request.thread, Entry("assistant", text, tool_calls=calls))
+    )
 
 
 def _value_of(task: Task, request: Request, text: str, new: NewValues) -> Outcome:
-    if request.wants_json:
-        value = read_json(text, partial(misfit, request.schema)) if request.schema else read_json(text)
-        return Outcome(value=new.add_checked(value, "The reply"))
-    outcome = Outcome(value=new.add_checked(text, "The reply"))
+    asking = request.asking
+    if asking.reads_as in ("verdict", "yes_no"):
+        passed, reason = (read_verdict if asking.reads_as == "verdict" else read_yes_or_no)(text)
+        return Outcome(verdict=Verdict(passed, feedback=new.add(reason)))
+    value: Any = text
+    if asking.reads_as == "json":
+        value = read_json(text, partial(misfit, asking.schema)) if asking.schema else read_json(text)
+        try:
+            value = asking.parse(value) if asking.parse else value
+        except Exception as error:
+            raise UnreadableError(str(error)) from None
+    outcome = Outcome(value=new.add_typed(value, "The reply"), asked=request.asked)
     if task.party is not None:
-        outcome.thread = append_entry(
-            new, request.thread, Entry("assistant", text, task.party, request.speaker)
-        )
+        # The others hear the answer, not the tool calls that led to it.
+        outcome.thread = append_entry(new, task.base, Entry("assistant", text, task.party, asking.speaker))
+    if request.thread_variable:
+        head = append_entry(new, request.thread, Entry("assistant", text))
+        outcome.variables[request.thread_variable] = [refs.THREAD, head]
     return outcome
 
 
 def _repair(task: Task, request: Request, text: str, fault: str, new: NewValues) -> Outcome:
+    if task.repairs >= MOST_REPAIRS and task.role == "judge":
+        return Outcome(verdict=Verdict(passed=False, feedback=new.add("")))
     if task.repairs >= MOST_REPAIRS:
         raise Fault(
             f"The reply was still unreadable after {MOST_REPAIRS} repairs: {fault}. "
             "Simplify the schema or use a stronger model.",
             "UNREADABLE_REPLY",
         )
+    wanted = (
+        "Start your answer with yes or no."
+        if request.asking.reads_as == "yes_no"
+        else "Send the corrected JSON and nothing else."
+    )
     thread = append_entry(new, request.thread, Entry("assistant", text))
-    asked = Entry("user", f"That reply could not be read: {fault}. Send the corrected JSON and nothing else.")
+    asked = Entry("user", f"That reply could not be read: {fault}. {wanted}")
     return Outcome(thread=append_entry(new, thread, asked), unreadable=True)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
 from rondel_activities.services import StoredRun
-from rondel_core import limits
+from rondel_core import limits, refs
 from rondel_core.conversation import Entry, Message, append_entry, messages_for
 from rondel_core.errors import StepError
-from rondel_core.flow import ModelOptions, PromptStep, TalkStep
+from rondel_core.flow import Judged, ModelOptions, PromptStep, Step, TalkStep, conditions_of
+from rondel_core.judging import VERDICT_SCHEMA, judge_prompts
 from rondel_core.messages import Task
 from rondel_core.providers import Route, route_for
 from rondel_core.refs import NewValues
@@ -22,19 +24,37 @@ from rondel_store.values import Values
 
 
 @dataclass(frozen=True)
+class Asking:
+    """What a step wants of the model, and how the reply is read."""
+
+    label: str
+    system: str
+    prompt: str | None = None
+    """None in a `talk`, where the conversation is the prompt."""
+    reads_as: Literal["text", "json", "verdict", "yes_no"] = "text"
+    schema: Schema | None = None
+    parse: Callable[[Any], Any] | None = None
+    speaker: str | None = None
+    timeout: float | None = None
+    retries: int | None = None
+
+
+@dataclass(frozen=True)
 class Request:
-    step: PromptStep | TalkStep
+    asking: Asking
     route: Route
     options: ModelOptions
     messages: list[Message]
     thread: str
     """The conversation so far, ending with what this turn answers."""
+    thread_variable: str | None
+    asked: str
+    """The key of the prompt or the topic."""
     key: str
     """The stored recipe of this request: equal keys mean equal requests."""
     values: NewValues
-    speaker: str | None
-    wants_json: bool
-    schema: Schema | None
+    tools: list[dict[str, Any]]
+    may_call_tools: bool
 
     @property
     def max_tokens(self) -> int | None:
@@ -44,37 +64,94 @@ class Request:
 
 
 def build_request(task: Task, run: StoredRun, stored: Values, settings: Settings) -> Request:
-    step, options, new = run.step(task.node), run.speaker(task.node, task.party), NewValues()
-    assert isinstance(step, PromptStep | TalkStep)
+    step, options, new = run.step(task.node), run.speaker(task), NewValues()
+    thread_variable = step.thread if isinstance(step, PromptStep) else None
     names = run.variables(stored, task.names)
-    thread, entries = task.thread, stored.conversation(task.thread)
-    speaker, schema, wants_json = None, None, False
-    if isinstance(step, TalkStep):
-        party = step.talk.parties[task.party or 0]
-        speaker = party.name
-        system = _joined(render(step.talk.instructions or "", names), render(party.instructions or "", names))
-    else:
-        schema = None if step.schema_ is None else _schema(json.dumps(step.schema_))
-        wants_json = step.json_ or schema is not None
-        # Some endpoints ignore `response_format` without a word, so the prompt says it too.
-        system = _joined(render(step.system or "", names), _json_instruction(schema) if wants_json else "")
-        if thread is None:
-            asked = Entry("user", _checked_prompt(render(step.prompt, names)))
-            thread, entries = append_entry(new, None, asked), (asked,)
+    asking = _asking(task, run, step, names)
+    thread = task.thread or task.base or _head_of(task.names.get(thread_variable or ""), thread_variable)
+    entries = list(stored.conversation(thread))
+    added = (
+        [Entry("user", _checked_prompt(asking.prompt))]
+        if asking.prompt is not None and not task.thread
+        else []
+    )
+    for call, result in zip(
+        entries[-1].tool_calls if task.tool_results else (), task.tool_results, strict=True
+    ):
+        added.append(Entry("tool", stored.resolve(result), tool_call_id=call["id"]))
+    for entry in added:
+        thread = append_entry(new, thread, entry)
     assert thread is not None
-    submission = run.submission
-    model = submission.model or render(options.model or "", names).strip()
-    route = route_for(model or submission.default_model or settings.default_model, settings)
+    model = run.submission.model or render(options.model or "", names).strip()
+    route = route_for(model or run.submission.default_model or settings.default_model, settings)
     route.require_usable()
+    tools = [
+        {"type": "function", "function": {"name": name, **(function.describe() if function.describe else {})}}
+        for name, function in (run.tools(task.node, task.party) if task.role == "step" else {}).items()
+    ]
     recipe = {
         "model": route.name,
-        "system": new.add(system),
+        "system": new.add(asking.system),
         "thread": thread,
         "party": task.party,
         **options.model_dump(exclude={"model"}, exclude_defaults=True),
+        **({"tools": new.add(tools)} if tools else {}),
     }
-    messages = messages_for(system, entries, task.party)
-    return Request(step, route, options, messages, thread, new.add(recipe), new, speaker, wants_json, schema)
+    return Request(
+        asking,
+        route,
+        options,
+        messages_for(asking.system, entries + added, task.party),
+        thread,
+        thread_variable,
+        new.add(entries[0].text if asking.prompt is None else asking.prompt),
+        new.add(recipe),
+        new,
+        tools,
+        bool(tools) and task.rounds < run.tool_options(task.node, task.party).max_tool_rounds,
+    )
+
+
+def _asking(task: Task, run: StoredRun, step: Step, names: dict[str, Any]) -> Asking:
+    if task.role == "judge":
+        condition = conditions_of(step)[task.position]
+        assert isinstance(condition, Judged)
+        if condition.judge.ask is not None:
+            return Asking("judge", "", render(condition.judge.ask, names), "yes_no")
+        system, prompt = judge_prompts(condition.judge, names)
+        return Asking(
+            "judge", _joined(system, _json_instruction(VERDICT_SCHEMA)), prompt, "verdict", VERDICT_SCHEMA
+        )
+    if isinstance(step, TalkStep):
+        party = step.talk.parties[task.party or 0]
+        system = _joined(render(step.talk.instructions or "", names), render(party.instructions or "", names))
+        return Asking(step.label, system, speaker=party.name, retries=step.retries)
+    assert isinstance(step, PromptStep)
+    schema = None if step.schema_ is None else _schema(json.dumps(step.schema_))
+    wants_json = step.json_ or schema is not None
+    # Some endpoints ignore `response_format` without a word, so the prompt says it too.
+    system = _joined(render(step.system or "", names), _json_instruction(schema) if wants_json else "")
+    parse = run.function(step.parser).parse if step.parser else None
+    prompt = render(step.prompt, names)
+    return Asking(
+        step.label,
+        system,
+        prompt,
+        "json" if wants_json else "text",
+        schema,
+        parse,
+        None,
+        step.timeout,
+        step.retries,
+    )
+
+
+def _head_of(ref: refs.Ref, name: str | None) -> str | None:
+    if ref is not None and not (isinstance(ref, list) and ref[0] == refs.THREAD):
+        raise StepError(
+            f"`thread` names `{name}`, which holds something other than a conversation.", code="NOT_A_THREAD"
+        )
+    return None if ref is None else str(ref[1])
 
 
 def _joined(*parts: str) -> str:

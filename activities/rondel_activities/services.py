@@ -7,9 +7,10 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from rondel_core.errors import UnavailableError
-from rondel_core.flow import Flow, ModelOptions, Step, speakers, walk
-from rondel_core.messages import Order, Outcome, from_data
+from rondel_core.errors import StepError, UnavailableError
+from rondel_core.flow import Flow, ModelOptions, PromptStep, Step, TalkStep, ToolOptions, speakers, walk
+from rondel_core.functions import FUNCTIONS, Function
+from rondel_core.messages import Order, Outcome, Task, from_data
 from rondel_core.refs import Ref
 from rondel_core.settings import Settings
 from rondel_core.submission import Submission
@@ -29,15 +30,38 @@ class StoredRun:
         self.submission = submission
         self.flow = Flow.model_validate(submission.flow)
         self._steps = list(walk(self.flow))
-        self._speakers: dict[int, list[ModelOptions]] = {}
+        self._speakers: dict[int, dict[tuple[str, int], ModelOptions]] = {}
+        self._flow_hash = self.flow.digest()
 
     def step(self, index: int) -> Step:
         return self._steps[index][0]
 
-    def speaker(self, index: int, party: int | None) -> ModelOptions:
-        if index not in self._speakers:
-            self._speakers[index] = speakers(*self._steps[index])
-        return self._speakers[index][party or 0]
+    def speaker(self, task: Task) -> ModelOptions:
+        if task.node not in self._speakers:
+            self._speakers[task.node] = speakers(*self._steps[task.node])
+        return self._speakers[task.node][
+            task.role, task.position if task.role == "judge" else task.party or 0
+        ]
+
+    def tool_options(self, index: int, party: int | None) -> ToolOptions:
+        step = self.step(index)
+        if isinstance(step, TalkStep) and party is not None:
+            return step.talk.parties[party]
+        return step if isinstance(step, PromptStep) else ToolOptions()
+
+    def tools(self, index: int, party: int | None) -> dict[str, Function]:
+        """By the names that the model knows. What comes before a dot only keeps agents' tools apart."""
+        return {
+            name.rpartition(".")[2]: self.function(name) for name in self.tool_options(index, party).tools
+        }
+
+    def function(self, name: str) -> Function:
+        if (found := FUNCTIONS.find(name, self.id, self._flow_hash)) is None:
+            raise StepError(
+                f"This worker has no function `{name}`. Give it the module that defines it, with --app.",
+                code="FUNCTION_NOT_FOUND",
+            )
+        return found
 
     def variables(self, values: Values, names: dict[str, Ref]) -> dict[str, Any]:
         return {"run": {"id": self.id}, **values.resolve(names)}

@@ -20,7 +20,6 @@ from rondel_activities.reading import Reading, read_reply
 from rondel_activities.requests import Request
 from rondel_activities.services import Services
 from rondel_core.backoff import next_wait
-from rondel_core.flow import PromptStep
 from rondel_core.logs import log
 from rondel_core.messages import Outcome
 from rondel_core.refs import NewValues
@@ -53,9 +52,9 @@ class Turn:
         self._flight = flight
         self._task = flight.task
         self._request = request
-        self._step = request.step
+        self._step = request.asking
         self._endpoint = NewValues().add([request.route.base_url, request.route.model])
-        self._second_chances = _SECOND_CHANCES if request.step.retries is None else request.step.retries
+        self._second_chances = _SECOND_CHANCES if request.asking.retries is None else request.asking.retries
 
     async def run(self) -> Outcome | Later:
         most = self._most_usage()
@@ -64,7 +63,7 @@ class Turn:
             call = await claims.take(
                 self._services,
                 self._flight,
-                self._step.id,
+                self._step.label,
                 lambda tx, claim: self._open(tx, claim, most, ceiling.picodollars if ceiling else None),
             )
             if not isinstance(call, _Call):
@@ -77,9 +76,15 @@ class Turn:
         """No tokenizer makes more than one token of a byte."""
         request = self._request
         size = sum(
-            len(message["content"].encode()) + _TOKENS_AROUND_A_MESSAGE for message in request.messages
+            len(str(message["content"] or message.get("tool_calls")).encode()) + _TOKENS_AROUND_A_MESSAGE
+            for message in request.messages
         )
-        return Usage(size + len(str(request.schema or "")), 0, request.max_tokens or _ASSUMED_MAX_TOKENS, 0)
+        return Usage(
+            size + len(f"{request.asking.schema or ''}{request.tools or ''}".encode()),
+            0,
+            request.max_tokens or _ASSUMED_MAX_TOKENS,
+            0,
+        )
 
     def _open(self, tx: Transaction, claim: Claim, most: Usage, ceiling: int | None) -> _Call:
         task, request = self._task, self._request
@@ -88,7 +93,7 @@ class Turn:
             tx,
             run_id=task.run,
             address=task.address,
-            step=self._step.id,
+            step=self._step.label,
             path=task.path,
             iteration=task.iteration,
             attempt=claim.attempts,
@@ -101,7 +106,7 @@ class Turn:
             tx,
             task.run,
             "turn_started",
-            self._step.id,
+            self._step.label,
             task.path,
             attempt=claim.attempts,
             model=request.route.name,
@@ -110,7 +115,7 @@ class Turn:
 
     async def _attempt(self, call: _Call) -> Outcome | Later | None:
         """None means: send again at once."""
-        own_timeout = self._step.timeout if isinstance(self._step, PromptStep) else None
+        own_timeout = self._step.timeout
         body = build_body(self._request, call.quirks)
         log.debug("request sent", model=self._request.route.name)
         try:
@@ -163,14 +168,15 @@ class Turn:
                 tx,
                 task.run,
                 address=task.address,
-                step=self._step.id,
+                step=self._step.label,
                 path=task.path,
                 iteration=task.iteration,
                 party=task.party,
-                speaker=request.speaker,
+                speaker=request.asking.speaker,
                 model=request.route.name,
                 text_key=reading.text_key,
                 reasoning_key=reading.reasoning_key,
+                tool_calls_key=reading.tool_calls_key,
                 request_key=request.key,
                 usd=settlement.usd,
                 note=reading.note,
@@ -252,7 +258,7 @@ class Turn:
                 tx,
                 task.run,
                 "attempt_failed",
-                self._step.id,
+                self._step.label,
                 task.path,
                 reason=settlement.note,
                 retry_in=retry_in,
@@ -262,7 +268,7 @@ class Turn:
 
     async def _fail(self, call: _Call, settlement: Settlement, fault: Fault) -> Outcome | Later:
         new = NewValues()
-        outcome = failed(self._task, self._step.id, fault, new)
+        outcome = failed(self._task, self._step.label, fault, new)
 
         def change(tx: Transaction) -> Outcome | Later:
             ledger.settle(tx, call.id, settlement)

@@ -6,15 +6,17 @@ import re
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from rondel_client.reader import require_run
+from rondel_core.difference import first_difference
 from rondel_core.errors import InputError
 from rondel_core.flow import Flow
 from rondel_core.messages import from_data, to_data
 from rondel_core.refs import NewValues
 from rondel_core.submission import Submission
 from rondel_core.text import excerpt, printable
-from rondel_store import Store, leases, progress, runs, values
+from rondel_store import Store, approvals, leases, progress, runs, values
 from rondel_store.runs import RunRow
 from rondel_store.values import Values
 
@@ -62,7 +64,7 @@ def submit(store: Store, new: NewRun, queue: str | None) -> RunRow:
             own_queue=int(queue is None),
         ):
             values.save(tx, new.id, stored)
-            progress.set_variables(tx, new.id, new.submission.inputs, version=0)
+            progress.set_variables(tx, new.id, new.submission.inputs | new.submission.carried, version=0)
             return require_run(tx, new.id)
     return existing(store, new) or submit(store, new, queue)
 
@@ -74,15 +76,16 @@ def existing(store: Store, new: NewRun) -> RunRow | None:
             return None
     before, now = submission_of(store, run), new.submission
     parts = {
-        "flow": run.flow_hash == new.flow.digest(),
+        "flow": before.flow == now.flow,
         "input": before.input == now.input,
         "variables": before.inputs == now.inputs,
         "file of items": before.files == now.files,
         "model": before.model == now.model,
     }
     if changed := [name for name, same in parts.items() if not same]:
+        how = f" ({change})" if (change := first_difference(before.flow, now.flow)) else ""
         raise InputError(
-            f"The run `{run.id}` already exists, and its {' and '.join(changed)} differed. Pick another id, "
+            f"The run `{run.id}` already exists, and its {' and '.join(changed)} differed{how}. Pick another id, "
             f"or go on with it as it was: `rondel resume {run.id}`.",
             code="RUN_ID_TAKEN",
         )
@@ -109,6 +112,32 @@ def cancel(store: Store, run_id: str) -> RunRow:
     with store.write() as tx:
         runs.end(tx, require_run(tx, run_id, lock=True).id, "cancelled", early=True)
         return require_run(tx, run_id)
+
+
+def answer(
+    store: Store, run_id: str, approved: bool, request: str | None, comment: str | None, by: str | None
+) -> dict[str, Any]:
+    """Answer a pending approval, and give it. The same answer to the same request twice is one answer."""
+    with store.write() as tx:
+        run, asked = require_run(tx, run_id, lock=True), approvals.of_run(tx, run_id, pending=False)
+        pending = [each for each in asked if each["answer"] is None and not run.ended]
+        fitting = [each for each in asked if each["id"] == request] if request else pending
+        if len(fitting) != 1:
+            choices = "".join(f"\n  {each['id']}: {excerpt(each['text'])}" for each in pending)
+            raise InputError(
+                f"Say which approval with --request. These are pending:{choices}"
+                if pending
+                else f"The run `{run_id}` has no pending approval.",
+                code="NO_SUCH_APPROVAL",
+            )
+        if fitting[0] in pending:
+            approvals.answer(tx, fitting[0], approved=approved, comment=comment, by=by)
+        elif (fitting[0]["answer"] or {}).get("approved") != approved:
+            raise InputError(
+                f"The approval {request} is no longer pending, so this answer was not taken.",
+                code="ALREADY_ANSWERED",
+            )
+        return fitting[0]
 
 
 def _own_queue(run_id: str, stamp: str) -> str:

@@ -19,7 +19,7 @@ from rondel_core.errors import UnavailableError
 from rondel_core.messages import Failure, Start
 from rondel_core.refs import word
 from rondel_core.wire import pack
-from rondel_store import Store, results, runs
+from rondel_store import Store, approvals, results, runs
 from rondel_store.runs import RunRow
 
 RPC_TIMEOUT = timedelta(seconds=10)
@@ -68,8 +68,20 @@ class Executions:
             WorkflowExecutionStatus.RUNNING,
             WorkflowExecutionStatus.CONTINUED_AS_NEW,
         ):
+            if await asyncio.to_thread(self._has_news, run):
+                await self.wake(run)
             return False
         return await asyncio.to_thread(self._end, run, described.status)
+
+    async def wake(self, run: RunRow) -> None:
+        with _temporal_errors():
+            await self._temporal.get_workflow_handle(run.workflow_id).signal(
+                messages.WAKE_SIGNAL, rpc_timeout=RPC_TIMEOUT
+            )
+
+    def _has_news(self, run: RunRow) -> bool:
+        with self._store.read() as tx:
+            return approvals.has_unheard_answer(tx, run.id)
 
     async def close(self, run: RunRow, *, served: bool) -> None:
         """End the workflow of an epoch that is over. A cancel needs a worker to take effect."""
@@ -86,7 +98,13 @@ class Executions:
         with self._store.read() as tx:
             recorded = results.count(tx, run.id)
         start = Start(
-            run.id, run.stamp, run.epoch, submission.plan, submission.inputs, submission.input, recorded
+            run.id,
+            run.stamp,
+            run.epoch,
+            submission.plan,
+            submission.inputs | submission.carried,
+            submission.input,
+            recorded,
         )
         start.activities_per_history = self._activities_per_history or start.activities_per_history
         return start

@@ -57,6 +57,8 @@ class Approval(_Result):
     step: str
     text: str
     requested_at: datetime
+    tool: str | None = None
+    arguments: dict[str, Any] | None = None
 
 
 class CostSummary(_Result):
@@ -110,6 +112,8 @@ class Turn(_Result):
     model: str | None
     text: str
     reasoning: str | None
+    tool_calls: list[dict[str, Any]]
+    """Each has `name` and `arguments`, as the model wrote them."""
     usd: Money | None
     truncated: bool
     note: str | None

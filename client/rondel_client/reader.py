@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
+from itertools import takewhile
 from typing import Any, get_args
 
 from rondel_client import billing
 from rondel_client.models import Cost, CostSummary, Event, RunStatus, RunSummary, Status, Turn, moment
-from rondel_client.status import status_of, summary_of
+from rondel_client.status import MOST_ROWS, status_of, summary_of
+from rondel_core.conversation import Entry
 from rondel_core.errors import InputError, RunNotFoundError
 from rondel_core.text import excerpt
 from rondel_core.units import from_picodollars
-from rondel_store import Store, Transaction, events, leases, runs, transcript
+from rondel_store import Store, Transaction, approvals, events, leases, progress, runs, transcript
 from rondel_store.runs import Filter, RunRow
 from rondel_store.values import Values
 
@@ -36,9 +39,34 @@ class Reader:
                 )
             return require_run(tx, found[0] if len(found) == 1 else prefix).id
 
-    def status(self, run_id: str) -> RunStatus:
+    def status(self, run_id: str, *, restored: bool = False, hidden: bool = False) -> RunStatus:
         with self._store.read() as tx:
-            return status_of(tx, require_run(tx, run_id))
+            return status_of(tx, require_run(tx, run_id), restored=restored, hidden=hidden)
+
+    def step_outputs(self, run_id: str) -> list[dict[str, Any]]:
+        with self._store.read() as tx:
+            values, rows = Values(tx, run_id), progress.latest_steps(tx, run_id, MOST_ROWS)
+            outputs = [values.restored(json.loads(row.pop("value_ref"))) for row in rows]
+        return [row | {"output": output} for row, output in zip(rows, outputs, strict=True)]
+
+    def exchanges(self, run_id: str, after: int) -> list[tuple[Turn, list[Entry]]]:
+        """Each turn but the judges', with what was new in its request and then its reply."""
+        found: list[tuple[Turn, list[Entry]]] = []
+        with self._store.read() as tx:
+            values = Values(tx, run_id)
+            for row in transcript.after(tx, run_id, after):
+                if "#until" not in row["address"]:
+                    turn, sent = (
+                        _turn(row, values),
+                        values.conversation(values.resolve(row["request_key"])["thread"]),
+                    )
+                    new = list(takewhile(lambda entry: entry.role != "assistant", reversed(sent)))
+                    found.append((turn, [*reversed(new), Entry("assistant", turn.text)]))
+        return found
+
+    def is_blocked(self, run_id: str) -> bool:
+        with self._store.read() as tx:
+            return approvals.is_blocked(tx, run_id)
 
     def runs(
         self,
@@ -105,6 +133,7 @@ def _turn(row: dict[str, Any], values: Values) -> Turn:
         "text": values.resolve(row["text_key"]),
         "reasoning": values.resolve(row["reasoning_key"]),
         "usd": None if row["usd"] is None else from_picodollars(row["usd"]),
+        "tool_calls": [call["function"] for call in values.resolve(row["tool_calls_key"]) or []],
         "truncated": row["note"] == "truncated",
     }
     return Turn.model_validate(row | read)

@@ -9,8 +9,10 @@ from typing import Any
 from rondel_client.billing import cost_summary
 from rondel_client.models import Items, LoopStatus, RunError, RunStatus, RunSummary, StepStatus, moment
 from rondel_core.errors import StepError
+from rondel_core.functions import HIDDEN_PREFIX
 from rondel_core.messages import UNMET, Failure, decode
-from rondel_store import Transaction, leases, progress, runs, transcript
+from rondel_core.text import excerpt
+from rondel_store import Transaction, approvals, leases, progress, runs, transcript
 from rondel_store.runs import RunRow
 from rondel_store.values import Values
 
@@ -21,7 +23,8 @@ def summary_of(
     tx: Transaction, run: RunRow, live_workers: set[str], most_rows: int = MOST_ROWS
 ) -> RunSummary:
     loops = progress.latest_loops(tx, run.id, most_rows)
-    waiting_for, waiting_reason = _waiting(tx, run, live_workers)
+    pending = [] if run.ended else approvals.of_run(tx, run.id, pending=True)
+    waiting_for, waiting_reason = _waiting(tx, run, live_workers, pending)
     return RunSummary.model_validate(
         {
             "id": run.id,
@@ -38,7 +41,7 @@ def summary_of(
             "items": _items(tx, run.id, loops),
             "waiting_for": waiting_for,
             "waiting_reason": waiting_reason,
-            "approvals": [],
+            "approvals": [each | {"requested_at": moment(each["requested_at"])} for each in pending],
             "loops": [_loop(tx, run.id, loop) for loop in loops],
             "steps": [StepStatus(**step) for step in progress.latest_steps(tx, run.id, most_rows)],
             "cost": cost_summary(tx, run.id, live_workers),
@@ -46,10 +49,14 @@ def summary_of(
     )
 
 
-def status_of(tx: Transaction, run: RunRow) -> RunStatus:
+def status_of(tx: Transaction, run: RunRow, *, restored: bool = False, hidden: bool = False) -> RunStatus:
+    """`restored` gives Python values as they went in; `hidden` includes the front ends' own variables."""
     values, summary = Values(tx, run.id), summary_of(tx, run, leases.live_workers(tx))
-    variables = values.resolve(progress.variables(tx, run.id))
-    output = values.resolve(json.loads(run.output_ref or "null"))
+    read, stored = values.restored if restored else values.resolve, progress.variables(tx, run.id)
+    variables = read(
+        {name: ref for name, ref in stored.items() if hidden or not name.startswith(HIDDEN_PREFIX)}
+    )
+    output = read(json.loads(run.output_ref or "null"))
     if run.ended_early and output is not None:
         output = _early_output(values, run, summary, variables, output)
     return RunStatus(**dict(summary), output=output, variables=variables)
@@ -82,9 +89,16 @@ def _early_output(
     return best
 
 
-def _waiting(tx: Transaction, run: RunRow, live_workers: set[str]) -> tuple[str | None, str | None]:
+def _waiting(
+    tx: Transaction, run: RunRow, live_workers: set[str], pending: list[dict[str, Any]]
+) -> tuple[str | None, str | None]:
     if run.ended:
         return None, None
+    if pending:
+        return (
+            "approval",
+            f"{excerpt(pending[0]['text'], 300)} Answer with `rondel approve {run.id}` or `rondel reject {run.id}`.",
+        )
     if live_workers.isdisjoint(leases.pollers_of(tx, run.queue)):
         fix = "" if run.own_queue else "Start one with `rondel worker`, or work on this run alone: "
         return "worker", f"No worker has this run. {fix or 'Go on with '}`rondel resume {run.id}`."

@@ -17,16 +17,17 @@ class Entry:
     text: str
     party: int | None = None
     name: str | None = None
+    tool_calls: Sequence[dict[str, Any]] = ()
+    tool_call_id: str | None = None
 
 
 def append_entry(values: NewValues, head: str | None, entry: Entry) -> str:
     """The key of a conversation that is `head` and one entry more."""
     link = {
         "before": head,
-        "role": entry.role,
+        **vars(entry),
         "text": values.add(entry.text),
-        "party": entry.party,
-        "name": entry.name,
+        "tool_calls": entry.tool_calls or None,
     }
     return values.add({key: part for key, part in link.items() if part is not None})
 
@@ -36,13 +37,23 @@ def messages_for(system: str, entries: Sequence[Entry], party: int | None) -> li
 
     Some endpoints insist that roles alternate from `user` to `user`, so neighbours of one role are joined.
     """
-    runs: list[tuple[str, list[str]]] = []
+    groups: list[tuple[Message, list[str]]] = [({"role": "system"}, [system])] if system else []
     for entry in entries:
         own = entry.party is None or entry.party == party
-        role, text = (entry.role, entry.text) if own else ("user", f"{entry.name}: {entry.text}")
-        if runs and runs[-1][0] == role:
-            runs[-1][1].append(text)
+        message: Message = {"role": entry.role if own else "user"}
+        if entry.tool_calls:
+            message["tool_calls"] = list(entry.tool_calls)
+        if entry.tool_call_id:
+            message["tool_call_id"] = entry.tool_call_id
+        text = entry.text if own else f"{entry.name}: {entry.text}"
+        if groups and groups[-1][0] == message and len(message) == 1:
+            groups[-1][1].append(text)
         else:
-            runs.append((role, [text]))
-    messages: list[Message] = [{"role": "system", "content": system}] if system else []
-    return messages + [{"role": role, "content": "\n\n".join(texts)} for role, texts in runs]
+            groups.append((message, [text]))
+    # A party that is chosen twice running still needs something to answer.
+    if groups[-1][0]["role"] == "assistant":
+        groups.append(({"role": "user"}, ["Continue."]))
+    return [
+        message | {"content": "\n\n".join(texts) or (None if "tool_calls" in message else "")}
+        for message, texts in groups
+    ]

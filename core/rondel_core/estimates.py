@@ -6,7 +6,18 @@ from collections.abc import Iterable
 
 from rondel_core.errors import StepError
 from rondel_core.expressions import evaluate, expression_reads
-from rondel_core.flow import Flow, ForEachStep, IfStep, PromptStep, RepeatStep, Step, TalkStep
+from rondel_core.flow import (
+    Flow,
+    ForEachStep,
+    IfStep,
+    Judged,
+    PromptStep,
+    RepeatStep,
+    Step,
+    TalkStep,
+    ToolOptions,
+    conditions_of,
+)
 
 
 def max_calls(flow: Flow, item_counts: dict[int, int] | None = None) -> int | None:
@@ -20,13 +31,16 @@ def _of_steps(steps: Iterable[Step], item_counts: dict[int, int]) -> int | None:
 
 
 def _of_step(step: Step, item_counts: dict[int, int]) -> int | None:
+    judges = sum(isinstance(condition, Judged) for condition in conditions_of(step))
     match step:
         case PromptStep():
-            return 1
+            return _of_turn(step)
         case TalkStep():
-            return step.talk.max_rounds * len(step.talk.parties)
+            turns = [_of_turn(party) + judges for party in step.talk.parties]
+            return step.talk.max_rounds * (max(turns) * len(turns) if step.talk.select else sum(turns))
         case RepeatStep():
-            return _times(step.repeat.cap, _of_steps(step.children(), item_counts))
+            body = _of_steps(step.children(), item_counts)
+            return _times(step.repeat.cap, None if body is None else body + judges)
         case ForEachStep():
             count = item_counts.get(id(step), _literal_length(step.for_each.over))
             return _times(count, _of_steps(step.children(), item_counts))
@@ -34,6 +48,10 @@ def _of_step(step: Step, item_counts: dict[int, int]) -> int | None:
             then, otherwise = _of_steps(step.then, item_counts), _of_steps(step.else_, item_counts)
             return None if then is None or otherwise is None else max(then, otherwise)
     return _of_steps(step.children(), item_counts)
+
+
+def _of_turn(voice: ToolOptions) -> int:
+    return 1 + (voice.max_tool_rounds if voice.tools else 0)
 
 
 def _times(count: int | None, each: int | None) -> int | None:

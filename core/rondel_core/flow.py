@@ -33,9 +33,11 @@ def _as_inputs(written: Any) -> Any:
     return written
 
 
+_NO_NUL = r"^[^\x00]*$"
+
 Expression = Annotated[str, BeforeValidator(_as_expression)]
 Text = Annotated[str, BeforeValidator(_as_text)]
-Word = Annotated[Text, Field(min_length=1, max_length=200)]
+Word = Annotated[Text, Field(min_length=1, max_length=200, pattern=_NO_NUL)]
 Duration = Annotated[float, BeforeValidator(parse_duration, json_schema_input_type=float | str)]
 Count = Annotated[int, Field(ge=1, le=1_000_000_000)]
 
@@ -46,22 +48,6 @@ class Part(BaseModel):
     )
 
 
-class Marker(Part):
-    marker: Word
-    """A word that ends the loop when it opens or closes the reply and stands alone."""
-
-
-def _condition_kind(written: Any) -> str:
-    return "<marker>" if isinstance(written, dict | Marker) else "<expression>"
-
-
-Condition = Annotated[
-    Annotated[Expression, Tag("<expression>")] | Annotated[Marker, Tag("<marker>")],
-    Discriminator(_condition_kind),
-]
-Conditions = Annotated[list[Condition], BeforeValidator(_as_list)]
-
-
 class ModelOptions(Part):
     model: Word | None = None
     """A model's name, `provider/model`, or an alias from config.toml."""
@@ -70,6 +56,67 @@ class ModelOptions(Part):
     """The most tokens in one reply. A reply cut here is kept and marked."""
     params: dict[str, Any] = {}
     """More request fields, sent to the provider as they are."""
+
+
+class ToolOptions(Part):
+    tools: list[Word] = []
+    """Functions that the model may call."""
+    max_tool_rounds: Count = 10
+    """After this many rounds of calls, the model must answer."""
+
+
+class Marker(Part):
+    marker: Word
+    """A word that ends the loop when it opens or closes the reply and stands alone."""
+
+
+class Judge(ModelOptions):
+    criteria: Annotated[list[Text], BeforeValidator(_as_list)] = []
+    instructions: Text | None = None
+    """Replaces the judge's standing instructions."""
+    of: Expression | None = None
+    """What is judged; by default the `keep` value."""
+    request: Expression | None = None
+    """What was asked for; by default the prompt that made the `keep` value."""
+    ask: Text | None = None
+    """A yes-or-no question, sent as written in place of all the above."""
+
+
+class Judged(Part):
+    judge: Judge
+    """A model decides, and its reasons become `feedback`."""
+
+
+class Call(Part):
+    call: Word
+    """A function marked `@rondel.function`."""
+    with_: dict[str, Any] = Field({}, alias="with")
+    """Its arguments."""
+    context: bool = False
+    """Give it every variable, and store those that it changes. Python flows compile to this."""
+
+
+def _condition_kind(written: Any) -> str:
+    keys = (
+        written
+        if isinstance(written, dict)
+        else type(written).model_fields
+        if isinstance(written, Part)
+        else None
+    )
+    if keys is None:
+        return "<expression>"
+    return "<judged>" if "judge" in keys else "<called>" if "call" in keys else "<marker>"
+
+
+Condition = Annotated[
+    Annotated[Expression, Tag("<expression>")]
+    | Annotated[Marker, Tag("<marker>")]
+    | Annotated[Judged, Tag("<judged>")]
+    | Annotated[Call, Tag("<called>")],
+    Discriminator(_condition_kind),
+]
+Conditions = Annotated[list[Condition], BeforeValidator(_as_list)]
 
 
 class BaseStep(Part):
@@ -86,11 +133,32 @@ class BaseStep(Part):
     on_error: Literal["fail", "continue"] = "fail"
     """`continue` gives null and goes on. On a loop it applies to each iteration."""
 
+    guard: Word | None = None
+    """A function that accepts the step's value or rejects it, which counts as a failure."""
+    name: Word | None = None
+    """What reports call the step, if not its id."""
+    save_as: Literal[False] | Annotated[str, Field(min_length=1, max_length=200, pattern=_NO_NUL)] | None = (
+        None
+    )
+    """The variable for its value, if not its id; false for none."""
+    aside: bool = False
+    """Its value does not become `previous_result`."""
+    listed: bool = True
+    """Whether it appears in the run's `steps`."""
+
+    @property
+    def label(self) -> str:
+        return self.name or self.id
+
+    @property
+    def variable(self) -> str | None:
+        return None if self.save_as is False else self.save_as or self.id
+
     def children(self) -> list[Step]:
         return []
 
 
-class PromptStep(BaseStep, ModelOptions):
+class PromptStep(BaseStep, ModelOptions, ToolOptions):
     kind = "prompt"
 
     prompt: Text
@@ -100,6 +168,10 @@ class PromptStep(BaseStep, ModelOptions):
     """Read the reply as JSON."""
     schema_: dict[str, Any] | list[Any] | None = Field(None, alias="schema")
     """Read the reply as JSON of this shape: JSON Schema, or `{field: type}`."""
+    parser: Word | None = None
+    """A function that turns that JSON into a typed value. Python's `output_type` compiles to this."""
+    thread: Word | None = None
+    """A variable that holds a conversation. The step sends it, and adds its own exchange to it."""
 
 
 class Repeat(Part):
@@ -116,6 +188,10 @@ class Repeat(Part):
     """The step whose value is the loop's value."""
     collect: bool = False
     """Give the list of every iteration's value."""
+    index_as: Word | None = None
+    """A variable for the iteration's number from 0."""
+    count_as: Word | None = None
+    """A variable for the number of iterations, once the loop has ended."""
 
     @property
     def cap(self) -> int:
@@ -131,7 +207,7 @@ class RepeatStep(BaseStep):
         return self.repeat.steps
 
 
-class Party(ModelOptions):
+class Party(ModelOptions, ToolOptions):
     name: Word
     instructions: Text | None = None
 
@@ -145,6 +221,8 @@ class Talk(ModelOptions):
     max_rounds: Count = 3
     until: Conditions = []
     """Stop once all of these hold. Checked after every turn, which it sees as `text`."""
+    select: Word | None = None
+    """A function that names the next speaker; by default they go in order."""
 
 
 class TalkStep(BaseStep):
@@ -159,7 +237,15 @@ class ForEach(Part):
     """An expression that gives the list."""
     file: Text | None = None
     """A CSV, JSON Lines or text file, read when the run is submitted."""
+    format: Literal["csv", "jsonl", "lines"] | None = None
+    """How to read `file`; by default its ending says."""
     concurrency: Annotated[int, Field(ge=1, le=limits.STEPS_AT_ONCE)] = 1
+    item_as: Word | None = None
+    """Another variable for the item."""
+    index_as: Word | None = None
+    """A variable for the item's number from 0."""
+    share_variables: bool = False
+    """Run the items in order on the flow's own variables."""
 
 
 class ForEachStep(BaseStep):
@@ -175,6 +261,10 @@ class ParallelStep(BaseStep):
     kind = "parallel"
 
     parallel: Steps
+    collect: bool = False
+    """Give a list in place of a mapping."""
+    fail_fast: bool = False
+    """When a branch fails, the others stop at their next step."""
 
     def children(self) -> list[Step]:
         return self.parallel
@@ -197,6 +287,10 @@ class SetStep(BaseStep):
     set: Expression
 
 
+class CallStep(BaseStep, Call):
+    kind = "call"
+
+
 class FlowStep(BaseStep):
     kind = "flow"
 
@@ -211,7 +305,17 @@ class FlowStep(BaseStep):
 
 STEP_KINDS: dict[str, type[BaseStep]] = {
     step.kind: step
-    for step in (PromptStep, RepeatStep, TalkStep, ForEachStep, ParallelStep, IfStep, SetStep, FlowStep)
+    for step in (
+        PromptStep,
+        RepeatStep,
+        TalkStep,
+        ForEachStep,
+        ParallelStep,
+        IfStep,
+        SetStep,
+        CallStep,
+        FlowStep,
+    )
 }
 
 
@@ -230,6 +334,7 @@ Step = Annotated[
     | Annotated[ParallelStep, Tag("<parallel>")]
     | Annotated[IfStep, Tag("<if>")]
     | Annotated[SetStep, Tag("<set>")]
+    | Annotated[CallStep, Tag("<call>")]
     | Annotated[FlowStep, Tag("<flow>")],
     Discriminator(_step_kind),
 ]
@@ -246,6 +351,8 @@ class Flow(Part):
     steps: Steps
     output: Expression | None = None
     """The run's output; by default the last step's value."""
+    open_scope: bool = False
+    """Functions set variables of their own, so names are not checked."""
 
     def to_data(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
@@ -269,12 +376,37 @@ def walk(flow: Flow) -> Iterator[tuple[Step, tuple[Flow, ...]]]:
         yield from visit(step, (flow,))
 
 
-def speakers(step: Step, around: tuple[Flow, ...]) -> list[ModelOptions]:
-    """The model settings of each voice in a step, with what they inherit filled in."""
+def conditions_of(step: Step) -> list[Condition]:
+    return (
+        step.repeat.until
+        if isinstance(step, RepeatStep)
+        else step.talk.until
+        if isinstance(step, TalkStep)
+        else []
+    )
+
+
+def speakers(step: Step, around: tuple[Flow, ...]) -> dict[tuple[str, int], ModelOptions]:
+    """The model settings of each voice in a step, by role and position, with what they inherit filled in."""
     inherited = ModelOptions(model=next((flow.model for flow in reversed(around) if flow.model), None))
+    voices = {("step", 0): _merged(inherited, step)} if isinstance(step, PromptStep) else {}
+    for position, party in enumerate(step.talk.parties if isinstance(step, TalkStep) else ()):
+        assert isinstance(step, TalkStep)
+        voices["step", position] = _merged(inherited, step.talk, party)
+    for position, condition in enumerate(conditions_of(step)):
+        if isinstance(condition, Judged):
+            voices["judge", position] = _merged(inherited, condition.judge)
+    return voices
+
+
+def functions_of(step: Step) -> list[str]:
+    """The names of the functions that this step needs."""
+    names = [step.guard, *(each.call for each in (step, *conditions_of(step)) if isinstance(each, Call))]
+    if isinstance(step, PromptStep):
+        names += [step.parser, *step.tools]
     if isinstance(step, TalkStep):
-        return [_merged(inherited, step.talk, party) for party in step.talk.parties]
-    return [_merged(inherited, step)] if isinstance(step, PromptStep) else []
+        names += [step.talk.select, *(name for party in step.talk.parties for name in party.tools)]
+    return [name for name in names if name]
 
 
 def _merged(*layers: ModelOptions) -> ModelOptions:

@@ -16,8 +16,10 @@ from rondel_core.refs import Ref
 
 WORKFLOW = "rondel.run"
 PROGRESS_QUERY = "progress"
+WAKE_SIGNAL = "wake"
 
 TURN = "rondel.turn"
+CALL = "rondel.call"
 RECALL = "rondel.recall"
 EVALUATE = "rondel.evaluate"
 RECORD = "rondel.record"
@@ -29,6 +31,13 @@ StopReason = Literal[
 StepStatus = Literal["running", "completed", "skipped", "failed", "cancelled"]
 UNMET: frozenset[str] = frozenset({"max_iterations", "stalled", "budget", "rejected"})
 """Stop reasons that are neither an error nor the result asked for."""
+
+SUBJECT, REQUEST = "__subject", "__request"
+"""The names under which a judge is given what it judges, and the prompt that made it."""
+TALK = "__talk"
+"""The name under which a function is given the `talk` that it is asked about."""
+FEEDBACK = "__loop_feedback"
+"""The name under which a function is given the loop's `feedback`, which leaves that name to its variables."""
 
 Message = TypeVar("Message")
 
@@ -74,7 +83,7 @@ class Notes:
     """Progress for the store. It rides on the next activity, so it costs no round trip of its own."""
 
     version: int = 0
-    steps: dict[str, tuple[str, StepStatus]] = field(default_factory=dict)
+    steps: dict[str, tuple[str, StepStatus, Ref]] = field(default_factory=dict)
     loops: dict[str, LoopNote] = field(default_factory=dict)
     iterations: list[IterationNote] = field(default_factory=list)
     variables: dict[str, Ref] = field(default_factory=dict)
@@ -95,6 +104,8 @@ class Check:
     """The body's last value."""
     subject_names: list[str] = field(default_factory=list)
     """On a turn: the names under which the check reads that turn's value."""
+    first: int = 0
+    """The condition to start from. The check goes on up to the first judge or function."""
 
 
 @dataclass
@@ -103,6 +114,7 @@ class Verdict:
     score: float | None = None
     bare: bool = False
     """The subject is only the marker."""
+    feedback: Ref = None
 
 
 @dataclass
@@ -129,7 +141,16 @@ class Task(Order):
     deadline: tuple[float, str] | None = None
     """When an enclosing step's time runs out, and that step's path."""
     thread: str | None = None
-    """The conversation that this turn continues."""
+    """The conversation that a repair or a tool round continues."""
+    base: str | None = None
+    """In a `talk`, the conversation that all parties share."""
+    role: Literal["step", "judge", "condition", "guard", "select", "tool"] = "step"
+    position: int = 0
+    """Which condition, or which of a reply's tool calls."""
+    last: bool = False
+    """For a guard: no attempt is left, so a rejection is a failure."""
+    rounds: int = 0
+    tool_results: list[Ref] = field(default_factory=list)
     party: int | None = None
     repairs: int = 0
     check: Check | None = None
@@ -149,6 +170,8 @@ class Record(Order):
     """Failures under this path are about to be retried."""
     collect: tuple[str, int] | None = None
     """Store the values of this loop's iterations as one list of this length."""
+    waiting: str | None = None
+    """The step at this path has asked for all its approvals, and now waits."""
 
 
 @dataclass
@@ -164,6 +187,15 @@ class Finish(Order):
 class Outcome:
     value: Ref = None
     count: int = 0
+    """The length of a list, a reply's number of tool calls, or the party chosen."""
+    variables: dict[str, Ref] = field(default_factory=dict)
+    asked: Ref = None
+    """The prompt that a turn answered."""
+    shape: str | None = None
+    """The shape of a list that holds Python values."""
+    stop: bool = False
+    pending: bool = False
+    """It waits for a person's answer. Ask again when woken."""
     thread: str | None = None
     unreadable: bool = False
     """Ask again: `thread` ends with what was wrong."""

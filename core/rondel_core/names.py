@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from rondel_core.errors import did_you_mean
-from rondel_core.flow import FlowStep, ForEachStep, RepeatStep, Step, TalkStep
+from rondel_core.flow import FlowStep, ForEachStep, PromptStep, RepeatStep, Step, TalkStep
 from rondel_core.templates import READ_METHODS
 
 EVERYWHERE = frozenset({"input", "previous_result", "run", "loops"})
@@ -22,14 +22,20 @@ def same_scope(steps: Iterable[Step]) -> list[Step]:
     """These steps and those inside them whose variables are still there afterwards."""
     found: list[Step] = []
     for step in steps:
-        if not isinstance(step, ForEachStep | FlowStep):
+        if not isinstance(step, ForEachStep | FlowStep) or (
+            isinstance(step, ForEachStep) and step.for_each.share_variables
+        ):
             found += same_scope(step.children())
         found.append(step)
     return found
 
 
 def variables_of(steps: Iterable[Step]) -> list[str]:
-    return list(dict.fromkeys(step.id for step in same_scope(steps)))
+    names: list[str | None] = []
+    for step in same_scope(steps):
+        names += [step.variable, step.thread if isinstance(step, PromptStep) else None]
+        names += [step.repeat.index_as, step.repeat.count_as] if isinstance(step, RepeatStep) else []
+    return [name for name in dict.fromkeys(names) if name]
 
 
 @dataclass(frozen=True)
@@ -44,10 +50,10 @@ class Visible:
     body: frozenset[str] = frozenset()
     """The fields of `previous` and `best`."""
 
-    def after(self, steps: Iterable[Step]) -> Visible:
+    def after(self, steps: list[Step]) -> Visible:
         inside = same_scope(steps)
         loops = {step.id for step in inside if isinstance(step, RepeatStep | TalkStep | ForEachStep)}
-        return replace(self, earlier=self.earlier | {step.id for step in inside}, loops=self.loops | loops)
+        return replace(self, earlier=self.earlier | set(variables_of(steps)), loops=self.loops | loops)
 
     def plus(self, names: Iterable[str]) -> Visible:
         return replace(self, also=self.also | set(names))

@@ -8,15 +8,26 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-Kind = Literal["prompt", "repeat", "talk", "for_each", "parallel", "if", "set", "flow"]
+Kind = Literal["prompt", "repeat", "talk", "for_each", "parallel", "if", "set", "call", "flow"]
 ROOT = -1
+EVERYTHING = "*"
+"""Among the names that something reads: every variable."""
+
+
+@dataclass
+class Test:
+    """One condition of a loop."""
+
+    kind: Literal["check", "judge", "call"]
+    """A `check` is an expression or a marker."""
+    reads: list[str] = field(default_factory=list)
 
 
 @dataclass
 class Loop:
     cap: int = 0
     """Iterations or rounds at most. A `for_each` learns its count when it starts."""
-    conditions: int = 0
+    conditions: list[Test] = field(default_factory=list)
     scored: bool = False
     check_reads: list[str] = field(default_factory=list)
     body_names: list[str] = field(default_factory=list)
@@ -27,6 +38,12 @@ class Loop:
     parties: list[str] = field(default_factory=list)
     opening_reads: list[str] = field(default_factory=list)
     """What `over` or `topic` reads."""
+    index_as: str | None = None
+    count_as: str | None = None
+    item_as: str | None = None
+    share_variables: bool = False
+    selects: bool = False
+    fail_fast: bool = False
 
 
 @dataclass
@@ -48,3 +65,13 @@ class Node:
     loop: Loop = field(default_factory=Loop)
     introduces: list[str] = field(default_factory=list)
     """Variables that exist only through this step. Cleared, so that no earlier pass shows through."""
+    name: str | None = None
+    variable: str | None = None
+    aside: bool = False
+    listed: bool = True
+    guarded: bool = False
+    tool_reads: list[str] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        return self.name or self.id

@@ -11,11 +11,14 @@ from rondel_core.errors import did_you_mean
 from rondel_core.expressions import expression_reads
 from rondel_core.expressions.syntax import KEYWORDS
 from rondel_core.flow import (
+    Call,
+    CallStep,
     Condition,
     Flow,
     FlowStep,
     ForEachStep,
     IfStep,
+    Judged,
     ModelOptions,
     ParallelStep,
     PromptStep,
@@ -23,11 +26,10 @@ from rondel_core.flow import (
     SetStep,
     Step,
     TalkStep,
-    speakers,
     walk,
 )
 from rondel_core.names import IN_FOR_EACH, RESERVED, Visible, variables_of
-from rondel_core.plan import ROOT, Kind, Loop, Node
+from rondel_core.plan import EVERYTHING, ROOT, Kind, Loop, Node, Test
 from rondel_core.schemas import full_schema
 from rondel_core.templates import BUILT_IN_NAMES, READ_METHODS, template_reads
 
@@ -85,6 +87,7 @@ class _Planner:
         self._planned = planned
         self._assumed = assumed
         self._every_name = frozenset(step.id for step, _ in walk(flow))
+        self._open = flow.open_scope
         self._around: tuple[Flow, ...] = ()
         self._model_at: Location = ()
         self._item_fields: set[str] = set()
@@ -108,7 +111,7 @@ class _Planner:
         nodes: list[Node] = []
         taken: set[str] = set()
         for position, step in enumerate(steps):
-            names = set(variables_of([step])) if together else {step.id}
+            names = {step.id, *(variables_of([step]) if together and not self._open else ())}
             for name in sorted(names & taken):
                 self._error(
                     "DUPLICATE_STEP_ID",
@@ -127,6 +130,12 @@ class _Planner:
         self._planned.locations.append(at)
         node.timeout, node.retries, node.on_error = step.timeout, step.retries, step.on_error
         node.introduces = [name for name in variables_of([step]) if name not in visible.earlier]
+        node.name, node.variable, node.aside, node.listed = step.name, step.variable, step.aside, step.listed
+        node.guarded = step.guard is not None
+        if self._open:
+            node.introduces, node.tool_reads = [], [EVERYTHING] * (step.kind in ("prompt", "talk"))
+        elif step.save_as:
+            self._check_name(step.save_as, "variable", (*at, "save_as"))
         if step.when is not None:
             node.when = self._expression(step.when, visible, (*at, "when"))
         match step:
@@ -140,6 +149,9 @@ class _Planner:
                 self._for_each(step, node, visible, (*at, "for_each"))
             case ParallelStep():
                 node.steps = self._sequence(step.parallel, visible, (*at, "parallel"), together=True)
+                node.loop = Loop(collect=step.collect, fail_fast=step.fail_fast)
+            case CallStep():
+                node.reads = self._call(step, visible, at)
             case IfStep():
                 self._branch(step, node, visible, at)
             case SetStep():
@@ -155,7 +167,8 @@ class _Planner:
             self._template(step.prompt, visible, (*at, "prompt")),
             self._template(step.system, visible, (*at, "system")),
             self._model_options(step, visible, at),
-            self._inherited_model(step, [step], visible),
+            self._inherited_model([step], visible),
+            [step.thread] if step.thread else [],
         )
         if step.schema_ is not None:
             try:
@@ -177,19 +190,21 @@ class _Planner:
             self._error(
                 "UNKNOWN_NAME", f"`keep`: this loop has no step `{repeat.keep}`.{hint}", (*at, "keep")
             )
-        inside = visible.inside_repeat(repeat.steps)
+        inside = visible.inside_repeat(repeat.steps).plus(filter(None, [repeat.index_as]))
         node.steps = self._sequence(repeat.steps, inside, (*at, "steps"))
-        reads = self._conditions(repeat.until, inside, at)
+        conditions, reads = self._conditions(repeat.until, inside, at)
         if repeat.score is not None:
             reads = _union(reads, self._expression(repeat.score, inside, (*at, "score")))
         node.loop = Loop(
             cap=repeat.cap,
-            conditions=len(repeat.until),
+            conditions=conditions,
             scored=repeat.score is not None,
             check_reads=reads,
             body_names=names,
             keep=repeat.keep,
             collect=repeat.collect,
+            index_as=repeat.index_as,
+            count_as=repeat.count_as,
         )
 
     def _talk(self, step: TalkStep, node: Node, visible: Visible, at: Location) -> None:
@@ -198,7 +213,7 @@ class _Planner:
         node.reads = _union(
             self._template(talk.instructions, inside, (*at, "instructions")),
             self._model_options(talk, inside, at),
-            [] if talk.model else self._inherited_model(step, list(talk.parties), inside),
+            [] if talk.model else self._inherited_model(list(talk.parties), inside),
         )
         names = [party.name for party in talk.parties]
         for position, party in enumerate(talk.parties):
@@ -213,17 +228,28 @@ class _Planner:
         if talk.topic is None:
             opening = ["input", "previous_result"]
             self._planned.reads_input |= node.index == 0
+        conditions, reads = self._conditions(talk.until, inside.plus({"text"}), at)
         node.loop = Loop(
             cap=talk.max_rounds,
-            conditions=len(talk.until),
-            check_reads=self._conditions(talk.until, inside.plus({"text"}), at),
+            conditions=conditions,
+            check_reads=reads,
+            selects=talk.select is not None,
             parties=names,
             opening_reads=opening,
         )
 
     def _for_each(self, step: ForEachStep, node: Node, visible: Visible, at: Location) -> None:
         each = step.for_each
-        node.loop = Loop(concurrency=each.concurrency)
+        node.loop = Loop(
+            concurrency=each.concurrency,
+            index_as=each.index_as,
+            item_as=each.item_as,
+            share_variables=each.share_variables,
+        )
+        if each.share_variables and each.concurrency > 1:
+            self._error(
+                "CONFLICTING_KEYS", "Items that share variables run one at a time. Remove `concurrency`.", at
+            )
         if (each.over is None) == (each.file is None):
             code = "MISSING_KEY" if each.over is None else "CONFLICTING_KEYS"
             self._error(code, "`for_each` needs exactly one of `over` (a list) and `file`.", at)
@@ -241,7 +267,11 @@ class _Planner:
                     (*at, "file"),
                 )
         outer, self._item_fields = self._item_fields, self._planned.item_fields.setdefault(node.index, set())
-        node.steps = self._sequence(each.steps, visible.plus(IN_FOR_EACH), (*at, "steps"))
+        node.steps = self._sequence(
+            each.steps,
+            visible.plus([*IN_FOR_EACH, *filter(None, [each.index_as, each.item_as])]),
+            (*at, "steps"),
+        )
         self._item_fields = outer
 
     def _branch(self, step: IfStep, node: Node, visible: Visible, at: Location) -> None:
@@ -265,14 +295,41 @@ class _Planner:
                 )
         self.flow_body(step.flow, node, (*at, "flow"))
 
-    def _conditions(self, conditions: list[Condition], visible: Visible, at: Location) -> list[str]:
+    def _conditions(
+        self, conditions: list[Condition], visible: Visible, at: Location
+    ) -> tuple[list[Test], list[str]]:
+        """Each condition's test, and all that the expressions among them read."""
+        tests: list[Test] = []
+        check_reads: list[str] = []
+        for position, condition in enumerate(conditions):
+            here = (*at, "until", position)
+            if isinstance(condition, Judged):
+                tests.append(Test("judge", self._judge(condition, visible, (*here, "judge"))))
+            elif isinstance(condition, Call):
+                tests.append(Test("call", self._call(condition, visible, here)))
+            else:
+                tests.append(Test("check"))
+                check_reads += (
+                    self._expression(condition, visible, here) if isinstance(condition, str) else []
+                )
+        return tests, _union(check_reads)
+
+    def _judge(self, condition: Judged, visible: Visible, at: Location) -> list[str]:
+        judge = condition.judge
+        expressions = {"of": judge.of, "request": judge.request}
         return _union(
             *(
-                self._expression(condition, visible, (*at, "until", position))
-                for position, condition in enumerate(conditions)
-                if isinstance(condition, str)
-            )
+                self._template(getattr(judge, key), visible, (*at, key))
+                for key in ("criteria", "instructions", "ask")
+            ),
+            *(self._expression(source, visible, (*at, key)) for key, source in expressions.items() if source),
+            self._model_options(judge, visible, at),
+            self._inherited_model([judge], visible),
         )
+
+    def _call(self, call: Call, visible: Visible, at: Location) -> list[str]:
+        reads = (self._template(value, visible, (*at, "with", name)) for name, value in call.with_.items())
+        return _union(*reads, [EVERYTHING] if call.context else [])
 
     def _model_options(self, options: ModelOptions, visible: Visible, at: Location) -> list[str]:
         for key in _ENGINE_PARAMS:
@@ -282,13 +339,13 @@ class _Planner:
                 )
         return self._template(options.model, visible, (*at, "model"))
 
-    def _inherited_model(self, step: Step, voices: list[ModelOptions], visible: Visible) -> list[str]:
-        models = {
-            used.model
-            for own, used in zip(voices, speakers(step, self._around), strict=True)
-            if not own.model
-        }
-        return self._template(list(models), visible, (*self._model_at, "model"))
+    def _inherited_model(self, voices: list[ModelOptions], visible: Visible) -> list[str]:
+        model = next((flow.model for flow in reversed(self._around) if flow.model), None)
+        return (
+            []
+            if all(voice.model for voice in voices)
+            else self._template(model, visible, (*self._model_at, "model"))
+        )
 
     def _expression(self, source: str, visible: Visible, at: Location) -> list[str]:
         return self._reads(expression_reads, "INVALID_EXPRESSION", source, visible, at)
@@ -314,7 +371,7 @@ class _Planner:
         )
         for name in dotted:
             fault = visible.fault(name, self._every_name)
-            if fault and self._assumed.isdisjoint(name.split(".")[:2]):
+            if fault and not self._open and self._assumed.isdisjoint(name.split(".")[:2]):
                 self._error("UNKNOWN_NAME", fault, at, word=name)
         names = _union([name.partition(".")[0] for name in dotted])
         self._planned.reads_input |= "input" in names and len(self._around) == 1

@@ -17,6 +17,7 @@ from typing import Any
 from rondel_core import limits
 from rondel_core.errors import StepError
 from rondel_core.text import compact_json
+from rondel_core.typed import flatten
 
 Ref = Any
 
@@ -26,6 +27,9 @@ ITEMS = "items"  # [ITEMS, key]: the stored value is a list of [first index, key
 ITEM = "item"  # [ITEM, key, index]: one item of such a list
 SO_FAR = "so_far"  # [SO_FAR, loop path, length]: a loop's finished iterations, null for the rest
 TURNS = "turns"  # [TURNS, key]: a conversation as [{party, text}]
+THREAD = "thread"  # [THREAD, key]: a conversation as [{role, text}]
+SEQUENCE = "sequence"  # [SEQUENCE, references]
+TYPED = "typed"  # [TYPED, reference, key of its shape], and for one item of a list, its index
 
 _PAGE_ITEMS = 256
 _PAGE_BYTES = 256 * 1024
@@ -46,6 +50,18 @@ class NewValues(dict[str, str]):
         if value is None:
             return None
         return self._add_json(_within_limit(compact_json(value), what))
+
+    def add_typed(self, value: Any, what: str) -> Ref:
+        """Add a Python value, so that a function can get it back as it was."""
+        try:
+            plain, shape = flatten(value)
+            ref = self.add_checked(plain, what)
+        except ValueError as error:
+            raise StepError(
+                f"{what} cannot be stored: {error}. Use JSON values, pydantic models, dataclasses, dates or decimals.",
+                code="UNSTORABLE_VALUE",
+            ) from None
+        return ref if shape is None else [TYPED, ref, self.add(shape)]
 
     def add_items(self, items: Iterable[Any]) -> tuple[str, int]:
         """Add a list in pages, so that one item can be read without the rest. Gives its key and length."""

@@ -10,6 +10,18 @@ from rondel_core.refs import Ref
 
 
 @dataclass(frozen=True)
+class App:
+    """Where a run's functions come from, so that `resume` can load them."""
+
+    folder: str
+    modules: list[str] = field(default_factory=list)
+    target: str | None = None
+    """`file.py:name`."""
+    script: str | None = None
+    arguments: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Submission:
     flow: dict[str, Any]
     """The flow model's data, with sub-flows inside it."""
@@ -22,3 +34,6 @@ class Submission:
     """Replaces every model in the flow."""
     default_model: str | None = None
     """`RONDEL_MODEL` as the submitter had it, so that a resume from another shell does not change it."""
+    app: App | None = None
+    carried: dict[str, Ref] = field(default_factory=dict)
+    """Variables from a session. Unlike `inputs`, they may have moved on when the same id is started again."""

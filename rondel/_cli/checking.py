@@ -7,7 +7,8 @@ from pathlib import Path
 import typer
 
 from rondel._cli.options import FlowFile, Json, Variables, variables_from
-from rondel._cli.output import EXIT_BAD_INPUT, print_json, show
+from rondel._cli.output import EXIT_BAD_INPUT, print_json
+from rondel._display.terminal import show
 from rondel_core.text import counted
 
 commands = typer.Typer()

@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
-from rondel._cli.options import Json, LogFormat, LogLevel
-from rondel._cli.output import EXIT_FAILED, print_json, say, show
+from rondel._cli.options import Apps, Json, LogFormat, LogLevel, load_apps
+from rondel._cli.output import EXIT_FAILED, print_json
+from rondel._display.terminal import say, show
 from rondel._settings import load_settings
 
 commands = typer.Typer()
@@ -18,6 +19,7 @@ def worker(
     concurrency: Annotated[
         int | None, typer.Option(min=1, max=100_000, help="The most calls at once; 1000 unless set.")
     ] = None,
+    app: Apps = None,
     log_level: LogLevel = None,
     log_format: LogFormat = None,
 ) -> None:
@@ -34,6 +36,7 @@ def worker(
 
     session = Session(load_settings())
     set_up_logs(session.settings, log_level, log_format, default_level="info")
+    load_apps(app)
 
     async def serve() -> None:
         host, queue = await session.serve(concurrency), session.settings.task_queue

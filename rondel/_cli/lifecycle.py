@@ -8,7 +8,8 @@ import signal
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from rondel._cli.output import EXIT_INTERRUPTED, say
+from rondel._cli.output import EXIT_INTERRUPTED
+from rondel._display.terminal import say
 from rondel._session import Session
 
 Result = TypeVar("Result")

@@ -17,7 +17,7 @@ from rondel_store import Store
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or the start of one.")]
-FlowFile = Annotated[str, typer.Argument(metavar="FLOW", help="A flow file.")]
+FlowFile = Annotated[str, typer.Argument(metavar="FLOW", help="A flow file, or file.py:name.")]
 Input = Annotated[str | None, typer.Argument(metavar="[INPUT]", help="Text, @file, or - for standard input.")]
 Variables = Annotated[
     list[str] | None,
@@ -29,6 +29,10 @@ NewId = Annotated[
 ]
 Model = Annotated[str | None, typer.Option("--model", help="Use this model for every step.")]
 FlowName = Annotated[str | None, typer.Option("--flow", help="Only runs of the flow with this name.")]
+Apps = Annotated[
+    list[str] | None,
+    typer.Option("--app", metavar="MODULE", help="A module or .py file with functions, tools and flows."),
+]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
 LogLevel = Annotated[str | None, typer.Option("--log-level", help="debug, info, warning or error.")]
 LogFormat = Annotated[str | None, typer.Option("--log-format", help="text or json.")]
@@ -67,3 +71,10 @@ def _text_or_file(written: str) -> str:
     except InputError as error:
         literal = " For text that starts with @, write @@." * (error.code == "FILE_NOT_FOUND")
         raise InputError(error.message + literal, code=error.code) from None
+
+
+def load_apps(modules: list[str] | None) -> None:
+    for module in modules or ():
+        from rondel._python.apps import load_module
+
+        load_module(module, Path.cwd())

@@ -1,11 +1,9 @@
-"""Printing. Text from users and models never reaches a terminal with its control characters."""
+"""Exit statuses, JSON and tables."""
 
 from __future__ import annotations
 
 import json
-import sys
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel
@@ -13,16 +11,6 @@ from pydantic import BaseModel
 from rondel_core.text import printable
 
 EXIT_FAILED, EXIT_BAD_INPUT, EXIT_UNMET, EXIT_CANCELLED, EXIT_INTERRUPTED = 1, 2, 3, 4, 130
-
-
-def show(text: str) -> None:
-    print(printable(text), flush=True)
-
-
-def say(text: str) -> None:
-    # A closed log pipe is no reason to stop a run.
-    with suppress(BrokenPipeError):
-        print(printable(text), file=sys.stderr, flush=True)
 
 
 def print_json(document: Any) -> None:

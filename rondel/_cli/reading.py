@@ -6,9 +6,10 @@ from typing import Annotated
 
 import typer
 
-from rondel._cli import wording
 from rondel._cli.options import FlowName, Json, RunId, Tags, open_reader, pairs
-from rondel._cli.output import print_json, say, show, table
+from rondel._cli.output import print_json, table
+from rondel._display import wording
+from rondel._display.terminal import say, show
 from rondel_client.models import RunStatus, Turn
 from rondel_core.text import as_text, counted, excerpt
 
@@ -153,4 +154,4 @@ def _turn(turn: Turn) -> str:
         turn.usd is not None and wording.dollars(turn.usd),
         turn.note,
     )
-    return f"── {' · '.join(fact for fact in facts if fact)}\n{turn.text}"
+    return f"── {' · '.join(fact for fact in facts if fact)}\n{wording.turn_text(turn)}"

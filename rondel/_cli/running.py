@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rondel._cli import wording
 from rondel._cli.options import (
+    Apps,
     FlowFile,
     Input,
     Json,
@@ -23,6 +23,7 @@ from rondel._cli.options import (
     Tags,
     Variables,
     input_from,
+    load_apps,
     pairs,
     variables_from,
 )
@@ -33,9 +34,9 @@ from rondel._cli.output import (
     EXIT_INTERRUPTED,
     EXIT_UNMET,
     print_json,
-    say,
-    show,
 )
+from rondel._display import wording
+from rondel._display.terminal import say, show
 from rondel._settings import load_settings
 from rondel_client.models import RunStatus
 from rondel_core.errors import InputError
@@ -70,18 +71,18 @@ class Job:
     def prepare(
         self,
         flow: str,
-        input: str | None,
-        var: list[str] | None,
-        tag: list[str] | None,
-        id: str | None,
-        model: str | None,
+        input: str | None = None,
+        var: list[str] | None = None,
+        tag: list[str] | None = None,
+        id: str | None = None,
+        model: str | None = None,
+        modules: list[str] | None = None,
     ) -> NewRun:
         from rondel._flows.binding import typed_variables
-        from rondel._flows.loading import load_flow
-        from rondel._flows.preparing import prepare_run
+        from rondel._flows.preparing import open_flow, prepare_run
 
-        loaded = load_flow(Path(flow))
-        variables = typed_variables(loaded.flow, variables_from(var))
+        loaded, own, app = open_flow(Path(flow), modules or ())
+        variables = own | typed_variables(loaded.flow.inputs | own, variables_from(var))
         new = prepare_run(
             loaded,
             self.session.settings,
@@ -90,10 +91,11 @@ class Job:
             id=id,
             model=model,
             tags=pairs(tag, "--tag"),
+            app=app,
         )
         for warning in loaded.warnings:
             self.say(f"warning: {warning}")
-        if loaded.planned.reads_input != (input is not None):
+        if loaded.planned.reads_input != (input is not None) and not loaded.flow.open_scope:
             missing = (
                 "reads `input`, but none was given"
                 if input is None
@@ -103,7 +105,7 @@ class Job:
         return new
 
     async def work(self, run_id: str, *, alone: bool = True) -> None:
-        from rondel._cli.progress import showing_progress
+        from rondel._display.progress import showing_progress
 
         self.run_ids.append(run_id)
         prefix = "" if alone else f"{run_id} · "
@@ -140,8 +142,7 @@ class Job:
         if run.ended_at is None:
             say(f"Interrupted. Nothing recorded is lost. Go on with: rondel resume {run.id}")
             return EXIT_INTERRUPTED
-        facts = (f"Run {run.id} {wording.state(run)}", wording.items_line(run), wording.spend(run.cost))
-        self.say(" · ".join(fact for fact in facts if fact))
+        self.say(wording.summary_line(run))
         if run.error and not self._logs_only:
             say(f"error: {wording.error_line(run)}\nOnce that is fixed, go on with: rondel resume {run.id}")
         if run.status != "completed":
@@ -156,7 +157,7 @@ def demo(json: Json = False) -> None:
 
     job = Job(json)
     job.say("The model is scripted and its prices are pretend: nothing is sent or spent. The rest is real.")
-    new = job.prepare(str(FLOW), None, None, None, None, None)
+    new = job.prepare(str(FLOW))
     code = job.finish(job.carry_out(lambda: job.run(new)))
     if code == 0:
         job.say(f"Now try: rondel status {new.id}, then `transcript` and `cost` the same way.")
@@ -171,6 +172,7 @@ def run(
     id: NewId = None,
     model: Model = None,
     tag: Tags = None,
+    app: Apps = None,
     json: Json = False,
     quiet: Quiet = False,
     log_level: LogLevel = None,
@@ -181,7 +183,7 @@ def run(
     Example: rondel run examples/essay.yaml @examples/essay.md
     """
     job = Job(json, quiet, log_level, log_format)
-    new = job.prepare(flow, input, var, tag, id, model)
+    new = job.prepare(flow, input, var, tag, id, model, app)
     raise typer.Exit(job.finish(job.carry_out(lambda: job.run(new))))
 
 
@@ -191,6 +193,7 @@ def resume(
         str | None, typer.Argument(metavar="[RUN]", help="A run's id, or the start of one.")
     ] = None,
     all: Annotated[bool, typer.Option("--all", help="Every unfinished run that has no worker.")] = False,
+    app: Apps = None,
     json: Json = False,
     quiet: Quiet = False,
     log_level: LogLevel = None,
@@ -205,6 +208,7 @@ def resume(
             "Give a run's id, or --all. `rondel list --status waiting` shows the runs to go on with."
         )
     job = Job(json, quiet, log_level, log_format)
+    load_apps(app)
     if run is None:
         raise typer.Exit(_resume_all(job))
     run_id = job.session.reader.id_from_prefix(run)
@@ -253,6 +257,7 @@ def start(
     id: NewId = None,
     model: Model = None,
     tag: Tags = None,
+    app: Apps = None,
     json: Json = False,
 ) -> None:
     """Submit a flow to the workers, print the run's id and return.
@@ -260,7 +265,7 @@ def start(
     Example: rondel start examples/plan.yaml "Move the team to a new office"
     """
     job = Job(json)
-    new = job.prepare(flow, input, var, tag, id, model)
+    new = job.prepare(flow, input, var, tag, id, model, app)
 
     async def submit() -> None:
         job.run_ids.append((await job.session.submit(new)).id)
@@ -284,24 +289,3 @@ def wait(run: RunId, json: Json = False) -> None:
     if reason := job.session.reader.status(job.run_ids[0]).waiting_reason:
         job.say(f"Waiting. {reason}")
     raise typer.Exit(job.finish(job.carry_out(lambda: job.session.wait(job.run_ids[0]))))
-
-
-@commands.command()
-def cancel(run: RunId, json: Json = False) -> None:
-    """End a run now. Its transcript, its bill and its best output so far are kept.
-
-    Example: rondel cancel 3f2a
-    """
-    from rondel._cli.lifecycle import run_with
-    from rondel._session import Session
-
-    session = Session(load_settings())
-    run_id = session.reader.id_from_prefix(run)
-    run_with(session, lambda: session.cancel(run_id))
-    ended = session.reader.status(run_id)
-    if json:
-        print_json(ended)
-    elif ended.status == "cancelled":
-        show(f"Run {run_id} cancelled · {wording.spend(ended.cost)}")
-    else:
-        show(f"Run {run_id} had already ended: {wording.state(ended)}.")

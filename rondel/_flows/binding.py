@@ -8,8 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pydantic_core import PydanticSerializationError, to_jsonable_python
-
 from rondel._flows.items import read_items
 from rondel._flows.loading import Loaded
 from rondel_core.errors import InputError, Problem, RondelError, StepError, did_you_mean
@@ -22,6 +20,7 @@ from rondel_core.settings import Settings
 from rondel_core.submission import Submission
 from rondel_core.templates import is_template, render, render_value, template_reads
 from rondel_core.text import compact_json, excerpt
+from rondel_core.typed import flatten
 
 
 @dataclass
@@ -31,16 +30,16 @@ class Files:
     problems: list[Problem] = field(default_factory=list)
 
 
-def typed_variables(flow: Flow, written: Mapping[str, str]) -> dict[str, Any]:
+def typed_variables(defaults: Mapping[str, Any], written: Mapping[str, str]) -> dict[str, Any]:
     """Variables from a command line: text, unless the input's default has another type."""
     typed: dict[str, Any] = dict(written)
     for name, text in written.items():
-        default = flow.inputs.get(name)
+        default = defaults.get(name)
         if default is not None and not isinstance(default, str):
             try:
                 typed[name] = parse_json(text)
             except ValueError:
-                example = excerpt(compact_json(default), 40)
+                example = excerpt(compact_json(flatten(default)[0]), 40)
                 raise InputError(
                     f"`{name}` takes JSON, like its default {example}, but got `{excerpt(text, 40)}`."
                 ) from None
@@ -52,7 +51,7 @@ def all_variables(flow: Flow, given: Mapping[str, Any]) -> dict[str, Any]:
         f"The flow has no input `{name}`."
         + (did_you_mean(str(name), flow.inputs) or f" Its inputs are: {', '.join(flow.inputs) or 'none'}.")
         for name in given
-        if name not in flow.inputs
+        if name not in flow.inputs and not flow.open_scope
     ]
     missing = [name for name, default in flow.inputs.items() if default is None and name not in given]
     faults += [
@@ -65,11 +64,9 @@ def all_variables(flow: Flow, given: Mapping[str, Any]) -> dict[str, Any]:
 
 def store_value(values: NewValues, value: Any, what: str) -> Ref:
     try:
-        return values.add_checked(to_jsonable_python(value), what)
+        return values.add_typed(value, what)
     except StepError as error:
         raise InputError(error.message, code=error.code) from None
-    except (PydanticSerializationError, ValueError, RecursionError) as error:
-        raise InputError(f"{what} cannot be stored as JSON: {error}.", code="UNSTORABLE_VALUE") from None
 
 
 def read_files(loaded: Loaded, known: Mapping[str, Any], values: NewValues, *, required: bool) -> Files:
@@ -89,7 +86,9 @@ def read_files(loaded: Loaded, known: Mapping[str, Any], values: NewValues, *, r
             path = _find(
                 Path(render(written, names).strip()).expanduser(), loaded.folder_of(at), is_template(written)
             )
-            files.items[str(index)] = values.add_items(read_items(path, loaded.planned.item_fields[index]))
+            files.items[str(index)] = values.add_items(
+                read_items(path, loaded.planned.item_fields[index], step.for_each.format)
+            )
             files.counts[id(step)] = files.items[str(index)][1]
         except RondelError as error:
             files.problems.append(loaded.problem(Finding(error.code, error.message, at)))
@@ -102,7 +101,7 @@ def routes_of(
     """The models that the run will use, as far as they are known before it starts."""
     default, models = submission.default_model or settings.default_model, set()
     for (step, around), (_, names) in zip(walk(flow), _known_at_each_step(flow, known), strict=True):
-        for speaker in speakers(step, around):
+        for speaker in speakers(step, around).values():
             if submission.model or _roots(speaker.model) <= names.keys():
                 with suppress(StepError):
                     models.add(submission.model or render(speaker.model or "", names).strip() or default)

@@ -225,9 +225,7 @@ class _Builder:
         self._characters += characters
         self._reached = max(self._reached, depth)
         if depth > _DEEPEST:
-            raise self._stop(
-                "LIMIT_EXCEEDED", _TOO_DEEP, event
-            )
+            raise self._stop("LIMIT_EXCEEDED", _TOO_DEEP, event)
         if self._values > _MOST_VALUES or self._characters > 2 * limits.FLOW_FILE_BYTES:
             raise self._stop(
                 "LIMIT_EXCEEDED",

@@ -16,10 +16,10 @@ _TABLES = (".csv", ".tsv")
 _JSON = (".jsonl", ".ndjson", ".json")
 
 
-def read_items(path: Path, wanted: Set[str] = frozenset()) -> Iterable[Any]:
+def read_items(path: Path, wanted: Set[str] = frozenset(), format: str | None = None) -> Iterable[Any]:
     """`wanted` are the fields of `item` that the flow reads."""
-    text, suffix = read_text(path, "file of items"), path.suffix.lower()
-    has_fields = bool(wanted - {"length", *dir(str)})
+    text, suffix = read_text(path, "file of items"), f".{format}" if format else path.suffix.lower()
+    has_fields = format is None and bool(wanted - {"length", *dir(str)})
     if suffix in _JSON or (has_fields and suffix not in _TABLES and text.lstrip().startswith("{")):
         return _json_items(text, path)
     # Spreadsheets save tab-separated tables as .txt.

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from rondel._flows.binding import all_variables, read_files, routes_of, store_value
-from rondel._flows.loading import Loaded
+from rondel._flows.loading import FlowSource, Loaded, load_flow
+from rondel._python import apps
 from rondel_client.control import NewRun
-from rondel_core.errors import InputError, InvalidFlowError, StepError
-from rondel_core.flow import Flow
+from rondel_core.errors import InputError, InvalidFlowError, StepError, did_you_mean
+from rondel_core.flow import Flow, functions_of, walk
+from rondel_core.functions import FUNCTIONS
 from rondel_core.refs import NewValues
 from rondel_core.settings import Settings
-from rondel_core.submission import Submission
+from rondel_core.submission import App, Submission
 
 
 def prepare_run(
@@ -25,6 +29,7 @@ def prepare_run(
     id: str | None = None,
     model: str | None = None,
     tags: Mapping[str, str] | None = None,
+    app: App | None = None,
 ) -> NewRun:
     flow, values = loaded.flow, NewValues()
     known = all_variables(flow, variables or {})
@@ -41,6 +46,7 @@ def prepare_run(
         files.items,
         model,
         settings.get("RONDEL_MODEL"),
+        app,
     )
     new = NewRun(flow, submission, values, tags=dict(tags or {}))
     return new if id is None else replace(new, id=id)
@@ -54,3 +60,38 @@ def require_providers(submission: Submission, settings: Settings) -> None:
             route.require_usable()
         except StepError as error:
             raise InputError(error.message, code=error.code) from None
+
+
+def missing_functions(run_id: str, submission: Submission) -> list[str]:
+    flow = Flow.model_validate(submission.flow)
+    names = {name for step, _ in walk(flow) for name in functions_of(step)}
+    digest = flow.digest() if names else ""
+    return sorted(name for name in names if FUNCTIONS.find(name, run_id, digest) is None)
+
+
+def require_functions(run_id: str, submission: Submission) -> None:
+    """Load the run's code if this process lacks it. Raises if that does not supply every function."""
+    if missing_functions(run_id, submission):
+        apps.load_for_resume(run_id, submission)
+    if missing := missing_functions(run_id, submission):
+        if submission.flow.get("open_scope"):
+            fix = f'It was started from Python: start it again there, with run_id="{run_id}".'
+        else:
+            hint = did_you_mean(missing[0], FUNCTIONS.named)
+            fix = f"{hint} Mark it with @rondel.function, and name its module with --app.".strip()
+        raise InputError(
+            f"The flow needs the function `{missing[0]}`, which is not loaded. {fix}",
+            code="FUNCTION_NOT_FOUND",
+        )
+
+
+def open_flow(source: FlowSource, modules: Sequence[str] = ()) -> tuple[Loaded, dict[str, Any], App | None]:
+    """A flow in any form, its own variables, and where its code is. `modules` are loaded first."""
+    folder = Path.cwd()
+    for module in modules:
+        apps.load_module(module, folder)
+    target = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
+    if "\n" in target or (parts := apps.split_target(target)) is None:
+        return load_flow(source), {}, App(str(folder), list(modules)) if modules else None
+    compiled = apps.load_target(*parts, folder)
+    return compiled.loaded, compiled.variables, App(str(folder), list(modules), target)

@@ -8,7 +8,8 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from rondel._flows.binding import read_files
-from rondel._flows.loading import FlowSource, load_flow
+from rondel._flows.loading import FlowSource
+from rondel._flows.preparing import open_flow
 from rondel_core.errors import InvalidFlowError, Problem
 from rondel_core.estimates import max_calls
 from rondel_core.refs import NewValues
@@ -26,7 +27,7 @@ class Validation(BaseModel):
 
 def validate(source: FlowSource, variables: Mapping[str, Any] | None = None) -> Validation:
     try:
-        loaded = load_flow(source)
+        loaded = open_flow(source)[0]
     except InvalidFlowError as error:
         return Validation(valid=False, errors=error.problems, warnings=[], max_calls=None)
     defaults = {name: value for name, value in loaded.flow.inputs.items() if value is not None}

@@ -13,7 +13,19 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from rondel_core.errors import did_you_mean
-from rondel_core.flow import STEP_KINDS, BaseStep, Flow, ForEach, Marker, Party, Repeat, Talk
+from rondel_core.flow import (
+    STEP_KINDS,
+    BaseStep,
+    Call,
+    Flow,
+    ForEach,
+    Judge,
+    Judged,
+    Marker,
+    Party,
+    Repeat,
+    Talk,
+)
 from rondel_core.planner import Finding, Location
 from rondel_core.text import excerpt
 
@@ -25,10 +37,13 @@ _MODELS: dict[str | int, type[BaseModel]] = {
     "for_each": ForEach,
     "flow": Flow,
     "<marker>": Marker,
+    "<judged>": Judged,
+    "judge": Judge,
+    "<called>": Call,
 }
 _UNSUPPORTED = {
     *("budget", "patience", "min_gain", "fallback", "window", "by"),
-    *("tools", "max_tool_rounds", "judge", "call", "shell", "approval", "iterate"),
+    *("shell", "approval", "iterate"),
 }
 _EXPECTED = {
     "int_type": "a whole number",
@@ -94,10 +109,7 @@ def _follows(error: ErrorDetails, errors: list[ErrorDetails]) -> bool:
     return error["type"] == "missing" and any(
         other["type"] == "extra_forbidden"
         and other["loc"][:-1] in (error["loc"][:-1], error["loc"][:-2])
-        and (
-            (other["loc"][-1] in _UNSUPPORTED and name == "marker")
-            or did_you_mean(str(other["loc"][-1]), [name])
-        )
+        and (name == "marker" or did_you_mean(str(other["loc"][-1]), [name]))
         for other in errors[:200]
     )
 
@@ -113,6 +125,7 @@ def _explain(error: ErrorDetails, data: Any) -> Finding:
     if kind == "union_tag_not_found":
         return _not_a_step(given, place)
     if kind == "extra_forbidden":
+        owner = "<conditions>" if owner == "<marker>" else owner
         return _unknown_key(key, str(owner), place)
     if kind == "missing":
         return Finding(
@@ -146,6 +159,12 @@ def _unsupported(key: str, place: Location) -> Finding:
 def _unknown_key(key: str, owner: str, place: Location) -> Finding:
     if key in _UNSUPPORTED:
         return _unsupported(key, place)
+    if owner == "<conditions>":
+        hint = (
+            did_you_mean(key, ("marker", "judge", "call"))
+            or " Use an expression, `marker`, `judge` or `call`."
+        )
+        return Finding("UNKNOWN_KEY", f"`{key}` is not a kind of condition.{hint}", place)
     known, kind = _keys(_MODELS[owner]), owner.strip("<>")
     if owner in STEP_KINDS and owner != "flow" and key in _keys(BaseStep):
         hint = f" It belongs to the step: put it beside `{kind}`, one level out."

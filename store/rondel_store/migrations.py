@@ -87,7 +87,7 @@ CREATE TABLE turns (
     address TEXT NOT NULL, step TEXT NOT NULL, path TEXT NOT NULL, iteration INTEGER,
     party INTEGER, speaker TEXT,
     model TEXT,
-    text_key TEXT NOT NULL, reasoning_key TEXT, request_key TEXT,
+    text_key TEXT NOT NULL, reasoning_key TEXT, request_key TEXT, tool_calls_key TEXT,
     usd BIGINT,
     note TEXT,
     PRIMARY KEY (run_id, n)
@@ -95,7 +95,7 @@ CREATE TABLE turns (
 
 CREATE TABLE steps (
     run_id TEXT NOT NULL, path TEXT NOT NULL,
-    position BIGINT NOT NULL, name TEXT NOT NULL, status TEXT NOT NULL,
+    position BIGINT NOT NULL, name TEXT NOT NULL, status TEXT NOT NULL, value_ref TEXT NOT NULL,
     PRIMARY KEY (run_id, path)
 ) {clustered};
 
@@ -124,6 +124,21 @@ CREATE TABLE events (
     at DOUBLE PRECISION NOT NULL, type TEXT NOT NULL, step TEXT, path TEXT, data TEXT NOT NULL,
     PRIMARY KEY (run_id, seq)
 ) {clustered};
+
+CREATE TABLE approvals (
+    run_id TEXT NOT NULL, address TEXT NOT NULL,
+    id TEXT NOT NULL, step TEXT NOT NULL, question TEXT NOT NULL,
+    requested_at DOUBLE PRECISION NOT NULL, after_turn INTEGER NOT NULL,
+    awaited INTEGER NOT NULL DEFAULT 0,
+    answer TEXT,
+    PRIMARY KEY (run_id, address)
+);
+
+CREATE TABLE session_items (
+    position {serial_key},
+    session_id TEXT NOT NULL, kind TEXT NOT NULL, key TEXT NOT NULL, data TEXT NOT NULL,
+    UNIQUE (session_id, kind, key)
+);
 
 CREATE TABLE workers (
     id TEXT PRIMARY KEY, host TEXT NOT NULL, pid INTEGER NOT NULL, seen_at DOUBLE PRECISION NOT NULL

@@ -25,12 +25,12 @@ def apply(tx: Transaction, run_id: str, epoch: int, notes: Notes) -> None:
         _iteration(tx, run_id, iteration)
     for loop in notes.loops.values():
         _loop(tx, run_id, loop)
-    for path, (name, status) in notes.steps.items():
+    for path, (name, status, value) in notes.steps.items():
         if tx.run(
-            f"INSERT INTO steps (run_id, path, position, name, status) VALUES (?, ?, {_NEXT_POSITION}, ?, ?) "
-            "ON CONFLICT (run_id, path) DO UPDATE SET status = excluded.status "
+            f"INSERT INTO steps (run_id, path, position, name, status, value_ref) VALUES (?, ?, {_NEXT_POSITION}, ?, ?, ?) "
+            "ON CONFLICT (run_id, path) DO UPDATE SET status = excluded.status, value_ref = excluded.value_ref "
             "WHERE steps.status IN ('running', 'failed') AND excluded.status NOT IN ('running', steps.status)",
-            *(run_id, path, run_id, name, status),
+            *(run_id, path, run_id, name, status, compact_json(value)),
         ):
             events.add(
                 tx, run_id, "step_started" if status == "running" else "step_ended", name, path, status=status
@@ -59,7 +59,7 @@ def variables(tx: Transaction, run_id: str) -> dict[str, Ref]:
 
 
 def latest_steps(tx: Transaction, run_id: str, most: int) -> list[dict[str, Any]]:
-    sql = "SELECT name, path, status FROM steps WHERE run_id = ? ORDER BY position DESC LIMIT ?"
+    sql = "SELECT name, path, status, value_ref FROM steps WHERE run_id = ? ORDER BY position DESC LIMIT ?"
     return tx.rows(sql, run_id, most)[::-1]
 
 

@@ -13,6 +13,7 @@ from rondel_core import refs
 from rondel_core.conversation import Entry
 from rondel_core.errors import StepError
 from rondel_core.refs import Ref
+from rondel_core.typed import restore
 from rondel_store.transaction import Transaction
 
 _ABSENT = object()
@@ -91,7 +92,29 @@ class Values:
             case [refs.TURNS, head]:
                 spoken = (entry for entry in self.conversation(head) if entry.party is not None)
                 return [{"party": entry.party, "text": entry.text} for entry in spoken]
+            case [refs.THREAD, head]:
+                return [{"role": entry.role, "text": entry.text} for entry in self.conversation(head)]
+            case [refs.SEQUENCE, parts]:
+                return [self.resolve(part) for part in parts]
+            case [refs.TYPED, plain, *_]:
+                return self.resolve(plain)
         return ref
+
+    def restored(self, ref: Ref) -> Any:
+        """As `resolve`, but a fresh copy, with the Python types that went in."""
+        match ref:
+            case dict():
+                return {name: self.restored(part) for name, part in ref.items()}
+            case [refs.LIST | refs.SEQUENCE as tag, parts]:
+                return [self.restored(part) for part in (self._load(parts) if tag == refs.LIST else parts)]
+            case [refs.THREAD, head]:
+                return list(self.conversation(head))
+            case [refs.TYPED, plain, key]:
+                return restore(self.resolve(plain), self._load(key))
+            case [refs.TYPED, plain, key, index]:
+                shapes = self._load(key).get("parts")
+                return restore(self.resolve(plain), shapes and shapes[index])
+        return restore(self.resolve(ref), None)
 
     def conversation(self, head: str | None) -> tuple[Entry, ...]:
         """Only the newest form of each conversation is cached, so memory grows with its length alone."""
@@ -103,7 +126,8 @@ class Values:
                 older = known
                 break
             link = self._load(key)
-            newer.append(Entry(link["role"], self._load(link["text"]), link.get("party"), link.get("name")))
+            fields = {name: part for name, part in link.items() if name != "before"}
+            newer.append(Entry(**fields | {"text": self._load(link["text"])}))
             key = link.get("before")
         entries = older + tuple(reversed(newer))
         self._cache.put(

@@ -31,8 +31,13 @@ def test_a_run_and_every_way_to_read_it(cli, model):
     assert {*contract.split(), "waiting_for", "approvals", "loops", "steps", "cost"} <= run.keys()
     assert (run["output"], run["loops"][0]["scores"], run["tags"]) == ("draft 2", [6, 9, 4, 5], {"team": "a"})
     assert cli.json("status", "ket") == run
-    assert "reached its cap without passing after 4 iterations, keeping iteration 2" in cli("status", "ket").stdout
-    assert cli.json("list") == [{key: value for key, value in run.items() if key not in ("output", "variables")}]
+    assert (
+        "reached its cap without passing after 4 iterations, keeping iteration 2"
+        in cli("status", "ket").stdout
+    )
+    assert cli.json("list") == [
+        {key: value for key, value in run.items() if key not in ("output", "variables")}
+    ]
     assert "completed (max_iterations)" in cli("list").stdout
     assert [turn["n"] for turn in cli.json("transcript", "ket", "--after", 6)] == [7, 8]
     assert "#3 refine[2]/draft" in cli("transcript", "ket").stdout
@@ -48,7 +53,9 @@ def test_reads_import_nothing_heavy_and_start_no_server(cli, client, model, monk
     client.run(ONE_PROMPT, id="r")
     monkeypatch.setenv("RONDEL_HOME", str(tmp_path / "other"))
     for command in ("status", "transcript", "cost"):
-        done = subprocess.run([sys.executable, "-X", "importtime", "-m", "rondel", command, "r"], capture_output=True, text=True)
+        done = subprocess.run(
+            [sys.executable, "-X", "importtime", "-m", "rondel", command, "r"], capture_output=True, text=True
+        )
         imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
         assert (done.returncode, "rondel_store" in imported) == (0, True)
         assert imported.isdisjoint({"openai", "rondel_worker", "rondel_activities", "temporalio"})
@@ -57,9 +64,19 @@ def test_reads_import_nothing_heavy_and_start_no_server(cli, client, model, monk
 
 def test_input_and_variables(cli):
     cli.file("from a file\n", "text.txt")
-    source = cli.file(flow({"set": "[input, text, count, at, file]"}, inputs={"text": None, "count": 1, "at": "", "file": ""}))
+    source = cli.file(
+        flow(
+            {"set": "[input, text, count, at, file]"}, inputs={"text": None, "count": 1, "at": "", "file": ""}
+        )
+    )
     variables = ("--var", "text=007", "--var", "count=7", "--var", "at=@@me", "--var", "file=@text.txt")
-    assert cli.json("run", source, "-", *variables, stdin="piped\n")["output"] == ["piped", "007", 7, "@me", "from a file"]
+    assert cli.json("run", source, "-", *variables, stdin="piped\n")["output"] == [
+        "piped",
+        "007",
+        7,
+        "@me",
+        "from a file",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -84,20 +101,43 @@ def test_bad_input_exits_2_with_a_fix_and_starts_nothing(cli, reader, config, ar
 
 
 def test_validate(cli):
-    assert cli.json("validate", cli.file(TAGLINE)) == {"valid": True, "errors": [], "warnings": [], "max_calls": 8}
+    assert cli.json("validate", cli.file(TAGLINE)) == {
+        "valid": True,
+        "errors": [],
+        "warnings": [],
+        "max_calls": 8,
+    }
     cli.file("steps:\n  - prompt: x\n    modle: y\n")
-    assert "flow.yaml:3: `modle` is not a key here. Did you mean `model`?" in cli("validate", "flow.yaml", status=2).stdout
+    assert (
+        "flow.yaml:3: `modle` is not a key here. Did you mean `model`?"
+        in cli("validate", "flow.yaml", status=2).stdout
+    )
     assert cli.json("run", "flow.yaml", status=2)["error"]["problems"][0]["line"] == 3
 
 
 def test_the_key_is_nowhere_and_json_logs_say_where_they_are(cli, model, reader, rondel_env, rondel_home):
     key = rondel_env["OPENAI_API_KEY"]
     model.script("draft 1", Reply.error(500, f"Oops {key}"), Reply.error(401, f"Incorrect key {key}"))
-    done = cli("run", cli.file(TAGLINE), "--id", "r", "--json", "--log-level", "debug", "--log-format", "json", status=1)
+    done = cli(
+        "run",
+        cli.file(TAGLINE),
+        "--id",
+        "r",
+        "--json",
+        "--log-level",
+        "debug",
+        "--log-format",
+        "json",
+        status=1,
+    )
     assert "Incorrect key [redacted]" in json.loads(done.stdout)["error"]["message"]
     lines = [json.loads(line) for line in done.stderr.splitlines()]
     assert all({"run", "step", "iteration", "attempt", "level", "timestamp"} <= line.keys() for line in lines)
-    sent = [(line["run"], line["step"], line["iteration"], line["attempt"]) for line in lines if line["event"] == "request sent"]
+    sent = [
+        (line["run"], line["step"], line["iteration"], line["attempt"])
+        for line in lines
+        if line["event"] == "request sent"
+    ]
     assert sent == [("r", "draft", 1, 1), ("r", "review", 1, 1), ("r", "review", 1, 2)]
     files = [*Path().glob("rondel.db*"), *rondel_home.glob("logs/*")]
     everything = [done.stdout.encode(), done.stderr.encode(), history_bytes(histories_of(reader.row("r")))]
@@ -106,7 +146,9 @@ def test_the_key_is_nowhere_and_json_logs_say_where_they_are(cli, model, reader,
 
 def test_replay_logs_nothing_twice(cli, monkeypatch):
     monkeypatch.setenv("RONDEL_WORKFLOW_CACHE", "off")
-    source = flow({"repeat": {"times": 1, "steps": [{"set": 1}]}}, *[{"prompt": "x", "on_error": "continue"}] * 2)
+    source = flow(
+        {"repeat": {"times": 1, "steps": [{"set": 1}]}}, *[{"prompt": "x", "on_error": "continue"}] * 2
+    )
     assert cli("run", cli.file(source), "--log-level", "info").stderr.count("loop ended") == 1
 
 
@@ -123,7 +165,9 @@ def test_on_a_terminal_the_speaker_is_shown_live(cli, model, monkeypatch):
     monkeypatch.delenv("CI", raising=False)
     ours, theirs = pty.openpty()
     screen = b""
-    with subprocess.Popen([sys.executable, "-m", "rondel", "run", cli.file(TAGLINE)], stdout=theirs, stderr=theirs):
+    with subprocess.Popen(
+        [sys.executable, "-m", "rondel", "run", cli.file(TAGLINE)], stdout=theirs, stderr=theirs
+    ):
         os.close(theirs)
         with suppress(OSError):
             while block := os.read(ours, 4096):
@@ -155,7 +199,10 @@ def test_the_examples(cli, model):
     model.when("biggest risk", "The lift may be booked.", "AGREED")
     model.when("Summarise this review", {"summary": "Fine.", "feeling": "mixed"})
     model.when("backpack", Reply.error(400))
-    assert cli.json("run", EXAMPLES / "essay.yaml", f"@{EXAMPLES / 'essay.md'}")["loops"][0]["scores"] == [6, 9]
+    assert cli.json("run", EXAMPLES / "essay.yaml", f"@{EXAMPLES / 'essay.md'}")["loops"][0]["scores"] == [
+        6,
+        9,
+    ]
     assert "Libraries are" in model.requests[0].prompt
     assert "asked for this: Cut." in model.requests[2].prompt
     assert cli.json("run", EXAMPLES / "plan.yaml", "Move house")["turns"] == 5

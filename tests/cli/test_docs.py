@@ -15,7 +15,11 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(language, pages=PAGES):
-    return [block for page in pages for block in re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)]
+    return [
+        block
+        for page in pages
+        for block in re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)
+    ]
 
 
 @pytest.fixture(autouse=True)
@@ -27,13 +31,17 @@ def _tagline(model):
 
 
 def test_the_readmes_commands(cli):
-    lines = [line for block in blocks("sh", PAGES[:1]) for line in block.splitlines() if line.startswith("rondel ")]
+    lines = [
+        line for block in blocks("sh", PAGES[:1]) for line in block.splitlines() if line.startswith("rondel ")
+    ]
     assert len(lines) >= 5
     for line in lines:
         assert cli(*shlex.split(line, comments=True)[1:]).stdout
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks("python", [page])], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks("python", [page])], ids=lambda page: page.name
+)
 def test_python_blocks(page, rondel_env):
     for block in blocks("python", [page]):
         Path("example.py").write_text(block)

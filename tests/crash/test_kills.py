@@ -45,18 +45,28 @@ def engine_pids(rondel_home):
 
 
 @pytest.mark.parametrize("server_too", [False, True])
-def test_a_killed_run_resumes_and_repeats_only_the_call_in_flight(cli, model, reader, rondel_home, server_too):
+def test_a_killed_run_resumes_and_repeats_only_the_call_in_flight(
+    cli, model, reader, rondel_home, server_too
+):
     hold_third(model)
     running = cli.spawn("run", cli.file(TAGLINE), "--id", "r")
     model.wait_for(3)
-    assert (cli.json("status", "r")["status"], turns(reader), ledger(reader)[2]) == ("running", CLEAN[:2], "in_flight")
+    assert (cli.json("status", "r")["status"], turns(reader), ledger(reader)[2]) == (
+        "running",
+        CLEAN[:2],
+        "in_flight",
+    )
     running.kill()
     running.wait()
     for pid in engine_pids(rondel_home) if server_too else ():
         os.kill(pid, signal.SIGKILL)
 
     status = cli.json("status", "r")
-    assert (status["status"], status["waiting_for"], status["cost"]["unconfirmed_calls"]) == ("waiting", "worker", 1)
+    assert (status["status"], status["waiting_for"], status["cost"]["unconfirmed_calls"]) == (
+        "waiting",
+        "worker",
+        1,
+    )
     assert cli("resume", "r").stdout == "draft 3\n"
     assert turns(reader) == CLEAN
     assert ledger(reader) == ["answered"] * 2 + ["unconfirmed"] + ["answered"] * 4
@@ -121,7 +131,9 @@ def test_a_cancel_with_the_only_worker_dead_holds_when_another_starts(cli, model
 def test_calls_open_while_temporal_is_away_are_not_sent_twice(rondel_client, model, rondel_home):
     release = threading.Event()
     model.script(lambda request: Reply(request.prompt, hold=release))
-    run = rondel_client.start(flow({"for_each": {"over": list(range(20)), "concurrency": 20, "steps": [{"prompt": "{{ item }}"}]}}))
+    run = rondel_client.start(
+        flow({"for_each": {"over": list(range(20)), "concurrency": 20, "steps": [{"prompt": "{{ item }}"}]}})
+    )
     model.wait_for(20)
     server = engine_pids(rondel_home)[1]
     os.kill(server, signal.SIGSTOP)
@@ -159,7 +171,9 @@ def test_ctrl_c_says_how_to_go_on(cli, model, reader):
     assert turns(reader) == CLEAN
 
 
-def test_with_a_full_disk_an_answer_waits_and_no_request_goes_without_its_row(client, model, monkeypatch, caplog):
+def test_with_a_full_disk_an_answer_waits_and_no_request_goes_without_its_row(
+    client, model, monkeypatch, caplog
+):
     full = threading.Event()
     driver = type(client._client._session.store.driver)
     begin = driver.begin

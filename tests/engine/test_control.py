@@ -30,7 +30,11 @@ def test_the_same_id_is_one_run_paid_once(rondel_client, model):
 
 @pytest.mark.parametrize(
     ("options", "said"),
-    [({"variables": {"prodct": "x"}}, "`product`"), ({"id": "a b"}, "run id"), ({"variables": {"product": object()}}, "`product`")],
+    [
+        ({"variables": {"prodct": "x"}}, "`product`"),
+        ({"id": "a b"}, "run id"),
+        ({"variables": {"product": object()}}, "`product`"),
+    ],
 )
 def test_bad_input_starts_nothing(client, options, said):
     with pytest.raises(InputError, match=said):
@@ -48,7 +52,12 @@ def test_cancel_closes_the_call_and_keeps_the_best_so_far(rondel_client, model):
     assert request.closed.wait(10)
     eventually(lambda: run.cost().unconfirmed_calls == 1)
     ended = run.resume()
-    assert (ended.stop_reason, ended.output, ended.turns, len(model.requests)) == ("cancelled", "draft 1!", 4, 5)
+    assert (ended.stop_reason, ended.output, ended.turns, len(model.requests)) == (
+        "cancelled",
+        "draft 1!",
+        4,
+        5,
+    )
     assert ended.loops[0].stop_reason == "cancelled"
 
 
@@ -89,7 +98,11 @@ def test_a_process_runs_only_what_it_was_asked_to_and_resume_adopts_a_stranded_r
     model.script("x")
     stranded = client.start(ONE_PROMPT)
     client.run(ONE_PROMPT)
-    assert (stranded.status().status, stranded.status().waiting_for, len(model.requests)) == ("waiting", "worker", 1)
+    assert (stranded.status().status, stranded.status().waiting_for, len(model.requests)) == (
+        "waiting",
+        "worker",
+        1,
+    )
     with pytest.raises(TimeoutError):
         stranded.result(timeout=0.1)
     assert stranded.resume().output == "x"

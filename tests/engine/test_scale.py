@@ -11,7 +11,9 @@ from support import echo, flow, histories_of, history_bytes
 
 def stored_bytes():
     with closing(sqlite3.connect("rondel.db")) as database:
-        return database.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").fetchone()[0]
+        return database.execute(
+            "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        ).fetchone()[0]
 
 
 def test_a_500_turn_talk_grows_linearly_and_its_history_holds_no_text(client, model, reader, rondel_env):
@@ -39,7 +41,14 @@ def test_a_500_turn_talk_grows_linearly_and_its_history_holds_no_text(client, mo
 
 def test_2000_iterations_inside_another_loop(client, model, reader):
     model.script(echo)
-    inner = {"id": "inner", "repeat": {"max_iterations": 2000, "until": "n == 2000", "steps": [{"id": "n", "prompt": "{{ iteration }}"}]}}
+    inner = {
+        "id": "inner",
+        "repeat": {
+            "max_iterations": 2000,
+            "until": "n == 2000",
+            "steps": [{"id": "n", "prompt": "{{ iteration }}"}],
+        },
+    }
     run = client.run(flow({"id": "outer", "repeat": {"times": 1, "steps": [inner]}}))
     assert (run.output, run.turns, len(model.requests), len(run.steps)) == ("2000", 2000, 2000, 1000)
     sizes = [len(history_bytes([history])) for history in histories_of(reader.row(run.id))]

@@ -61,11 +61,19 @@ def test_a_run_is_stored_resumed_and_read(url, model):
     with Client(env={"RONDEL_DATABASE_URL": url}) as client:
         failed = client.run(TAGLINE, variables={"product": "100% \x00 ?"}, tags={"a": "b'%"})
         run = client.resume(failed.id)
-        assert (failed.error.code, run.output, run.loops[0].scores) == ("AUTHENTICATION_FAILED", "draft 2", [6, 9, 4, 5])
+        assert (failed.error.code, run.output, run.loops[0].scores) == (
+            "AUTHENTICATION_FAILED",
+            "draft 2",
+            [6, 9, 4, 5],
+        )
         assert run.cost.usd == sum(call.usd for call in client.cost(tags={"a": "b'%"}).calls) > 0
         assert [each.turns for each in client.list(status="completed")] == [8]
         model.script(echo)
-        rows = client.run(flow({"for_each": {"over": list(range(20)), "concurrency": 8, "steps": [{"prompt": "{{ item }}"}]}}))
+        rows = client.run(
+            flow(
+                {"for_each": {"over": list(range(20)), "concurrency": 8, "steps": [{"prompt": "{{ item }}"}]}}
+            )
+        )
         assert rows.output == [str(number) for number in range(20)]
 
 

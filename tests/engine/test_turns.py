@@ -26,8 +26,16 @@ def states(client, run):
 
 
 def test_json_after_reasoning_needs_no_second_call_and_the_reasoning_is_not_sent_on(client, model):
-    model.script('<think>maybe {"score": 1}</think>Sure:\n```json\n{"score": 8}\n```', "<think>hm</think>plain", echo)
-    run = client.run(flow({"id": "a", "prompt": "x", "schema": {"score": "integer"}}, {"id": "b", "prompt": "y"}, {"prompt": "{{ a }} {{ b }}"}))
+    model.script(
+        '<think>maybe {"score": 1}</think>Sure:\n```json\n{"score": 8}\n```', "<think>hm</think>plain", echo
+    )
+    run = client.run(
+        flow(
+            {"id": "a", "prompt": "x", "schema": {"score": "integer"}},
+            {"id": "b", "prompt": "y"},
+            {"prompt": "{{ a }} {{ b }}"},
+        )
+    )
     assert (run.output, run.turns) == ('{"score": 8} plain', 3)
     assert client.get(run.id).transcript()[1].reasoning == "hm"
     assert '"score"' in model.requests[0].system
@@ -44,7 +52,12 @@ def test_an_unreadable_reply_is_asked_again_with_the_error(client, model):
 def test_after_two_repairs_the_step_fails_with_no_score_and_resume_asks_again(client, model):
     model.script("a draft", "no", "no", "no", '{"score": 10}')
     run = client.run(TAGLINE)
-    assert (run.error.code, run.loops[0].scores, run.output, len(model.requests)) == ("UNREADABLE_REPLY", [None], "a draft", 4)
+    assert (run.error.code, run.loops[0].scores, run.output, len(model.requests)) == (
+        "UNREADABLE_REPLY",
+        [None],
+        "a draft",
+        4,
+    )
     assert (client.resume(run.id).stop_reason, len(model.requests)) == ("passed", 5)
 
 
@@ -129,10 +142,15 @@ def test_an_endpoint_that_is_down_costs_nothing(rondel_env):
         (Reply.error(404, "the reason"), "MODEL_NOT_FOUND"),
         (Reply.error(400, "the reason"), "REQUEST_REJECTED"),
         (Reply.error(400, "the reason", code="context_length_exceeded"), "CONTEXT_OVERFLOW"),
-        (Reply(status=400, body={"error": {"type": "exceed_context_size_error", "message": "the reason"}}), "CONTEXT_OVERFLOW"),
+        (
+            Reply(status=400, body={"error": {"type": "exceed_context_size_error", "message": "the reason"}}),
+            "CONTEXT_OVERFLOW",
+        ),
     ],
 )
-def test_an_error_that_cannot_heal_fails_at_once_and_resume_goes_on_from_that_turn(client, model, failure, code):
+def test_an_error_that_cannot_heal_fails_at_once_and_resume_goes_on_from_that_turn(
+    client, model, failure, code
+):
     model.script("first", failure, "second")
     run = client.run(flow({"prompt": "a"}, {"prompt": "b", "retries": 3}))
     assert (run.error.code, run.turns, len(model.requests)) == (code, 1, 2)
@@ -149,7 +167,9 @@ def test_status_200_with_no_completion_is_never_a_draft(client, model, body):
 
 
 def test_an_answer_in_one_piece_is_accepted(client, model):
-    model.script(Reply(body={"choices": [{"message": {"content": "whole"}, "finish_reason": "stop"}], "usage": USAGE}))
+    model.script(
+        Reply(body={"choices": [{"message": {"content": "whole"}, "finish_reason": "stop"}], "usage": USAGE})
+    )
     run = client.run(ONE_PROMPT)
     assert (run.output, run.cost.input_tokens) == ("whole", 1000)
 
@@ -166,7 +186,10 @@ def test_a_timeout_closes_the_call_and_leaves_it_unconfirmed(client, model, retr
 @pytest.mark.parametrize(
     ("setting", "said"),
     [
-        ("max_tokens", "Unsupported parameter: 'max_tokens' is not supported. Use 'max_completion_tokens' instead."),
+        (
+            "max_tokens",
+            "Unsupported parameter: 'max_tokens' is not supported. Use 'max_completion_tokens' instead.",
+        ),
         ("temperature", "Unsupported value: 'temperature' does not support 0.2 with this model."),
         ("stream_options", "Unrecognized request argument supplied: stream_options"),
         ("response_format", "'response_format' of type 'json_schema' is not supported with this model."),
@@ -182,7 +205,9 @@ def test_a_refused_setting_is_adapted_once_and_remembered(client, model, setting
 
 
 def test_a_setting_that_cannot_be_adapted_is_named(client, model):
-    model.script(lambda request: Reply.error(400, f"Unknown field {[key for key in request.body if 'max' in key]}"))
+    model.script(
+        lambda request: Reply.error(400, f"Unknown field {[key for key in request.body if 'max' in key]}")
+    )
     run = client.run(ask(max_tokens=9))
     assert "Remove or change `max_" in run.error.message
     assert len(model.requests) == 2
@@ -192,7 +217,12 @@ def test_each_token_is_priced_once(client, model):
     model.script(Reply("x", usage=USAGE))
     bill = client.get(client.run(ONE_PROMPT).id).cost()
     (call,) = bill.calls
-    assert (call.input_tokens, call.cached_tokens, call.output_tokens, call.reasoning_tokens) == (1000, 800, 500, 200)
+    assert (call.input_tokens, call.cached_tokens, call.output_tokens, call.reasoning_tokens) == (
+        1000,
+        800,
+        500,
+        200,
+    )
     assert bill.model_dump(mode="json")["usd"] == "0.00039"
     assert call.rates == {"input": "0.15", "cached_input": "0.075", "output": "0.6"}
 
@@ -212,7 +242,10 @@ def test_named_providers_aliases_and_prices(config, model):
         with Client(env={"LAB_KEY": "the-lab-key"}) as client:
             run = client.run(ONE_PROMPT, model="fast")
     assert run.cost.usd == Decimal("0.001028")
-    assert (lab.requests[0].model, lab.requests[0].headers["authorization"]) == ("small-1.5", "Bearer the-lab-key")
+    assert (lab.requests[0].model, lab.requests[0].headers["authorization"]) == (
+        "small-1.5",
+        "Bearer the-lab-key",
+    )
     assert model.requests == []
 
 

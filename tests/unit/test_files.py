@@ -62,11 +62,17 @@ def test_json_and_text_items():
 
 
 def test_dotenv_loses_to_the_environment_and_cannot_name_a_program(monkeypatch):
-    Path(".env").write_text("export RONDEL_MODEL='a'\r\nOPENAI_BASE_URL=b\r\nRONDEL_TEMPORAL_BIN=./x\r\n", "utf-16")
+    Path(".env").write_text(
+        "export RONDEL_MODEL='a'\r\nOPENAI_BASE_URL=b\r\nRONDEL_TEMPORAL_BIN=./x\r\n", "utf-16"
+    )
     monkeypatch.setenv("OPENAI_BASE_URL", "real")
     monkeypatch.delenv("RONDEL_TEMPORAL_BIN", raising=False)
     settings = load_settings()
-    assert [settings.get(name) for name in ("RONDEL_MODEL", "OPENAI_BASE_URL", "RONDEL_TEMPORAL_BIN")] == ["a", "real", None]
+    assert [settings.get(name) for name in ("RONDEL_MODEL", "OPENAI_BASE_URL", "RONDEL_TEMPORAL_BIN")] == [
+        "a",
+        "real",
+        None,
+    ]
 
 
 def with_config(text, **env):
@@ -103,7 +109,10 @@ def test_a_bad_config_is_explained_without_its_values(text, said):
     ],
 )
 def test_routes(name, env, provider, model):
-    route = route_for(name, with_config("[aliases]\nfast = 'lab/small'\n[providers.lab]\nbase_url = 'http://localhost:2'", **env))
+    route = route_for(
+        name,
+        with_config("[aliases]\nfast = 'lab/small'\n[providers.lab]\nbase_url = 'http://localhost:2'", **env),
+    )
     assert (route.provider, route.model) == (provider, model)
 
 

@@ -36,7 +36,13 @@ def test_an_empty_list_is_true_as_in_javascript():
 
 @pytest.mark.parametrize(
     ("source", "hint"),
-    [("a = 1", "=="), ("{{ a }}", "leave out"), ("'x' in a", "includes"), ("a.includs(1)", "includes"), ("a >", "too early")],
+    [
+        ("a = 1", "=="),
+        ("{{ a }}", "leave out"),
+        ("'x' in a", "includes"),
+        ("a.includs(1)", "includes"),
+        ("a >", "too early"),
+    ],
 )
 def test_bad_expressions_say_how_to_fix_them(source, hint):
     with pytest.raises(ValueError, match=hint):
@@ -44,17 +50,28 @@ def test_bad_expressions_say_how_to_fix_them(source, hint):
 
 
 def test_templates_render_data_as_json_and_nothing_as_nothing():
-    source = "{{ review.tags }}|{{ review.none }}|{{ review.no.such }}|{{ review.items }}|{{ review.score > 1 }}"
+    source = (
+        "{{ review.tags }}|{{ review.none }}|{{ review.no.such }}|{{ review.items }}|{{ review.score > 1 }}"
+    )
     assert render(source, NAMES) == '["a", "b"]||||true'
-    assert render("{{ review.tags + ['c'] }}{% for k, v in review.items() %}{{ k[0] }}{% endfor %}", NAMES) == '["a", "b", "c"]stn'
+    assert (
+        render("{{ review.tags + ['c'] }}{% for k, v in review.items() %}{{ k[0] }}{% endfor %}", NAMES)
+        == '["a", "b", "c"]stn'
+    )
 
 
 def test_a_lone_value_keeps_its_type():
-    source = {"a": "{{ review.score }}", "b": ["{{ review.tags }}"], "c": "{{ review.score }}{{ review.score }}"}
+    source = {
+        "a": "{{ review.score }}",
+        "b": ["{{ review.tags }}"],
+        "c": "{{ review.score }}{{ review.score }}",
+    }
     assert render_value(source, NAMES) == {"a": 8, "b": [["a", "b"]], "c": "88"}
 
 
-@pytest.mark.parametrize("source", ["{{ review.clear() }}", "{{ review.tags.append(1) }}", "{% include 'flow.yaml' %}"])
+@pytest.mark.parametrize(
+    "source", ["{{ review.clear() }}", "{{ review.tags.append(1) }}", "{% include 'flow.yaml' %}"]
+)
 def test_templates_cannot_change_values_or_read_files(source):
     with pytest.raises(StepError):
         render(source, NAMES)
@@ -75,7 +92,9 @@ def test_durations():
 
 def test_the_default_policy_outlasts_a_ten_minute_outage_and_then_ends():
     waits = []
-    while wait := next_wait(failures=len(waits) + 1, waited=sum(waits), retries=None, retry_after=None, jitter=0):
+    while wait := next_wait(
+        failures=len(waits) + 1, waited=sum(waits), retries=None, retry_after=None, jitter=0
+    ):
         waits.append(wait)
     assert waits[:7] == [1, 2, 4, 8, 16, 30, 30]
     assert 900 <= sum(waits) <= 930

@@ -128,12 +128,17 @@ def test_limits():
 
 
 def test_scalars_follow_yaml_1_2():
-    loaded = load_flow("inputs: {a: no, b: on, c: 2026-01-02, d: 007, e: 1e3, f: 12:30, g: true}\nsteps: [{set: a}]")
+    loaded = load_flow(
+        "inputs: {a: no, b: on, c: 2026-01-02, d: 007, e: 1e3, f: 12:30, g: true}\nsteps: [{set: a}]"
+    )
     assert list(loaded.flow.inputs.values()) == ["no", "on", "2026-01-02", "007", 1000.0, "12:30", True]
 
 
 def test_json_with_tabs_and_surrogate_pairs_is_read():
-    assert load_flow(json.dumps(flow({"prompt": "😀\u2028\x7f/"}), indent="\t")).flow.steps[0].prompt == "😀\u2028\x7f/"
+    assert (
+        load_flow(json.dumps(flow({"prompt": "😀\u2028\x7f/"}), indent="\t")).flow.steps[0].prompt
+        == "😀\u2028\x7f/"
+    )
 
 
 def test_anchors_and_merge_keys():

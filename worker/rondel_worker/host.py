@@ -76,6 +76,8 @@ class WorkerHost:
             workflows=[RunWorkflow],
             activities=self._activities.definitions(),
             max_concurrent_activities=concurrency or _DEFAULT_CONCURRENCY,
+            # Each open poll of a frozen worker swallows a task.
+            max_concurrent_activity_task_polls=2,
             max_cached_workflows=self._cached_workflows,
             # The default of 10 s is added to every takeover.
             sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),

@@ -7,6 +7,7 @@ own next activity or flush, so its notes are in the store before it goes on.
 from __future__ import annotations
 
 import asyncio
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
@@ -18,6 +19,7 @@ from rondel_core import messages
 from rondel_core.logs import log
 from rondel_core.messages import Finish, Notes, Order, Outcome, Record, Start, Task
 from rondel_core.plan import Node
+from rondel_core.refs import Ref
 from rondel_core.wire import pack, unpack
 from rondel_workflows.place import Place
 from rondel_workflows.signals import Failed, Halted, Suspended
@@ -43,6 +45,10 @@ class Effects:
         self._misses = 0
         self._activities = 0
         self._widest = 0
+        self._draining = False
+        self.advanced = False
+        """Whether anything has been finished in this history. Until then, a new one would get no further."""
+        self.wakes = 0
 
     def checkpoint(self) -> None:
         """Called before each step, which is where a branch can stop and be picked up again."""
@@ -53,13 +59,31 @@ class Effects:
         # Draining stalls a wide fan-out, so it gets a longer history.
         allowed = self._start.activities_per_history * max(1, self._widest / _NARROW)
         long = info.is_continue_as_new_suggested() and self._widest <= _NARROW
-        if self._activities and (
-            self._activities >= allowed or long or info.get_current_history_size() > _LARGEST_HISTORY_BYTES
-        ):
+        full = self._activities >= allowed or long
+        if (full and self.advanced) or info.get_current_history_size() > _LARGEST_HISTORY_BYTES:
+            self._draining = True
             raise Suspended
 
-    async def turn(self, node: Node, place: Place, voice: str, **details: Any) -> Outcome:
-        task = self._task(node, place, node.reads, **details)
+    async def wait_for_wake(self, path: str, seen: int, seconds: float | None = None) -> None:
+        """Wait for a person's answer. `seen` is `wakes` from before the store was last asked."""
+        await self.record(waiting=path)
+        with suppress(TimeoutError):
+            await workflow.wait_condition(lambda: self.wakes > seen or self._draining, timeout=seconds)
+        if self._draining:
+            raise Suspended
+
+    async def turn(self, node: Node, place: Place, voice: str, reads: list[str], **details: Any) -> Outcome:
+        return await self._recorded(
+            messages.TURN, self._task(node, place, reads, **details), f"{place.label}{voice}"
+        )
+
+    async def call(self, node: Node, place: Place, role: str, reads: list[str], **details: Any) -> Outcome:
+        summary = f"{place.label}{node.label}" + (f" ({role})" if role != "step" else "")
+        return await self._recorded(
+            messages.CALL, self._task(node, place, reads, role=role, **details), summary
+        )
+
+    async def _recorded(self, activity: str, task: Task, summary: str) -> Outcome:
         if self.recorded > 0 and self._misses < _MISSES_THAT_END_A_WALK:
             outcome = await self._local(messages.RECALL, task)
             if not outcome.missing:
@@ -67,11 +91,11 @@ class Effects:
                 self._misses = 0
                 return _checked(outcome)
             self._misses += 1
-        self.running[task.path] = summary = f"{place.label}{voice}"
+        self.running[task.path] = summary
         self._widest = max(self._widest, len(self.running))
         try:
             reply = await workflow.execute_activity(
-                messages.TURN,
+                activity,
                 self._with_notes(task),
                 result_type=RawValue,
                 summary=summary[:200],
@@ -108,13 +132,22 @@ class Effects:
     def _run(self) -> tuple[str, str, int]:
         return self._start.run, self._start.stamp, self._start.epoch
 
-    def _task(self, node: Node, place: Place, reads: list[str], **details: Any) -> Task:
+    def _task(
+        self,
+        node: Node,
+        place: Place,
+        reads: list[str],
+        part: str = "",
+        given: dict[str, Ref] | None = None,
+        **details: Any,
+    ) -> Task:
         return Task(
             *self._run,
             node=node.index,
             path=place.path,
+            part=".".join(filter(None, (place.attempt, part))),
             iteration=place.iteration,
-            names=place.read(reads),
+            names=place.read(reads) | (given or {}),
             deadline=place.deadline,
             **details,
         )

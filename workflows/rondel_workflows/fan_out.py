@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 
 from rondel_core import refs
 from rondel_core.messages import UNMET, IterationNote
 from rondel_core.refs import Ref
 from rondel_workflows.place import Place
-from rondel_workflows.reporting import note_loop, reporting
+from rondel_workflows.reporting import note_loop, reporting, with_index
 from rondel_workflows.signals import Failed, Halted, Suspended
 from rondel_workflows.state import Frame, LoopState, Variables
 from rondel_workflows.walker import Visit
@@ -26,9 +27,8 @@ async def run_for_each(visit: Visit) -> Ref:
     node, frame, place = visit.node, visit.frame, visit.place
     if frame.loop is None:
         opened = await visit.effects.evaluate(node, place, "over", node.loop.opening_reads)
-        frame.loop = LoopState(items=opened.value, count=opened.count)
-        if place.only_shown in (None, node.id):
-            visit.walker.show(place, [refs.SO_FAR, place.path, opened.count])
+        frame.loop = LoopState(items=opened.value, count=opened.count, shape=opened.shape)
+        visit.walker.show(node, place, [refs.SO_FAR, place.path, opened.count])
     state = frame.loop
     with reporting(visit, state):
         await _in_lanes(visit, state.count, node.loop.concurrency, partial(_run_item, visit, state))
@@ -42,7 +42,8 @@ async def run_parallel(visit: Visit) -> Ref:
 
     async def run_branch(index: int, branch: Frame, inside: Place) -> None:
         branch.child = branch.child or Frame()
-        await visit.walker.step(node.steps[index], branch.child, inside)
+        if not await visit.walker.step(node.steps[index], branch.child, inside):
+            inside.variables.last = None
         frame.done[index] = inside.variables
 
     await _in_lanes(visit, len(node.steps), len(node.steps), run_branch)
@@ -55,7 +56,8 @@ async def run_parallel(visit: Visit) -> Ref:
         place.variables.shortfall = variables.shortfall or place.variables.shortfall
     if reasons := [variables.stop_reason for variables in ended if variables.stop_reason]:
         place.variables.stop_reason = next((reason for reason in reasons if reason in UNMET), reasons[-1])
-    return {step.id: variables.names.get(step.id) for step, variables in zip(node.steps, ended, strict=True)}
+    values = {step.id: variables.last for step, variables in zip(node.steps, ended, strict=True)}
+    return [refs.SEQUENCE, list(values.values())] if node.loop.collect else values
 
 
 async def _run_item(visit: Visit, state: LoopState, index: int, body: Frame, inside: Place) -> None:
@@ -63,7 +65,15 @@ async def _run_item(visit: Visit, state: LoopState, index: int, body: Frame, ins
     if index >= state.iteration:
         state.iteration = index + 1
         note_loop(visit, state)
-    place = inside.in_iteration(node, index + 1, state.count, item=[refs.ITEM, state.items, index])
+    item: Ref = [refs.ITEM, state.items, index]
+    item = [refs.TYPED, item, state.shape, index] if state.shape else item
+    if node.loop.share_variables:
+        inside = replace(visit.place, shown=False)
+        inside.variables.stop_reason = inside.variables.shortfall = None
+    named = {node.loop.item_as: item} if node.loop.item_as else {}
+    place = with_index(visit, inside.in_iteration(node, index + 1, state.count, item=item, **named), index)
+    for name in named:
+        visit.walker.set(place, name, item)
     note = IterationNote(visit.place.path, index + 1)
     try:
         work = partial(visit.walker.sequence, node.steps, body, place)
@@ -87,6 +97,14 @@ async def _in_lanes(
     reopened = sorted(frame.open)
     stops: list[Exception] = []
 
+    def abandoned() -> bool:
+        return any(
+            isinstance(stop, Halted) or (isinstance(stop, Failed) and visit.node.loop.fail_fast)
+            for stop in stops
+        )
+
+    place = replace(visit.place, abandoned=(*visit.place.abandoned, abandoned))
+
     async def lane() -> None:
         while reopened or (not stops and frame.index < count):
             if reopened:
@@ -96,7 +114,7 @@ async def _in_lanes(
             branch = frame.open.setdefault(index, Frame())
             branch.variables = branch.variables or Variables(last=visit.place.variables.last)
             try:
-                await run(index, branch, visit.place.in_branch(branch.variables))
+                await run(index, branch, place.in_branch(branch.variables))
             except _PRECEDENCE as stop:
                 stops.append(stop)
                 break

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
-from rondel_core.plan import Node
+from rondel_core.messages import FEEDBACK
+from rondel_core.plan import EVERYTHING, Node
 from rondel_core.refs import Ref
 from rondel_workflows.state import Variables
+
+_FOR_FUNCTIONS = ("input", "iteration", "item")
 
 
 @dataclass(frozen=True)
@@ -25,10 +28,17 @@ class Place:
     shown: bool = False
     """A value made here is the run's best output so far."""
     only_shown: str | None = None
+    attempt: str = ""
+    """Sets the addresses of a step apart from those of an attempt that its guard rejected."""
+    abandoned: tuple[Callable[[], bool], ...] = ()
+    """Each says whether a `fail_fast` around this place has had a failure."""
 
     @property
     def variables(self) -> Variables:
         return self.scopes[0]
+
+    def shows(self, node: Node) -> bool:
+        return self.shown and not node.aside and self.only_shown in (None, node.variable)
 
     def of(self, node: Node) -> Place:
         return replace(self, path=f"{self.path}/{node.id}" if self.path else node.id)
@@ -38,7 +48,7 @@ class Place:
             self,
             path=f"{self.path}[{number}]",
             iteration=number,
-            label=f"{node.id} {number}/{count} · ",
+            label=f"{node.label} {number}/{count} · ",
             built_ins={**self.built_ins, "iteration": number, **built_ins},
         )
 
@@ -48,7 +58,13 @@ class Place:
     def read(self, names: Iterable[str]) -> dict[str, Ref]:
         found: dict[str, Ref] = {}
         for name in names:
-            if name == "previous_result":
+            if name == EVERYTHING:
+                found |= {key: self.built_ins[key] for key in _FOR_FUNCTIONS if key in self.built_ins}
+                found[FEEDBACK] = self.built_ins.get("feedback")
+                for scope in reversed(self.scopes):
+                    found |= scope.names
+                found["previous_result"] = self.variables.last
+            elif name == "previous_result":
                 found[name] = self.variables.last
             elif name == "loops":
                 found[name] = {

@@ -10,7 +10,7 @@ from rondel_core.messages import IterationNote, Verdict
 from rondel_core.refs import Ref
 from rondel_workflows.conditions import reason_at_cap, rider_for, verdict_on
 from rondel_workflows.place import Place
-from rondel_workflows.reporting import note_loop, reporting
+from rondel_workflows.reporting import note_loop, reporting, with_index
 from rondel_workflows.signals import Failed
 from rondel_workflows.state import Frame, LoopState
 from rondel_workflows.walker import Visit
@@ -29,9 +29,8 @@ async def run_repeat(visit: Visit) -> Ref:
             frame.child = None
             if state.stop_reason is None and state.iteration >= node.loop.cap:
                 state.stop_reason = reason_at_cap(node)
-            if place.only_shown in (None, node.id):
-                so_far = [refs.SO_FAR, place.path, state.iteration]
-                visit.walker.show(place, so_far if node.loop.collect else state.kept)
+            so_far = [refs.SO_FAR, place.path, state.iteration]
+            visit.walker.show(node, place, so_far if node.loop.collect else state.kept)
     if node.loop.collect:
         return (await visit.effects.record(collect=(place.path, state.iteration))).value
     return state.kept
@@ -47,6 +46,7 @@ async def _iterate(visit: Visit, state: LoopState, body: Frame) -> None:
         shown=visit.place.shown and state.kept is None and not loop.collect,
         only_shown=loop.keep,
     )
+    place = with_index(visit, place, state.iteration - 1)
     note = IterationNote(visit.place.path, state.iteration)
     try:
         verdict = await visit.walker.with_retries(
@@ -55,7 +55,9 @@ async def _iterate(visit: Visit, state: LoopState, body: Frame) -> None:
     except Failed as failed:
         visit.effects.notes.iterations.append(replace(note, stop_reason="failed", failure=failed.failure))
         await visit.walker.go_on_after(node, place, failed)
-        unreached = {name for step in node.steps[body.index :] for name in (step.id, *step.introduces)}
+        unreached = {
+            name for step in node.steps[body.index :] for name in (step.variable, *step.introduces) if name
+        }
         state.previous = place.read(loop.body_names) | dict.fromkeys(sorted(unreached))
         return
     value = place.read([loop.keep]).get(loop.keep) if loop.keep else body.value
@@ -63,7 +65,7 @@ async def _iterate(visit: Visit, state: LoopState, body: Frame) -> None:
         # A lone "DONE" approves what came before it.
         value = place.variables.before_last or place.read(["input"]).get("input") or value
     visit.effects.notes.iterations.append(replace(note, value=value, score=verdict.score))
-    state.previous, state.feedback = place.read(loop.body_names), body.value
+    state.previous, state.feedback = place.read(loop.body_names), verdict.feedback
     improved = verdict.score is not None and (state.best_score is None or verdict.score > state.best_score)
     if improved:
         state.best_score, state.best = verdict.score, state.previous
@@ -76,4 +78,8 @@ async def _iterate(visit: Visit, state: LoopState, body: Frame) -> None:
 async def _body(visit: Visit, body: Frame, place: Place) -> Verdict:
     rider = rider_for(visit.node)
     value = await visit.walker.sequence(visit.node.steps, body, place, rider)
-    return await verdict_on(visit.effects, rider, place, value)
+    keep = visit.node.loop.keep or next(
+        (step.variable for step in reversed(visit.node.steps) if not step.aside), None
+    )
+    kept = place.read([keep]).get(keep) if keep and visit.node.loop.keep else value
+    return await verdict_on(visit, rider, place, value, kept, place.variables.asked.get(keep or ""))

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from rondel_core import refs
 from rondel_core.messages import LoopNote, StopReason
-from rondel_workflows.signals import Failed
+from rondel_workflows.place import Place
+from rondel_workflows.signals import Failed, Halted
 from rondel_workflows.state import LoopState
 from rondel_workflows.walker import Visit
 
@@ -28,13 +30,33 @@ def reporting(visit: Visit, state: LoopState) -> Iterator[None]:
     except Failed:
         _ended(visit, state, "failed")
         raise
+    except Halted:
+        _set_counters(visit, state)
+        raise
     assert state.stop_reason is not None
     _ended(visit, state, state.stop_reason)
     visit.place.variables.stop_reason = state.stop_reason
 
 
+def with_index(visit: Visit, place: Place, index: int) -> Place:
+    if (name := visit.node.loop.index_as) is None:
+        return place
+    visit.walker.set(place, name, index)
+    return replace(place, built_ins=place.built_ins | {name: index})
+
+
+def _set_counters(visit: Visit, state: LoopState) -> None:
+    loop, place = visit.node.loop, visit.place
+    if loop.count_as:
+        visit.walker.set(place, loop.count_as, state.iteration)
+    for name in (loop.index_as, loop.item_as):
+        if name and name in place.built_ins:  # A loop around this one uses the same name.
+            visit.walker.set(place, name, place.built_ins[name])
+
+
 def _ended(visit: Visit, state: LoopState, reason: StopReason) -> None:
     note_loop(visit, state, reason)
+    _set_counters(visit, state)
     visit.place.variables.loops[visit.node.id] = {
         "stop_reason": refs.word(reason),
         "iterations": state.iteration,

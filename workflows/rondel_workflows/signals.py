@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from rondel_core.messages import Failure
+from rondel_core.refs import Ref
 
 
 class Failed(Exception):
@@ -16,9 +17,10 @@ class Failed(Exception):
 class Halted(Exception):
     """The run is over for this execution. Nothing catches it but the top."""
 
-    def __init__(self, reason: str) -> None:
+    def __init__(self, reason: str, output: Ref = None) -> None:
         super().__init__(reason)
         self.reason = reason
+        self.output = output
 
 
 class Suspended(Exception):

@@ -15,6 +15,8 @@ from rondel_core.refs import Ref
 class Variables:
     names: dict[str, Ref] = field(default_factory=dict)
     loops: dict[str, Ref] = field(default_factory=dict)
+    asked: dict[str, Ref] = field(default_factory=dict)
+    """The prompt behind each variable that a model wrote, for judges."""
     last: Ref = None
     before_last: Ref = None
     stop_reason: StopReason | None = None
@@ -34,8 +36,11 @@ class LoopState:
     previous: Ref = None
     feedback: Ref = None
     thread: str | None = None
+    heard: str | None = None
+    """`thread` with the turn that is being checked."""
     turns: int = 0
     items: Ref = None
+    shape: str | None = None
     count: int = 0
     shortfall: StopReason | None = None
 
@@ -44,6 +49,8 @@ class LoopState:
 class Frame:
     entered: bool = False
     tries: int = 0
+    rejections: int = 0
+    stop: bool = False
     deadline: float | None = None
     index: int = 0
     """The next step of a sequence, or the next branch to open."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from rondel_core.plan import Node
 from rondel_core.refs import Ref
+from rondel_workflows.exchange import exchange
 from rondel_workflows.place import Place
 from rondel_workflows.state import Frame, Variables
 from rondel_workflows.walker import Visit, Walker
@@ -13,18 +14,19 @@ from rondel_workflows.walker import Visit, Walker
 
 async def run_prompt(visit: Visit) -> Ref:
     node, place, rider = visit.node, visit.place, visit.rider
-    check = rider.check(place, node.id, "previous_result") if rider else None
-    thread, repairs = None, 0
-    while True:
-        voice = f"{node.id} (repair {repairs})" if repairs else node.id
-        outcome = await visit.effects.turn(
-            node, place, voice, part=str(repairs or ""), thread=thread, repairs=repairs, check=check
-        )
-        if not outcome.unreadable:
-            break
-        thread, repairs = outcome.thread, repairs + 1
-    if rider:
+    check = rider.check(place, node.variable or "", "previous_result") if rider else None
+    outcome = await exchange(visit.effects, node, place, node.label, node.reads, check=check)
+    visit.walker.set_all(place, outcome)
+    place.variables.asked[node.variable or ""] = outcome.asked
+    if rider and not outcome.variables.keys() & set(rider.loop.loop.check_reads):
         rider.verdict = outcome.verdict
+    return outcome.value
+
+
+async def run_call(visit: Visit) -> Ref:
+    outcome = await visit.effects.call(visit.node, visit.place, "step", visit.node.reads)
+    visit.walker.set_all(visit.place, outcome)
+    visit.frame.stop = outcome.stop
     return outcome.value
 
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 from rondel_core import refs
+from rondel_core.plan import EVERYTHING
 from rondel_core.refs import Ref
-from rondel_workflows.conditions import reason_at_cap, rider_for, verdict_on
+from rondel_workflows.conditions import reason_at_cap, rider_for, talk_so_far, verdict_on
+from rondel_workflows.exchange import exchange
 from rondel_workflows.reporting import note_loop, reporting
 from rondel_workflows.state import LoopState
 from rondel_workflows.walker import Visit
@@ -21,8 +23,8 @@ async def run_talk(visit: Visit) -> Ref:
         while state.stop_reason is None:
             visit.effects.checkpoint()
             await _take_turn(visit, state)
-            if place.only_shown in (None, node.id):
-                visit.walker.show(place, _value(state))
+            visit.effects.advanced = True
+            visit.walker.show(node, place, _value(state))
     return _value(state)
 
 
@@ -33,16 +35,29 @@ async def _take_turn(visit: Visit, state: LoopState) -> None:
         state.iteration += 1
         note_loop(visit, state)
     place = visit.place.in_iteration(node, state.iteration, loop.cap)
-    place = replace(place, path=f"{place.path}/{loop.parties[party]}")
-    rider = rider_for(node)
+    part = ""
+    if loop.selects:
+        # One party may then speak twice in a round, so the address says which turn of it this is.
+        part, given = (
+            f"turn{party}",
+            {"previous_result": state.kept or place.variables.last, **talk_so_far(visit)},
+        )
+        chosen = await visit.effects.call(
+            node, place, "select", [EVERYTHING], part=f"select{party}", given=given
+        )
+        visit.walker.set_all(place, chosen)
+        party = chosen.count
+    name, rider = loop.parties[party], rider_for(node)
+    place = replace(place, path=f"{place.path}/{name}", attempt=part)
     check = rider.check(place, "text") if rider else None
-    outcome = await visit.effects.turn(
-        node, place, loop.parties[party], thread=state.thread, party=party, check=check
+    outcome = await exchange(
+        visit.effects, node, place, name, node.reads, party=party, base=state.thread, check=check
     )
     if rider:
         rider.verdict = outcome.verdict
-    verdict = await verdict_on(visit.effects, rider, place, outcome.value)
-    state.thread = outcome.thread
+    state.heard = outcome.thread
+    verdict = await verdict_on(visit, rider, place, outcome.value, outcome.value, outcome.asked)
+    state.thread, state.heard = outcome.thread, None
     state.turns += 1
     if not verdict.bare or state.kept is None:
         state.kept, state.kept_iteration = outcome.value, state.iteration

@@ -8,18 +8,19 @@ from typing import TypeVar
 
 from temporalio import workflow
 
-from rondel_core.messages import Check, Failure, StepStatus, Verdict
-from rondel_core.plan import Node
+from rondel_core.messages import Check, Failure, Outcome, StepStatus, Verdict
+from rondel_core.plan import EVERYTHING, Node
 from rondel_core.refs import Ref
 from rondel_workflows.effects import Effects
 from rondel_workflows.place import Place
-from rondel_workflows.signals import Failed
+from rondel_workflows.signals import Failed, Halted, Suspended
 from rondel_workflows.state import Frame
 
 Result = TypeVar("Result")
 
 # These spend their `retries` on each iteration or turn, not on the whole.
 _LOOPS = ("repeat", "for_each", "talk")
+_SELF_TIMED = ("prompt", "call")
 _LONGEST_PAUSE = 30
 
 
@@ -30,10 +31,12 @@ class Rider:
     loop: Node
     verdict: Verdict | None = None
 
-    def check(self, place: Place, *subject_names: str, subject: Ref = None) -> Check:
+    def check(self, place: Place, *subject_names: str, subject: Ref = None, first: int = 0) -> Check:
         reads = self.loop.loop.check_reads
         names = place.read(name for name in reads if name not in subject_names)
-        return Check(self.loop.index, names, subject, [name for name in subject_names if name in reads])
+        return Check(
+            self.loop.index, names, subject, [name for name in subject_names if name in reads], first
+        )
 
 
 @dataclass(frozen=True)
@@ -62,33 +65,37 @@ class Walker:
         """The value of the last step that ran."""
         while frame.index < len(nodes):
             frame.child = frame.child or Frame()
-            if await self.step(
-                nodes[frame.index], frame.child, place, rider if frame.index == len(nodes) - 1 else None
-            ):
+            node = nodes[frame.index]
+            rides = frame.index == len(nodes) - 1 and not node.aside and not node.guarded
+            if await self.step(node, frame.child, place, rider if rides else None) and not node.aside:
                 frame.value = place.variables.last
             frame.child = None
             frame.index += 1
+            self.effects.advanced = True
         return frame.value
 
     async def step(self, node: Node, frame: Frame, around: Place, rider: Rider | None = None) -> bool:
         """Run a step and set its variable. False if it was skipped."""
+        if any(has_failed() for has_failed in around.abandoned):
+            raise Suspended
         self.effects.checkpoint()
         place = around.of(node)
-        status: StepStatus = "completed"
         try:
             if not frame.entered and not await self._enter(node, frame, place):
                 return False
             value = await self.with_retries(node, frame, place, lambda: self._run(node, frame, place, rider))
+            self._note(node, place, "completed", value)
         except Failed as failed:
-            self.effects.notes.steps[place.path] = (node.id, "failed")
+            self._note(node, place, "failed")
             await self.go_on_after(node, place, failed)
-            status, value = "failed", None
-        self.effects.notes.steps[place.path] = (node.id, status)
-        self.set(place, node.id, value)
-        if value != place.variables.last:
+            value = None
+        if node.variable:
+            self.set(place, node.variable, value)
+        if not node.aside and value != place.variables.last:
             place.variables.before_last, place.variables.last = place.variables.last, value
-        if place.only_shown in (None, node.id):
-            self.show(place, value)
+        self.show(node, place, value)
+        if frame.stop:
+            raise Halted("stopped", value)
         return True
 
     async def with_retries(
@@ -126,30 +133,54 @@ class Walker:
         if place.public:
             self.effects.notes.variables[name] = value
 
-    def show(self, place: Place, value: Ref) -> None:
-        if place.shown and value is not None:
+    def set_all(self, place: Place, outcome: Outcome) -> None:
+        for name, value in outcome.variables.items():
+            self.set(place, name, value)
+
+    def show(self, node: Node, place: Place, value: Ref) -> None:
+        if place.shows(node) and value is not None:
             self.effects.notes.output = value
+
+    def _note(self, node: Node, place: Place, status: StepStatus, value: Ref = None) -> None:
+        if node.listed:
+            self.effects.notes.steps[place.path] = (node.label, status, value)
 
     async def _enter(self, node: Node, frame: Frame, place: Place) -> bool:
         wanted = node.when is None or bool(
             (await self.effects.evaluate(node, place, "when", node.when)).value
         )
         for name in node.introduces:
-            if not wanted or (name != node.id and name in place.variables.names):
+            if not wanted or (
+                name != node.variable and name in place.variables.names and node.kind != "prompt"
+            ):
                 self.set(place, name, None)
             place.variables.loops.pop(name, None)
-        self.effects.notes.steps[place.path] = (node.id, "running" if wanted else "skipped")
+        self._note(node, place, "running" if wanted else "skipped")
         frame.entered = wanted
         return wanted
 
     async def _run(self, node: Node, frame: Frame, place: Place, rider: Rider | None) -> Ref:
-        # A turn times itself. For the rest, the activities inside enforce the deadline, so that a call
+        # These time themselves. For the rest, the activities inside enforce the deadline, so that a call
         # is closed and billed properly and nothing has to be cancelled.
-        if node.timeout is not None and node.kind != "prompt":
+        if node.timeout is not None and node.kind not in _SELF_TIMED:
             frame.deadline = frame.deadline or workflow.time() + node.timeout
             own = (frame.deadline, place.path)
             place = replace(place, deadline=min(own, place.deadline or own))
-        return await self._kinds[node.kind](Visit(self, node, frame, place, rider))
+        while True:
+            here = replace(place, attempt=f"try{frame.rejections + 1}") if frame.rejections else place
+            value = await self._kinds[node.kind](Visit(self, node, frame, here, rider))
+            if not node.guarded:
+                return value
+            last = frame.tries >= (node.retries or 0)
+            given = {"previous_result": value}
+            outcome = await self.effects.call(
+                node, here, "guard", [EVERYTHING], part="guard", given=given, last=last
+            )
+            self.set_all(place, outcome)
+            if outcome.verdict and outcome.verdict.passed:
+                return value
+            frame.tries += 1
+            frame.rejections += 1
 
 
 def _may_retry(node: Node, place: Place, failure: Failure, iteration: bool) -> bool:

@@ -20,7 +20,7 @@ from rondel_workflows.place import Place
 from rondel_workflows.repeat import run_repeat
 from rondel_workflows.signals import Failed, Halted, Suspended
 from rondel_workflows.state import Frame, State, Variables
-from rondel_workflows.steps import run_flow, run_if, run_prompt, run_set, run_sub_flow
+from rondel_workflows.steps import run_call, run_flow, run_if, run_prompt, run_set, run_sub_flow
 from rondel_workflows.talk import run_talk
 from rondel_workflows.walker import Walker
 
@@ -32,6 +32,7 @@ _KINDS = {
     "parallel": run_parallel,
     "if": run_if,
     "set": run_set,
+    "call": run_call,
     "flow": run_sub_flow,
 }
 
@@ -40,15 +41,21 @@ _KINDS = {
 # TypeError is what a start with the wrong number of arguments raises.
 @workflow.defn(name=messages.WORKFLOW, sandboxed=False, failure_exception_types=[TypeError])
 class RunWorkflow:
+    def __init__(self) -> None:
+        self._effects: Effects | None = None
+
     @workflow.run
     async def run(self, raw: RawValue) -> dict[str, str]:
         self._start, self._state = _read_start(raw)
         self._effects = effects = Effects(self._start, self._state.version)
         try:
-            return {"stop_reason": await self._interpret()}
+            return {"stop_reason": await self._interpret(effects)}
         except Halted as halted:
             if workflow.cancellation_reason() is not None:
                 raise asyncio.CancelledError from None
+            if halted.reason not in ("cancelled", "stale"):
+                effects.notes.output = halted.output or effects.notes.output
+                await effects.finish(stop_reason=halted.reason, early=True)
             return {"stop_reason": halted.reason}
         except Failed as failed:
             failure = failed.failure
@@ -70,6 +77,12 @@ class RunWorkflow:
             non_retryable=True,
         )
 
+    @workflow.signal(name=messages.WAKE_SIGNAL)
+    def wake(self) -> None:
+        """Says only that the store has news."""
+        if self._effects:
+            self._effects.wakes += 1
+
     @workflow.query(name=messages.PROGRESS_QUERY)
     def progress(self) -> dict[str, Any]:
         steps, root = self._start.plan.steps, self._state.root
@@ -79,11 +92,11 @@ class RunWorkflow:
             "step": steps[root.index].id if root.index < len(steps) else None,
             "steps_done": root.index,
             "steps": len(steps),
-            "turns_in_flight": self._effects.running,
+            "turns_in_flight": self._effects.running if self._effects else {},
         }
 
-    async def _interpret(self) -> str:
-        start, root, effects = self._start, self._state.root, self._effects
+    async def _interpret(self, effects: Effects) -> str:
+        start, root = self._start, self._state.root
         variables = root.variables = root.variables or Variables(dict(start.inputs))
         place = Place((variables,), {"input": start.input}, public=True, shown=True)
         try:

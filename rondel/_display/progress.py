@@ -7,10 +7,10 @@ import re
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from rondel._cli import wording
-from rondel._cli.output import say
+from rondel._display import wording
+from rondel._display.terminal import say
 from rondel_client.models import Event
 from rondel_client.reader import Reader
 from rondel_core.errors import UnavailableError
@@ -57,7 +57,10 @@ class _Display:
     def __init__(self, reader: Reader, run_id: str, prefix: str, spinner: Status | None) -> None:
         self._reader, self._run_id, self._prefix, self._spinner = reader, run_id, prefix, spinner
         self._seen = reader.latest_event(run_id)
-        loops = reader.status(run_id).loops
+        status = reader.status(run_id)
+        loops = status.loops
+        for approval in status.approvals:
+            say(prefix + self._asking(dict(approval)))
         self._caps = {loop.path: loop.max_iterations for loop in loops}
         self._speaking: dict[str, None] = {}
         self._score = self._spend = ""
@@ -97,7 +100,7 @@ class _Display:
                 self._speaking.pop(path, None)
                 turn = self._reader.transcript(self._run_id, data["n"] - 1, 1)[0]
                 note = f" ({turn.note})" if turn.note else ""
-                return f"{self._place(path)}{note}: {excerpt(turn.text, 70)}  [{self._spend} so far]"
+                return f"{self._place(path)}{note}: {excerpt(wording.turn_text(turn), 70)}  [{self._spend} so far]"
             case "attempt_failed" if data["retry_in"] is not None:
                 self._speaking.pop(path, None)
                 return f"{self._place(path)}: {data['reason']} Trying again in {data['retry_in']:.0f} s."
@@ -107,6 +110,10 @@ class _Display:
                 return (
                     f"{place} · {self._score or 'failed'}{': ' + data['error'] if data.get('error') else ''}"
                 )
+            case "call_ended":
+                return f"{self._place(path)}{' → ' + data['tool'] if data['tool'] else ''}: {data['summary']}"
+            case "approval_requested":
+                return self._asking(data)
             case "step_ended":
                 self._speaking.pop(path, None)
             case "loop_ended":
@@ -116,6 +123,10 @@ class _Display:
                 self._caps.pop(path, None)
                 return f"{self._place(path)} {ending}"
         return None
+
+    def _asking(self, approval: dict[str, Any]) -> str:
+        command = f"rondel approve {self._run_id} --request {approval['id']}"
+        return f"Approval needed: {excerpt(approval['text'], 500)}\n  Answer from another terminal: {command} (or reject)"
 
     def _place(self, path: str) -> str:
         """`refine[2]/draft` as `refine 2/5 · draft`."""

@@ -6,7 +6,7 @@ import json
 from decimal import Decimal
 from typing import Any
 
-from rondel_client.models import Cost, CostSummary, LoopStatus, RunSummary
+from rondel_client.models import Cost, CostSummary, LoopStatus, RunSummary, Turn
 from rondel_core.text import counted
 
 UNITS = {"repeat": "iteration", "talk": "round", "for_each": "item"}
@@ -80,3 +80,13 @@ def error_line(run: RunSummary) -> str | None:
     if run.error is None:
         return None
     return f"{run.error.path + ': ' if run.error.path else ''}{run.error.message} [{run.error.code}]"
+
+
+def summary_line(run: RunSummary) -> str:
+    return " · ".join(filter(None, (f"Run {run.id} {state(run)}", items_line(run), spend(run.cost))))
+
+
+def turn_text(turn: Turn) -> str:
+    return "\n".join(
+        filter(None, (turn.text, *(f"→ {call['name']}({call['arguments']})" for call in turn.tool_calls)))
+    )

@@ -1,0 +1,1 @@
+"""Runs as people read them, for the CLI and for scripts."""

@@ -1,0 +1,236 @@
+"""Ordinary Python callables as the engine's functions."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import inspect
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Generic, Literal, ParamSpec, TypeVar, get_type_hints, overload
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+from pydantic.fields import FieldInfo
+
+from rondel._portal import Portal
+from rondel_core.errors import InputError, StepError
+from rondel_core.functions import CURRENT, FUNCTIONS, Function, Invocation, Returned
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+Decorated = TypeVar("Decorated", bound=Callable[..., Any])
+ApprovalMode = Literal["always_require", "never_require"]
+
+caller_loops: dict[str, asyncio.AbstractEventLoop] = {}
+"""For each run that is being awaited, the event loop of whoever awaits it."""
+
+
+def settled(result: Any) -> Any:
+    """What a user's callable returned, waited for if it is a coroutine.
+
+    It runs on the loop that awaits the run, where the user's own clients and locks belong, and never
+    on the engine's.
+    """
+    if not inspect.isawaitable(result):
+        return result
+
+    async def wait(awaitable: Awaitable[Any]) -> tuple[Any, SystemExit | None]:
+        try:
+            return await awaitable, None
+        except SystemExit as leaving:  # It would stop the loop itself.
+            return None, leaving
+
+    invocation = CURRENT.get()
+    future = asyncio.run_coroutine_threadsafe(
+        wait(result), caller_loops.get(invocation.run_id) or _spare_portal().loop
+    )
+    invocation.on_abandon.append(future.cancel)
+    value, leaving = future.result()
+    if leaving:
+        raise leaving
+    return value
+
+
+@functools.cache
+def _spare_portal() -> Portal:
+    return Portal()
+
+
+def name_of(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
+
+
+def call_with_known(function: Callable[..., Any], **known: Any) -> Any:
+    """Pass the keyword arguments that the function takes, so that it needs no `**kwargs`."""
+    parameters = inspect.signature(function).parameters
+    takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    return settled(
+        function(**{name: value for name, value in known.items() if takes_all or name in parameters})
+    )
+
+
+def idempotency_key() -> str:
+    """Inside a function step or a tool: a key that is the same if a crash makes this call run again.
+
+    Pass it to whatever must not happen twice, such as a payment API or a unique column.
+    """
+    if (invocation := CURRENT.get(None)) is None:
+        raise InputError("idempotency_key() works only inside a step or a tool that Rondel is running.")
+    return invocation.key
+
+
+@dataclass(frozen=True)
+class FunctionCall:
+    """A model's request to run a tool."""
+
+    name: str
+    arguments: dict[str, Any]
+
+
+class Tool(Generic[Parameters, Result]):
+    """A typed function that a model may call. It can still be called as it was."""
+
+    def __init__(
+        self,
+        function: Callable[Parameters, Result],
+        name: str | None = None,
+        description: str | None = None,
+        approval_mode: ApprovalMode = "never_require",
+    ) -> None:
+        if approval_mode not in ("always_require", "never_require"):
+            raise InputError(f"`approval_mode` is always_require or never_require, not {approval_mode!r}.")
+        functools.update_wrapper(self, function)
+        self.function = function
+        self.name = name or name_of(function)
+        self.description = description or inspect.getdoc(function) or ""
+        self.approval_mode = approval_mode
+
+    def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        return self.function(*args, **kwargs)
+
+    def __get__(self, owner: object, kind: type | None = None) -> Tool[..., Result]:
+        """So that `@tool` works on a method."""
+        bound = self.function if owner is None else self.function.__get__(owner)
+        return Tool(bound, self.name, self.description, self.approval_mode)
+
+
+@overload
+def tool(function: Callable[Parameters, Result], /) -> Tool[Parameters, Result]: ...
+@overload
+def tool(
+    *, name: str | None = None, description: str | None = None, approval_mode: ApprovalMode = "never_require"
+) -> Callable[[Callable[Parameters, Result]], Tool[Parameters, Result]]: ...
+def tool(function: Any = None, /, **options: Any) -> Any:
+    """Mark a function as a tool, for agents and for `tools:` in flow files."""
+
+    def mark(function: Callable[..., Any]) -> Tool[..., Any]:
+        marked = Tool(function, **options)
+        if "." not in getattr(function, "__qualname__", "").rpartition("<locals>.")[2]:
+            FUNCTIONS.named[marked.name] = keyword_function(marked)
+        return marked
+
+    return mark if function is None else mark(function)
+
+
+@overload
+def function(target: Decorated, /) -> Decorated: ...
+@overload
+def function(*, name: str | None = None) -> Callable[[Decorated], Decorated]: ...
+def function(target: Any = None, /, *, name: str | None = None) -> Any:
+    """Let flow files use a function by name: in `call:`, in `until: {call: ...}` and in `tools:`."""
+
+    def mark(target: Any) -> Any:
+        marked = as_tool(target)
+        FUNCTIONS.named[name or marked.name] = keyword_function(marked)
+        return target
+
+    return mark if target is None else mark(target)
+
+
+def as_tool(given: Any) -> Tool[..., Any]:
+    if not callable(given):
+        raise InputError(f"A tool must be a function, not {given!r}.")
+    return given if isinstance(given, Tool) else Tool(given)
+
+
+def keyword_function(
+    marked: Tool[..., Any], auto_approvals: Sequence[Callable[[FunctionCall], Any]] = ()
+) -> Function:
+    """A function whose arguments are checked, and converted, by its type hints."""
+    arguments = functools.cache(lambda: _arguments_model(marked))
+
+    def checked(invocation: Invocation) -> dict[str, Any]:
+        try:
+            model = arguments().model_validate(invocation.arguments)
+        except ValidationError as error:
+            raise ValueError(f"the arguments of `{marked.name}` are wrong: {faults_of(error)}") from None
+        fields = type(model).model_fields
+        given = {
+            str(fields[key].alias): getattr(model, key) for key in fields if key in model.model_fields_set
+        }
+        return given | (model.model_extra or {})
+
+    def call(invocation: Invocation) -> Returned:
+        value = settled(marked.function(**checked(invocation)))
+        passed, feedback = value if isinstance(value, tuple) and len(value) == 2 else (value, None)
+        return Returned(value, passed=bool(passed), feedback=feedback)
+
+    def needs_approval(invocation: Invocation) -> bool:
+        try:
+            checked(invocation)
+        except ValueError:
+            return False  # It goes back to the model without running, so nobody need be asked.
+        return not any(
+            settled(rule(FunctionCall(marked.name, invocation.arguments))) for rule in auto_approvals
+        )
+
+    def describe() -> dict[str, Any]:
+        try:
+            return {"description": marked.description, "parameters": arguments().model_json_schema()}
+        except Exception as error:
+            raise StepError(
+                f"The tool `{marked.name}` cannot be described to a model: {error}", code="BAD_TOOL"
+            ) from None
+
+    made = Function(call, describe)
+    return replace(made, needs_approval=needs_approval) if marked.approval_mode == "always_require" else made
+
+
+def faults_of(error: ValidationError) -> str:
+    return "; ".join(
+        f"{'.'.join(map(str, each['loc'])) or 'value'}: {each['msg']}" for each in error.errors()[:5]
+    )
+
+
+def identifier(text: str, fallback: str) -> str:
+    name = re.sub(r"\W+", "_", text).strip("_")[:60]
+    return name if name.isidentifier() else f"{fallback}_{name}".rstrip("_") if name.isascii() else fallback
+
+
+def _arguments_model(marked: Tool[..., Any]) -> type[BaseModel]:
+    target = marked.function
+    parameters = inspect.signature(target).parameters.values()
+    try:
+        hints = get_type_hints(getattr(target, "func", target), include_extras=True)
+    except (NameError, TypeError):
+        hints = {each.name: each.annotation for each in parameters if not isinstance(each.annotation, str)}
+    fields: dict[str, Any] = {}
+    for position, each in enumerate(parameters):
+        if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
+            hint = hints.get(each.name, Any)
+            note = next((part for part in getattr(hint, "__metadata__", ()) if isinstance(part, str)), None)
+            described: dict[str, Any] = {"description": note} if note else {}
+            default = ... if each.default is each.empty else each.default
+            if isinstance(default, FieldInfo):
+                described, default = {"description": default.description}, default.default
+            # By alias, so that a parameter may be called `json`, `schema` or `_id`.
+            fields[f"field_{position}"] = (
+                Any if hint is each.empty else hint,
+                Field(default, alias=each.name, **described),
+            )
+    open_ended = any(each.kind is each.VAR_KEYWORD for each in parameters)
+    config = ConfigDict(extra="allow" if open_ended else "forbid", arbitrary_types_allowed=True)
+    return create_model(marked.name, __config__=config, **fields)

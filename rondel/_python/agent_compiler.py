@@ -1,0 +1,186 @@
+"""From an agent and its loop to native steps.
+
+The loop is a `repeat` over one `prompt` that keeps a conversation. Between iterations a function step runs
+the user's callbacks and writes the next input.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from rondel._python.adapters import call_with_known, settled
+from rondel._python.compiled import Builder, Compiled, Data, listed, literal
+from rondel._python.handlers import verdict_of
+from rondel._python.loops import (
+    AgentLoopMiddleware,
+    AIJudgeLoopEvaluator,
+    CompletionMarkerLoopEvaluator,
+    DelegateLoopEvaluator,
+    LoopContext,
+)
+from rondel._python.responses import AgentResponse, Message, messages_of, replies_in, text_of
+from rondel._python.sessions import AgentSession
+from rondel_core.conversation import Entry
+from rondel_core.errors import InputError
+from rondel_core.functions import Function, Invocation, Returned
+from rondel_core.markers import has_marker
+from rondel_core.messages import FEEDBACK
+from rondel_core.text import as_text
+
+if TYPE_CHECKING:
+    from rondel._python.agents import Agent
+
+SESSION, THREAD, REPLY = "__session", "__thread", "__reply"
+_BEFORE, _NEXT = "__before", "__next"
+_NO_CAP = 1_000_000_000
+_NUDGE = "Continue working on the task. If it is complete, say so."
+_GLUE = {"aside": True, "listed": False, "save_as": False}
+
+
+def compile_agent(agent: Agent) -> Compiled:
+    builder, loop = Builder(), agent.loop
+    step_id = builder.unique(agent.name)
+    ask = {"id": step_id, "name": agent.name, "save_as": REPLY, "thread": THREAD}
+    ask |= builder.prompt(agent, step_id, f"{{{{ {_NEXT} or input }}}}")
+
+    def glue(name: str, call: Callable[[Invocation], Returned]) -> Data:
+        return {
+            "id": builder.unique(name),
+            "call": builder.register(f":{name}", Function(call)),
+            "context": True,
+            **_GLUE,
+        }
+
+    steps = [{"id": builder.unique("begin"), "set": THREAD, **_GLUE, "save_as": _BEFORE}, ask]
+    if loop is not None:
+        body = [
+            glue("next_input", lambda call: _write_next_input(agent, loop, call)) | {"when": "iteration > 1"}
+        ]
+        if loop.fresh_context:
+            body.append({"id": builder.unique("forget"), "set": _BEFORE, **_GLUE, "save_as": THREAD})
+        evaluators = [loop.should_continue] if callable(loop.should_continue) else loop.should_continue
+        repeat = {
+            "steps": [*body, ask],
+            "until": [_condition(builder, agent, each, number) for number, each in enumerate(evaluators)],
+            "max_iterations": _NO_CAP if loop.max_iterations is None else loop.max_iterations,
+            "count_as": "iterations",
+        }
+        steps[1] = {"id": builder.unique("loop"), "repeat": repeat, "save_as": False}
+    if loop is not None and loop.record_feedback:
+        steps.append(glue("record_last", lambda call: _record_last(agent, loop, call)))
+    steps.append(glue("keep_session", _keep_session) | {"when": SESSION})
+    variables = {SESSION: None, THREAD: None, _NEXT: None}
+    return builder.finish({"name": agent.name, "open_scope": True, "steps": steps}, variables)
+
+
+def session_of(invocation: Invocation) -> AgentSession:
+    """The run's session. One without it gets one of its own, for todos and background tasks."""
+    return AgentSession(invocation.store, invocation.names.get(SESSION) or f"run-{invocation.run_id}")
+
+
+def _condition(builder: Builder, agent: Agent, evaluator: Any, number: int) -> Data:
+    if isinstance(evaluator, AIJudgeLoopEvaluator):
+        from rondel._python.agents import as_client
+
+        judge = as_client(evaluator.client).settings() | {"request": "input"}
+        judge["criteria"] = [literal(each) for each in listed(evaluator.criteria)]
+        return {
+            "judge": judge
+            | ({"instructions": literal(evaluator.instructions)} if evaluator.instructions else {})
+        }
+    if not (
+        callable(evaluator) or isinstance(evaluator, DelegateLoopEvaluator | CompletionMarkerLoopEvaluator)
+    ):
+        raise InputError(f"{evaluator!r} is not a loop evaluator or a function.")
+
+    def call(invocation: Invocation) -> Returned:
+        context = _context(agent, invocation, invocation.names["iteration"], invocation.names.get(FEEDBACK))
+        if isinstance(evaluator, CompletionMarkerLoopEvaluator):
+            nudge = f"Continue working on the task. When it is complete, end your reply with the line: {evaluator.marker}"
+            return Returned(
+                passed=has_marker(context.last_result.messages[-1].text, evaluator.marker), feedback=nudge
+            )
+        again, feedback = verdict_of(_call_back(getattr(evaluator, "evaluate", evaluator), context))
+        # Not None, for which the loop would put the reply itself.
+        invocation.variables["__feedback"] = feedback = "" if feedback is None else str(feedback)
+        return Returned(passed=not again, feedback=feedback)
+
+    return {"call": builder.register(f":evaluator{number}", Function(call)), "context": True}
+
+
+def _call_back(callback: Callable[..., Any], context: LoopContext) -> Any:
+    """By keyword, unless the function takes one argument that is not a field: that gets the whole context."""
+    first = next(iter(inspect.signature(callback).parameters.values()), None)
+    if (
+        first
+        and first.name not in vars(context)
+        and first.kind in (first.POSITIONAL_ONLY, first.POSITIONAL_OR_KEYWORD)
+    ):
+        return settled(callback(context))
+    return call_with_known(callback, **vars(context))
+
+
+def _context(agent: Agent, invocation: Invocation, iteration: int, feedback: Any) -> LoopContext:
+    names = invocation.names
+    entries: list[Entry] = names[THREAD]
+    asked = max(n for n, entry in enumerate(entries) if entry.role == "user")
+    answer = messages_of(entries[asked + 1 :])
+    result = AgentResponse(
+        replies_in(answer), answer, names[REPLY] if agent.output_type else None, run_id=invocation.run_id
+    )
+    return LoopContext(
+        iteration,
+        result,
+        messages_of([entries[asked]]),
+        [Message("user", as_text(names["input"]))],
+        session_of(invocation) if names[SESSION] or agent.has_harness else None,
+        agent,
+        list(invocation.variables.get("progress") or []),
+        feedback or None,
+    )
+
+
+def _record_progress(loop: AgentLoopMiddleware, context: LoopContext, invocation: Invocation) -> Any:
+    if loop.record_feedback:
+        entry = _call_back(loop.record_feedback, context)
+    else:
+        entry = context.feedback if loop._logs_feedback else context.last_result.text
+    if entry:
+        context.progress = invocation.variables["progress"] = [*context.progress, str(entry)]
+    return entry
+
+
+def _record_last(agent: Agent, loop: AgentLoopMiddleware, invocation: Invocation) -> Returned:
+    names = invocation.names
+    _record_progress(
+        loop, _context(agent, invocation, names["iterations"], names.get("__feedback")), invocation
+    )
+    return Returned()
+
+
+def _write_next_input(agent: Agent, loop: AgentLoopMiddleware, invocation: Invocation) -> Returned:
+    context = _context(agent, invocation, invocation.names["iteration"] - 1, invocation.names.get(FEEDBACK))
+    entry = _record_progress(loop, context, invocation)
+    request, nudge = text_of(context.original_messages), context.feedback or _NUDGE
+    if loop.next_message:
+        chosen = _call_back(loop.next_message, context)
+        nudge = text_of(chosen) if chosen else _NUDGE if loop.fresh_context else text_of(context.messages)
+    # With the conversation kept, the model has seen every entry but the newest, and its own replies.
+    log = context.progress if loop.fresh_context else [entry] if entry and loop.record_feedback else []
+    parts = [request] if loop.fresh_context else []
+    if loop.inject_progress and log:
+        parts.append(
+            ("Feedback so far:" if loop._logs_feedback else "Progress so far:")
+            + "".join(f"\n- {each}" for each in log)
+        )
+    already_logged = loop.fresh_context and loop._logs_feedback and nudge == entry
+    invocation.variables[_NEXT] = "\n\n".join([*parts, _NUDGE if already_logged else nudge])
+    return Returned()
+
+
+def _keep_session(invocation: Invocation) -> Returned:
+    names = invocation.names
+    session_of(invocation)._add_entries(invocation.run_id, names[THREAD][len(names[_BEFORE] or ()) :])
+    return Returned()

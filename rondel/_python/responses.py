@@ -1,0 +1,105 @@
+"""What an agent is given and what it gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from rondel._python.adapters import FunctionCall
+from rondel_client.models import Approval, CostSummary, RunStatus
+from rondel_core.conversation import Entry
+from rondel_core.errors import RondelError
+from rondel_core.messages import StopReason
+
+
+@dataclass(frozen=True)
+class Message:
+    role: str
+    """`user`, `assistant` or `tool`."""
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class AgentResponseUpdate:
+    """One message of a streamed run: a reply, or the feedback that follows it."""
+
+    text: str
+    role: str = "assistant"
+    iteration: int | None = None
+    user_input_requests: Sequence[ApprovalRequest] = ()
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class ApprovalResponse:
+    request: ApprovalRequest
+    approved: bool
+    comment: str | None = None
+
+
+@dataclass(frozen=True)
+class ApprovalRequest:
+    """A tool call that waits for a yes or a no."""
+
+    id: str
+    run_id: str
+    function_call: FunctionCall
+
+    def to_function_approval_response(self, approved: bool, comment: str | None = None) -> ApprovalResponse:
+        """Pass this to `agent.run` to go on."""
+        return ApprovalResponse(self, approved, comment)
+
+
+@dataclass(frozen=True)
+class AgentResponse:
+    text: str
+    """The agent's replies, joined with line breaks."""
+    messages: list[Message]
+    """The replies, with the tool results and the feedback between them."""
+    value: Any = None
+    """The last reply as `output_type`."""
+    user_input_requests: list[ApprovalRequest] = field(default_factory=list)
+    stop_reason: StopReason | None = None
+    """None while the run waits for an approval."""
+    cost: CostSummary | None = None
+    run_id: str | None = None
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class RunFailedError(RondelError):
+    """An agent's run failed. Running it again with `run_id=error.run.id` goes on from the failed step."""
+
+    code = "RUN_FAILED"
+
+    def __init__(self, run: RunStatus) -> None:
+        assert run.error is not None
+        super().__init__(
+            f"The run {run.id} failed at `{run.error.step}`: {run.error.message}", code=run.error.code
+        )
+        self.run = run
+
+
+def messages_of(entries: Iterable[Entry]) -> list[Message]:
+    return [Message(entry.role, entry.text) for entry in entries]
+
+
+def replies_in(messages: Iterable[Message]) -> str:
+    return "\n".join(message.text for message in messages if message.role == "assistant" and message.text)
+
+
+def requests_of(run_id: str, approvals: Iterable[Approval]) -> list[ApprovalRequest]:
+    return [
+        ApprovalRequest(each.id, run_id, FunctionCall(each.tool or "", each.arguments or {}))
+        for each in approvals
+    ]
+
+
+def text_of(given: Any) -> str:
+    """Text, a message, or a list of either, as one user message."""
+    parts = given if isinstance(given, list | tuple) else [given]
+    return "\n\n".join(part.text if isinstance(part, Message) else str(part) for part in parts)

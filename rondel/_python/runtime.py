@@ -1,0 +1,139 @@
+"""The engine behind `start()` and `agent.run()`: made on first use, on a thread of its own, closed at exit."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections import Counter
+from collections.abc import Awaitable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from rondel._display.progress import showing_progress
+from rondel._display.terminal import say
+from rondel._flows.preparing import prepare_run
+from rondel._portal import Portal, at_exit
+from rondel._python import apps
+from rondel._python.adapters import caller_loops
+from rondel._session import Session
+from rondel._settings import load_settings
+from rondel_client.control import NewRun
+from rondel_core.functions import FUNCTIONS
+
+if TYPE_CHECKING:
+    from rondel._python.compiled import Compiled
+
+Result = TypeVar("Result")
+
+
+class Runtime:
+    def __init__(self) -> None:
+        self.session = Session(load_settings())
+        self.portal = Portal()
+        self.surroundings = _surroundings()
+        self._background: dict[str, asyncio.Task[None]] = {}
+        self._busy: Counter[str] = Counter()
+        self._callers = 0
+
+    def prepare(self, compiled: Compiled, input: Any, run_id: str | None, **options: Any) -> NewRun:
+        new = prepare_run(
+            compiled.loaded, self.session.settings, input, variables=compiled.variables, id=run_id, **options
+        )
+        apps.intercept(compiled, new, named=run_id is not None)
+        return replace(new, submission=replace(new.submission, app=apps.this_script()))
+
+    async def open(self, compiled: Compiled, new: NewRun) -> None:
+        """Create the run, or make the one of that id ready to go on."""
+        await self.session.open(new, compiled.functions)
+        await self.session.revive(new.id)
+
+    async def work(
+        self, compiled: Compiled, run_id: str, *, shown: bool = False, until_asked: bool = False
+    ) -> None:
+        FUNCTIONS.of_run[run_id] = compiled.functions
+        self._busy[run_id] += 1
+        try:
+            async with showing_progress(self.session.reader, run_id) if shown else nullcontext():
+                await self.session.work(run_id, until_asked=until_asked)
+        finally:
+            self._busy -= Counter([run_id])
+            if run_id not in self._busy:
+                FUNCTIONS.of_run.pop(run_id, None)
+
+    async def work_in_background(self, compiled: Compiled, run_id: str) -> None:
+        if run_id not in self._background:
+            self._background[run_id] = asyncio.create_task(self.work(compiled, run_id))
+            self._background[run_id].add_done_callback(lambda _: self._background.pop(run_id))
+
+    def block_on(self, run_id: str, work: Awaitable[Result]) -> Result:
+        with self._saying_how_to_go_on(run_id):
+            return self.portal.call(work)
+
+    async def await_on(self, run_id: str, work: Awaitable[Result]) -> Result:
+        caller_loops[run_id] = asyncio.get_running_loop()
+        try:
+            with self._saying_how_to_go_on(run_id):
+                return await self.portal.call_async(work)
+        finally:
+            caller_loops.pop(run_id, None)
+
+    @property
+    def idle(self) -> bool:
+        return not self._busy and not self._callers
+
+    def close(self) -> None:
+        async def stop() -> None:
+            for task in list(self._background.values()):
+                task.cancel()
+            await asyncio.gather(*self._background.values(), return_exceptions=True)
+            await self.session.close()
+
+        self.portal.call(stop())
+
+    @contextmanager
+    def _saying_how_to_go_on(self, run_id: str) -> Iterator[None]:
+        self._callers += 1
+        try:
+            yield
+        except (KeyboardInterrupt, asyncio.CancelledError):
+            with suppress(Exception):
+                if not self.session.reader.row(run_id).ended:
+                    command = f", or run: rondel resume {run_id}" if apps.this_script() else "."
+                    say(
+                        f'Interrupted. Nothing recorded is lost. To go on, start it again with run_id="{run_id}"{command}'
+                    )
+            raise
+        finally:
+            self._callers -= 1
+
+
+_runtimes: list[Runtime] = []
+_lock = threading.Lock()
+
+
+def runtime() -> Runtime:
+    """The one for the present settings, which a notebook or a test may have changed since the last run."""
+    with _lock:
+        if not _runtimes or _runtimes[-1].surroundings != _surroundings():
+            for stale in [each for each in _runtimes if each.idle]:
+                _runtimes.remove(stale)
+                stale.close()
+            _runtimes.append(Runtime())
+        return _runtimes[-1]
+
+
+def close_runtimes() -> None:
+    while _runtimes:
+        _runtimes.pop().close()
+
+
+def _surroundings() -> tuple[Mapping[str, str], object]:
+    settings = load_settings()
+    ours = ("RONDEL_", "TEMPORAL_", "OPENAI_", "AZURE_")
+    return {
+        name: value for name, value in settings.env.items() if name.startswith(ours) or name.endswith("KEY")
+    }, settings.config
+
+
+at_exit(close_runtimes)
