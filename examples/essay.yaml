@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=flow.schema.json
 # Revise an essay until a reviewer scores it 8 or more against a rubric.
 #   rondel run examples/essay.yaml @examples/essay.md
 name: essay

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=flow.schema.json
 # A planner and a sceptic argue until the sceptic agrees; then the plan is written up.
 #   rondel run examples/plan.yaml "Move a 12-person office across town with at most one day of downtime"
 name: plan

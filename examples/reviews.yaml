@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=flow.schema.json
 # Summarise each row of a CSV, four at a time. A row that fails gives null, and the rest go on.
 #   rondel run examples/reviews.yaml
 #   rondel run examples/reviews.yaml --var file=your-reviews.csv

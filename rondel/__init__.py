@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rondel._client import AsyncClient, AsyncRun
+    from rondel._dialects.builder import FlowBuilder
     from rondel._flows.report import Validation
     from rondel._python.adapters import FunctionCall, function, idempotency_key, tool
     from rondel._python.agents import Agent, ChatClient, LoopAgent
@@ -83,6 +84,7 @@ __all__ = [
     "DelegateLoopEvaluator",
     "Discussion",
     "Event",
+    "FlowBuilder",
     "FlowResult",
     "FunctionCall",
     "InputError",
@@ -120,6 +122,7 @@ __all__ = [
 # Names load on first use, so that `rondel status` does not wait for what only `rondel run` needs.
 _HOMES = {
     "rondel._client": "AsyncClient AsyncRun",
+    "rondel._dialects.builder": "FlowBuilder",
     "rondel._flows.report": "Validation",
     "rondel._python.adapters": "FunctionCall function idempotency_key tool",
     "rondel._python.agents": "Agent ChatClient LoopAgent",

@@ -26,6 +26,8 @@ class RunOptions(TypedDict, total=False):
     model: str | None
     """Replaces every model in the flow."""
     tags: Mapping[str, str] | None
+    dialect: str | None
+    """`native`, `zen`, `runtype` or `iterate`, if the content should not decide."""
 
 
 class AsyncRun:
@@ -90,14 +92,21 @@ class AsyncClient:
     """Starts and reads runs.
 
     With `worker=True` this process also serves the shared queue. `app` names modules or files with functions.
-    `env` overrides environment variables for this client alone.
+    `allow_shell` lets that worker run commands and file tools. `env` overrides
+    environment variables for this client alone.
     """
 
     def __init__(
-        self, *, worker: bool = False, app: str | Sequence[str] = (), env: Mapping[str, str] | None = None
+        self,
+        *,
+        worker: bool = False,
+        app: str | Sequence[str] = (),
+        allow_shell: bool = False,
+        env: Mapping[str, str] | None = None,
     ) -> None:
         self._session = Session(load_settings(env))
         self._worker = worker
+        self._allow_shell = allow_shell
         self._modules = [app] if isinstance(app, str) else list(app)
         for module in self._modules:
             apps.load_module(module, Path.cwd())
@@ -153,18 +162,21 @@ class AsyncClient:
         """The ledger of all the runs that fit."""
         return await asyncio.to_thread(self._session.reader.cost, flow=flow, tags=tags)
 
-    async def validate(self, flow: FlowSource, *, variables: Mapping[str, Any] | None = None) -> Validation:
+    async def validate(
+        self, flow: FlowSource, *, variables: Mapping[str, Any] | None = None, dialect: str | None = None
+    ) -> Validation:
         from rondel._flows.report import validate
 
-        return await asyncio.to_thread(validate, flow, variables)
+        return await asyncio.to_thread(validate, flow, variables, dialect, self._session.settings)
 
     async def _serve_if_asked(self) -> None:
         if self._worker:
-            await self._session.serve()
+            await self._session.serve(allow_shell=self._allow_shell)
 
     def _prepare(self, flow: FlowSource, input: Any, options: RunOptions) -> NewRun:
         from rondel._flows.preparing import open_flow, prepare_run
 
-        loaded, own, app = open_flow(flow, self._modules)
-        options = options | {"variables": own | dict(options.get("variables") or {})}
-        return prepare_run(loaded, self._session.settings, input, app=app, **options)
+        loaded, own, app = open_flow(flow, self._modules, options.get("dialect"))
+        chosen: dict[str, Any] = {key: options.get(key) for key in ("id", "model", "tags")}
+        chosen["variables"] = own | dict(options.get("variables") or {})
+        return prepare_run(loaded, self._session.settings, input, app=app, **chosen)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import getpass
+import platform
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Collection, Mapping
@@ -18,7 +19,7 @@ from rondel_client import control
 from rondel_client.control import NewRun
 from rondel_client.models import Event
 from rondel_client.reader import Reader
-from rondel_core.errors import UnavailableError
+from rondel_core.errors import InputError, UnavailableError
 from rondel_core.functions import FUNCTIONS, Function
 from rondel_core.settings import Settings
 from rondel_core.submission import Submission
@@ -59,7 +60,8 @@ class Session:
         if (run := await asyncio.to_thread(control.existing, self.store, new)) and run.ended:
             return run
         executions = await self.executions()
-        run = await asyncio.to_thread(control.submit, self.store, new, self.settings.task_queue)
+        queue = self.settings.host_queue if new.submission.host else self.settings.task_queue
+        run = await asyncio.to_thread(control.submit, self.store, new, queue)
         # The run exists now. If Temporal did not hear of it, a worker or `wait` will tell it.
         with suppress(UnavailableError):
             await executions.launch(run)
@@ -152,10 +154,11 @@ class Session:
                 await executions.wake(await self._row(run_id))
         return int(asked["after_turn"])
 
-    async def serve(self, concurrency: int | None = None) -> WorkerHost:
+    async def serve(self, concurrency: int | None = None, *, allow_shell: bool = False) -> WorkerHost:
         """Serve the shared queue from this process until it closes."""
         host = await self.host()
-        await host.serve(self.settings.task_queue, concurrency)
+        for queue in (self.settings.task_queue, self.settings.host_queue):
+            await host.serve(queue, concurrency, allow_shell=allow_shell)
         return host
 
     async def drain(self) -> None:
@@ -206,6 +209,11 @@ class Session:
         self.settings = replace(
             self.settings, config=with_demo_provider(submission, self.settings.config, self._helpers)
         )
+        if submission.host not in (None, platform.node()):
+            raise InputError(
+                f"The run `{run_id}` works on files of the host {submission.host}. Go on with it there.",
+                code="WRONG_HOST",
+            )
         require_providers(submission, self.settings)
         await asyncio.to_thread(require_functions, run_id, submission)
         return await self.host()
@@ -223,7 +231,7 @@ class Session:
                 return None
             await executions.close(before, served=False)
         self._working[run.queue] += 1
-        await host.serve(run.queue)
+        await host.serve(run.queue, allow_shell=True)
         with suppress(UnavailableError):  # The worker's own rounds try again.
             await executions.reconcile(run)
         return run.queue

@@ -71,13 +71,19 @@ class Client:
     """Starts and reads runs. Safe to share between threads.
 
     With `worker=True` this process also serves the shared queue. `app` names modules or files with functions.
-    `env` overrides environment variables for this client alone.
+    `allow_shell` lets that worker run commands and file tools. `env` overrides
+    environment variables for this client alone.
     """
 
     def __init__(
-        self, *, worker: bool = False, app: str | Sequence[str] = (), env: Mapping[str, str] | None = None
+        self,
+        *,
+        worker: bool = False,
+        app: str | Sequence[str] = (),
+        allow_shell: bool = False,
+        env: Mapping[str, str] | None = None,
     ) -> None:
-        self._client = AsyncClient(worker=worker, app=app, env=env)
+        self._client = AsyncClient(worker=worker, app=app, allow_shell=allow_shell, env=env)
         self._open_portal: Portal | None = None
         self._portal.call(self._client.__aenter__())
 
@@ -125,8 +131,10 @@ class Client:
         """The ledger of all the runs that fit."""
         return self._portal.call(self._client.cost(flow=flow, tags=tags))
 
-    def validate(self, flow: FlowSource, *, variables: Mapping[str, Any] | None = None) -> Validation:
-        return self._portal.call(self._client.validate(flow, variables=variables))
+    def validate(
+        self, flow: FlowSource, *, variables: Mapping[str, Any] | None = None, dialect: str | None = None
+    ) -> Validation:
+        return self._portal.call(self._client.validate(flow, variables=variables, dialect=dialect))
 
     @property
     def _portal(self) -> Portal:

@@ -33,7 +33,7 @@ from rondel_core.messages import Finish, Order, Outcome, Record, Task
 from rondel_core.plan import ROOT
 from rondel_core.refs import NewValues
 from rondel_core.wire import pack, unpack
-from rondel_store import Transaction, approvals, results, runs, values
+from rondel_store import Transaction, approvals, leases, results, runs, values
 
 Ordered = TypeVar("Ordered", bound=Order)
 
@@ -59,13 +59,28 @@ class Activities:
         await self._completions.close()
 
     async def _turn(self, task: Task) -> Outcome | Later:
-        await self._name_step(task)
-        ended = await self.flights.join(task, self._take_turn)
+        ended = await self._refusal(task) or await self.flights.join(task, self._take_turn)
         return await self._with_verdict(task, ended) if isinstance(ended, Outcome) else ended
 
     async def _call(self, task: Task) -> Outcome | Later:
-        await self._name_step(task)
-        return await self.flights.join(task, partial(run_call, self._services))
+        return await self._refusal(task) or await self.flights.join(task, partial(run_call, self._services))
+
+    async def _refusal(self, task: Task) -> Outcome | Later | None:
+        """A flow that touches files gets no work at all without permission, so nothing is spent on it."""
+        services, queue, step = self._services, activity.info().task_queue, await self._name_step(task)
+        if queue in services.shell_queues or not await services.read(
+            task, lambda run, _: run.submission.host
+        ):
+            return None
+        if await services.writer.write(lambda tx: leases.is_served(tx, leases.shell_mark(queue))):
+            return Later("SHELL_NOT_ALLOWED", 0.2)
+        message = "The flow has shell steps or file tools, and no worker here was started with --allow-shell."
+        new = NewValues()
+        outcome = failed(task, step, StepError(message, code="SHELL_NOT_ALLOWED"), new)
+        outcome.failure = outcome.failure and replace(
+            outcome.failure, owner=""
+        )  # No `on_error` passes over it.
+        return await self._commit(task, outcome, new)
 
     async def _take_turn(self, flight: Flight) -> Outcome | Later:
         services, task = self._services, flight.task

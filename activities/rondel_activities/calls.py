@@ -12,23 +12,35 @@ import threading
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 from structlog.contextvars import bind_contextvars
 
 from rondel_activities import claims
+from rondel_activities.asking import answer_to
 from rondel_activities.failures import Fault, failed, out_of_time, seconds_left
 from rondel_activities.flights import Flight, Later
 from rondel_activities.services import Services, StoredRun
+from rondel_activities.shell import run_command
 from rondel_core.errors import StepError, UnavailableError
-from rondel_core.flow import Call, CallStep, Step, TalkStep, conditions_of
+from rondel_core.flow import (
+    FILE_TOOLS,
+    ApprovalStep,
+    Call,
+    CallStep,
+    ShellStep,
+    Step,
+    TalkStep,
+    conditions_of,
+)
 from rondel_core.functions import CURRENT, Function, Invocation, Returned
 from rondel_core.messages import FEEDBACK, TALK, Outcome, Task, Verdict
 from rondel_core.names import RESERVED
 from rondel_core.refs import NewValues
 from rondel_core.replies import parse_json
-from rondel_core.templates import render_value
+from rondel_core.templates import render, render_value
 from rondel_core.text import as_text, excerpt
 from rondel_core.typed import flatten, restore
 from rondel_store import Transaction, approvals, events, results
@@ -55,10 +67,9 @@ async def run_call(services: Services, flight: Flight) -> Outcome | Later:
         return known
     try:
         call = await services.read(task, lambda run, stored: _prepare(task, run, stored, services))
-        held = await _await_approval(services, task, call) if task.role == "tool" else None
-        if isinstance(held, Outcome):
-            return held
-        call = _answering(call, held) if held else call
+        if isinstance(ready := await _once_approved(services, task, call), Outcome):
+            return ready
+        call = ready
     except UnavailableError:
         raise
     except Exception as error:
@@ -71,7 +82,9 @@ async def run_call(services: Services, flight: Flight) -> Outcome | Later:
     if not isinstance(taken, int):
         return taken
     bind_contextvars(attempt=taken)
-    own_timeout = call.step.timeout if isinstance(call.step, CallStep) and task.role == "step" else None
+    own_timeout = (
+        call.step.timeout if isinstance(call.step, CallStep | ShellStep) and task.role == "step" else None
+    )
     summary = ""
     try:
         async with flight.within(min(own_timeout or float("inf"), seconds_left(task))):
@@ -142,6 +155,8 @@ def _prepare(task: Task, run: StoredRun, stored: Values, services: Services) -> 
     )
     if task.role == "tool":
         return _prepare_tool(task, run, stored, invocation)
+    if isinstance(step, ShellStep | ApprovalStep) and task.role == "step":
+        return _prepare_built_in(step, run, run.variables(stored, task.names), invocation, services)
     call = _call_of(task, step)
     if call.context:
         invocation.variables = {
@@ -164,6 +179,28 @@ def _prepare(task: Task, run: StoredRun, stored: Values, services: Services) -> 
     return _Prepared(step, call.call, run.function(call.call), invocation)
 
 
+def _prepare_built_in(
+    step: ShellStep | ApprovalStep,
+    run: StoredRun,
+    names: dict[str, Any],
+    invocation: Invocation,
+    services: Services,
+) -> _Prepared:
+    if isinstance(step, ApprovalStep):
+        invocation.arguments = {"text": render(step.approval, names)}
+        return _Prepared(step, step.kind, Function(Returned), invocation)
+    env = {name: as_text(render_value(value, names)) for name, value in step.env.items()}
+    command = partial(
+        run_command,
+        step,
+        env,
+        render(step.stdin or "", names),
+        run.folder(step.cwd, names),
+        services.settings,
+    )
+    return _Prepared(step, step.kind, Function(command), invocation)
+
+
 def _call_of(task: Task, step: Step) -> Call:
     if task.role == "condition":
         condition = conditions_of(step)[task.position]
@@ -179,6 +216,10 @@ def _prepare_tool(task: Task, run: StoredRun, stored: Values, invocation: Invoca
     """What the model got wrong goes back to it as the tool's answer."""
     asked = stored.conversation(task.thread)[-1].tool_calls[task.position]["function"]
     offered = run.tools(task.node, task.party)
+    if asked["name"] in FILE_TOOLS:
+        invocation.folder = run.folder(
+            run.tool_options(task.node, task.party).workspace, run.variables(stored, task.names)
+        )
     call = _Prepared(
         run.step(task.node), asked["name"], offered.get(asked["name"], Function(Returned)), invocation
     )
@@ -197,32 +238,27 @@ def _answering(call: _Prepared, text: str) -> _Prepared:
     return _Prepared(call.step, call.name, Function(lambda _: Returned(text)), call.invocation)
 
 
-async def _await_approval(services: Services, task: Task, call: _Prepared) -> Outcome | str | None:
-    """None to go ahead, a text for the model after a no, or the outcome of a call that must wait."""
-    needed = call.function.needs_approval
-    if needed is None:
-        return None
-    approval = await services.writer.write(lambda tx: approvals.get(tx, task.run, task.address))
-    if approval is None:
-        if not await in_thread(call.invocation, lambda: needed(call.invocation)):
-            return None
-        arguments = call.invocation.arguments
-        question = {"text": f"{call.name}({as_text(arguments)})", "tool": call.name, "arguments": arguments}
-
-        def ask(tx: Transaction) -> Outcome:
-            if halt := services.admit(tx, task):
-                return halt
-            approvals.request(tx, task.run, task.address, call.step.label, question)
-            return Outcome(pending=True)
-
-        return await services.writer.write(ask)
-    if (answer := approval["answer"]) is None:
-        return Outcome(pending=True)
-    return (
-        None
-        if answer["approved"]
-        else f"The user rejected this call, so it was not run. {answer['comment'] or ''}".strip()
-    )
+async def _once_approved(services: Services, task: Task, call: _Prepared) -> _Prepared | Outcome:
+    """The call to make now, or the outcome of one that must wait."""
+    step, needed = call.step, call.function.needs_approval
+    if isinstance(step, ApprovalStep) and task.role == "step":
+        given = await answer_to(services, task, step.label, call.invocation.arguments, step.timeout)
+        if isinstance(given, Outcome):
+            return given
+        return replace(
+            call, function=Function(lambda _: Returned(given, stop=step.required and not given["approved"]))
+        )
+    if needed is None or task.role != "tool":
+        return call
+    asked_before = await services.writer.write(lambda tx: approvals.get(tx, task.run, task.address))
+    if not asked_before and not await in_thread(call.invocation, lambda: needed(call.invocation)):
+        return call
+    arguments = call.invocation.arguments
+    question = {"text": f"{call.name}({as_text(arguments)})", "tool": call.name, "arguments": arguments}
+    if isinstance(answer := await answer_to(services, task, step.label, question), Outcome):
+        return answer
+    refusal = f"The user rejected this call, so it was not run. {answer['comment'] or ''}".strip()
+    return call if answer["approved"] else _answering(call, refusal)
 
 
 def _invoke(task: Task, call: _Prepared, new: NewValues) -> tuple[Outcome, str]:

@@ -76,6 +76,8 @@ def judge(check: Check, run: StoredRun, stored: Values, subject_ref: refs.Ref) -
         names["text"] = subject
     text = subject if isinstance(subject, str) else ""
     until = conditions_of(step)
+    stop_words = [each.marker for each in until if isinstance(each, Marker)]
+    stop_words += [step.talk.stop_word or ""] if isinstance(step, TalkStep) else []
     own = takewhile(lambda each: isinstance(each, str | Marker), until[check.first :])
     score = step.repeat.score if isinstance(step, RepeatStep) and check.first == 0 else None
     return Verdict(
@@ -84,7 +86,7 @@ def judge(check: Check, run: StoredRun, stored: Values, subject_ref: refs.Ref) -
             for each in own
         ),
         score=_score(score, names) if score else None,
-        bare=any(is_bare_marker(text, each.marker) for each in until if isinstance(each, Marker)),
+        bare=any(is_bare_marker(text, word) for word in stop_words if word),
     )
 
 

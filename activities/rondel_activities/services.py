@@ -5,8 +5,10 @@ from __future__ import annotations
 import asyncio
 from collections import OrderedDict
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
+from rondel_activities.file_tools import FILE_FUNCTIONS
 from rondel_core.errors import StepError, UnavailableError
 from rondel_core.flow import Flow, ModelOptions, PromptStep, Step, TalkStep, ToolOptions, speakers, walk
 from rondel_core.functions import FUNCTIONS, Function
@@ -14,6 +16,7 @@ from rondel_core.messages import Order, Outcome, Task, from_data
 from rondel_core.refs import Ref
 from rondel_core.settings import Settings
 from rondel_core.submission import Submission
+from rondel_core.templates import render
 from rondel_store import Store, Transaction, progress, runs
 from rondel_store.values import Cache, Values
 from rondel_store.writer import Writer
@@ -56,12 +59,15 @@ class StoredRun:
         }
 
     def function(self, name: str) -> Function:
-        if (found := FUNCTIONS.find(name, self.id, self._flow_hash)) is None:
+        if (found := FUNCTIONS.find(name, self.id, self._flow_hash) or FILE_FUNCTIONS.get(name)) is None:
             raise StepError(
                 f"This worker has no function `{name}`. Give it the module that defines it, with --app.",
                 code="FUNCTION_NOT_FOUND",
             )
         return found
+
+    def folder(self, template: str | None, names: dict[str, Any]) -> Path:
+        return Path(self.submission.folder or "") / Path(render(template or "", names)).expanduser()
 
     def variables(self, values: Values, names: dict[str, Ref]) -> dict[str, Any]:
         return {"run": {"id": self.id}, **values.resolve(names)}
@@ -73,6 +79,8 @@ class Services:
         self._settings = settings
         self.worker_id = worker_id
         self.writer = Writer(store)
+        self.shell_queues: set[str] = set()
+        """The queues whose runs may run commands and touch files."""
         self._cache = Cache()
         self._runs: OrderedDict[tuple[str, str], StoredRun] = OrderedDict()
 

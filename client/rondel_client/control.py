@@ -6,6 +6,7 @@ import re
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from math import inf
 from typing import Any
 
 from rondel_client.reader import require_run
@@ -120,7 +121,11 @@ def answer(
     """Answer a pending approval, and give it. The same answer to the same request twice is one answer."""
     with store.write() as tx:
         run, asked = require_run(tx, run_id, lock=True), approvals.of_run(tx, run_id, pending=False)
-        pending = [each for each in asked if each["answer"] is None and not run.ended]
+        pending = [
+            each
+            for each in asked
+            if each["answer"] is None and not run.ended and (each["expires_at"] or inf) > tx.now
+        ]
         fitting = [each for each in asked if each["id"] == request] if request else pending
         if len(fitting) != 1:
             choices = "".join(f"\n  {each['id']}: {excerpt(each['text'])}" for each in pending)

@@ -8,7 +8,7 @@ from itertools import takewhile
 from typing import Any, get_args
 
 from rondel_client import billing
-from rondel_client.models import Cost, CostSummary, Event, RunStatus, RunSummary, Status, Turn, moment
+from rondel_client.models import Cost, Event, RunStatus, RunSummary, Status, Turn, moment
 from rondel_client.status import MOST_ROWS, status_of, summary_of
 from rondel_core.conversation import Entry
 from rondel_core.errors import InputError, RunNotFoundError
@@ -97,10 +97,6 @@ class Reader:
     ) -> Cost:
         with self._store.read() as tx:
             return billing.cost(tx, run_id and require_run(tx, run_id).id, Filter(None, flow, tags or {}))
-
-    def spend(self, run_id: str) -> CostSummary:
-        with self._store.read() as tx:
-            return billing.cost_summary(tx, run_id, leases.live_workers(tx))
 
     def events(self, run_id: str, after: int, limit: int = 500) -> tuple[list[Event], bool]:
         """The next events, and whether they are the last that the run will have."""

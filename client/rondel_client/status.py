@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
+from math import inf
 from typing import Any
 
 from rondel_client.billing import cost_summary
@@ -24,6 +25,7 @@ def summary_of(
 ) -> RunSummary:
     loops = progress.latest_loops(tx, run.id, most_rows)
     pending = [] if run.ended else approvals.of_run(tx, run.id, pending=True)
+    pending = [each for each in pending if (each["expires_at"] or inf) > tx.now]
     waiting_for, waiting_reason = _waiting(tx, run, live_workers, pending)
     return RunSummary.model_validate(
         {
@@ -100,7 +102,8 @@ def _waiting(
             f"{excerpt(pending[0]['text'], 300)} Answer with `rondel approve {run.id}` or `rondel reject {run.id}`.",
         )
     if live_workers.isdisjoint(leases.pollers_of(tx, run.queue)):
-        fix = "" if run.own_queue else "Start one with `rondel worker`, or work on this run alone: "
+        flag = " --allow-shell" * ("@" in run.queue)
+        fix = "" if run.own_queue else f"Start one with `rondel worker{flag}`, or work on this run alone: "
         return "worker", f"No worker has this run. {fix or 'Go on with '}`rondel resume {run.id}`."
     reason = progress.retry_reason(tx, run.id)
     return ("retry", reason) if reason else (None, None)

@@ -69,8 +69,8 @@ class InvalidFlowError(InputError):
         self.problems = list(problems)
 
 
-def did_you_mean(word: str, known: Iterable[str]) -> str:
+def did_you_mean(word: str, known: Iterable[str], cutoff: float = 0.65) -> str:
     """A sentence to append to a message, or nothing when no known word is close."""
     by_lower = {name.lower(): name for name in sorted(known)}
-    close = get_close_matches(word.lower()[:200], by_lower, n=1, cutoff=0.65)
+    close = get_close_matches(word.lower()[:200], by_lower, n=1, cutoff=cutoff)
     return f" Did you mean `{by_lower[close[0]]}`?" if close else ""

@@ -33,11 +33,12 @@ def _as_inputs(written: Any) -> Any:
     return written
 
 
+FILE_TOOLS = ("read_file", "write_file", "edit_file", "list_files")
 _NO_NUL = r"^[^\x00]*$"
 
-Expression = Annotated[str, BeforeValidator(_as_expression)]
-Text = Annotated[str, BeforeValidator(_as_text)]
-Word = Annotated[Text, Field(min_length=1, max_length=200, pattern=_NO_NUL)]
+Expression = Annotated[str, BeforeValidator(_as_expression, json_schema_input_type=Any)]
+Text = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float | bool)]
+Word = Annotated[str, Field(min_length=1, max_length=200, pattern=_NO_NUL), BeforeValidator(_as_text)]
 Duration = Annotated[float, BeforeValidator(parse_duration, json_schema_input_type=float | str)]
 Count = Annotated[int, Field(ge=1, le=1_000_000_000)]
 
@@ -63,6 +64,8 @@ class ToolOptions(Part):
     """Functions that the model may call."""
     max_tool_rounds: Count = 10
     """After this many rounds of calls, the model must answer."""
+    workspace: Text | None = None
+    """The one folder that the file tools can touch; by default the folder of submission."""
 
 
 class Marker(Part):
@@ -130,8 +133,8 @@ class BaseStep(Part):
     """The longest that one attempt at the step may take."""
     retries: Annotated[int, Field(ge=0, le=1000)] | None = None
     """Further attempts after a failure."""
-    on_error: Literal["fail", "continue"] = "fail"
-    """`continue` gives null and goes on. On a loop it applies to each iteration."""
+    on_error: Literal["fail", "continue", "keep"] = "fail"
+    """`continue` gives null and goes on; `keep` leaves the variable as it was. On a loop it applies to each iteration."""
 
     guard: Word | None = None
     """A function that accepts the step's value or rejects it, which counts as a failure."""
@@ -223,6 +226,8 @@ class Talk(ModelOptions):
     """Stop once all of these hold. Checked after every turn, which it sees as `text`."""
     select: Word | None = None
     """A function that names the next speaker; by default they go in order."""
+    stop_word: Word | None = None
+    """A turn that is only this word is not the `final` one. A marker needs none."""
 
 
 class TalkStep(BaseStep):
@@ -291,6 +296,28 @@ class CallStep(BaseStep, Call):
     kind = "call"
 
 
+class ShellStep(BaseStep):
+    kind = "shell"
+
+    shell: Text
+    """A command. It is not a template: values reach it through `env` and `stdin`."""
+    env: dict[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], Any] = {}
+    stdin: Text | None = None
+    cwd: Text | None = None
+    """By default the folder of submission."""
+    as_text: bool = False
+    """The value is its standard output, and a non-zero exit fails the step."""
+
+
+class ApprovalStep(BaseStep):
+    kind = "approval"
+
+    approval: Text
+    """The question for a person. Running out of `timeout` is a no."""
+    required: bool = False
+    """A no ends the run."""
+
+
 class FlowStep(BaseStep):
     kind = "flow"
 
@@ -314,6 +341,8 @@ STEP_KINDS: dict[str, type[BaseStep]] = {
         IfStep,
         SetStep,
         CallStep,
+        ShellStep,
+        ApprovalStep,
         FlowStep,
     )
 }
@@ -335,6 +364,8 @@ Step = Annotated[
     | Annotated[IfStep, Tag("<if>")]
     | Annotated[SetStep, Tag("<set>")]
     | Annotated[CallStep, Tag("<call>")]
+    | Annotated[ShellStep, Tag("<shell>")]
+    | Annotated[ApprovalStep, Tag("<approval>")]
     | Annotated[FlowStep, Tag("<flow>")],
     Discriminator(_step_kind),
 ]
@@ -346,8 +377,12 @@ class Flow(Part):
     description: Text | None = None
     model: Word | None = None
     """The model of steps that name none."""
-    inputs: Annotated[dict[str, Any], BeforeValidator(_as_inputs)] = {}
+    inputs: Annotated[
+        dict[str, Any], BeforeValidator(_as_inputs, json_schema_input_type=dict[str, Any] | list[str])
+    ] = {}
     """Variables and their defaults. One with no default is required."""
+    optional: list[Word] = []
+    """Variables that may be given, and have no value until then."""
     steps: Steps
     output: Expression | None = None
     """The run's output; by default the last step's value."""
@@ -402,11 +437,32 @@ def speakers(step: Step, around: tuple[Flow, ...]) -> dict[tuple[str, int], Mode
 def functions_of(step: Step) -> list[str]:
     """The names of the functions that this step needs."""
     names = [step.guard, *(each.call for each in (step, *conditions_of(step)) if isinstance(each, Call))]
-    if isinstance(step, PromptStep):
-        names += [step.parser, *step.tools]
-    if isinstance(step, TalkStep):
-        names += [step.talk.select, *(name for party in step.talk.parties for name in party.tools)]
-    return [name for name in names if name]
+    names += [name for user in tool_users(step) for name in user.tools]
+    names += (
+        [step.parser]
+        if isinstance(step, PromptStep)
+        else [step.talk.select]
+        if isinstance(step, TalkStep)
+        else []
+    )
+    return [name for name in names if name and name not in FILE_TOOLS]
+
+
+def tool_users(step: Step) -> list[ToolOptions]:
+    return (
+        [step]
+        if isinstance(step, PromptStep)
+        else list(step.talk.parties)
+        if isinstance(step, TalkStep)
+        else []
+    )
+
+
+def touches_files(flow: Flow) -> bool:
+    """Such a flow needs permission, and the host that it was submitted on."""
+    steps = [step for step, _ in walk(flow)]
+    tools = {name for step in steps for user in tool_users(step) for name in user.tools}
+    return any(isinstance(step, ShellStep) for step in steps) or not tools.isdisjoint(FILE_TOOLS)
 
 
 def _merged(*layers: ModelOptions) -> ModelOptions:

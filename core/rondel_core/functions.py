@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 HIDDEN_PREFIX = "__"
@@ -22,6 +23,8 @@ class Invocation:
     """What the step can read: built-in names and, for a `context` call, every variable."""
     variables: dict[str, Any] = field(default_factory=dict)
     """For a `context` call. Changes made here are stored."""
+    folder: Path | None = None
+    """For a file tool: all that it may touch."""
     on_abandon: list[Callable[[], object]] = field(default_factory=list)
     """Called if nobody waits for the result any more."""
 

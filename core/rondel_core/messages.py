@@ -196,6 +196,7 @@ class Outcome:
     stop: bool = False
     pending: bool = False
     """It waits for a person's answer. Ask again when woken."""
+    seconds_left: float | None = None
     thread: str | None = None
     unreadable: bool = False
     """Ask again: `thread` ends with what was wrong."""

@@ -8,7 +8,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-Kind = Literal["prompt", "repeat", "talk", "for_each", "parallel", "if", "set", "call", "flow"]
+Kind = Literal[
+    "prompt", "repeat", "talk", "for_each", "parallel", "if", "set", "call", "shell", "approval", "flow"
+]
 ROOT = -1
 EVERYTHING = "*"
 """Among the names that something reads: every variable."""
@@ -59,7 +61,7 @@ class Node:
     """What a flow's `output` reads; None if it has none."""
     timeout: float | None = None
     retries: int | None = None
-    on_error: Literal["fail", "continue"] = "fail"
+    on_error: Literal["fail", "continue", "keep"] = "fail"
     steps: list[Node] = field(default_factory=list)
     otherwise: list[Node] = field(default_factory=list)
     loop: Loop = field(default_factory=Loop)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, cast
@@ -11,6 +12,7 @@ from rondel_core.errors import did_you_mean
 from rondel_core.expressions import expression_reads
 from rondel_core.expressions.syntax import KEYWORDS
 from rondel_core.flow import (
+    ApprovalStep,
     Call,
     CallStep,
     Condition,
@@ -24,8 +26,10 @@ from rondel_core.flow import (
     PromptStep,
     RepeatStep,
     SetStep,
+    ShellStep,
     Step,
     TalkStep,
+    tool_users,
     walk,
 )
 from rondel_core.names import IN_FOR_EACH, RESERVED, Visible, variables_of
@@ -35,6 +39,7 @@ from rondel_core.templates import BUILT_IN_NAMES, READ_METHODS, template_reads
 
 Location = tuple[str | int, ...]
 
+_NOT_VARIABLES = frozenset({"previous_result", "loops"})
 _ENGINE_PARAMS = ("messages", "model", "stream", "n")
 
 
@@ -53,7 +58,7 @@ class Finding:
 class Planned:
     root: Node
     errors: list[Finding] = field(default_factory=list)
-    warnings: list[Finding] = field(default_factory=list)
+    dotted_reads: list[tuple[str, Location]] = field(default_factory=list)
     reads_input: bool = False
     locations: list[Location] = field(default_factory=list)
     """Where each step is, by its index."""
@@ -99,7 +104,7 @@ class _Planner:
         self._around = (*self._around, flow)
         if flow.model:
             self._model_at = at
-        visible = Visible(frozenset(flow.inputs))
+        visible = Visible(frozenset([*flow.inputs, *flow.optional]))
         node.steps = self._sequence(flow.steps, visible, (*at, "steps"))
         if flow.output is not None:
             node.output = self._expression(flow.output, visible.after(flow.steps), (*at, "output"))
@@ -135,7 +140,11 @@ class _Planner:
         if self._open:
             node.introduces, node.tool_reads = [], [EVERYTHING] * (step.kind in ("prompt", "talk"))
         elif step.save_as:
-            self._check_name(step.save_as, "variable", (*at, "save_as"))
+            self._check_name(step.save_as, "variable", (*at, "save_as"), reserved=_NOT_VARIABLES)
+        for user in tool_users(step):
+            node.tool_reads = _union(
+                node.tool_reads, self._template(user.workspace, visible, (*at, "workspace"))
+            )
         if step.when is not None:
             node.when = self._expression(step.when, visible, (*at, "when"))
         match step:
@@ -152,6 +161,10 @@ class _Planner:
                 node.loop = Loop(collect=step.collect, fail_fast=step.fail_fast)
             case CallStep():
                 node.reads = self._call(step, visible, at)
+            case ShellStep():
+                node.reads = self._shell(step, visible, at)
+            case ApprovalStep():
+                node.reads = self._template(step.approval, visible, (*at, "approval"))
             case IfStep():
                 self._branch(step, node, visible, at)
             case SetStep():
@@ -269,7 +282,13 @@ class _Planner:
         outer, self._item_fields = self._item_fields, self._planned.item_fields.setdefault(node.index, set())
         node.steps = self._sequence(
             each.steps,
-            visible.plus([*IN_FOR_EACH, *filter(None, [each.index_as, each.item_as])]),
+            visible.plus(
+                [
+                    *IN_FOR_EACH,
+                    *filter(None, [each.index_as, each.item_as]),
+                    *variables_of(each.steps if each.share_variables else []),
+                ]
+            ),
             (*at, "steps"),
         )
         self._item_fields = outer
@@ -284,7 +303,7 @@ class _Planner:
     def _sub_flow(self, step: FlowStep, node: Node, visible: Visible, at: Location) -> None:
         inputs = step.flow.inputs
         for name, value in step.with_.items():
-            if name != "input" and name not in inputs:
+            if name != "input" and name not in inputs and name not in step.flow.optional:
                 message = f"The flow `{step.flow.name}` has no input `{name}`.{did_you_mean(name, inputs)}"
                 self._error("UNKNOWN_NAME", message, (*at, "with", name))
             node.reads = _union(node.reads, self._template(value, visible, (*at, "with", name)))
@@ -325,6 +344,20 @@ class _Planner:
             *(self._expression(source, visible, (*at, key)) for key, source in expressions.items() if source),
             self._model_options(judge, visible, at),
             self._inherited_model([judge], visible),
+        )
+
+    def _shell(self, step: ShellStep, visible: Visible, at: Location) -> list[str]:
+        for name in re.findall(r"\{\{\s*(\w+)", step.shell):
+            if name in visible.earlier | visible.also and not step.as_text:
+                self._error(
+                    "UNSAFE_REFERENCE",
+                    f"A command is not a template, so that no value can run as code. Pass `{name}` as "
+                    f'`env: {{VALUE: "{{{{ {name} }}}}"}}`, and write "$VALUE" in the command.',
+                    (*at, "shell"),
+                    word=name,
+                )
+        return _union(
+            *(self._template(getattr(step, key), visible, (*at, key)) for key in ("env", "stdin", "cwd"))
         )
 
     def _call(self, call: Call, visible: Visible, at: Location) -> list[str]:
@@ -369,6 +402,7 @@ class _Planner:
         self._item_fields |= {name.split(".")[1] for name in dotted if name.startswith("item.")} - set(
             READ_METHODS
         )
+        self._planned.dotted_reads += [(name, at) for name in dotted]
         for name in dotted:
             fault = visible.fault(name, self._every_name)
             if fault and not self._open and self._assumed.isdisjoint(name.split(".")[:2]):
@@ -377,8 +411,8 @@ class _Planner:
         self._planned.reads_input |= "input" in names and len(self._around) == 1
         return names
 
-    def _check_name(self, name: str, what: str, at: Location) -> None:
-        if name in RESERVED or name in KEYWORDS:
+    def _check_name(self, name: str, what: str, at: Location, reserved: frozenset[str] = RESERVED) -> None:
+        if name in reserved or name in KEYWORDS:
             self._error(
                 "RESERVED_NAME",
                 f"`{name}` is a built-in name, so it cannot be this {what}. Pick another.",

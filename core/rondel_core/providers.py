@@ -115,3 +115,8 @@ def _is_loopback(url: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost" or host.endswith(".localhost")
+
+
+def key_variables(settings: Settings) -> set[str]:
+    named = {provider.api_key_env for provider in settings.config.providers.values() if provider.api_key_env}
+    return named | {name for preset in _PRESETS.values() for name in preset.key_variables}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import platform
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -67,6 +68,11 @@ class Settings:
     @property
     def task_queue(self) -> str:
         return self.get("RONDEL_TASK_QUEUE") or "rondel"
+
+    @property
+    def host_queue(self) -> str:
+        """The queue of runs that touch this host's files."""
+        return f"{self.task_queue}@{platform.node()}"
 
     @property
     def embedded(self) -> bool:

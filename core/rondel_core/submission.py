@@ -37,3 +37,6 @@ class Submission:
     app: App | None = None
     carried: dict[str, Ref] = field(default_factory=dict)
     """Variables from a session. Unlike `inputs`, they may have moved on when the same id is started again."""
+    folder: str | None = None
+    host: str | None = None
+    """For a flow that touches files: where it was submitted, which is where it must run."""

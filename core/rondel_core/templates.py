@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import json
 import re
+import threading
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
 from minijinja import Environment, TemplateError
 
+from rondel_core import limits
 from rondel_core.errors import StepError, did_you_mean
+from rondel_core.replies import json_or_none
 from rondel_core.text import as_text
 
 _LONE_VALUE = re.compile(r"\s*\{\{-?((?:(?!\{\{|\}\}).)*?)-?\}\}\s*", re.DOTALL)
@@ -20,7 +23,8 @@ _STRING = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
 _FILTER = re.compile(r"\|\s*([A-Za-z_]\w*)")
 _COMMON_FILTERS = "default first join last length list lower map replace sort tojson trim truncate upper"
 READ_METHODS = ("items", "keys", "values", "get")
-_FUEL = 20_000_000
+_FUEL = 3_000_000
+_rendering = threading.local()
 
 BUILT_IN_NAMES = frozenset({"range", "dict", "namespace", "cycler", "joiner", "null"})
 
@@ -52,9 +56,15 @@ def is_template(text: str) -> bool:
     return "{{" in text or "{%" in text or "{#" in text
 
 
+def literal(text: str) -> str:
+    """A template that renders as exactly this text, whatever is put before or after it."""
+    return re.sub(r"\{(?=[{%#]|\Z)", '{{ "{" }}', text)
+
+
 def render(source: str, variables: Mapping[str, Any]) -> str:
     if not is_template(source):
         return source
+    _rendering.size = 0
     try:
         return _environment().render_str(source, None, **_guarded(dict(variables)))
     except (TemplateError, AttributeError, TypeError, ValueError, OverflowError) as error:
@@ -87,6 +97,8 @@ def template_reads(source: Any) -> set[str]:
     try:
         names = _environment().undeclared_variables_in_str(source, nested=True)
     except TemplateError as error:
+        if "end of block" in str(error) and "end of input" in str(error):
+            raise ValueError("a block is never closed. Add its {% endif %} or {% endfor %}") from None
         raise ValueError(
             f"{error.detail or error.kind}, on line {error.line or 1} of the template. "
             "For literal braces, wrap them in {% raw %} and {% endraw %}"
@@ -96,6 +108,14 @@ def template_reads(source: Any) -> set[str]:
             if not _environment().eval_expr("name is filter", name=name):
                 raise ValueError(f"there is no filter `{name}`.{did_you_mean(name, _COMMON_FILTERS.split())}")
     return names
+
+
+def _printed(value: Any) -> str:
+    text = as_text(_plain(value))
+    _rendering.size += len(text)
+    if _rendering.size > limits.VALUE_BYTES:
+        raise ValueError(f"its text is over the limit of {limits.VALUE_BYTES // limits.MEGABYTE} MB")
+    return text
 
 
 def _failure(error: Exception) -> StepError:
@@ -123,16 +143,21 @@ def _plain(value: Any) -> Any:
 def _environment() -> Environment:
     environment = Environment(
         undefined_behavior="chainable",
-        finalizer=lambda value: as_text(_plain(value)),
+        finalizer=_printed,
         keep_trailing_newline=True,
         fuel=_FUEL,
         debug=False,
         globals={"null": None},
         # Jinja's own would write `<` as \u003c, which is for HTML and only confuses a model.
-        filters={"tojson": _to_json},
+        filters={"tojson": _to_json, "as_data": _as_data},
     )
     environment.remove_global("debug")
     return environment
+
+
+def _as_data(value: Any) -> Any:
+    """The JSON in a text, for reading its fields. Any other value stays as it is."""
+    return _guarded(json_or_none(value)) or value if isinstance(value, str) else value
 
 
 def _to_json(value: Any, indent: int | None = None) -> str:

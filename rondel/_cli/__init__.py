@@ -45,11 +45,12 @@ def _options(
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    wants_json = "--json" in sys.argv
     try:
         app(prog_name="rondel")
     except RondelError as error:
         say(f"error: {error.message}")
-        if "--json" in sys.argv:
+        if wants_json:
             problems = [vars(each) for each in error.problems] if isinstance(error, InvalidFlowError) else []
             print_json({"error": {"code": error.code, "message": error.message, "problems": problems}})
         sys.exit(EXIT_BAD_INPUT if isinstance(error, InputError) else EXIT_FAILED)

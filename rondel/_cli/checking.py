@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
+from json import dumps
 from pathlib import Path
+from typing import Annotated
 
 import typer
 
-from rondel._cli.options import FlowFile, Json, Variables, variables_from
+from rondel._cli.options import Dialect, FlowFile, Json, Variables, variables_from
 from rondel._cli.output import EXIT_BAD_INPUT, print_json
 from rondel._display.terminal import show
+from rondel._settings import load_settings
+from rondel_core.errors import InputError
 from rondel_core.text import counted
 
 commands = typer.Typer()
 
 
 @commands.command()
-def validate(flow: FlowFile, var: Variables = None, json: Json = False) -> None:
+def validate(flow: FlowFile, var: Variables = None, dialect: Dialect = None, json: Json = False) -> None:
     """Report every error in a flow, and the most calls it can make. Calls nothing.
 
     Example: rondel validate examples/essay.yaml
     """
     from rondel._flows.report import validate
 
-    report = validate(Path(flow), variables_from(var))
+    report = validate(Path(flow), variables_from(var), dialect, load_settings())
     if json:
         print_json(report)
     else:
@@ -38,3 +42,53 @@ def validate(flow: FlowFile, var: Variables = None, json: Json = False) -> None:
                 f"{flow} is valid. It makes at most {counted(report.max_calls, 'call')}, not counting retries and repairs."
             )
     raise typer.Exit(0 if report.valid else EXIT_BAD_INPUT)
+
+
+@commands.command()
+def convert(flow: FlowFile, dialect: Dialect = None, json: Json = False) -> None:
+    """Print a flow of any dialect as native YAML.
+
+    Example: rondel convert theirs.json > ours.yaml
+    """
+    from rondel._flows.loading import load_flow
+    from rondel._flows.writing import native_yaml
+
+    loaded = load_flow(Path(flow), dialect).flow
+    print_json(loaded.to_data()) if json else print(native_yaml(loaded), end="")
+
+
+@commands.command()
+def schema(json: Json = False) -> None:
+    """Print the JSON Schema of native flows, for an editor.
+
+    Example: rondel schema > flow.schema.json
+    """
+    from rondel._flows.writing import flow_schema
+
+    print_json(flow_schema())
+
+
+@commands.command()
+def init(
+    file: Annotated[Path, typer.Argument(help="The file to write.")] = Path("flow.yaml"), json: Json = False
+) -> None:
+    """Write a starter flow, and beside it the schema that editors check it against.
+
+    Example: rondel init tagline.yaml
+    """
+    from rondel._flows.writing import flow_schema
+
+    schema_file = file.with_name("flow.schema.json")
+    try:
+        with file.open("x", encoding="utf-8") as starter:
+            starter.write(Path(__file__).with_name("starter.yaml").read_text(encoding="utf-8"))
+        if not schema_file.exists():
+            schema_file.write_text(dumps(flow_schema(), indent=2) + "\n")
+    except OSError as error:
+        raise InputError(
+            f"{error.filename} cannot be written: {error.strerror}. Give another name."
+        ) from None
+    if json:
+        print_json({"flow": str(file), "schema": str(schema_file)})
+    else:
+        show(f'Wrote {file}. Run it with: rondel run {file} --var topic="why tea beats coffee"')

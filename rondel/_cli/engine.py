@@ -20,6 +20,9 @@ def worker(
         int | None, typer.Option(min=1, max=100_000, help="The most calls at once; 1000 unless set.")
     ] = None,
     app: Apps = None,
+    allow_shell: Annotated[
+        bool, typer.Option("--allow-shell", help="Let flows run commands and use file tools here.")
+    ] = False,
     log_level: LogLevel = None,
     log_format: LogFormat = None,
 ) -> None:
@@ -39,7 +42,7 @@ def worker(
     load_apps(app)
 
     async def serve() -> None:
-        host, queue = await session.serve(concurrency), session.settings.task_queue
+        host, queue = await session.serve(concurrency, allow_shell=allow_shell), session.settings.task_queue
         log.info("worker ready", worker=host.id, queue=queue, store=session.store.driver.place)
         while host.serves(queue):
             await asyncio.sleep(0.5)

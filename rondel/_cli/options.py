@@ -33,6 +33,9 @@ Apps = Annotated[
     list[str] | None,
     typer.Option("--app", metavar="MODULE", help="A module or .py file with functions, tools and flows."),
 ]
+Dialect = Annotated[
+    str | None, typer.Option(help="native, zen, runtype or iterate; by default the content decides.")
+]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
 LogLevel = Annotated[str | None, typer.Option("--log-level", help="debug, info, warning or error.")]
 LogFormat = Annotated[str | None, typer.Option("--log-format", help="text or json.")]

@@ -11,6 +11,7 @@ import typer
 
 from rondel._cli.options import (
     Apps,
+    Dialect,
     FlowFile,
     Input,
     Json,
@@ -45,6 +46,7 @@ from rondel_core.messages import UNMET
 if TYPE_CHECKING:
     from rondel._session import Session
     from rondel_client.control import NewRun
+    from rondel_core.submission import App
 
 commands = typer.Typer()
 
@@ -77,11 +79,12 @@ class Job:
         id: str | None = None,
         model: str | None = None,
         modules: list[str] | None = None,
+        dialect: str | None = None,
     ) -> NewRun:
         from rondel._flows.binding import typed_variables
         from rondel._flows.preparing import open_flow, prepare_run
 
-        loaded, own, app = open_flow(Path(flow), modules or ())
+        loaded, own, app = open_flow(Path(flow), modules or (), dialect)
         variables = own | typed_variables(loaded.flow.inputs | own, variables_from(var))
         new = prepare_run(
             loaded,
@@ -94,7 +97,8 @@ class Job:
             app=app,
         )
         for warning in loaded.warnings:
-            self.say(f"warning: {warning}")
+            if warning.code != "REQUIRED_INPUT":  # It has been given by now.
+                self.say(f"warning: {warning}")
         if loaded.planned.reads_input != (input is not None) and not loaded.flow.open_scope:
             missing = (
                 "reads `input`, but none was given"
@@ -115,6 +119,17 @@ class Job:
             else showing_progress(self.session.reader, run_id, prefix=prefix, live=alone)
         ):
             await self.session.work(run_id)
+
+    def app_of(self, run_id: str) -> App | None:
+        from rondel_client import control
+
+        return control.submission_of(self.session.store, self.session.reader.row(run_id)).app
+
+    def adopt(self, run_id: str) -> None:
+        if app := self.app_of(run_id):
+            from rondel._python.apps import adopt_surroundings
+
+            adopt_surroundings(app)
 
     async def run(self, new: NewRun) -> None:
         run = await self.session.open(new)
@@ -172,6 +187,7 @@ def run(
     id: NewId = None,
     model: Model = None,
     tag: Tags = None,
+    dialect: Dialect = None,
     app: Apps = None,
     json: Json = False,
     quiet: Quiet = False,
@@ -183,7 +199,7 @@ def run(
     Example: rondel run examples/essay.yaml @examples/essay.md
     """
     job = Job(json, quiet, log_level, log_format)
-    new = job.prepare(flow, input, var, tag, id, model, app)
+    new = job.prepare(flow, input, var, tag, id, model, app, dialect)
     raise typer.Exit(job.finish(job.carry_out(lambda: job.run(new))))
 
 
@@ -213,6 +229,8 @@ def resume(
         raise typer.Exit(_resume_all(job))
     run_id = job.session.reader.id_from_prefix(run)
 
+    job.adopt(run_id)
+
     async def go_on() -> None:
         await job.session.revive(run_id)
         await job.work(run_id)
@@ -225,10 +243,14 @@ def _resume_all(job: Job) -> int:
 
     stranded = [run.id for run in job.session.reader.runs(status="waiting") if run.waiting_for == "worker"]
     refused: list[str] = []
+    one_at_a_time = asyncio.Lock()
 
     async def go_on(run_id: str) -> None:
         try:
-            await job.work(run_id, alone=False)
+            # Runs with code take turns, since each needs the process's folder to itself.
+            async with one_at_a_time if job.app_of(run_id) else nullcontext():
+                job.adopt(run_id)
+                await job.work(run_id, alone=False)
         except InputError as error:
             refused.append(run_id)
             say(f"error: {run_id}: {error.message}")
@@ -257,6 +279,7 @@ def start(
     id: NewId = None,
     model: Model = None,
     tag: Tags = None,
+    dialect: Dialect = None,
     app: Apps = None,
     json: Json = False,
 ) -> None:
@@ -265,7 +288,7 @@ def start(
     Example: rondel start examples/plan.yaml "Move the team to a new office"
     """
     job = Job(json)
-    new = job.prepare(flow, input, var, tag, id, model, app)
+    new = job.prepare(flow, input, var, tag, id, model, app, dialect)
 
     async def submit() -> None:
         job.run_ids.append((await job.session.submit(new)).id)

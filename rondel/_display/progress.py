@@ -63,17 +63,16 @@ class _Display:
             say(prefix + self._asking(dict(approval)))
         self._caps = {loop.path: loop.max_iterations for loop in loops}
         self._speaking: dict[str, None] = {}
-        self._score = self._spend = ""
+        self._score = ""
+        self._usd = status.cost.usd
+
+    @property
+    def _spend(self) -> str:
+        return "cost unknown" if self._usd is None else wording.dollars(self._usd.normalize())
 
     def catch_up(self) -> None:
         while events := self._reader.events(self._run_id, self._seen)[0]:
             self._seen = events[-1].seq
-            cost = self._reader.spend(self._run_id)
-            self._spend = (
-                f"{cost.input_tokens + cost.output_tokens:,} tokens"
-                if cost.usd is None
-                else wording.dollars(cost.usd)
-            )
             for event in events:
                 if line := self._line(event):
                     say(self._prefix + line)
@@ -99,8 +98,9 @@ class _Display:
             case "turn_ended":
                 self._speaking.pop(path, None)
                 turn = self._reader.transcript(self._run_id, data["n"] - 1, 1)[0]
+                self._usd = None if self._usd is None or turn.usd is None else self._usd + turn.usd
                 note = f" ({turn.note})" if turn.note else ""
-                return f"{self._place(path)}{note}: {excerpt(wording.turn_text(turn), 70)}  [{self._spend} so far]"
+                return f"{self._place(path)}{note}: {excerpt(wording.turn_text(turn), 70)}  [{self._spend}]"
             case "attempt_failed" if data["retry_in"] is not None:
                 self._speaking.pop(path, None)
                 return f"{self._place(path)}: {data['reason']} Trying again in {data['retry_in']:.0f} s."

@@ -17,7 +17,6 @@ from rondel_core.providers import Route, route_for
 from rondel_core.refs import NewValues, Ref
 from rondel_core.replies import parse_json
 from rondel_core.settings import Settings
-from rondel_core.submission import Submission
 from rondel_core.templates import is_template, render, render_value, template_reads
 from rondel_core.text import compact_json, excerpt
 from rondel_core.typed import flatten
@@ -47,11 +46,17 @@ def typed_variables(defaults: Mapping[str, Any], written: Mapping[str, str]) -> 
 
 
 def all_variables(flow: Flow, given: Mapping[str, Any]) -> dict[str, Any]:
+    known = [*flow.inputs, *flow.optional]
+    # A Z.E.N. name may have hyphens, which a variable cannot.
+    given = {
+        plain if (plain := str(name).replace("-", "_")) in known else name: value
+        for name, value in given.items()
+    }
     faults = [
         f"The flow has no input `{name}`."
-        + (did_you_mean(str(name), flow.inputs) or f" Its inputs are: {', '.join(flow.inputs) or 'none'}.")
+        + (did_you_mean(str(name), known) or f" Its inputs are: {', '.join(known) or 'none'}.")
         for name in given
-        if name not in flow.inputs and not flow.open_scope
+        if name not in known and not flow.open_scope
     ]
     missing = [name for name, default in flow.inputs.items() if default is None and name not in given]
     faults += [
@@ -96,16 +101,20 @@ def read_files(loaded: Loaded, known: Mapping[str, Any], values: NewValues, *, r
 
 
 def routes_of(
-    flow: Flow, submission: Submission, known: Mapping[str, Any], settings: Settings
-) -> list[Route]:
-    """The models that the run will use, as far as they are known before it starts."""
-    default, models = submission.default_model or settings.default_model, set()
-    for (step, around), (_, names) in zip(walk(flow), _known_at_each_step(flow, known), strict=True):
+    flow: Flow, override: str | None, default: str, known: Mapping[str, Any], settings: Settings
+) -> list[tuple[int, Route]]:
+    """The models that a run will use, as far as they are known before it starts, each with its first step's index."""
+    models: dict[str, int] = {}
+    for index, ((step, around), (_, names)) in enumerate(
+        zip(walk(flow), _known_at_each_step(flow, known), strict=True)
+    ):
         for speaker in speakers(step, around).values():
-            if submission.model or _roots(speaker.model) <= names.keys():
+            if override or _roots(speaker.model) <= names.keys():
                 with suppress(StepError):
-                    models.add(submission.model or render(speaker.model or "", names).strip() or default)
-    return [route_for(model, settings) for model in sorted(models)]
+                    models.setdefault(
+                        override or render(speaker.model or "", names).strip() or default, index
+                    )
+    return [(index, route_for(model, settings)) for model, index in models.items()]
 
 
 def _roots(template: Any) -> set[str]:

@@ -41,6 +41,9 @@ class Span:
     last: int
     file: str | None = None
     text: str = field(default="", repr=False)
+    path: str = ""
+    key: str | None = None
+    """In a file of another dialect: the place and the key as the user wrote them."""
 
     def line_of(self, word: str | None) -> int:
         if word and self.last > self.first:
@@ -124,10 +127,10 @@ def _syntax_problem(error: yaml.YAMLError, text: str, file: str | None) -> Probl
     written = lines[number - 1]
     if "\t" in written[: len(written) - len(written.lstrip())]:
         fix = "Indent with spaces, not tabs."
-    elif re.search(r":\s+\{[{%]", written):
-        fix = "Put a value that starts with { in quotes."
     elif "mapping values" in said and written.count(": ") > 1:
         fix = "Put a value that holds `: ` in quotes, or write it as a block after `|`."
+    elif re.search(r":\s+\{[{%]", written):
+        fix = "Put a value that starts with { in quotes."
     else:
         fix = "Check the indentation, quotes and brackets here and on the line before."
     return Problem("SYNTAX_ERROR", f"This is not valid YAML or JSON: {said}. {fix}", line=number, file=file)
@@ -172,7 +175,7 @@ class _Builder:
                 "SYNTAX_ERROR", "A value that starts with `!` is read as a YAML tag. Put it in quotes.", event
             )
         if isinstance(event, yaml.ScalarEvent):
-            value = event.value if event.style or event.tag else _plain_scalar(event.value)
+            value = event.value if event.style or event.tag else plain_scalar(event.value)
         else:
             value = (
                 self._rows(event, depth)
@@ -243,7 +246,7 @@ class _Builder:
         )
 
 
-def _plain_scalar(text: str) -> Any:
+def plain_scalar(text: str) -> Any:
     if text in _WORDS:
         return _WORDS[text]
     if _INTEGER.fullmatch(text):

@@ -11,14 +11,18 @@ from pathlib import Path
 from typing import Any
 
 from rondel._decoding import read_text
+from rondel._dialects import to_native
+from rondel._dialects.iterate import iterate_talk
+from rondel._dialects.source import Source, native
 from rondel._flows.document import Rows, Span, Table, parse_document, span_at
 from rondel._flows.shape import check_shape, step_lists
 from rondel_core import limits
+from rondel_core.advice import warnings_for
 from rondel_core.errors import InputError, InvalidFlowError, Problem
 from rondel_core.flow import STEP_KINDS, Flow
 from rondel_core.planner import Finding, Location, Planned, plan_flow
 
-FlowSource = str | os.PathLike[str] | Mapping[str, Any]
+FlowSource = str | os.PathLike[str] | Mapping[str, Any] | list[Any]
 """A path, the text of a flow (anything with a line break, or that starts with `{`), or its data."""
 
 
@@ -39,9 +43,9 @@ class Loaded:
         return Path(span.file).parent if span and span.file else Path()
 
 
-def load_flow(source: FlowSource) -> Loaded:
+def load_flow(source: FlowSource, dialect: str | None = None) -> Loaded:
     """Raises `InvalidFlowError` with every error."""
-    assembly = _Assembly()
+    assembly = _Assembly(dialect)
     data = assembly.read(source)
     flow, findings = check_shape(data)
     assumed = frozenset(assembly.ids if findings or assembly.problems else ())
@@ -52,29 +56,39 @@ def load_flow(source: FlowSource) -> Loaded:
         raise InvalidFlowError(
             sorted(dict.fromkeys(problems), key=lambda each: (each.file or "", each.line or 0))
         )
-    return Loaded(flow, planned, data, [_located(finding, data) for finding in planned.warnings])
+    warnings = assembly.warnings + [_located(finding, data) for finding in warnings_for(flow, planned)]
+    return Loaded(flow, planned, data, sorted(dict.fromkeys(warnings), key=lambda each: each.line or 0))
 
 
 def _located(finding: Finding, data: Any) -> Problem:
     span = span_at(data, finding.at)
     path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in finding.at).lstrip(".")
     line, file = (span.line_of(finding.word), span.file) if span else (None, None)
-    return Problem(finding.code, finding.message, path, line, file)
+    message = finding.message
+    if span and span.key:
+        message = message.replace(
+            f"`{next((part for part in reversed(finding.at) if isinstance(part, str)), '')}`",
+            f"`{span.key}`",
+            1,
+        )
+    return Problem(finding.code, message, span.path if span and span.path else path, line, file)
 
 
 class _Assembly:
     """Reads a flow and the flows that it names into one tree, within the limits."""
 
-    def __init__(self) -> None:
+    def __init__(self, dialect: str | None) -> None:
+        self._dialect = dialect
+        self.warnings: list[Problem] = []
         self.problems: list[Problem] = []
         self.ids: set[str] = set()
         self._kinds: Counter[str] = Counter()
         self._bytes = 0
 
     def read(self, source: FlowSource) -> Any:
-        if isinstance(source, Mapping):
+        if isinstance(source, Mapping | list):
             try:
-                text = json.dumps(dict(source), allow_nan=False)
+                text = json.dumps(source if isinstance(source, list) else dict(source), allow_nan=False)
             except (TypeError, ValueError, RecursionError) as error:
                 raise InvalidFlowError(
                     [Problem("INVALID_VALUE", f"A flow must be plain JSON data: {error}.")]
@@ -103,7 +117,10 @@ class _Assembly:
         if self._bytes > limits.FLOW_FILE_BYTES:
             raise self._over(f"{limits.FLOW_FILE_BYTES // limits.MEGABYTE} MB", Span(1, 1, file))
         data, problems = parse_document(text, file)
-        self.problems += problems
+        source = Source()
+        data = to_native(data, None if depth else self._dialect, source)
+        self.problems += problems + source.errors
+        self.warnings += source.warnings
         if not isinstance(data, Table):
             what = "is empty" if data is None else "is not a mapping"
             message = f"The flow {what}. It needs `steps:`, with a list of steps under it."
@@ -120,14 +137,28 @@ class _Assembly:
             assert isinstance(steps, Rows)
             filled = Rows(steps.span)
             for position, step in enumerate(steps):
-                filled.add(
-                    self._step(step, including, depth + 1) if isinstance(step, Table) else step,
-                    steps.spans[position],
-                )
+                for each in self._expanded(step, location) if isinstance(step, Table) else [step]:
+                    filled.add(
+                        self._step(each, including, depth + 1) if isinstance(each, Table) else each,
+                        steps.spans[position],
+                    )
             if len(location) == 2:
                 copy[str(location[0])] = _copy(holder[str(location[0])])
             (copy[str(location[0])] if len(location) == 2 else copy)[str(location[-1])] = filled
         return copy
+
+    def _expanded(self, written: Table, location: Location) -> list[Table]:
+        """An `iterate` step is a `talk` whose result is also `payload`."""
+        if not isinstance(written.get("iterate"), Table) or "talk" in written:
+            return [written]
+        source, step = Source(), _copy(written)
+        talk = iterate_talk(
+            step.pop("iterate"), source, "(input if previous_result is none else previous_result)"
+        )
+        step.put("talk", talk, step.spans["iterate"])
+        self.problems += source.errors
+        after = {"set": "previous_result", "save_as": "payload", "aside": True, "listed": False}
+        return [step] if location == ("parallel",) else [step, native(after, step.span)]
 
     def _step(self, written: Table, including: tuple[Path, ...], depth: int) -> Table:
         kind = next((key for key in written if key in STEP_KINDS), "step")

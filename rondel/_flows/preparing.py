@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from rondel._flows.loading import FlowSource, Loaded, load_flow
 from rondel._python import apps
 from rondel_client.control import NewRun
 from rondel_core.errors import InputError, InvalidFlowError, StepError, did_you_mean
-from rondel_core.flow import Flow, functions_of, walk
+from rondel_core.flow import Flow, functions_of, touches_files, walk
 from rondel_core.functions import FUNCTIONS
 from rondel_core.refs import NewValues
 from rondel_core.settings import Settings
@@ -48,6 +49,8 @@ def prepare_run(
         settings.get("RONDEL_MODEL"),
         app,
     )
+    if touches_files(flow):
+        submission = replace(submission, folder=str(Path.cwd()), host=platform.node())
     new = NewRun(flow, submission, values, tags=dict(tags or {}))
     return new if id is None else replace(new, id=id)
 
@@ -55,7 +58,9 @@ def prepare_run(
 def require_providers(submission: Submission, settings: Settings) -> None:
     """Raises unless this process has an endpoint and a key for each model that the flow names outright."""
     flow = Flow.model_validate(submission.flow)
-    for route in routes_of(flow, submission, {}, settings):
+    for _, route in routes_of(
+        flow, submission.model, submission.default_model or settings.default_model, {}, settings
+    ):
         try:
             route.require_usable()
         except StepError as error:
@@ -85,13 +90,15 @@ def require_functions(run_id: str, submission: Submission) -> None:
         )
 
 
-def open_flow(source: FlowSource, modules: Sequence[str] = ()) -> tuple[Loaded, dict[str, Any], App | None]:
+def open_flow(
+    source: FlowSource, modules: Sequence[str] = (), dialect: str | None = None
+) -> tuple[Loaded, dict[str, Any], App | None]:
     """A flow in any form, its own variables, and where its code is. `modules` are loaded first."""
     folder = Path.cwd()
     for module in modules:
         apps.load_module(module, folder)
     target = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
     if "\n" in target or (parts := apps.split_target(target)) is None:
-        return load_flow(source), {}, App(str(folder), list(modules)) if modules else None
+        return load_flow(source, dialect), {}, App(str(folder), list(modules)) if modules else None
     compiled = apps.load_target(*parts, folder)
     return compiled.loaded, compiled.variables, App(str(folder), list(modules), target)

@@ -7,12 +7,15 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from rondel._flows.binding import read_files
-from rondel._flows.loading import FlowSource
+from rondel._flows.binding import read_files, routes_of
+from rondel._flows.loading import FlowSource, Loaded
 from rondel._flows.preparing import open_flow
 from rondel_core.errors import InvalidFlowError, Problem
 from rondel_core.estimates import max_calls
+from rondel_core.planner import Finding
 from rondel_core.refs import NewValues
+from rondel_core.settings import Settings
+from rondel_store.ledger import Usage
 
 
 class Validation(BaseModel):
@@ -25,9 +28,15 @@ class Validation(BaseModel):
     """Not counting retries and repairs. Null if it depends on a list that is not known yet."""
 
 
-def validate(source: FlowSource, variables: Mapping[str, Any] | None = None) -> Validation:
+def validate(
+    source: FlowSource,
+    variables: Mapping[str, Any] | None = None,
+    dialect: str | None = None,
+    settings: Settings | None = None,
+) -> Validation:
+    """Prices are checked only if `settings` are given."""
     try:
-        loaded = open_flow(source)[0]
+        loaded = open_flow(source, (), dialect)[0]
     except InvalidFlowError as error:
         return Validation(valid=False, errors=error.problems, warnings=[], max_calls=None)
     defaults = {name: value for name, value in loaded.flow.inputs.items() if value is not None}
@@ -35,6 +44,22 @@ def validate(source: FlowSource, variables: Mapping[str, Any] | None = None) -> 
     return Validation(
         valid=not files.problems,
         errors=files.problems,
-        warnings=loaded.warnings,
+        warnings=loaded.warnings + (_unpriced(loaded, defaults, settings) if settings else []),
         max_calls=max_calls(loaded.flow, files.counts),
     )
+
+
+def _unpriced(loaded: Loaded, known: Mapping[str, Any], settings: Settings) -> list[Problem]:
+    from rondel_activities.pricing import charge_for
+
+    found: dict[str, Problem] = {}
+    for index, route in routes_of(loaded.flow, None, settings.default_model, known, settings):
+        if route.name not in found and charge_for(Usage(1, 0, 1, 0), route, settings) is None:
+            message = (
+                f"The model `{route.name}` has no known price, so its cost will be null. Check its name, "
+                f'or add [prices."{route.name}"] with `input` and `output` to {settings.config_path}.'
+            )
+            found[route.name] = loaded.problem(
+                Finding("UNPRICED_MODEL", message, (*loaded.planned.locations[index], "model"))
+            )
+    return list(found.values())

@@ -43,7 +43,6 @@ _MODELS: dict[str | int, type[BaseModel]] = {
 }
 _UNSUPPORTED = {
     *("budget", "patience", "min_gain", "fallback", "window", "by"),
-    *("shell", "approval", "iterate"),
 }
 _EXPECTED = {
     "int_type": "a whole number",

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from rondel._python.adapters import call_with_known, settled
-from rondel._python.compiled import Builder, Compiled, Data, listed, literal
+from rondel._python.compiled import Builder, Compiled, Data, listed
 from rondel._python.handlers import verdict_of
 from rondel._python.loops import (
     AgentLoopMiddleware,
@@ -27,6 +27,7 @@ from rondel_core.errors import InputError
 from rondel_core.functions import Function, Invocation, Returned
 from rondel_core.markers import has_marker
 from rondel_core.messages import FEEDBACK
+from rondel_core.templates import literal
 from rondel_core.text import as_text
 
 if TYPE_CHECKING:

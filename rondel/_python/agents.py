@@ -10,12 +10,13 @@ from typing import Any, Literal, overload
 from rondel._python import agent_runs
 from rondel._python.adapters import FunctionCall
 from rondel._python.agent_compiler import compile_agent
-from rondel._python.compiled import Compiled, listed, literal
+from rondel._python.compiled import Compiled, listed
 from rondel._python.loops import AgentLoopMiddleware, LoopEvaluator
 from rondel._python.responses import AgentResponse, AgentResponseUpdate, ApprovalResponse, Message
 from rondel._python.runtime import runtime
 from rondel._python.sessions import AgentSession
 from rondel_core.errors import InputError
+from rondel_core.templates import literal
 from rondel_store import sessions
 
 AgentInput = str | Message | ApprovalResponse | Sequence[str | Message | ApprovalResponse]

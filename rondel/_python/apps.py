@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 import sys
 import threading
 import traceback
@@ -189,3 +190,11 @@ def _running(name: str, watcher: Watcher, import_folder: Path) -> Iterator[None]
 
 def _is_flow(value: Any) -> bool:
     return type(value).__module__.startswith("rondel.") and hasattr(value, "_compile")
+
+
+def adopt_surroundings(app: App) -> None:
+    """For a process that exists to resume this run: its steps then see the folder and arguments that they began with."""
+    with suppress(OSError):
+        os.chdir(app.folder)
+    if app.script:
+        sys.argv = [app.script, *app.arguments]

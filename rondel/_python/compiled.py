@@ -17,7 +17,7 @@ from rondel_core.errors import InputError, InvalidFlowError, Problem
 from rondel_core.expressions.syntax import KEYWORDS
 from rondel_core.functions import Function, Returned
 from rondel_core.names import RESERVED
-from rondel_core.templates import is_template
+from rondel_core.templates import literal
 
 if TYPE_CHECKING:
     from rondel._python.agents import Agent
@@ -89,11 +89,6 @@ class Builder:
             raise InvalidFlowError(
                 [Problem(each.code, each.message, each.path) for each in error.problems]
             ) from None
-
-
-def literal(text: str) -> str:
-    """A template that renders as exactly this text."""
-    return text.replace("{", '{{ "{" }}') if is_template(text) or text.endswith("{") else text
 
 
 def listed(given: Any) -> Sequence[Any]:

@@ -11,12 +11,13 @@ from typing import Any
 from rondel._python import handlers
 from rondel._python.adapters import name_of
 from rondel._python.agents import Agent
-from rondel._python.compiled import Builder, Compiled, Data, listed, literal
+from rondel._python.compiled import Builder, Compiled, Data, listed
 from rondel._python.flows import AgentFlow
 from rondel._python.handlers import PLACEHOLDER
 from rondel._python.patterns import Discussion, Loop, Parallel, Repeat, Route, Task, When
 from rondel_core.errors import InputError
 from rondel_core.functions import HIDDEN_PREFIX
+from rondel_core.templates import literal
 
 _UNSEEN = {"listed": False, "save_as": False}
 _ON_FAILURE = ("partial_ok", "fail_fast", "fail_all")

@@ -96,14 +96,14 @@ class Runtime:
         self._callers += 1
         try:
             yield
-        except (KeyboardInterrupt, asyncio.CancelledError):
+        except (KeyboardInterrupt, asyncio.CancelledError) as interruption:
             with suppress(Exception):
                 if not self.session.reader.row(run_id).ended:
                     command = f", or run: rondel resume {run_id}" if apps.this_script() else "."
                     say(
                         f'Interrupted. Nothing recorded is lost. To go on, start it again with run_id="{run_id}"{command}'
                     )
-            raise
+            raise interruption.with_traceback(None) from None  # Rondel's own frames would bury that line.
         finally:
             self._callers -= 1
 

@@ -88,3 +88,8 @@ def is_served(tx: Transaction, queue: str) -> bool:
 
 def claimed_runs(tx: Transaction, worker_id: str) -> set[str]:
     return set(tx.column("SELECT run_id FROM claims WHERE worker_id = ?", worker_id))
+
+
+def shell_mark(queue: str) -> str:
+    """What a worker also polls, in name only, to tell the others that it allows shell steps on a queue."""
+    return f"{queue}+shell"

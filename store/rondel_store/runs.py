@@ -120,7 +120,7 @@ def end(
     ):
         return False
     if early:
-        cut = {"failed": "failed", "stopped": "completed"}.get(reason, "cancelled")
+        cut = {"failed": "failed", "stopped": "completed", "rejected": "completed"}.get(reason, "cancelled")
         tx.run("UPDATE steps SET status = ? WHERE run_id = ? AND status = 'running'", cut, run_id)
         tx.run("UPDATE loops SET stop_reason = ? WHERE run_id = ? AND stop_reason IS NULL", reason, run_id)
     tx.run("DELETE FROM claims WHERE run_id = ?", run_id)

@@ -92,6 +92,8 @@ def test_rondel_resume_loads_the_script_and_refuses_one_that_was_edited(cli, mod
     cli.file(unnamed.replace('closure("!"), ', ""), "script.py")
     assert "the step `lambda` is now `agent`" in cli("resume", run.id, status=2).stderr
     cli.file(unnamed, "script.py")
+    cli.folder = Path("elsewhere")
+    cli.folder.mkdir()
     assert cli("resume", run.id).stdout == "saw round 4!\n"
     assert (Path("r.log").read_text().splitlines(), len(model.requests), len(reader.runs())) == (
         CLEAN_LOG,

@@ -7,8 +7,8 @@ import time
 import urllib.request
 
 import pytest
-from real_model import llama
 
+from real_model import llama
 from support import EXAMPLES, eventually, free_port
 
 pytestmark = [

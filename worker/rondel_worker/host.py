@@ -14,12 +14,14 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 from temporalio.worker import Worker
 
-from rondel_activities import Activities, Services
+from rondel_activities.activities import Activities
+from rondel_activities.services import Services
 from rondel_client.executions import Executions
 from rondel_core.errors import UnavailableError
 from rondel_core.logs import log
 from rondel_core.settings import Settings
 from rondel_store import Store, runs
+from rondel_store.leases import shell_mark
 from rondel_worker.lease import LeaseKeeper
 from rondel_worker.takeover import take_over_from
 from rondel_workflows import RunWorkflow
@@ -66,7 +68,7 @@ class WorkerHost:
             )
         return queue in self._workers
 
-    async def serve(self, queue: str, concurrency: int | None = None) -> None:
+    async def serve(self, queue: str, concurrency: int | None = None, *, allow_shell: bool) -> None:
         if queue in self._workers:
             return
         worker = Worker(
@@ -85,11 +87,16 @@ class WorkerHost:
             graceful_shutdown_timeout=_DRAIN,
         )
         self._workers[queue] = (worker, asyncio.create_task(worker.run()))
+        if allow_shell:
+            self._services.shell_queues.add(queue)
         await asyncio.to_thread(self._lease.join_queue, queue)
+        if allow_shell and queue == self._services.settings.host_queue:
+            await asyncio.to_thread(self._lease.join_queue, shell_mark(queue))
 
     async def leave(self, queue: str, run_id: str) -> None:
         """Stop serving one run's own queue, and close any call that it has open."""
         if (serving := self._workers.pop(queue, None)) is not None:
+            self._services.shell_queues.discard(queue)
             leaving = asyncio.create_task(_shut_down(*serving))
             self._leaving.add(leaving)
             leaving.add_done_callback(self._leaving.discard)

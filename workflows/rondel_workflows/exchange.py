@@ -57,7 +57,7 @@ async def _run_tools(
     """In order. Those that need approval are all asked for before any is waited on."""
     results: dict[int, Ref] = {}
     while True:
-        wakes = effects.wakes
+        wakes, seconds_left = effects.wakes, None
         for position in (each for each in range(asked.count) if each not in results):
             outcome = await effects.call(
                 node,
@@ -69,8 +69,9 @@ async def _run_tools(
                 position=position,
                 party=party,
             )
+            seconds_left = outcome.seconds_left
             if not outcome.pending:
                 results[position] = outcome.value
         if len(results) == asked.count:
             return [results[position] for position in range(asked.count)]
-        await effects.wait_for_wake(place.path, wakes)
+        await effects.wait_for_wake(place.path, wakes, seconds_left)

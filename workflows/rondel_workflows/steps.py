@@ -24,8 +24,14 @@ async def run_prompt(visit: Visit) -> Ref:
 
 
 async def run_call(visit: Visit) -> Ref:
-    outcome = await visit.effects.call(visit.node, visit.place, "step", visit.node.reads)
-    visit.walker.set_all(visit.place, outcome)
+    """A function, a command or a question for a person."""
+    effects, place = visit.effects, visit.place
+    while True:
+        wakes = effects.wakes
+        if not (outcome := await effects.call(visit.node, place, "step", visit.node.reads)).pending:
+            break
+        await effects.wait_for_wake(place.path, wakes, outcome.seconds_left)
+    visit.walker.set_all(place, outcome)
     visit.frame.stop = outcome.stop
     return outcome.value
 

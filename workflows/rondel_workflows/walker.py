@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 
 # These spend their `retries` on each iteration or turn, not on the whole.
 _LOOPS = ("repeat", "for_each", "talk")
-_SELF_TIMED = ("prompt", "call")
+_SELF_TIMED = ("prompt", "call", "shell", "approval")
 _LONGEST_PAUSE = 30
 
 
@@ -67,7 +67,9 @@ class Walker:
             frame.child = frame.child or Frame()
             node = nodes[frame.index]
             rides = frame.index == len(nodes) - 1 and not node.aside and not node.guarded
-            if await self.step(node, frame.child, place, rider if rides else None) and not node.aside:
+            if await self.step(node, frame.child, place, rider if rides else None) and (
+                not node.aside or node.kind == "if"
+            ):
                 frame.value = place.variables.last
             frame.child = None
             frame.index += 1
@@ -75,7 +77,7 @@ class Walker:
         return frame.value
 
     async def step(self, node: Node, frame: Frame, around: Place, rider: Rider | None = None) -> bool:
-        """Run a step and set its variable. False if it was skipped."""
+        """Run a step and set its variable. False if it was skipped, or failed and left its variable alone."""
         if any(has_failed() for has_failed in around.abandoned):
             raise Suspended
         self.effects.checkpoint()
@@ -88,14 +90,17 @@ class Walker:
         except Failed as failed:
             self._note(node, place, "failed")
             await self.go_on_after(node, place, failed)
+            if node.on_error == "keep":
+                return False
             value = None
         if node.variable:
             self.set(place, node.variable, value)
         if not node.aside and value != place.variables.last:
             place.variables.before_last, place.variables.last = place.variables.last, value
-        self.show(node, place, value)
         if frame.stop:
-            raise Halted("stopped", value)
+            raise Halted("rejected") if node.kind == "approval" else Halted("stopped", value)
+        if node.kind != "approval":
+            self.show(node, place, value)
         return True
 
     async def with_retries(
@@ -124,7 +129,7 @@ class Walker:
 
     async def go_on_after(self, node: Node, place: Place, failed: Failed) -> None:
         """Raises the failure again unless the step's `on_error` lets the flow go on."""
-        if node.on_error != "continue" or failed.failure.owner is not None:
+        if node.on_error == "fail" or failed.failure.owner is not None:
             raise failed
         await self.effects.record(keep_failures=place.path)
 
@@ -143,7 +148,11 @@ class Walker:
 
     def _note(self, node: Node, place: Place, status: StepStatus, value: Ref = None) -> None:
         if node.listed:
-            self.effects.notes.steps[place.path] = (node.label, status, value)
+            number = place.iteration or 1
+            name = node.label.replace("{iteration}", str(number)).replace(
+                "{previous_iteration}", str(number - 1)
+            )
+            self.effects.notes.steps[place.path] = (name, status, value)
 
     async def _enter(self, node: Node, frame: Frame, place: Place) -> bool:
         wanted = node.when is None or bool(

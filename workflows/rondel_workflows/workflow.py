@@ -33,6 +33,8 @@ _KINDS = {
     "if": run_if,
     "set": run_set,
     "call": run_call,
+    "shell": run_call,
+    "approval": run_call,
     "flow": run_sub_flow,
 }
 

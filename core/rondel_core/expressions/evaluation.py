@@ -84,8 +84,12 @@ class _Machine:
                 return pattern_found(pattern, to_string(self._operand(operand, names)))
             case ("function", name, *operands):
                 return library.FUNCTIONS[name](*(self._operand(part, names) for part in operands))
-            case ("method", name, *operands):
-                return self.weigh(_call_method(name, *(self._operand(part, names) for part in operands)))
+            case ("method", name, owner, *operands):
+                if is_nullish(target := self._operand(owner, names)):
+                    return UNDEFINED
+                return self.weigh(
+                    _call_method(name, target, *(self._operand(part, names) for part in operands))
+                )
             case ("each", name, parameters, target, body):
                 return self._each(name, parameters, self.value(target, names), body, names)
         raise AssertionError(tree[0])
@@ -136,8 +140,6 @@ class _Machine:
 
 
 def _call_method(name: str, target: Any, *arguments: Any) -> Any:
-    if is_nullish(target):
-        return UNDEFINED
     if name == "toString":
         return to_string(target)
     if isinstance(target, str) and name in library.STRING_METHODS:

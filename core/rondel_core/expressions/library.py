@@ -23,12 +23,15 @@ from rondel_core.expressions.values import (
     to_string,
     truthy,
 )
-from rondel_core.replies import parse_json
+from rondel_core.markers import has_marker
+from rondel_core.replies import json_or_none, parse_json
+from rondel_core.text import as_text
 
 Builtin = Callable[..., Any]
 Callback = Callable[[Any, int], Any]
 
 U = UNDEFINED
+_BULLET = re.compile(r"^[ \t]*(?:[-*+•]|[0-9]+[.)])[ \t]+", re.MULTILINE)
 _WHOLE = re.compile(r"([+-]?)(?:0[xX]([0-9a-fA-F]*)|([0-9]+))")
 
 
@@ -149,6 +152,29 @@ def _stringify(value: Any = U) -> Any:
     return U if value is U else json.dumps(to_json_value(value), ensure_ascii=False, separators=(",", ":"))
 
 
+def _read_json(value: Any = U) -> Any:
+    return json_or_none(value) if isinstance(value, str) else value
+
+
+def _to_text(value: Any = U) -> str:
+    return as_text(to_json_value(value))
+
+
+def _to_list(value: Any = U) -> list[Any]:
+    """A list, the JSON list in a text, or else a text's lines without their bullets."""
+    if not isinstance(value, str):
+        return value if isinstance(value, list) else [] if is_nullish(value) else [value]
+    # A list somewhere in one of several lines, such as a citation, is not the list.
+    if (value.lstrip().startswith("[") or "```" in value or not _BULLET.search(value)) and isinstance(
+        items := json_or_none(value), list
+    ):
+        return items
+    lines = (
+        _BULLET.sub("", line).strip() for line in value.splitlines() if not line.lstrip().startswith("```")
+    )
+    return [line for line in lines if line]
+
+
 # String methods get their text as UTF-16 units.
 STRING_METHODS: dict[str, Builtin] = {
     "at": _at,
@@ -191,6 +217,7 @@ FUNCTIONS: dict[str, Builtin] = {
     "Array.isArray": lambda value=U: isinstance(value, list),
     "Boolean": lambda value=U: truthy(value),
     "JSON.parse": lambda text=U: parse_json(to_string(text)),
+    "JSON.read": _read_json,
     "JSON.stringify": _stringify,
     "Math.abs": lambda value=U: abs(to_number(value)),
     "Math.ceil": _rounding(math.ceil),
@@ -203,6 +230,9 @@ FUNCTIONS: dict[str, Builtin] = {
     "Object.keys": lambda value=U: list(_entries(value)),
     "Object.values": lambda value=U: list(_entries(value).values()),
     "String": lambda value="": to_string(value),
+    "hasMarker": lambda text=U, marker=U: bool(marker) and has_marker(to_string(text), to_string(marker)),
+    "toList": _to_list,
+    "toText": _to_text,
     "isNaN": lambda value=U: math.isnan(to_number(value)),
     "parseFloat": _parse_float,
     "parseInt": _parse_int,
