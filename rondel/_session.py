@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from rondel_worker.connection import Connection
     from rondel_worker.host import WorkerHost
 
-_QUICKEST_POLL, _SLOWEST_POLL = 0.01, 0.1
+_QUICKEST_POLL, _SLOWEST_POLL = 0.01, 0.04
 _RECONCILE_SECONDS = 3
 
 

@@ -68,9 +68,7 @@ class Activities:
     async def _refusal(self, task: Task) -> Outcome | Later | None:
         """A flow that touches files gets no work at all without permission, so nothing is spent on it."""
         services, queue, step = self._services, activity.info().task_queue, await self._name_step(task)
-        if queue in services.shell_queues or not await services.read(
-            task, lambda run, _: run.submission.host
-        ):
+        if queue in services.shell_queues or not (await services.run_of(task)).submission.host:
             return None
         if await services.writer.write(lambda tx: leases.is_served(tx, leases.shell_mark(queue))):
             return Later("SHELL_NOT_ALLOWED", 0.2)
@@ -173,11 +171,7 @@ class Activities:
         return await self._services.writer.write(change)
 
     async def _name_step(self, task: Task) -> str | None:
-        step = (
-            None
-            if task.node == ROOT
-            else await self._services.read(task, lambda run, _: run.step(task.node).label)
-        )
+        step = None if task.node == ROOT else (await self._services.run_of(task)).step(task.node).label
         bind_contextvars(step=step, iteration=task.iteration)
         return step
 

@@ -59,7 +59,7 @@ class _Prepared:
 
 async def run_call(services: Services, flight: Flight) -> Outcome | Later:
     task, new = flight.task, NewValues()
-    label = await services.read(task, lambda run, _: run.step(task.node).label)
+    label = (await services.run_of(task)).step(task.node).label
     known = await services.writer.write(
         lambda tx: services.admit(tx, task) or results.get(tx, task.run, task.address)
     )

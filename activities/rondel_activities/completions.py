@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import json
+from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
 import httpx2
 import openai
-import openai.resources.chat  # Else the first request would load it, on the event loop.
 
 from rondel_activities import provider_errors
 from rondel_activities.provider_errors import ProviderError
 from rondel_core import limits
 from rondel_core.providers import Route
-from rondel_core.text import encodable
+from rondel_core.text import compact_json, encodable
 from rondel_store.ledger import Usage
 
 _NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError, httpx2.PoolTimeout)
 # The turn has its own deadline. The client's timeout is for each read, which bounds nothing.
 _TIMEOUT = httpx2.Timeout(None, connect=10)
+_AS_JSON: openai.RequestOptions = {"headers": {"Content-Type": "application/json"}}
 _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=64)
 
 
@@ -87,11 +88,17 @@ class Completions:
 
     async def request(self, route: Route, body: dict[str, Any]) -> Completion:
         completion = Completion()
-        create = self._client(route).chat.completions.with_streaming_response.create
         try:
-            # As `extra_body`, the messages skip the client's type walk, which is slow for long conversations.
-            async with create(model=route.model, messages=[], stream=True, extra_body=body) as response:
-                await _read(response.http_response, completion, route)
+            # Posted as bytes: `chat.completions.create` would walk every message to check its type.
+            response = await self._client(route).post(
+                "/chat/completions",
+                cast_to=httpx2.Response,
+                content=compact_json(body).encode(),
+                stream=True,
+                options=_AS_JSON,
+            )
+            async with aclosing(response):
+                await _read(response, completion, route)
         except openai.APIStatusError as error:
             raise provider_errors.from_response(
                 error.status_code, error.body or "", error.response.headers, route

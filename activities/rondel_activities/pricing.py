@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import lru_cache
 
 import genai_prices
 from genai_prices.types import PriceCalculation, TieredPrices
@@ -14,6 +17,8 @@ from rondel_core.settings import Price, Settings
 from rondel_core.units import to_picodollars
 from rondel_store.ledger import Usage
 
+_ROUNDING = 64
+_ceilings: dict[object, tuple[Settings, int | None]] = {}
 _MILLION = Decimal(1_000_000)
 
 
@@ -71,17 +76,24 @@ def _listed(usage: Usage, model: str, route: Route, tier: str | None) -> PriceCa
         output_reasoning_tokens=usage.reasoning_tokens,
     )
     context = {"service_tier": tier} if isinstance(tier, str) else None
-    try:
-        if not route.price_list:
-            try:
-                return genai_prices.calc_price(
-                    tokens, model, provider_api_url=route.base_url, price_context=context
-                )
-            except LookupError:
-                pass
-        return genai_prices.calc_price(tokens, model, provider_id=route.price_list, price_context=context)
-    except (LookupError, ValueError):
+    if (entry := _entry(model, route.price_list, route.base_url)) is None:
         return None
+    try:
+        return entry.model.calc_price(tokens, entry.provider, price_context=context)
+    except ValueError:
+        return None
+
+
+@lru_cache(maxsize=256)
+def _entry(model: str, price_list: str | None, base_url: str | None) -> PriceCalculation | None:
+    """Finding a model in the list takes far longer than pricing its tokens."""
+    nothing = genai_prices.Usage()
+    if not price_list:
+        with suppress(LookupError):
+            return genai_prices.calc_price(nothing, model, provider_api_url=base_url)
+    with suppress(LookupError):
+        return genai_prices.calc_price(nothing, model, provider_id=price_list)
+    return None
 
 
 def _tier_rate(rate: Decimal | TieredPrices, usage: Usage) -> Decimal:
@@ -90,3 +102,15 @@ def _tier_rate(rate: Decimal | TieredPrices, usage: Usage) -> Decimal:
             (tier.price for tier in reversed(rate.tiers) if usage.input_tokens > tier.start), rate.base
         )
     return rate
+
+
+def ceiling_for(most: Usage, route: Route, settings: Settings) -> int | None:
+    """The price of a reservation. Its input is rounded up, so that one look-up serves many turns for a minute."""
+    rounded = replace(most, input_tokens=-(-most.input_tokens // _ROUNDING) * _ROUNDING)
+    key = (rounded, route, id(settings), time.time() // 60)
+    if key not in _ceilings:
+        if len(_ceilings) > 4096:
+            _ceilings.clear()
+        charge = charge_for(rounded, route, settings)
+        _ceilings[key] = (settings, charge.picodollars if charge else None)
+    return _ceilings[key][1]

@@ -96,6 +96,9 @@ class Services:
 
         return in_transaction() if self.store.driver.local else await asyncio.to_thread(in_transaction)
 
+    async def run_of(self, order: Order) -> StoredRun:
+        return self._runs.get((order.run, order.stamp)) or await self.read(order, lambda run, _: run)
+
     def admit(self, tx: Transaction, order: Order) -> Outcome | None:
         """Lock the run and write the order's notes. Gives the outcome of an order that may not go ahead."""
         run = self._row(tx, order, lock=True)

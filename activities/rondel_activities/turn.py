@@ -14,7 +14,7 @@ from rondel_activities.body import build_body, quirk_for, refused_setting
 from rondel_activities.completions import Completion, Completions
 from rondel_activities.failures import Fault, failed, out_of_time, seconds_left
 from rondel_activities.flights import Flight, Later
-from rondel_activities.pricing import charge_for
+from rondel_activities.pricing import ceiling_for, charge_for
 from rondel_activities.provider_errors import ProviderError
 from rondel_activities.reading import Reading, read_reply
 from rondel_activities.requests import Request
@@ -58,13 +58,13 @@ class Turn:
 
     async def run(self) -> Outcome | Later:
         most = self._most_usage()
-        ceiling = charge_for(most, self._request.route, self._services.settings)
+        ceiling = ceiling_for(most, self._request.route, self._services.settings)
         while True:
             call = await claims.take(
                 self._services,
                 self._flight,
                 self._step.label,
-                lambda tx, claim: self._open(tx, claim, most, ceiling.picodollars if ceiling else None),
+                lambda tx, claim: self._open(tx, claim, most, ceiling),
             )
             if not isinstance(call, _Call):
                 return call

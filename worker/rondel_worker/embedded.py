@@ -22,6 +22,8 @@ _LARGEST_LOG_BYTES = 5_000_000
 # Without these a turn costs about five times as much.
 TUNING = (
     *("--sqlite-pragma", "journal_mode=WAL"),
+    # A power cut may then take Temporal's last moments. The store has them, so they are not paid for again.
+    *("--sqlite-pragma", "synchronous=NORMAL"),
     *("--dynamic-config-value", "system.enableActivityEagerExecution=true"),
     *("--dynamic-config-value", "history.transferProcessorMaxPollRPS=1000"),
     # Continue-as-new and short timers would each wait up to a second.

@@ -160,6 +160,10 @@ def _to_text(value: Any = U) -> str:
     return as_text(to_json_value(value))
 
 
+def _has_marker(text: Any = U, marker: Any = "") -> bool:
+    return bool(marker) and has_marker(to_string(text), to_string(marker))
+
+
 def _to_list(value: Any = U) -> list[Any]:
     """A list, the JSON list in a text, or else a text's lines without their bullets."""
     if not isinstance(value, str):
@@ -230,7 +234,7 @@ FUNCTIONS: dict[str, Builtin] = {
     "Object.keys": lambda value=U: list(_entries(value)),
     "Object.values": lambda value=U: list(_entries(value).values()),
     "String": lambda value="": to_string(value),
-    "hasMarker": lambda text=U, marker=U: bool(marker) and has_marker(to_string(text), to_string(marker)),
+    "hasMarker": _has_marker,
     "toList": _to_list,
     "toText": _to_text,
     "isNaN": lambda value=U: math.isnan(to_number(value)),
