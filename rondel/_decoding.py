@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import re
 from pathlib import Path
 
 from rondel_core import limits
@@ -66,3 +67,12 @@ def _unmarked(data: bytes) -> str:
         if b"\1\1\1" not in data.translate(high) and data.decode(errors="ignore").isascii():
             return "cp1252"
     return "utf-8"
+
+
+def without_fence(text: str) -> str:
+    """A file copied from a chat often keeps its Markdown fence. Its lines keep their numbers."""
+    first, _, rest = text.lstrip().partition("\n")
+    body, _, last = rest.rstrip().rpartition("\n")
+    if re.fullmatch(r"```\w*\s*", first) and last.strip() == "```":
+        return text[: text.index("```")] + "\n" + body + "\n"
+    return text

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -23,6 +24,17 @@ def _as_text(written: Any) -> Any:
     return json.dumps(written) if isinstance(written, int | float) else written
 
 
+def as_number(written: Any) -> Any:
+    """`"4"` and `4.0` are 4, as forms and spreadsheets write it."""
+    if isinstance(written, str) and re.fullmatch(r"\s*-?[0-9]{1,12}(\.[0-9]{1,12})?\s*", written):
+        written = float(written)
+    return (
+        int(written)
+        if isinstance(written, float) and written.is_integer() and abs(written) < 1e15
+        else written
+    )
+
+
 def _as_list(written: Any) -> Any:
     return written if isinstance(written, list) else [written]
 
@@ -40,7 +52,7 @@ Expression = Annotated[str, BeforeValidator(_as_expression, json_schema_input_ty
 Text = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float | bool)]
 Word = Annotated[str, Field(min_length=1, max_length=200, pattern=_NO_NUL), BeforeValidator(_as_text)]
 Duration = Annotated[float, BeforeValidator(parse_duration, json_schema_input_type=float | str)]
-Count = Annotated[int, Field(ge=1, le=1_000_000_000)]
+Count = Annotated[int, Field(ge=1, le=1_000_000_000), BeforeValidator(as_number)]
 
 
 class Part(BaseModel):
@@ -52,7 +64,7 @@ class Part(BaseModel):
 class ModelOptions(Part):
     model: Word | None = None
     """A model's name, `provider/model`, or an alias from config.toml."""
-    temperature: Annotated[float, Field(ge=0, le=2)] | None = None
+    temperature: Annotated[float, Field(ge=0, le=2), BeforeValidator(as_number)] | None = None
     max_tokens: Count | None = None
     """The most tokens in one reply. A reply cut here is kept and marked."""
     params: dict[str, Any] = {}
@@ -131,7 +143,7 @@ class BaseStep(Part):
     """Skip the step unless this holds."""
     timeout: Duration | None = None
     """The longest that one attempt at the step may take."""
-    retries: Annotated[int, Field(ge=0, le=1000)] | None = None
+    retries: Annotated[int, Field(ge=0, le=1000), BeforeValidator(as_number)] | None = None
     """Further attempts after a failure."""
     on_error: Literal["fail", "continue", "keep"] = "fail"
     """`continue` gives null and goes on; `keep` leaves the variable as it was. On a loop it applies to each iteration."""
@@ -244,7 +256,7 @@ class ForEach(Part):
     """A CSV, JSON Lines or text file, read when the run is submitted."""
     format: Literal["csv", "jsonl", "lines"] | None = None
     """How to read `file`; by default its ending says."""
-    concurrency: Annotated[int, Field(ge=1, le=limits.STEPS_AT_ONCE)] = 1
+    concurrency: Annotated[int, Field(ge=1, le=limits.STEPS_AT_ONCE), BeforeValidator(as_number)] = 1
     item_as: Word | None = None
     """Another variable for the item."""
     index_as: Word | None = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import unicodedata
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 from rondel._flows.document import Rows, Span, Table
 from rondel_core.errors import Problem, did_you_mean
 from rondel_core.expressions.syntax import KEYWORDS
+from rondel_core.flow import as_number
 from rondel_core.names import RESERVED
 from rondel_core.text import excerpt
 
@@ -70,7 +72,7 @@ class Source:
 
     def take(self, table: Table, key: str, kind: Any, *, required: str | None = None) -> Any:
         """The value if it is of that kind, else None and an error. `required` names what must have it."""
-        value = table.get(key)
+        value = as_number(table.get(key)) if kind is int else table.get(key)
         if value is None or (required and value in ("", [])):
             if required:
                 self.error("MISSING_KEY", f"{required} needs `{key}`. Add it.", at(table, key).span)
@@ -86,8 +88,8 @@ class Source:
     def choice(
         self, table: Table, key: str, choices: Collection[str], code: str = "INVALID_VALUE"
     ) -> str | None:
-        if (value := self.take(table, key, str)) is None or value in choices:
-            return None if value is None else str(value)
+        if (value := self.take(table, key, str)) is None or value.strip().lower() in choices:
+            return None if value is None else str(value).strip().lower()
         hint = did_you_mean(value, choices) or f" Use one of: {', '.join(choices)}."
         self.error(code, f"`{key}` cannot be `{excerpt(value, 40)}`.{hint}", table.spans[key])
         return None
@@ -119,7 +121,8 @@ class Source:
 
     def fresh_name(self, wanted: str) -> str:
         """An identifier close to `wanted` that nothing else has."""
-        base = re.sub(r"\W+", "_", wanted, flags=re.ASCII).strip("_")[:60]
+        unaccented = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", wanted))
+        base = re.sub(r"\W+", "_", unaccented, flags=re.ASCII).strip("_")[:60]
         name = base = base if base.isidentifier() else f"step_{base}".rstrip("_")
         while name in self._names:
             name = f"{base}_{len(self._names)}" if name == base else f"{name}_"

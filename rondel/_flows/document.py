@@ -127,6 +127,14 @@ def _syntax_problem(error: yaml.YAMLError, text: str, file: str | None) -> Probl
     written = lines[number - 1]
     if "\t" in written[: len(written) - len(written.lstrip())]:
         fix = "Indent with spaces, not tabs."
+    elif odd := next(
+        (n for n, line in enumerate(lines[:number], 1) if re.match(r"[ -]*(\w*:)?\xa0", line)), None
+    ):
+        fix = f"Line {odd} has a no-break space, as copied text often does. Type an ordinary space there."
+    elif comment := next(
+        (n for n, line in enumerate(lines[:number], 1) if line.lstrip().startswith(("//", "/*"))), None
+    ):
+        fix = f"JSON has no comments. Remove the one on line {comment}, or start it with #."
     elif "mapping values" in said and written.count(": ") > 1:
         fix = "Put a value that holds `: ` in quotes, or write it as a block after `|`."
     elif re.search(r":\s+\{[{%]", written):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rondel._decoding import read_text
+from rondel._decoding import read_text, without_fence
 from rondel._flows.tables import read_table
 from rondel_core.errors import InputError, did_you_mean
 from rondel_core.replies import parse_json
@@ -18,7 +18,12 @@ _JSON = (".jsonl", ".ndjson", ".json")
 
 def read_items(path: Path, wanted: Set[str] = frozenset(), format: str | None = None) -> Iterable[Any]:
     """`wanted` are the fields of `item` that the flow reads."""
-    text, suffix = read_text(path, "file of items"), f".{format}" if format else path.suffix.lower()
+    text, suffix = (
+        without_fence(read_text(path, "file of items")),
+        f".{format}" if format else path.suffix.lower(),
+    )
+    if not text.strip():
+        raise InputError(f"{path} is empty. Check that it was saved or exported whole.", code="BAD_ITEM_FILE")
     has_fields = format is None and bool(wanted - {"length", *dir(str)})
     if suffix in _JSON or (has_fields and suffix not in _TABLES and text.lstrip().startswith("{")):
         return _json_items(text, path)

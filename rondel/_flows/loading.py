@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rondel._decoding import read_text
+from rondel._decoding import read_text, without_fence
 from rondel._dialects import to_native
 from rondel._dialects.iterate import iterate_talk
 from rondel._dialects.source import Source, native
@@ -116,7 +116,7 @@ class _Assembly:
         self._bytes += len(text)
         if self._bytes > limits.FLOW_FILE_BYTES:
             raise self._over(f"{limits.FLOW_FILE_BYTES // limits.MEGABYTE} MB", Span(1, 1, file))
-        data, problems = parse_document(text, file)
+        data, problems = parse_document(without_fence(text), file)
         source = Source()
         data = to_native(data, None if depth else self._dialect, source)
         self.problems += problems + source.errors

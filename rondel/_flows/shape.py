@@ -191,6 +191,8 @@ def _take_out(data: Any, place: Location) -> None:
     """Drop the bad key or, where that cannot help, put a harmless step in place of the one around it."""
     holders = [data]
     for key in place[:-1]:
+        if isinstance(holders[-1], dict) and key not in holders[-1]:
+            return  # It went with a step that was already replaced.
         holders.append(holders[-1][key])
     if place and isinstance(holders[-1], dict) and place[-1] in holders[-1]:
         del holders[-1][place[-1]]

@@ -30,7 +30,18 @@ def read_table(text: str, name: str, wanted: Set[str]) -> tuple[list[str], Itera
         raise InputError(f"{name} is empty. It needs a header row.", code="BAD_ITEM_FILE")
     header_line, header = _header(sample, wanted)
     columns = _columns(header, header_line, name)
+    # `Full Name` answers to `item.full_name`, unless a column has that very name.
+    spelt = {_loosely(each): each for each in sorted(wanted - set(columns.values()))}
+    columns = {position: spelt.pop(_loosely(column), column) for position, column in columns.items()}
     return list(columns.values()), _records(text, separator, name, header_line, header, columns)
+
+
+def _loosely(column: str) -> str:
+    return re.sub(r"[\s_-]+", "_", column.strip().casefold())
+
+
+def _has_all(cells: list[str], wanted: Set[str]) -> bool:
+    return set(map(_loosely, wanted)) <= set(map(_loosely, cells))
 
 
 def _rows(text: str, separator: str, name: str, strict: bool = True) -> Iterator[Row]:
@@ -54,7 +65,7 @@ def _separator(text: str, name: str, wanted: Set[str]) -> str:
         rows = [
             cells for _, cells in islice(_rows(text[:1_000_000], separator, name, strict=False), _SAMPLE_ROWS)
         ]
-        named = bool(wanted) and any(wanted <= {cell.strip() for cell in cells} for cells in rows)
+        named = bool(wanted) and any(_has_all(cells, wanted) for cells in rows)
         width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (1, 0)
         return named, count / len(rows) if width > 1 else 0, width
 
@@ -63,7 +74,7 @@ def _separator(text: str, name: str, wanted: Set[str]) -> str:
 
 def _header(sample: list[Row], wanted: Set[str]) -> Row:
     for line, cells in sample if wanted else []:
-        if wanted <= {cell.strip() for cell in cells}:
+        if _has_all(cells, wanted):
             return line, cells
     width = max(sum(bool(cell.strip()) for cell in cells) for _, cells in sample)
     for (line, cells), (next_line, _) in pairwise(sample):

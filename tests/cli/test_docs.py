@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from rondel._flows.report import validate
 from rondel._settings import load_settings
 from support import ROOT
 
@@ -59,3 +60,7 @@ def test_links_lead_somewhere():
     for page in PAGES:
         for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+def test_yaml_blocks_are_valid():
+    assert [validate(block).errors for block in blocks("yaml")] == [[]] * len(blocks("yaml"))

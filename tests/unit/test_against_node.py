@@ -77,7 +77,7 @@ FUNCTIONS = [
 ]
 NODE = """
 const {names, sources} = JSON.parse(require("fs").readFileSync(0, "utf8"));
-const wellFormed = (key, value) => typeof value === "string" ? value.toWellFormed() : value;
+const wellFormed = (key, value) => typeof value === "string" ? Buffer.from(value).toString() : value;
 console.log(JSON.stringify(sources.map(source => {
   try { return new Function(...Object.keys(names), `return ${source}`)(...Object.values(names)); }
   catch (error) { return error.name; }

@@ -23,6 +23,7 @@ def items(data, name="rows.csv", wanted=()):
         *(CLEAN.encode(encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252")),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
+        f"```csv\n{CLEAN}```\n",
         'name;note\nZoë;no, thanks\n007;"two\nlines"',
         'sep=;\nname;note\nZoë;no, thanks\n007;"two\nlines"',
         'name\tnote\nZoë\tno, thanks\n007\t"two\nlines"',
@@ -34,6 +35,10 @@ def test_a_table_reads_the_same_however_it_was_saved(data, wanted):
     assert items(data, wanted=wanted) == ROWS
 
 
+def test_a_column_answers_to_its_name_in_any_case():
+    assert items("Full Name,NOTE\nAda,x\n", wanted=["full_name"]) == [{"full_name": "Ada", "NOTE": "x"}]
+
+
 def test_one_column_with_commas_in_quotes_and_semicolons_in_its_text():
     assert items('note\n"a, b"\nc; d\ne\n') == [{"note": "a, b"}, {"note": "c; d"}, {"note": "e"}]
 
@@ -43,8 +48,9 @@ def test_one_column_with_commas_in_quotes_and_semicolons_in_its_text():
     [
         ("a,b\n1,2\n1,2,3\n1,2\n", "rows.csv", (), "line 3"),
         ('a,b\n1,"open\n2,3\n', "rows.csv", (), "line 2"),
+        ("", "rows.txt", (), "is empty"),
         ("a,a\n1,2\n", "rows.csv", (), "two columns"),
-        ("Review,id\nx,1\n", "rows.csv", ("review", "id"), "`Review`"),
+        ("reviews,id\nx,1\n", "rows.csv", ("review", "id"), "`reviews`"),
         (b"PK\x03\x04\0\0" + bytes(range(1, 120)), "rows.csv", (), "Excel"),
         ("Привет,мир\n".encode("cp1251"), "rows.csv", (), "UTF-8"),
         ('{"a": 1}\n{"a": }\n', "rows.jsonl", (), "line 2"),

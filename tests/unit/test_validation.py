@@ -102,6 +102,10 @@ def test_mistakes(source, code):
     assert codes(source) == [code]
 
 
+def test_two_faults_in_one_step_are_both_reported():
+    assert codes(flow({"talk": {"parties": [3, 4]}})) == ["INVALID_VALUE"] * 2
+
+
 def test_a_flow_that_includes_itself_is_refused():
     Path("a.yaml").write_text("steps: [{flow: b.yaml}]")
     Path("b.yaml").write_text("steps:\n  - flow: a.yaml\n")
@@ -132,6 +136,19 @@ def test_scalars_follow_yaml_1_2():
         "inputs: {a: no, b: on, c: 2026-01-02, d: 007, e: 1e3, f: 12:30, g: true}\nsteps: [{set: a}]"
     )
     assert list(loaded.flow.inputs.values()) == ["no", "on", "2026-01-02", "007", 1000.0, "12:30", True]
+
+
+def test_whole_numbers_may_be_quoted_or_have_a_point():
+    assert [
+        validate(flow({"repeat": {"times": n, "steps": [{"prompt": "x"}]}})).max_calls for n in ("4", 4.0)
+    ] == [4, 4]
+
+
+@pytest.mark.parametrize(
+    ("text", "said"), [("name:\xa0x\nsteps: []\n", "no-break"), ('// a\n{"steps":\n [{"a": 1}]}', "comments")]
+)
+def test_an_invisible_mistake_is_named(text, said):
+    assert said in validate(text).errors[0].message
 
 
 def test_json_with_tabs_and_surrogate_pairs_is_read():
