@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import builtins
+import warnings
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
@@ -11,10 +12,12 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 from rondel._python import apps
 from rondel._session import Session
 from rondel._settings import load_settings
+from rondel_client import control
 from rondel_client.control import NewRun
-from rondel_client.models import Cost, Event, RunStatus, RunSummary, Turn
+from rondel_client.models import Cost, Diff, Event, RunStatus, RunSummary, Turn
 
 if TYPE_CHECKING:
+    from rondel._flows.forking import ForkOptions
     from rondel._flows.loading import FlowSource
     from rondel._flows.report import Validation
 
@@ -26,6 +29,8 @@ class RunOptions(TypedDict, total=False):
     model: str | None
     """Replaces every model in the flow."""
     tags: Mapping[str, str] | None
+    max_usd: float | None
+    max_calls: int | None
     dialect: str | None
     """`native`, `zen`, `runtype` or `iterate`, if the content should not decide."""
 
@@ -57,8 +62,8 @@ class AsyncRun:
         await self._session.work(self.id)
         return await self.status()
 
-    async def transcript(self, *, after: int = 0) -> list[Turn]:
-        return await asyncio.to_thread(self._session.reader.transcript, self.id, after)
+    async def transcript(self, *, after: int = 0, prompts: bool = False) -> list[Turn]:
+        return await asyncio.to_thread(self._session.reader.transcript, self.id, after, prompts=prompts)
 
     async def cost(self) -> Cost:
         return await asyncio.to_thread(self._session.reader.cost, self.id)
@@ -86,6 +91,41 @@ class AsyncRun:
     ) -> RunStatus:
         await self._session.answer(self.id, False, request, comment, by)
         return await self.status()
+
+    async def pause(self) -> RunStatus:
+        """Let the calls in flight finish, and send no more until `unpause`."""
+        await asyncio.to_thread(control.set_paused, self._session.store, self.id, True)
+        return await self.status()
+
+    async def unpause(self) -> RunStatus:
+        await asyncio.to_thread(control.set_paused, self._session.store, self.id, False)
+        return await self.status()
+
+    async def steer(self, text: str) -> RunStatus:
+        """Add a note to the next turn's prompt, once."""
+        await asyncio.to_thread(control.steer, self._session.store, self.id, text)
+        return await self.status()
+
+    async def diff(self, first: int, second: int, *, loop: str | None = None) -> Diff:
+        """How one iteration's draft differs from another's."""
+        return await asyncio.to_thread(self._session.reader.diff, self.id, first, second, loop)
+
+    async def delete(self) -> None:
+        """Remove the run's text. Its costs and scores stay, and so do its forks."""
+        await asyncio.to_thread(control.delete, self._session.store, [self.id])
+
+    async def fork(self, **options: Unpack[ForkOptions]) -> AsyncRun:
+        """A new run that reuses this one's turns, unbilled, up to the first that differs. This process works on it."""
+        from rondel._flows.forking import prepare_fork
+
+        new = await asyncio.to_thread(
+            prepare_fork, self._session.store, self._session.settings, self.id, options
+        )
+        await self._session.open(new)
+        for warning in new.warnings:
+            warnings.warn(warning, stacklevel=2)
+        self._session.work_in_background(new.id)
+        return AsyncRun(self._session, new.id)
 
 
 class AsyncClient:
@@ -162,6 +202,10 @@ class AsyncClient:
         """The ledger of all the runs that fit."""
         return await asyncio.to_thread(self._session.reader.cost, flow=flow, tags=tags)
 
+    async def prune(self, older_than: str | float = "30d", *, dry_run: bool = False) -> builtins.list[str]:
+        """Delete the text of the runs that ended longer ago than that. Gives their ids."""
+        return await asyncio.to_thread(control.prune, self._session.store, older_than, dry_run=dry_run)
+
     async def validate(
         self, flow: FlowSource, *, variables: Mapping[str, Any] | None = None, dialect: str | None = None
     ) -> Validation:
@@ -177,6 +221,8 @@ class AsyncClient:
         from rondel._flows.preparing import open_flow, prepare_run
 
         loaded, own, app = open_flow(flow, self._modules, options.get("dialect"))
-        chosen: dict[str, Any] = {key: options.get(key) for key in ("id", "model", "tags")}
+        chosen: dict[str, Any] = {
+            key: options.get(key) for key in ("id", "model", "tags", "max_usd", "max_calls")
+        }
         chosen["variables"] = own | dict(options.get("variables") or {})
         return prepare_run(loaded, self._session.settings, input, app=app, **chosen)

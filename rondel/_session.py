@@ -10,10 +10,10 @@ import getpass
 import platform
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rondel_client import control
 from rondel_client.control import NewRun
@@ -23,7 +23,7 @@ from rondel_core.errors import InputError, UnavailableError
 from rondel_core.functions import FUNCTIONS, Function
 from rondel_core.settings import Settings
 from rondel_core.submission import Submission
-from rondel_store import Store
+from rondel_store import Store, runs
 from rondel_store.runs import RunRow
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from rondel_worker.host import WorkerHost
 
 _QUICKEST_POLL, _SLOWEST_POLL = 0.01, 0.04
+_FOLLOW_SECONDS = 5
 _RECONCILE_SECONDS = 3
 
 
@@ -45,8 +46,12 @@ class Session:
         self._starting_host = asyncio.Lock()
         self._working: Counter[str] = Counter()
         self._helpers = ExitStack()
+        self._background: dict[str, asyncio.Task[None]] = {}
 
     async def close(self) -> None:
+        for task in self._background.values():
+            task.cancel()
+        await asyncio.gather(*self._background.values(), return_exceptions=True)
         host, connection, self._host, self._connection = self._host, self._connection, None, None
         if host:
             await host.close()
@@ -78,8 +83,10 @@ class Session:
         return await asyncio.to_thread(control.submit, self.store, new, None)
 
     async def revive(self, run_id: str) -> RunRow:
-        """Let a failed run go on from the step that failed. Any other run stays as it is."""
+        """Let a paused run go on, or a failed one from the step that failed. Any other run stays as it is."""
         run = await self._row(run_id)
+        if run.paused:
+            await asyncio.to_thread(control.set_paused, self.store, run_id, False)
         if run.status != "failed":
             return run
         await self._ready_for(run.id, await asyncio.to_thread(control.submission_of, self.store, run))
@@ -103,6 +110,13 @@ class Session:
                     if self._host:
                         await self._host.leave(queue, run_id)
 
+    def work_in_background(
+        self, run_id: str, work: Callable[[], Coroutine[Any, Any, None]] | None = None
+    ) -> None:
+        if run_id not in self._background:
+            self._background[run_id] = asyncio.create_task(work() if work else self.work(run_id))
+            self._background[run_id].add_done_callback(lambda _: self._background.pop(run_id))
+
     async def wait(self, run_id: str) -> None:
         next_check = time.monotonic() + 1
         async for run in self._until_ended(run_id):
@@ -119,7 +133,11 @@ class Session:
         types: Collection[str] | None = None,
         steps: Collection[str] | None = None,
     ) -> AsyncIterator[Event]:
+        renew_at = 0.0
         while True:
+            if (types is None or "text" in types) and time.monotonic() > renew_at:
+                await asyncio.to_thread(self._ask_for_text, run_id)
+                renew_at = time.monotonic() + 1
             events, over = await asyncio.to_thread(self.reader.events, run_id, after)
             for event in events:
                 after = event.seq
@@ -129,6 +147,10 @@ class Session:
                 return
             if not events:
                 await asyncio.sleep(_SLOWEST_POLL)
+
+    def _ask_for_text(self, run_id: str) -> None:
+        with suppress(UnavailableError), self.store.write(synced=False) as tx:
+            runs.follow(tx, run_id, _FOLLOW_SECONDS)
 
     async def cancel(self, run_id: str) -> None:
         run = await asyncio.to_thread(control.cancel, self.store, run_id)

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from rondel._client import AsyncClient, AsyncRun, RunOptions
 from rondel._portal import Portal, at_exit
-from rondel_client.models import Cost, Event, RunStatus, RunSummary, Turn
+from rondel_client.models import Cost, Diff, Event, RunStatus, RunSummary, Turn
 
 if TYPE_CHECKING:
+    from rondel._flows.forking import ForkOptions
     from rondel._flows.loading import FlowSource
     from rondel._flows.report import Validation
 
@@ -39,8 +40,8 @@ class Run:
         """Work on an interrupted or failed run in this process, from its last recorded step to its end."""
         return self._portal().call(self._run.resume())
 
-    def transcript(self, *, after: int = 0) -> list[Turn]:
-        return self._portal().call(self._run.transcript(after=after))
+    def transcript(self, *, after: int = 0, prompts: bool = False) -> list[Turn]:
+        return self._portal().call(self._run.transcript(after=after, prompts=prompts))
 
     def cost(self) -> Cost:
         return self._portal().call(self._run.cost())
@@ -65,6 +66,29 @@ class Run:
         self, *, request: str | None = None, comment: str | None = None, by: str | None = None
     ) -> RunStatus:
         return self._portal().call(self._run.reject(request=request, comment=comment, by=by))
+
+    def pause(self) -> RunStatus:
+        """Let the calls in flight finish, and send no more until `unpause`."""
+        return self._portal().call(self._run.pause())
+
+    def unpause(self) -> RunStatus:
+        return self._portal().call(self._run.unpause())
+
+    def steer(self, text: str) -> RunStatus:
+        """Add a note to the next turn's prompt, once."""
+        return self._portal().call(self._run.steer(text))
+
+    def diff(self, first: int, second: int, *, loop: str | None = None) -> Diff:
+        """How one iteration's draft differs from another's."""
+        return self._portal().call(self._run.diff(first, second, loop=loop))
+
+    def delete(self) -> None:
+        """Remove the run's text. Its costs and scores stay, and so do its forks."""
+        return self._portal().call(self._run.delete())
+
+    def fork(self, **options: Unpack[ForkOptions]) -> Run:
+        """A new run that reuses this one's turns, unbilled, up to the first that differs. This process works on it."""
+        return Run(self._portal, self._portal().call(self._run.fork(**options)))
 
 
 class Client:
@@ -130,6 +154,10 @@ class Client:
     def cost(self, *, flow: str | None = None, tags: Mapping[str, str] | None = None) -> Cost:
         """The ledger of all the runs that fit."""
         return self._portal.call(self._client.cost(flow=flow, tags=tags))
+
+    def prune(self, older_than: str | float = "30d", *, dry_run: bool = False) -> builtins.list[str]:
+        """Delete the text of the runs that ended longer ago than that. Gives their ids."""
+        return self._portal.call(self._client.prune(older_than, dry_run=dry_run))
 
     def validate(
         self, flow: FlowSource, *, variables: Mapping[str, Any] | None = None, dialect: str | None = None

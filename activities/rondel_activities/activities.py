@@ -27,13 +27,14 @@ from rondel_activities.requests import build_request
 from rondel_activities.services import Services
 from rondel_activities.turn import Turn
 from rondel_core import messages, refs
+from rondel_core.budgets import BUDGET
 from rondel_core.errors import StepError, UnavailableError
 from rondel_core.logs import log
 from rondel_core.messages import Finish, Order, Outcome, Record, Task
 from rondel_core.plan import ROOT
 from rondel_core.refs import NewValues
 from rondel_core.wire import pack, unpack
-from rondel_store import Transaction, approvals, leases, results, runs, values
+from rondel_store import Transaction, approvals, events, forks, leases, results, runs, steers, values
 
 Ordered = TypeVar("Ordered", bound=Order)
 
@@ -82,6 +83,10 @@ class Activities:
 
     async def _take_turn(self, flight: Flight) -> Outcome | Later:
         services, task = self._services, flight.task
+        # A judge, a repair and a tool round are no place for a steer, and nor is a turn that a fork may reuse.
+        opens = task.role == "step" and task.thread is None
+        if opens and await services.read(task, lambda _, stored: steers.waiting(stored.tx, task.run)):
+            await services.writer.write(partial(self._take_steers, task, await self._name_step(task)))
         try:
             request = await services.read(
                 task, lambda run, stored: build_request(task, run, stored, services.settings)
@@ -92,6 +97,15 @@ class Activities:
             new = NewValues()
             return await self._commit(task, failed(task, await self._name_step(task), error, new), new)
         return await Turn(services, self._completions, flight, request).run()
+
+    def _take_steers(self, task: Task, step: str | None, tx: Transaction) -> None:
+        if self._services.admit(tx, task) or results.get(tx, task.run, task.address):
+            return
+        holder = results.claim_of(tx, task.run, task.address).worker_id
+        run = runs.get(tx, task.run)
+        inherited = task.may_reuse and forks.has(tx, task.run, task.address)
+        if holder not in leases.live_workers(tx) and run and not run.paused and not inherited:
+            steers.bind(tx, task.run, task.address, step=step, path=task.path, iteration=task.iteration)
 
     async def _recall(self, task: Task) -> Outcome:
         return await self._with_verdict(task, await self._commit(task, Outcome(missing=True), NewValues()))
@@ -145,7 +159,18 @@ class Activities:
             if halt := self._services.admit(tx, order):
                 return halt
             if order.keep_failures is not None:
-                results.keep_failures(tx, order.run, order.keep_failures)
+                for failure in results.keep_failures(tx, order.run, order.keep_failures):
+                    if failure.code != BUDGET:
+                        error = values.Values(tx, order.run).resolve(failure.message)
+                        events.add(
+                            tx,
+                            order.run,
+                            "failure_passed_over",
+                            failure.step,
+                            failure.path,
+                            code=failure.code,
+                            error=error,
+                        )
             if order.forget_failures is not None:
                 results.forget_failures(tx, order.run, order.forget_failures)
             if order.waiting is not None:

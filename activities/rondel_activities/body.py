@@ -17,18 +17,19 @@ _REFUSAL = re.compile(
 _LIMIT_NAMES = ("max_completion_tokens", "max_tokens")
 
 
-def build_body(request: Request, quirks: Set[str]) -> dict[str, Any]:
-    """`quirks` are the settings that this endpoint has refused."""
+def build_body(request: Request, quirks: Set[str], cap: int | None) -> dict[str, Any]:
+    """`quirks` are the settings that this endpoint has refused, and `cap` a budget's `max_tokens`."""
     options, schema = request.options, request.asking.schema
     body: dict[str, Any] = {"model": request.route.model, "messages": request.messages, "stream": True}
     if "stream_options" not in quirks:
         body["stream_options"] = {"include_usage": True}
     if options.temperature is not None and "temperature" not in quirks:
         body["temperature"] = options.temperature
-    if options.max_tokens is not None:
+    params = {key: value for key, value in options.params.items() if cap is None or key not in _LIMIT_NAMES}
+    if (most := cap or options.max_tokens) is not None:
         # Other servers may ignore the newer name without a word, and so set no limit at all.
         preferred, other = _LIMIT_NAMES[:: 1 if request.route.price_list in ("openai", "azure") else -1]
-        body[other if preferred in quirks else preferred] = options.max_tokens
+        body[other if preferred in quirks else preferred] = most
     if schema and schema.get("type") == "object" and "json_schema" not in quirks:
         strict = strict_form(schema)
         body["response_format"] = {
@@ -41,7 +42,7 @@ def build_body(request: Request, quirks: Set[str]) -> dict[str, Any]:
         }
     if request.tools:
         body |= {"tools": request.tools} | ({} if request.may_call_tools else {"tool_choice": "none"})
-    return body | options.params
+    return body | params
 
 
 def refused_setting(message: str, body: dict[str, Any]) -> str | None:

@@ -30,6 +30,7 @@ from rondel_core.flow import (
     ApprovalStep,
     Call,
     CallStep,
+    Part,
     ShellStep,
     Step,
     TalkStep,
@@ -43,7 +44,8 @@ from rondel_core.replies import parse_json
 from rondel_core.templates import render, render_value
 from rondel_core.text import as_text, excerpt
 from rondel_core.typed import flatten, restore
-from rondel_store import Transaction, approvals, events, results
+from rondel_store import Transaction, approvals, events, forks, results
+from rondel_store.results import Claim
 from rondel_store.values import Values
 
 Result = TypeVar("Result")
@@ -59,11 +61,14 @@ class _Prepared:
 
 async def run_call(services: Services, flight: Flight) -> Outcome | Later:
     task, new = flight.task, NewValues()
-    label = (await services.run_of(task)).step(task.node).label
-    known = await services.writer.write(
-        lambda tx: services.admit(tx, task) or results.get(tx, task.run, task.address)
-    )
-    if known:
+    step = (await services.run_of(task)).step(task.node)
+    label, request_key = step.label, _request_key(task, step)
+
+    def look_up(tx: Transaction) -> Outcome | None:
+        found = services.admit(tx, task) or results.get(tx, task.run, task.address)
+        return found or (forks.reuse(tx, task.run, task.address, request_key) if task.may_reuse else None)
+
+    if known := await services.writer.write(look_up):
         return known
     try:
         call = await services.read(task, lambda run, stored: _prepare(task, run, stored, services))
@@ -78,10 +83,10 @@ async def run_call(services: Services, flight: Flight) -> Outcome | Later:
             lambda tx: services.admit(tx, task) or claims.record(tx, task, outcome, new)
         )
 
-    taken = await claims.take(services, flight, label, lambda tx, claim: claim.attempts)
-    if not isinstance(taken, int):
+    taken = await claims.take(services, flight, label, request_key)
+    if not isinstance(taken, Claim):
         return taken
-    bind_contextvars(attempt=taken)
+    bind_contextvars(attempt=taken.attempts)
     own_timeout = (
         call.step.timeout if isinstance(call.step, CallStep | ShellStep) and task.role == "step" else None
     )
@@ -102,7 +107,7 @@ async def run_call(services: Services, flight: Flight) -> Outcome | Later:
         outcome = failed(task, label, error, new)
 
     def conclude(tx: Transaction) -> Outcome | Later:
-        ended = claims.conclude(tx, services, task, outcome, new)
+        ended = claims.conclude(tx, services, task, outcome, new, request_key)
         if (
             ended is outcome
             and not outcome.failure
@@ -145,6 +150,16 @@ async def in_thread(invocation: Invocation, work: Callable[[], Result]) -> Resul
         for abandon in invocation.on_abandon:
             abandon()
         raise
+
+
+def _request_key(task: Task, step: Step) -> str:
+    """Equal for a fork's call and its original's if they would do the same. A loop's cap is no part of that."""
+    what = (
+        conditions_of(step)[task.position] if task.role == "condition" else None if step.children() else step
+    )
+    return NewValues().add(
+        [what.model_dump(exclude={"talk"}) if isinstance(what, Part) else None, task.names, task.thread]
+    )
 
 
 def _prepare(task: Task, run: StoredRun, stored: Values, services: Services) -> _Prepared:

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from rondel_activities.failures import failed, out_of_time, seconds_left
+from rondel_activities.failures import Fault, failed, out_of_time, seconds_left
 from rondel_activities.flights import Flight, Later
 from rondel_activities.services import Services
+from rondel_core.budgets import BUDGET
 from rondel_core.errors import UnavailableError
 from rondel_core.logs import log
-from rondel_core.messages import Notes, Outcome, Task
+from rondel_core.messages import Outcome, Task
 from rondel_core.refs import NewValues
-from rondel_store import Transaction, leases, ledger, results, runs, values
+from rondel_store import Transaction, events, forks, leases, ledger, results, runs, values
 from rondel_store.results import Claim
 
 Result = TypeVar("Result")
@@ -22,34 +23,55 @@ _POLL_SECONDS = 0.2
 SOON = 0.01
 
 
-async def take(
-    services: Services, flight: Flight, step: str, opened: Callable[[Transaction, Claim], Result]
-) -> Result | Outcome | Later:
-    """Claim the address and run `opened` in the same transaction, unless it already has its outcome.
+@dataclass(frozen=True)
+class Wait:
+    """Not yet. Ask again after this long."""
 
-    While another live worker holds the address, this waits for that worker's result.
-    """
-    task = flight.task
+    seconds: float
 
-    def attempt(tx: Transaction) -> Result | Outcome | None:
-        if known := services.admit(tx, task) or results.get(tx, task.run, task.address):
-            return known
-        claim = results.claim_of(tx, task.run, task.address)
-        if claim.worker_id is not None:
-            if claim.worker_id != services.worker_id and claim.worker_id in leases.live_workers(tx):
-                return None
-            ledger.orphan_calls(tx, claim.worker_id, (task.run, task.address))
+
+def try_to_take(
+    tx: Transaction,
+    services: Services,
+    task: Task,
+    step: str,
+    request_key: str,
+    opened: Callable[[Claim], Result | Wait],
+) -> Result | Outcome | Later | Wait:
+    """Claim the address if it has no outcome yet and `opened` agrees. While another live worker has it, wait."""
+    if known := services.admit(tx, task) or results.get(tx, task.run, task.address):
+        return known
+    if task.may_reuse and (inherited := forks.reuse(tx, task.run, task.address, request_key)):
+        return inherited
+    claim = results.claim_of(tx, task.run, task.address)
+    if claim.worker_id is not None:
+        if claim.worker_id != services.worker_id and claim.worker_id in leases.live_workers(tx):
+            return Wait(_POLL_SECONDS)
+        ledger.orphan_calls(tx, claim.worker_id, (task.run, task.address))
+    if (run := runs.get(tx, task.run)) and run.paused:
+        return Later("PAUSED", 1)
+    try:
         if seconds_left(task) <= 0:
-            new = NewValues()
-            return record(tx, task, failed(task, step, out_of_time(task), new), new)
+            raise out_of_time(task)
+        result = opened(replace(claim, attempts=claim.attempts + 1))
+    except Fault as fault:
+        new = NewValues()
+        if fault.code == BUDGET:
+            events.add(tx, task.run, "budget_spent", step, task.path, reason=fault.message)
+        return record(tx, task, failed(task, step, fault, new), new)
+    if not isinstance(result, Wait):
         results.claim(tx, task.run, task.address, services.worker_id)
-        return opened(tx, replace(claim, attempts=claim.attempts + 1))
+    return result
+
+
+async def take(services: Services, flight: Flight, step: str, request_key: str) -> Claim | Outcome | Later:
+    def attempt(tx: Transaction) -> Claim | Outcome | Later | Wait:
+        return try_to_take(tx, services, flight.task, step, request_key, lambda claim: claim)
 
     while flight.cut_by != "shutdown":
-        if (taken := await services.writer.write(attempt)) is not None:
+        if not isinstance(taken := await services.writer.write(attempt), Wait):
             return taken
-        task = replace(task, notes=Notes())
-        await asyncio.sleep(_POLL_SECONDS)
+        await asyncio.sleep(taken.seconds)
     return Later("WORKER_STOPPING", SOON)
 
 

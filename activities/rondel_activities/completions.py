@@ -86,8 +86,8 @@ class Completions:
     async def close(self) -> None:
         await self._http.aclose()
 
-    async def request(self, route: Route, body: dict[str, Any]) -> Completion:
-        completion = Completion()
+    async def request(self, route: Route, body: dict[str, Any], completion: Completion) -> None:
+        """Fills in `completion` as the reply arrives."""
         try:
             # Posted as bytes: `chat.completions.create` would walk every message to check its type.
             response = await self._client(route).post(
@@ -109,7 +109,6 @@ class Completions:
         except ProviderError as error:
             error.maybe_charged |= completion.size > 0 or completion.usage is not None
             raise
-        return completion
 
     def _client(self, route: Route) -> openai.AsyncOpenAI:
         key = (route.base_url, route.key)

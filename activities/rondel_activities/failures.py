@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from typing import Literal
 
+from rondel_core.budgets import BUDGET
 from rondel_core.errors import StepError
 from rondel_core.logs import log
 from rondel_core.messages import Failure, Outcome, Task
@@ -46,5 +47,7 @@ def seconds_left(task: Task) -> float:
 
 def out_of_time(task: Task) -> Fault:
     assert task.deadline is not None
-    owner = task.deadline[1]
+    _, owner, is_budget = task.deadline
+    if is_budget:
+        return Fault("The budget's time has run out.", BUDGET, "never", owner)
     return Fault(f"`{owner}` ran past its `timeout`. Raise it to allow more time.", "TIMEOUT", owner=owner)

@@ -114,3 +114,14 @@ def ceiling_for(most: Usage, route: Route, settings: Settings) -> int | None:
         charge = charge_for(rounded, route, settings)
         _ceilings[key] = (settings, charge.picodollars if charge else None)
     return _ceilings[key][1]
+
+
+def unpriced_message(route: Route, settings: Settings) -> str:
+    return (
+        f"The model `{route.name}` has no known price, so its cost is unknown and no dollar budget can hold it. "
+        f'Check its name, or add [prices."{route.name}"] with `input` and `output` to {settings.config_path}.'
+    )
+
+
+def is_priced(route: Route, settings: Settings) -> bool:
+    return charge_for(Usage(1, 0, 1, 0), route, settings) is not None

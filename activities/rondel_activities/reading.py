@@ -10,6 +10,7 @@ from rondel_activities.completions import Completion, joined
 from rondel_activities.failures import Fault, failed
 from rondel_activities.requests import Request
 from rondel_core import refs
+from rondel_core.budgets import BUDGET
 from rondel_core.conversation import Entry, append_entry
 from rondel_core.errors import StepError
 from rondel_core.judging import read_verdict, read_yes_or_no
@@ -33,8 +34,8 @@ class Reading:
     """What is odd about the turn: `truncated`, `unreadable`, `filtered` or `refusal`."""
 
 
-def read_reply(task: Task, request: Request, completion: Completion) -> Reading | None:
-    """None for an empty reply."""
+def read_reply(task: Task, request: Request, completion: Completion, capped_by: str | None) -> Reading | None:
+    """None for an empty reply. `capped_by` is the owner of a budget that set the request's `max_tokens`."""
     text, thoughts = split_reasoning(joined(completion.content))
     reasoning, refusal = joined([*completion.reasoning, thoughts]), joined(completion.refusal)
     new, cut = NewValues(), completion.finish_reason == "length"
@@ -51,6 +52,10 @@ def read_reply(task: Task, request: Request, completion: Completion) -> Reading 
         if completion.finish_reason == "content_filter":
             note = "filtered"
             raise Fault("The provider's content filter stopped the reply (content_filter).", "REPLY_FILTERED")
+        if cut and capped_by is not None:
+            raise Fault(
+                "The reply was cut at the length that the budget could pay for.", BUDGET, "never", capped_by
+            )
         if cut and (calls or not (request.max_tokens and text.strip())):
             raise Fault(
                 "The reply was cut at a length limit, so it is not a whole draft. "

@@ -20,6 +20,7 @@ from rondel_core.refs import NewValues
 from rondel_core.schemas import Schema, full_schema
 from rondel_core.settings import Settings
 from rondel_core.templates import render
+from rondel_store import results, steers
 from rondel_store.values import Values
 
 
@@ -55,6 +56,8 @@ class Request:
     values: NewValues
     tools: list[dict[str, Any]]
     may_call_tools: bool
+    models: int
+    """How many models take turns at it, with the fallbacks."""
 
     @property
     def max_tokens(self) -> int | None:
@@ -75,6 +78,8 @@ def build_request(task: Task, run: StoredRun, stored: Values, settings: Settings
         if asking.prompt is not None and not task.thread
         else []
     )
+    for key in steers.at(stored.tx, task.run, task.address):
+        added.append(Entry("user", f"A note from the person running this: {stored.resolve(key)}"))
     for call, result in zip(
         entries[-1].tool_calls if task.tool_results else (), task.tool_results, strict=True
     ):
@@ -82,7 +87,18 @@ def build_request(task: Task, run: StoredRun, stored: Values, settings: Settings
     for entry in added:
         thread = append_entry(new, thread, entry)
     assert thread is not None
-    model = run.submission.model or render(options.model or "", names).strip()
+    written = [render(each or "", names).strip() for each in (options.model, *options.fallback)]
+    models = [run.submission.model] if run.submission.model else written
+    model = models[
+        results.claim_of(stored.tx, task.run, task.address).failures % len(models) if models[1:] else 0
+    ]
+    window = (
+        None
+        if task.role != "step"
+        else step.talk.window
+        if isinstance(step, TalkStep)
+        else getattr(step, "window", None)
+    )
     route = route_for(model or run.submission.default_model or settings.default_model, settings)
     route.require_usable()
     tools = [
@@ -90,18 +106,20 @@ def build_request(task: Task, run: StoredRun, stored: Values, settings: Settings
         for name, function in (run.tools(task.node, task.party) if task.role == "step" else {}).items()
     ]
     recipe = {
-        "model": route.name,
+        # As the flow wrote it, so that a fork with another `--model` still finds the turns that it shares.
+        "model": written[0],
         "system": new.add(asking.system),
         "thread": thread,
         "party": task.party,
-        **options.model_dump(exclude={"model"}, exclude_defaults=True),
+        **options.model_dump(exclude={"model", "fallback"}, exclude_defaults=True),
+        **({"window": window} if window else {}),
         **({"tools": new.add(tools)} if tools else {}),
     }
     return Request(
         asking,
         route,
         options,
-        messages_for(asking.system, entries + added, task.party),
+        messages_for(asking.system, entries + added, task.party, window),
         thread,
         thread_variable,
         new.add(entries[0].text if asking.prompt is None else asking.prompt),
@@ -109,6 +127,7 @@ def build_request(task: Task, run: StoredRun, stored: Values, settings: Settings
         new,
         tools,
         bool(tools) and task.rounds < run.tool_options(task.node, task.party).max_tool_rounds,
+        len(models),
     )
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 from rondel_activities.file_tools import FILE_FUNCTIONS
+from rondel_activities.throttle import Throttle
 from rondel_core.errors import StepError, UnavailableError
 from rondel_core.flow import Flow, ModelOptions, PromptStep, Step, TalkStep, ToolOptions, speakers, walk
 from rondel_core.functions import FUNCTIONS, Function
@@ -81,6 +82,9 @@ class Services:
         self.writer = Writer(store)
         self.shell_queues: set[str] = set()
         """The queues whose runs may run commands and touch files."""
+        self.followed: set[str] = set()
+        """The runs whose text someone is watching."""
+        self.throttles: defaultdict[str, Throttle] = defaultdict(Throttle)
         self._cache = Cache()
         self._runs: OrderedDict[tuple[str, str], StoredRun] = OrderedDict()
 

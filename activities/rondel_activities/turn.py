@@ -6,15 +6,20 @@ import asyncio
 import random
 import time
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 from structlog.contextvars import bind_contextvars
 
 from rondel_activities import claims
 from rondel_activities.body import build_body, quirk_for, refused_setting
+from rondel_activities.claims import Wait
 from rondel_activities.completions import Completion, Completions
 from rondel_activities.failures import Fault, failed, out_of_time, seconds_left
 from rondel_activities.flights import Flight, Later
-from rondel_activities.pricing import ceiling_for, charge_for
+from rondel_activities.gate import Gate, Reservation
+from rondel_activities.live_text import LiveText
+from rondel_activities.pricing import charge_for
 from rondel_activities.provider_errors import ProviderError
 from rondel_activities.reading import Reading, read_reply
 from rondel_activities.requests import Request
@@ -25,14 +30,13 @@ from rondel_core.messages import Outcome
 from rondel_core.refs import NewValues
 from rondel_core.text import counted
 from rondel_core.units import from_picodollars
-from rondel_store import Transaction, events, ledger, results, transcript, values
-from rondel_store.ledger import Settlement, Usage
+from rondel_store import Transaction, events, ledger, results, runs, spending, transcript, values
+from rondel_store.ledger import Settlement
 from rondel_store.results import Claim
 
 _DEFAULT_TIMEOUT = 30 * 60
+_LONGEST_SHARED_WAIT = 60
 _SECOND_CHANCES = 2
-_ASSUMED_MAX_TOKENS = 16_384
-_TOKENS_AROUND_A_MESSAGE = 16
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ class _Call:
     claim: Claim
     quirks: set[str]
     began: float
+    reservation: Reservation
+    live: LiveText
 
 
 class Turn:
@@ -53,74 +59,83 @@ class Turn:
         self._task = flight.task
         self._request = request
         self._step = request.asking
+        self._throttle = services.throttles[request.route.provider]
         self._endpoint = NewValues().add([request.route.base_url, request.route.model])
         self._second_chances = _SECOND_CHANCES if request.asking.retries is None else request.asking.retries
 
     async def run(self) -> Outcome | Later:
-        most = self._most_usage()
-        ceiling = ceiling_for(most, self._request.route, self._services.settings)
-        while True:
-            call = await claims.take(
-                self._services,
-                self._flight,
-                self._step.label,
-                lambda tx, claim: self._open(tx, claim, most, ceiling),
+        services, flight = self._services, self._flight
+        gate = Gate(self._task, await services.run_of(self._task), self._request, services.settings)
+        self._throttle.configured = gate.in_flight_limit
+
+        def take(tx: Transaction) -> _Call | Outcome | Later | Wait:
+            return claims.try_to_take(
+                tx, services, self._task, self._step.label, self._request.key, partial(self._open, tx, gate)
             )
-            if not isinstance(call, _Call):
-                return call
-            bind_contextvars(attempt=call.claim.attempts)
-            if (ended := await self._attempt(call)) is not None:
+
+        while flight.cut_by != "shutdown":
+            try:
+                async with flight.within(None):
+                    await self._throttle.enter()
+            except TimeoutError:
+                break
+            try:
+                call = await services.writer.write(take)
+                ended = await self._attempt(call) if isinstance(call, _Call) else call
+            finally:
+                self._throttle.leave()
+            if isinstance(ended, Outcome | Later):
                 return ended
+            await asyncio.sleep(ended.seconds if ended else 0)
+        return Later("CALL_CLOSED", claims.SOON)
 
-    def _most_usage(self) -> Usage:
-        """No tokenizer makes more than one token of a byte."""
-        request = self._request
-        size = sum(
-            len(str(message["content"] or message.get("tool_calls")).encode()) + _TOKENS_AROUND_A_MESSAGE
-            for message in request.messages
-        )
-        return Usage(
-            size + len(f"{request.asking.schema or ''}{request.tools or ''}".encode()),
-            0,
-            request.max_tokens or _ASSUMED_MAX_TOKENS,
-            0,
-        )
-
-    def _open(self, tx: Transaction, claim: Claim, most: Usage, ceiling: int | None) -> _Call:
-        task, request = self._task, self._request
+    def _open(self, tx: Transaction, gate: Gate, claim: Claim) -> _Call | Wait:
+        task, request, step = self._task, self._request, self._step.label
+        if isinstance(reservation := gate.admit(tx), Wait):
+            return reservation
         values.save(tx, task.run, request.values)
         call_id = ledger.open_call(
             tx,
             run_id=task.run,
             address=task.address,
-            step=self._step.label,
+            step=step,
             path=task.path,
             iteration=task.iteration,
             attempt=claim.attempts,
             model=request.route.name,
+            provider=request.route.provider,
+            scopes=reservation.scopes,
             worker_id=self._services.worker_id,
-            reserved_usd=ceiling,
-            reserved_tokens=most.input_tokens + most.output_tokens,
+            reserved_usd=reservation.usd,
+            reserved_tokens=reservation.tokens,
         )
+        if claim.attempts > 1:
+            events.add(tx, task.run, "text_withdrawn", step, task.path, attempt=claim.attempts - 1)
         events.add(
-            tx,
-            task.run,
-            "turn_started",
-            self._step.label,
-            task.path,
-            attempt=claim.attempts,
-            model=request.route.name,
+            tx, task.run, "turn_started", step, task.path, attempt=claim.attempts, model=request.route.name
         )
-        return _Call(call_id, claim, ledger.quirks(tx, self._endpoint), time.monotonic())
+        live = LiveText(self._services, task, step, claim.attempts, bool(runs.followed_among(tx, {task.run})))
+        return _Call(call_id, claim, ledger.quirks(tx, self._endpoint), time.monotonic(), reservation, live)
+
+    async def _send(self, call: _Call, body: dict[str, Any]) -> None:
+        keeping_up = asyncio.create_task(call.live.keep_up())
+        self._throttle.sending(+1)
+        try:
+            await self._completions.request(self._request.route, body, call.live.completion)
+        finally:
+            self._throttle.sending(-1)
+            keeping_up.cancel()
+        self._throttle.answered()
 
     async def _attempt(self, call: _Call) -> Outcome | Later | None:
         """None means: send again at once."""
         own_timeout = self._step.timeout
-        body = build_body(self._request, call.quirks)
+        body = build_body(self._request, call.quirks, call.reservation.cap)
+        bind_contextvars(attempt=call.claim.attempts)
         log.debug("request sent", model=self._request.route.name)
         try:
             async with self._flight.within(min(own_timeout or _DEFAULT_TIMEOUT, seconds_left(self._task))):
-                completion = await self._completions.request(self._request.route, body)
+                await self._send(call, body)
         except TimeoutError:
             return await self._cut(call, own_timeout)
         except ProviderError as error:
@@ -132,7 +147,7 @@ class Turn:
             return await self._provider_failed(
                 call, ProviderError("INTERNAL_ERROR", f"The call raised {error!r}.", "final", True)
             )
-        return await self._answered(call, completion)
+        return await self._answered(call, call.live.completion)
 
     async def _answered(self, call: _Call, completion: Completion) -> Outcome | Later | None:
         request, usage = self._request, completion.usage
@@ -142,7 +157,8 @@ class Turn:
         settlement = Settlement(
             "answered", None, usage, *((charge.picodollars, charge.rates) if charge else ())
         )
-        if (reading := read_reply(self._task, request, completion)) is None:
+        capped_by = call.reservation.owner if call.reservation.cap else None
+        if (reading := read_reply(self._task, request, completion, capped_by)) is None:
             fault = Fault("The model's reply was empty, each time it was asked.", "EMPTY_REPLY", "outer")
             return await self._second_chance(call, replace(settlement, note="empty"), fault)
         usd = str(from_picodollars(charge.picodollars)) if charge else None
@@ -152,18 +168,20 @@ class Turn:
             usd=usd,
             seconds=round(time.monotonic() - call.began, 3),
         )
-        settlement = replace(settlement, note=reading.note)
+        settlement, rest = replace(settlement, note=reading.note), call.live.take()
         return await claims.insist(
-            self._services, self._flight, lambda tx: self._record(tx, call, settlement, reading)
+            self._services, self._flight, lambda tx: self._record(tx, call, settlement, reading, rest)
         )
 
     def _record(
-        self, tx: Transaction, call: _Call, settlement: Settlement, reading: Reading
+        self, tx: Transaction, call: _Call, settlement: Settlement, reading: Reading, rest: str
     ) -> Outcome | Later:
         task, request = self._task, self._request
         ledger.settle(tx, call.id, settlement)
         outcome = claims.conclude(tx, self._services, task, reading.outcome, reading.values, request.key)
         if outcome is reading.outcome:
+            if rest:
+                call.live.write(tx, rest)
             transcript.add(
                 tx,
                 task.run,
@@ -219,13 +237,25 @@ class Turn:
                 call, settlement, Fault(error.message, error.code, "outer"), pause=1
             )
         spent = time.monotonic() - call.began
+        rounds, tried = divmod(call.claim.failures, self._request.models)
+        if error.code == "RATE_LIMITED":
+            self._throttle.refused()
+            if error.retry_after and self._request.models == 1:
+                quiet = min(error.retry_after, _LONGEST_SHARED_WAIT)
+                await claims.insist(
+                    self._services,
+                    self._flight,
+                    lambda tx: spending.back_off(tx, self._request.route.provider, quiet),
+                )
         wait = next_wait(
-            failures=call.claim.failures + 1,
+            failures=rounds + 1,
             waited=call.claim.waited + spent,
             retries=self._step.retries,
             retry_after=error.retry_after,
             jitter=random.random(),
         )
+        if tried + 1 < self._request.models:  # A fallback has yet to be tried in this round.
+            wait = claims.SOON
         if wait is None:
             message = f"{error.message} Gave up after {counted(call.claim.failures + 1, 'attempt')}."
             return await self._fail(call, settlement, Fault(message, error.code, "outer"))

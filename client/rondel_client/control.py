@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from math import inf
 from typing import Any
 
-from rondel_client.reader import require_run
+from rondel_client.reader import require_run, require_text
 from rondel_core.difference import first_difference
 from rondel_core.errors import InputError
 from rondel_core.flow import Flow
@@ -17,7 +17,8 @@ from rondel_core.messages import from_data, to_data
 from rondel_core.refs import NewValues
 from rondel_core.submission import Submission
 from rondel_core.text import excerpt, printable
-from rondel_store import Store, approvals, leases, progress, runs, values
+from rondel_core.units import parse_duration
+from rondel_store import Store, approvals, erasure, forks, leases, progress, runs, steers, values
 from rondel_store.runs import RunRow
 from rondel_store.values import Values
 
@@ -34,6 +35,10 @@ class NewRun:
     values: NewValues
     id: str = field(default_factory=lambda: secrets.token_hex(6))
     tags: Mapping[str, str] = field(default_factory=dict)
+    original: str | None = None
+    reusable: Callable[[str], bool] | None = None
+    """For a fork: the run that it comes from, and which of that run's addresses it may reuse."""
+    warnings: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if not isinstance(self.id, str) or not _RUN_ID.fullmatch(self.id):
@@ -63,8 +68,17 @@ def submit(store: Store, new: NewRun, queue: str | None) -> RunRow:
             submission_key=submission_key,
             queue=queue or _own_queue(new.id, stamp),
             own_queue=int(queue is None),
+            forked_from=new.original,
         ):
             values.save(tx, new.id, stored)
+            if new.original and new.reusable:
+                require_text(require_run(tx, new.original, lock=True))
+                if effects := forks.inherit(tx, new.original, new.id, new.reusable):
+                    steps = ", ".join(dict.fromkeys(address.partition("#")[0] for address in effects[:5]))
+                    new.warnings.append(
+                        f"The original ran functions, tools or commands ({steps}). Where the fork reuses their results "
+                        "it does not run them again, and it undoes nothing that the original did."
+                    )
             progress.set_variables(tx, new.id, new.submission.inputs | new.submission.carried, version=0)
             return require_run(tx, new.id)
     return existing(store, new) or submit(store, new, queue)
@@ -82,6 +96,7 @@ def existing(store: Store, new: NewRun) -> RunRow | None:
         "variables": before.inputs == now.inputs,
         "file of items": before.files == now.files,
         "model": before.model == now.model,
+        "original": run.forked_from == new.original and (not new.original or before.plan == now.plan),
     }
     if changed := [name for name, same in parts.items() if not same]:
         how = f" ({change})" if (change := first_difference(before.flow, now.flow)) else ""
@@ -95,7 +110,7 @@ def existing(store: Store, new: NewRun) -> RunRow | None:
 
 def submission_of(store: Store, run: RunRow) -> Submission:
     with store.read() as tx:
-        return from_data(Submission, Values(tx, run.id).resolve(run.submission_key))
+        return from_data(Submission, Values(tx, run.id).resolve(require_text(run).submission_key))
 
 
 def take_over(store: Store, seen: RunRow) -> RunRow:
@@ -113,6 +128,53 @@ def cancel(store: Store, run_id: str) -> RunRow:
     with store.write() as tx:
         runs.end(tx, require_run(tx, run_id, lock=True).id, "cancelled", early=True)
         return require_run(tx, run_id)
+
+
+def set_paused(store: Store, run_id: str, paused: bool) -> None:
+    """Calls in flight finish. From this commit on, no other is sent."""
+    with store.write() as tx:
+        run = require_run(tx, run_id, lock=True)
+        runs.set_paused(tx, (_require_live(run) if paused else run).id, paused)
+
+
+def steer(store: Store, run_id: str, text: str) -> None:
+    if not text.strip():
+        raise InputError("The steer is empty. Write what the next turn should be told.")
+    new = NewValues()
+    with store.write() as tx:
+        run = require_run(tx, run_id, lock=True)
+        steers.add(
+            tx, (require_text(run) if run.status == "failed" else _require_live(run)).id, new.add(text)
+        )
+        values.save(tx, run_id, new)
+
+
+def delete(store: Store, run_ids: Iterable[str]) -> None:
+    for run_id in run_ids:
+        with store.write() as tx:
+            if not require_run(tx, run_id, lock=True).ended:
+                raise InputError(f"The run `{run_id}` has not ended. Cancel it first.", code="RUN_NOT_ENDED")
+            erasure.erase(tx, run_id)
+    store.scrub()
+
+
+def prune(store: Store, older_than: str | float, *, dry_run: bool = False) -> list[str]:
+    try:
+        seconds = parse_duration(older_than)
+    except ValueError as error:
+        raise InputError(f"`older_than` {error}.") from None
+    with store.read() as tx:
+        old = erasure.ended_before(tx, tx.now - seconds)
+    delete(store, [] if dry_run else old)
+    return old
+
+
+def _require_live(run: RunRow) -> RunRow:
+    if run.ended:
+        raise InputError(
+            f"The run `{run.id}` has ended. `rondel fork {run.id}` goes on from it.", code="RUN_ENDED"
+        )
+    return run
 
 
 def answer(

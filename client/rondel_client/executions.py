@@ -81,7 +81,7 @@ class Executions:
 
     def _has_news(self, run: RunRow) -> bool:
         with self._store.read() as tx:
-            return approvals.has_unheard_answer(tx, run.id)
+            return not run.paused and approvals.has_unheard_answer(tx, run.id)
 
     async def close(self, run: RunRow, *, served: bool) -> None:
         """End the workflow of an epoch that is over. A cancel needs a worker to take effect."""
@@ -106,6 +106,9 @@ class Executions:
             submission.input,
             recorded,
         )
+        start.forked = run.forked_from is not None
+        if seconds := (submission.budget or {}).get("time"):
+            start.deadline = run.created_at + seconds
         start.activities_per_history = self._activities_per_history or start.activities_per_history
         return start
 

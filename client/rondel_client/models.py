@@ -84,6 +84,8 @@ class RunSummary(_Result):
     tags: dict[str, str]
     flow_hash: str
     forked_from: str | None
+    deleted: bool
+    """Its text has been removed."""
     error: RunError | None
     turns: int
     items: Items | None
@@ -116,8 +118,12 @@ class Turn(_Result):
     """Each has `name` and `arguments`, as the model wrote them."""
     usd: Money | None
     truncated: bool
+    reused: bool
+    """A fork took it from its original, and was not billed for it."""
+    prompt: list[dict[str, Any]] | None = None
+    """The messages that were sent, if they were asked for."""
     note: str | None
-    """`truncated`, `unreadable`, `filtered` or `refusal`."""
+    """`truncated`, `unreadable`, `filtered`, `refusal` or `steer`."""
 
 
 class Call(_Result):
@@ -149,6 +155,19 @@ class Cost(_Result):
     unpriced_calls: int
     unconfirmed_calls: int
     calls: list[Call]
+
+
+class Change(_Result):
+    kind: Literal["same", "removed", "added"]
+    text: str
+
+
+class Diff(_Result):
+    loop: str
+    iterations: list[int]
+    scores: list[float | None]
+    texts: list[str]
+    changes: list[Change]
 
 
 class Event(_Result):

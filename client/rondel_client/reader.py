@@ -8,9 +8,10 @@ from itertools import takewhile
 from typing import Any, get_args
 
 from rondel_client import billing
-from rondel_client.models import Cost, Event, RunStatus, RunSummary, Status, Turn, moment
+from rondel_client.drafts import diff_of
+from rondel_client.models import Cost, Diff, Event, RunStatus, RunSummary, Status, Turn, moment
 from rondel_client.status import MOST_ROWS, status_of, summary_of
-from rondel_core.conversation import Entry
+from rondel_core.conversation import Entry, messages_for
 from rondel_core.errors import InputError, RunNotFoundError
 from rondel_core.text import excerpt
 from rondel_core.units import from_picodollars
@@ -55,7 +56,7 @@ class Reader:
         with self._store.read() as tx:
             values = Values(tx, run_id)
             for row in transcript.after(tx, run_id, after):
-                if "#until" not in row["address"]:
+                if row["model"] and "#until" not in row["address"]:
                     turn, sent = (
                         _turn(row, values),
                         values.conversation(values.resolve(row["request_key"])["thread"]),
@@ -87,10 +88,19 @@ class Reader:
             found = (summary_of(tx, row, live, _ROWS_IN_A_LISTING) for row in rows)
             return [run for run in found if status in (None, run.status)][:limit]
 
-    def transcript(self, run_id: str, after: int = 0, limit: int | None = None) -> list[Turn]:
+    def transcript(
+        self, run_id: str, after: int = 0, limit: int | None = None, *, prompts: bool = False
+    ) -> list[Turn]:
         with self._store.read() as tx:
-            values = Values(tx, require_run(tx, run_id).id)
-            return [_turn(row, values) for row in transcript.after(tx, run_id, after, limit)]
+            values = Values(tx, run_id)
+            rows = [] if require_run(tx, run_id).deleted else transcript.after(tx, run_id, after, limit)
+            return [
+                _turn(row | ({"prompt": _prompt(row, values)} if prompts else {}), values) for row in rows
+            ]
+
+    def diff(self, run_id: str, first: int, second: int, loop: str | None = None) -> Diff:
+        with self._store.read() as tx:
+            return diff_of(tx, require_text(require_run(tx, run_id)).id, first, second, loop)
 
     def cost(
         self, run_id: str | None = None, *, flow: str | None = None, tags: Mapping[str, str] | None = None
@@ -121,6 +131,26 @@ def require_run(tx: Transaction, run_id: str, *, lock: bool = False) -> RunRow:
             f"There is no run `{excerpt(run_id)}` in {tx.driver.place}. `rondel list` shows the runs."
         )
     return run
+
+
+def require_text(run: RunRow) -> RunRow:
+    if run.deleted:
+        raise InputError(
+            f"The text of the run `{run.id}` was deleted. Start a new run, with another id.",
+            code="RUN_DELETED",
+        )
+    return run
+
+
+def _prompt(row: dict[str, Any], values: Values) -> list[dict[str, Any]] | None:
+    if (recipe := values.resolve(row["request_key"])) is None:
+        return None
+    return messages_for(
+        values.resolve(recipe["system"]),
+        values.conversation(recipe["thread"]),
+        recipe["party"],
+        recipe.get("window"),
+    )
 
 
 def _turn(row: dict[str, Any], values: Values) -> Turn:

@@ -38,8 +38,9 @@ def summary_of(
             "tags": runs.tags_of(tx, run.id),
             "flow_hash": run.flow_hash,
             "forked_from": run.forked_from,
-            "error": error_of(Values(tx, run.id), run.failure),
-            "turns": transcript.count(tx, run.id),
+            "deleted": run.deleted,
+            "error": error_of(None if run.deleted else Values(tx, run.id), run.failure),
+            "turns": transcript.model_turns(tx, run.id),
             "items": _items(tx, run.id, loops),
             "waiting_for": waiting_for,
             "waiting_reason": waiting_reason,
@@ -64,12 +65,15 @@ def status_of(tx: Transaction, run: RunRow, *, restored: bool = False, hidden: b
     return RunStatus(**dict(summary), output=output, variables=variables)
 
 
-def error_of(values: Values, stored: str | None) -> RunError | None:
+def error_of(values: Values | None, stored: str | None) -> RunError | None:
     if stored is None:
         return None
     failure = decode(Failure, stored)
     return RunError(
-        code=failure.code, message=values.resolve(failure.message), step=failure.step, path=failure.path
+        code=failure.code,
+        message=values.resolve(failure.message) if values else "(deleted)",
+        step=failure.step,
+        path=failure.path,
     )
 
 
@@ -96,6 +100,8 @@ def _waiting(
 ) -> tuple[str | None, str | None]:
     if run.ended:
         return None, None
+    if run.paused:
+        return "unpause", f"It is paused. Go on with `rondel unpause {run.id}`."
     if pending:
         return (
             "approval",

@@ -94,6 +94,16 @@ def _idle_keys(step: Step, at: Location) -> Iterator[Finding]:
         idle["max_tool_rounds"] = "the step has no `tools`"
     if isinstance(step, PromptStep) and step.workspace and set(step.tools).isdisjoint(FILE_TOOLS):
         idle["workspace"] = "the step has no file tools"
+    if (
+        isinstance(step, RepeatStep)
+        and step.repeat.min_gain
+        and not (step.repeat.patience and step.repeat.score)
+    ):
+        yield Finding(
+            "NO_EFFECT",
+            "`min_gain` has no effect without `patience` and `score`.",
+            (*at, "repeat", "min_gain"),
+        )
     for key, reason in sorted(idle.items()):
         yield Finding("NO_EFFECT", f"`{key}` has no effect here: {reason}.", (*at, key))
 

@@ -32,11 +32,18 @@ def append_entry(values: NewValues, head: str | None, entry: Entry) -> str:
     return values.add({key: part for key, part in link.items() if part is not None})
 
 
-def messages_for(system: str, entries: Sequence[Entry], party: int | None) -> list[Message]:
+def messages_for(
+    system: str, entries: Sequence[Entry], party: int | None, window: int | None = None
+) -> list[Message]:
     """What one voice sees: its own turns as `assistant`, the others' as `user` under their names.
 
     Some endpoints insist that roles alternate from `user` to `user`, so neighbours of one role are joined.
     """
+    if window is not None and len(entries) > window + 1:
+        start = len(entries) - window
+        while entries[start].role == "tool":  # A tool's answer means nothing without the call.
+            start -= 1
+        entries = [entries[0], *entries[start:]]
     groups: list[tuple[Message, list[str]]] = [({"role": "system"}, [system])] if system else []
     for entry in entries:
         own = entry.party is None or entry.party == party

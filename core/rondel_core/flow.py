@@ -61,6 +61,15 @@ class Part(BaseModel):
     )
 
 
+class Budget(Part):
+    """Hard limits. When one runs out, the run or the loop ends with its best value so far."""
+
+    usd: Annotated[float, Field(gt=0, le=1_000_000), BeforeValidator(as_number)] | None = None
+    tokens: Count | None = None
+    calls: Count | None = None
+    time: Duration | None = None
+
+
 class ModelOptions(Part):
     model: Word | None = None
     """A model's name, `provider/model`, or an alias from config.toml."""
@@ -69,6 +78,8 @@ class ModelOptions(Part):
     """The most tokens in one reply. A reply cut here is kept and marked."""
     params: dict[str, Any] = {}
     """More request fields, sent to the provider as they are."""
+    fallback: Annotated[list[Word], BeforeValidator(_as_list)] = []
+    """Models to try in turn while `model` is down."""
 
 
 class ToolOptions(Part):
@@ -83,6 +94,8 @@ class ToolOptions(Part):
 class Marker(Part):
     marker: Word
     """A word that ends the loop when it opens or closes the reply and stands alone."""
+    by: Literal["any", "all"] = "any"
+    """In a `talk`, the same as `by` beside `until`."""
 
 
 class Judge(ModelOptions):
@@ -187,6 +200,8 @@ class PromptStep(BaseStep, ModelOptions, ToolOptions):
     """A function that turns that JSON into a typed value. Python's `output_type` compiles to this."""
     thread: Word | None = None
     """A variable that holds a conversation. The step sends it, and adds its own exchange to it."""
+    window: Count | None = None
+    """Of a `thread`, send only the first message and this many of the latest."""
 
 
 class Repeat(Part):
@@ -203,6 +218,12 @@ class Repeat(Part):
     """The step whose value is the loop's value."""
     collect: bool = False
     """Give the list of every iteration's value."""
+    patience: Count | None = None
+    """Stop after this many iterations in a row with no gain."""
+    min_gain: Annotated[float, Field(ge=0)] = 0
+    """The least rise in the best score that counts as a gain."""
+    budget: Budget | None = None
+    """Ends this loop only."""
     index_as: Word | None = None
     """A variable for the iteration's number from 0."""
     count_as: Word | None = None
@@ -236,6 +257,10 @@ class Talk(ModelOptions):
     max_rounds: Count = 3
     until: Conditions = []
     """Stop once all of these hold. Checked after every turn, which it sees as `text`."""
+    by: Literal["any", "all"] = "any"
+    """`all`: `until` must hold for each party's latest turn."""
+    window: Count | None = None
+    """Send only the topic and this many of the latest turns."""
     select: Word | None = None
     """A function that names the next speaker; by default they go in order."""
     stop_word: Word | None = None
@@ -398,6 +423,7 @@ class Flow(Part):
     steps: Steps
     output: Expression | None = None
     """The run's output; by default the last step's value."""
+    budget: Budget | None = None
     open_scope: bool = False
     """Functions set variables of their own, so names are not checked."""
 
@@ -421,6 +447,16 @@ def walk(flow: Flow) -> Iterator[tuple[Step, tuple[Flow, ...]]]:
 
     for step in flow.steps:
         yield from visit(step, (flow,))
+
+
+def budget_of(step: Step) -> Budget | None:
+    return (
+        step.repeat.budget
+        if isinstance(step, RepeatStep)
+        else step.flow.budget
+        if isinstance(step, FlowStep)
+        else None
+    )
 
 
 def conditions_of(step: Step) -> list[Condition]:
@@ -482,7 +518,7 @@ def _merged(*layers: ModelOptions) -> ModelOptions:
         "params": {key: value for layer in layers for key, value in layer.params.items()}
     }
     for layer in layers:
-        for name in ("model", "temperature", "max_tokens"):
-            if (value := getattr(layer, name)) is not None:
+        for name in ("model", "temperature", "max_tokens", "fallback"):
+            if (value := getattr(layer, name)) not in (None, []):
                 chosen[name] = value
     return ModelOptions(**chosen)

@@ -138,8 +138,14 @@ class Task(Order):
     """Which of the step's values: `when`, `over`, a sub-call's number, and so on."""
     iteration: int | None = None
     names: dict[str, Ref] = field(default_factory=dict)
-    deadline: tuple[float, str] | None = None
-    """When an enclosing step's time runs out, and that step's path."""
+    deadline: tuple[float, str, bool] | None = None
+    """When an enclosing step's time runs out, that step's path, and whether the time is a budget."""
+    budgets: list[tuple[int, str]] = field(default_factory=list)
+    """The index and path of each step around this one that has a budget."""
+    width: int = 1
+    """How many calls may be in flight beside this one, itself included."""
+    may_reuse: bool = False
+    """In a fork: nothing before this has differed from the original."""
     thread: str | None = None
     """The conversation that a repair or a tool round continues."""
     base: str | None = None
@@ -194,6 +200,7 @@ class Outcome:
     shape: str | None = None
     """The shape of a list that holds Python values."""
     stop: bool = False
+    reused: bool = False
     pending: bool = False
     """It waits for a person's answer. Ask again when woken."""
     seconds_left: float | None = None
@@ -219,6 +226,9 @@ class Start:
     recorded: int = 0
     """How many results an earlier epoch left, to be looked up before anything is scheduled."""
     activities_per_history: int = 500
+    forked: bool = False
+    deadline: float | None = None
+    """When the run's time budget ends."""
     state: Any = None
     """The interpreter's own state, across continue-as-new."""
 

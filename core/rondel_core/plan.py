@@ -46,6 +46,9 @@ class Loop:
     share_variables: bool = False
     selects: bool = False
     fail_fast: bool = False
+    patience: int | None = None
+    min_gain: float = 0
+    by_all: bool = False
 
 
 @dataclass
@@ -72,6 +75,9 @@ class Node:
     aside: bool = False
     listed: bool = True
     guarded: bool = False
+    budgeted: bool = False
+    seconds: float | None = None
+    """The `time` of its budget."""
     tool_reads: list[str] = field(default_factory=list)
 
     @property

@@ -21,6 +21,7 @@ from rondel_core.flow import (
     ForEachStep,
     IfStep,
     Judged,
+    Marker,
     ModelOptions,
     ParallelStep,
     PromptStep,
@@ -29,6 +30,7 @@ from rondel_core.flow import (
     ShellStep,
     Step,
     TalkStep,
+    budget_of,
     tool_users,
     walk,
 )
@@ -136,6 +138,8 @@ class _Planner:
         node.timeout, node.retries, node.on_error = step.timeout, step.retries, step.on_error
         node.introduces = [name for name in variables_of([step]) if name not in visible.earlier]
         node.name, node.variable, node.aside, node.listed = step.name, step.variable, step.aside, step.listed
+        if budget := budget_of(step):
+            node.budgeted, node.seconds = True, budget.time
         node.guarded = step.guard is not None
         if self._open:
             node.introduces, node.tool_reads = [], [EVERYTHING] * (step.kind in ("prompt", "talk"))
@@ -218,6 +222,8 @@ class _Planner:
             collect=repeat.collect,
             index_as=repeat.index_as,
             count_as=repeat.count_as,
+            patience=repeat.patience,
+            min_gain=repeat.min_gain,
         )
 
     def _talk(self, step: TalkStep, node: Node, visible: Visible, at: Location) -> None:
@@ -246,6 +252,7 @@ class _Planner:
             cap=talk.max_rounds,
             conditions=conditions,
             check_reads=reads,
+            by_all="all" in (talk.by, *(each.by for each in talk.until if isinstance(each, Marker))),
             selects=talk.select is not None,
             parties=names,
             opening_reads=opening,
@@ -370,7 +377,9 @@ class _Planner:
                 self._error(
                     "INVALID_VALUE", f"`params` cannot set `{key}`: Rondel sets it.", (*at, "params", key)
                 )
-        return self._template(options.model, visible, (*at, "model"))
+        return _union(
+            *(self._template(getattr(options, key), visible, (*at, key)) for key in ("model", "fallback"))
+        )
 
     def _inherited_model(self, voices: list[ModelOptions], visible: Visible) -> list[str]:
         model = next((flow.model for flow in reversed(self._around) if flow.model), None)

@@ -26,6 +26,13 @@ class Provider(_Table):
     base_url: str | None = None
     api_key_env: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")] | None = None
     """The name of the variable that holds the key."""
+    max_concurrent: Annotated[int, Field(ge=1)] | None = None
+    requests_per_minute: Annotated[int, Field(ge=1)] | None = None
+
+
+class Spending(_Table):
+    daily_usd: Annotated[Decimal, Field(ge=0, le=1_000_000)] | None = None
+    """A cap on all the store's runs together, for each UTC day."""
 
 
 class Price(_Table):
@@ -40,6 +47,7 @@ class Config(_Table):
     providers: dict[str, Provider] = {}
     aliases: dict[str, str] = {}
     prices: dict[str, Price] = {}
+    budget: Spending = Field(default_factory=Spending.model_construct)
 
 
 @dataclass(frozen=True)

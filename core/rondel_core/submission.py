@@ -40,3 +40,9 @@ class Submission:
     folder: str | None = None
     host: str | None = None
     """For a flow that touches files: where it was submitted, which is where it must run."""
+    budget: dict[str, Any] | None = None
+    """The flow's, with the limits given at the start in their place."""
+    payer: str | None = None
+    """For a background task: the scope of the run whose budget it spends."""
+    origin: str | None = None
+    """For a fork: the first run of its line."""

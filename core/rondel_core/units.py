@@ -30,3 +30,8 @@ def to_picodollars(usd: Decimal) -> int:
 
 def from_picodollars(picodollars: int) -> Decimal:
     return Decimal(format(Decimal(picodollars).scaleb(-_PICO).normalize(), "f"))
+
+
+def dollars_to_picodollars(usd: float) -> int:
+    """As the number was written, not as its float happens to fall."""
+    return to_picodollars(Decimal(repr(usd)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -11,6 +12,10 @@ from rondel._cli.output import print_json
 from rondel._display import wording
 from rondel._display.terminal import say, show
 from rondel._settings import load_settings
+from rondel_client import control
+from rondel_client.reader import Reader
+from rondel_core.text import counted
+from rondel_store import Store
 
 commands = typer.Typer()
 
@@ -68,3 +73,68 @@ def _answer(run: str, approved: bool, request: str | None, comment: str | None, 
     print_json(status) if json else show("Approved." if approved else "Rejected.")
     if status.waiting_reason:
         say(status.waiting_reason)
+
+
+@commands.command()
+def pause(run: RunId, json: Json = False) -> None:
+    """Let the calls in flight finish, and send no more until `unpause`.
+
+    Example: rondel pause 3f2a
+    """
+    _change(run, json, "Paused.", lambda store, run_id: control.set_paused(store, run_id, True))
+
+
+@commands.command()
+def unpause(run: RunId, json: Json = False) -> None:
+    """Let a paused run go on.
+
+    Example: rondel unpause 3f2a
+    """
+    _change(run, json, "Unpaused.", lambda store, run_id: control.set_paused(store, run_id, False))
+
+
+@commands.command()
+def steer(
+    run: RunId, text: Annotated[str, typer.Argument(help="What to tell the model.")], json: Json = False
+) -> None:
+    """Add a note to the next turn's prompt, once.
+
+    Example: rondel steer 3f2a "Keep it under ten words"
+    """
+    _change(
+        run, json, "The next turn will be told.", lambda store, run_id: control.steer(store, run_id, text)
+    )
+
+
+@commands.command()
+def delete(run: RunId, json: Json = False) -> None:
+    """Remove an ended run's text for good. Its costs and scores stay, and so do its forks.
+
+    Example: rondel delete 3f2a
+    """
+    _change(run, json, "Its text is deleted.", lambda store, run_id: control.delete(store, [run_id]))
+
+
+@commands.command()
+def prune(
+    older_than: Annotated[str, typer.Option(metavar="DURATION", help="Such as 12h or 30d.")] = "30d",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list them.")] = False,
+    json: Json = False,
+) -> None:
+    """Delete the text of every run that ended longer ago than this.
+
+    Example: rondel prune --older-than 7d
+    """
+    pruned = control.prune(Store(load_settings().database_url), older_than, dry_run=dry_run)
+    summary = f"The text of {counted(len(pruned), 'run')} {'would be' if dry_run else 'was'} deleted."
+    print_json({"runs": pruned, "dry_run": dry_run}) if json else show("\n".join([*pruned, summary]))
+
+
+def _change(run: str, json: bool, done: str, change: Callable[[Store, str], None]) -> None:
+    store = Store(load_settings().database_url)
+    reader = Reader(store)
+    change(store, run_id := reader.id_from_prefix(run))
+    status = reader.status(run_id)
+    print_json(status) if json else show(done)
+    if status.waiting_for == "worker":
+        say(status.waiting_reason or "")

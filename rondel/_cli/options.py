@@ -36,6 +36,11 @@ Apps = Annotated[
 Dialect = Annotated[
     str | None, typer.Option(help="native, zen, runtype or iterate; by default the content decides.")
 ]
+MaxUsd = Annotated[float | None, typer.Option("--max-usd", help="Stop before spending more than this.")]
+MaxCalls = Annotated[int | None, typer.Option("--max-calls", help="Stop after this many requests.")]
+LoopId = Annotated[
+    str | None, typer.Option("--loop", metavar="ID", help="Which loop, if the flow has several.")
+]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
 LogLevel = Annotated[str | None, typer.Option("--log-level", help="debug, info, warning or error.")]
 LogFormat = Annotated[str | None, typer.Option("--log-format", help="text or json.")]

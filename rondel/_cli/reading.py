@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from typing import Annotated
 
 import typer
 
-from rondel._cli.options import FlowName, Json, RunId, Tags, open_reader, pairs
+from rondel._cli.options import FlowName, Json, LoopId, RunId, Tags, open_reader, pairs
 from rondel._cli.output import print_json, table
 from rondel._display import wording
 from rondel._display.terminal import say, show
@@ -73,6 +74,8 @@ def list_runs(
 def transcript(
     run: RunId,
     after: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Only the turns after this number.")] = 0,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print it as Markdown.")] = False,
+    prompts: Annotated[bool, typer.Option("--prompts", help="Include what each turn was sent.")] = False,
     json: Json = False,
 ) -> None:
     """Print every model turn of a run, in order.
@@ -80,13 +83,13 @@ def transcript(
     Example: rondel transcript 3f2a --after 4
     """
     reader = open_reader()
-    turns = reader.transcript(reader.id_from_prefix(run), after)
+    turns = reader.transcript(reader.id_from_prefix(run), after, prompts=prompts)
     if json:
         print_json(turns)
     elif turns:
-        show("\n\n".join(map(_turn, turns)))
+        show("\n\n".join(_turn(turn, markdown) for turn in turns))
     else:
-        say("No turns yet.")
+        say("It has no turns, or their text was deleted.")
 
 
 @commands.command()
@@ -126,6 +129,26 @@ def cost(
         say('To price a model from now on, add [prices."NAME"] with `input` and `output` to config.toml.')
 
 
+@commands.command()
+def diff(
+    run: RunId,
+    first: Annotated[int, typer.Argument(metavar="A", min=1, max=2**31, help="An iteration's number.")],
+    second: Annotated[int, typer.Argument(metavar="B", min=1, max=2**31, help="Another's.")],
+    loop: LoopId = None,
+    json: Json = False,
+) -> None:
+    """Show how one iteration's draft became another's: [-removed-] and {+added+}.
+
+    Example: rondel diff 3f2a 1 3
+    """
+    reader = open_reader()
+    found = reader.diff(reader.id_from_prefix(run), first, second, loop)
+    marks = {"same": "{}", "removed": "[-{}-]", "added": "{{+{}+}}"}
+    print_json(found) if json else show(
+        "".join(marks[change.kind].format(change.text) for change in found.changes)
+    )
+
+
 def describe(run: RunStatus) -> str:
     loops = sorted(run.loops, key=lambda loop: ("[" not in loop.path, loop.stop_reason is None))[
         -_LOOPS_SHOWN:
@@ -147,11 +170,21 @@ def describe(run: RunStatus) -> str:
     return "\n".join(f"{label:<8}{text}" for label, text in lines if text)
 
 
-def _turn(turn: Turn) -> str:
-    facts = (
-        f"#{turn.n} {turn.path}",
-        turn.model,
-        turn.usd is not None and wording.dollars(turn.usd),
-        turn.note,
-    )
-    return f"── {' · '.join(fact for fact in facts if fact)}\n{wording.turn_text(turn)}"
+def _turn(turn: Turn, markdown: bool) -> str:
+    price = "reused" if turn.reused else turn.usd is not None and wording.dollars(turn.usd)
+    heading = " · ".join(fact for fact in (f"#{turn.n} {turn.path}", turn.model, price, turn.note) if fact)
+    sent = [
+        (f"{message['role']}:", message["content"] or as_text(message.get("tool_calls")))
+        for message in turn.prompt or ()
+    ]
+    parts = [*sent, ("reply:" if sent else "", wording.turn_text(turn))]
+    if not markdown:
+        return "\n".join([f"── {heading}", *(f"{label}\n{text}" if label else text for label, text in parts)])
+    blocks = (f"{label}\n\n{_fenced(text)}".lstrip() for label, text in parts)
+    return "\n\n".join([f"## `{heading.replace('`', ' ')}`", *blocks])
+
+
+def _fenced(text: str) -> str:
+    """With a fence longer than any inside, so that a reply stays text wherever the Markdown is shown."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}text\n{text}\n{fence}"

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from rondel._cli.job import Job
 from rondel._cli.options import (
     Apps,
     Dialect,
@@ -17,16 +17,16 @@ from rondel._cli.options import (
     Json,
     LogFormat,
     LogLevel,
+    LoopId,
+    MaxCalls,
+    MaxUsd,
     Model,
     NewId,
     Quiet,
     RunId,
     Tags,
     Variables,
-    input_from,
     load_apps,
-    pairs,
-    variables_from,
 )
 from rondel._cli.output import (
     EXIT_BAD_INPUT,
@@ -36,133 +36,13 @@ from rondel._cli.output import (
     EXIT_UNMET,
     print_json,
 )
-from rondel._display import wording
 from rondel._display.terminal import say, show
-from rondel._settings import load_settings
-from rondel_client.models import RunStatus
 from rondel_core.errors import InputError
-from rondel_core.messages import UNMET
 
 if TYPE_CHECKING:
-    from rondel._session import Session
-    from rondel_client.control import NewRun
-    from rondel_core.submission import App
+    pass
 
 commands = typer.Typer()
-
-
-class Job:
-    """What the commands here share: a session, how much to say, and how to end."""
-
-    def __init__(
-        self, json: bool, quiet: bool = False, log_level: str | None = None, log_format: str | None = None
-    ) -> None:
-        from rondel._cli.logs import set_up_logs
-        from rondel._session import Session
-
-        self.session: Session = Session(load_settings())
-        self.json = json
-        self._logs_only = set_up_logs(self.session.settings, log_level, log_format)
-        self.quiet = quiet or self._logs_only
-        self.run_ids: list[str] = []
-
-    def say(self, text: str) -> None:
-        if not self.quiet:
-            say(text)
-
-    def prepare(
-        self,
-        flow: str,
-        input: str | None = None,
-        var: list[str] | None = None,
-        tag: list[str] | None = None,
-        id: str | None = None,
-        model: str | None = None,
-        modules: list[str] | None = None,
-        dialect: str | None = None,
-    ) -> NewRun:
-        from rondel._flows.binding import typed_variables
-        from rondel._flows.preparing import open_flow, prepare_run
-
-        loaded, own, app = open_flow(Path(flow), modules or (), dialect)
-        variables = own | typed_variables(loaded.flow.inputs | own, variables_from(var))
-        new = prepare_run(
-            loaded,
-            self.session.settings,
-            input_from(input),
-            variables=variables,
-            id=id,
-            model=model,
-            tags=pairs(tag, "--tag"),
-            app=app,
-        )
-        for warning in loaded.warnings:
-            if warning.code != "REQUIRED_INPUT":  # It has been given by now.
-                self.say(f"warning: {warning}")
-        if loaded.planned.reads_input != (input is not None) and not loaded.flow.open_scope:
-            missing = (
-                "reads `input`, but none was given"
-                if input is None
-                else "never reads `input`, so the one given has no effect"
-            )
-            self.say(f"warning: The flow {missing}.")
-        return new
-
-    async def work(self, run_id: str, *, alone: bool = True) -> None:
-        from rondel._display.progress import showing_progress
-
-        self.run_ids.append(run_id)
-        prefix = "" if alone else f"{run_id} · "
-        async with (
-            nullcontext()
-            if self.quiet
-            else showing_progress(self.session.reader, run_id, prefix=prefix, live=alone)
-        ):
-            await self.session.work(run_id)
-
-    def app_of(self, run_id: str) -> App | None:
-        from rondel_client import control
-
-        return control.submission_of(self.session.store, self.session.reader.row(run_id)).app
-
-    def adopt(self, run_id: str) -> None:
-        if app := self.app_of(run_id):
-            from rondel._python.apps import adopt_surroundings
-
-            adopt_surroundings(app)
-
-    async def run(self, new: NewRun) -> None:
-        run = await self.session.open(new)
-        self.say(f"Run {run.id} ({run.flow})")
-        await self.work(run.id)
-
-    def carry_out(self, work: Callable[[], Awaitable[object]]) -> list[RunStatus]:
-        from rondel._cli.lifecycle import run_with
-
-        run_with(self.session, work)
-        return [self.session.reader.status(run_id) for run_id in self.run_ids]
-
-    def finish(self, runs: list[RunStatus]) -> int:
-        """Print one run's result, and give the exit status."""
-        if not runs:
-            say("Interrupted before anything was started.")
-            return EXIT_INTERRUPTED
-        if self.json:
-            print_json(runs[0])
-        elif runs[0].ended_at and runs[0].output is not None:
-            show(wording.readable(runs[0].output))
-        return self.conclude(runs[0])
-
-    def conclude(self, run: RunStatus) -> int:
-        if run.ended_at is None:
-            say(f"Interrupted. Nothing recorded is lost. Go on with: rondel resume {run.id}")
-            return EXIT_INTERRUPTED
-        self.say(wording.summary_line(run))
-        if run.error and not self._logs_only:
-            say(f"error: {wording.error_line(run)}\nOnce that is fixed, go on with: rondel resume {run.id}")
-        if run.status != "completed":
-            return EXIT_FAILED if run.status == "failed" else EXIT_CANCELLED
-        return EXIT_UNMET if run.stop_reason in UNMET or (run.items and run.items.failed) else 0
 
 
 @commands.command()
@@ -186,6 +66,8 @@ def run(
     var: Variables = None,
     id: NewId = None,
     model: Model = None,
+    max_usd: MaxUsd = None,
+    max_calls: MaxCalls = None,
     tag: Tags = None,
     dialect: Dialect = None,
     app: Apps = None,
@@ -199,7 +81,7 @@ def run(
     Example: rondel run examples/essay.yaml @examples/essay.md
     """
     job = Job(json, quiet, log_level, log_format)
-    new = job.prepare(flow, input, var, tag, id, model, app, dialect)
+    new = job.prepare(flow, input, var, tag, id, model, app, dialect, max_usd, max_calls)
     raise typer.Exit(job.finish(job.carry_out(lambda: job.run(new))))
 
 
@@ -278,6 +160,8 @@ def start(
     var: Variables = None,
     id: NewId = None,
     model: Model = None,
+    max_usd: MaxUsd = None,
+    max_calls: MaxCalls = None,
     tag: Tags = None,
     dialect: Dialect = None,
     app: Apps = None,
@@ -288,7 +172,7 @@ def start(
     Example: rondel start examples/plan.yaml "Move the team to a new office"
     """
     job = Job(json)
-    new = job.prepare(flow, input, var, tag, id, model, app, dialect)
+    new = job.prepare(flow, input, var, tag, id, model, app, dialect, max_usd, max_calls)
 
     async def submit() -> None:
         job.run_ids.append((await job.session.submit(new)).id)
@@ -312,3 +196,60 @@ def wait(run: RunId, json: Json = False) -> None:
     if reason := job.session.reader.status(job.run_ids[0]).waiting_reason:
         job.say(f"Waiting. {reason}")
     raise typer.Exit(job.finish(job.carry_out(lambda: job.session.wait(job.run_ids[0]))))
+
+
+@commands.command()
+def watch(
+    run: RunId,
+    json: Annotated[bool, typer.Option("--json", help="Print each event as a line of JSON.")] = False,
+) -> None:
+    """Show a run's text as it is written, until the run ends.
+
+    Example: rondel watch 3f2a
+    """
+    from rondel._display.live import show_live
+
+    job = Job(json)
+    job.run_ids.append(job.session.reader.id_from_prefix(run))
+    raise typer.Exit(
+        job.conclude(job.carry_out(lambda: show_live(job.session, job.run_ids[0], as_json=json))[0])
+    )
+
+
+@commands.command()
+def fork(
+    run: RunId,
+    after_iteration: Annotated[
+        int | None, typer.Option(min=0, help="Reuse no iteration past this one.")
+    ] = None,
+    max_iterations: Annotated[int | None, typer.Option(min=1, help="The loop's new cap.")] = None,
+    loop: LoopId = None,
+    max_usd: MaxUsd = None,
+    max_calls: MaxCalls = None,
+    model: Model = None,
+    flow: Annotated[Path | None, typer.Option(metavar="FILE", help="An edited flow.")] = None,
+    id: NewId = None,
+    json: Json = False,
+    quiet: Quiet = False,
+) -> None:
+    """Go on from a run as a new one. Shared turns are reused, and not billed again.
+
+    Example: rondel fork 3f2a --max-iterations 8
+    """
+    from rondel._flows.forking import ForkOptions, prepare_fork
+
+    job = Job(json, quiet)
+    run_id = job.session.reader.id_from_prefix(run)
+    options = ForkOptions(
+        after_iteration=after_iteration,
+        max_iterations=max_iterations,
+        loop=loop,
+        max_usd=max_usd,
+        max_calls=max_calls,
+        model=model,
+        flow=flow,
+        id=id,
+    )
+    new = prepare_fork(job.session.store, job.session.settings, run_id, options)
+    job.adopt(run_id)
+    raise typer.Exit(job.finish(job.carry_out(lambda: job.run(new))))

@@ -15,6 +15,10 @@ _READERS = {"zen": read_zen, "runtype": read_runtype, "iterate": read_iterate}
 
 
 def dialect_of(data: Any) -> str:
+    if isinstance(data, Rows) and any(
+        isinstance(node, Table) and "type" in node and {"body", "prompt"} & node.keys() for node in data
+    ):
+        return "zen"
     if not isinstance(data, Table):
         return "runtype" if isinstance(data, Rows) and any(map(_is_typed, data)) else "native"
     if "nodes" in data:

@@ -63,6 +63,8 @@ class _Reader:
         inputs, optional = Table(span), list(self._written)
         for name, where in self._read_early.items():
             if name in self._written:
+                message = f"`{name}` is read before any step writes it, so it is empty at first unless given: --var {name}=VALUE."
+                self._source.warn("READ_BEFORE_WRITE", message, where, name)
                 continue
             if name in RESERVED:
                 optional.append(name)

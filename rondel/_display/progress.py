@@ -98,22 +98,29 @@ class _Display:
             case "turn_ended":
                 self._speaking.pop(path, None)
                 turn = self._reader.transcript(self._run_id, data["n"] - 1, 1)[0]
-                self._usd = None if self._usd is None or turn.usd is None else self._usd + turn.usd
-                note = f" ({turn.note})" if turn.note else ""
+                self._usd = (
+                    None
+                    if self._usd is None or (turn.model and turn.usd is None)
+                    else self._usd + (turn.usd or 0)
+                )
+                note = f" ({turn.note or 'reused'})" if turn.note or turn.reused else ""
                 return f"{self._place(path)}{note}: {excerpt(wording.turn_text(turn), 70)}  [{self._spend}]"
             case "attempt_failed" if data["retry_in"] is not None:
                 self._speaking.pop(path, None)
                 return f"{self._place(path)}: {data['reason']} Trying again in {data['retry_in']:.0f} s."
-            case "iteration_ended" if data["score"] is not None or data["stop_reason"] == "failed":
-                self._score = "" if data["score"] is None else f"score {data['score']:g}"
-                place = self._place(f"{path}[{data['iteration']}]")
-                return (
-                    f"{place} · {self._score or 'failed'}{': ' + data['error'] if data.get('error') else ''}"
-                )
+            case "iteration_ended" if data["score"] is not None:
+                self._score = f"score {data['score']:g}"
+                return self._place(f"{path}[{data['iteration']}]") + f" · {self._score}"
+            case "failure_passed_over":
+                return f"{self._place(path)} failed, and the flow goes on: {excerpt(data['error'], 300)}"
             case "call_ended":
                 return f"{self._place(path)}{' → ' + data['tool'] if data['tool'] else ''}: {data['summary']}"
             case "approval_requested":
                 return self._asking(data)
+            case "budget_spent":
+                return str(data["reason"])
+            case "run_paused" | "run_unpaused":
+                return "Paused." if event.type == "run_paused" else "Going on."
             case "step_ended":
                 self._speaking.pop(path, None)
             case "loop_ended":

@@ -83,7 +83,11 @@ def error_line(run: RunSummary) -> str | None:
 
 
 def summary_line(run: RunSummary) -> str:
-    return " · ".join(filter(None, (f"Run {run.id} {state(run)}", items_line(run), spend(run.cost))))
+    failed = sum(step.status == "failed" for step in run.steps) if run.status == "completed" else 0
+    passed_over = f"{counted(failed, 'step')} failed" if failed and not run.items else None
+    return " · ".join(
+        filter(None, (f"Run {run.id} {state(run)}", passed_over, items_line(run), spend(run.cost)))
+    )
 
 
 def turn_text(turn: Turn) -> str:

@@ -108,12 +108,12 @@ def routes_of(
     for index, ((step, around), (_, names)) in enumerate(
         zip(walk(flow), _known_at_each_step(flow, known), strict=True)
     ):
-        for speaker in speakers(step, around).values():
-            if override or _roots(speaker.model) <= names.keys():
+        for written in (
+            each for voice in speakers(step, around).values() for each in (voice.model, *voice.fallback)
+        ):
+            if override or _roots(written) <= names.keys():
                 with suppress(StepError):
-                    models.setdefault(
-                        override or render(speaker.model or "", names).strip() or default, index
-                    )
+                    models.setdefault(override or render(written or "", names).strip() or default, index)
     return [(index, route_for(model, settings)) for model, index in models.items()]
 
 

@@ -14,7 +14,7 @@ from rondel._flows.loading import FlowSource, Loaded, load_flow
 from rondel._python import apps
 from rondel_client.control import NewRun
 from rondel_core.errors import InputError, InvalidFlowError, StepError, did_you_mean
-from rondel_core.flow import Flow, functions_of, touches_files, walk
+from rondel_core.flow import Budget, Flow, budget_of, functions_of, touches_files, walk
 from rondel_core.functions import FUNCTIONS
 from rondel_core.refs import NewValues
 from rondel_core.settings import Settings
@@ -31,6 +31,8 @@ def prepare_run(
     model: str | None = None,
     tags: Mapping[str, str] | None = None,
     app: App | None = None,
+    max_usd: float | None = None,
+    max_calls: int | None = None,
 ) -> NewRun:
     flow, values = loaded.flow, NewValues()
     known = all_variables(flow, variables or {})
@@ -49,22 +51,49 @@ def prepare_run(
         settings.get("RONDEL_MODEL"),
         app,
     )
+    submission = replace(submission, budget=run_budget(flow.to_data().get("budget"), max_usd, max_calls))
     if touches_files(flow):
         submission = replace(submission, folder=str(Path.cwd()), host=platform.node())
     new = NewRun(flow, submission, values, tags=dict(tags or {}))
     return new if id is None else replace(new, id=id)
 
 
+def run_budget(
+    own: dict[str, Any] | None, max_usd: float | None, max_calls: int | None
+) -> dict[str, Any] | None:
+    given = {name: value for name, value in (("usd", max_usd), ("calls", max_calls)) if value is not None}
+    try:
+        return (
+            Budget.model_validate(
+                (own or {}) | {name: float(value) for name, value in given.items()}
+            ).model_dump(exclude_none=True)
+            or None
+        )
+    except ValueError:
+        raise InputError(
+            "`max_usd` must be a number above 0, and `max_calls` a whole number of 1 or more."
+        ) from None
+
+
 def require_providers(submission: Submission, settings: Settings) -> None:
     """Raises unless this process has an endpoint and a key for each model that the flow names outright."""
     flow = Flow.model_validate(submission.flow)
-    for _, route in routes_of(
-        flow, submission.model, submission.default_model or settings.default_model, {}, settings
-    ):
+    default = submission.default_model or settings.default_model
+    routes = [route for _, route in routes_of(flow, submission.model, default, {}, settings)]
+    for route in routes:
         try:
             route.require_usable()
         except StepError as error:
             raise InputError(error.message, code=error.code) from None
+    budgets = [
+        submission.budget or {},
+        *(vars(budget) for step, _ in walk(flow) if (budget := budget_of(step))),
+    ]
+    if settings.config.budget.daily_usd is not None or any(budget.get("usd") for budget in budgets):
+        from rondel_activities.pricing import is_priced, unpriced_message
+
+        for route in (route for route in routes if not is_priced(route, settings)):
+            raise InputError(unpriced_message(route, settings), code="UNPRICED_MODEL")
 
 
 def missing_functions(run_id: str, submission: Submission) -> list[str]:

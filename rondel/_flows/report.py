@@ -15,7 +15,6 @@ from rondel_core.estimates import max_calls
 from rondel_core.planner import Finding
 from rondel_core.refs import NewValues
 from rondel_core.settings import Settings
-from rondel_store.ledger import Usage
 
 
 class Validation(BaseModel):
@@ -50,15 +49,12 @@ def validate(
 
 
 def _unpriced(loaded: Loaded, known: Mapping[str, Any], settings: Settings) -> list[Problem]:
-    from rondel_activities.pricing import charge_for
+    from rondel_activities.pricing import is_priced, unpriced_message
 
     found: dict[str, Problem] = {}
     for index, route in routes_of(loaded.flow, None, settings.default_model, known, settings):
-        if route.name not in found and charge_for(Usage(1, 0, 1, 0), route, settings) is None:
-            message = (
-                f"The model `{route.name}` has no known price, so its cost will be null. Check its name, "
-                f'or add [prices."{route.name}"] with `input` and `output` to {settings.config_path}.'
-            )
+        if route.name not in found and not is_priced(route, settings):
+            message = unpriced_message(route, settings)
             found[route.name] = loaded.problem(
                 Finding("UNPRICED_MODEL", message, (*loaded.planned.locations[index], "model"))
             )

@@ -16,6 +16,7 @@ from rondel_core.errors import did_you_mean
 from rondel_core.flow import (
     STEP_KINDS,
     BaseStep,
+    Budget,
     Call,
     Flow,
     ForEach,
@@ -39,10 +40,8 @@ _MODELS: dict[str | int, type[BaseModel]] = {
     "<marker>": Marker,
     "<judged>": Judged,
     "judge": Judge,
+    "budget": Budget,
     "<called>": Call,
-}
-_UNSUPPORTED = {
-    *("budget", "patience", "min_gain", "fallback", "window", "by"),
 }
 _EXPECTED = {
     "int_type": "a whole number",
@@ -149,15 +148,7 @@ def _explain(error: ErrorDetails, data: Any) -> Finding:
     return Finding("INVALID_VALUE", f"{subject} {rule}, but it is {shown}.", place)
 
 
-def _unsupported(key: str, place: Location) -> Finding:
-    return Finding(
-        "UNSUPPORTED_KEY", f"`{key}` is not supported by this version of Rondel. Remove it.", place
-    )
-
-
 def _unknown_key(key: str, owner: str, place: Location) -> Finding:
-    if key in _UNSUPPORTED:
-        return _unsupported(key, place)
     if owner == "<conditions>":
         hint = (
             did_you_mean(key, ("marker", "judge", "call"))
@@ -180,8 +171,6 @@ def _not_a_step(given: Any, place: Location) -> Finding:
         message = f"A step has one kind, but this has `{kinds[0]}` and `{kinds[1]}`. Split it in two."
         return Finding("CONFLICTING_KEYS", message, place)
     for key in keys:
-        if key in _UNSUPPORTED:
-            return _unsupported(key, (*place, key))
         if key not in _keys(BaseStep) and (hint := did_you_mean(key, STEP_KINDS)):
             return Finding("UNKNOWN_KEY", f"`{key}` is not a kind of step.{hint}", (*place, key))
     return Finding("MISSING_KEY", f"A step needs an `id` and one of: {', '.join(STEP_KINDS)}.", place)

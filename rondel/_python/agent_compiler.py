@@ -43,7 +43,7 @@ _GLUE = {"aside": True, "listed": False, "save_as": False}
 def compile_agent(agent: Agent) -> Compiled:
     builder, loop = Builder(), agent.loop
     step_id = builder.unique(agent.name)
-    ask = {"id": step_id, "name": agent.name, "save_as": REPLY, "thread": THREAD}
+    ask = {"id": step_id, "name": agent.name, "save_as": REPLY, "thread": THREAD, "window": agent.window}
     ask |= builder.prompt(agent, step_id, f"{{{{ {_NEXT} or input }}}}")
 
     def glue(name: str, call: Callable[[Invocation], Returned]) -> Data:
@@ -73,7 +73,9 @@ def compile_agent(agent: Agent) -> Compiled:
         steps.append(glue("record_last", lambda call: _record_last(agent, loop, call)))
     steps.append(glue("keep_session", _keep_session) | {"when": SESSION})
     variables = {SESSION: None, THREAD: None, _NEXT: None}
-    return builder.finish({"name": agent.name, "open_scope": True, "steps": steps}, variables)
+    return builder.finish(
+        {"name": agent.name, "open_scope": True, "budget": agent.budget, "steps": steps}, variables
+    )
 
 
 def session_of(invocation: Invocation) -> AgentSession:

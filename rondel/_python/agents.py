@@ -31,6 +31,7 @@ class ChatClient:
     temperature: float | None = None
     max_tokens: int | None = None
     params: Mapping[str, Any] = field(default_factory=dict)
+    fallback: Sequence[str] | None = None
 
     def settings(self) -> dict[str, Any]:
         given = vars(self) | {
@@ -62,6 +63,8 @@ class Agent:
         tools: Callable[..., Any] | Sequence[Callable[..., Any]] | None = None,
         max_tool_rounds: int = 10,
         output_type: Any = None,
+        budget: Mapping[str, Any] | None = None,
+        window: int | None = None,
         middleware: Sequence[AgentLoopMiddleware] | None = None,
     ) -> None:
         """`client`, `llm` and `model` are three spellings of one thing. `output_type` is a pydantic model."""
@@ -72,6 +75,8 @@ class Agent:
         self.tools = list(listed(tools))
         self.max_tool_rounds = max_tool_rounds
         self.output_type = output_type
+        self.budget = dict(budget) if budget else None
+        self.window = window
         self.auto_approval_rules: Sequence[Callable[[FunctionCall], Any]] = ()
         self.background_agents: Sequence[Agent] = ()
         self.has_harness = False

@@ -124,7 +124,7 @@ def _rerun_script(run_id: str, submission: Submission, app: App) -> Compiled:
     found: list[Compiled] = []
 
     def watch(compiled: Compiled, new: NewRun, named: bool) -> None:
-        if named and new.id != run_id:
+        if named and new.id != (submission.origin or run_id):
             return
         if not named and new.submission.flow == submission.flow and new.submission.input != submission.input:
             raise InputError(

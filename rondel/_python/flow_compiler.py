@@ -29,7 +29,8 @@ def compile_flow(flow: AgentFlow) -> Compiled:
     steps = compiler.steps(flow.steps) or [compiler.pass_on()]
     model = {"model": literal(flow.llm)} if flow.llm else {}
     return compiler.finish(
-        {"name": flow.name, "open_scope": True, **model, "steps": steps}, compiler.variables
+        {"name": flow.name, "open_scope": True, **model, "budget": flow.budget, "steps": steps},
+        compiler.variables,
     )
 
 
@@ -139,6 +140,7 @@ class _Compiler(Builder):
             "index_as": "repeat_index",
             "count_as": "repeat_iterations",
         }
+        loop |= given.limits
         loop["until"] = self._conditions(given.until, step_id)
         if callable(given.score):
             scoring = self._aside(given.score, "score", handlers.step_function(given.score, "score"))
@@ -277,6 +279,7 @@ class _Compiler(Builder):
             "max_rounds": given.rounds,
             "until": self._conditions(given.until, step_id),
         }
+        talk |= {"by": given.by, "window": given.window}
         talk["topic"] = self._prompt_for(Task())
         if callable(given.select):
             choose = handlers.selector_function(

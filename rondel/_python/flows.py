@@ -71,6 +71,7 @@ class AgentFlow:
         variables: Mapping[str, Any] | None = None,
         name: str = "flow",
         llm: str | None = None,
+        budget: Mapping[str, Any] | None = None,
         verbose: bool = True,
     ) -> None:
         self.agents = list(agents or ())
@@ -78,6 +79,7 @@ class AgentFlow:
         self.variables = dict(variables or {})
         self.name = name
         self.llm = llm
+        self.budget = dict(budget) if budget else None
         self.verbose = verbose
 
     def start(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from rondel._python.adapters import FunctionCall, Tool
@@ -14,6 +15,7 @@ from rondel._python.compiled import listed
 from rondel._python.loops import AgentLoopMiddleware, Callback, LoopEvaluator
 from rondel._python.runtime import runtime
 from rondel._python.sessions import AgentSession
+from rondel_client import control
 from rondel_core.errors import InputError
 from rondel_core.functions import CURRENT
 from rondel_core.text import as_text
@@ -34,6 +36,7 @@ def create_harness_agent(
     loop_next_message: Callback | None = None,
     loop_evaluators: Sequence[LoopEvaluator] | None = None,
     loop_max_iterations: int | None = 10,
+    budget: Mapping[str, Any] | None = None,
 ) -> Agent:
     """With neither `loop_should_continue` nor `loop_evaluators`, the agent answers once.
 
@@ -50,7 +53,9 @@ def create_harness_agent(
     ]
     guidance = "For work of several steps, keep a todo list with the todo tools, and complete each item as you finish it."
     told = "\n\n".join(filter(None, (instructions, agent_instructions, guidance)))
-    agent = Agent(client, told, name=name, tools=[*listed(tools), *own_tools], max_tool_rounds=40)
+    agent = Agent(
+        client, told, name=name, tools=[*listed(tools), *own_tools], max_tool_rounds=40, budget=budget
+    )
     agent.auto_approval_rules, agent.has_harness, agent.background_agents = (
         auto_approval_rules,
         True,
@@ -149,6 +154,12 @@ def _tasks(session: AgentSession, agents: Sequence[Agent]) -> list[dict[str, Any
         helper = next(agent for agent in agents if agent.name == task["agent"])
         job = job_for(helper, [task["input"]], None, run_id, parent=task["parent"])
         assert job.new is not None
+        parent = engine.session.reader.row(task["parent"])
+        if not parent.deleted and (budget := control.submission_of(engine.session.store, parent).budget):
+            job.new = replace(
+                job.new,
+                submission=replace(job.new.submission, budget=budget, payer=f"{parent.id} {parent.stamp}"),
+            )
         if not engine.portal.call(engine.session.open(job.new, job.compiled.functions)).ended:
             engine.portal.call(engine.work_in_background(job.compiled, run_id))
         run = engine.session.reader.status(run_id)

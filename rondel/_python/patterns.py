@@ -73,6 +73,8 @@ class Discussion:
     until: Until | None = None
     select: Handler | Literal["round_robin"] | None = None
     """Gives the next speaker: an agent, its name or its index."""
+    by: Literal["any", "all"] = "any"
+    window: int | None = None
 
 
 @dataclass
@@ -83,6 +85,7 @@ class Repeat:
     times: int | None
     score: Handler | str | None
     keep: Step | str | None
+    limits: dict[str, Any]
 
 
 @dataclass
@@ -123,9 +126,21 @@ def repeat(
     *,
     score: Handler | str | None = None,
     keep: Step | str | None = None,
+    patience: int | None = None,
+    min_gain: float | None = None,
+    budget: Mapping[str, Any] | None = None,
 ) -> Repeat:
     """Run a step, or a list of them, until `until` holds after an iteration or the cap is reached."""
-    return Repeat(step, until, max_iterations, times, score, keep)
+    limits = {"patience": patience, "min_gain": min_gain, "budget": budget and dict(budget)}
+    return Repeat(
+        step,
+        until,
+        max_iterations,
+        times,
+        score,
+        keep,
+        {key: value for key, value in limits.items() if value},
+    )
 
 
 def loop(

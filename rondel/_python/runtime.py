@@ -32,7 +32,6 @@ class Runtime:
         self.session = Session(load_settings())
         self.portal = Portal()
         self.surroundings = _surroundings()
-        self._background: dict[str, asyncio.Task[None]] = {}
         self._busy: Counter[str] = Counter()
         self._callers = 0
 
@@ -45,6 +44,7 @@ class Runtime:
 
     async def open(self, compiled: Compiled, new: NewRun) -> None:
         """Create the run, or make the one of that id ready to go on."""
+        apps.register_flow(compiled)  # For its forks.
         await self.session.open(new, compiled.functions)
         await self.session.revive(new.id)
 
@@ -62,9 +62,7 @@ class Runtime:
                 FUNCTIONS.of_run.pop(run_id, None)
 
     async def work_in_background(self, compiled: Compiled, run_id: str) -> None:
-        if run_id not in self._background:
-            self._background[run_id] = asyncio.create_task(self.work(compiled, run_id))
-            self._background[run_id].add_done_callback(lambda _: self._background.pop(run_id))
+        self.session.work_in_background(run_id, lambda: self.work(compiled, run_id))
 
     def block_on(self, run_id: str, work: Awaitable[Result]) -> Result:
         with self._saying_how_to_go_on(run_id):
@@ -83,13 +81,7 @@ class Runtime:
         return not self._busy and not self._callers
 
     def close(self) -> None:
-        async def stop() -> None:
-            for task in list(self._background.values()):
-                task.cancel()
-            await asyncio.gather(*self._background.values(), return_exceptions=True)
-            await self.session.close()
-
-        self.portal.call(stop())
+        self.portal.call(self.session.close())
 
     @contextmanager
     def _saying_how_to_go_on(self, run_id: str) -> Iterator[None]:

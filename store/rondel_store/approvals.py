@@ -79,18 +79,23 @@ def is_blocked(tx: Transaction, run_id: str) -> bool:
     awaited = tx.value(
         "SELECT 1 FROM approvals WHERE run_id = ? AND answer IS NULL AND awaited = 1 LIMIT 1", run_id
     )
-    return bool(awaited) and not has_unheard_answer(tx, run_id)
+    return bool(awaited) and not _answered_and_unfinished(tx, run_id)
 
 
 def has_unheard_answer(tx: Transaction, run_id: str) -> bool:
     """Whether an answer is waiting for its step to take it up."""
     return bool(
-        tx.value(
-            "SELECT 1 FROM approvals AS a WHERE run_id = ? AND answer IS NOT NULL "
-            "AND NOT EXISTS (SELECT 1 FROM results WHERE run_id = a.run_id AND address = a.address) LIMIT 1",
-            run_id,
-        )
+        _answered_and_unfinished(tx, run_id)
+        - set(tx.column("SELECT address FROM claims WHERE run_id = ?", run_id))
     )
+
+
+def _answered_and_unfinished(tx: Transaction, run_id: str) -> set[str]:
+    sql = (
+        "SELECT address FROM approvals AS a WHERE run_id = ? AND answer IS NOT NULL "
+        "AND NOT EXISTS (SELECT 1 FROM results WHERE run_id = a.run_id AND address = a.address)"
+    )
+    return set(tx.column(sql, run_id))
 
 
 def _read(row: dict[str, Any]) -> dict[str, Any]:

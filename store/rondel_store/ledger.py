@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from rondel_core.text import compact_json
+from rondel_store import spending
 from rondel_store.runs import Filter
 from rondel_store.transaction import Transaction
 
@@ -34,12 +35,22 @@ class Settlement:
 def open_call(tx: Transaction, **columns: Any) -> int:
     names, marks = ", ".join(columns), "?, " * len(columns)
     sql = f"INSERT INTO calls ({names}, at, state) VALUES ({marks}?, 'in_flight') RETURNING id"
+    spending.add(
+        tx, columns["scopes"], spending.Amount(columns["reserved_usd"] or 0, columns["reserved_tokens"], 1)
+    )
     return int(tx.value(sql, *columns.values(), tx.now))
 
 
 def settle(tx: Transaction, call_id: int, outcome: Settlement) -> bool:
     """False if the row was settled already. A late answer still settles an unconfirmed one."""
     usage = outcome.usage
+    row = tx.row(
+        "SELECT scopes, reserved_usd, reserved_tokens FROM calls WHERE id = ? AND settled_at IS NULL", call_id
+    )
+    if row and row["scopes"] and (usage or outcome.state == "refused"):
+        used = usage.input_tokens + usage.output_tokens if usage else 0
+        usd = 0 if usage and outcome.usd is None else (outcome.usd or 0) - (row["reserved_usd"] or 0)
+        spending.add(tx, row["scopes"], spending.Amount(usd, used - row["reserved_tokens"]))
     tokens = (
         (usage.input_tokens, usage.cached_tokens, usage.output_tokens, usage.reasoning_tokens)
         if usage

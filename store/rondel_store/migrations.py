@@ -27,7 +27,10 @@ CREATE TABLE runs (
     output_ref TEXT,
     output_version BIGINT NOT NULL DEFAULT 0,
     ended_early INTEGER NOT NULL DEFAULT 0,
-    failure TEXT
+    failure TEXT,
+    paused INTEGER NOT NULL DEFAULT 0,
+    deleted INTEGER NOT NULL DEFAULT 0,
+    followed_until DOUBLE PRECISION NOT NULL DEFAULT 0
 );
 CREATE INDEX runs_by_time ON runs (created_at);
 CREATE INDEX runs_by_status ON runs (status, queue);
@@ -68,6 +71,8 @@ CREATE TABLE calls (
     at DOUBLE PRECISION NOT NULL,
     step TEXT NOT NULL, path TEXT NOT NULL, iteration INTEGER, attempt INTEGER NOT NULL,
     model TEXT NOT NULL,
+    provider TEXT NOT NULL,
+    scopes TEXT,
     worker_id TEXT NOT NULL,
     state TEXT NOT NULL,
     reserved_usd BIGINT,
@@ -79,6 +84,7 @@ CREATE TABLE calls (
     settled_at DOUBLE PRECISION
 );
 CREATE INDEX calls_by_run ON calls (run_id);
+CREATE INDEX calls_by_provider ON calls (provider, at);
 CREATE INDEX calls_open ON calls (worker_id) WHERE state = 'in_flight';
 
 CREATE TABLE turns (
@@ -90,6 +96,7 @@ CREATE TABLE turns (
     text_key TEXT NOT NULL, reasoning_key TEXT, request_key TEXT, tool_calls_key TEXT,
     usd BIGINT,
     note TEXT,
+    reused INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (run_id, n)
 ) {clustered};
 
@@ -138,6 +145,18 @@ CREATE TABLE session_items (
     position {serial_key},
     session_id TEXT NOT NULL, kind TEXT NOT NULL, key TEXT NOT NULL, data TEXT NOT NULL,
     UNIQUE (session_id, kind, key)
+);
+
+CREATE TABLE totals (scope TEXT PRIMARY KEY, usd BIGINT NOT NULL, tokens BIGINT NOT NULL, calls BIGINT NOT NULL);
+CREATE TABLE providers (name TEXT PRIMARY KEY, quiet_until DOUBLE PRECISION NOT NULL);
+
+CREATE TABLE steers (id {serial_key}, run_id TEXT NOT NULL, text_key TEXT NOT NULL, address TEXT);
+CREATE INDEX steers_by_run ON steers (run_id);
+
+CREATE TABLE inherited (
+    run_id TEXT NOT NULL, address TEXT NOT NULL,
+    request_key TEXT NOT NULL, outcome TEXT NOT NULL, turns TEXT NOT NULL,
+    PRIMARY KEY (run_id, address)
 );
 
 CREATE TABLE workers (

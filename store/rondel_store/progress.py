@@ -21,8 +21,8 @@ _VERSIONS_AN_EPOCH = 2**40
 
 
 def apply(tx: Transaction, run_id: str, epoch: int, notes: Notes) -> None:
-    for iteration in notes.iterations:
-        _iteration(tx, run_id, iteration)
+    for ended in notes.iterations:
+        _iteration(tx, run_id, ended)
     for loop in notes.loops.values():
         _loop(tx, run_id, loop)
     for path, (name, status, value) in notes.steps.items():
@@ -72,6 +72,12 @@ def latest_loops(tx: Transaction, run_id: str, most: int) -> list[dict[str, Any]
 def scores(tx: Transaction, run_id: str, loop: str) -> list[float | None]:
     return tx.column(
         "SELECT score FROM iterations WHERE run_id = ? AND loop = ? ORDER BY number", run_id, loop
+    )
+
+
+def iteration(tx: Transaction, run_id: str, loop: str, number: int) -> dict[str, Any] | None:
+    return tx.row(
+        "SELECT * FROM iterations WHERE run_id = ? AND loop = ? AND number = ?", run_id, loop, number
     )
 
 

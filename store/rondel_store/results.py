@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from rondel_core.messages import Outcome, decode, encode
+from rondel_core.messages import Failure, Outcome, decode, encode
 from rondel_core.text import compact_json
 from rondel_store.transaction import Transaction
 
@@ -42,9 +42,14 @@ def record(
     )
 
 
-def keep_failures(tx: Transaction, run_id: str, path: str) -> None:
-    for address in _failed_under(tx, run_id, path):
+def keep_failures(tx: Transaction, run_id: str, path: str) -> list[Failure]:
+    """Gives those that were not kept already."""
+    addresses = _failed_under(tx, run_id, path)
+    for address in addresses:
         tx.run("UPDATE results SET state = 'kept' WHERE run_id = ? AND address = ?", run_id, address)
+    return [
+        outcome.failure for address in addresses if (outcome := get(tx, run_id, address)) and outcome.failure
+    ]
 
 
 def forget_failures(tx: Transaction, run_id: str, path: str) -> None:

@@ -33,6 +33,9 @@ class RunRow:
     output_version: int
     ended_early: int
     failure: str | None
+    paused: int
+    deleted: int
+    followed_until: float
 
     @property
     def ended(self) -> bool:
@@ -97,6 +100,20 @@ def running_on(tx: Transaction, queue: str) -> list[RunRow]:
 def ended_among(tx: Transaction, run_ids: set[str]) -> set[str]:
     sql = f"SELECT id FROM runs WHERE status = 'running' AND id IN ({marks(run_ids)})"
     return run_ids - set(tx.column(sql, *run_ids)) if run_ids else set()
+
+
+def followed_among(tx: Transaction, run_ids: set[str]) -> set[str]:
+    sql = f"SELECT id FROM runs WHERE followed_until > ? AND id IN ({marks(run_ids)})"
+    return set(tx.column(sql, tx.now, *run_ids)) if run_ids else set()
+
+
+def follow(tx: Transaction, run_id: str, seconds: float) -> None:
+    tx.run("UPDATE runs SET followed_until = ? WHERE id = ?", tx.now + seconds, run_id)
+
+
+def set_paused(tx: Transaction, run_id: str, paused: bool) -> None:
+    if tx.run("UPDATE runs SET paused = ? WHERE id = ? AND paused <> ?", int(paused), run_id, int(paused)):
+        events.add(tx, run_id, "run_paused" if paused else "run_unpaused")
 
 
 def tags_of(tx: Transaction, run_id: str) -> dict[str, str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from typing import Any
 
 from rondel_core.errors import UnavailableError
@@ -33,6 +33,12 @@ class Store:
         """`synced=False` is for rows that a power cut may lose."""
         self._ensure_open()
         return self._transaction(write=True, synced=synced)
+
+    def scrub(self) -> None:
+        """Deleted text lingers in SQLite's write-ahead log until that is emptied."""
+        if self.driver.local:
+            with suppress(*self.driver.outages), closing(self.driver.connect()) as connection:
+                connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
         with suppress(IndexError):

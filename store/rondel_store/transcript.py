@@ -12,6 +12,10 @@ def count(tx: Transaction, run_id: str) -> int:
     return int(tx.value("SELECT COALESCE(MAX(n), 0) FROM turns WHERE run_id = ?", run_id))
 
 
+def model_turns(tx: Transaction, run_id: str) -> int:
+    return int(tx.value("SELECT COUNT(model) FROM turns WHERE run_id = ?", run_id))
+
+
 def add(tx: Transaction, run_id: str, **columns: Any) -> None:
     number = count(tx, run_id) + 1
     tx.insert("turns", run_id=run_id, n=number, at=tx.now, **columns)

@@ -67,7 +67,7 @@ class Values:
     """One run's values. What it returns is shared through the cache: copy it before changing it."""
 
     def __init__(self, tx: Transaction, run_id: str, cache: Cache | None = None) -> None:
-        self._tx = tx
+        self.tx = tx
         self._run_id = run_id
         self._cache = cache or Cache()
 
@@ -88,7 +88,7 @@ class Values:
                 first, page = pages[bisect_right(pages, index, key=lambda entry: entry[0]) - 1]
                 return self._load(page)[index - first]
             case [refs.SO_FAR, loop, length]:
-                return [self.resolve(part) for part in iteration_refs(self._tx, self._run_id, loop, length)]
+                return [self.resolve(part) for part in iteration_refs(self.tx, self._run_id, loop, length)]
             case [refs.TURNS, head]:
                 spoken = (entry for entry in self.conversation(head) if entry.party is not None)
                 return [{"party": entry.party, "text": entry.text} for entry in spoken]
@@ -137,7 +137,7 @@ class Values:
 
     def _load(self, key: str) -> Any:
         if (value := self._cache.get((self._run_id, key))) is _ABSENT:
-            body = self._tx.value("SELECT body FROM texts WHERE run_id = ? AND key = ?", self._run_id, key)
+            body = self.tx.value("SELECT body FROM texts WHERE run_id = ? AND key = ?", self._run_id, key)
             if body is None:
                 raise StepError(
                     "A value of this run is missing from the store. Was the store restored from an older backup?",

@@ -53,6 +53,10 @@ def test_a_mistake_is_reported_at_its_line(source, old, new, line, said):
     assert (error.line, said in error.message) == (line, True)
 
 
+def test_zen_nodes_without_their_key_are_told_where_to_go():
+    assert "under `nodes:`" in validate(ZEN_UNTIL.removeprefix("nodes:\n")).errors[0].message
+
+
 def test_the_most_calls_count_judges():
     assert [validate(source).max_calls for source in (ZEN_UNTIL, RUNTYPE, ITERATE)] == [8, 6, 6]
 
@@ -70,7 +74,7 @@ def test_the_most_calls_count_judges():
         (TAGLINE.replace("gpt-4o-mini", "home-made"), ["UNPRICED_MODEL"]),
         (flow({"prompt": "x", "max_tool_rounds": 2}, inputs={"unused": 1}), ["NO_EFFECT"] * 2),
         (step("prompt", "A", userPrompt="x", streamOutput=True), ["NO_EFFECT"]),
-        (RUNTYPE, []),
+        (RUNTYPE, ["READ_BEFORE_WRITE"]),
     ],
     ids=lambda value: str(value)[:20],
 )

@@ -231,3 +231,13 @@ def test_a_converted_file_sends_the_same_requests(client, model, source, variabl
     assert client.run(converted, "in", variables=variables).output == original.output
     assert [request.body for request in model.requests] == sent
     assert load_flow(converted).flow == load_flow(source).flow
+
+
+def test_failures_that_a_flow_goes_past_are_said_aloud(cli, model):
+    model.script(Reply.error(401, "Wrong key"))
+    said = cli("run", cli.file(RUNTYPE, "flow.json"), status=3).stderr
+    assert (
+        said.count("the flow goes on: The provider"),
+        "6 steps failed" in said,
+        "--var text=" in said,
+    ) == (6, True, True)

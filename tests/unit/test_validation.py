@@ -60,18 +60,6 @@ def test_every_error_is_reported_at_once_with_its_line():
 
 
 @pytest.mark.parametrize(
-    "source",
-    [
-        flow({"prompt": "x"}, budget={"usd": 1}),
-        flow({"prompt": "x", "fallback": ["other"]}),
-        flow({"repeat": {"patience": 2, "steps": [{"prompt": "x"}]}}),
-    ],
-)
-def test_a_key_that_is_not_built_is_refused(source):
-    assert codes(source) == ["UNSUPPORTED_KEY"]
-
-
-@pytest.mark.parametrize(
     ("source", "code"),
     [
         (flow({"prompt": "{{ later }}"}, {"id": "later", "set": 1}), "UNKNOWN_NAME"),

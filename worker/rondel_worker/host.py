@@ -52,6 +52,7 @@ class WorkerHost:
             self.id,
             flights.run_ids,
             lambda ended: loop.call_soon_threadsafe(flights.cut, ended, "the run's end"),
+            lambda followed: setattr(self._services, "followed", followed),
         )
         self._lease.start()
         self._chores = [

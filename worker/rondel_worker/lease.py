@@ -24,11 +24,13 @@ class LeaseKeeper:
         worker_id: str,
         busy_runs: Callable[[], set[str]],
         on_ended: Callable[[set[str]], object],
+        on_followed: Callable[[set[str]], object],
     ) -> None:
         self._store = store
         self._worker_id = worker_id
         self._busy_runs = busy_runs
         self._on_ended = on_ended
+        self._on_followed = on_followed
         self._queues: set[str] = set()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._keep, name="rondel-lease", daemon=True)
@@ -67,7 +69,9 @@ class LeaseKeeper:
         with self._store.write(synced=False) as tx:
             if not leases.renew(tx, self._worker_id):
                 leases.register(tx, self._worker_id, list(self._queues))
-            ended = runs.ended_among(tx, self._busy_runs())
+            busy = self._busy_runs()
+            ended = runs.ended_among(tx, busy)
+            self._on_followed(runs.followed_among(tx, busy))
             others, store_time = [lease for lease in leases.every(tx) if lease.id != self._worker_id], tx.now
         if ended:
             self._on_ended(ended)

@@ -73,15 +73,23 @@ class Effects:
             raise Suspended
 
     async def turn(self, node: Node, place: Place, voice: str, reads: list[str], **details: Any) -> Outcome:
-        return await self._recorded(
-            messages.TURN, self._task(node, place, reads, **details), f"{place.label}{voice}"
+        return await self._reusing(
+            place, messages.TURN, self._task(node, place, reads, **details), f"{place.label}{voice}"
         )
 
     async def call(self, node: Node, place: Place, role: str, reads: list[str], **details: Any) -> Outcome:
         summary = f"{place.label}{node.label}" + (f" ({role})" if role != "step" else "")
-        return await self._recorded(
-            messages.CALL, self._task(node, place, reads, role=role, **details), summary
+        return await self._reusing(
+            place, messages.CALL, self._task(node, place, reads, role=role, **details), summary
         )
+
+    async def _reusing(self, place: Place, activity: str, task: Task, summary: str) -> Outcome:
+        variables = place.variables
+        task.may_reuse = self._start.forked and not variables.diverged
+        variables.diverged = self._start.forked  # It stays so if this fails.
+        outcome = await self._recorded(activity, task, summary)
+        variables.diverged = self._start.forked and not outcome.reused
+        return outcome
 
     async def _recorded(self, activity: str, task: Task, summary: str) -> Outcome:
         if self.recorded > 0 and self._misses < _MISSES_THAT_END_A_WALK:
@@ -149,6 +157,8 @@ class Effects:
             iteration=place.iteration,
             names=place.read(reads) | (given or {}),
             deadline=place.deadline,
+            budgets=list(place.budgets),
+            width=place.width,
             **details,
         )
 

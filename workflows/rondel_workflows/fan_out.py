@@ -79,7 +79,7 @@ async def _run_item(visit: Visit, state: LoopState, index: int, body: Frame, ins
         work = partial(visit.walker.sequence, node.steps, body, place)
         note.value = await visit.walker.with_retries(node, body, place, work, iteration=True)
     except Failed as failed:
-        note.stop_reason, note.failure = "failed", failed.failure
+        note.stop_reason, note.failure = failed.stop_reason, failed.failure
         visit.effects.notes.iterations.append(note)
         await visit.walker.go_on_after(node, place, failed)
     else:
@@ -103,7 +103,9 @@ async def _in_lanes(
             for stop in stops
         )
 
-    place = replace(visit.place, abandoned=(*visit.place.abandoned, abandoned))
+    place = replace(
+        visit.place, abandoned=(*visit.place.abandoned, abandoned), width=visit.place.width * max(1, lanes)
+    )
 
     async def lane() -> None:
         while reopened or (not stops and frame.index < count):
@@ -112,12 +114,15 @@ async def _in_lanes(
             else:
                 index, frame.index = frame.index, frame.index + 1
             branch = frame.open.setdefault(index, Frame())
-            branch.variables = branch.variables or Variables(last=visit.place.variables.last)
+            branch.variables = branch.variables or Variables(
+                last=place.variables.last, diverged=place.variables.diverged
+            )
             try:
                 await run(index, branch, place.in_branch(branch.variables))
             except _PRECEDENCE as stop:
                 stops.append(stop)
                 break
+            frame.diverged |= branch.variables.diverged
             del frame.open[index]
         if lanes > 1:
             try:
@@ -129,5 +134,6 @@ async def _in_lanes(
         await lane()
     elif lanes:
         await asyncio.gather(*(lane() for _ in range(lanes)))
+    place.variables.diverged |= frame.diverged
     if stops:
         raise min(stops, key=lambda stop: _PRECEDENCE.index(type(stop)))

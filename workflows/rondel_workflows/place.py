@@ -22,7 +22,9 @@ class Place:
     iteration: int | None = None
     label: str = ""
     """The innermost loop and its count, for Temporal's UI."""
-    deadline: tuple[float, str] | None = None
+    deadline: tuple[float, str, bool] | None = None
+    budgets: tuple[tuple[int, str], ...] = ()
+    width: int = 1
     public: bool = False
     """Variables set here are the run's."""
     shown: bool = False
@@ -39,6 +41,9 @@ class Place:
 
     def shows(self, node: Node) -> bool:
         return self.shown and not node.aside and self.only_shown in (None, node.variable)
+
+    def until(self, deadline: tuple[float, str, bool]) -> Place:
+        return replace(self, deadline=min(deadline, self.deadline or deadline))
 
     def of(self, node: Node) -> Place:
         return replace(self, path=f"{self.path}/{node.id}" if self.path else node.id)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from functools import partial
 
 from rondel_core import refs
 from rondel_core.messages import IterationNote, Verdict
+from rondel_core.plan import Loop
 from rondel_core.refs import Ref
 from rondel_workflows.conditions import reason_at_cap, rider_for, verdict_on
 from rondel_workflows.place import Place
@@ -14,6 +16,8 @@ from rondel_workflows.reporting import note_loop, reporting, with_index
 from rondel_workflows.signals import Failed
 from rondel_workflows.state import Frame, LoopState
 from rondel_workflows.walker import Visit
+
+_DRAFTS_REMEMBERED = 200
 
 
 async def run_repeat(visit: Visit) -> Ref:
@@ -25,7 +29,11 @@ async def run_repeat(visit: Visit) -> Ref:
                 frame.child = Frame()
                 state.iteration += 1
                 note_loop(visit, state)
-            await _iterate(visit, state, frame.child)
+            try:
+                await _iterate(visit, state, frame.child)
+            except Failed as failed:
+                await visit.walker.ends_on_budget(place, failed)
+                _keep_unchecked(visit, state, frame.child)
             frame.child = None
             if state.stop_reason is None and state.iteration >= node.loop.cap:
                 state.stop_reason = reason_at_cap(node)
@@ -53,6 +61,8 @@ async def _iterate(visit: Visit, state: LoopState, body: Frame) -> None:
             node, body, place, partial(_body, visit, body, place), iteration=True
         )
     except Failed as failed:
+        if failed.stop_reason == "budget":
+            raise
         visit.effects.notes.iterations.append(replace(note, stop_reason="failed", failure=failed.failure))
         await visit.walker.go_on_after(node, place, failed)
         unreached = {
@@ -67,12 +77,31 @@ async def _iterate(visit: Visit, state: LoopState, body: Frame) -> None:
     visit.effects.notes.iterations.append(replace(note, value=value, score=verdict.score))
     state.previous, state.feedback = place.read(loop.body_names), verdict.feedback
     improved = verdict.score is not None and (state.best_score is None or verdict.score > state.best_score)
+    if loop.patience is not None:
+        _count_gain(loop, state, value, verdict.score)
     if improved:
         state.best_score, state.best = verdict.score, state.previous
     if verdict.passed or improved or state.best_score is None:
         state.kept, state.kept_iteration = value, state.iteration
     if verdict.passed:
         state.stop_reason = "passed"
+
+
+def _count_gain(loop: Loop, state: LoopState, draft: Ref, score: float | None) -> None:
+    """Without a `score`, any draft that is new is a gain."""
+    rise = math.inf if score is None or state.best_score is None else round(score - state.best_score, 9)
+    better = not loop.scored or (score is not None and rise > 0 and rise >= loop.min_gain)
+    state.idle = 0 if better and draft not in state.drafts else state.idle + 1
+    state.drafts = [*state.drafts[-_DRAFTS_REMEMBERED:], draft]
+    if state.idle >= (loop.patience or 0):
+        state.stop_reason = "stalled"
+
+
+def _keep_unchecked(visit: Visit, state: LoopState, body: Frame) -> None:
+    """The budget ran out in mid-iteration. If none has ended, that one's draft is the best there is."""
+    keep, state.stop_reason = visit.node.loop.keep, "budget"
+    if state.kept_iteration is None:
+        state.kept = visit.place.read([keep]).get(keep) if keep else body.value
 
 
 async def _body(visit: Visit, body: Frame, place: Place) -> Verdict:

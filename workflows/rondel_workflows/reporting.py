@@ -27,8 +27,8 @@ def reporting(visit: Visit, state: LoopState) -> Iterator[None]:
     """Wraps a loop's iterations. The body sets `state.stop_reason` or raises."""
     try:
         yield
-    except Failed:
-        _ended(visit, state, "failed")
+    except Failed as failed:
+        _ended(visit, state, failed.stop_reason)
         raise
     except Halted:
         _set_counters(visit, state)

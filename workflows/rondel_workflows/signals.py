@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from rondel_core.messages import Failure
+from rondel_core.budgets import BUDGET
+from rondel_core.messages import Failure, StopReason
 from rondel_core.refs import Ref
 
 
@@ -12,6 +13,7 @@ class Failed(Exception):
     def __init__(self, failure: Failure) -> None:
         super().__init__(failure.code)
         self.failure = failure
+        self.stop_reason: StopReason = "budget" if failure.code == BUDGET else "failed"
 
 
 class Halted(Exception):

@@ -17,6 +17,8 @@ class Variables:
     loops: dict[str, Ref] = field(default_factory=dict)
     asked: dict[str, Ref] = field(default_factory=dict)
     """The prompt behind each variable that a model wrote, for judges."""
+    diverged: bool = False
+    """In a fork: a step here has differed from the original's, so nothing after it is reused."""
     last: Ref = None
     before_last: Ref = None
     stop_reason: StopReason | None = None
@@ -35,6 +37,11 @@ class LoopState:
     best: Ref = None
     previous: Ref = None
     feedback: Ref = None
+    idle: int = 0
+    """Iterations in a row with no gain."""
+    drafts: list[Ref] = field(default_factory=list)
+    agreed: list[int] = field(default_factory=list)
+    """The parties whose latest turn met the condition."""
     thread: str | None = None
     heard: str | None = None
     """`thread` with the turn that is being checked."""
@@ -51,7 +58,10 @@ class Frame:
     tries: int = 0
     rejections: int = 0
     stop: bool = False
+    diverged: bool = False
+    """One of its branches has. Its siblings may still reuse their own turns."""
     deadline: float | None = None
+    budget_ends: float | None = None
     index: int = 0
     """The next step of a sequence, or the next branch to open."""
     value: Ref = None

@@ -8,6 +8,7 @@ from rondel_core.plan import Node
 from rondel_core.refs import Ref
 from rondel_workflows.exchange import exchange
 from rondel_workflows.place import Place
+from rondel_workflows.signals import Failed
 from rondel_workflows.state import Frame, Variables
 from rondel_workflows.walker import Visit, Walker
 
@@ -51,10 +52,18 @@ async def run_sub_flow(visit: Visit) -> Ref:
     node, frame, around = visit.node, visit.frame, visit.place
     if frame.variables is None:
         frame.variables = Variables((await visit.effects.evaluate(node, around, "with", node.reads)).value)
+        frame.variables.diverged = around.variables.diverged
     place = replace(
         around, scopes=(frame.variables,), built_ins=around.read(["input"]), public=False, only_shown=None
     )
-    value = await run_flow(visit.walker, node, frame, place)
+    try:
+        value = await run_flow(visit.walker, node, frame, place)
+    except Failed as failed:
+        await visit.walker.ends_on_budget(around, failed)
+        cut_short = frame.child.loop if frame.child else None
+        value, frame.variables.stop_reason = (cut_short and cut_short.kept) or frame.value, "budget"
+    finally:
+        around.variables.diverged = frame.variables.diverged
     around.variables.stop_reason = frame.variables.stop_reason or around.variables.stop_reason
     around.variables.shortfall = frame.variables.shortfall or around.variables.shortfall
     return value

@@ -61,7 +61,8 @@ async def _take_turn(visit: Visit, state: LoopState) -> None:
     state.turns += 1
     if not verdict.bare or state.kept is None:
         state.kept, state.kept_iteration = outcome.value, state.iteration
-    if verdict.passed:
+    state.agreed = [each for each in state.agreed if each != party] + [party] * verdict.passed
+    if verdict.passed and (not loop.by_all or len(state.agreed) == len(loop.parties)):
         state.stop_reason = "passed"
     elif state.turns >= loop.cap * len(loop.parties):
         state.stop_reason = reason_at_cap(node)

@@ -88,7 +88,7 @@ class Walker:
             value = await self.with_retries(node, frame, place, lambda: self._run(node, frame, place, rider))
             self._note(node, place, "completed", value)
         except Failed as failed:
-            self._note(node, place, "failed")
+            self._note(node, place, "cancelled" if failed.stop_reason == "budget" else "failed")
             await self.go_on_after(node, place, failed)
             if node.on_error == "keep":
                 return False
@@ -133,6 +133,12 @@ class Walker:
             raise failed
         await self.effects.record(keep_failures=place.path)
 
+    async def ends_on_budget(self, place: Place, failed: Failed) -> None:
+        """Raises the failure again unless it is this step's own budget running out."""
+        if failed.stop_reason != "budget" or failed.failure.owner != place.path:
+            raise failed
+        await self.effects.record(keep_failures=place.path)
+
     def set(self, place: Place, name: str, value: Ref) -> None:
         place.variables.names[name] = value
         if place.public:
@@ -173,8 +179,12 @@ class Walker:
         # is closed and billed properly and nothing has to be cancelled.
         if node.timeout is not None and node.kind not in _SELF_TIMED:
             frame.deadline = frame.deadline or workflow.time() + node.timeout
-            own = (frame.deadline, place.path)
-            place = replace(place, deadline=min(own, place.deadline or own))
+            place = place.until((frame.deadline, place.path, False))
+        if node.budgeted:
+            place = replace(place, budgets=(*place.budgets, (node.index, place.path)))
+        if node.seconds is not None:
+            frame.budget_ends = frame.budget_ends or workflow.time() + node.seconds
+            place = place.until((frame.budget_ends, place.path, True))
         while True:
             here = replace(place, attempt=f"try{frame.rejections + 1}") if frame.rejections else place
             value = await self._kinds[node.kind](Visit(self, node, frame, here, rider))

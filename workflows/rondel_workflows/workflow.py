@@ -61,6 +61,9 @@ class RunWorkflow:
             return {"stop_reason": halted.reason}
         except Failed as failed:
             failure = failed.failure
+            if failed.stop_reason == "budget":
+                await effects.finish(stop_reason="budget", early=True)
+                return {"stop_reason": "budget"}
         except (Exception, asyncio.CancelledError) as error:
             if workflow.cancellation_reason() is not None:
                 await effects.finish(stop_reason="cancelled", early=True)
@@ -101,6 +104,7 @@ class RunWorkflow:
         start, root = self._start, self._state.root
         variables = root.variables = root.variables or Variables(dict(start.inputs))
         place = Place((variables,), {"input": start.input}, public=True, shown=True)
+        place = place.until((start.deadline, "", True)) if start.deadline else place
         try:
             output = await run_flow(Walker(effects, _KINDS), start.plan, root, place)
         except Suspended:

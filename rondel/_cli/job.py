@@ -1,0 +1,153 @@
+"""What the commands that work on a run share."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rondel._cli.options import (
+    input_from,
+    pairs,
+    variables_from,
+)
+from rondel._cli.output import (
+    EXIT_CANCELLED,
+    EXIT_FAILED,
+    EXIT_INTERRUPTED,
+    EXIT_UNMET,
+    print_json,
+)
+from rondel._display import wording
+from rondel._display.terminal import say, show
+from rondel._settings import load_settings
+from rondel_client.models import RunStatus
+from rondel_core.messages import UNMET
+
+if TYPE_CHECKING:
+    from rondel._session import Session
+    from rondel_client.control import NewRun
+    from rondel_core.submission import App
+
+
+class Job:
+    """What the commands here share: a session, how much to say, and how to end."""
+
+    def __init__(
+        self, json: bool, quiet: bool = False, log_level: str | None = None, log_format: str | None = None
+    ) -> None:
+        from rondel._cli.logs import set_up_logs
+        from rondel._session import Session
+
+        self.session: Session = Session(load_settings())
+        self.json = json
+        self._logs_only = set_up_logs(self.session.settings, log_level, log_format)
+        self.quiet = quiet or self._logs_only
+        self.run_ids: list[str] = []
+
+    def say(self, text: str) -> None:
+        if not self.quiet:
+            say(text)
+
+    def prepare(
+        self,
+        flow: str,
+        input: str | None = None,
+        var: list[str] | None = None,
+        tag: list[str] | None = None,
+        id: str | None = None,
+        model: str | None = None,
+        modules: list[str] | None = None,
+        dialect: str | None = None,
+        max_usd: float | None = None,
+        max_calls: int | None = None,
+    ) -> NewRun:
+        from rondel._flows.binding import typed_variables
+        from rondel._flows.preparing import open_flow, prepare_run
+
+        loaded, own, app = open_flow(Path(flow), modules or (), dialect)
+        variables = own | typed_variables(loaded.flow.inputs | own, variables_from(var))
+        new = prepare_run(
+            loaded,
+            self.session.settings,
+            input_from(input),
+            variables=variables,
+            id=id,
+            model=model,
+            tags=pairs(tag, "--tag"),
+            app=app,
+            max_usd=max_usd,
+            max_calls=max_calls,
+        )
+        for warning in loaded.warnings:
+            if warning.code not in ("REQUIRED_INPUT", "READ_BEFORE_WRITE") or not any(
+                f"--var {name}=" in warning.message for name in variables
+            ):
+                self.say(f"warning: {warning}")
+        if loaded.planned.reads_input != (input is not None) and not loaded.flow.open_scope:
+            missing = (
+                "reads `input`, but none was given"
+                if input is None
+                else "never reads `input`, so the one given has no effect"
+            )
+            self.say(f"warning: The flow {missing}.")
+        return new
+
+    async def work(self, run_id: str, *, alone: bool = True) -> None:
+        from rondel._display.progress import showing_progress
+
+        self.run_ids.append(run_id)
+        prefix = "" if alone else f"{run_id} · "
+        async with (
+            nullcontext()
+            if self.quiet
+            else showing_progress(self.session.reader, run_id, prefix=prefix, live=alone)
+        ):
+            await self.session.work(run_id)
+
+    def app_of(self, run_id: str) -> App | None:
+        from rondel_client import control
+
+        return control.submission_of(self.session.store, self.session.reader.row(run_id)).app
+
+    def adopt(self, run_id: str) -> None:
+        if app := self.app_of(run_id):
+            from rondel._python.apps import adopt_surroundings
+
+            adopt_surroundings(app)
+
+    async def run(self, new: NewRun) -> None:
+        run = await self.session.open(new)
+        self.say(f"Run {run.id} ({run.flow})")
+        for warning in new.warnings:
+            say(f"warning: {warning}")
+        await self.work(run.id)
+
+    def carry_out(self, work: Callable[[], Awaitable[object]]) -> list[RunStatus]:
+        from rondel._cli.lifecycle import run_with
+
+        run_with(self.session, work)
+        return [self.session.reader.status(run_id) for run_id in self.run_ids]
+
+    def finish(self, runs: list[RunStatus]) -> int:
+        """Print one run's result, and give the exit status."""
+        if not runs:
+            say("Interrupted before anything was started.")
+            return EXIT_INTERRUPTED
+        if self.json:
+            print_json(runs[0])
+        elif runs[0].ended_at and runs[0].output is not None:
+            show(wording.readable(runs[0].output))
+        return self.conclude(runs[0])
+
+    def conclude(self, run: RunStatus) -> int:
+        if run.ended_at is None:
+            say(f"Interrupted. Nothing recorded is lost. Go on with: rondel resume {run.id}")
+            return EXIT_INTERRUPTED
+        self.say(wording.summary_line(run))
+        if run.error and not self._logs_only:
+            say(f"error: {wording.error_line(run)}\nOnce that is fixed, go on with: rondel resume {run.id}")
+        if run.status != "completed":
+            return EXIT_FAILED if run.status == "failed" else EXIT_CANCELLED
+        return EXIT_UNMET if run.stop_reason in UNMET or (run.items and run.items.failed) else 0

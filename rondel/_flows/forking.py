@@ -1,0 +1,105 @@
+"""From a run and what should differ, to a fork that is ready to store."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, TypedDict
+
+from rondel._flows.loading import FlowSource
+from rondel._flows.preparing import open_flow, prepare_run, run_budget
+from rondel_client import control
+from rondel_client.control import NewRun
+from rondel_client.reader import require_run
+from rondel_core.errors import InputError, did_you_mean
+from rondel_core.flow import Flow
+from rondel_core.plan import Node
+from rondel_core.refs import NewValues
+from rondel_core.settings import Settings
+from rondel_store import Store, runs
+from rondel_store.values import Values
+
+
+class ForkOptions(TypedDict, total=False):
+    after_iteration: int | None
+    """Reuse no iteration past this one."""
+    max_iterations: int | None
+    loop: str | None
+    """The id of the loop that those two mean, if the flow has several."""
+    max_usd: float | None
+    max_calls: int | None
+    model: str | None
+    """For the turns that are not reused."""
+    flow: FlowSource | None
+    id: str | None
+
+
+def prepare_fork(store: Store, settings: Settings, run_id: str, options: ForkOptions) -> NewRun:
+    with store.read() as tx:
+        original, tags = require_run(tx, run_id), runs.tags_of(tx, run_id)
+    before = control.submission_of(store, original)
+    new = NewRun(Flow.model_validate(before.flow), before, NewValues(), tags=tags)
+    if (source := options.get("flow")) is not None:
+        loaded, own, app = open_flow(source, before.app.modules if before.app else ())
+        with store.read() as tx:
+            given, input = (
+                Values(tx, run_id).restored(before.inputs),
+                Values(tx, run_id).restored(before.input),
+            )
+        # What was only a default follows the edited flow.
+        kept = {name: value for name, value in given.items() if value != new.flow.inputs.get(name)}
+        kept = {
+            name: value
+            for name, value in kept.items()
+            if name in (*loaded.flow.inputs, *loaded.flow.optional, *own)
+        }
+        new = prepare_run(
+            loaded, settings, input, variables=own | kept, model=before.model, tags=tags, app=app
+        )
+        new = replace(
+            new,
+            submission=replace(new.submission, budget=(before.budget or {}) | (new.submission.budget or {})),
+        )
+    submission = replace(
+        new.submission,
+        model=options.get("model") or before.model,
+        budget=run_budget(new.submission.budget, options.get("max_usd"), options.get("max_calls")),
+        origin=before.origin or run_id,
+        carried=before.carried,
+        payer=None,
+    )
+    after, cap = options.get("after_iteration"), options.get("max_iterations")
+    if (after or 0) < 0 or (cap is not None and cap < 1):
+        raise InputError("`after_iteration` is 0 or more, and `max_iterations` 1 or more.")
+    loops = _loops_meant(submission.plan, options.get("loop")) if after is not None or cap is not None else []
+    for loop in loops:
+        loop.loop.cap = cap or loop.loop.cap
+    reusable = _up_to(loops[0].id, after) if after is not None else lambda address: True
+    chosen: dict[str, Any] = {"id": options["id"]} if options.get("id") else {}
+    return replace(new, submission=submission, original=run_id, reusable=reusable, **chosen)
+
+
+def _loops(node: Node) -> Iterator[Node]:
+    for child in node.steps + node.otherwise:
+        if child.kind in ("repeat", "talk"):
+            yield child
+        yield from _loops(child)
+
+
+def _loops_meant(plan: Node, name: str | None) -> list[Node]:
+    loops = list(_loops(plan))
+    ids = sorted({loop.id for loop in loops})
+    if name is None and len(ids) == 1:
+        return loops
+    if name not in ids:
+        choices = f"Say which with --loop: {', '.join(ids)}." if ids else "This flow has none."
+        raise InputError(
+            f"An iteration belongs to one `repeat` or `talk`.{did_you_mean(name or '', ids)} {choices}"
+        )
+    return [loop for loop in loops if loop.id == name]
+
+
+def _up_to(loop_id: str, last: int) -> Callable[[str], bool]:
+    iteration = re.compile(rf"(?:^|/){re.escape(loop_id)}\[(\d+)\]")
+    return lambda address: all(int(number) <= last for number in iteration.findall(address))

@@ -1,0 +1,50 @@
+"""What a fork takes from its original. It is a copy, so nothing done to the original can break the fork."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from rondel_core.messages import Outcome, decode
+from rondel_store import results, steers, transcript
+from rondel_store.transaction import Transaction
+
+
+def inherit(tx: Transaction, original: str, fork: str, wanted: Callable[[str], bool]) -> list[str]:
+    """Gives the addresses of the inherited results that were not model turns."""
+    tx.run(
+        "INSERT INTO texts (run_id, key, body) SELECT ?, key, body FROM texts WHERE run_id = ? ON CONFLICT DO NOTHING",
+        *(fork, original),
+    )
+    turns: dict[str, list[dict[str, Any]]] = {}
+    for turn in transcript.after(tx, original, 0):
+        turns.setdefault(turn["address"], []).append(
+            {key: turn[key] for key in turn.keys() - {"run_id", "n", "at"}}
+        )
+    sql = "SELECT address, outcome, request_key FROM results WHERE run_id = ? AND state = 'done' AND request_key IS NOT NULL"
+    rows = [row for row in tx.rows(sql, original) if wanted(row["address"])]
+    for row in rows:
+        *earlier, last = turns.get(row["address"]) or [{}]
+        steered = [turn for turn in earlier if turn["model"] is None]
+        tx.insert("inherited", run_id=fork, turns=json.dumps([*steered, last] if last else []), **row)
+        for turn in steered:
+            steers.add(tx, fork, turn["text_key"], row["address"])
+    return [row["address"] for row in rows if row["address"] not in turns]
+
+
+def has(tx: Transaction, run_id: str, address: str) -> bool:
+    return bool(tx.value("SELECT 1 FROM inherited WHERE run_id = ? AND address = ?", run_id, address))
+
+
+def reuse(tx: Transaction, run_id: str, address: str, request_key: str) -> Outcome | None:
+    """Record the original's result as this run's, unbilled, if it answered the same request."""
+    sql = "SELECT outcome, turns FROM inherited WHERE run_id = ? AND address = ? AND request_key = ?"
+    if (row := tx.row(sql, run_id, address, request_key)) is None:
+        return None
+    outcome = replace(decode(Outcome, row["outcome"]), reused=True)
+    results.record(tx, run_id, address, outcome, request_key)
+    for turn in json.loads(row["turns"]):
+        transcript.add(tx, run_id, **turn | {"usd": 0 if turn["model"] else None, "reused": 1})
+    return outcome

@@ -1,0 +1,30 @@
+"""Notes from a person for the next turn. Each is bound to one address, so it is sent once and survives a retry."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rondel_store import events, transcript
+from rondel_store.transaction import Transaction
+
+
+def add(tx: Transaction, run_id: str, text_key: str, address: str | None = None) -> None:
+    tx.insert("steers", run_id=run_id, text_key=text_key, address=address)
+    if address is None:
+        events.add(tx, run_id, "steered")
+
+
+def waiting(tx: Transaction, run_id: str) -> bool:
+    return bool(tx.value("SELECT 1 FROM steers WHERE run_id = ? AND address IS NULL LIMIT 1", run_id))
+
+
+def at(tx: Transaction, run_id: str, address: str | None) -> list[str]:
+    """The keys of their texts. None gives those that no turn has taken."""
+    sql = "SELECT text_key FROM steers WHERE run_id = ? AND COALESCE(address, '') = ? ORDER BY id"
+    return tx.column(sql, run_id, address or "")
+
+
+def bind(tx: Transaction, run_id: str, address: str, **place: Any) -> None:
+    for key in at(tx, run_id, None):
+        transcript.add(tx, run_id, address=address, text_key=key, note="steer", **place)
+    tx.run("UPDATE steers SET address = ? WHERE run_id = ? AND address IS NULL", address, run_id)

@@ -1,0 +1,197 @@
+"""Budgets hold against the endpoint's own bill; plateaus, rate limits and fallbacks."""
+
+import random
+import threading
+import time
+from decimal import Decimal
+
+import pytest
+
+import rondel
+from rondel import Client, InputError
+from rondel.testing import Reply
+from support import ONE_PROMPT, TAGLINE, eventually, flow, tagline_answer
+
+INPUT_RATE, OUTPUT_RATE = Decimal("0.15e-6"), Decimal("0.6e-6")
+
+
+class Meter:
+    """An endpoint that obeys `max_tokens`, and charges in full even for the calls that it cuts short."""
+
+    def __init__(self, pick, failures=0.0):
+        self.pick, self.failures, self.usd, self.tokens = pick, failures, 0, 0
+
+    def __call__(self, request):
+        if self.pick.random() < self.failures / 2:
+            return Reply.error(500)
+        read, wanted = len(request.prompt.encode()), self.pick.choice([5, 80, 400, 900])
+        written = min(wanted, request.body["max_tokens"])
+        self.usd += read * INPUT_RATE + written * OUTPUT_RATE
+        self.tokens += read + written
+        return Reply(
+            f"reply {request.number}",
+            finish_reason="length" if written < wanted else "stop",
+            usage={"prompt_tokens": read, "completion_tokens": written},
+            delay=self.pick.random() / 20,
+            breaks="midway" if self.pick.random() < self.failures / 2 else None,
+        )
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_endpoints_own_bill_never_passes_the_budget(rondel_client, model, seed):
+    pick = random.Random(seed)
+    unit, limit = pick.choice([("usd", 0.002), ("usd", 0.01), ("tokens", 9000), ("calls", 17)])
+    model.script(meter := Meter(pick, failures=pick.choice([0, 0.2])))
+    ask = {"prompt": "{{ item }}", "max_tokens": pick.choice([None, 300, 2000])}
+    items = ["é" * pick.randrange(1, 600) for _ in range(150)]
+    each = {"over": "input", "concurrency": pick.choice([1, 3, 8, 30]), "steps": [ask]}
+    run = rondel_client.start(flow({"for_each": each, "on_error": "continue"}, budget={unit: limit}), items)
+    if cancelled := seed % 3 == 2:
+        model.wait_for(2)
+        run.cancel()
+    ended = run.result()
+    rondel_client.close()
+    assert {"usd": meter.usd, "tokens": meter.tokens, "calls": len(model.requests)}[unit] <= Decimal(
+        str(limit)
+    )
+    assert 0 < len(model.requests) <= len(run.cost().calls)
+    assert cancelled or (ended.stop_reason, len(run.cost().calls)) == ("budget", len(model.requests))
+
+
+def test_a_budget_ends_the_run_with_the_best_so_far_and_counts_judges_and_sub_flows(client, model):
+    model.script(tagline_answer(8, 3, 4, 5))
+    run = client.run(TAGLINE, max_calls=5)
+    assert (run.status, run.stop_reason, run.output, run.loops[0].stop_reason) == (
+        "completed",
+        "budget",
+        "draft 1",
+        "budget",
+    )
+    model.script("not JSON")
+    judged = flow({"repeat": {"until": {"judge": {}}, "steps": [{"prompt": "x"}]}})
+    assert client.run(flow({"flow": judged}, budget={"calls": 3})).cost.calls == 3
+
+
+def test_a_loops_budget_ends_that_loop_alone_for_each_item(client, model):
+    model.script(lambda request: f"{request.prompt}")
+    inner = {
+        "id": "tries",
+        "repeat": {
+            "until": "false",
+            "budget": {"calls": 2},
+            "steps": [{"prompt": "{{ item }}{{ iteration }}"}],
+        },
+    }
+    run = client.run(flow({"for_each": {"over": ["a", "b"], "steps": [inner]}}))
+    assert (run.output, run.items.failed, [loop.stop_reason for loop in run.loops]) == (
+        ["a2", "b2"],
+        2,
+        ["finished", "budget", "budget"],
+    )
+
+
+def test_a_time_budget_closes_the_call_in_flight(client, model):
+    model.script("first", Reply("held", hold=threading.Event()))
+    run = client.run(flow({"repeat": {"times": 5, "steps": [{"prompt": "x"}]}}, budget={"time": 3}))
+    assert (run.stop_reason, run.output, run.cost.unconfirmed_calls) == ("budget", "first", 1)
+
+
+def test_a_reply_cut_by_the_budget_is_no_draft(client, model):
+    model.script("whole", Reply("half", finish_reason="length"))
+    run = client.run(flow({"repeat": {"times": 5, "steps": [{"prompt": "x"}]}}), max_usd=0.001)
+    assert (run.stop_reason, run.output) == ("budget", "whole")
+
+
+def test_an_unpriced_model_is_refused_under_a_dollar_budget(client, model):
+    with pytest.raises(InputError, match=r'\[prices."home-made"\]'):
+        client.run(ONE_PROMPT, model="home-made", max_usd=1)
+    assert (
+        client.run(flow({"prompt": "x", "model": "{{ input }}"}), "home-made", max_usd=1).error.code
+        == "UNPRICED_MODEL"
+    )
+    assert model.requests == []
+
+
+def test_the_daily_cap_counts_every_run(client, config, model):
+    model.script(Reply("x", usage={"prompt_tokens": 10, "completion_tokens": 1000}))
+    client.run(ONE_PROMPT)
+    config("[budget]\ndaily_usd = 0.00125\n")
+    with Client() as capped:
+        assert [capped.run(ONE_PROMPT).stop_reason for _ in range(2)] == ["finished", "budget"]
+
+
+def test_background_tasks_spend_their_parents_budget(engine, model):
+    tasks = [("background_start_task", {"agent_name": "helper", "input": str(n)}) for n in range(5)]
+    model.script(Reply(tool_calls=[*tasks, *[("background_wait", {})] * 5]), "done")
+    agent = rondel.create_harness_agent(background_agents=[rondel.Agent(name="helper")], budget={"calls": 3})
+    assert (agent.start("Go").stop_reason, len(model.requests)) == ("budget", 3)
+
+
+@pytest.mark.parametrize(
+    ("scores", "more", "iterations", "best"),
+    [((5, 8, 8, 7, 9), "", 4, 2), ((5, 6, 7, 9, 9), "\n      min_gain: 2", 3, 3)],
+)
+def test_a_plateau_stalls_the_loop(client, model, scores, more, iterations, best):
+    model.script(tagline_answer(*scores))
+    run = client.run(TAGLINE.replace("max_iterations: 4", f"patience: 2{more}"))
+    assert (run.stop_reason, run.loops[0].iterations, run.output) == ("stalled", iterations, f"draft {best}")
+
+
+def test_a_draft_that_repeats_an_earlier_one_is_no_gain(engine):
+    draft = lambda ctx: "abab"[ctx.variables["repeat_index"]]  # noqa: E731
+    result = rondel.AgentFlow(
+        [rondel.repeat(draft, score=lambda ctx: ctx.variables["repeat_index"], patience=1)]
+    ).start()
+    assert (result.stop_reason, result.loops[0].iterations) == ("stalled", 3)
+
+
+@pytest.mark.parametrize("configured", [True, False])
+def test_200_runs_against_an_endpoint_that_allows_10_at_a_time(config, model, configured):
+    config("[providers.openai]\nmax_concurrent = 10\n" * configured)
+    ends, refused = [], []
+
+    def answer(request):
+        ends[:] = [end for end in ends if end > time.monotonic()]
+        if len(ends) >= 10:
+            refused.append(request)
+            return Reply.error(429)
+        ends.append(time.monotonic() + 0.4)
+        return Reply("x", delay=0.4)
+
+    model.script(answer)
+    with Client(worker=True) as client:
+        runs = [client.start(flow({"prompt": "a"}, {"prompt": "b"})) for _ in range(200)]
+        assert {run.result().status for run in runs} == {"completed"}
+    print(f"{len(refused)} of {len(model.requests)} requests were refused")
+    assert len(refused) < 0.05 * len(model.requests)
+    assert not (configured and refused)
+
+
+def test_requests_a_minute_and_a_shared_back_off(config, model):
+    config("[providers.openai]\nrequests_per_minute = 3\n")
+    model.script(Reply.error(429, retry_after=2), "x")
+    with Client(worker=True) as client:
+        runs = [client.start(ONE_PROMPT)]
+        eventually(lambda: runs[0].status().waiting_for == "retry")
+        runs += [client.start(ONE_PROMPT) for _ in range(3)]
+        assert model.wait_for(3).at - model.requests[0].at >= 2 <= model.requests[1].at - model.requests[0].at
+        time.sleep(2.5)
+    assert len(model.requests) == 3
+
+
+def test_a_fallback_answers_while_the_model_is_down(client, model):
+    model.script(lambda request: request.model if request.model == "gpt-4o" else Reply.error(503))
+    run = client.run(flow({"prompt": "x", "fallback": ["gpt-4.1", "gpt-4o"], "retries": 0}))
+    assert [(call.model, call.state) for call in client.get(run.id).cost().calls] == [
+        ("gpt-4o-mini", "refused"),
+        ("gpt-4.1", "refused"),
+        ("gpt-4o", "answered"),
+    ]
+
+
+def test_by_all_and_window(client, model):
+    model.script("OK", "no", "hm", "OK", "OK")
+    talk = {"parties": [{"name": "a"}, {"name": "b"}], "until": {"marker": "OK"}, "by": "all", "window": 1}
+    run = client.run(flow({"talk": talk}), "Topic")
+    assert (run.stop_reason, run.turns, run.output["final"]) == ("passed", 5, "hm")
+    assert model.requests[4].messages == [{"role": "user", "content": "Topic\n\nb: OK"}]
