@@ -39,7 +39,8 @@ def main(arguments: list[str]) -> None:
     job, rest = (arguments or ["--help"])[0], arguments[1:]
     if job == "test":
         install("[dev]")
-        call(BIN / "pytest", "--numprocesses=2", "--dist=worksteal", *rest)
+        # The tests start hundreds of processes, which should not each compile Rondel again.
+        call(BIN / "pytest", "--numprocesses=2", "--dist=worksteal", *rest, PYTHONDONTWRITEBYTECODE="")
     elif job == "test-real":
         install("[dev,real-model]")
         call(BIN / "pytest", "-s", "tests/real_model", *rest, RONDEL_TEST_REAL_MODEL="1")

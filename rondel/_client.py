@@ -14,7 +14,8 @@ from rondel._session import Session
 from rondel._settings import load_settings
 from rondel_client import control
 from rondel_client.control import NewRun
-from rondel_client.models import Cost, Diff, Event, RunStatus, RunSummary, Turn
+from rondel_client.filters import RunFilter
+from rondel_client.models import Cost, Diff, Event, Item, LoopStats, RunStatus, RunSummary, Turn
 
 if TYPE_CHECKING:
     from rondel._flows.forking import ForkOptions
@@ -31,6 +32,10 @@ class RunOptions(TypedDict, total=False):
     tags: Mapping[str, str] | None
     max_usd: float | None
     max_calls: int | None
+    limit: int | None
+    """Run only the first items of a `for_each`."""
+    notify: Sequence[str]
+    """Names of `[notify.NAME]` tables in config.toml."""
     dialect: str | None
     """`native`, `zen`, `runtype` or `iterate`, if the content should not decide."""
 
@@ -105,6 +110,10 @@ class AsyncRun:
         """Add a note to the next turn's prompt, once."""
         await asyncio.to_thread(control.steer, self._session.store, self.id, text)
         return await self.status()
+
+    async def items(self, *, failed: bool = False, loop: str | None = None) -> list[Item]:
+        """A `for_each`'s results, beside its items."""
+        return await asyncio.to_thread(self._session.reader.items, self.id, failed=failed, loop=loop)
 
     async def diff(self, first: int, second: int, *, loop: str | None = None) -> Diff:
         """How one iteration's draft differs from another's."""
@@ -185,22 +194,17 @@ class AsyncClient:
     async def resume(self, id: str) -> RunStatus:
         return await (await self.get(id)).resume()
 
-    async def list(
-        self,
-        *,
-        status: str | None = None,
-        flow: str | None = None,
-        tags: Mapping[str, str] | None = None,
-        limit: int | None = None,
-    ) -> builtins.list[RunSummary]:
+    async def list(self, *, limit: int | None = None, **only: Unpack[RunFilter]) -> builtins.list[RunSummary]:
         """Runs, newest first."""
-        return await asyncio.to_thread(
-            self._session.reader.runs, status=status, flow=flow, tags=tags, limit=limit
-        )
+        return await asyncio.to_thread(self._session.reader.runs, limit=limit, **only)
 
-    async def cost(self, *, flow: str | None = None, tags: Mapping[str, str] | None = None) -> Cost:
-        """The ledger of all the runs that fit."""
-        return await asyncio.to_thread(self._session.reader.cost, flow=flow, tags=tags)
+    async def cost(self, *, by: str | None = None, **only: Unpack[RunFilter]) -> Cost:
+        """The ledger of all the runs that fit. `by` is `model`, `flow`, `day`, `run` or `tag:KEY`."""
+        return await asyncio.to_thread(self._session.reader.cost, by=by, **only)
+
+    async def stats(self, **only: Unpack[RunFilter]) -> builtins.list[LoopStats]:
+        """What each further iteration gained and cost, for each loop of the runs that fit."""
+        return await asyncio.to_thread(self._session.reader.stats, **only)
 
     async def prune(self, older_than: str | float = "30d", *, dry_run: bool = False) -> builtins.list[str]:
         """Delete the text of the runs that ended longer ago than that. Gives their ids."""
@@ -222,7 +226,8 @@ class AsyncClient:
 
         loaded, own, app = open_flow(flow, self._modules, options.get("dialect"))
         chosen: dict[str, Any] = {
-            key: options.get(key) for key in ("id", "model", "tags", "max_usd", "max_calls")
+            key: options.get(key)
+            for key in ("id", "model", "tags", "max_usd", "max_calls", "limit", "notify")
         }
         chosen["variables"] = own | dict(options.get("variables") or {})
         return prepare_run(loaded, self._session.settings, input, app=app, **chosen)

@@ -23,7 +23,8 @@ from rondel_core.errors import InputError, UnavailableError
 from rondel_core.functions import FUNCTIONS, Function
 from rondel_core.settings import Settings
 from rondel_core.submission import Submission
-from rondel_store import Store, runs
+from rondel_core.webhooks import receiver_for
+from rondel_store import Store, notices, runs
 from rondel_store.runs import RunRow
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from rondel_worker.host import WorkerHost
 
 _QUICKEST_POLL, _SLOWEST_POLL = 0.01, 0.04
+_NOTIFY_SECONDS = 4
 _FOLLOW_SECONDS = 5
 _RECONCILE_SECONDS = 3
 
@@ -79,6 +81,8 @@ class Session:
             FUNCTIONS.of_run.setdefault(new.id, functions)
         if run:
             return run
+        for name in new.notify:
+            receiver_for(name, self.settings)
         await self._ready_for(new.id, new.submission)
         return await asyncio.to_thread(control.submit, self.store, new, None)
 
@@ -102,6 +106,7 @@ class Session:
                 if queue == run.queue and self._host and self._host.serves(queue):
                     continue
                 queue = await self._take(run) or queue
+            await self._notify_before_leaving(run_id)
         finally:
             if queue is not None:
                 self._working[queue] -= 1
@@ -109,6 +114,23 @@ class Session:
                     del self._working[queue]
                     if self._host:
                         await self._host.leave(queue, run_id)
+
+    async def _notify_before_leaving(self, run_id: str) -> None:
+        """This process may be the last one. What it cannot deliver in a moment stays owed."""
+
+        def owed() -> int:
+            with self.store.read() as tx:
+                return notices.owed(tx, run_id)
+
+        if len(self.settings.config.notify) > 0 and await asyncio.to_thread(owed) > 0:
+            from rondel_worker.notifier import Notifier
+
+            notifier = Notifier(self.store, self.settings)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_NOTIFY_SECONDS):
+                    while await asyncio.to_thread(owed):
+                        await notifier.deliver_due(run_id)
+                        await asyncio.sleep(_SLOWEST_POLL)
 
     def work_in_background(
         self, run_id: str, work: Callable[[], Coroutine[Any, Any, None]] | None = None

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from rondel._decoding import read_text
 from rondel_core.errors import InputError, did_you_mean
 from rondel_core.redaction import keep_secret
-from rondel_core.settings import Config, Price, Provider, Settings, Spending
+from rondel_core.settings import Config, Notify, Price, Provider, Settings, Spending
 
 # A .env comes with whatever folder one happens to be in, so it cannot choose what gets run.
 _NOT_FROM_DOTENV = ("RONDEL_TEMPORAL_BIN", "PATH")
@@ -70,7 +70,7 @@ def _fault(location: tuple[int | str, ...], kind: str, message: str) -> str:
     if key == "api_key" or (key == "api_key_env" and kind != "extra_forbidden"):
         return f"`{place}`: keep the key in an environment variable, and give that variable's name as `api_key_env`."
     if kind == "extra_forbidden":
-        known = [name for table in (Config, Provider, Price, Spending) for name in table.model_fields]
+        known = [name for table in (Config, Provider, Price, Spending, Notify) for name in table.model_fields]
         dotted = ' Put a name that has a dot in quotes, as in [prices."gpt-4.1"].' * (location[0] == "prices")
         return f"`{place}` is not a setting.{did_you_mean(key, known) or dotted}"
     return f"`{place}`: {message}."

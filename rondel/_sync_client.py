@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from rondel._client import AsyncClient, AsyncRun, RunOptions
 from rondel._portal import Portal, at_exit
-from rondel_client.models import Cost, Diff, Event, RunStatus, RunSummary, Turn
+from rondel_client.filters import RunFilter
+from rondel_client.models import Cost, Diff, Event, Item, LoopStats, RunStatus, RunSummary, Turn
 
 if TYPE_CHECKING:
     from rondel._flows.forking import ForkOptions
@@ -78,6 +79,10 @@ class Run:
         """Add a note to the next turn's prompt, once."""
         return self._portal().call(self._run.steer(text))
 
+    def items(self, *, failed: bool = False, loop: str | None = None) -> list[Item]:
+        """A `for_each`'s results, beside its items."""
+        return self._portal().call(self._run.items(failed=failed, loop=loop))
+
     def diff(self, first: int, second: int, *, loop: str | None = None) -> Diff:
         """How one iteration's draft differs from another's."""
         return self._portal().call(self._run.diff(first, second, loop=loop))
@@ -140,20 +145,17 @@ class Client:
     def resume(self, id: str) -> RunStatus:
         return self.get(id).resume()
 
-    def list(
-        self,
-        *,
-        status: str | None = None,
-        flow: str | None = None,
-        tags: Mapping[str, str] | None = None,
-        limit: int | None = None,
-    ) -> builtins.list[RunSummary]:
+    def list(self, *, limit: int | None = None, **only: Unpack[RunFilter]) -> builtins.list[RunSummary]:
         """Runs, newest first."""
-        return self._portal.call(self._client.list(status=status, flow=flow, tags=tags, limit=limit))
+        return self._portal.call(self._client.list(limit=limit, **only))
 
-    def cost(self, *, flow: str | None = None, tags: Mapping[str, str] | None = None) -> Cost:
-        """The ledger of all the runs that fit."""
-        return self._portal.call(self._client.cost(flow=flow, tags=tags))
+    def cost(self, *, by: str | None = None, **only: Unpack[RunFilter]) -> Cost:
+        """The ledger of all the runs that fit. `by` is `model`, `flow`, `day`, `run` or `tag:KEY`."""
+        return self._portal.call(self._client.cost(by=by, **only))
+
+    def stats(self, **only: Unpack[RunFilter]) -> builtins.list[LoopStats]:
+        """What each further iteration gained and cost, for each loop of the runs that fit."""
+        return self._portal.call(self._client.stats(**only))
 
     def prune(self, older_than: str | float = "30d", *, dry_run: bool = False) -> builtins.list[str]:
         """Delete the text of the runs that ended longer ago than that. Gives their ids."""

@@ -24,7 +24,7 @@ from rondel_core.flow import (
 from rondel_core.logs import log
 from rondel_core.markers import has_marker, is_bare_marker
 from rondel_core.messages import Check, Outcome, Task, Verdict
-from rondel_core.plan import ROOT
+from rondel_core.plan import ROOT, Node
 from rondel_core.refs import NewValues
 from rondel_core.replies import json_or_none
 from rondel_core.templates import render, render_value
@@ -53,7 +53,13 @@ def work_out(task: Task, run: StoredRun, stored: Values, new: NewValues) -> Outc
             )
             ref = task.names.get((each.over or "").strip())
             typed = isinstance(ref, list) and ref[0] == refs.TYPED and len(ref) == 3
-            return Outcome(value=key, count=count, shape=ref[2] if ref and typed else None)
+            limit = run.submission.limit if task.node in _outermost_batches(run.submission.plan) else None
+            return Outcome(
+                value=key,
+                count=min(count, limit or count),
+                available=count,
+                shape=ref[2] if ref and typed else None,
+            )
         case "topic", TalkStep(talk=talk):
             topic = _default_topic(names) if talk.topic is None else render(talk.topic, names)
             return Outcome(
@@ -124,3 +130,12 @@ def _items(source: str, names: dict[str, Any]) -> list[Any]:
 def _default_topic(names: dict[str, Any]) -> str:
     previous = names.get("previous_result")
     return as_text(names.get("input") if previous is None else previous)
+
+
+def _outermost_batches(node: Node) -> set[int]:
+    children = node.steps + node.otherwise
+    return (
+        {node.index}
+        if node.kind == "for_each"
+        else {index for child in children for index in _outermost_batches(child)}
+    )

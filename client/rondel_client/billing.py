@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import cache
+from operator import itemgetter
 from typing import Any
 
-from rondel_client.models import Call, Cost, CostSummary, moment
+from rondel_client.models import Call, Cost, CostGroup, CostSummary, moment
+from rondel_core.errors import InputError
 from rondel_core.units import from_picodollars
-from rondel_store import Transaction, leases, ledger
-from rondel_store.runs import Filter
+from rondel_store import Transaction, leases, ledger, runs
 
 Row = dict[str, Any]
 
@@ -18,14 +21,35 @@ def cost_summary(tx: Transaction, run_id: str, live_workers: set[str]) -> CostSu
     return _add_up(ledger.totals(tx, run_id), live_workers)
 
 
-def cost(tx: Transaction, run_id: str | None, only: Filter) -> Cost:
-    rows, live = ledger.calls(tx, run_id, only), leases.live_workers(tx)
-    as_groups = (
+def cost(tx: Transaction, rows: list[Row], by: str | None) -> Cost:
+    live = leases.live_workers(tx)
+    grouped: dict[str | None, list[Row]] = defaultdict(list)
+    key_of = _grouping(tx, by) if by else lambda row: None
+    for row in rows:
+        grouped[key_of(row)].append(row)
+    keys = sorted(grouped, key=lambda key: (key is None, key))
+    groups = [CostGroup(key=key, **dict(add_up_calls(grouped[key], live))) for key in keys] if by else None
+    totals = add_up_calls(rows, live).model_dump(exclude={"calls"})
+    return Cost(**totals, calls=[_call(row, live) for row in rows], groups=groups)
+
+
+def add_up_calls(rows: Iterable[Row], live_workers: set[str]) -> CostSummary:
+    singles = (
         row | {"calls": 1, "priced": row["usd"] is not None, "bounded": row["reserved_usd"] is not None}
         for row in rows
     )
-    totals = _add_up(as_groups, live).model_dump(exclude={"calls"})
-    return Cost(**totals, calls=[_call(row, live) for row in rows])
+    return _add_up(singles, live_workers)
+
+
+def _grouping(tx: Transaction, by: str) -> Callable[[Row], Any]:
+    if by.startswith("tag:"):
+        tags_of = cache(lambda run_id: runs.tags_of(tx, run_id))
+        return lambda row: tags_of(row["run_id"]).get(by.removeprefix("tag:"))
+    if by == "day":
+        return lambda row: moment(row["at"]).date().isoformat()
+    if by not in ("model", "flow", "run"):
+        raise InputError(f"Costs cannot be added up by `{by}`. Use model, flow, day, run or tag:KEY.")
+    return itemgetter("run_id" if by == "run" else by)
 
 
 def _state(row: Row, live_workers: set[str]) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import secrets
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf
 from typing import Any
@@ -16,7 +16,7 @@ from rondel_core.flow import Flow
 from rondel_core.messages import from_data, to_data
 from rondel_core.refs import NewValues
 from rondel_core.submission import Submission
-from rondel_core.text import excerpt, printable
+from rondel_core.text import compact_json, excerpt, printable
 from rondel_core.units import parse_duration
 from rondel_store import Store, approvals, erasure, forks, leases, progress, runs, steers, values
 from rondel_store.runs import RunRow
@@ -38,6 +38,8 @@ class NewRun:
     original: str | None = None
     reusable: Callable[[str], bool] | None = None
     """For a fork: the run that it comes from, and which of that run's addresses it may reuse."""
+    keeps_failures: bool = False
+    notify: Sequence[str] = ()
     warnings: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -69,11 +71,14 @@ def submit(store: Store, new: NewRun, queue: str | None) -> RunRow:
             queue=queue or _own_queue(new.id, stamp),
             own_queue=int(queue is None),
             forked_from=new.original,
+            notify=compact_json(sorted(set(new.notify))),
         ):
             values.save(tx, new.id, stored)
             if new.original and new.reusable:
                 require_text(require_run(tx, new.original, lock=True))
-                if effects := forks.inherit(tx, new.original, new.id, new.reusable):
+                if effects := forks.inherit(
+                    tx, new.original, new.id, new.reusable, failures=new.keeps_failures
+                ):
                     steps = ", ".join(dict.fromkeys(address.partition("#")[0] for address in effects[:5]))
                     new.warnings.append(
                         f"The original ran functions, tools or commands ({steps}). Where the fork reuses their results "
@@ -95,6 +100,7 @@ def existing(store: Store, new: NewRun) -> RunRow | None:
         "input": before.input == now.input,
         "variables": before.inputs == now.inputs,
         "file of items": before.files == now.files,
+        "limit": before.limit == now.limit,
         "model": before.model == now.model,
         "original": run.forked_from == new.original and (not new.original or before.plan == now.plan),
     }
@@ -159,6 +165,8 @@ def delete(store: Store, run_ids: Iterable[str]) -> None:
 
 
 def prune(store: Store, older_than: str | float, *, dry_run: bool = False) -> list[str]:
+    if isinstance(older_than, str) and not older_than.strip()[-1:].isalpha():
+        raise InputError(f"Give `older_than` a unit, such as {older_than}d or {older_than}h.")
     try:
         seconds = parse_duration(older_than)
     except ValueError as error:

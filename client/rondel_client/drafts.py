@@ -16,7 +16,7 @@ _MOST_WORDS = 20_000  # Past this, by lines: the comparison is quadratic at wors
 
 
 def diff_of(tx: Transaction, run_id: str, first: int, second: int, loop: str | None) -> Diff:
-    loops = [each for each in progress.latest_loops(tx, run_id, 100_000) if each["kind"] == "repeat"]
+    loops = [each for each in progress.latest_loops(tx, run_id, None) if each["kind"] == "repeat"]
     outermost = [each for each in loops if "[" not in each["path"]] or loops
     fitting = [
         each["path"]

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, PlainSerializer
 
-from rondel_core.messages import StopReason
+from rondel_core.messages import UNMET, StopReason
 
 Money = Annotated[Decimal, PlainSerializer(lambda usd: format(usd, "f"), return_type=str, when_used="json")]
 Status = Literal["running", "waiting", "completed", "failed", "cancelled"]
@@ -50,6 +50,53 @@ class Items(_Result):
     passed: int
     failed: int
     """Items that failed, or whose own loop ended without passing."""
+    available: int
+    """How many there were before any `limit`."""
+    projected_usd: Money | None
+    """With a `limit`: what all of them would cost, at the rate of those done."""
+
+
+class Item(_Result):
+    index: int
+    """From 1."""
+    input: Any
+    output: Any
+    stop_reason: str
+    iterations: int | None
+    score: float | None
+    usd: Money | None
+    error: str | None
+
+    @property
+    def failed(self) -> bool:
+        return self.stop_reason == "failed" or self.stop_reason in UNMET
+
+    def as_row(self) -> dict[str, Any]:
+        """Flat, with the input's columns beside the results."""
+        ours = self.model_dump(mode="json", exclude={"input"})
+        theirs = self.input if isinstance(self.input, dict) else {"item": self.input}
+        return (
+            {"index": self.index}
+            | {f"input_{key}" if key in ours else key: value for key, value in theirs.items()}
+            | ours
+        )
+
+
+class IterationStats(_Result):
+    iteration: int
+    reached: int
+    passed: int
+    pass_rate: float
+    mean_gain: float | None
+    usd: Money | None
+
+
+class LoopStats(_Result):
+    flow: str
+    loop: str
+    loops: int
+    iterations: list[IterationStats]
+    summary: str
 
 
 class Approval(_Result):
@@ -146,6 +193,11 @@ class Call(_Result):
     note: str | None
 
 
+class CostGroup(CostSummary):
+    key: str | None
+    """Null for the runs that lack the tag."""
+
+
 class Cost(_Result):
     usd: Money | None
     priced_usd: Money
@@ -155,6 +207,7 @@ class Cost(_Result):
     unpriced_calls: int
     unconfirmed_calls: int
     calls: list[Call]
+    groups: list[CostGroup] | None = None
 
 
 class Change(_Result):

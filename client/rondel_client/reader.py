@@ -3,20 +3,32 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
 from itertools import takewhile
-from typing import Any, get_args
+from typing import Any, Unpack
 
 from rondel_client import billing
+from rondel_client.batches import items_of
 from rondel_client.drafts import diff_of
-from rondel_client.models import Cost, Diff, Event, RunStatus, RunSummary, Status, Turn, moment
+from rondel_client.filters import RunFilter, store_filter
+from rondel_client.models import (
+    Cost,
+    Diff,
+    Event,
+    Item,
+    LoopStats,
+    RunStatus,
+    RunSummary,
+    Turn,
+    moment,
+)
+from rondel_client.stats import stats_of
 from rondel_client.status import MOST_ROWS, status_of, summary_of
 from rondel_core.conversation import Entry, messages_for
 from rondel_core.errors import InputError, RunNotFoundError
 from rondel_core.text import excerpt
 from rondel_core.units import from_picodollars
-from rondel_store import Store, Transaction, approvals, events, leases, progress, runs, transcript
-from rondel_store.runs import Filter, RunRow
+from rondel_store import Store, Transaction, approvals, events, leases, ledger, progress, runs, transcript
+from rondel_store.runs import RunRow
 from rondel_store.values import Values
 
 _ROWS_IN_A_LISTING = 20
@@ -69,22 +81,12 @@ class Reader:
         with self._store.read() as tx:
             return approvals.is_blocked(tx, run_id)
 
-    def runs(
-        self,
-        *,
-        status: str | None = None,
-        flow: str | None = None,
-        tags: Mapping[str, str] | None = None,
-        limit: int | None = None,
-    ) -> list[RunSummary]:
+    def runs(self, *, limit: int | None = None, **only: Unpack[RunFilter]) -> list[RunSummary]:
         """Newest first."""
-        if status is not None and status not in get_args(Status):
-            raise InputError(f"`{status}` is not a status. Use one of: {', '.join(get_args(Status))}.")
-        live_status = status in ("running", "waiting")
-        only = Filter("running" if live_status else status, flow, tags or {})
+        status, chosen = only.get("status"), store_filter(only)
         with self._store.read() as tx:
             live = leases.live_workers(tx)
-            rows = runs.newest(tx, only, None if live_status else limit)
+            rows = runs.newest(tx, chosen, None if chosen.status == "running" else limit)
             found = (summary_of(tx, row, live, _ROWS_IN_A_LISTING) for row in rows)
             return [run for run in found if status in (None, run.status)][:limit]
 
@@ -102,11 +104,24 @@ class Reader:
         with self._store.read() as tx:
             return diff_of(tx, require_text(require_run(tx, run_id)).id, first, second, loop)
 
-    def cost(
-        self, run_id: str | None = None, *, flow: str | None = None, tags: Mapping[str, str] | None = None
-    ) -> Cost:
+    def cost(self, run_id: str | None = None, *, by: str | None = None, **only: Unpack[RunFilter]) -> Cost:
+        chosen = store_filter(only)
+        ids = {run.id for run in self.runs(status=only["status"])} if chosen.status == "running" else None
         with self._store.read() as tx:
-            return billing.cost(tx, run_id and require_run(tx, run_id).id, Filter(None, flow, tags or {}))
+            rows = ledger.calls(tx, run_id and require_run(tx, run_id).id, chosen)
+            return billing.cost(tx, [row for row in rows if ids is None or row["run_id"] in ids], by)
+
+    def items(self, run_id: str, *, failed: bool = False, loop: str | None = None) -> list[Item]:
+        with self._store.read() as tx:
+            return [
+                item
+                for item in items_of(tx, require_text(require_run(tx, run_id)), loop)
+                if item.failed or not failed
+            ]
+
+    def stats(self, **only: Unpack[RunFilter]) -> list[LoopStats]:
+        with self._store.read() as tx:
+            return stats_of(tx, store_filter(only))
 
     def events(self, run_id: str, after: int, limit: int = 500) -> tuple[list[Event], bool]:
         """The next events, and whether they are the last that the run will have."""

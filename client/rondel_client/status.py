@@ -7,13 +7,14 @@ from contextlib import suppress
 from math import inf
 from typing import Any
 
-from rondel_client.billing import cost_summary
+from rondel_client.billing import add_up_calls, cost_summary
 from rondel_client.models import Items, LoopStatus, RunError, RunStatus, RunSummary, StepStatus, moment
 from rondel_core.errors import StepError
 from rondel_core.functions import HIDDEN_PREFIX
 from rondel_core.messages import UNMET, Failure, decode
 from rondel_core.text import excerpt
-from rondel_store import Transaction, approvals, leases, progress, runs, transcript
+from rondel_core.units import from_picodollars, to_picodollars
+from rondel_store import Transaction, approvals, leases, ledger, progress, runs, transcript
 from rondel_store.runs import RunRow
 from rondel_store.values import Values
 
@@ -133,5 +134,22 @@ def _items(tx: Transaction, run_id: str, loops: list[dict[str, Any]]) -> Items |
     for loop in latest.values():
         endings = progress.item_endings(tx, run_id, loop["path"])
         failed = sum(count for reason, count in endings.items() if reason == "failed" or reason in UNMET)
-        counts.append(Items(total=loop["cap"], passed=sum(endings.values()) - failed, failed=failed))
+        done, projected = sum(endings.values()), None
+        if done and loop["available"] > loop["cap"]:
+            calls = [
+                call
+                for call in ledger.calls(tx, run_id, runs.Filter())
+                if call["path"].startswith(f"{loop['path']}[")
+            ]
+            if (usd := add_up_calls(calls, set()).usd) is not None:
+                projected = from_picodollars(to_picodollars(usd * loop["available"] / done))
+        counts.append(
+            Items(
+                total=loop["cap"],
+                passed=done - failed,
+                failed=failed,
+                available=loop["available"],
+                projected_usd=projected,
+            )
+        )
     return max(reversed(counts), key=lambda items: items.failed > 0, default=None)

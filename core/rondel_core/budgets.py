@@ -39,15 +39,15 @@ class Meter:
 def allowance(meters: Sequence[Meter], max_tokens: int | None, width: int) -> int | Meter | Literal["wait"]:
     """The `max_tokens` to send, `wait` if only others' reservations are in the way, or the meter that has run out.
 
-    With no `max_tokens` of its own, a call takes a `width`-th of what is left, but no less than 1,024
-    tokens while the budget has them. It is not sent for fewer than 100.
+    With no `max_tokens` of its own, the `width` calls share half of what is left, so that one crash
+    cannot take it all, but each gets 1,024 tokens while the budget has them. It is not sent for fewer than 100.
     """
     wanted: float = max_tokens or ASSUMED_MAX_TOKENS
     for meter in meters:
         left = meter.limit - meter.spent
         if meter.tokens_for(left) < min(max_tokens or _USEFUL_TOKENS, _USEFUL_TOKENS):
             return meter
-        share = float("inf") if max_tokens else max(_FAIR_TOKENS, meter.tokens_for(left / width))
+        share = float("inf") if max_tokens else max(_FAIR_TOKENS, meter.tokens_for(left / width / 2))
         wanted = min(wanted, meter.tokens_for(left), share)
     fits = all(meter.tokens_for(meter.limit - meter.spent - meter.held) >= wanted for meter in meters)
     return int(wanted) if fits else "wait"

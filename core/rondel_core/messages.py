@@ -65,6 +65,9 @@ class LoopNote:
     stop_reason: StopReason | None = None
     best_iteration: int | None = None
     scored: bool = False
+    items: str | None = None
+    available: int = 0
+    """For a `for_each`: the key of its list, and that list's length before any limit."""
 
 
 @dataclass
@@ -201,6 +204,7 @@ class Outcome:
     """The shape of a list that holds Python values."""
     stop: bool = False
     reused: bool = False
+    available: int = 0
     pending: bool = False
     """It waits for a person's answer. Ask again when woken."""
     seconds_left: float | None = None

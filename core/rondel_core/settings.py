@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -15,6 +15,7 @@ from rondel_core.errors import InputError
 
 DEFAULT_MODEL = "gpt-6-luna"
 
+VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 Rate = Annotated[Decimal, Field(ge=0, le=1_000_000)]
 
 
@@ -24,10 +25,17 @@ class _Table(BaseModel):
 
 class Provider(_Table):
     base_url: str | None = None
-    api_key_env: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")] | None = None
+    api_key_env: VariableName | None = None
     """The name of the variable that holds the key."""
     max_concurrent: Annotated[int, Field(ge=1)] | None = None
     requests_per_minute: Annotated[int, Field(ge=1)] | None = None
+
+
+class Notify(_Table):
+    url_env: VariableName
+    secret_env: VariableName | None = None
+    events: list[Literal["ended", "approval_requested"]] = ["ended", "approval_requested"]
+    format: Literal["json", "slack"] = "json"
 
 
 class Spending(_Table):
@@ -47,6 +55,7 @@ class Config(_Table):
     providers: dict[str, Provider] = {}
     aliases: dict[str, str] = {}
     prices: dict[str, Price] = {}
+    notify: dict[str, Notify] = {}
     budget: Spending = Field(default_factory=Spending.model_construct)
 
 

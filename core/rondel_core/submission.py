@@ -46,3 +46,5 @@ class Submission:
     """For a background task: the scope of the run whose budget it spends."""
     origin: str | None = None
     """For a fork: the first run of its line."""
+    limit: int | None = None
+    """Run only the first items of each outermost `for_each`."""

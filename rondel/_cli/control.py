@@ -112,7 +112,12 @@ def delete(run: RunId, json: Json = False) -> None:
 
     Example: rondel delete 3f2a
     """
-    _change(run, json, "Its text is deleted.", lambda store, run_id: control.delete(store, [run_id]))
+    _change(
+        run,
+        json,
+        "Its text is deleted. A fork of it keeps its own copy.",
+        lambda store, run_id: control.delete(store, [run_id]),
+    )
 
 
 @commands.command()

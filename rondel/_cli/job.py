@@ -62,6 +62,8 @@ class Job:
         dialect: str | None = None,
         max_usd: float | None = None,
         max_calls: int | None = None,
+        limit: int | None = None,
+        notify: list[str] | None = None,
     ) -> NewRun:
         from rondel._flows.binding import typed_variables
         from rondel._flows.preparing import open_flow, prepare_run
@@ -79,6 +81,8 @@ class Job:
             app=app,
             max_usd=max_usd,
             max_calls=max_calls,
+            limit=limit,
+            notify=notify,
         )
         for warning in loaded.warnings:
             if warning.code not in ("REQUIRED_INPUT", "READ_BEFORE_WRITE") or not any(
@@ -146,6 +150,12 @@ class Job:
             say(f"Interrupted. Nothing recorded is lost. Go on with: rondel resume {run.id}")
             return EXIT_INTERRUPTED
         self.say(wording.summary_line(run))
+        if run.items and run.items.projected_usd is not None:
+            usd = round(run.items.projected_usd, 2 if run.items.projected_usd >= 1 else 6).normalize()
+            whole = f"All {run.items.available:,} items would cost about {wording.dollars(usd)}"
+            self.say(f"{whole}. To do the rest, reusing these: rondel fork {run.id}")
+        if run.stop_reason == "budget":
+            self.say(f"To go on with a new budget: rondel fork {run.id} --max-usd N (or --max-calls N)")
         if run.error and not self._logs_only:
             say(f"error: {wording.error_line(run)}\nOnce that is fixed, go on with: rondel resume {run.id}")
         if run.status != "completed":

@@ -41,6 +41,20 @@ MaxCalls = Annotated[int | None, typer.Option("--max-calls", help="Stop after th
 LoopId = Annotated[
     str | None, typer.Option("--loop", metavar="ID", help="Which loop, if the flow has several.")
 ]
+Limit = Annotated[
+    int | None, typer.Option("--limit", min=1, help="Run only the first items, and project the cost of all.")
+]
+Receivers = Annotated[
+    list[str] | None, typer.Option("--notify", metavar="NAME", help="A [notify.NAME] in config.toml.")
+]
+Status = Annotated[
+    str | None, typer.Option("--status", help="running, waiting, completed, failed or cancelled.")
+]
+Since = Annotated[
+    str | None, typer.Option("--since", help="A UTC date, a time, or a span before now such as 7d.")
+]
+Until = Annotated[str | None, typer.Option("--until", help="The same. A date includes its whole day.")]
+Csv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
 LogLevel = Annotated[str | None, typer.Option("--log-level", help="debug, info, warning or error.")]
 LogFormat = Annotated[str | None, typer.Option("--log-format", help="text or json.")]

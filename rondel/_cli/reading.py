@@ -7,12 +7,12 @@ from typing import Annotated
 
 import typer
 
-from rondel._cli.options import FlowName, Json, LoopId, RunId, Tags, open_reader, pairs
+from rondel._cli.options import FlowName, Json, LoopId, RunId, Since, Status, Tags, Until, open_reader, pairs
 from rondel._cli.output import print_json, table
 from rondel._display import wording
 from rondel._display.terminal import say, show
 from rondel_client.models import RunStatus, Turn
-from rondel_core.text import as_text, counted, excerpt
+from rondel_core.text import as_text, excerpt
 
 commands = typer.Typer()
 
@@ -33,9 +33,9 @@ def status(run: RunId, json: Json = False) -> None:
 
 @commands.command("list")
 def list_runs(
-    status: Annotated[
-        str | None, typer.Option(help="running, waiting, completed, failed or cancelled.")
-    ] = None,
+    status: Status = None,
+    since: Since = None,
+    until: Until = None,
     flow: FlowName = None,
     tag: Tags = None,
     limit: Annotated[
@@ -48,7 +48,9 @@ def list_runs(
     Example: rondel list --status waiting
     """
     most = limit or (None if json else _RUNS_SHOWN)
-    found = open_reader().runs(status=status, flow=flow, tags=pairs(tag, "--tag"), limit=most)
+    found = open_reader().runs(
+        status=status, flow=flow, tags=pairs(tag, "--tag"), since=since, until=until, limit=most
+    )
     if json:
         print_json(found)
     elif not found:
@@ -89,44 +91,7 @@ def transcript(
     elif turns:
         show("\n\n".join(_turn(turn, markdown) for turn in turns))
     else:
-        say("It has no turns, or their text was deleted.")
-
-
-@commands.command()
-def cost(
-    run: Annotated[
-        str | None, typer.Argument(metavar="[RUN]", help="One run; by default all of them.")
-    ] = None,
-    flow: FlowName = None,
-    tag: Tags = None,
-    json: Json = False,
-) -> None:
-    """Show the bill: a row for each request that was sent.
-
-    Example: rondel cost 3f2a
-    """
-    reader = open_reader()
-    bill = reader.cost(run and reader.id_from_prefix(run), flow=flow, tags=pairs(tag, "--tag"))
-    if json:
-        print_json(bill)
-        return
-    if run and bill.calls:
-        rows = (
-            (
-                *(call.id, call.path, call.attempt, call.model, call.state),
-                *(call.input_tokens, call.cached_tokens, call.output_tokens),
-                *(wording.dollars(call.usd), excerpt(call.note or "", 60)),
-            )
-            for call in bill.calls
-        )
-        show(
-            table(("ID", "PATH", "TRY", "MODEL", "STATE", "IN", "CACHED", "OUT", "COST", "NOTE"), rows) + "\n"
-        )
-    show(
-        wording.spend(bill) + ("" if run else f" · {counted(len({call.run for call in bill.calls}), 'run')}")
-    )
-    if any(call.usd is None and call.input_tokens is not None for call in bill.calls):
-        say('To price a model from now on, add [prices."NAME"] with `input` and `output` to config.toml.')
+        say("Its text was deleted." if reader.row(reader.id_from_prefix(run)).deleted else "No turns yet.")
 
 
 @commands.command()

@@ -15,6 +15,7 @@ from rondel._cli.options import (
     FlowFile,
     Input,
     Json,
+    Limit,
     LogFormat,
     LogLevel,
     LoopId,
@@ -23,6 +24,7 @@ from rondel._cli.options import (
     Model,
     NewId,
     Quiet,
+    Receivers,
     RunId,
     Tags,
     Variables,
@@ -68,6 +70,8 @@ def run(
     model: Model = None,
     max_usd: MaxUsd = None,
     max_calls: MaxCalls = None,
+    limit: Limit = None,
+    notify: Receivers = None,
     tag: Tags = None,
     dialect: Dialect = None,
     app: Apps = None,
@@ -81,7 +85,7 @@ def run(
     Example: rondel run examples/essay.yaml @examples/essay.md
     """
     job = Job(json, quiet, log_level, log_format)
-    new = job.prepare(flow, input, var, tag, id, model, app, dialect, max_usd, max_calls)
+    new = job.prepare(flow, input, var, tag, id, model, app, dialect, max_usd, max_calls, limit, notify)
     raise typer.Exit(job.finish(job.carry_out(lambda: job.run(new))))
 
 
@@ -162,6 +166,8 @@ def start(
     model: Model = None,
     max_usd: MaxUsd = None,
     max_calls: MaxCalls = None,
+    limit: Limit = None,
+    notify: Receivers = None,
     tag: Tags = None,
     dialect: Dialect = None,
     app: Apps = None,
@@ -172,7 +178,7 @@ def start(
     Example: rondel start examples/plan.yaml "Move the team to a new office"
     """
     job = Job(json)
-    new = job.prepare(flow, input, var, tag, id, model, app, dialect, max_usd, max_calls)
+    new = job.prepare(flow, input, var, tag, id, model, app, dialect, max_usd, max_calls, limit, notify)
 
     async def submit() -> None:
         job.run_ids.append((await job.session.submit(new)).id)
@@ -224,9 +230,13 @@ def fork(
     ] = None,
     max_iterations: Annotated[int | None, typer.Option(min=1, help="The loop's new cap.")] = None,
     loop: LoopId = None,
+    redo: Annotated[
+        str | None, typer.Option(metavar="failed|INDEXES", help="The items to do again, such as 3,17-20.")
+    ] = None,
+    limit: Limit = None,
     max_usd: MaxUsd = None,
     max_calls: MaxCalls = None,
-    model: Model = None,
+    model: Annotated[str | None, typer.Option(help="The model for the turns that are not reused.")] = None,
     flow: Annotated[Path | None, typer.Option(metavar="FILE", help="An edited flow.")] = None,
     id: NewId = None,
     json: Json = False,
@@ -244,6 +254,8 @@ def fork(
         after_iteration=after_iteration,
         max_iterations=max_iterations,
         loop=loop,
+        redo=redo,
+        limit=limit,
         max_usd=max_usd,
         max_calls=max_calls,
         model=model,

@@ -184,6 +184,8 @@ class _Reader:
         repeat: dict[str, Any] = {"collect": True, "steps": self.steps(nodes, inside)}
         if "iterations" in styles:
             return [step | {"repeat": {"times": at(node, "iterations"), **repeat}}]
+        if isinstance(node.get("until"), str):
+            node["until"] = native({"prompt": at(node, "until")}, node.spans["until"])
         if (until := source.take(node, "until", Table)) is not None:
             source.check_keys(until, ("type", "prompt", *_MODEL_KEYS))
             source.choice(until, "type", ("prompt",))

@@ -5,11 +5,13 @@ from __future__ import annotations
 import asyncio
 import re
 import sys
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from rondel._display import wording
+from rondel._display.batch import BatchProgress
 from rondel._display.terminal import say
 from rondel_client.models import Event
 from rondel_client.reader import Reader
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
 
 _POLL_SECONDS = 0.15
 _SPEAKERS_SHOWN = 3
+_SMALL_BATCH = 20
+_ROUTINE = ("turn_ended", "iteration_ended", "loop_ended", "call_ended")
 
 
 @asynccontextmanager
@@ -62,6 +66,12 @@ class _Display:
         for approval in status.approvals:
             say(prefix + self._asking(dict(approval)))
         self._caps = {loop.path: loop.max_iterations for loop in loops}
+        running = [loop for loop in loops if loop.kind == "for_each" and loop.stop_reason is None]
+        self._batch = (
+            BatchProgress(running[0].path, running[0].max_iterations, status.items, time.time())
+            if running
+            else None
+        )
         self._speaking: dict[str, None] = {}
         self._score = ""
         self._usd = status.cost.usd
@@ -74,7 +84,15 @@ class _Display:
         while events := self._reader.events(self._run_id, self._seen)[0]:
             self._seen = events[-1].seq
             for event in events:
-                if line := self._line(event):
+                line, batch = self._line(event), self._batch
+                if (
+                    batch
+                    and (event.type, event.path) == ("iteration_ended", batch.path)
+                    and batch.count(event)
+                ):
+                    say(f"{self._prefix}{batch} · {self._spend}")
+                # In a large batch, each row's turns would drown the count.
+                if line and not (batch and batch.total > _SMALL_BATCH and event.type in _ROUTINE):
                     say(self._prefix + line)
         if self._spinner:
             from rich.text import Text
@@ -82,6 +100,7 @@ class _Display:
             speakers = [self._place(path) for path in list(self._speaking)[:_SPEAKERS_SHOWN]]
             more = f" and {len(self._speaking) - len(speakers)} more" * (len(self._speaking) > len(speakers))
             parts = (
+                str(self._batch or ""),
                 f"{', '.join(speakers)}{more} speaking" if speakers else "working",
                 self._score,
                 self._spend,
@@ -93,6 +112,8 @@ class _Display:
         match event.type:
             case "iteration_started":
                 self._caps[path] = data["max_iterations"]
+                if data["kind"] == "for_each" and self._batch is None:
+                    self._batch = BatchProgress(path, data["max_iterations"], None, event.at.timestamp())
             case "turn_started":
                 self._speaking[path] = None
             case "turn_ended":
@@ -128,6 +149,7 @@ class _Display:
                     data["kind"], data["stop_reason"], data["iteration"], data["best_iteration"]
                 )
                 self._caps.pop(path, None)
+                self._batch = None if self._batch and self._batch.path == path else self._batch
                 return f"{self._place(path)} {ending}"
         return None
 

@@ -67,7 +67,9 @@ def loop_line(loop: LoopStatus) -> str:
 def state(run: RunSummary) -> str:
     if run.waiting_for:
         return f"waiting for {'an' if run.waiting_for in ('approval', 'unpause') else 'a'} {run.waiting_for}"
-    return f"completed ({run.stop_reason})" if run.status == "completed" else run.status
+    return (
+        f"completed ({run.stop_reason})" if run.status == "completed" else run.status
+    ) + ", text deleted" * run.deleted
 
 
 def items_line(run: RunSummary) -> str | None:

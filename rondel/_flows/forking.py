@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypedDict
 
 from rondel._flows.loading import FlowSource
 from rondel._flows.preparing import open_flow, prepare_run, run_budget
 from rondel_client import control
+from rondel_client.batches import batch_of, items_of
 from rondel_client.control import NewRun
+from rondel_client.models import Item
 from rondel_client.reader import require_run
 from rondel_core.errors import InputError, did_you_mean
 from rondel_core.flow import Flow
@@ -27,6 +30,9 @@ class ForkOptions(TypedDict, total=False):
     max_iterations: int | None
     loop: str | None
     """The id of the loop that those two mean, if the flow has several."""
+    redo: str | Sequence[int] | None
+    """`failed`, or the indexes of the items to do again from scratch."""
+    limit: int | None
     max_usd: float | None
     max_calls: int | None
     model: str | None
@@ -68,6 +74,7 @@ def prepare_fork(store: Store, settings: Settings, run_id: str, options: ForkOpt
         origin=before.origin or run_id,
         carried=before.carried,
         payer=None,
+        limit=options.get("limit") or (before.limit if options.get("redo") else None),
     )
     after, cap = options.get("after_iteration"), options.get("max_iterations")
     if (after or 0) < 0 or (cap is not None and cap < 1):
@@ -77,7 +84,27 @@ def prepare_fork(store: Store, settings: Settings, run_id: str, options: ForkOpt
         loop.loop.cap = cap or loop.loop.cap
     reusable = _up_to(loops[0].id, after) if after is not None else lambda address: True
     chosen: dict[str, Any] = {"id": options["id"]} if options.get("id") else {}
+    chosen["notify"] = json.loads(original.notify or "[]")
+    if (redo := options.get("redo")) is not None:
+        with store.read() as tx:
+            path, numbers = batch_of(tx, run_id)["path"], _numbers(redo, items_of(tx, original))
+        chosen["keeps_failures"], reusable = True, _except_items(reusable, path, numbers)
+
     return replace(new, submission=submission, original=run_id, reusable=reusable, **chosen)
+
+
+def _numbers(redo: str | Sequence[int], items: list[Item]) -> set[int]:
+    if redo == "failed":
+        return {item.index for item in items if item.failed}
+    numbers: set[int] = set()
+    for part in redo.split(",") if isinstance(redo, str) else map(str, redo):
+        found = re.fullmatch(r"\s*([0-9]{1,9})(?:-([0-9]{1,9}))?\s*", part)
+        if not found or not 1 <= int(found[1]) <= int(found[2] or found[1]) <= len(items):
+            raise InputError(
+                f"`redo` takes `failed`, or indexes from 1 to {len(items)} such as 3,17-20. It got `{part}`."
+            )
+        numbers.update(range(int(found[1]), int(found[2] or found[1]) + 1))
+    return numbers
 
 
 def _loops(node: Node) -> Iterator[Node]:
@@ -103,3 +130,12 @@ def _loops_meant(plan: Node, name: str | None) -> list[Node]:
 def _up_to(loop_id: str, last: int) -> Callable[[str], bool]:
     iteration = re.compile(rf"(?:^|/){re.escape(loop_id)}\[(\d+)\]")
     return lambda address: all(int(number) <= last for number in iteration.findall(address))
+
+
+def _except_items(
+    reusable: Callable[[str], bool], loop_path: str, numbers: set[int]
+) -> Callable[[str], bool]:
+    item = re.compile(rf"{re.escape(loop_path)}\[(\d+)\]")
+    return lambda address: (
+        reusable(address) and not ((found := item.match(address)) and int(found[1]) in numbers)
+    )

@@ -14,11 +14,12 @@ from rondel._flows.loading import FlowSource, Loaded, load_flow
 from rondel._python import apps
 from rondel_client.control import NewRun
 from rondel_core.errors import InputError, InvalidFlowError, StepError, did_you_mean
-from rondel_core.flow import Budget, Flow, budget_of, functions_of, touches_files, walk
+from rondel_core.flow import Budget, Flow, ForEachStep, budget_of, functions_of, touches_files, walk
 from rondel_core.functions import FUNCTIONS
 from rondel_core.refs import NewValues
 from rondel_core.settings import Settings
 from rondel_core.submission import App, Submission
+from rondel_core.webhooks import notify_config
 
 
 def prepare_run(
@@ -33,6 +34,8 @@ def prepare_run(
     app: App | None = None,
     max_usd: float | None = None,
     max_calls: int | None = None,
+    limit: int | None = None,
+    notify: Sequence[str] | None = None,
 ) -> NewRun:
     flow, values = loaded.flow, NewValues()
     known = all_variables(flow, variables or {})
@@ -52,9 +55,17 @@ def prepare_run(
         app,
     )
     submission = replace(submission, budget=run_budget(flow.to_data().get("budget"), max_usd, max_calls))
+    if limit is not None and (limit < 1 or not any(isinstance(step, ForEachStep) for step, _ in walk(flow))):
+        raise InputError("`limit` is a number of items, from 1, for a flow that has a `for_each`.")
+    submission, receivers = (
+        replace(submission, limit=limit),
+        [notify] if isinstance(notify, str) else list(notify or ()),
+    )
+    for name in receivers:
+        notify_config(name, settings)
     if touches_files(flow):
         submission = replace(submission, folder=str(Path.cwd()), host=platform.node())
-    new = NewRun(flow, submission, values, tags=dict(tags or {}))
+    new = NewRun(flow, submission, values, tags=dict(tags or {}), notify=receivers)
     return new if id is None else replace(new, id=id)
 
 

@@ -7,7 +7,7 @@ import json
 from typing import Any
 
 from rondel_core.text import compact_json
-from rondel_store import events, transcript
+from rondel_store import events, notices, transcript
 from rondel_store.transaction import Transaction
 
 
@@ -21,6 +21,12 @@ def request(tx: Transaction, run_id: str, address: str, step: str, question: dic
     approval_id = hashlib.sha256(f"{run_id} {address}".encode()).hexdigest()[:8]
     columns = {"step": step, "question": compact_json(question), "after_turn": transcript.count(tx, run_id)}
     if tx.insert("approvals", run_id=run_id, address=address, id=approval_id, requested_at=tx.now, **columns):
+        notices.add(
+            tx,
+            run_id,
+            "approval_requested",
+            approval={"id": approval_id, "step": step, "text": question["text"]},
+        )
         events.add(
             tx,
             run_id,

@@ -12,6 +12,7 @@ def erase(tx: Transaction, run_id: str) -> None:
         tx.run("PRAGMA secure_delete = ON")
     for table in _TEXT_TABLES:
         tx.run(f"DELETE FROM {table} WHERE run_id = ?", run_id)
+    tx.run("DELETE FROM notices WHERE run_id = ? AND event <> 'ended'", run_id)
     tx.run("DELETE FROM session_items WHERE kind = 'messages' AND key = ?", run_id)
     tx.run("UPDATE calls SET note = NULL WHERE run_id = ?", run_id)
     tx.run("UPDATE steps SET value_ref = 'null' WHERE run_id = ?", run_id)

@@ -11,9 +11,16 @@ from rondel_core.messages import Outcome, decode
 from rondel_store import results, steers, transcript
 from rondel_store.transaction import Transaction
 
+_ANY = "any"
 
-def inherit(tx: Transaction, original: str, fork: str, wanted: Callable[[str], bool]) -> list[str]:
-    """Gives the addresses of the inherited results that were not model turns."""
+
+def inherit(
+    tx: Transaction, original: str, fork: str, wanted: Callable[[str], bool], *, failures: bool
+) -> list[str]:
+    """Gives the addresses of the inherited results that were not model turns.
+
+    With `failures`, those that the original went past are met again, whatever the request.
+    """
     tx.run(
         "INSERT INTO texts (run_id, key, body) SELECT ?, key, body FROM texts WHERE run_id = ? ON CONFLICT DO NOTHING",
         *(fork, original),
@@ -23,15 +30,20 @@ def inherit(tx: Transaction, original: str, fork: str, wanted: Callable[[str], b
         turns.setdefault(turn["address"], []).append(
             {key: turn[key] for key in turn.keys() - {"run_id", "n", "at"}}
         )
-    sql = "SELECT address, outcome, request_key FROM results WHERE run_id = ? AND state = 'done' AND request_key IS NOT NULL"
-    rows = [row for row in tx.rows(sql, original) if wanted(row["address"])]
-    for row in rows:
+    sql = "SELECT address, outcome, request_key FROM results WHERE run_id = ? AND state = ?"
+    done = [row for row in tx.rows(sql, original, "done") if row["request_key"] and wanted(row["address"])]
+    kept = [
+        row | {"request_key": _ANY}
+        for row in tx.rows(sql, original, "kept")
+        if failures and wanted(row["address"])
+    ]
+    for row in done + kept:
         *earlier, last = turns.get(row["address"]) or [{}]
         steered = [turn for turn in earlier if turn["model"] is None]
         tx.insert("inherited", run_id=fork, turns=json.dumps([*steered, last] if last else []), **row)
         for turn in steered:
             steers.add(tx, fork, turn["text_key"], row["address"])
-    return [row["address"] for row in rows if row["address"] not in turns]
+    return [row["address"] for row in done if row["address"] not in turns]
 
 
 def has(tx: Transaction, run_id: str, address: str) -> bool:
@@ -40,8 +52,8 @@ def has(tx: Transaction, run_id: str, address: str) -> bool:
 
 def reuse(tx: Transaction, run_id: str, address: str, request_key: str) -> Outcome | None:
     """Record the original's result as this run's, unbilled, if it answered the same request."""
-    sql = "SELECT outcome, turns FROM inherited WHERE run_id = ? AND address = ? AND request_key = ?"
-    if (row := tx.row(sql, run_id, address, request_key)) is None:
+    sql = "SELECT outcome, turns FROM inherited WHERE run_id = ? AND address = ? AND request_key IN (?, ?)"
+    if (row := tx.row(sql, run_id, address, request_key, _ANY)) is None:
         return None
     outcome = replace(decode(Outcome, row["outcome"]), reused=True)
     results.record(tx, run_id, address, outcome, request_key)

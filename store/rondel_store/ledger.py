@@ -74,12 +74,9 @@ def orphan_calls(tx: Transaction, worker_id: str, at: tuple[str, str] | None = N
 
 
 def calls(tx: Transaction, run_id: str | None, only: Filter) -> list[dict[str, Any]]:
-    if run_id is not None:
-        return tx.rows("SELECT * FROM calls WHERE run_id = ? ORDER BY id", run_id)
-    where, values = only.where()
-    return tx.rows(
-        f"SELECT calls.* FROM calls JOIN runs ON runs.id = run_id WHERE {where} ORDER BY calls.id", *values
-    )
+    where, values = only.where("calls.at")
+    sql = f"SELECT calls.*, runs.flow FROM calls JOIN runs ON runs.id = run_id WHERE {where} {'AND run_id = ?' * bool(run_id)}"
+    return tx.rows(f"{sql} ORDER BY calls.id", *values, *([run_id] if run_id else []))
 
 
 def totals(tx: Transaction, run_id: str) -> list[dict[str, Any]]:

@@ -28,6 +28,7 @@ CREATE TABLE runs (
     output_version BIGINT NOT NULL DEFAULT 0,
     ended_early INTEGER NOT NULL DEFAULT 0,
     failure TEXT,
+    notify TEXT,
     paused INTEGER NOT NULL DEFAULT 0,
     deleted INTEGER NOT NULL DEFAULT 0,
     followed_until DOUBLE PRECISION NOT NULL DEFAULT 0
@@ -111,6 +112,7 @@ CREATE TABLE loops (
     position BIGINT NOT NULL, id TEXT NOT NULL, kind TEXT NOT NULL,
     cap BIGINT NOT NULL, scored INTEGER NOT NULL,
     iterations BIGINT NOT NULL, stop_reason TEXT, best_iteration BIGINT,
+    items_key TEXT, available BIGINT NOT NULL,
     PRIMARY KEY (run_id, path)
 ) {clustered};
 
@@ -157,6 +159,12 @@ CREATE TABLE inherited (
     run_id TEXT NOT NULL, address TEXT NOT NULL,
     request_key TEXT NOT NULL, outcome TEXT NOT NULL, turns TEXT NOT NULL,
     PRIMARY KEY (run_id, address)
+);
+
+CREATE TABLE notices (
+    id {serial_key},
+    run_id TEXT NOT NULL, target TEXT NOT NULL, event TEXT NOT NULL, data TEXT NOT NULL,
+    at DOUBLE PRECISION NOT NULL, due_at DOUBLE PRECISION NOT NULL, attempts INTEGER NOT NULL DEFAULT 0
 );
 
 CREATE TABLE workers (

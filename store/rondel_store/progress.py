@@ -63,10 +63,10 @@ def latest_steps(tx: Transaction, run_id: str, most: int) -> list[dict[str, Any]
     return tx.rows(sql, run_id, most)[::-1]
 
 
-def latest_loops(tx: Transaction, run_id: str, most: int) -> list[dict[str, Any]]:
+def latest_loops(tx: Transaction, run_id: str, most: int | None) -> list[dict[str, Any]]:
     """Outermost loops come before the cut, however many inner ones ran."""
     sql = "SELECT * FROM loops WHERE run_id = ? ORDER BY path LIKE '%[%', position DESC LIMIT ?"
-    return sorted(tx.rows(sql, run_id, most), key=lambda row: row["position"])
+    return sorted(tx.rows(sql, run_id, most or 2**62), key=lambda row: row["position"])
 
 
 def scores(tx: Transaction, run_id: str, loop: str) -> list[float | None]:
@@ -95,14 +95,14 @@ def retry_reason(tx: Transaction, run_id: str) -> str | None:
 
 def _loop(tx: Transaction, run_id: str, note: LoopNote) -> None:
     if tx.run(
-        "INSERT INTO loops (run_id, path, position, id, kind, cap, scored, iterations, stop_reason, best_iteration) "
-        f"VALUES (?, ?, {_NEXT_POSITION}, ?, ?, ?, ?, ?, ?, ?) "
+        "INSERT INTO loops (run_id, path, position, id, kind, cap, scored, iterations, stop_reason, best_iteration, "
+        f"items_key, available) VALUES (?, ?, {_NEXT_POSITION}, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
         "ON CONFLICT (run_id, path) DO UPDATE SET iterations = excluded.iterations, "
         "stop_reason = excluded.stop_reason, best_iteration = excluded.best_iteration "
         "WHERE excluded.iterations > loops.iterations OR (excluded.iterations = loops.iterations "
         "AND COALESCE(loops.stop_reason, '') IN ('', 'failed') AND excluded.stop_reason <> COALESCE(loops.stop_reason, ''))",
         *(run_id, note.path, run_id, note.id, note.kind, note.cap, int(note.scored)),
-        *(note.iterations, note.stop_reason, note.best_iteration),
+        *(note.iterations, note.stop_reason, note.best_iteration, note.items, note.available),
     ):
         data: dict[str, Any] = {"kind": note.kind, "iteration": note.iterations, "max_iterations": note.cap}
         if note.stop_reason:

@@ -9,7 +9,7 @@ from typing import Any
 from rondel_core.messages import Failure, StopReason, encode
 from rondel_core.refs import Ref
 from rondel_core.text import compact_json
-from rondel_store import events, results
+from rondel_store import events, notices, results
 from rondel_store.transaction import Transaction, marks
 
 
@@ -33,6 +33,7 @@ class RunRow:
     output_version: int
     ended_early: int
     failure: str | None
+    notify: str | None
     paused: int
     deleted: int
     followed_until: float
@@ -51,9 +52,16 @@ class Filter:
     status: str | None = None
     flow: str | None = None
     tags: Mapping[str, str] = field(default_factory=dict)
+    since: float | None = None
+    until: float | None = None
 
-    def where(self) -> tuple[str, list[Any]]:
-        clauses, values = ["1 = 1"], []
+    def where(self, time_column: str = "runs.created_at") -> tuple[str, list[Any]]:
+        clauses = ["1 = 1"]
+        values: list[Any] = []
+        for test, moment in ((">=", self.since), ("<", self.until)):
+            if moment is not None:
+                clauses.append(f"{time_column} {test} ?")
+                values.append(moment)
         for column, value in (("status", self.status), ("flow", self.flow)):
             if value is not None:
                 clauses.append(f"runs.{column} = ?")
@@ -141,6 +149,7 @@ def end(
         tx.run("UPDATE steps SET status = ? WHERE run_id = ? AND status = 'running'", cut, run_id)
         tx.run("UPDATE loops SET stop_reason = ? WHERE run_id = ? AND stop_reason IS NULL", reason, run_id)
     tx.run("DELETE FROM claims WHERE run_id = ?", run_id)
+    notices.add(tx, run_id, "ended", status=status, stop_reason=reason)
     events.add(tx, run_id, "run_ended", status=status, stop_reason=reason)
     return True
 

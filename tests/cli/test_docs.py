@@ -12,7 +12,7 @@ from rondel._flows.report import validate
 from rondel._settings import load_settings
 from support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(language, pages=PAGES):
@@ -52,7 +52,7 @@ def test_python_blocks(page, rondel_env):
 
 
 def test_config_blocks(config):
-    config(blocks("toml")[0])
+    config(blocks("toml", [ROOT / "docs" / "settings.md"])[0])
     assert load_settings().config.aliases == {"fast": "lab/small-1.5"}
 
 

@@ -175,7 +175,7 @@ def test_items_keep_their_order_and_a_bad_one_gives_null(client, model):
     each = {"file": "rows.csv", "concurrency": 3, "steps": [{"prompt": "{{ item.word }}"}]}
     run = client.run(flow({"for_each": each, "on_error": "continue"}))
     assert (run.status, run.output) == ("completed", ["slow", None, "quick"])
-    assert run.items.model_dump() == {"total": 3, "passed": 2, "failed": 1}
+    assert (run.items.total, run.items.passed, run.items.failed) == (3, 2, 1)
 
 
 def test_an_item_whose_loop_never_passed_is_not_a_success(client):

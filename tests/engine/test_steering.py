@@ -167,5 +167,6 @@ def test_the_commands(cli, model):
     )
     assert (cli.json("transcript", "f"), cli.json("prune")["runs"]) == (fork, [])
     assert "was deleted" in cli("fork", "r", status=2).stderr
+    assert "30d or 30h" in cli("prune", "--older-than", "30", status=2).stderr
     assert cli.json("prune", "--older-than", "0.1s")["runs"] == ["f"]
     assert not any(b"SECRET" in file.read_bytes() for file in Path().glob("rondel.db*"))

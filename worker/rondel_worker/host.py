@@ -23,6 +23,7 @@ from rondel_core.settings import Settings
 from rondel_store import Store, runs
 from rondel_store.leases import shell_mark
 from rondel_worker.lease import LeaseKeeper
+from rondel_worker.notifier import Notifier
 from rondel_worker.takeover import take_over_from
 from rondel_workflows import RunWorkflow
 
@@ -58,6 +59,7 @@ class WorkerHost:
         self._chores = [
             asyncio.create_task(self._take_over_from_lost()),
             asyncio.create_task(self._reconcile()),
+            asyncio.create_task(Notifier(store, settings()).keep_delivering()),
         ]
 
     def serves(self, queue: str) -> bool:

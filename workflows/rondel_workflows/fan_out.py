@@ -27,9 +27,12 @@ async def run_for_each(visit: Visit) -> Ref:
     node, frame, place = visit.node, visit.frame, visit.place
     if frame.loop is None:
         opened = await visit.effects.evaluate(node, place, "over", node.loop.opening_reads)
-        frame.loop = LoopState(items=opened.value, count=opened.count, shape=opened.shape)
+        frame.loop = LoopState(
+            items=opened.value, count=opened.count, shape=opened.shape, available=opened.available
+        )
         visit.walker.show(node, place, [refs.SO_FAR, place.path, opened.count])
     state = frame.loop
+    note_loop(visit, state)
     with reporting(visit, state):
         await _in_lanes(visit, state.count, node.loop.concurrency, partial(_run_item, visit, state))
         state.stop_reason = "finished"

@@ -18,7 +18,16 @@ def note_loop(visit: Visit, state: LoopState, stop_reason: StopReason | None = N
     node, path = visit.node, visit.place.path
     cap = node.loop.cap or state.count
     visit.effects.notes.loops[path] = LoopNote(
-        path, node.id, node.kind, cap, state.iteration, stop_reason, state.kept_iteration, node.loop.scored
+        path,
+        node.id,
+        node.kind,
+        cap,
+        state.iteration,
+        stop_reason,
+        state.kept_iteration,
+        node.loop.scored,
+        state.items,
+        state.available,
     )
 
 

@@ -49,6 +49,7 @@ class LoopState:
     items: Ref = None
     shape: str | None = None
     count: int = 0
+    available: int = 0
     shortfall: StopReason | None = None
 
 

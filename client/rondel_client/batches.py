@@ -1,0 +1,64 @@
+"""A `for_each`'s results, beside the items that they came from."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import defaultdict
+from typing import Any
+
+from rondel_client.billing import add_up_calls
+from rondel_client.models import Item
+from rondel_client.status import error_of
+from rondel_core import refs
+from rondel_core.errors import InputError
+from rondel_core.messages import UNMET
+from rondel_store import Transaction, leases, ledger, progress
+from rondel_store.runs import Filter, RunRow
+from rondel_store.values import Values
+
+
+def batch_of(tx: Transaction, run_id: str, name: str | None = None) -> dict[str, Any]:
+    """The loop's row: the one named, or else the last that is inside no other."""
+    loops = [each for each in progress.latest_loops(tx, run_id, None) if each["kind"] == "for_each"]
+    outermost = [each for each in loops if "[" not in each["path"]] or loops[:1]
+    if not (fitting := [each for each in loops if name in (each["id"], each["path"])] if name else outermost):
+        others = (
+            f"It has: {', '.join(each['path'] for each in loops[:10])}." if loops else "None has started."
+        )
+        raise InputError(f"The run `{run_id}` has no such `for_each`, so no items. {others}", code="NO_ITEMS")
+    return fitting[-1]
+
+
+def items_of(tx: Transaction, run: RunRow, name: str | None = None) -> list[Item]:
+    batch, values, live = batch_of(tx, run.id, name), Values(tx, run.id), leases.live_workers(tx)
+    inside = re.compile(rf"{re.escape(batch['path'])}\[(\d+)\]/(.*)", re.DOTALL)
+    calls, inner_loops = defaultdict(list), {}
+    for call in ledger.calls(tx, run.id, Filter()):
+        if found := inside.match(call["path"]):
+            calls[int(found[1])].append(call)
+    for row in progress.latest_loops(tx, run.id, None):
+        if (found := inside.match(row["path"])) and "[" not in found[2] and row["kind"] != "for_each":
+            inner_loops[int(found[1])] = row
+    items = []
+    for number, item in enumerate(values.resolve([refs.ITEMS, batch["items_key"]]), 1):
+        ended, loop = progress.iteration(tx, run.id, batch["path"], number), inner_loops.get(number)
+        kept = progress.iteration(tx, run.id, loop["path"], loop["best_iteration"] or 0) if loop else None
+        unended = "not_started" if number > batch["iterations"] else run.stop_reason or "running"
+        reason, error = (
+            ended["stop_reason"] if ended else unended,
+            error_of(values, ended["failure"] if ended else None),
+        )
+        items.append(
+            Item(
+                index=number,
+                input=item,
+                output=values.resolve(json.loads(ended["value_ref"])) if ended else None,
+                stop_reason=reason,
+                iterations=loop["iterations"] if loop else None,
+                score=kept["score"] if kept else None,
+                usd=add_up_calls(calls[number], live).usd,
+                error=error.message if error else f"It did not pass ({reason})." if reason in UNMET else None,
+            )
+        )
+    return items
