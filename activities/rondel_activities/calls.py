@@ -25,17 +25,8 @@ from rondel_activities.flights import Flight, Later
 from rondel_activities.services import Services, StoredRun
 from rondel_activities.shell import run_command
 from rondel_core.errors import StepError, UnavailableError
-from rondel_core.flow import (
-    FILE_TOOLS,
-    ApprovalStep,
-    Call,
-    CallStep,
-    Part,
-    ShellStep,
-    Step,
-    TalkStep,
-    conditions_of,
-)
+from rondel_core.flow import FILE_TOOLS, ApprovalStep, Call, CallStep, Part, ShellStep, Step, TalkStep
+from rondel_core.flow_queries import conditions_of
 from rondel_core.functions import CURRENT, Function, Invocation, Returned
 from rondel_core.messages import FEEDBACK, TALK, Outcome, Task, Verdict
 from rondel_core.names import RESERVED

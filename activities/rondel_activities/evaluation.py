@@ -11,16 +11,8 @@ from rondel_core import refs
 from rondel_core.conversation import Entry, append_entry
 from rondel_core.errors import StepError
 from rondel_core.expressions import evaluate, holds
-from rondel_core.flow import (
-    FlowStep,
-    ForEachStep,
-    IfStep,
-    Marker,
-    RepeatStep,
-    SetStep,
-    TalkStep,
-    conditions_of,
-)
+from rondel_core.flow import FlowStep, ForEachStep, IfStep, Marker, RepeatStep, SetStep, TalkStep
+from rondel_core.flow_queries import conditions_of
 from rondel_core.logs import log
 from rondel_core.markers import has_marker, is_bare_marker
 from rondel_core.messages import Check, Outcome, Task, Verdict

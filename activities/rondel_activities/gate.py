@@ -11,7 +11,8 @@ from rondel_activities.pricing import ceiling_for, unpriced_message
 from rondel_activities.requests import Request
 from rondel_activities.services import StoredRun
 from rondel_core.budgets import ASSUMED_MAX_TOKENS, BUDGET, Meter, allowance
-from rondel_core.flow import Budget, budget_of
+from rondel_core.flow import Budget
+from rondel_core.flow_queries import budget_of
 from rondel_core.messages import Task
 from rondel_core.settings import Provider, Settings
 from rondel_core.units import dollars_to_picodollars

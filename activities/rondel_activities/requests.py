@@ -12,7 +12,8 @@ from rondel_activities.services import StoredRun
 from rondel_core import limits, refs
 from rondel_core.conversation import Entry, Message, append_entry, messages_for
 from rondel_core.errors import StepError
-from rondel_core.flow import Judged, ModelOptions, PromptStep, Step, TalkStep, conditions_of
+from rondel_core.flow import Judged, ModelOptions, PromptStep, Step, TalkStep
+from rondel_core.flow_queries import conditions_of
 from rondel_core.judging import VERDICT_SCHEMA, judge_prompts
 from rondel_core.messages import Task
 from rondel_core.providers import Route, route_for

@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 from rondel_activities.file_tools import FILE_FUNCTIONS
 from rondel_activities.throttle import Throttle
 from rondel_core.errors import StepError, UnavailableError
-from rondel_core.flow import Flow, ModelOptions, PromptStep, Step, TalkStep, ToolOptions, speakers, walk
+from rondel_core.flow import Flow, ModelOptions, PromptStep, Step, TalkStep, ToolOptions
+from rondel_core.flow_queries import speakers, walk
 from rondel_core.functions import FUNCTIONS, Function
 from rondel_core.messages import Order, Outcome, Task, from_data
 from rondel_core.refs import Ref

@@ -17,10 +17,8 @@ from rondel_core.flow import (
     ShellStep,
     Step,
     TalkStep,
-    conditions_of,
-    tool_users,
-    walk,
 )
+from rondel_core.flow_queries import conditions_of, tool_users, walk
 from rondel_core.names import variables_of
 from rondel_core.plan import Node
 from rondel_core.planner import Finding, Location, Planned

@@ -16,8 +16,8 @@ from rondel_core.flow import (
     Step,
     TalkStep,
     ToolOptions,
-    conditions_of,
 )
+from rondel_core.flow_queries import conditions_of
 
 
 def max_calls(flow: Flow, item_counts: dict[int, int] | None = None) -> int | None:

@@ -30,10 +30,8 @@ from rondel_core.flow import (
     ShellStep,
     Step,
     TalkStep,
-    budget_of,
-    tool_users,
-    walk,
 )
+from rondel_core.flow_queries import budget_of, tool_users, walk
 from rondel_core.names import IN_FOR_EACH, RESERVED, Visible, variables_of
 from rondel_core.plan import EVERYTHING, ROOT, Kind, Loop, Node, Test
 from rondel_core.schemas import full_schema

@@ -14,7 +14,8 @@ from rondel._flows.loading import FlowSource, Loaded, load_flow
 from rondel._python import apps
 from rondel_client.control import NewRun
 from rondel_core.errors import InputError, InvalidFlowError, StepError, did_you_mean
-from rondel_core.flow import Budget, Flow, ForEachStep, budget_of, functions_of, touches_files, walk
+from rondel_core.flow import Budget, Flow, ForEachStep
+from rondel_core.flow_queries import budget_of, functions_of, touches_files, walk
 from rondel_core.functions import FUNCTIONS
 from rondel_core.refs import NewValues
 from rondel_core.settings import Settings

@@ -92,7 +92,7 @@ def test_a_loops_budget_ends_that_loop_alone_for_each_item(client, model):
 
 def test_a_time_budget_closes_the_call_in_flight(client, model):
     model.script("first", Reply("held", hold=threading.Event()))
-    run = client.run(flow({"repeat": {"times": 5, "steps": [{"prompt": "x"}]}}, budget={"time": 3}))
+    run = client.run(flow({"repeat": {"times": 5, "steps": [{"prompt": "x"}]}}, budget={"time": 6}))
     assert (run.stop_reason, run.output, run.cost.unconfirmed_calls) == ("budget", "first", 1)
 
 

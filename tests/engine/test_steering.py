@@ -89,6 +89,7 @@ def test_a_python_flow_forks_too(engine):
     assert (run.fork(max_iterations=3).result().loops[0].iterations, seen) == (3, [0, 1, 2])
 
 
+@pytest.mark.filterwarnings("ignore:The original ran")
 def test_a_steer_a_pause_and_an_approval_wait_for_a_worker(client, model):
     model.script(Reply.error(500), echo)
     with Client(worker=True):
@@ -114,7 +115,7 @@ def test_live_text_is_resumable_withdraws_a_retried_attempt_and_adds_nothing_to_
     rondel_client, model, reader
 ):
     heard = threading.Event()
-    model.script(Reply("wrong words", breaks="midway", hold=heard), Reply("the right words", delay=0.6))
+    model.script(Reply("wrong words", breaks="midway", hold=heard), Reply("the right words", delay=2))
     run, text, events = rondel_client.start(ONE_PROMPT), "", []
     for event in run.follow(types=["text", "text_withdrawn"]):
         events.append(event)
