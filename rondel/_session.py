@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rondel_client import control
@@ -24,7 +25,7 @@ from rondel_core.functions import FUNCTIONS, Function
 from rondel_core.settings import Settings
 from rondel_core.submission import Submission
 from rondel_core.webhooks import receiver_for
-from rondel_store import Store, notices, runs
+from rondel_store import Store, runs
 from rondel_store.runs import RunRow
 
 if TYPE_CHECKING:
@@ -117,11 +118,7 @@ class Session:
 
     async def _notify_before_leaving(self, run_id: str) -> None:
         """This process may be the last one. What it cannot deliver in a moment stays owed."""
-
-        def owed() -> int:
-            with self.store.read() as tx:
-                return notices.owed(tx, run_id)
-
+        owed = partial(self.reader.notifications_owed, run_id)
         if len(self.settings.config.notify) > 0 and await asyncio.to_thread(owed) > 0:
             from rondel_worker.notifier import Notifier
 

@@ -26,7 +26,8 @@ def batch_of(tx: Transaction, run_id: str, name: str | None = None) -> dict[str,
         others = (
             f"It has: {', '.join(each['path'] for each in loops[:10])}." if loops else "None has started."
         )
-        raise InputError(f"The run `{run_id}` has no such `for_each`, so no items. {others}", code="NO_ITEMS")
+        wanted = f"`for_each` named `{name}`" if name else "`for_each`"
+        raise InputError(f"The run `{run_id}` has no {wanted}, so no items. {others}", code="NO_ITEMS")
     return fitting[-1]
 
 

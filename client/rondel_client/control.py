@@ -81,8 +81,8 @@ def submit(store: Store, new: NewRun, queue: str | None) -> RunRow:
                 ):
                     steps = ", ".join(dict.fromkeys(address.partition("#")[0] for address in effects[:5]))
                     new.warnings.append(
-                        f"The original ran functions, tools, commands or approvals ({steps}). Where the fork reuses their results "
-                        "it does not run them again, and it undoes nothing that the original did."
+                        f"The original ran functions, tools, commands or approvals ({steps}). Where the fork reuses "
+                        "their results it does not run them again, and it undoes nothing that the original did."
                     )
             progress.set_variables(tx, new.id, new.submission.inputs | new.submission.carried, version=0)
             return require_run(tx, new.id)

@@ -27,7 +27,18 @@ from rondel_core.conversation import Entry, messages_for
 from rondel_core.errors import InputError, RunNotFoundError
 from rondel_core.text import excerpt
 from rondel_core.units import from_picodollars
-from rondel_store import Store, Transaction, approvals, events, leases, ledger, progress, runs, transcript
+from rondel_store import (
+    Store,
+    Transaction,
+    approvals,
+    events,
+    leases,
+    ledger,
+    notices,
+    progress,
+    runs,
+    transcript,
+)
 from rondel_store.runs import RunRow
 from rondel_store.values import Values
 
@@ -76,6 +87,10 @@ class Reader:
                     new = list(takewhile(lambda entry: entry.role != "assistant", reversed(sent)))
                     found.append((turn, [*reversed(new), Entry("assistant", turn.text)]))
         return found
+
+    def notifications_owed(self, run_id: str) -> int:
+        with self._store.read() as tx:
+            return notices.owed(tx, run_id)
 
     def is_blocked(self, run_id: str) -> bool:
         with self._store.read() as tx:

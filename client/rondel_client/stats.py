@@ -28,9 +28,12 @@ def stats_of(tx: Transaction, only: Filter) -> list[LoopStats]:
     """Forks are left out, since their early iterations are their originals' over again. So are loops cut short."""
     tallies: dict[tuple[str, str], dict[int, _Tally]] = defaultdict(lambda: defaultdict(_Tally))
     for run in (run for run in runs.newest(tx, only) if run.forked_from is None):
-        counted_loops = {}
+        counted_loops, cut_short = (
+            {},
+            (None, "failed", "cancelled", "budget" if run.stop_reason == "budget" else None),
+        )
         for loop in progress.latest_loops(tx, run.id, None):
-            if loop["kind"] != "for_each" and loop["stop_reason"] not in (None, "failed", "cancelled"):
+            if loop["kind"] != "for_each" and loop["stop_reason"] not in cut_short:
                 counted_loops[loop["path"]] = by_number = tallies[run.flow, loop["id"]]
                 _count(
                     by_number,

@@ -154,6 +154,10 @@ class Job:
             usd = round(run.items.projected_usd, 2 if run.items.projected_usd >= 1 else 6).normalize()
             whole = f"All {run.items.available:,} items would cost about {wording.dollars(usd)}"
             self.say(f"{whole}. To do the rest, reusing these: rondel fork {run.id}")
+        if self.session.reader.notifications_owed(run.id):
+            self.say(
+                f"A notification is not delivered yet. A worker keeps trying, and `rondel resume {run.id}` tries once more."
+            )
         if run.stop_reason == "budget":
             self.say(f"To go on with a new budget: rondel fork {run.id} --max-usd N (or --max-calls N)")
         if run.error and not self._logs_only:

@@ -54,7 +54,11 @@ def list_runs(
     if json:
         print_json(found)
     elif not found:
-        say("No runs fit." if status or flow or tag else "There are no runs yet. Try `rondel demo`.")
+        say(
+            "No runs fit."
+            if status or flow or tag or since or until
+            else "There are no runs yet. Try `rondel demo`."
+        )
     else:
         rows = (
             (

@@ -54,7 +54,10 @@ def cost(
         print_json(bill)
     elif csv:
         kind, rows = (CostGroup, bill.groups or []) if by else (Call, bill.calls)
-        print_csv(list(kind.model_fields), [row.model_dump(mode="json") for row in rows])
+        print_csv(
+            sorted(kind.model_fields, key=lambda name: name != "key"),
+            [row.model_dump(mode="json") for row in rows],
+        )
     else:
         _show_bill(bill, by, one_run=run is not None)
 

@@ -73,9 +73,13 @@ def state(run: RunSummary) -> str:
 
 
 def items_line(run: RunSummary) -> str | None:
-    if run.items is None:
+    if (items := run.items) is None:
         return None
-    return f"{run.items.passed:,} of {counted(run.items.total, 'item')} passed, {run.items.failed:,} failed"
+    left = items.total - items.passed - items.failed
+    return (
+        f"{items.passed:,} of {counted(items.total, 'item')} passed, {items.failed:,} did not"
+        + f", {left:,} left" * (left > 0)
+    )
 
 
 def error_line(run: RunSummary) -> str | None:

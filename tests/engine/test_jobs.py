@@ -177,6 +177,7 @@ def test_stats_equal_figures_worked_out_by_hand(client, model):
     for scores in [(10,), (4, 10), (5, 7, 10), (6, 3, 8, 7)]:
         model.script(lambda request, scores=scores: Reply(tagline_answer(*scores)(request), usage=A_CENT))
         client.run(TAGLINE, model="gpt-4o")
+    client.run(TAGLINE, max_calls=1)
     (loop,) = client.stats(flow="tagline")
     assert [(row.reached, row.pass_rate, row.mean_gain, row.usd) for row in loop.iterations] == [
         (4, 1 / 4, None, Decimal("0.08")),

@@ -66,6 +66,16 @@ def test_another_model_applies_after_the_fork_point_and_an_edit_from_the_step_th
     assert sent == ["Write 2", "Rate draft 2", "Write 3", "Rate draft 3"]
 
 
+def test_one_items_difference_does_not_spread_to_later_items_but_does_to_later_steps(client, model):
+    model.script(echo)
+    original = client.run(
+        flow(
+            {"for_each": {"over": ["a", "b", "c"], "steps": [{"prompt": "{{ item }}"}]}}, {"prompt": "after"}
+        )
+    )
+    assert sent_by(model, lambda: client.get(original.id).fork(redo=[1]))[1] == ["a", "after"]
+
+
 def test_a_fork_past_side_effects_warns_and_does_not_repeat_them(client):
     original = client.run(flow({"repeat": {"times": 2, "steps": [{"id": "note", "shell": "echo x >> log"}]}}))
     with pytest.warns(UserWarning, match=r"repeat_1\[1\]/note"):

@@ -137,6 +137,9 @@ async def _in_lanes(
         await lane()
     elif lanes:
         await asyncio.gather(*(lane() for _ in range(lanes)))
-    place.variables.diverged |= frame.diverged
-    if stops:
-        raise min(stops, key=lambda stop: _PRECEDENCE.index(type(stop)))
+    ending = min(stops, key=lambda stop: _PRECEDENCE.index(type(stop)), default=None)
+    # Not across continue-as-new: the branches still to open would take it for their own.
+    if not isinstance(ending, Suspended):
+        place.variables.diverged |= frame.diverged
+    if ending:
+        raise ending
