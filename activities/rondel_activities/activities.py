@@ -21,7 +21,7 @@ from rondel_activities import claims
 from rondel_activities.calls import run_call
 from rondel_activities.completions import Completions
 from rondel_activities.evaluation import judge, work_out
-from rondel_activities.failures import failed, out_of_time, seconds_left
+from rondel_activities.failures import Fault, failed, out_of_time, seconds_left
 from rondel_activities.flights import Flight, Flights, Later
 from rondel_activities.requests import build_request
 from rondel_activities.services import Services
@@ -75,11 +75,9 @@ class Activities:
             return Later("SHELL_NOT_ALLOWED", 0.2)
         message = "The flow has shell steps or file tools, and no worker here was started with --allow-shell."
         new = NewValues()
-        outcome = failed(task, step, StepError(message, code="SHELL_NOT_ALLOWED"), new)
-        outcome.failure = outcome.failure and replace(
-            outcome.failure, owner=""
-        )  # No `on_error` passes over it.
-        return await self._commit(task, outcome, new)
+        # It is the run's own failure, so no `on_error` passes over it.
+        refusal = Fault(message, "SHELL_NOT_ALLOWED", "never", owner="")
+        return await self._commit(task, failed(task, step, refusal, new), new)
 
     async def _take_turn(self, flight: Flight) -> Outcome | Later:
         services, task = self._services, flight.task

@@ -35,7 +35,7 @@ from rondel_core.replies import parse_json
 from rondel_core.templates import render, render_value
 from rondel_core.text import as_text, excerpt
 from rondel_core.typed import flatten, restore
-from rondel_store import Transaction, approvals, events, forks, results
+from rondel_store import Transaction, approvals, events, results
 from rondel_store.results import Claim
 from rondel_store.values import Values
 
@@ -55,11 +55,7 @@ async def run_call(services: Services, flight: Flight) -> Outcome | Later:
     step = (await services.run_of(task)).step(task.node)
     label, request_key = step.label, _request_key(task, step)
 
-    def look_up(tx: Transaction) -> Outcome | None:
-        found = services.admit(tx, task) or results.get(tx, task.run, task.address)
-        return found or (forks.reuse(tx, task.run, task.address, request_key) if task.may_reuse else None)
-
-    if known := await services.writer.write(look_up):
+    if known := await services.writer.write(lambda tx: claims.known_outcome(tx, services, task, request_key)):
         return known
     try:
         call = await services.read(task, lambda run, stored: _prepare(task, run, stored, services))

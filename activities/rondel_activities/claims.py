@@ -30,6 +30,12 @@ class Wait:
     seconds: float
 
 
+def known_outcome(tx: Transaction, services: Services, task: Task, request_key: str) -> Outcome | None:
+    """What makes work needless: a halt, a recorded result, or one that a fork can reuse."""
+    found = services.admit(tx, task) or results.get(tx, task.run, task.address)
+    return found or (forks.reuse(tx, task.run, task.address, request_key) if task.may_reuse else None)
+
+
 def try_to_take(
     tx: Transaction,
     services: Services,
@@ -39,10 +45,8 @@ def try_to_take(
     opened: Callable[[Claim], Result | Wait],
 ) -> Result | Outcome | Later | Wait:
     """Claim the address if it has no outcome yet and `opened` agrees. While another live worker has it, wait."""
-    if known := services.admit(tx, task) or results.get(tx, task.run, task.address):
+    if known := known_outcome(tx, services, task, request_key):
         return known
-    if task.may_reuse and (inherited := forks.reuse(tx, task.run, task.address, request_key)):
-        return inherited
     claim = results.claim_of(tx, task.run, task.address)
     if claim.worker_id is not None:
         if claim.worker_id != services.worker_id and claim.worker_id in leases.live_workers(tx):

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, PlainSerializer
 
-from rondel_core.messages import UNMET, StopReason
+from rondel_core.messages import SHORTFALLS, StopReason
 
 Money = Annotated[Decimal, PlainSerializer(lambda usd: format(usd, "f"), return_type=str, when_used="json")]
 Status = Literal["running", "waiting", "completed", "failed", "cancelled"]
@@ -69,7 +69,7 @@ class Item(_Result):
 
     @property
     def failed(self) -> bool:
-        return self.stop_reason == "failed" or self.stop_reason in UNMET
+        return self.stop_reason in SHORTFALLS
 
     def as_row(self) -> dict[str, Any]:
         """Flat, with the input's columns beside the results."""

@@ -11,7 +11,7 @@ from rondel_client.billing import add_up_calls, cost_summary
 from rondel_client.models import Items, LoopStatus, RunError, RunStatus, RunSummary, StepStatus, moment
 from rondel_core.errors import StepError
 from rondel_core.functions import HIDDEN_PREFIX
-from rondel_core.messages import UNMET, Failure, decode
+from rondel_core.messages import SHORTFALLS, Failure, decode
 from rondel_core.text import excerpt
 from rondel_core.units import from_picodollars, to_picodollars
 from rondel_store import Transaction, approvals, leases, ledger, progress, runs, transcript
@@ -133,7 +133,7 @@ def _items(tx: Transaction, run_id: str, loops: list[dict[str, Any]]) -> Items |
     counts: list[Items] = []
     for loop in latest.values():
         endings = progress.item_endings(tx, run_id, loop["path"])
-        failed = sum(count for reason, count in endings.items() if reason == "failed" or reason in UNMET)
+        failed = sum(count for reason, count in endings.items() if reason in SHORTFALLS)
         done, projected = sum(endings.values()), None
         if done and loop["available"] > loop["cap"]:
             calls = [

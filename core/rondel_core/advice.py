@@ -32,7 +32,7 @@ def warnings_for(flow: Flow, planned: Planned) -> list[Finding]:
         return []
     steps = [step for step, _ in walk(flow)]
     found = [*_unread_inputs(flow, planned), *_unknown_fields(steps, planned)]
-    for step, node, at in zip(steps, _nodes(planned.root), planned.locations, strict=True):
+    for step, node, at in zip(steps, planned.root.descendants(), planned.locations, strict=True):
         found += [*_constant_condition(step, at), *_idle_keys(step, at)]
         if (
             isinstance(step, RepeatStep)
@@ -46,12 +46,6 @@ def warnings_for(flow: Flow, planned: Planned) -> list[Finding]:
             )
             found.append(Finding("BODY_IGNORES_PREVIOUS", message, (*at, "repeat")))
     return found
-
-
-def _nodes(node: Node) -> Iterator[Node]:
-    for child in node.steps + node.otherwise:
-        yield child
-        yield from _nodes(child)
 
 
 def _constant_condition(step: Step, at: Location) -> Iterator[Finding]:
@@ -68,7 +62,7 @@ def _constant_condition(step: Step, at: Location) -> Iterator[Finding]:
 def _is_forgetful(loop: RepeatStep, node: Node, steps: list[Step]) -> bool:
     """Whether the body asks a model, and nothing carries over from one iteration to the next."""
     unset, asks, has_value = set(node.loop.body_names) - {loop.repeat.index_as}, False, False
-    for inner in _nodes(node):
+    for inner in node.descendants():
         step = steps[inner.index]
         reads = {*inner.reads, *inner.loop.opening_reads, *(inner.when or ())}
         has_effects = isinstance(step, ShellStep | CallStep | ApprovalStep) or any(

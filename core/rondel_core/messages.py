@@ -31,6 +31,8 @@ StopReason = Literal[
 StepStatus = Literal["running", "completed", "skipped", "failed", "cancelled"]
 UNMET: frozenset[str] = frozenset({"max_iterations", "stalled", "budget", "rejected"})
 """Stop reasons that are neither an error nor the result asked for."""
+SHORTFALLS = UNMET | {"failed"}
+"""Stop reasons that count an item of a `for_each` as failed."""
 
 SUBJECT, REQUEST = "__subject", "__request"
 """The names under which a judge is given what it judges, and the prompt that made it."""

@@ -5,6 +5,7 @@ These classes are stored in Temporal's history, so a field can be added with a d
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -83,3 +84,9 @@ class Node:
     @property
     def label(self) -> str:
         return self.name or self.id
+
+    def descendants(self) -> Iterator[Node]:
+        """In file order, which is the order of their indexes."""
+        for child in self.steps + self.otherwise:
+            yield child
+            yield from child.descendants()

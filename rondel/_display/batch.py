@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import timedelta
 
 from rondel_client.models import Event, Items
-from rondel_core.messages import UNMET
+from rondel_core.messages import SHORTFALLS
 
 _LINE_SECONDS = 2
 
@@ -19,9 +19,10 @@ class BatchProgress:
 
     def count(self, event: Event) -> bool:
         """Whether it is time for another line."""
-        reason = event.data["stop_reason"]
-        self._failed += reason == "failed" or reason in UNMET
-        self._passed += not (reason == "failed" or reason in UNMET)
+        if event.data["stop_reason"] in SHORTFALLS:
+            self._failed += 1
+        else:
+            self._passed += 1
         self._done_here += 1
         self._now = event.at.timestamp()
         if due := self._now - self._said_at >= _LINE_SECONDS or not self._left:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypedDict
 
@@ -107,15 +107,8 @@ def _numbers(redo: str | Sequence[int], items: list[Item]) -> set[int]:
     return numbers
 
 
-def _loops(node: Node) -> Iterator[Node]:
-    for child in node.steps + node.otherwise:
-        if child.kind in ("repeat", "talk"):
-            yield child
-        yield from _loops(child)
-
-
 def _loops_meant(plan: Node, name: str | None) -> list[Node]:
-    loops = list(_loops(plan))
+    loops = [node for node in plan.descendants() if node.kind in ("repeat", "talk")]
     ids = sorted({loop.id for loop in loops})
     if name is None and len(ids) == 1:
         return loops

@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 
 from rondel_core import refs
-from rondel_core.messages import UNMET, IterationNote
+from rondel_core.messages import SHORTFALLS, UNMET, IterationNote
 from rondel_core.refs import Ref
 from rondel_workflows.place import Place
 from rondel_workflows.reporting import note_loop, reporting, with_index
@@ -88,7 +88,7 @@ async def _run_item(visit: Visit, state: LoopState, index: int, body: Frame, ins
     else:
         note.stop_reason = place.variables.shortfall or place.variables.stop_reason or "finished"
         visit.effects.notes.iterations.append(note)
-    if note.stop_reason == "failed" or note.stop_reason in UNMET:
+    if note.stop_reason in SHORTFALLS:
         state.shortfall = state.shortfall or note.stop_reason
 
 
