@@ -16,6 +16,8 @@ from rondel_client import control
 from rondel_client.control import NewRun
 from rondel_client.filters import RunFilter
 from rondel_client.models import Cost, Diff, Event, Item, LoopStats, RunStatus, RunSummary, Turn
+from rondel_core.errors import InputError
+from rondel_core.settings import Settings
 
 if TYPE_CHECKING:
     from rondel._flows.forking import ForkOptions
@@ -61,10 +63,16 @@ class AsyncRun:
 
     wait = result
 
-    async def resume(self) -> RunStatus:
-        """Work on an interrupted or failed run in this process, from its last recorded step to its end."""
-        await self._session.revive(self.id)
-        await self._session.work(self.id)
+    async def resume(self, *, detach: bool = False) -> RunStatus:
+        """Work on an interrupted or failed run in this process, from its last recorded step to its end.
+
+        With `detach`, hand it to the workers and return at once.
+        """
+        if detach:
+            await self._session.requeue(self.id)
+        else:
+            await self._session.revive(self.id)
+            await self._session.work(self.id)
         return await self.status()
 
     async def transcript(self, *, after: int = 0, prompts: bool = False) -> list[Turn]:
@@ -123,17 +131,21 @@ class AsyncRun:
         """Remove the run's text. Its costs and scores stay, and so do its forks."""
         await asyncio.to_thread(control.delete, self._session.store, [self.id])
 
-    async def fork(self, **options: Unpack[ForkOptions]) -> AsyncRun:
-        """A new run that reuses this one's turns, unbilled, up to the first that differs. This process works on it."""
+    async def fork(self, *, detach: bool = False, **options: Unpack[ForkOptions]) -> AsyncRun:
+        """A new run that reuses this one's turns, unbilled, up to the first that differs.
+
+        This process works on it, unless `detach` hands it to the workers.
+        """
         from rondel._flows.forking import prepare_fork
 
         new = await asyncio.to_thread(
             prepare_fork, self._session.store, self._session.settings, self.id, options
         )
-        await self._session.open(new)
+        await (self._session.submit(new) if detach else self._session.open(new))
         for warning in new.warnings:
             warnings.warn(warning, stacklevel=2)
-        self._session.work_in_background(new.id)
+        if not detach:
+            self._session.work_in_background(new.id)
         return AsyncRun(self._session, new.id)
 
 
@@ -222,12 +234,19 @@ class AsyncClient:
             await self._session.serve(allow_shell=self._allow_shell)
 
     def _prepare(self, flow: FlowSource, input: Any, options: RunOptions) -> NewRun:
-        from rondel._flows.preparing import open_flow, prepare_run
+        return new_run(self._session.settings, self._modules, flow, input, options)
 
-        loaded, own, app = open_flow(flow, self._modules, options.get("dialect"))
-        chosen: dict[str, Any] = {
-            key: options.get(key)
-            for key in ("id", "model", "tags", "max_usd", "max_calls", "limit", "notify")
-        }
-        chosen["variables"] = own | dict(options.get("variables") or {})
-        return prepare_run(loaded, self._session.settings, input, app=app, **chosen)
+
+def new_run(
+    settings: Settings, modules: Sequence[str], flow: FlowSource, input: Any, options: RunOptions
+) -> NewRun:
+    from rondel._flows.preparing import open_flow, prepare_run
+
+    if unknown := options.keys() - RunOptions.__annotations__.keys():
+        raise InputError(
+            f"`{min(unknown)}` is not an option of a run. Use: {', '.join(RunOptions.__annotations__)}."
+        )
+    loaded, own, app = open_flow(flow, modules, options.get("dialect"))
+    chosen: dict[str, Any] = {key: value for key, value in options.items() if key != "dialect"}
+    chosen["variables"] = own | dict(options.get("variables") or {})
+    return prepare_run(loaded, settings, input, app=app, **chosen)

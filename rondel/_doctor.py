@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
-from typing import Literal
+from contextlib import suppress
+from typing import Any, Literal
 
+import httpx2
 from pydantic import BaseModel
 
 from rondel._session import Session
@@ -19,6 +22,8 @@ from rondel_worker.embedded import EmbeddedEngine
 
 State = Literal["ok", "warning", "error"]
 Verdict = tuple[State, str]
+_TOLERATED_SKEW = 5
+_PROVIDER_SECONDS = 10
 
 
 class Check(BaseModel):
@@ -36,6 +41,7 @@ async def examine() -> list[Check]:
         "settings": _settings,
         "store": _store,
         "temporal": _temporal,
+        "workers": _workers,
         "model": _model,
         "runs": _runs,
     }
@@ -56,9 +62,23 @@ async def _settings(session: Session) -> Verdict:
 
 
 async def _store(session: Session) -> Verdict:
+    settings, driver, identity = session.settings, session.store.driver, session.store.identity()
+    began = time.perf_counter()
     with session.store.write() as tx:
-        workers = len(leases.live_workers(tx))
-    return "ok", f"{session.store.driver.place} can be written; {counted(workers, 'live worker')}."
+        tx.run("UPDATE rondel_migrations SET at = at")
+        skew = abs(tx.now - time.time())
+    found = f"{driver.place} (id {identity}) takes a write in {(time.perf_counter() - began) * 1000:.0f} ms."
+    if skew > _TOLERATED_SKEW:
+        return (
+            "warning",
+            f"{found} Its clock is {skew:.0f} s from this host's, so timeouts will be off. Run NTP on both.",
+        )
+    if driver.local and not settings.embedded and not settings.get("RONDEL_DATABASE_URL"):
+        return (
+            "warning",
+            f"{found} Temporal is shared, but other hosts cannot see this store. Set RONDEL_DATABASE_URL.",
+        )
+    return "ok", found
 
 
 async def _temporal(session: Session) -> Verdict:
@@ -77,17 +97,67 @@ async def _temporal(session: Session) -> Verdict:
     )
 
 
+async def _workers(session: Session) -> Verdict:
+    """Temporal's view of the queue, against the store's."""
+    queue, workers = session.settings.task_queue, _serving(session)
+    executions = await session.running_executions()
+    pollers = await executions.pollers(queue) if executions else set()
+    ours = f"/{session.store.identity()}"
+    if strangers := sorted(poller for poller in pollers if not poller.endswith(ours)):
+        return "warning", (
+            f"In the last minute, `{queue}` was polled by a worker with another store ({', '.join(strangers[:3])}). It "
+            "cannot work on these runs, and slows them. Give it this RONDEL_DATABASE_URL, or another RONDEL_TASK_QUEUE."
+        )
+    if workers and pollers.isdisjoint(workers):
+        return "warning", (
+            f"{counted(len(workers), 'worker')} on this store, but not on this Temporal ({min(workers)}), or too busy "
+            "to ask it for work. Check that all have the same TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE."
+        )
+    if not workers:
+        detail = f"None serves `{queue}`. `rondel run` needs none; for `rondel start`, run `rondel worker`."
+        return "ok" if session.settings.embedded else "warning", detail
+    versions = ", ".join(sorted({about["version"] for about in workers.values()}))
+    return "ok", f"{counted(len(workers), 'worker')} on `{queue}`, with Rondel {versions}."
+
+
+def _serving(session: Session) -> dict[str, dict[str, Any]]:
+    with session.store.read() as tx:
+        return leases.serving(tx, session.settings.task_queue)
+
+
 async def _model(session: Session) -> Verdict:
-    route = route_for(session.settings.default_model, session.settings)
+    route, workers = route_for(session.settings.default_model, session.settings), {}
+    with suppress(RondelError):  # The store has its own line.
+        workers = _serving(session)
+    default = f"The default is `{route.name}`, at the provider `{route.provider}`"
+    if keyless := sorted(name for name, about in workers.items() if route.provider not in about["providers"]):
+        return (
+            "warning",
+            f"{default}, for which the worker {keyless[0]} has no key or endpoint. Set it there.",
+        )
     try:
-        route.require_usable()
+        base_url = route.require_usable()
     except StepError as error:
+        if workers:
+            return (
+                "ok",
+                f"{default}. The workers have its key; this shell has none, so use `start`, not `run`.",
+            )
         return "warning", error.message
     key = f"with the key in {route.key_variable}" if route.key else "with no key"
-    return (
-        "ok",
-        f"The default is `{route.name}`, at the provider `{route.provider}`, {key}. It was not called.",
-    )
+    try:
+        async with httpx2.AsyncClient(timeout=_PROVIDER_SECONDS) as http:
+            headers = {"Authorization": f"Bearer {route.key or 'none'}"}
+            listing = await http.get(f"{base_url.rstrip('/')}/models", headers=headers)
+    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+        return (
+            "error",
+            f"{default}, which cannot be reached ({type(error).__name__}). Check its URL and the network.",
+        )
+    if listing.status_code == 401:
+        # Not an error: a key may be allowed to chat but not to list, and some providers list by another header.
+        return "warning", f"{default}, which refuses to list its models {key} (401). Check the key."
+    return "ok", f"{default}, which answers, {key}. No model was called."
 
 
 async def _runs(session: Session) -> Verdict:

@@ -10,8 +10,8 @@ import getpass
 import platform
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import AsyncGenerator, Callable, Collection, Coroutine, Mapping
+from contextlib import ExitStack, aclosing, suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -27,23 +27,29 @@ from rondel_core.submission import Submission
 from rondel_core.webhooks import receiver_for
 from rondel_store import Store, runs
 from rondel_store.runs import RunRow
+from rondel_store.watching import Watcher
 
 if TYPE_CHECKING:
+    from temporalio.client import Client
+
     from rondel_client.executions import Executions
     from rondel_worker.connection import Connection
     from rondel_worker.host import WorkerHost
 
-_QUICKEST_POLL, _SLOWEST_POLL = 0.01, 0.04
+_LOOK_AGAIN_SECONDS = 1
 _NOTIFY_SECONDS = 4
 _FOLLOW_SECONDS = 5
 _RECONCILE_SECONDS = 3
 
 
 class Session:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, temporal: Client | None = None) -> None:
+        """`temporal` is a connection that the program already has."""
         self.settings = settings
+        self._given_client = temporal
         self.store = Store(settings.database_url)
         self.reader = Reader(self.store)
+        self.watcher = Watcher(self.store)
         self._connection: Connection | None = None
         self._host: WorkerHost | None = None
         self._starting_host = asyncio.Lock()
@@ -68,8 +74,9 @@ class Session:
         if (run := await asyncio.to_thread(control.existing, self.store, new)) and run.ended:
             return run
         executions = await self.executions()
-        queue = self.settings.host_queue if new.submission.host else self.settings.task_queue
-        run = await asyncio.to_thread(control.submit, self.store, new, queue)
+        run = await asyncio.to_thread(
+            control.submit, self.store, new, self.settings.queue_for(new.submission.host)
+        )
         # The run exists now. If Temporal did not hear of it, a worker or `wait` will tell it.
         with suppress(UnavailableError):
             await executions.launch(run)
@@ -87,6 +94,21 @@ class Session:
         await self._ready_for(new.id, new.submission)
         return await asyncio.to_thread(control.submit, self.store, new, None)
 
+    async def requeue(self, run_id: str) -> None:
+        """As `revive`, for the workers of the shared queue. They also get a run whose own process is gone."""
+        before = await self._row(run_id)
+        if before.paused:
+            await asyncio.to_thread(control.set_paused, self.store, run_id, False)
+        if before.status not in ("running", "failed"):
+            return
+        submission = await asyncio.to_thread(control.submission_of, self.store, before)
+        executions, queue = await self.executions(), self.settings.queue_for(submission.host)
+        run = await asyncio.to_thread(control.take_over, self.store, before, queue)
+        if run.epoch != before.epoch:
+            await executions.close(before, served=False)
+            with suppress(UnavailableError):
+                await executions.launch(run)
+
     async def revive(self, run_id: str) -> RunRow:
         """Let a paused run go on, or a failed one from the step that failed. Any other run stays as it is."""
         run = await self._row(run_id)
@@ -101,12 +123,12 @@ class Session:
         """Work on one run until it ends, or until it needs an approval. While another live worker has it, just wait."""
         queue = None
         try:
-            async for run in self._until_ended(run_id):
-                if until_asked and await asyncio.to_thread(self.reader.is_blocked, run_id):
-                    return
-                if queue == run.queue and self._host and self._host.serves(queue):
-                    continue
-                queue = await self._take(run) or queue
+            async with aclosing(self._until_ended(run_id, 0.05 if until_asked else 0.5)) as looks:
+                async for run in looks:
+                    if until_asked and await asyncio.to_thread(self.reader.is_blocked, run_id):
+                        return
+                    if queue != run.queue or not (self._host and self._host.serves(run.queue)):
+                        queue = await self._take(run) or queue
             await self._notify_before_leaving(run_id)
         finally:
             if queue is not None:
@@ -127,7 +149,7 @@ class Session:
                 async with asyncio.timeout(_NOTIFY_SECONDS):
                     while await asyncio.to_thread(owed):
                         await notifier.deliver_due(run_id)
-                        await asyncio.sleep(_SLOWEST_POLL)
+                        await asyncio.sleep(0.05)
 
     def work_in_background(
         self, run_id: str, work: Callable[[], Coroutine[Any, Any, None]] | None = None
@@ -138,12 +160,13 @@ class Session:
 
     async def wait(self, run_id: str) -> None:
         next_check = time.monotonic() + 1
-        async for run in self._until_ended(run_id):
-            if time.monotonic() > next_check:
-                with suppress(UnavailableError):
-                    if executions := await self.running_executions():
-                        await executions.reconcile(run)
-                next_check = time.monotonic() + _RECONCILE_SECONDS
+        async with aclosing(self._until_ended(run_id, _LOOK_AGAIN_SECONDS)) as looks:
+            async for run in looks:
+                if time.monotonic() > next_check:
+                    with suppress(UnavailableError):
+                        if executions := await self.running_executions():
+                            await executions.reconcile(run)
+                    next_check = time.monotonic() + _RECONCILE_SECONDS
 
     async def follow(
         self,
@@ -151,21 +174,26 @@ class Session:
         after: int = 0,
         types: Collection[str] | None = None,
         steps: Collection[str] | None = None,
-    ) -> AsyncIterator[Event]:
+    ) -> AsyncGenerator[Event]:
+        await self._row(run_id)  # From here on, a store that goes away is waited for.
         renew_at = 0.0
-        while True:
-            if (types is None or "text" in types) and time.monotonic() > renew_at:
-                await asyncio.to_thread(self._ask_for_text, run_id)
-                renew_at = time.monotonic() + 1
-            events, over = await asyncio.to_thread(self.reader.events, run_id, after)
-            for event in events:
-                after = event.seq
-                if (types is None or event.type in types) and (steps is None or event.step in steps):
-                    yield event
-            if over:
-                return
-            if not events:
-                await asyncio.sleep(_SLOWEST_POLL)
+        with self.watcher.bell(run_id, every_event=True) as bell:
+            while True:
+                if (types is None or "text" in types) and time.monotonic() > renew_at:
+                    await asyncio.to_thread(self._ask_for_text, run_id)
+                    renew_at = time.monotonic() + _FOLLOW_SECONDS / 2
+                try:
+                    events, over = await asyncio.to_thread(self.reader.events, run_id, after)
+                except UnavailableError:
+                    events, over = [], False
+                for event in events:
+                    after = event.seq
+                    if (types is None or event.type in types) and (steps is None or event.step in steps):
+                        yield event
+                if over:
+                    return
+                if not events:
+                    await bell.wait(_LOOK_AGAIN_SECONDS)
 
     def _ask_for_text(self, run_id: str) -> None:
         with suppress(UnavailableError), self.store.write(synced=False) as tx:
@@ -209,7 +237,7 @@ class Session:
     def connection(self) -> Connection:
         from rondel_worker.connection import Connection
 
-        self._connection = self._connection or Connection(self.settings)
+        self._connection = self._connection or Connection(self.settings, self._given_client)
         return self._connection
 
     async def executions(self) -> Executions:
@@ -222,7 +250,11 @@ class Session:
         """None rather than start the embedded engine, for jobs that the store alone can do."""
         from rondel_worker.embedded import EmbeddedEngine
 
-        if self.settings.embedded and EmbeddedEngine(self.settings).address is None:
+        if (
+            self.settings.embedded
+            and not self._given_client
+            and EmbeddedEngine(self.settings).address is None
+        ):
             return None
         return await self.executions()
 
@@ -238,9 +270,11 @@ class Session:
                     executions = await connecting
                 finally:
                     connecting.cancel()
-                self._host = host_class(
-                    self.store, lambda: self.settings, await self.connection().client(), executions
+                identity, temporal = (
+                    await asyncio.to_thread(self.store.identity),
+                    await self.connection().client(),
                 )
+                self._host = host_class(self.store, identity, lambda: self.settings, temporal, executions)
             return self._host
 
     async def _ready_for(self, run_id: str, submission: Submission) -> WorkerHost:
@@ -284,15 +318,17 @@ class Session:
             else await asyncio.to_thread(self.reader.row, run_id)
         )
 
-    async def _until_ended(self, run_id: str) -> AsyncIterator[RunRow]:
-        """The run's row, again and again while it is live. A store that goes away is waited for."""
-        run, pause = await self._row(run_id), _QUICKEST_POLL
-        while not run.ended:
-            yield run
-            await asyncio.sleep(pause)
-            pause = min(_SLOWEST_POLL, pause * 1.1)
-            with suppress(UnavailableError):
-                run = await self._row(run_id)
+    async def _until_ended(self, run_id: str, seconds: float) -> AsyncGenerator[RunRow]:
+        """The run's row while it is live: at any news, and at least this often. A store that goes away is waited for."""
+        run = await self._row(run_id)
+        if run.ended:
+            return
+        with self.watcher.bell(run_id, every_event=False) as bell:
+            while not run.ended:
+                yield run
+                await bell.wait(seconds)
+                with suppress(UnavailableError):
+                    run = await self._row(run_id)
 
 
 def _import_host() -> type[WorkerHost]:

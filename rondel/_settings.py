@@ -19,7 +19,7 @@ from rondel_core.settings import Config, Notify, Price, Provider, Settings, Spen
 
 # A .env comes with whatever folder one happens to be in, so it cannot choose what gets run.
 _NOT_FROM_DOTENV = ("RONDEL_TEMPORAL_BIN", "PATH")
-_SECRET_NAME = re.compile(r"_(KEY|TOKEN|SECRET|PASSWORD)$")
+_SECRET_NAME = re.compile(r"_(KEY|KEY_DATA|TOKEN|SECRET|PASSWORD)$")
 
 
 def load_settings(overrides: Mapping[str, str] | None = None) -> Settings:

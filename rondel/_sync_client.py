@@ -37,9 +37,12 @@ class Run:
 
     wait = result
 
-    def resume(self) -> RunStatus:
-        """Work on an interrupted or failed run in this process, from its last recorded step to its end."""
-        return self._portal().call(self._run.resume())
+    def resume(self, *, detach: bool = False) -> RunStatus:
+        """Work on an interrupted or failed run in this process, from its last recorded step to its end.
+
+        With `detach`, hand it to the workers and return at once.
+        """
+        return self._portal().call(self._run.resume(detach=detach))
 
     def transcript(self, *, after: int = 0, prompts: bool = False) -> list[Turn]:
         return self._portal().call(self._run.transcript(after=after, prompts=prompts))
@@ -91,9 +94,12 @@ class Run:
         """Remove the run's text. Its costs and scores stay, and so do its forks."""
         return self._portal().call(self._run.delete())
 
-    def fork(self, **options: Unpack[ForkOptions]) -> Run:
-        """A new run that reuses this one's turns, unbilled, up to the first that differs. This process works on it."""
-        return Run(self._portal, self._portal().call(self._run.fork(**options)))
+    def fork(self, *, detach: bool = False, **options: Unpack[ForkOptions]) -> Run:
+        """A new run that reuses this one's turns, unbilled, up to the first that differs.
+
+        This process works on it, unless `detach` hands it to the workers.
+        """
+        return Run(self._portal, self._portal().call(self._run.fork(detach=detach, **options)))
 
 
 class Client:

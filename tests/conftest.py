@@ -7,6 +7,7 @@ from rondel import Client
 from rondel._python.runtime import close_runtimes
 from rondel_client.reader import Reader
 from rondel_store import Store
+from servers import Postgres
 from support import Cli
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=150, database=None)
@@ -19,12 +20,42 @@ def _own_surroundings(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in os.environ:
         if (
-            name.startswith(("OPENAI_", "TEMPORAL_"))
+            name.startswith(("OPENAI_", "TEMPORAL_", "OTEL_"))
             or name.endswith("_API_KEY")
-            or name in ("RONDEL_MODEL", "RONDEL_DATABASE_URL")
+            or name in ("RONDEL_MODEL", "RONDEL_DATABASE_URL", "RONDEL_MONITOR", "RONDEL_API_TOKEN")
         ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("RONDEL_HOME", str(tmp_path / "home"))
+
+
+def pytest_generate_tests(metafunc):
+    """`RONDEL_TEST_STORE=postgresql` moves every test there that does not look into SQLite's file."""
+    if "store_kind" in metafunc.fixturenames:
+        marked = metafunc.definition.get_closest_marker
+        chosen = "postgresql" if marked("postgresql") else os.environ.get("RONDEL_TEST_STORE")
+        if marked("sqlite"):
+            return
+        if chosen or marked("both_stores"):
+            metafunc.parametrize("store_kind", [chosen] if chosen else ["sqlite", "postgresql"])
+
+
+@pytest.fixture
+def store_kind():
+    return "sqlite"
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def rondel_env(rondel_env, store_kind, request, monkeypatch):
+    if store_kind == "postgresql":
+        rondel_env["RONDEL_DATABASE_URL"] = request.getfixturevalue("postgres").new_database()
+        monkeypatch.setenv("RONDEL_DATABASE_URL", rondel_env["RONDEL_DATABASE_URL"])
+    return rondel_env
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -77,7 +78,9 @@ def with_temporal(use):
     from temporalio.client import Client
 
     async def main():
-        return await use(await Client.connect(EmbeddedEngine(load_settings()).address))
+        return await use(
+            await Client.connect(os.environ["TEMPORAL_ADDRESS"] or EmbeddedEngine(load_settings()).address)
+        )
 
     return asyncio.run(main())
 
@@ -108,9 +111,14 @@ def history_bytes(histories):
 class Cli:
     """The real command, in processes of its own."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, env=None, processes=None):
         self.folder = folder
-        self.processes = []
+        self.env = env or {}
+        self.processes = [] if processes is None else processes
+
+    def but(self, **env):
+        """The same, with other variables."""
+        return Cli(self.folder, self.env | env, self.processes)
 
     def file(self, content, name="flow.yaml"):
         path = self.folder / name
@@ -124,6 +132,7 @@ class Cli:
             capture_output=True,
             text=True,
             cwd=self.folder,
+            env=os.environ | self.env,
             timeout=timeout,
         )
         assert done.returncode in (status if isinstance(status, tuple) else (status,)), (
@@ -143,6 +152,7 @@ class Cli:
                 stderr=file,
                 text=True,
                 cwd=self.folder,
+                env=os.environ | self.env,
             )
         process.log = log
         self.processes.append(process)
@@ -150,7 +160,8 @@ class Cli:
 
     def worker(self, *arguments):
         process = self.spawn("worker", *arguments)
-        eventually(lambda: "worker ready" in process.log.read_text())
+        eventually(lambda: "worker ready" in process.log.read_text() or process.poll() is not None)
+        assert process.poll() is None, process.log.read_text()
         return process
 
     def close(self):

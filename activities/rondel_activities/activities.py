@@ -5,11 +5,12 @@ A step's failure is a result like any other. An activity raises only to be start
 
 from __future__ import annotations
 
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 from structlog.contextvars import bind_contextvars
@@ -60,18 +61,27 @@ class Activities:
         await self._completions.close()
 
     async def _turn(self, task: Task) -> Outcome | Later:
+        self._note_arrival()
         ended = await self._refusal(task) or await self.flights.join(task, self._take_turn)
         return await self._with_verdict(task, ended) if isinstance(ended, Outcome) else ended
 
     async def _call(self, task: Task) -> Outcome | Later:
+        self._note_arrival()
         return await self._refusal(task) or await self.flights.join(task, partial(run_call, self._services))
+
+    def _note_arrival(self) -> None:
+        for observer in self._services.observers:
+            info = activity.info()
+            observer.work_arrived(
+                max(0, (info.started_time - info.current_attempt_scheduled_time).total_seconds())
+            )
 
     async def _refusal(self, task: Task) -> Outcome | Later | None:
         """A flow that touches files gets no work at all without permission, so nothing is spent on it."""
         services, queue, step = self._services, activity.info().task_queue, await self._name_step(task)
         if queue in services.shell_queues or not (await services.run_of(task)).submission.host:
             return None
-        if await services.writer.write(lambda tx: leases.is_served(tx, leases.shell_mark(queue))):
+        if await services.read(task, lambda _, stored: leases.is_served(stored.tx, leases.shell_mark(queue))):
             return Later("SHELL_NOT_ALLOWED", 0.2)
         message = "The flow has shell steps or file tools, and no worker here was started with --allow-shell."
         new = NewValues()
@@ -84,7 +94,9 @@ class Activities:
         # A judge, a repair and a tool round are no place for a steer, and nor is a turn that a fork may reuse.
         opens = task.role == "step" and task.thread is None
         if opens and await services.read(task, lambda _, stored: steers.waiting(stored.tx, task.run)):
-            await services.writer.write(partial(self._take_steers, task, await self._name_step(task)))
+            await services.writer.write(
+                task.run, partial(self._take_steers, task, await self._name_step(task))
+            )
         try:
             request = await services.read(
                 task, lambda run, stored: build_request(task, run, stored, services.settings)
@@ -94,7 +106,7 @@ class Activities:
         except Exception as error:
             new = NewValues()
             return await self._commit(task, failed(task, await self._name_step(task), error, new), new)
-        return await Turn(services, self._completions, flight, request).run()
+        return await Turn(services, self._completions, flight, await services.run_of(task), request).run()
 
     def _take_steers(self, task: Task, step: str | None, tx: Transaction) -> None:
         if self._services.admit(tx, task) or results.get(tx, task.run, task.address):
@@ -131,7 +143,7 @@ class Activities:
             values.save(tx, task.run, new)
             return outcome
 
-        return await self._services.writer.write(change)
+        return await self._services.writer.write(task.run, change)
 
     async def _with_verdict(self, task: Task, outcome: Outcome) -> Outcome:
         check = task.check
@@ -180,18 +192,21 @@ class Activities:
             values.save(tx, order.run, new)
             return Outcome(value=[refs.LIST, key])
 
-        return await self._services.writer.write(change)
+        return await self._services.writer.write(order.run, change)
 
     async def _finish(self, order: Finish) -> Outcome:
-        def change(tx: Transaction) -> Outcome:
+        def change(tx: Transaction) -> runs.RunRow | None:
             if halt := self._services.admit(tx, order):
-                return halt
+                return runs.get(tx, order.run) if halt.halt == "cancelled" else None
             if not order.early:
                 runs.set_output(tx, order.run, order.output)
             runs.end(tx, order.run, order.stop_reason, early=order.early, failure=order.failure)
-            return Outcome()
+            return runs.get(tx, order.run)
 
-        return await self._services.writer.write(change)
+        if ended := await self._services.writer.write(order.run, change):
+            for observer in self._services.observers:
+                observer.run_ended(ended)
+        return Outcome()
 
     async def _name_step(self, task: Task) -> str | None:
         step = None if task.node == ROOT else (await self._services.run_of(task)).step(task.node).label
@@ -209,8 +224,9 @@ def _define(
         try:
             ended = await handle(order)
         except UnavailableError as error:
-            log.warning("waiting for the store", reason=error.message)
-            ended = Later(error.code, 2)
+            _warn(error.code, error.message, int(time.time() // 30))
+            # A local activity is only ever tried again on this same worker.
+            ended = Outcome(elsewhere=True) if activity.info().is_local else Later(error.code, 1)
         if isinstance(ended, Outcome):
             return pack(ended)
         # The code alone: a provider's message can quote the prompt, and this goes into the history.
@@ -222,3 +238,11 @@ def _define(
         )
 
     return run
+
+
+@lru_cache(maxsize=1024)
+def _warn(code: str, reason: str, half_minute: int) -> None:
+    """Cached, so that a retry each second does not flood the log."""
+    log.warning(
+        "this worker has another store" if code == "WRONG_STORE" else "waiting for the store", reason=reason
+    )

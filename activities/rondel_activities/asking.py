@@ -38,4 +38,4 @@ async def answer_to(
             else claims.record(tx, task, failed(task, step, out_of_time(task), new), new)
         )
 
-    return await services.writer.write(change)
+    return await services.writer.write(task.run, change)

@@ -9,6 +9,7 @@ import asyncio
 import contextvars
 import hashlib
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -55,7 +56,9 @@ async def run_call(services: Services, flight: Flight) -> Outcome | Later:
     step = (await services.run_of(task)).step(task.node)
     label, request_key = step.label, _request_key(task, step)
 
-    if known := await services.writer.write(lambda tx: claims.known_outcome(tx, services, task, request_key)):
+    if known := await services.writer.write(
+        task.run, lambda tx: claims.known_outcome(tx, services, task, request_key)
+    ):
         return known
     try:
         call = await services.read(task, lambda run, stored: _prepare(task, run, stored, services))
@@ -67,7 +70,7 @@ async def run_call(services: Services, flight: Flight) -> Outcome | Later:
     except Exception as error:
         outcome = failed(task, label, error, new)
         return await services.writer.write(
-            lambda tx: services.admit(tx, task) or claims.record(tx, task, outcome, new)
+            task.run, lambda tx: services.admit(tx, task) or claims.record(tx, task, outcome, new)
         )
 
     taken = await claims.take(services, flight, label, request_key)
@@ -77,7 +80,7 @@ async def run_call(services: Services, flight: Flight) -> Outcome | Later:
     own_timeout = (
         call.step.timeout if isinstance(call.step, CallStep | ShellStep) and task.role == "step" else None
     )
-    summary = ""
+    summary, began = "", time.monotonic()
     try:
         async with flight.within(min(own_timeout or float("inf"), seconds_left(task))):
             outcome, summary = await in_thread(call.invocation, lambda: _invoke(task, call, new))
@@ -92,6 +95,8 @@ async def run_call(services: Services, flight: Flight) -> Outcome | Later:
         outcome = failed(task, label, out_of_time(task) if seconds_left(task) <= 0.01 else late, new)
     except StepError as error:
         outcome = failed(task, label, error, new)
+    for observer in services.observers if task.role == "tool" else ():
+        observer.tool_ended(task, call.name, time.monotonic() - began)
 
     def conclude(tx: Transaction) -> Outcome | Later:
         ended = claims.conclude(tx, services, task, outcome, new, request_key)
@@ -252,7 +257,9 @@ async def _once_approved(services: Services, task: Task, call: _Prepared) -> _Pr
         )
     if needed is None or task.role != "tool":
         return call
-    asked_before = await services.writer.write(lambda tx: approvals.get(tx, task.run, task.address))
+    asked_before = await services.read(
+        task, lambda _, stored: approvals.get(stored.tx, task.run, task.address)
+    )
     if not asked_before and not await in_thread(call.invocation, lambda: needed(call.invocation)):
         return call
     arguments = call.invocation.arguments

@@ -73,7 +73,7 @@ async def take(services: Services, flight: Flight, step: str, request_key: str) 
         return try_to_take(tx, services, flight.task, step, request_key, lambda claim: claim)
 
     while flight.cut_by != "shutdown":
-        if not isinstance(taken := await services.writer.write(attempt), Wait):
+        if not isinstance(taken := await services.writer.write(flight.task.run, attempt), Wait):
             return taken
         await asyncio.sleep(taken.seconds)
     return Later("WORKER_STOPPING", SOON)
@@ -112,7 +112,7 @@ async def insist(services: Services, flight: Flight, change: Callable[[Transacti
 
     while True:
         try:
-            return await services.writer.write(locked)
+            return await services.writer.write(flight.task.run, locked)
         except UnavailableError as error:
             if flight.cut_by == "shutdown":
                 raise

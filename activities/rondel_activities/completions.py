@@ -33,12 +33,14 @@ class Completion:
     tool_calls: list[dict[str, Any]] = field(default_factory=list)
     finish_reason: str | None = None
     usage: Usage | None = None
+    id: str | None = None
     model: str | None = None
     service_tier: str | None = None
     has_choices: bool = False
     size: int = 0
 
     def add(self, chunk: dict[str, Any]) -> None:
+        self.id = chunk.get("id") or self.id
         self.model = chunk.get("model") or self.model
         self.service_tier = chunk.get("service_tier") or self.service_tier
         self.usage = _usage(chunk.get("usage")) or self.usage

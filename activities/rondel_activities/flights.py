@@ -58,6 +58,9 @@ class Flights:
         self._open: dict[tuple[str, str], tuple[Flight, asyncio.Task[Outcome | Later]]] = {}
         self._closed = False
 
+    def __len__(self) -> int:
+        return len(self._open)
+
     def run_ids(self) -> set[str]:
         """Safe to call from another thread."""
         return {run_id for run_id, _ in list(self._open)}

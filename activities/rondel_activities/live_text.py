@@ -31,7 +31,7 @@ class LiveText:
             )
             if text := self.take():
                 with suppress(UnavailableError):
-                    await self._services.writer.write(partial(self.write, text=text))
+                    await self._services.writer.write(self._task.run, partial(self.write, text=text))
 
     def take(self) -> str:
         """The text that followers have not had. One who joins late gets the reply from its start."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from rondel_activities.file_tools import FILE_FUNCTIONS
+from rondel_activities.observing import Observer
 from rondel_activities.throttle import Throttle
 from rondel_core.errors import StepError, UnavailableError
 from rondel_core.flow import Flow, ModelOptions, PromptStep, Step, TalkStep, ToolOptions
@@ -86,6 +87,7 @@ class Services:
         self.followed: set[str] = set()
         """The runs whose text someone is watching."""
         self.throttles: defaultdict[str, Throttle] = defaultdict(Throttle)
+        self.observers: list[Observer] = []
         self._cache = Cache()
         self._runs: OrderedDict[tuple[str, str], StoredRun] = OrderedDict()
 

@@ -23,9 +23,12 @@ from rondel_core.settings import Settings
 
 _TAIL_BYTES = 64 * 1024
 _LARGEST_VARIABLE = 120_000  # Linux allows 128 KiB.
-_SECRET = re.compile(r".*_API_KEY|RONDEL_DATABASE_URL|RONDEL_API_TOKEN|TEMPORAL_TLS.*")
-# Its input closes when this process ends, even by SIGKILL, so a retry never runs beside the first attempt.
-_WATCHDOG = 'read _; kill -s KILL -- "-$0" 2>/dev/null'
+_SECRET = re.compile(
+    r".*_API_KEY|RONDEL_DATABASE_URL|RONDEL_API_TOKEN|TEMPORAL_TLS.*|OTEL_.*_HEADERS|PGPASSWORD"
+)
+# A watchdog joins the group before the command starts. Its pipe closes when this process ends, even by
+# SIGKILL, so a retry never runs beside the first attempt.
+_WATCHED = '( (read _ <"/dev/fd/$0"; kill -s KILL 0) >/dev/null 2>&1 & ); exec "$@"'
 
 
 def run_command(
@@ -49,33 +52,32 @@ def run_command(
         for name, value in os.environ.items()
         if name not in hidden and not _SECRET.fullmatch(name)
     }
-    with tempfile.TemporaryFile() as given:
+    shell, (watched, lifeline) = shutil.which("bash") or "/bin/sh", os.pipe()
+    with tempfile.TemporaryFile() as given, os.fdopen(watched), os.fdopen(lifeline, "w"):
         given.write(stdin.encode())
         given.seek(0)
         try:
             process = subprocess.Popen(
-                [shutil.which("bash") or "/bin/sh", "-c", step.shell],
+                [shell, "-c", _WATCHED, str(watched), shell, "-c", step.shell],
                 stdin=given,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 cwd=folder,
                 env=inherited | {"RONDEL_IDEMPOTENCY_KEY": invocation.key, **env},
                 start_new_session=True,
+                pass_fds=[watched],
             )
         except (OSError, ValueError) as error:
             raise Fault(f"The command could not start in {folder}: {error}.", "COMMAND_FAILED") from None
 
-    def end_group() -> None:
-        with suppress(OSError):
-            os.killpg(process.pid, signal.SIGKILL)
+        def end_group() -> None:
+            with suppress(OSError):
+                os.killpg(process.pid, signal.SIGKILL)
 
-    invocation.on_abandon.append(end_group)
-    tails = [_Tail(process.stdout), _Tail(process.stderr)]
-    watchdog = ["/bin/sh", "-c", _WATCHDOG, str(process.pid)]
-    with subprocess.Popen(watchdog, stdin=subprocess.PIPE, env={}, start_new_session=True) as watching:
+        invocation.on_abandon.append(end_group)
+        tails = [_Tail(process.stdout), _Tail(process.stderr)]
         code = process.wait()
         end_group()
-        watching.kill()
     stdout, stderr = (tail.text() for tail in tails)
     if not step.as_text:
         return Returned({"ok": code == 0, "exit_code": code, "stdout": stdout, "stderr": stderr})

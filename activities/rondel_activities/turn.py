@@ -5,9 +5,10 @@ from __future__ import annotations
 import asyncio
 import random
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from structlog.contextvars import bind_contextvars
 
@@ -19,11 +20,12 @@ from rondel_activities.failures import Fault, failed, out_of_time, seconds_left
 from rondel_activities.flights import Flight, Later
 from rondel_activities.gate import Gate, Reservation
 from rondel_activities.live_text import LiveText
+from rondel_activities.observing import RequestReport
 from rondel_activities.pricing import charge_for
 from rondel_activities.provider_errors import ProviderError
 from rondel_activities.reading import Reading, read_reply
 from rondel_activities.requests import Request
-from rondel_activities.services import Services
+from rondel_activities.services import Services, StoredRun
 from rondel_core.backoff import next_wait
 from rondel_core.logs import log
 from rondel_core.messages import Outcome
@@ -34,12 +36,13 @@ from rondel_store import Transaction, events, ledger, results, runs, spending, t
 from rondel_store.ledger import Settlement
 from rondel_store.results import Claim
 
+Result = TypeVar("Result")
 _DEFAULT_TIMEOUT = 30 * 60
 _LONGEST_SHARED_WAIT = 60
 _SECOND_CHANCES = 2
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Call:
     id: int
     claim: Claim
@@ -47,16 +50,19 @@ class _Call:
     began: float
     reservation: Reservation
     live: LiveText
+    body: dict[str, Any]
+    error: str | None = None
 
 
 class Turn:
     def __init__(
-        self, services: Services, completions: Completions, flight: Flight, request: Request
+        self, services: Services, completions: Completions, flight: Flight, run: StoredRun, request: Request
     ) -> None:
         self._services = services
         self._completions = completions
         self._flight = flight
         self._task = flight.task
+        self._run = run
         self._request = request
         self._step = request.asking
         self._throttle = services.throttles[request.route.provider]
@@ -65,7 +71,7 @@ class Turn:
 
     async def run(self) -> Outcome | Later:
         services, flight = self._services, self._flight
-        gate = Gate(self._task, await services.run_of(self._task), self._request, services.settings)
+        gate = Gate(self._task, self._run, self._request, services.settings)
         self._throttle.configured = gate.in_flight_limit
 
         def take(tx: Transaction) -> _Call | Outcome | Later | Wait:
@@ -80,7 +86,7 @@ class Turn:
             except TimeoutError:
                 break
             try:
-                call = await services.writer.write(take)
+                call = await services.writer.write(self._task.run, take)
                 ended = await self._attempt(call) if isinstance(call, _Call) else call
             finally:
                 self._throttle.leave()
@@ -115,13 +121,15 @@ class Turn:
             tx, task.run, "turn_started", step, task.path, attempt=claim.attempts, model=request.route.name
         )
         live = LiveText(self._services, task, step, claim.attempts, bool(runs.followed_among(tx, {task.run})))
-        return _Call(call_id, claim, ledger.quirks(tx, self._endpoint), time.monotonic(), reservation, live)
+        quirks = ledger.quirks(tx, self._endpoint)
+        body = build_body(request, quirks, reservation.cap)
+        return _Call(call_id, claim, quirks, time.monotonic(), reservation, live, body)
 
-    async def _send(self, call: _Call, body: dict[str, Any]) -> None:
+    async def _send(self, call: _Call) -> None:
         keeping_up = asyncio.create_task(call.live.keep_up())
         self._throttle.sending(+1)
         try:
-            await self._completions.request(self._request.route, body, call.live.completion)
+            await self._completions.request(self._request.route, call.body, call.live.completion)
         finally:
             self._throttle.sending(-1)
             keeping_up.cancel()
@@ -130,20 +138,22 @@ class Turn:
     async def _attempt(self, call: _Call) -> Outcome | Later | None:
         """None means: send again at once."""
         own_timeout = self._step.timeout
-        body = build_body(self._request, call.quirks, call.reservation.cap)
         bind_contextvars(attempt=call.claim.attempts)
         log.debug("request sent", model=self._request.route.name)
         try:
             async with self._flight.within(min(own_timeout or _DEFAULT_TIMEOUT, seconds_left(self._task))):
-                await self._send(call, body)
+                await self._send(call)
         except TimeoutError:
+            call.error = "CALL_CLOSED" if self._flight.cut_by else "TIMEOUT"
             return await self._cut(call, own_timeout)
         except ProviderError as error:
-            if error.code == "REQUEST_REJECTED" and (setting := refused_setting(error.message, body)):
+            call.error = error.code
+            if error.code == "REQUEST_REJECTED" and (setting := refused_setting(error.message, call.body)):
                 return await self._adapt(call, error, setting)
             return await self._provider_failed(call, error)
         except Exception as error:
             log.error("unexpected error", exc_info=True)
+            call.error = "INTERNAL_ERROR"
             return await self._provider_failed(
                 call, ProviderError("INTERNAL_ERROR", f"The call raised {error!r}.", "final", True)
             )
@@ -169,15 +179,43 @@ class Turn:
             seconds=round(time.monotonic() - call.began, 3),
         )
         settlement, rest = replace(settlement, note=reading.note), call.live.take()
-        return await claims.insist(
-            self._services, self._flight, lambda tx: self._record(tx, call, settlement, reading, rest)
+        ended = await self._settle(
+            call, settlement, lambda tx: self._record(tx, call, settlement, reading, rest)
         )
+        for observer in self._services.observers if ended is reading.outcome else ():
+            observer.turn_recorded(self._run.flow.name, request.route.name)
+        return ended
+
+    async def _settle(
+        self, call: _Call, settlement: Settlement, also: Callable[[Transaction], Result]
+    ) -> Result:
+        """Close the call's ledger row, in one commit with whatever came of it."""
+
+        def change(tx: Transaction) -> Result:
+            ledger.settle(tx, call.id, settlement)
+            return also(tx)
+
+        for observer in self._services.observers:
+            observer.request_ended(
+                RequestReport(
+                    self._task,
+                    self._run.flow.name,
+                    self._step.label,
+                    call.claim.attempts,
+                    self._request.route,
+                    call.body,
+                    call.live.completion,
+                    settlement,
+                    call.error,
+                    time.monotonic() - call.began,
+                )
+            )
+        return await claims.insist(self._services, self._flight, change)
 
     def _record(
         self, tx: Transaction, call: _Call, settlement: Settlement, reading: Reading, rest: str
     ) -> Outcome | Later:
         task, request = self._task, self._request
-        ledger.settle(tx, call.id, settlement)
         outcome = claims.conclude(tx, self._services, task, reading.outcome, reading.values, request.key)
         if outcome is reading.outcome:
             if rest:
@@ -224,7 +262,9 @@ class Turn:
             fault = Fault(f"{error.message} Remove or change `{setting}` in the flow.", error.code, "never")
             return await self._fail(call, settlement, fault)
         log.warning("the endpoint refuses a setting, so requests to it are adapted", setting=setting)
-        await self._services.writer.write(lambda tx: ledger.add_quirk(tx, self._endpoint, quirk))
+        await self._services.writer.write(
+            self._task.run, lambda tx: ledger.add_quirk(tx, self._endpoint, quirk)
+        )
         await self._let_go(call, settlement)
         return None
 
@@ -280,7 +320,6 @@ class Turn:
         task, reason = self._task, None if retry_in is None else settlement.note
 
         def change(tx: Transaction) -> None:
-            ledger.settle(tx, call.id, settlement)
             results.release(
                 tx, task.run, task.address, self._services.worker_id, reason, spent + (retry_in or 0)
             )
@@ -294,14 +333,11 @@ class Turn:
                 retry_in=retry_in,
             )
 
-        await claims.insist(self._services, self._flight, change)
+        await self._settle(call, settlement, change)
 
     async def _fail(self, call: _Call, settlement: Settlement, fault: Fault) -> Outcome | Later:
         new = NewValues()
         outcome = failed(self._task, self._step.label, fault, new)
-
-        def change(tx: Transaction) -> Outcome | Later:
-            ledger.settle(tx, call.id, settlement)
-            return claims.conclude(tx, self._services, self._task, outcome, new)
-
-        return await claims.insist(self._services, self._flight, change)
+        return await self._settle(
+            call, settlement, lambda tx: claims.conclude(tx, self._services, self._task, outcome, new)
+        )

@@ -40,6 +40,7 @@ class NewRun:
     """For a fork: the run that it comes from, and which of that run's addresses it may reuse."""
     keeps_failures: bool = False
     notify: Sequence[str] = ()
+    parent: str | None = None
     warnings: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -71,6 +72,7 @@ def submit(store: Store, new: NewRun, queue: str | None) -> RunRow:
             queue=queue or _own_queue(new.id, stamp),
             own_queue=int(queue is None),
             forked_from=new.original,
+            parent=new.parent,
             notify=compact_json(sorted(set(new.notify))),
         ):
             values.save(tx, new.id, stored)
@@ -119,13 +121,14 @@ def submission_of(store: Store, run: RunRow) -> Submission:
         return from_data(Submission, Values(tx, run.id).resolve(require_text(run).submission_key))
 
 
-def take_over(store: Store, seen: RunRow) -> RunRow:
-    """Make a failed run, or a shared one with no worker, ready for a worker on a queue of its own."""
+def take_over(store: Store, seen: RunRow, queue: str | None = None) -> RunRow:
+    """Move a failed run, or one with no worker, to `queue` or to one of its own."""
     with store.write() as tx:
         run = require_run(tx, seen.id, lock=True)
-        stranded = not run.ended and not run.own_queue and not leases.is_served(tx, run.queue)
+        target = queue or _own_queue(run.id, run.stamp)
+        stranded = not run.ended and run.queue != target and not leases.is_served(tx, run.queue)
         if run.epoch == seen.epoch and (stranded or run.status == seen.status == "failed"):
-            runs.begin_epoch(tx, run, _own_queue(run.id, run.stamp))
+            runs.begin_epoch(tx, run, target, own=queue is None)
         return require_run(tx, seen.id)
 
 

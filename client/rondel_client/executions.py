@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
-from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, DescribeTaskQueueRequest
 from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
@@ -23,6 +26,8 @@ from rondel_store import Store, approvals, results, runs
 from rondel_store.runs import RunRow
 
 RPC_TIMEOUT = timedelta(seconds=10)
+_LONG_POLL_SECONDS = 75
+_LIVE = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
 
 class Executions:
@@ -39,7 +44,7 @@ class Executions:
 
     async def launch(self, run: RunRow) -> None:
         """Start the run's current epoch. Doing it twice is harmless."""
-        start = await asyncio.to_thread(self._start_of, run)
+        start = await asyncio.to_thread(self.start_of, run)
         with _temporal_errors(), suppress(WorkflowAlreadyStartedError):
             await self._temporal.start_workflow(
                 messages.WORKFLOW,
@@ -54,24 +59,46 @@ class Executions:
 
     async def reconcile(self, run: RunRow) -> bool:
         """Mend a live run whose workflow was never started, or was ended behind the store's back."""
+        status = await self._status_of(run.workflow_id)
+        if status is None:
+            parent = await self._status_of(run.parent) if run.parent else None
+            if parent is None:
+                await self.launch(run)
+                return True
+            # A parent that lives is about to start its child. One that has ended no longer wants it.
+            return parent not in _LIVE and await asyncio.to_thread(
+                self._end, run, WorkflowExecutionStatus.CANCELED
+            )
+        if status not in _LIVE:
+            return await asyncio.to_thread(self._end, run, status)
+        if await asyncio.to_thread(self._has_news, run):
+            await self.wake(run)
+        return False
+
+    async def pollers(self, queue: str) -> set[str]:
+        """The workers that have lately asked Temporal for this queue's activities."""
+        request = DescribeTaskQueueRequest(
+            namespace=self._temporal.namespace,
+            task_queue=TaskQueue(name=queue),
+            task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
+        )
+        with _temporal_errors():
+            described = await self._temporal.workflow_service.describe_task_queue(
+                request, timeout=RPC_TIMEOUT
+            )
+        since = time.time() - _LONG_POLL_SECONDS
+        return {each.identity for each in described.pollers if each.last_access_time.ToSeconds() > since}
+
+    async def _status_of(self, workflow_id: str) -> WorkflowExecutionStatus | None:
         try:
-            described = await self._temporal.get_workflow_handle(run.workflow_id).describe(
+            described = await self._temporal.get_workflow_handle(workflow_id).describe(
                 rpc_timeout=RPC_TIMEOUT
             )
         except RPCError as error:
             if error.status != RPCStatusCode.NOT_FOUND:
                 raise _unavailable(error) from None
-            await self.launch(run)
-            return True
-        if described.status in (
-            None,
-            WorkflowExecutionStatus.RUNNING,
-            WorkflowExecutionStatus.CONTINUED_AS_NEW,
-        ):
-            if await asyncio.to_thread(self._has_news, run):
-                await self.wake(run)
-            return False
-        return await asyncio.to_thread(self._end, run, described.status)
+            return None
+        return described.status or WorkflowExecutionStatus.RUNNING
 
     async def wake(self, run: RunRow) -> None:
         with _temporal_errors():
@@ -93,7 +120,7 @@ class Executions:
             else:
                 await handle.terminate(reason="Ended in Rondel's store.", rpc_timeout=timedelta(seconds=2))
 
-    def _start_of(self, run: RunRow) -> Start:
+    def start_of(self, run: RunRow) -> Start:
         submission = submission_of(self._store, run)
         with self._store.read() as tx:
             recorded = results.count(tx, run.id)

@@ -219,6 +219,8 @@ class Outcome:
     """`stale` means that a newer epoch has the run, or that it has ended."""
     missing: bool = False
     """Nothing is recorded at the address that was recalled."""
+    elsewhere: bool = False
+    """This worker cannot reach the run's store. Send the order through the queue, for one that can."""
 
 
 @dataclass

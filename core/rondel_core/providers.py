@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ipaddress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
@@ -120,3 +121,13 @@ def _is_loopback(url: str) -> bool:
 def key_variables(settings: Settings) -> set[str]:
     named = {provider.api_key_env for provider in settings.config.providers.values() if provider.api_key_env}
     return named | {name for preset in _PRESETS.values() for name in preset.key_variables}
+
+
+def usable_providers(settings: Settings) -> list[str]:
+    """Those for which this process has an endpoint and, where one is needed, a key."""
+    usable = []
+    for name in sorted({*_PRESETS, *settings.config.providers}):
+        with suppress(StepError):
+            route_for(f"{name}/any", settings).require_usable()
+            usable.append(name)
+    return usable

@@ -89,11 +89,23 @@ class Settings:
     @property
     def host_queue(self) -> str:
         """The queue of runs that touch this host's files."""
-        return f"{self.task_queue}@{platform.node()}"
+        return self.queue_for(platform.node())
+
+    def queue_for(self, host: str | None) -> str:
+        return f"{self.task_queue}@{host}" if host else self.task_queue
 
     @property
     def embedded(self) -> bool:
-        return self.get("TEMPORAL_ADDRESS") is None
+        return self.get("TEMPORAL_ADDRESS") is None and self.get("TEMPORAL_PROFILE") is None
+
+    @property
+    def traces_endpoint(self) -> str | None:
+        """Where spans go, by OpenTelemetry's own variables."""
+        disabled = (self.get("OTEL_SDK_DISABLED") or "").lower() == "true"
+        if disabled or self.get("OTEL_TRACES_EXPORTER") == "none":
+            return None
+        base = self.get("OTEL_EXPORTER_OTLP_ENDPOINT")
+        return self.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") or (base and f"{base.rstrip('/')}/v1/traces")
 
     @property
     def config_path(self) -> Path:

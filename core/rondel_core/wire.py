@@ -12,8 +12,12 @@ from temporalio.common import RawValue
 from rondel_core.messages import Message, decode, encode
 
 
+def as_payload(encoded: bytes) -> RawValue:
+    return RawValue(Payload(metadata={"encoding": b"json/plain"}, data=encoded))
+
+
 def pack(message: object) -> RawValue:
-    return RawValue(Payload(metadata={"encoding": b"json/plain"}, data=encode(message)))
+    return as_payload(encode(message))
 
 
 def unpack(kind: type[Message], raw: RawValue) -> Message:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from rondel._cli import checking, control, engine, reading, reports, running
+from rondel._cli import checking, control, engine, reading, reports, running, serving
 from rondel._cli.output import EXIT_BAD_INPUT, EXIT_FAILED, EXIT_INTERRUPTED, print_json
 from rondel._display.terminal import say
 from rondel_core.errors import InputError, InvalidFlowError, RondelError
@@ -21,7 +21,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for group in (running, reading, reports, control, checking, engine):
+for group in (running, reading, reports, control, checking, serving, engine):
     app.add_typer(group.commands)
 
 

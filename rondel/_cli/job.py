@@ -104,9 +104,7 @@ class Job:
         self.run_ids.append(run_id)
         prefix = "" if alone else f"{run_id} · "
         async with (
-            nullcontext()
-            if self.quiet
-            else showing_progress(self.session.reader, run_id, prefix=prefix, live=alone)
+            nullcontext() if self.quiet else showing_progress(self.session, run_id, prefix=prefix, live=alone)
         ):
             await self.session.work(run_id)
 
@@ -127,6 +125,27 @@ class Job:
         for warning in new.warnings:
             say(f"warning: {warning}")
         await self.work(run.id)
+
+    def hand_over(self, new: NewRun) -> int:
+        """Submit a run to the workers, and give the exit status."""
+
+        async def submit() -> None:
+            self.run_ids.append((await self.session.submit(new)).id)
+
+        runs = self.carry_out(submit)
+        for warning in new.warnings:
+            say(f"warning: {warning}")
+        return self.report_handed_over(runs) if runs else EXIT_INTERRUPTED
+
+    def report_handed_over(self, runs: list[RunStatus], *, as_list: bool = False) -> int:
+        if self.json:
+            print_json(runs if as_list else runs[0])
+        for run in runs:
+            if not self.json:
+                show(run.id)
+            if run.waiting_for == "worker":
+                self.say(run.waiting_reason or "")
+        return 0
 
     def carry_out(self, work: Callable[[], Awaitable[object]]) -> list[RunStatus]:
         from rondel._cli.lifecycle import run_with

@@ -54,6 +54,7 @@ Since = Annotated[
     str | None, typer.Option("--since", help="A UTC date, a time, or a span before now such as 7d.")
 ]
 Until = Annotated[str | None, typer.Option("--until", help="The same. A date includes its whole day.")]
+Detach = Annotated[bool, typer.Option("--detach", help="Hand it to the workers, print its id and return.")]
 Csv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
 LogLevel = Annotated[str | None, typer.Option("--log-level", help="debug, info, warning or error.")]

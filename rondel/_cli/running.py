@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from rondel._cli.job import Job
 from rondel._cli.options import (
     Apps,
+    Detach,
     Dialect,
     FlowFile,
     Input,
@@ -38,11 +39,8 @@ from rondel._cli.output import (
     EXIT_UNMET,
     print_json,
 )
-from rondel._display.terminal import say, show
+from rondel._display.terminal import say
 from rondel_core.errors import InputError
-
-if TYPE_CHECKING:
-    pass
 
 commands = typer.Typer()
 
@@ -95,6 +93,7 @@ def resume(
         str | None, typer.Argument(metavar="[RUN]", help="A run's id, or the start of one.")
     ] = None,
     all: Annotated[bool, typer.Option("--all", help="Every unfinished run that has no worker.")] = False,
+    detach: Detach = False,
     app: Apps = None,
     json: Json = False,
     quiet: Quiet = False,
@@ -110,6 +109,8 @@ def resume(
             "Give a run's id, or --all. `rondel list --status waiting` shows the runs to go on with."
         )
     job = Job(json, quiet, log_level, log_format)
+    if detach:
+        raise typer.Exit(_requeue(job, run))
     load_apps(app)
     if run is None:
         raise typer.Exit(_resume_all(job))
@@ -124,10 +125,24 @@ def resume(
     raise typer.Exit(job.finish(job.carry_out(go_on)))
 
 
+def _stranded(job: Job) -> list[str]:
+    return [run.id for run in job.session.reader.runs(status="waiting") if run.waiting_for == "worker"]
+
+
+def _requeue(job: Job, prefix: str | None) -> int:
+    job.run_ids += _stranded(job) if prefix is None else [job.session.reader.id_from_prefix(prefix)]
+
+    async def requeue() -> None:
+        for run_id in job.run_ids:
+            await job.session.requeue(run_id)
+
+    return job.report_handed_over(job.carry_out(requeue), as_list=prefix is None)
+
+
 def _resume_all(job: Job) -> int:
     import asyncio
 
-    stranded = [run.id for run in job.session.reader.runs(status="waiting") if run.waiting_for == "worker"]
+    stranded = _stranded(job)
     refused: list[str] = []
     one_at_a_time = asyncio.Lock()
 
@@ -179,16 +194,7 @@ def start(
     """
     job = Job(json)
     new = job.prepare(flow, input, var, tag, id, model, app, dialect, max_usd, max_calls, limit, notify)
-
-    async def submit() -> None:
-        job.run_ids.append((await job.session.submit(new)).id)
-
-    for started in job.carry_out(submit):
-        print_json(started) if json else show(started.id)
-        if started.waiting_for == "worker":
-            job.say(started.waiting_reason or "")
-        return
-    raise typer.Exit(EXIT_INTERRUPTED)
+    raise typer.Exit(job.hand_over(new))
 
 
 @commands.command()
@@ -239,6 +245,7 @@ def fork(
     model: Annotated[str | None, typer.Option(help="The model for the turns that are not reused.")] = None,
     flow: Annotated[Path | None, typer.Option(metavar="FILE", help="An edited flow.")] = None,
     id: NewId = None,
+    detach: Detach = False,
     json: Json = False,
     quiet: Quiet = False,
 ) -> None:
@@ -263,5 +270,7 @@ def fork(
         id=id,
     )
     new = prepare_fork(job.session.store, job.session.settings, run_id, options)
+    if detach:
+        raise typer.Exit(job.hand_over(new))
     job.adopt(run_id)
     raise typer.Exit(job.finish(job.carry_out(lambda: job.run(new))))

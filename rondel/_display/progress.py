@@ -13,15 +13,17 @@ from typing import TYPE_CHECKING, Any
 from rondel._display import wording
 from rondel._display.batch import BatchProgress
 from rondel._display.terminal import say
+from rondel._session import Session
 from rondel_client.models import Event
 from rondel_client.reader import Reader
 from rondel_core.errors import UnavailableError
 from rondel_core.text import excerpt, printable
+from rondel_store.watching import Bell
 
 if TYPE_CHECKING:
     from rich.status import Status
 
-_POLL_SECONDS = 0.15
+_BURST_SECONDS = 0.15
 _SPEAKERS_SHOWN = 3
 _SMALL_BATCH = 20
 _ROUTINE = ("turn_ended", "iteration_ended", "loop_ended", "call_ended")
@@ -29,7 +31,7 @@ _ROUTINE = ("turn_ended", "iteration_ended", "loop_ended", "call_ended")
 
 @asynccontextmanager
 async def showing_progress(
-    reader: Reader, run_id: str, *, prefix: str = "", live: bool = True
+    session: Session, run_id: str, *, prefix: str = "", live: bool = True
 ) -> AsyncIterator[None]:
     spinner = None
     if live and sys.stderr.isatty():
@@ -37,24 +39,26 @@ async def showing_progress(
 
         spinner = Console(stderr=True).status("starting")
         spinner.start()
-    display = _Display(reader, run_id, prefix, spinner)
-    done = asyncio.Event()
+    display, done = _Display(session.reader, run_id, prefix, spinner), asyncio.Event()
 
-    async def keep_up() -> None:
+    async def keep_up(bell: Bell) -> None:
         while not done.is_set():
-            with suppress(TimeoutError):
-                await asyncio.wait_for(done.wait(), _POLL_SECONDS)
+            await bell.wait(1)
+            with suppress(TimeoutError):  # Events come in bursts, which are shown together.
+                await asyncio.wait_for(done.wait(), _BURST_SECONDS)
             with suppress(UnavailableError):
                 await asyncio.to_thread(display.catch_up)
 
-    following = asyncio.create_task(keep_up())
-    try:
-        yield
-    finally:
-        done.set()
-        await following
-        if spinner:
-            spinner.stop()
+    with session.watcher.bell(run_id, every_event=True) as bell:
+        following = asyncio.create_task(keep_up(bell))
+        try:
+            yield
+        finally:
+            done.set()
+            bell.ring()
+            await following
+            if spinner:
+                spinner.stop()
 
 
 class _Display:

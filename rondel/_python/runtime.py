@@ -54,7 +54,7 @@ class Runtime:
         FUNCTIONS.of_run[run_id] = compiled.functions
         self._busy[run_id] += 1
         try:
-            async with showing_progress(self.session.reader, run_id) if shown else nullcontext():
+            async with showing_progress(self.session, run_id) if shown else nullcontext():
                 await self.session.work(run_id, until_asked=until_asked)
         finally:
             self._busy -= Counter([run_id])

@@ -45,6 +45,7 @@ def rondel_env(
         "RONDEL_DATABASE_URL": f"sqlite:///{tmp_path / 'rondel.db'}",
         "RONDEL_TASK_QUEUE": f"test-{secrets.token_hex(4)}",
         "TEMPORAL_ADDRESS": "",
+        "TEMPORAL_PROFILE": "",
     }
     for name, value in env.items():
         monkeypatch.setenv(name, value)

@@ -15,6 +15,8 @@ from rondel_core.errors import InputError
 from rondel_core.redaction import keep_secret
 
 _BUSY_SECONDS = 30
+CHANNEL = "rondel"
+"""PostgreSQL announces each event here, as its type and its run's id."""
 
 
 class Driver(Protocol):
@@ -23,9 +25,13 @@ class Driver(Protocol):
     local: bool
     """Whether a read is quick enough to do on an event loop."""
     outages: tuple[type[Exception], ...]
+    refusals: tuple[type[Exception], ...]
+    """What creating the tables raises if it is not allowed, or if their names are taken."""
     serial_key: str
     clustered: str
     row_lock: str
+    announcing: str
+    """Ends the insertion of an event."""
 
     def connect(self) -> Any: ...
     def begin(self, connection: Any, *, write: bool, synced: bool) -> None: ...
@@ -39,7 +45,7 @@ def driver_for(url: str) -> Driver:
     if url.startswith("sqlite:///") and url != "sqlite:///:memory:":
         return _SQLite(Path(url.removeprefix("sqlite:///")).expanduser().absolute())
     if scheme := re.match(r"postgres(?:ql)?(?:\+\w+)?://", url):
-        return _PostgreSQL("postgresql://" + url[scheme.end() :])
+        return PostgreSQL("postgresql://" + url[scheme.end() :])
     raise InputError(
         "RONDEL_DATABASE_URL must look like sqlite:////path/to/rondel.db or postgresql://user@host/database.",
         code="BAD_SETTING",
@@ -51,6 +57,8 @@ class _SQLite:
     serial_key = "INTEGER PRIMARY KEY AUTOINCREMENT"
     clustered = "WITHOUT ROWID"
     row_lock = ""  # A writer has the whole file.
+    announcing = ""
+    refusals: tuple[type[Exception], ...] = ()
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -94,37 +102,66 @@ class _SQLite:
         return time.time()
 
 
-class _PostgreSQL:
+class PostgreSQL:
     local = False
     serial_key = "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"
     clustered = ""
     row_lock = "FOR UPDATE"
+    announcing = f"RETURNING pg_notify('{CHANNEL}', type || ' ' || run_id)"
     _SCHEMA_LOCK = int.from_bytes(b"rondel")
+    # Left to the system, a connection that the network has cut would hang for a quarter of an hour.
+    _DEFAULTS = (
+        ("application_name", "rondel"),
+        ("connect_timeout", 10),
+        ("keepalives_idle", 10),
+        ("keepalives_interval", 5),
+        ("keepalives_count", 2),
+        ("tcp_user_timeout", 20_000),
+    )
+    # A worker that is frozen or cut off in mid-transaction must not keep its run locked.
+    _BEGIN_WRITE = (
+        "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s'"
+    )
 
     def __init__(self, url: str) -> None:
-        try:
-            import psycopg
-        except ImportError:
-            raise InputError(
-                'A PostgreSQL store needs the `postgres` extra. In the project\'s folder: pip install ".[postgres]"',
-                code="BAD_SETTING",
-            ) from None
-        self._url = url
-        self.place = re.sub(r"//.*@", "//", url).partition("?")[0]
-        self.outages: tuple[type[Exception], ...] = (psycopg.OperationalError, psycopg.InterfaceError)
+        import psycopg
+        from psycopg import errors
+        from psycopg.conninfo import conninfo_to_dict
+
         for password in re.findall(r"//[^:/]*:(.*)@", url) + re.findall(r"password=([^&]*)", url):
             keep_secret(password)
             keep_secret(unquote(password))
+        self.place = re.sub(r"//.*@", "//", url).partition("?")[0]
+        try:
+            given = conninfo_to_dict(url)
+        except psycopg.ProgrammingError:
+            given = None
+        # libpq's own message would quote the password, or take part of it for the host.
+        if given is None or url.partition("?")[0].count("@") > 1 or re.search(r"//[^@]*/[^?]*@", url):
+            raise InputError(
+                "RONDEL_DATABASE_URL cannot be read. Check its options, and in the password write @ as %40, "
+                "/ as %2F, % as %25 and a space as %20.",
+                code="BAD_SETTING",
+            )
+        self.options: dict[str, Any] = {**dict(self._DEFAULTS), **given, "client_encoding": "utf8"}
+        self.outages: tuple[type[Exception], ...] = (
+            psycopg.OperationalError,
+            psycopg.InterfaceError,
+            errors.IdleInTransactionSessionTimeout,
+            errors.ReadOnlySqlTransaction,  # A standby, in the middle of a failover.
+            errors.InsufficientPrivilege,
+        )
+        self.refusals: tuple[type[Exception], ...] = (psycopg.ProgrammingError,)
 
     def connect(self) -> Any:
         import psycopg
 
-        return psycopg.connect(self._url, autocommit=True, connect_timeout=10, client_encoding="utf8")
+        return psycopg.connect(**self.options, autocommit=True)
 
     def begin(self, connection: Any, *, write: bool, synced: bool) -> None:
-        connection.execute("BEGIN" if write else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-        if write and not synced:
-            connection.execute("SET LOCAL synchronous_commit = off")
+        unsynced = "" if synced else "; SET LOCAL synchronous_commit = off"
+        sql = self._BEGIN_WRITE + unsynced if write else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+        connection.execute(sql, prepare=False)
 
     def lock_schema(self, connection: Any) -> None:
         connection.execute("SELECT pg_advisory_xact_lock(%s)", (self._SCHEMA_LOCK,))

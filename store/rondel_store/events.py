@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Collection
 from typing import Any
 
 from rondel_core.text import compact_json
-from rondel_store.transaction import Transaction
+from rondel_store.transaction import Transaction, marks
 
 
 def add(
@@ -15,13 +16,24 @@ def add(
     """The caller holds the run's lock, so numbers have no gaps and commit in order."""
     tx.run(
         "INSERT INTO events (run_id, seq, at, type, step, path, data) VALUES "
-        "(?, (SELECT COALESCE(MAX(seq), 0) + 1 FROM events WHERE run_id = ?), ?, ?, ?, ?, ?)",
+        "(?, (SELECT COALESCE(MAX(seq), 0) + 1 FROM events WHERE run_id = ?), ?, ?, ?, ?, ?) "
+        + tx.driver.announcing,
         *(run_id, run_id, tx.now, type, step, path, compact_json(data)),
     )
 
 
 def latest(tx: Transaction, run_id: str) -> int:
     return int(tx.value("SELECT COALESCE(MAX(seq), 0) FROM events WHERE run_id = ?", run_id))
+
+
+def latest_of(tx: Transaction, run_ids: Collection[str]) -> dict[str, tuple[int, str]]:
+    """The number and type of each run's last event."""
+    rows = tx.rows(
+        "SELECT id, seq, type FROM runs JOIN events ON run_id = id "
+        f"AND seq = (SELECT MAX(seq) FROM events WHERE run_id = id) WHERE id IN ({marks(run_ids)})",
+        *run_ids,
+    )
+    return {row["id"]: (row["seq"], row["type"]) for row in rows}
 
 
 def after(tx: Transaction, run_id: str, seq: int, most: int) -> list[dict[str, Any]]:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import os
 import platform
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from rondel_store.transaction import Transaction
 
@@ -51,8 +53,10 @@ def renew(tx: Transaction, worker_id: str) -> bool:
     return bool(tx.run("UPDATE workers SET seen_at = ? WHERE id = ?", tx.now, worker_id))
 
 
-def register(tx: Transaction, worker_id: str, queues: Iterable[str]) -> None:
-    tx.insert("workers", id=worker_id, host=this_host(), pid=os.getpid(), seen_at=tx.now)
+def register(tx: Transaction, worker_id: str, queues: Iterable[str], about: Mapping[str, Any]) -> None:
+    tx.insert(
+        "workers", id=worker_id, host=this_host(), pid=os.getpid(), seen_at=tx.now, about=json.dumps(about)
+    )
     for queue in queues:
         tx.insert("pollers", queue=queue, worker_id=worker_id)
 
@@ -76,6 +80,13 @@ def live_workers(tx: Transaction) -> set[str]:
 
 def pollers_of(tx: Transaction, queue: str) -> set[str]:
     return set(tx.column("SELECT worker_id FROM pollers WHERE queue = ?", queue))
+
+
+def serving(tx: Transaction, queue: str) -> dict[str, dict[str, Any]]:
+    """What each live worker of a queue says about itself."""
+    live = pollers_of(tx, queue) & live_workers(tx)
+    rows = tx.rows("SELECT id, about FROM workers")
+    return {row["id"]: json.loads(row["about"]) for row in rows if row["id"] in live}
 
 
 def queues_of(tx: Transaction, worker_id: str) -> list[str]:

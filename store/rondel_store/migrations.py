@@ -24,6 +24,7 @@ CREATE TABLE runs (
     created_at DOUBLE PRECISION NOT NULL,
     ended_at DOUBLE PRECISION,
     forked_from TEXT,
+    parent TEXT,
     output_ref TEXT,
     output_version BIGINT NOT NULL DEFAULT 0,
     ended_early INTEGER NOT NULL DEFAULT 0,
@@ -168,7 +169,8 @@ CREATE TABLE notices (
 );
 
 CREATE TABLE workers (
-    id TEXT PRIMARY KEY, host TEXT NOT NULL, pid INTEGER NOT NULL, seen_at DOUBLE PRECISION NOT NULL
+    id TEXT PRIMARY KEY, host TEXT NOT NULL, pid INTEGER NOT NULL, seen_at DOUBLE PRECISION NOT NULL,
+    about TEXT NOT NULL
 );
 CREATE TABLE pollers (queue TEXT NOT NULL, worker_id TEXT NOT NULL, PRIMARY KEY (queue, worker_id));
 
@@ -182,9 +184,8 @@ MIGRATIONS = {"runs_and_ledger": _RUNS_AND_LEDGER}
 
 
 def pending(tx: Transaction) -> list[str]:
-    applied = (
-        tx.column("SELECT name FROM migrations") if tx.driver.has_table(tx.connection, "migrations") else []
-    )
+    exists = tx.driver.has_table(tx.connection, "rondel_migrations")
+    applied = tx.column("SELECT name FROM rondel_migrations") if exists else []
     if unknown := set(applied) - MIGRATIONS.keys():
         raise InputError(
             f"The store at {tx.driver.place} was written by a newer Rondel (it has `{min(unknown)}`). "
@@ -197,9 +198,23 @@ def pending(tx: Transaction) -> list[str]:
 def migrate(tx: Transaction) -> None:
     """All in one transaction, under a lock, so processes that start together apply each step once."""
     tx.driver.lock_schema(tx.connection)
-    tx.run("CREATE TABLE IF NOT EXISTS migrations (name TEXT PRIMARY KEY, at DOUBLE PRECISION NOT NULL)")
-    for name in pending(tx):
-        script = MIGRATIONS[name].format(serial_key=tx.driver.serial_key, clustered=tx.driver.clustered)
-        for statement in script.split(";"):
-            tx.run(statement)
-        tx.insert("migrations", name=name, at=tx.now)
+    try:
+        tx.run(
+            "CREATE TABLE IF NOT EXISTS rondel_migrations (name TEXT PRIMARY KEY, at DOUBLE PRECISION NOT NULL)"
+        )
+        for name in pending(tx):
+            script = MIGRATIONS[name].format(serial_key=tx.driver.serial_key, clustered=tx.driver.clustered)
+            for statement in script.split(";"):
+                tx.run(statement)
+            tx.insert("rondel_migrations", name=name, at=tx.now)
+    except tx.driver.refusals as error:
+        raise InputError(
+            f"Rondel cannot create its tables in {tx.driver.place}: {str(error).splitlines()[0]}. Nothing was changed. "
+            "Give it an empty database, or schema, that its user owns.",
+            code="BAD_SETTING",
+        ) from None
+
+
+def fingerprint(tx: Transaction) -> str:
+    """Made from the microsecond in which the store was created."""
+    return f"{round(tx.value('SELECT MIN(at) FROM rondel_migrations') * 1e6) % 16**8:08x}"

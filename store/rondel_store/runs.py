@@ -29,6 +29,8 @@ class RunRow:
     created_at: float
     ended_at: float | None
     forked_from: str | None
+    parent: str | None
+    """The id of a user's workflow that starts the first epoch as its child."""
     output_ref: str | None
     output_version: int
     ended_early: int
@@ -154,8 +156,8 @@ def end(
     return True
 
 
-def begin_epoch(tx: Transaction, run: RunRow, queue: str) -> None:
-    """Hand the run to a new execution on a queue of its own. The old one can send nothing more."""
+def begin_epoch(tx: Transaction, run: RunRow, queue: str, *, own: bool) -> None:
+    """Hand the run to a new execution. The old one can send nothing more."""
     if run.status == "failed":
         results.forget_failures(tx, run.id, "")
         tx.run("DELETE FROM steps WHERE run_id = ? AND status = 'failed'", run.id)
@@ -163,7 +165,7 @@ def begin_epoch(tx: Transaction, run: RunRow, queue: str) -> None:
         tx.run("UPDATE loops SET stop_reason = NULL WHERE run_id = ? AND stop_reason = 'failed'", run.id)
     tx.run(
         "UPDATE runs SET status = 'running', stop_reason = NULL, ended_at = NULL, ended_early = 0, "
-        "failure = NULL, epoch = epoch + 1, queue = ?, own_queue = 1 WHERE id = ?",
-        *(queue, run.id),
+        "failure = NULL, epoch = epoch + 1, queue = ?, own_queue = ?, parent = NULL WHERE id = ?",
+        *(queue, int(own), run.id),
     )
     events.add(tx, run.id, "run_resumed", epoch=run.epoch + 1)

@@ -14,6 +14,8 @@ from rondel_store import migrations
 from rondel_store.drivers import driver_for
 from rondel_store.transaction import Transaction
 
+_MOST_IDLE = 10
+
 
 class Store:
     """Safe to share between threads. It opens, and migrates, on first use."""
@@ -33,6 +35,11 @@ class Store:
         """`synced=False` is for rows that a power cut may lose."""
         self._ensure_open()
         return self._transaction(write=True, synced=synced)
+
+    def identity(self) -> str:
+        """The same for every process that uses this store, by whatever address, and for a restored copy."""
+        with self.read() as tx:
+            return migrations.fingerprint(tx)
 
     def scrub(self) -> None:
         """Deleted text lingers in SQLite's write-ahead log until that is emptied."""
@@ -60,11 +67,7 @@ class Store:
     def _transaction(self, *, write: bool, synced: bool) -> Iterator[Transaction]:
         connection = None
         try:
-            try:
-                connection = self._idle.pop()
-            except IndexError:
-                connection = self.driver.connect()
-            self.driver.begin(connection, write=write, synced=synced)
+            connection = self._begin(write=write, synced=synced)
             yield Transaction(self.driver, connection)
             connection.execute("COMMIT")
         except BaseException as error:
@@ -72,11 +75,24 @@ class Store:
                 connection.close()  # Rolls back, whatever state it is in.
             if not isinstance(error, self.driver.outages):
                 raise
-            if not self.driver.local:
-                self.close()  # After a restart of the server, the idle ones are dead too.
             raise UnavailableError(
                 f"The store at {self.driver.place} cannot be used: {excerpt(redact(str(error)), 300)}. "
                 "Check that it is reachable, writable and has room.",
                 code="STORE_UNAVAILABLE",
             ) from None
-        self._idle.append(connection)
+        self._idle.append(connection) if len(self._idle) < _MOST_IDLE else connection.close()
+
+    def _begin(self, *, write: bool, synced: bool) -> Any:
+        while True:
+            try:
+                connection, fresh = self._idle.pop(), False
+            except IndexError:
+                connection, fresh = self.driver.connect(), True
+            try:
+                self.driver.begin(connection, write=write, synced=synced)
+                return connection
+            except self.driver.outages:
+                connection.close()
+                if fresh or self.driver.local:
+                    raise
+                self.close()  # The server was restarted, so the other idle ones are dead too.

@@ -171,6 +171,7 @@ def test_ctrl_c_says_how_to_go_on(cli, model, reader):
     assert turns(reader) == CLEAN
 
 
+@pytest.mark.sqlite
 def test_with_a_full_disk_an_answer_waits_and_no_request_goes_without_its_row(
     client, model, monkeypatch, caplog
 ):

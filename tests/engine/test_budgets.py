@@ -58,6 +58,7 @@ def test_the_endpoints_own_bill_never_passes_the_budget(rondel_client, model, se
     assert cancelled or (ended.stop_reason, len(run.cost().calls)) == ("budget", len(model.requests))
 
 
+@pytest.mark.both_stores
 def test_a_budget_ends_the_run_with_the_best_so_far_and_counts_judges_and_sub_flows(client, model):
     model.script(tagline_answer(8, 3, 4, 5))
     run = client.run(TAGLINE, max_calls=5)
@@ -72,6 +73,7 @@ def test_a_budget_ends_the_run_with_the_best_so_far_and_counts_judges_and_sub_fl
     assert client.run(flow({"flow": judged}, budget={"calls": 3})).cost.calls == 3
 
 
+@pytest.mark.both_stores
 def test_a_loops_budget_ends_that_loop_alone_for_each_item(client, model):
     model.script(lambda request: f"{request.prompt}")
     inner = {
@@ -112,6 +114,7 @@ def test_an_unpriced_model_is_refused_under_a_dollar_budget(client, model):
     assert model.requests == []
 
 
+@pytest.mark.both_stores
 def test_the_daily_cap_counts_every_run(client, config, model):
     model.script(Reply("x", usage={"prompt_tokens": 10, "completion_tokens": 1000}))
     client.run(ONE_PROMPT)
@@ -120,6 +123,7 @@ def test_the_daily_cap_counts_every_run(client, config, model):
         assert [capped.run(ONE_PROMPT).stop_reason for _ in range(2)] == ["finished", "budget"]
 
 
+@pytest.mark.both_stores
 def test_background_tasks_spend_their_parents_budget(engine, model):
     tasks = [("background_start_task", {"agent_name": "helper", "input": str(n)}) for n in range(5)]
     model.script(Reply(tool_calls=[*tasks, *[("background_wait", {})] * 5]), "done")
@@ -167,6 +171,7 @@ def test_200_runs_against_an_endpoint_that_allows_10_at_a_time(config, model, co
     assert not (configured and refused)
 
 
+@pytest.mark.both_stores
 def test_requests_a_minute_and_a_shared_back_off(config, model):
     config("[providers.openai]\nrequests_per_minute = 3\n")
     model.script(Reply.error(429, retry_after=2), "x")

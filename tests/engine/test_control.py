@@ -17,6 +17,7 @@ def held():
     return Reply("never finished", hold=threading.Event())
 
 
+@pytest.mark.both_stores
 def test_the_same_id_is_one_run_paid_once(rondel_client, model):
     model.script("x")
     with ThreadPoolExecutor(4) as pool:
@@ -44,6 +45,7 @@ def test_bad_input_starts_nothing(client, options, said):
         client.get("a b")
 
 
+@pytest.mark.both_stores
 def test_cancel_closes_the_call_and_keeps_the_best_so_far(rondel_client, model):
     model.script(*[tagline_answer(8, 3)] * 4, held())
     run = rondel_client.start(TAGLINE + "output: refine + '!'")
@@ -70,6 +72,7 @@ def test_a_cancel_that_lands_as_a_turn_ends_lets_no_request_follow(rondel_client
     assert len(model.requests) == len(run.cost().calls) == 1
 
 
+@pytest.mark.both_stores
 def test_events_tell_the_story_and_resume_from_a_cursor(rondel_client, model):
     model.script(tagline_answer(3, 10))
     run = rondel_client.start(TAGLINE)

@@ -156,6 +156,7 @@ def test_an_approval_reaches_slack_as_plain_text(receiver):
     assert len(receiver.received) == 1
 
 
+@pytest.mark.both_stores
 def test_groups_add_up_to_the_ledger_and_filters_choose(client, model, cli):
     model.script(echo)
     for number, tags in enumerate([{"customer": "a"}, {"customer": "=b"}, {"customer": "a"}, {}]):
@@ -173,6 +174,7 @@ def test_groups_add_up_to_the_ledger_and_filters_choose(client, model, cli):
     assert "not a time" in cli("list", "--since", "01/02/2026", status=2).stderr
 
 
+@pytest.mark.both_stores
 def test_stats_equal_figures_worked_out_by_hand(client, model):
     for scores in [(10,), (4, 10), (5, 7, 10), (6, 3, 8, 7)]:
         model.script(lambda request, scores=scores: Reply(tagline_answer(*scores)(request), usage=A_CENT))

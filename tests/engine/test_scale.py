@@ -5,6 +5,8 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from rondel.testing import Reply
 from support import echo, flow, histories_of, history_bytes
 
@@ -16,6 +18,7 @@ def stored_bytes():
         ).fetchone()[0]
 
 
+@pytest.mark.sqlite
 def test_a_500_turn_talk_grows_linearly_and_its_history_holds_no_text(client, model, reader, rondel_env):
     def reply(request):
         request.body["messages"] = request.messages[-1:]  # Or the script would keep 250 MB.

@@ -26,6 +26,7 @@ def sent_by(model, action):
     return action().result(), [request.prompt.partition(" for")[0] for request in model.requests[before:]]
 
 
+@pytest.mark.both_stores
 def test_a_fork_with_a_higher_cap_sends_only_the_new_iterations(client, model):
     model.script(tagline_answer(1, 5, 2, 7, 3))
     original = client.run(THREE)
@@ -100,6 +101,7 @@ def test_a_python_flow_forks_too(engine):
 
 
 @pytest.mark.filterwarnings("ignore:The original ran")
+@pytest.mark.both_stores
 def test_a_steer_a_pause_and_an_approval_wait_for_a_worker(client, model):
     model.script(Reply.error(500), echo)
     with Client(worker=True):
@@ -121,6 +123,7 @@ def test_a_steer_a_pause_and_an_approval_wait_for_a_worker(client, model):
         run.steer("Too late")
 
 
+@pytest.mark.both_stores
 def test_live_text_is_resumable_withdraws_a_retried_attempt_and_adds_nothing_to_the_history(
     rondel_client, model, reader
 ):

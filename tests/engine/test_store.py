@@ -1,56 +1,31 @@
 """The store, on SQLite and on PostgreSQL."""
 
-import os
-import shutil
-import subprocess
-import tempfile
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from rondel import Client, InputError, UnavailableError
 from rondel.testing import Reply
-from rondel_store import Store, migrations
+from rondel_client import control
+from rondel_store import Store, migrations, runs
+from rondel_store.watching import Watcher
 from support import TAGLINE, echo, flow, free_port, tagline_answer
 
-
-@pytest.fixture(scope="module")
-def postgres():
-    initdb = shutil.which("initdb") or next(Path("/usr/lib/postgresql").glob("*/bin/initdb"), None)
-    if initdb is None:
-        pytest.skip("PostgreSQL's server programs are not installed")
-    user, port = "nobody" if os.geteuid() == 0 else None, free_port()  # It refuses to run as root.
-    with tempfile.TemporaryDirectory() as folder:
-        if user:
-            shutil.chown(folder, user)
-
-        def call(program, *arguments):
-            command = [Path(initdb).with_name(program), "-D", f"{folder}/data", *arguments]
-            subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
-
-        call("initdb", "-U", "rondel", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync")
-        call("pg_ctl", "-w", "-l", "log", "-o", f"-p {port} -k {folder} -h 127.0.0.1", "start")
-        yield f"postgresql://rondel@127.0.0.1:{port}"
-        call("pg_ctl", "-w", "-m", "immediate", "stop")
+pytestmark = pytest.mark.both_stores
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
-def url(request, rondel_env):
-    if request.param == "sqlite":
-        return rondel_env["RONDEL_DATABASE_URL"]
-    import psycopg
-
-    server, name = request.getfixturevalue("postgres"), rondel_env["RONDEL_TASK_QUEUE"].replace("-", "_")
-    with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
-    return f"{server}/{name}"
+@pytest.fixture
+def url(rondel_env):
+    return rondel_env["RONDEL_DATABASE_URL"]
 
 
 def applied(url):
     store = Store(url)
     with store.read() as tx:
-        names = tx.column("SELECT name FROM migrations")
+        names = tx.column("SELECT name FROM rondel_migrations")
     store.close()
     return names
 
@@ -82,13 +57,63 @@ def test_processes_that_start_together_migrate_once(url):
         assert list(pool.map(applied, [url] * 6)) == [list(migrations.MIGRATIONS)] * 6
 
 
-def test_a_store_from_a_newer_rondel_is_refused(url):
-    store = Store(url)
-    with store.write() as tx:
-        tx.insert("migrations", name="from_the_future", at=0)
-    store.close()
-    with pytest.raises(InputError, match="newer Rondel"):
+def test_a_store_from_a_newer_rondel_is_refused_untouched(url, cli):
+    with closing(Store(url)) as store:
+        with store.write() as tx:
+            tx.run("UPDATE rondel_migrations SET name = 'from_the_future'")
+        assert "newer Rondel" in cli("worker", status=2).stderr
+        with store.read() as tx:
+            assert tx.column("SELECT name FROM rondel_migrations") == ["from_the_future"]
+            assert tx.column("SELECT id FROM workers") == []
+
+
+@pytest.mark.postgresql
+def test_a_database_with_another_programs_tables_is_refused_untouched(url, postgres):
+    database = url.rpartition("/")[2]
+    postgres.run("CREATE TABLE calls (phone TEXT)", database)
+    with pytest.raises(InputError, match=r'"calls" already exists.*empty database'):
         applied(url)
+    assert postgres.run("SELECT tablename FROM pg_tables WHERE schemaname = 'public'", database) == [
+        ("calls",)
+    ]
+
+
+@pytest.mark.parametrize("password", ["hunter@2x", "hunter/2x", "hunter%2x", "hunter 2x"])
+def test_a_password_that_breaks_the_url_is_not_shown(password):
+    with pytest.raises(InputError, match="%40") as raised:
+        Store(f"postgresql://user:{password}@127.0.0.1/db")
+    assert "hunter" not in str(raised.value)
+
+
+def test_a_follower_is_woken_by_an_event_and_by_nothing_else(url, client):
+    async def rings(bell, seconds):
+        try:
+            await asyncio.wait_for(bell.wait(600), seconds)
+        except TimeoutError:
+            return False
+        return True
+
+    async def listen(store):
+        watcher = Watcher(store)
+        with watcher.bell("r", every_event=True) as bell:
+            heard = [await rings(bell, 30)]  # Once, when it begins to listen.
+            control.steer(store, "another", "Shorter")
+            heard.append(await rings(bell, 0.5))
+            control.steer(store, "r", "Shorter")
+            return [*heard, await rings(bell, 30)]
+
+    for name in ("r", "another"):
+        client.start(TAGLINE, id=name)
+    with closing(Store(url)) as store:
+        assert asyncio.run(listen(store)) == [True, False, True]
+
+
+@pytest.mark.postgresql
+def test_a_writer_that_hangs_in_mid_transaction_loses_its_lock(url, client):
+    run = client.start(TAGLINE)
+    with closing(Store(url)) as store, pytest.raises(UnavailableError), store.write() as tx:
+        runs.get(tx, run.id, lock=True)
+        assert run.cancel().status == "cancelled"
 
 
 def test_a_store_that_cannot_be_opened_says_where_and_hides_its_password():

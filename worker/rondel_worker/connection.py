@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import re
 import time
 from contextlib import suppress
 from datetime import timedelta
@@ -17,7 +18,7 @@ from temporalio.envconfig import ClientConfig
 from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 from temporalio.service import RPCError
 
-from rondel_core.errors import RondelError, UnavailableError
+from rondel_core.errors import InputError, RondelError, UnavailableError
 from rondel_core.logs import log
 from rondel_core.redaction import keep_secret, redact
 from rondel_core.settings import Settings
@@ -26,13 +27,14 @@ from rondel_worker.embedded import EmbeddedEngine
 
 _RETENTION = timedelta(days=7)
 _READY_SECONDS = 30
+_CONNECT_SECONDS = 15
 
 
 class Connection:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, client: Client | None = None) -> None:
         self._settings = settings
-        self._engine = EmbeddedEngine(settings) if settings.embedded else None
-        self._client: Client | None = None
+        self._engine = EmbeddedEngine(settings) if settings.embedded and not client else None
+        self._client = client
         self._connecting = asyncio.Lock()
         self._watchdog: asyncio.Task[None] | None = None
 
@@ -50,14 +52,20 @@ class Connection:
             self._engine.detach()
 
     async def _shared(self) -> Client:
-        keep_secret(self._settings.get("TEMPORAL_API_KEY"))
         try:
             options: Any = ClientConfig.load_client_connect_config(override_env_vars=self._settings.env)
-            return await Client.connect(**options, runtime=_runtime())
+        except (RuntimeError, ValueError, OSError) as error:
+            reason = excerpt(redact(str(error)), 200)
+            raise InputError(f"Temporal's settings cannot be used: {reason}.", code="BAD_SETTING") from None
+        keep_secret(options.get("api_key"))
+        address = options.setdefault("target_host", "localhost:7233")
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                return await Client.connect(**options, runtime=_runtime())
         except (RuntimeError, ValueError, OSError) as error:
             raise UnavailableError(
-                f"Temporal at {self._settings.get('TEMPORAL_ADDRESS')} cannot be reached: {excerpt(redact(str(error)), 200)}. "
-                "Check TEMPORAL_ADDRESS, or unset it to use the embedded engine.",
+                f"Temporal at {address} cannot be used: {_cause(error)}. Check TEMPORAL_ADDRESS, TEMPORAL_API_KEY "
+                "and TEMPORAL_TLS*, or unset the address to use the embedded engine.",
                 code="TEMPORAL_UNAVAILABLE",
             ) from None
 
@@ -79,6 +87,12 @@ class Connection:
                 address = await asyncio.to_thread(engine.ensure_running)
         self._watchdog = asyncio.create_task(_keep_running(engine))
         return client
+
+
+def _cause(error: Exception) -> str:
+    """The SDK reports a nest of Rust errors, of which the innermost words say the most."""
+    words = re.findall(r'"([^"]{8,})"|(Invalid\w+\(\w+|AlertReceived\(\w+)', str(error))
+    return excerpt(redact("".join(words[-1]).replace("(", ": ") if words else str(error) or "no answer"), 200)
 
 
 async def _set_retention(client: Client) -> None:

@@ -9,16 +9,19 @@ import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
+from importlib.metadata import version
 
 from temporalio.client import Client
 from temporalio.service import RPCError
 from temporalio.worker import Worker
 
 from rondel_activities.activities import Activities
+from rondel_activities.observing import Observer
 from rondel_activities.services import Services
 from rondel_client.executions import Executions
 from rondel_core.errors import UnavailableError
 from rondel_core.logs import log
+from rondel_core.providers import usable_providers
 from rondel_core.settings import Settings
 from rondel_store import Store, runs
 from rondel_store.leases import shell_mark
@@ -30,15 +33,23 @@ from rondel_workflows import RunWorkflow
 _DEFAULT_CONCURRENCY = 1000
 _DRAIN = timedelta(hours=1)
 _GOODBYE_SECONDS = 5
+_HEALTH_SECONDS = 2
 _RECONCILE_SECONDS = 3
 _RECONCILED_AT_A_TIME = 20
 
 
 class WorkerHost:
     def __init__(
-        self, store: Store, settings: Callable[[], Settings], temporal: Client, executions: Executions
+        self,
+        store: Store,
+        store_id: str,
+        settings: Callable[[], Settings],
+        temporal: Client,
+        executions: Executions,
     ) -> None:
-        self.id = f"{os.getpid()}@{platform.node()}.{secrets.token_hex(3)}"
+        # Temporal shows this, so `doctor` can tell a worker that has another store.
+        self.id = f"{os.getpid()}@{platform.node()}.{secrets.token_hex(3)}/{store_id}"
+        self._draining = False
         self._store = store
         self._temporal = temporal
         self._executions = executions
@@ -51,10 +62,15 @@ class WorkerHost:
         self._lease = LeaseKeeper(
             store,
             self.id,
+            {"version": version("rondel"), "providers": usable_providers(settings())},
             flights.run_ids,
             lambda ended: loop.call_soon_threadsafe(flights.cut, ended, "the run's end"),
             lambda followed: setattr(self._services, "followed", followed),
         )
+        if endpoint := settings().traces_endpoint:
+            from rondel_worker.tracing import Tracing
+
+            self.observe(Tracing(settings(), endpoint))
         self._lease.start()
         self._chores = [
             asyncio.create_task(self._take_over_from_lost()),
@@ -62,9 +78,27 @@ class WorkerHost:
             asyncio.create_task(Notifier(store, settings()).keep_delivering()),
         ]
 
+    def observe(self, observer: Observer) -> None:
+        self._services.observers.append(observer)
+
+    def in_flight(self) -> int:
+        return len(self._activities.flights)
+
+    async def troubles(self) -> list[str]:
+        """Why this worker cannot take work now. Empty if it can."""
+        found = ["It is finishing its calls, to stop."] * self._draining
+        if not self._lease.is_current():
+            found.append("The store cannot be written.")
+        try:
+            async with asyncio.timeout(_HEALTH_SECONDS):
+                await self._executions.check()
+        except (UnavailableError, TimeoutError):
+            found.append("Temporal does not answer.")
+        return found
+
     def serves(self, queue: str) -> bool:
         """Raises if the queue's worker has died."""
-        if queue in self._workers and (polling := self._workers[queue][1]).done():
+        if queue in self._workers and not self._draining and (polling := self._workers[queue][1]).done():
             cause = polling.exception()
             raise UnavailableError(
                 f"The worker stopped: {cause and (cause.__cause__ or cause)}.", code="WORKER_STOPPED"
@@ -109,6 +143,7 @@ class WorkerHost:
 
     async def drain(self) -> None:
         """Take no more work, and wait for the calls in flight."""
+        self._draining = True
         self._leaving |= {asyncio.create_task(_shut_down(*serving)) for serving in self._workers.values()}
         await asyncio.sleep(0.05)
         while self._activities.flights.run_ids():
@@ -128,6 +163,8 @@ class WorkerHost:
         _, stuck = await asyncio.wait([*stopping, *self._chores], timeout=_GOODBYE_SECONDS)
         await asyncio.to_thread(self._lease.stop, clean=not stuck)
         self._services.writer.close()
+        for observer in self._services.observers:
+            await asyncio.to_thread(observer.close)
 
     async def _take_over_from_lost(self) -> None:
         busy: set[str] = set()

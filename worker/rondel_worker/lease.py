@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from typing import Any
 
 from rondel_core.errors import UnavailableError
 from rondel_store import Store, leases, ledger, runs
@@ -22,12 +23,14 @@ class LeaseKeeper:
         self,
         store: Store,
         worker_id: str,
+        about: Mapping[str, Any],
         busy_runs: Callable[[], set[str]],
         on_ended: Callable[[set[str]], object],
         on_followed: Callable[[set[str]], object],
     ) -> None:
         self._store = store
         self._worker_id = worker_id
+        self._about = about
         self._busy_runs = busy_runs
         self._on_ended = on_ended
         self._on_followed = on_followed
@@ -40,10 +43,13 @@ class LeaseKeeper:
     def start(self) -> None:
         self._thread.start()
 
+    def is_current(self) -> bool:
+        return time.time() - self._renewed_at < LEASE_SECONDS
+
     def join_queue(self, queue: str) -> None:
         self._queues.add(queue)
         with self._store.write(synced=False) as tx:
-            leases.register(tx, self._worker_id, [queue])
+            leases.register(tx, self._worker_id, [queue], self._about)
 
     def leave_queue(self, queue: str) -> None:
         self._queues.discard(queue)
@@ -68,7 +74,7 @@ class LeaseKeeper:
     def _tick(self) -> None:
         with self._store.write(synced=False) as tx:
             if not leases.renew(tx, self._worker_id):
-                leases.register(tx, self._worker_id, list(self._queues))
+                leases.register(tx, self._worker_id, list(self._queues), self._about)
             busy = self._busy_runs()
             ended = runs.ended_among(tx, busy)
             self._on_followed(runs.followed_among(tx, busy))

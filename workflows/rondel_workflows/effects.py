@@ -102,18 +102,9 @@ class Effects:
         self.running[task.path] = summary
         self._widest = max(self._widest, len(self.running))
         try:
-            reply = await workflow.execute_activity(
-                activity,
-                self._with_notes(task),
-                result_type=RawValue,
-                summary=summary[:200],
-                start_to_close_timeout=_NO_LIMIT,
-                heartbeat_timeout=_HEARTBEAT_TIMEOUT,
-                retry_policy=_UNTIL_IT_WORKS,
-            )
+            return _checked(await _queued(activity, self._with_notes(task), summary[:200]))
         finally:
             del self.running[task.path]
-        return _checked(unpack(Outcome, reply))
 
     async def evaluate(
         self, node: Node, place: Place, part: str, reads: list[str], **details: Any
@@ -170,14 +161,29 @@ class Effects:
         return pack(order)
 
     async def _local(self, name: str, order: Order) -> Outcome:
+        packed = self._with_notes(order)
         reply = await workflow.execute_local_activity(
             name,
-            self._with_notes(order),
+            packed,
             result_type=RawValue,
             start_to_close_timeout=_LOCAL_TIMEOUT,
             retry_policy=_UNTIL_IT_WORKS,
         )
-        return unpack(Outcome, reply)
+        outcome = unpack(Outcome, reply)
+        return await _queued(name, packed) if outcome.elsewhere else outcome
+
+
+async def _queued(activity: str, order: RawValue, summary: str | None = None) -> Outcome:
+    reply = await workflow.execute_activity(
+        activity,
+        order,
+        result_type=RawValue,
+        summary=summary,
+        start_to_close_timeout=_NO_LIMIT,
+        heartbeat_timeout=_HEARTBEAT_TIMEOUT,
+        retry_policy=_UNTIL_IT_WORKS,
+    )
+    return unpack(Outcome, reply)
 
 
 def _checked(outcome: Outcome) -> Outcome:

@@ -54,8 +54,9 @@ class RunWorkflow:
             return {"stop_reason": await self._interpret(effects)}
         except Halted as halted:
             if workflow.cancellation_reason() is not None:
+                await effects.finish(stop_reason="cancelled", early=True)
                 raise asyncio.CancelledError from None
-            if halted.reason not in ("cancelled", "stale"):
+            if halted.reason != "stale":
                 effects.notes.output = halted.output or effects.notes.output
                 await effects.finish(stop_reason=halted.reason, early=True)
             return {"stop_reason": halted.reason}

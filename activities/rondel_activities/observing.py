@@ -1,0 +1,46 @@
+"""What a worker tells its metrics and traces. None of it holds a prompt or a reply."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from rondel_activities.completions import Completion
+from rondel_core.messages import Task
+from rondel_core.providers import Route
+from rondel_store.ledger import Settlement
+from rondel_store.runs import RunRow
+
+
+@dataclass(frozen=True)
+class RequestReport:
+    task: Task
+    flow: str
+    step: str
+    attempt: int
+    route: Route
+    body: dict[str, Any]
+    completion: Completion
+    settlement: Settlement
+    error: str | None
+    seconds: float
+
+
+class Observer:
+    def work_arrived(self, waited: float) -> None:
+        """An activity has reached this worker, after so many seconds in the queue."""
+
+    def request_ended(self, report: RequestReport) -> None:
+        """Once for each ledger row that this worker settles."""
+
+    def turn_recorded(self, flow: str, model: str) -> None:
+        """Once for each turn that this worker adds to a transcript."""
+
+    def tool_ended(self, task: Task, name: str, seconds: float) -> None:
+        """A function that a model asked for has returned."""
+
+    def run_ended(self, run: RunRow) -> None:
+        """The row is as it was after the end."""
+
+    def close(self) -> None:
+        """Send whatever is still held. It may block."""

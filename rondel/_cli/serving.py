@@ -1,0 +1,95 @@
+"""Commands that run until they are stopped. Each has a worker."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rondel._cli.options import Apps, LogFormat, LogLevel, load_apps
+from rondel._settings import load_settings
+
+if TYPE_CHECKING:
+    from rondel._session import Session
+
+commands = typer.Typer()
+
+Concurrency = Annotated[
+    int | None, typer.Option(min=1, max=100_000, help="The most calls at once; 1000 unless set.")
+]
+AllowShell = Annotated[
+    bool, typer.Option("--allow-shell", help="Let flows run commands and use file tools here.")
+]
+Monitor = Annotated[
+    str | None,
+    typer.Option(metavar="[HOST:]PORT", help="Serve /metrics and /healthz there; also RONDEL_MONITOR."),
+]
+
+
+@commands.command()
+def worker(
+    concurrency: Concurrency = None,
+    app: Apps = None,
+    allow_shell: AllowShell = False,
+    monitor: Monitor = None,
+    log_level: LogLevel = None,
+    log_format: LogFormat = None,
+) -> None:
+    """Serve the runs submitted with `start`. SIGTERM lets the calls in flight finish.
+
+    Example: rondel worker --concurrency 16 --monitor 9464
+    """
+    _work(_open(app, log_level, log_format, "info"), concurrency, allow_shell, monitor)
+
+
+def _open(
+    app: list[str] | None, log_level: str | None, log_format: str | None, default_level: str
+) -> Session:
+    from rondel._cli.logs import set_up_logs
+    from rondel._session import Session
+
+    session = Session(load_settings())
+    set_up_logs(session.settings, log_level, log_format, default_level)
+    load_apps(app)
+    return session
+
+
+def _work(
+    session: Session,
+    concurrency: int | None,
+    allow_shell: bool,
+    monitor: str | None,
+    beside: Callable[[], Awaitable[None]] | None = None,
+) -> None:
+    """Be a worker until a signal comes, or until `beside` returns."""
+    import asyncio
+
+    from rondel._cli.lifecycle import run_with
+    from rondel._listening import listen_as_written
+    from rondel_core.logs import log
+
+    address, queue = monitor or session.settings.get("RONDEL_MONITOR"), session.settings.task_queue
+    listener = listen_as_written(address, "--monitor") if address else None
+
+    async def work() -> None:
+        with ExitStack() as stack:
+            host = await session.host()
+            if listener:
+                from rondel_worker.monitor import monitoring
+
+                stack.enter_context(monitoring(host, listener))
+            await session.serve(concurrency, allow_shell=allow_shell)
+            log.info("worker ready", worker=host.id, queue=queue, store=session.store.driver.place)
+            other = asyncio.ensure_future(beside() if beside else asyncio.Event().wait())
+            try:
+                while host.serves(queue) and not other.done():
+                    await asyncio.wait([other], timeout=0.5)
+                other.result()
+                await session.drain()
+            finally:
+                other.cancel()
+                await asyncio.wait([other], timeout=5)
+
+    run_with(session, work, gentle=True)

@@ -1,0 +1,216 @@
+"""A real PostgreSQL and a real Temporal for the tests: in containers if a Docker engine answers, else as local programs."""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import threading
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from rondel._settings import load_settings
+from rondel_worker.binary import find_or_fetch_binary
+from rondel_worker.embedded import TUNING
+from support import eventually, free_port
+
+
+@cache
+def docker_answers():
+    if os.environ.get("RONDEL_TEST_CONTAINERS") == "0" or not shutil.which("docker"):
+        return False
+    return subprocess.run(["docker", "info"], capture_output=True).returncode == 0
+
+
+def postgres_program(name):
+    initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
+    if initdb is None:
+        pytest.skip("there is neither a Docker engine nor PostgreSQL's server programs")
+    return Path(initdb).resolve().with_name(name)
+
+
+class _Container:
+    """Its port is fixed, so that it is still there after a restart."""
+
+    def __init__(self, image, port, inner_port, command=None, **env):
+        from testcontainers.core.container import DockerContainer
+
+        self._container = DockerContainer(image, command=command, env=env)
+        self._container.with_bind_ports(inner_port, ("127.0.0.1", port)).start()
+
+    def kill(self):
+        self._container.get_wrapped_container().kill()
+
+    def start(self):
+        self._container.get_wrapped_container().start()
+
+    def close(self):
+        self._container.stop()
+
+
+class _LocalPostgres:
+    def __init__(self, port):
+        self._port, self._folder = port, tempfile.mkdtemp()
+        self._user = "nobody" if os.geteuid() == 0 else None  # It refuses to run as root.
+        if self._user:
+            shutil.chown(self._folder, self._user)
+        self._call("initdb", "-U", "rondel", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync")
+        self.start()
+
+    def kill(self):
+        self._call("pg_ctl", "-w", "-m", "immediate", "stop")
+
+    def start(self):
+        self._call(
+            "pg_ctl",
+            "-w",
+            "-l",
+            "log",
+            "-o",
+            f"-p {self._port} -k {self._folder} -h 127.0.0.1 -N 200",
+            "start",
+        )
+
+    def close(self):
+        self.kill()
+        shutil.rmtree(self._folder)
+
+    def _call(self, program, *arguments):
+        command = [postgres_program(program), "-D", f"{self._folder}/data", *arguments]
+        subprocess.run(command, user=self._user, cwd=self._folder, check=True, stdout=subprocess.DEVNULL)
+
+
+class _LocalTemporal:
+    def __init__(self, port, arguments):
+        self._folder = tempfile.mkdtemp()
+        self._command = [
+            find_or_fetch_binary(load_settings()),
+            *arguments,
+            "--ip",
+            "127.0.0.1",
+            "--port",
+            str(port),
+        ]
+        self.start()
+
+    def kill(self):
+        self._process.kill()
+        self._process.wait()
+
+    def start(self):
+        self._process = subprocess.Popen(
+            self._command, cwd=self._folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        )
+
+    def close(self):
+        self.kill()
+        shutil.rmtree(self._folder)
+
+
+class _Server:
+    def crash(self, meanwhile=lambda: None):
+        """Stop it with no warning, and start it again on the same data."""
+        self._program.kill()
+        try:
+            meanwhile()
+        finally:
+            self._program.start()
+            self._await_ready()
+
+    def __enter__(self):
+        try:
+            self._await_ready()
+        except BaseException:
+            self._program.close()
+            raise
+        return self
+
+    def __exit__(self, *exception):
+        self._program.close()
+
+
+class Postgres(_Server):
+    def __init__(self):
+        self.port = free_port()
+        self.url = f"postgresql://rondel@127.0.0.1:{self.port}"
+        self._program = (
+            _Container(
+                "postgres:16.10-bookworm",
+                self.port,
+                5432,
+                POSTGRES_USER="rondel",
+                POSTGRES_HOST_AUTH_METHOD="trust",
+            )
+            if docker_answers()
+            else _LocalPostgres(self.port)
+        )
+
+    def run(self, sql, database="postgres"):
+        with psycopg.connect(f"{self.url}/{database}", autocommit=True) as connection:
+            cursor = connection.execute(sql)
+            return cursor.fetchall() if cursor.description else None
+
+    def new_database(self):
+        self.run(f"CREATE DATABASE {(name := f'test_{os.urandom(4).hex()}')}")
+        return f"{self.url}/{name}"
+
+    def _await_ready(self):
+        eventually(lambda: self.run("SELECT 1"), psycopg.OperationalError)
+
+
+class Temporal(_Server):
+    def __init__(self):
+        self.port = free_port()
+        self.address = f"127.0.0.1:{self.port}"
+        arguments = ["server", "start-dev", "--headless", "--db-filename", "temporal.db", *TUNING]
+        self._program = (
+            _Container(
+                "temporalio/temporal:1.7.0",
+                self.port,
+                7233,
+                [*(word.replace("temporal.db", "/tmp/temporal.db") for word in arguments), "--ip", "0.0.0.0"],
+            )
+            if docker_answers()
+            else _LocalTemporal(self.port, arguments)
+        )
+
+    def _await_ready(self):
+        health = [find_or_fetch_binary(load_settings()), "workflow", "count", "--address", self.address]
+        eventually(lambda: subprocess.run(health, capture_output=True).returncode == 0)
+
+
+class Link:
+    """A stretch of network in front of a local port. While it is cut, bytes wait and neither end is told."""
+
+    def __init__(self, target_port, up):
+        self._target, self._up, self._sockets = target_port, up, []
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port = self._listener.getsockname()[1]
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def close(self):
+        for each in (self._listener, *self._sockets):
+            with suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+            each.close()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                ends = [self._listener.accept()[0], socket.create_connection(("127.0.0.1", self._target))]
+                self._sockets += ends
+                for source, sink in (ends, ends[::-1]):
+                    source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    threading.Thread(target=self._carry, args=(source, sink), daemon=True).start()
+
+    def _carry(self, source, sink):
+        with suppress(OSError):
+            while (block := source.recv(65536)) and self._up.wait():
+                sink.sendall(block)
+        self._up.wait()
+        with suppress(OSError):
+            sink.shutdown(socket.SHUT_RDWR)
