@@ -107,5 +107,14 @@ services:
     <<: *rondel
     deploy: {replicas: 2}
 
+  # The page and the HTTP API. `docker compose logs web` shows the link that signs you in.
+  web:
+    <<: *rondel
+    command: [serve, --host, 0.0.0.0, --port, "8765"]
+    ports: ["127.0.0.1:8765:8765"]
+    environment:
+      <<: *rondel-environment
+      RONDEL_API_TOKEN:
+
 volumes:
   postgres:

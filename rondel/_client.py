@@ -15,7 +15,7 @@ from rondel._settings import load_settings
 from rondel_client import control
 from rondel_client.control import NewRun
 from rondel_client.filters import RunFilter
-from rondel_client.models import Cost, Diff, Event, Item, LoopStats, RunStatus, RunSummary, Turn
+from rondel_client.models import Cost, Diff, Event, Item, Iteration, LoopStats, RunStatus, RunSummary, Turn
 from rondel_core.errors import InputError
 from rondel_core.settings import Settings
 
@@ -123,6 +123,10 @@ class AsyncRun:
         """A `for_each`'s results, beside its items."""
         return await asyncio.to_thread(self._session.reader.items, self.id, failed=failed, loop=loop)
 
+    async def iterations(self, *, loop: str | None = None) -> list[Iteration]:
+        """What each iteration of a loop scored and cost."""
+        return await asyncio.to_thread(self._session.reader.iterations, self.id, loop)
+
     async def diff(self, first: int, second: int, *, loop: str | None = None) -> Diff:
         """How one iteration's draft differs from another's."""
         return await asyncio.to_thread(self._session.reader.diff, self.id, first, second, loop)
@@ -206,9 +210,11 @@ class AsyncClient:
     async def resume(self, id: str) -> RunStatus:
         return await (await self.get(id)).resume()
 
-    async def list(self, *, limit: int | None = None, **only: Unpack[RunFilter]) -> builtins.list[RunSummary]:
-        """Runs, newest first."""
-        return await asyncio.to_thread(self._session.reader.runs, limit=limit, **only)
+    async def list(
+        self, *, limit: int | None = None, before: str | None = None, **only: Unpack[RunFilter]
+    ) -> builtins.list[RunSummary]:
+        """Runs, newest first. For the next page, give the last one's id as `before`."""
+        return await asyncio.to_thread(self._session.reader.runs, limit=limit, before=before, **only)
 
     async def cost(self, *, by: str | None = None, **only: Unpack[RunFilter]) -> Cost:
         """The ledger of all the runs that fit. `by` is `model`, `flow`, `day`, `run` or `tag:KEY`."""

@@ -6,6 +6,7 @@ Temporal, the worker and `openai` are imported only when something needs them.
 from __future__ import annotations
 
 import asyncio
+import gc
 import getpass
 import platform
 import time
@@ -36,10 +37,10 @@ if TYPE_CHECKING:
     from rondel_worker.connection import Connection
     from rondel_worker.host import WorkerHost
 
-_LOOK_AGAIN_SECONDS = 1
+_LOOK_AGAIN_SECONDS = 2
 _NOTIFY_SECONDS = 4
-_FOLLOW_SECONDS = 5
-_RECONCILE_SECONDS = 3
+_FOLLOW_SECONDS = 8
+_RECONCILED_A_SECOND = 2
 
 
 class Session:
@@ -159,14 +160,15 @@ class Session:
             self._background[run_id].add_done_callback(lambda _: self._background.pop(run_id))
 
     async def wait(self, run_id: str) -> None:
-        next_check = time.monotonic() + 1
+        checked_at = time.monotonic()
         async with aclosing(self._until_ended(run_id, _LOOK_AGAIN_SECONDS)) as looks:
             async for run in looks:
-                if time.monotonic() > next_check:
+                # However many runs are waited for, Temporal is asked about a few a second.
+                if time.monotonic() - checked_at > max(1, len(self.watcher) / _RECONCILED_A_SECOND):
                     with suppress(UnavailableError):
                         if executions := await self.running_executions():
                             await executions.reconcile(run)
-                    next_check = time.monotonic() + _RECONCILE_SECONDS
+                    checked_at = time.monotonic()
 
     async def follow(
         self,
@@ -181,7 +183,7 @@ class Session:
             while True:
                 if (types is None or "text" in types) and time.monotonic() > renew_at:
                     await asyncio.to_thread(self._ask_for_text, run_id)
-                    renew_at = time.monotonic() + _FOLLOW_SECONDS / 2
+                    renew_at = time.monotonic() + _FOLLOW_SECONDS / 4
                 try:
                     events, over = await asyncio.to_thread(self.reader.events, run_id, after)
                 except UnavailableError:
@@ -275,6 +277,7 @@ class Session:
                     await self.connection().client(),
                 )
                 self._host = host_class(self.store, identity, lambda: self.settings, temporal, executions)
+                self._host.on_run_ended(self.watcher.ring)
             return self._host
 
     async def _ready_for(self, run_id: str, submission: Submission) -> WorkerHost:
@@ -332,6 +335,12 @@ class Session:
 
 
 def _import_host() -> type[WorkerHost]:
-    from rondel_worker.host import WorkerHost
-
+    """Thousands of classes are made here, none of them garbage. Looking for some would take a fifth of the time."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        from rondel_worker.host import WorkerHost
+    finally:
+        if collecting:
+            gc.enable()
     return WorkerHost

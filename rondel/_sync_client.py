@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from rondel._client import AsyncClient, AsyncRun, RunOptions
 from rondel._portal import Portal, at_exit
 from rondel_client.filters import RunFilter
-from rondel_client.models import Cost, Diff, Event, Item, LoopStats, RunStatus, RunSummary, Turn
+from rondel_client.models import Cost, Diff, Event, Item, Iteration, LoopStats, RunStatus, RunSummary, Turn
 
 if TYPE_CHECKING:
     from rondel._flows.forking import ForkOptions
@@ -86,6 +86,10 @@ class Run:
         """A `for_each`'s results, beside its items."""
         return self._portal().call(self._run.items(failed=failed, loop=loop))
 
+    def iterations(self, *, loop: str | None = None) -> list[Iteration]:
+        """What each iteration of a loop scored and cost."""
+        return self._portal().call(self._run.iterations(loop=loop))
+
     def diff(self, first: int, second: int, *, loop: str | None = None) -> Diff:
         """How one iteration's draft differs from another's."""
         return self._portal().call(self._run.diff(first, second, loop=loop))
@@ -151,9 +155,11 @@ class Client:
     def resume(self, id: str) -> RunStatus:
         return self.get(id).resume()
 
-    def list(self, *, limit: int | None = None, **only: Unpack[RunFilter]) -> builtins.list[RunSummary]:
-        """Runs, newest first."""
-        return self._portal.call(self._client.list(limit=limit, **only))
+    def list(
+        self, *, limit: int | None = None, before: str | None = None, **only: Unpack[RunFilter]
+    ) -> builtins.list[RunSummary]:
+        """Runs, newest first. For the next page, give the last one's id as `before`."""
+        return self._portal.call(self._client.list(limit=limit, before=before, **only))
 
     def cost(self, *, by: str | None = None, **only: Unpack[RunFilter]) -> Cost:
         """The ledger of all the runs that fit. `by` is `model`, `flow`, `day`, `run` or `tag:KEY`."""

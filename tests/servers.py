@@ -11,12 +11,11 @@ from functools import cache
 from pathlib import Path
 
 import psycopg
-import pytest
 
 from rondel._settings import load_settings
 from rondel_worker.binary import find_or_fetch_binary
 from rondel_worker.embedded import TUNING
-from support import eventually, free_port
+from support import eventually, free_port, lacking
 
 
 @cache
@@ -29,7 +28,7 @@ def docker_answers():
 def postgres_program(name):
     initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
     if initdb is None:
-        pytest.skip("there is neither a Docker engine nor PostgreSQL's server programs")
+        lacking("there is neither a Docker engine nor PostgreSQL's server programs")
     return Path(initdb).resolve().with_name(name)
 
 

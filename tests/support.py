@@ -9,6 +9,8 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
+
 from rondel._settings import load_settings
 from rondel_worker.embedded import EmbeddedEngine
 
@@ -65,6 +67,11 @@ def eventually(condition, tolerated=(), seconds=90):
             pass
         assert time.monotonic() < give_up, "the condition never held"
         time.sleep(0.03)
+
+
+def lacking(reason):
+    """Skip for want of a program, unless this is a run that was given them all."""
+    (pytest.fail if os.environ.get("RONDEL_TEST_ALL_PROGRAMS") else pytest.skip)(reason)
 
 
 def free_port():

@@ -24,8 +24,8 @@ from rondel_activities.completions import Completions
 from rondel_activities.evaluation import judge, work_out
 from rondel_activities.failures import Fault, failed, out_of_time, seconds_left
 from rondel_activities.flights import Flight, Flights, Later
-from rondel_activities.requests import build_request
-from rondel_activities.services import Services
+from rondel_activities.requests import Request, build_request
+from rondel_activities.services import Services, StoredRun
 from rondel_activities.turn import Turn
 from rondel_core import messages, refs
 from rondel_core.budgets import BUDGET
@@ -36,6 +36,7 @@ from rondel_core.plan import ROOT
 from rondel_core.refs import NewValues
 from rondel_core.wire import pack, unpack
 from rondel_store import Transaction, approvals, events, forks, leases, results, runs, steers, values
+from rondel_store.values import Values
 
 Ordered = TypeVar("Ordered", bound=Order)
 
@@ -93,14 +94,19 @@ class Activities:
         services, task = self._services, flight.task
         # A judge, a repair and a tool round are no place for a steer, and nor is a turn that a fork may reuse.
         opens = task.role == "step" and task.thread is None
-        if opens and await services.read(task, lambda _, stored: steers.waiting(stored.tx, task.run)):
-            await services.writer.write(
-                task.run, partial(self._take_steers, task, await self._name_step(task))
-            )
+
+        def build(run: StoredRun, stored: Values) -> Request:
+            return build_request(task, run, stored, services.settings)
+
+        def build_unless_steered(run: StoredRun, stored: Values) -> Request | None:
+            return None if opens and steers.waiting(stored.tx, task.run) else build(run, stored)
+
         try:
-            request = await services.read(
-                task, lambda run, stored: build_request(task, run, stored, services.settings)
-            )
+            if (request := await services.read(task, build_unless_steered)) is None:
+                await services.writer.write(
+                    task.run, partial(self._take_steers, task, await self._name_step(task))
+                )
+                request = await services.read(task, build)
         except UnavailableError:
             raise
         except Exception as error:

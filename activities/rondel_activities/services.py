@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import threading
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+from rondel_activities.confinement import confined_templates
 from rondel_activities.file_tools import FILE_FUNCTIONS
 from rondel_activities.observing import Observer
 from rondel_activities.throttle import Throttle
@@ -88,8 +90,9 @@ class Services:
         """The runs whose text someone is watching."""
         self.throttles: defaultdict[str, Throttle] = defaultdict(Throttle)
         self.observers: list[Observer] = []
-        self._cache = Cache()
+        self.cache = Cache()
         self._runs: OrderedDict[tuple[str, str], StoredRun] = OrderedDict()
+        self._runs_lock = threading.Lock()
 
     @property
     def settings(self) -> Settings:
@@ -98,10 +101,14 @@ class Services:
     async def read(self, order: Order, use: Callable[[StoredRun, Values], Result]) -> Result:
         def in_transaction() -> Result:
             with self.store.read() as tx:
-                values = Values(tx, order.run, self._cache)
-                return use(self._stored_run(tx, values, order), values)
+                values = Values(tx, order.run, self.cache)
+                run = self._stored_run(tx, values, order)
+                with confined_templates(run.submission.sent):
+                    return use(run, values)
 
-        return in_transaction() if self.store.driver.local else await asyncio.to_thread(in_transaction)
+        known = self._runs.get((order.run, order.stamp))
+        quick = self.store.driver.local and known is not None and not known.submission.sent
+        return in_transaction() if quick else await asyncio.to_thread(in_transaction)
 
     async def run_of(self, order: Order) -> StoredRun:
         return self._runs.get((order.run, order.stamp)) or await self.read(order, lambda run, _: run)
@@ -116,13 +123,15 @@ class Services:
 
     def _stored_run(self, tx: Transaction, values: Values, order: Order) -> StoredRun:
         key = (order.run, order.stamp)
-        if (run := self._runs.pop(key, None)) is None:
+        if (run := self._runs.get(key)) is None:
             run = StoredRun(
                 order.run, from_data(Submission, values.resolve(self._row(tx, order).submission_key))
             )
-        self._runs[key] = run
-        if len(self._runs) > _CACHED_FLOWS:
-            self._runs.popitem(last=False)
+        with self._runs_lock:
+            self._runs[key] = run
+            self._runs.move_to_end(key)
+            if len(self._runs) > _CACHED_FLOWS:
+                self._runs.popitem(last=False)
         return run
 
     def _row(self, tx: Transaction, order: Order, lock: bool = False) -> runs.RunRow:

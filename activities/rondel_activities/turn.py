@@ -182,8 +182,10 @@ class Turn:
         ended = await self._settle(
             call, settlement, lambda tx: self._record(tx, call, settlement, reading, rest)
         )
-        for observer in self._services.observers if ended is reading.outcome else ():
-            observer.turn_recorded(self._run.flow.name, request.route.name)
+        if ended is reading.outcome:
+            self._services.cache.remember(self._task.run, reading.values)
+            for observer in self._services.observers:
+                observer.turn_recorded(self._run.flow.name, request.route.name)
         return ended
 
     async def _settle(

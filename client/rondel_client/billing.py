@@ -5,7 +5,9 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from operator import itemgetter
 from typing import Any
 
@@ -17,11 +19,21 @@ from rondel_store import Transaction, leases, ledger, runs
 Row = dict[str, Any]
 
 
+@dataclass(frozen=True)
+class Listing:
+    """Which calls to list. The totals are of them all."""
+
+    after: int = 0
+    limit: int | None = None
+    irregular: bool = False
+    """Only retries, and calls that were refused or are unconfirmed."""
+
+
 def cost_summary(tx: Transaction, run_id: str, live_workers: set[str]) -> CostSummary:
     return _add_up(ledger.totals(tx, run_id), live_workers)
 
 
-def cost(tx: Transaction, rows: list[Row], by: str | None) -> Cost:
+def cost(tx: Transaction, rows: list[Row], by: str | None, listed: Listing | None = None) -> Cost:
     live = leases.live_workers(tx)
     grouped: dict[str | None, list[Row]] = defaultdict(list)
     key_of = _grouping(tx, by) if by else lambda row: None
@@ -30,7 +42,14 @@ def cost(tx: Transaction, rows: list[Row], by: str | None) -> Cost:
     keys = sorted(grouped, key=lambda key: (key is None, key))
     groups = [CostGroup(key=key, **dict(add_up_calls(grouped[key], live))) for key in keys] if by else None
     totals = add_up_calls(rows, live).model_dump(exclude={"calls"})
-    return Cost(**totals, calls=[_call(row, live) for row in rows], groups=groups)
+    listed = listed or Listing()
+    fitting = (
+        row
+        for row in rows
+        if row["id"] > listed.after
+        and (not listed.irregular or row["attempt"] > 1 or _state(row, live) in ("refused", "unconfirmed"))
+    )
+    return Cost(**totals, calls=[_call(row, live) for row in islice(fitting, listed.limit)], groups=groups)
 
 
 def add_up_calls(rows: Iterable[Row], live_workers: set[str]) -> CostSummary:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, date, datetime
+from itertools import chain
 from typing import TypedDict, get_args
 
 from rondel_client.models import Status
@@ -31,6 +32,8 @@ def store_filter(given: RunFilter) -> Filter:
     status = given.get("status")
     if status is not None and status not in get_args(Status):
         raise InputError(f"`{status}` is not a status. Use one of: {', '.join(get_args(Status))}.")
+    if not all(map(str.isprintable, [given.get("flow") or "", *chain(*(given.get("tags") or {}).items())])):
+        raise InputError("A flow's name and a tag are each one line of text, so no run can fit this filter.")
     since, until = _seconds(given.get("since"), day_end=False), _seconds(given.get("until"), day_end=True)
     return Filter(
         "running" if status == "waiting" else status, given.get("flow"), given.get("tags") or {}, since, until
@@ -41,7 +44,7 @@ def _seconds(written: str | date | None, *, day_end: bool) -> float | None:
     if written is None:
         return None
     text = written.strip() if isinstance(written, str) else written.isoformat()
-    with suppress(ValueError):
+    with suppress(ValueError, OverflowError):
         if text[-1:] in "smhd":
             return time.time() - parse_duration(text)
         moment = datetime.fromisoformat(text)

@@ -6,17 +6,21 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, PlainSerializer
+from pydantic import BaseModel, ConfigDict, PlainSerializer, WithJsonSchema
 
 from rondel_core.messages import SHORTFALLS, StopReason
 
-Money = Annotated[Decimal, PlainSerializer(lambda usd: format(usd, "f"), return_type=str, when_used="json")]
+Money = Annotated[
+    Decimal,
+    PlainSerializer(lambda usd: format(usd, "f"), return_type=str, when_used="json"),
+    WithJsonSchema({"type": "string", "description": "Dollars, as an exact decimal."}),
+]
 Status = Literal["running", "waiting", "completed", "failed", "cancelled"]
 CallState = Literal["in_flight", "answered", "refused", "unconfirmed"]
 
 
 class _Result(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True)
+    model_config = ConfigDict(frozen=True, defer_build=True, json_schema_serialization_defaults_required=True)
 
 
 class RunError(_Result):
@@ -80,6 +84,16 @@ class Item(_Result):
             | {f"input_{key}" if key in ours else key: value for key, value in theirs.items()}
             | ours
         )
+
+
+class Iteration(_Result):
+    iteration: int
+    ended: bool
+    score: float | None
+    best: bool
+    """The loop gives this iteration's value."""
+    calls: int
+    usd: Money | None
 
 
 class IterationStats(_Result):
@@ -148,6 +162,8 @@ class RunStatus(RunSummary):
     output: Any
     """Before the end, and after an early one, the best output so far."""
     variables: dict[str, Any]
+    explanation: str
+    """Where the run is, or why it stopped, in a sentence or two."""
 
 
 class Turn(_Result):

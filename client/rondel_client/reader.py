@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import json
-from itertools import takewhile
+from collections.abc import Iterable
+from itertools import islice, takewhile
 from typing import Any, Unpack
 
 from rondel_client import billing
 from rondel_client.batches import items_of
-from rondel_client.drafts import diff_of
+from rondel_client.drafts import diff_of, iterations_of
 from rondel_client.filters import RunFilter, store_filter
 from rondel_client.models import (
     Cost,
     Diff,
     Event,
     Item,
+    Iteration,
     LoopStats,
     RunStatus,
     RunSummary,
@@ -22,7 +24,7 @@ from rondel_client.models import (
     moment,
 )
 from rondel_client.stats import stats_of
-from rondel_client.status import MOST_ROWS, status_of, summary_of
+from rondel_client.status import MOST_ROWS, is_waiting, status_of, summary_of
 from rondel_core.conversation import Entry, messages_for
 from rondel_core.errors import InputError, RunNotFoundError
 from rondel_core.text import excerpt
@@ -96,14 +98,27 @@ class Reader:
         with self._store.read() as tx:
             return approvals.is_blocked(tx, run_id)
 
-    def runs(self, *, limit: int | None = None, **only: Unpack[RunFilter]) -> list[RunSummary]:
-        """Newest first."""
+    def runs(
+        self, *, limit: int | None = None, before: str | None = None, **only: Unpack[RunFilter]
+    ) -> list[RunSummary]:
+        """Newest first. `before` is the id of the last run on the page before."""
         status, chosen = only.get("status"), store_filter(only)
         with self._store.read() as tx:
-            live = leases.live_workers(tx)
-            rows = runs.newest(tx, chosen, None if chosen.status == "running" else limit)
-            found = (summary_of(tx, row, live, _ROWS_IN_A_LISTING) for row in rows)
-            return [run for run in found if status in (None, run.status)][:limit]
+            live, last = leases.live_workers(tx), None if before is None else require_run(tx, before)
+            rows: Iterable[RunRow] = runs.newest(
+                tx, chosen, None if chosen.status == "running" else limit, last
+            )
+            if chosen.status == "running":
+                rows = (row for row in rows if is_waiting(tx, row, live) == (status == "waiting"))
+            return [summary_of(tx, row, live, _ROWS_IN_A_LISTING) for row in islice(rows, limit)]
+
+    def last_turn(self, run_id: str) -> int:
+        with self._store.read() as tx:
+            return transcript.count(tx, require_run(tx, run_id).id)
+
+    def iterations(self, run_id: str, loop: str | None = None) -> list[Iteration]:
+        with self._store.read() as tx:
+            return iterations_of(tx, require_run(tx, run_id).id, loop)
 
     def transcript(
         self, run_id: str, after: int = 0, limit: int | None = None, *, prompts: bool = False
@@ -119,12 +134,19 @@ class Reader:
         with self._store.read() as tx:
             return diff_of(tx, require_text(require_run(tx, run_id)).id, first, second, loop)
 
-    def cost(self, run_id: str | None = None, *, by: str | None = None, **only: Unpack[RunFilter]) -> Cost:
+    def cost(
+        self,
+        run_id: str | None = None,
+        *,
+        by: str | None = None,
+        listed: billing.Listing | None = None,
+        **only: Unpack[RunFilter],
+    ) -> Cost:
         chosen = store_filter(only)
         ids = {run.id for run in self.runs(status=only["status"])} if chosen.status == "running" else None
         with self._store.read() as tx:
             rows = ledger.calls(tx, run_id and require_run(tx, run_id).id, chosen)
-            return billing.cost(tx, [row for row in rows if ids is None or row["run_id"] in ids], by)
+            return billing.cost(tx, [row for row in rows if ids is None or row["run_id"] in ids], by, listed)
 
     def items(self, run_id: str, *, failed: bool = False, loop: str | None = None) -> list[Item]:
         with self._store.read() as tx:
@@ -149,6 +171,10 @@ class Reader:
     def latest_event(self, run_id: str) -> int:
         with self._store.read() as tx:
             return events.latest(tx, run_id)
+
+    def event_before_open_calls(self, run_id: str) -> int:
+        with self._store.read() as tx:
+            return events.before_open_calls(tx, require_run(tx, run_id).id)
 
     def is_served(self, queue: str) -> bool:
         with self._store.read() as tx:

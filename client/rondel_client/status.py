@@ -8,6 +8,7 @@ from math import inf
 from typing import Any
 
 from rondel_client.billing import add_up_calls, cost_summary
+from rondel_client.explanation import explain
 from rondel_client.models import Items, LoopStatus, RunError, RunStatus, RunSummary, StepStatus, moment
 from rondel_core.errors import StepError
 from rondel_core.functions import HIDDEN_PREFIX
@@ -25,8 +26,7 @@ def summary_of(
     tx: Transaction, run: RunRow, live_workers: set[str], most_rows: int = MOST_ROWS
 ) -> RunSummary:
     loops = progress.latest_loops(tx, run.id, most_rows)
-    pending = [] if run.ended else approvals.of_run(tx, run.id, pending=True)
-    pending = [each for each in pending if (each["expires_at"] or inf) > tx.now]
+    pending = _pending(tx, run)
     waiting_for, waiting_reason = _waiting(tx, run, live_workers, pending)
     return RunSummary.model_validate(
         {
@@ -63,7 +63,7 @@ def status_of(tx: Transaction, run: RunRow, *, restored: bool = False, hidden: b
     output = read(json.loads(run.output_ref or "null"))
     if run.ended_early and output is not None:
         output = _early_output(values, run, summary, variables, output)
-    return RunStatus(**dict(summary), output=output, variables=variables)
+    return RunStatus(**dict(summary), output=output, variables=variables, explanation=explain(tx, summary))
 
 
 def error_of(values: Values | None, stored: str | None) -> RunError | None:
@@ -94,6 +94,15 @@ def _early_output(
         if (output := evaluate(source, variables | unfinished)) is not None:
             return output
     return best
+
+
+def is_waiting(tx: Transaction, run: RunRow, live_workers: set[str]) -> bool:
+    return _waiting(tx, run, live_workers, _pending(tx, run))[0] is not None
+
+
+def _pending(tx: Transaction, run: RunRow) -> list[dict[str, Any]]:
+    unanswered = [] if run.ended else approvals.of_run(tx, run.id, pending=True)
+    return [each for each in unanswered if (each["expires_at"] or inf) > tx.now]
 
 
 def _waiting(

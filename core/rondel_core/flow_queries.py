@@ -72,7 +72,11 @@ def speakers(step: Step, around: tuple[Flow, ...]) -> dict[tuple[str, int], Mode
 
 
 def functions_of(step: Step) -> list[str]:
-    """The names of the functions that this step needs."""
+    """The names of the user's functions that this step needs."""
+    return [name for name in _names_called(step) if name not in FILE_TOOLS]
+
+
+def _names_called(step: Step) -> list[str]:
     names = [step.guard, *(each.call for each in (step, *conditions_of(step)) if isinstance(each, Call))]
     names += [name for user in tool_users(step) for name in user.tools]
     names += (
@@ -82,7 +86,7 @@ def functions_of(step: Step) -> list[str]:
         if isinstance(step, TalkStep)
         else []
     )
-    return [name for name in names if name and name not in FILE_TOOLS]
+    return [name for name in names if name]
 
 
 def tool_users(step: Step) -> list[ToolOptions]:
@@ -95,11 +99,13 @@ def tool_users(step: Step) -> list[ToolOptions]:
     )
 
 
-def touches_files(flow: Flow) -> bool:
-    """Such a flow needs permission, and the host that it was submitted on."""
-    steps = [step for step, _ in walk(flow)]
-    tools = {name for step in steps for user in tool_users(step) for name in user.tools}
-    return any(isinstance(step, ShellStep) for step in steps) or not tools.isdisjoint(FILE_TOOLS)
+def file_users(flow: Flow) -> list[int]:
+    """The positions of the steps that need permission, and the host that the flow was submitted on."""
+    return [
+        index
+        for index, (step, _) in enumerate(walk(flow))
+        if isinstance(step, ShellStep) or any(name in FILE_TOOLS for name in _names_called(step))
+    ]
 
 
 def _merged(*layers: ModelOptions) -> ModelOptions:

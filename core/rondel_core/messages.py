@@ -6,6 +6,7 @@ field can be added with a default, never changed.
 
 from __future__ import annotations
 
+import threading
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
@@ -260,9 +261,11 @@ def from_data(kind: type[Message], data: Any) -> Message:
 
 
 _adapters: dict[type, TypeAdapter[Any]] = {}
+_building = threading.Lock()
 
 
 def _adapter(kind: type) -> TypeAdapter[Any]:
     if kind not in _adapters:
-        _adapters[kind] = TypeAdapter(kind)
+        with _building:  # Else each thread of a worker that starts with a backlog builds its own.
+            _adapters[kind] = _adapters.get(kind) or TypeAdapter(kind)
     return _adapters[kind]

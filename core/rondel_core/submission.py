@@ -48,3 +48,5 @@ class Submission:
     """For a fork: the first run of its line."""
     limit: int | None = None
     """Run only the first items of each outermost `for_each`."""
+    sent: bool = False
+    """It came over HTTP or MCP, so its templates are rendered where they cannot take a worker down."""

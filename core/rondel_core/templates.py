@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -25,6 +26,12 @@ _COMMON_FILTERS = "default first join last length list lower map replace sort to
 READ_METHODS = ("items", "keys", "values", "get")
 _FUEL = 3_000_000
 _rendering = threading.local()
+# Tags that only print a variable or choose by one, and so can build nothing large.
+_HARMLESS = re.compile(r"\{\{-? *[\w.]+ *-?\}\}|\{%-? *(?:if (?:not )?[\w.]+|else|endif) *-?%\}")
+
+Renderer = Callable[[str, str, Mapping[str, Any]], Any]
+CONFINED: ContextVar[Renderer | None] = ContextVar("confined", default=None)
+"""Stands in for `render_here`. Fuel bounds a template's steps, but not how long one step may take."""
 
 BUILT_IN_NAMES = frozenset({"range", "dict", "namespace", "cycler", "joiner", "null"})
 
@@ -64,11 +71,23 @@ def literal(text: str) -> str:
 def render(source: str, variables: Mapping[str, Any]) -> str:
     if not is_template(source):
         return source
+    return str(_renderer_for(source)("template", source, variables))
+
+
+def render_here(kind: str, source: str, variables: Mapping[str, Any]) -> Any:
+    """`kind` is `template` or `expression`."""
     _rendering.size = 0
     try:
-        return _environment().render_str(source, None, **_guarded(dict(variables)))
+        if kind == "template":
+            return _environment().render_str(source, None, **_guarded(dict(variables)))
+        return _plain(_environment().eval_expr(source, **_guarded(dict(variables))))
     except (TemplateError, AttributeError, TypeError, ValueError, OverflowError) as error:
         raise _failure(error) from None
+
+
+def _renderer_for(source: str) -> Renderer:
+    elsewhere = CONFINED.get()
+    return elsewhere if elsewhere and is_template(_HARMLESS.sub(" ", source)) else render_here
 
 
 def render_value(source: Any, variables: Mapping[str, Any]) -> Any:
@@ -81,10 +100,7 @@ def render_value(source: Any, variables: Mapping[str, Any]) -> Any:
         return source
     if not (lone := _LONE_VALUE.fullmatch(source)):
         return render(source, variables)
-    try:
-        return _plain(_environment().eval_expr(lone[1], **_guarded(dict(variables))))
-    except (TemplateError, AttributeError, TypeError, ValueError, OverflowError) as error:
-        raise _failure(error) from None
+    return _renderer_for(source)("expression", lone[1], variables)
 
 
 def template_reads(source: Any) -> set[str]:
@@ -120,6 +136,10 @@ def _printed(value: Any) -> str:
 
 def _failure(error: Exception) -> StepError:
     reason = (error.detail or error.kind) if isinstance(error, TemplateError) else str(error)
+    if reason == "OutOfFuel":
+        return StepError(
+            "A template loops too long or builds too much text. Make it smaller.", code="LIMIT_EXCEEDED"
+        )
     return StepError(f"A template could not be rendered: {reason}.", code="TEMPLATE_FAILED")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from typing import Annotated
@@ -43,6 +44,8 @@ def _options(
 
 
 def main() -> None:
+    # Nearly all that this process makes is either code, which stays, or freed without the collector.
+    gc.set_threshold(50_000, 20, 20)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     wants_json = "--json" in sys.argv
@@ -58,3 +61,5 @@ def main() -> None:
         sys.exit(EXIT_INTERRUPTED)
     except BrokenPipeError:
         os._exit(0)
+    finally:
+        gc.freeze()  # Spares a last search of everything that was imported, which takes longer than most commands.

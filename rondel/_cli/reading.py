@@ -126,7 +126,7 @@ def describe(run: RunStatus) -> str:
     lines = [
         ("run", f"{run.id} ({run.flow})"),
         ("status", wording.state(run)),
-        ("why", run.waiting_reason),
+        ("why", run.waiting_reason or (run.explanation if run.status == "completed" else None)),
         ("error", wording.error_line(run)),
         ("at", running[-1] if running else None),
         *(("loop", wording.loop_line(loop)) for loop in run.loops if loop in loops),

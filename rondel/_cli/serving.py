@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stdout
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rondel._cli.options import Apps, LogFormat, LogLevel, load_apps
+from rondel._cli.options import Apps, Json, LogFormat, LogLevel, load_apps
+from rondel._cli.output import print_json
+from rondel._listening import LOOPBACK, listen_as_written, listen_on
 from rondel._settings import load_settings
 
 if TYPE_CHECKING:
@@ -44,6 +47,67 @@ def worker(
     _work(_open(app, log_level, log_format, "info"), concurrency, allow_shell, monitor)
 
 
+@commands.command()
+def serve(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8765,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = LOOPBACK,
+    allow_host: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A name that this server is also reached by.")
+    ] = None,
+    concurrency: Concurrency = None,
+    app: Apps = None,
+    allow_shell: AllowShell = False,
+    monitor: Monitor = None,
+    json: Json = False,
+    log_level: LogLevel = None,
+    log_format: LogFormat = None,
+) -> None:
+    """Serve the web page and the HTTP API, with a worker. Prints a link that signs a browser in.
+
+    Example: rondel serve --port 8765
+    """
+    from urllib.parse import quote
+
+    from rondel._service.guard import api_token
+
+    session = _open(app, log_level, log_format, "warning")
+    listener, token = listen_on(host, port, "--port"), api_token(session.settings)
+    shown = LOOPBACK if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+    url = f"http://{shown}:{listener.getsockname()[1]}"
+    link = f"{url}/?token={quote(token, safe='')}"
+
+    async def http() -> None:
+        from rondel._service.desk import Desk
+        from rondel._service.web import serve_http
+
+        print_json({"url": url, "token": token, "link": link}) if json else print(f"Open {link}", flush=True)
+        await serve_http(Desk(session, allow_shell=allow_shell), listener, token, host, allow_host or ())
+
+    _work(session, concurrency, allow_shell, monitor, http)
+
+
+@commands.command()
+def mcp(
+    concurrency: Concurrency = None,
+    app: Apps = None,
+    allow_shell: AllowShell = False,
+    monitor: Monitor = None,
+    log_level: LogLevel = None,
+    log_format: LogFormat = None,
+) -> None:
+    """Serve MCP over standard input and output, with a worker."""
+    with redirect_stdout(sys.stderr):  # A module that prints as it loads would garble the protocol.
+        session = _open(app, log_level, log_format, "warning")
+
+    async def stdio() -> None:
+        from rondel._service.desk import Desk
+        from rondel._service.tools import serve_stdio
+
+        await serve_stdio(Desk(session, allow_shell=allow_shell))
+
+    _work(session, concurrency, allow_shell, monitor, stdio)
+
+
 def _open(
     app: list[str] | None, log_level: str | None, log_format: str | None, default_level: str
 ) -> Session:
@@ -67,7 +131,6 @@ def _work(
     import asyncio
 
     from rondel._cli.lifecycle import run_with
-    from rondel._listening import listen_as_written
     from rondel_core.logs import log
 
     address, queue = monitor or session.settings.get("RONDEL_MONITOR"), session.settings.task_queue

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 FLOW = Path(__file__).with_name("flow.yaml")
 
 _PROVIDER = "scripted"
-_MODEL = f"{_PROVIDER}/demo"
+MODEL = f"{_PROVIDER}/demo"
 _PRETEND_PRICE = {"input": Decimal("0.15"), "output": Decimal("0.60")}
 _DRAFTS = (
     (
@@ -34,14 +34,18 @@ _DRAFTS = (
 )
 
 
+def is_demo(submission: Submission) -> bool:
+    return submission.flow.get("model") == MODEL
+
+
 def with_demo_provider(submission: Submission, config: Config, helpers: ExitStack) -> Config:
     """For the demo's flow, start its model and name it as a provider. So the demo can be resumed too."""
-    if submission.flow.get("model") != _MODEL or _PROVIDER in config.providers:
+    if not is_demo(submission) or _PROVIDER in config.providers:
         return config
     from rondel.testing import ScriptedModel
 
     provider = Provider(base_url=helpers.enter_context(ScriptedModel(_answer)).url)
-    prices = config.prices | {_MODEL: Price(**_PRETEND_PRICE)}
+    prices = config.prices | {MODEL: Price(**_PRETEND_PRICE)}
     return config.model_copy(update={"providers": config.providers | {_PROVIDER: provider}, "prices": prices})
 
 

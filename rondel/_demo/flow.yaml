@@ -1,5 +1,5 @@
 name: demo
-model: scripted/demo
+model: scripted/demo  # Canned replies at pretend prices. Name a real model to use your key.
 inputs:
   product: a kettle that boils one cup
 steps:

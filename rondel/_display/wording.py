@@ -6,10 +6,10 @@ import json
 from decimal import Decimal
 from typing import Any
 
+from rondel_client.explanation import UNITS
 from rondel_client.models import Cost, CostSummary, LoopStatus, RunSummary, Turn
 from rondel_core.text import counted
 
-UNITS = {"repeat": "iteration", "talk": "round", "for_each": "item"}
 _ENDINGS = {
     "passed": "passed",
     "finished": "finished",

@@ -83,6 +83,12 @@ def read_files(loaded: Loaded, known: Mapping[str, Any], values: NewValues, *, r
             continue
         at = (*loaded.planned.locations[index], "for_each", "file")
         try:
+            if loaded.sent:
+                raise InputError(
+                    "A flow sent over HTTP or MCP cannot read the server's files. Send the items as a variable, "
+                    "and name it in `over`.",
+                    code="FILES_NOT_ALLOWED",
+                )
             if unknown := sorted(_roots(written) - names.keys()):
                 if not required:
                     continue

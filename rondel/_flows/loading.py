@@ -22,7 +22,15 @@ from rondel_core.errors import InputError, InvalidFlowError, Problem
 from rondel_core.flow import STEP_KINDS, Flow
 from rondel_core.planner import Finding, Location, Planned, plan_flow
 
-FlowSource = str | os.PathLike[str] | Mapping[str, Any] | list[Any]
+
+@dataclass(frozen=True)
+class Sent:
+    """A flow that came over HTTP or MCP, as text or data. It is never a path, and may name no file."""
+
+    flow: str | Mapping[str, Any] | list[Any]
+
+
+FlowSource = str | os.PathLike[str] | Mapping[str, Any] | list[Any] | Sent
 """A path, the text of a flow (anything with a line break, or that starts with `{`), or its data."""
 
 
@@ -33,6 +41,7 @@ class Loaded:
     data: Any
     """The flow as written, with its lines."""
     warnings: list[Problem]
+    sent: bool = False
 
     def problem(self, finding: Finding) -> Problem:
         return _located(finding, self.data)
@@ -45,8 +54,8 @@ class Loaded:
 
 def load_flow(source: FlowSource, dialect: str | None = None) -> Loaded:
     """Raises `InvalidFlowError` with every error."""
-    assembly = _Assembly(dialect)
-    data = assembly.read(source)
+    assembly = _Assembly(dialect, sent := isinstance(source, Sent))
+    data = assembly.read(source.flow if isinstance(source, Sent) else source)
     flow, findings = check_shape(data)
     assumed = frozenset(assembly.ids if findings or assembly.problems else ())
     planned = plan_flow(flow, assumed) if flow else None
@@ -57,7 +66,7 @@ def load_flow(source: FlowSource, dialect: str | None = None) -> Loaded:
             sorted(dict.fromkeys(problems), key=lambda each: (each.file or "", each.line or 0))
         )
     warnings = assembly.warnings + [_located(finding, data) for finding in warnings_for(flow, planned)]
-    return Loaded(flow, planned, data, sorted(dict.fromkeys(warnings), key=lambda each: each.line or 0))
+    return Loaded(flow, planned, data, sorted(dict.fromkeys(warnings), key=lambda each: each.line or 0), sent)
 
 
 def _located(finding: Finding, data: Any) -> Problem:
@@ -77,15 +86,16 @@ def _located(finding: Finding, data: Any) -> Problem:
 class _Assembly:
     """Reads a flow and the flows that it names into one tree, within the limits."""
 
-    def __init__(self, dialect: str | None) -> None:
+    def __init__(self, dialect: str | None, sent: bool) -> None:
         self._dialect = dialect
+        self._sent = sent
         self.warnings: list[Problem] = []
         self.problems: list[Problem] = []
         self.ids: set[str] = set()
         self._kinds: Counter[str] = Counter()
         self._bytes = 0
 
-    def read(self, source: FlowSource) -> Any:
+    def read(self, source: str | os.PathLike[str] | Mapping[str, Any] | list[Any]) -> Any:
         if isinstance(source, Mapping | list):
             try:
                 text = json.dumps(source if isinstance(source, list) else dict(source), allow_nan=False)
@@ -94,7 +104,9 @@ class _Assembly:
                     [Problem("INVALID_VALUE", f"A flow must be plain JSON data: {error}.")]
                 ) from None
             return self._flow(text, None, (), 0)
-        if isinstance(source, str) and ("\n" in source or source.lstrip().startswith(("{", "["))):
+        if isinstance(source, str) and (
+            self._sent or "\n" in source or source.lstrip().startswith(("{", "["))
+        ):
             return self._flow(source, None, (), 0)
         try:
             return self._file(Path(source), (), 0)
@@ -104,6 +116,11 @@ class _Assembly:
             raise InvalidFlowError([Problem(error.code, error.message)]) from None
 
     def _file(self, path: Path, including: tuple[Path, ...], depth: int) -> Any:
+        if self._sent:
+            raise InputError(
+                "A flow sent over HTTP or MCP cannot read the server's files. Write the other flow out under `flow:`.",
+                code="FILES_NOT_ALLOWED",
+            )
         text = read_text(path, "flow file", limits.FLOW_FILE_BYTES)
         if path.resolve() in including:
             raise InputError(
@@ -124,6 +141,7 @@ class _Assembly:
         if not isinstance(data, Table):
             what = "is empty" if data is None else "is not a mapping"
             message = f"The flow {what}. It needs `steps:`, with a list of steps under it."
+            message += " Send the flow itself, not a file's name." * (self._sent and isinstance(data, str))
             raise InvalidFlowError([Problem("INVALID_VALUE", message, line=1, file=file)])
         data.pop("$schema", None)
         if path and "name" not in data:

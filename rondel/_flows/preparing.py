@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from rondel._flows.binding import all_variables, read_files, routes_of, store_value
-from rondel._flows.loading import FlowSource, Loaded, load_flow
+from rondel._flows.loading import FlowSource, Loaded, Sent, load_flow
 from rondel._python import apps
+from rondel_activities.confinement import confined_templates
 from rondel_client.control import NewRun
 from rondel_core.errors import InputError, InvalidFlowError, StepError, did_you_mean
 from rondel_core.flow import Budget, Flow, ForEachStep
-from rondel_core.flow_queries import budget_of, functions_of, touches_files, walk
+from rondel_core.flow_queries import budget_of, file_users, functions_of, walk
 from rondel_core.functions import FUNCTIONS
 from rondel_core.refs import NewValues
 from rondel_core.settings import Settings
@@ -54,6 +55,7 @@ def prepare_run(
         model,
         settings.get("RONDEL_MODEL"),
         app,
+        sent=loaded.sent,
     )
     submission = replace(submission, budget=run_budget(flow.to_data().get("budget"), max_usd, max_calls))
     if limit is not None and (limit < 1 or not any(isinstance(step, ForEachStep) for step, _ in walk(flow))):
@@ -64,7 +66,7 @@ def prepare_run(
     )
     for name in receivers:
         notify_config(name, settings)
-    if touches_files(flow):
+    if file_users(flow):
         submission = replace(submission, folder=str(Path.cwd()), host=platform.node())
     new = NewRun(flow, submission, values, tags=dict(tags or {}), notify=receivers)
     return new if id is None else replace(new, id=id)
@@ -91,7 +93,8 @@ def require_providers(submission: Submission, settings: Settings) -> None:
     """Raises unless this process has an endpoint and a key for each model that the flow names outright."""
     flow = Flow.model_validate(submission.flow)
     default = submission.default_model or settings.default_model
-    routes = [route for _, route in routes_of(flow, submission.model, default, {}, settings)]
+    with confined_templates(submission.sent):
+        routes = [route for _, route in routes_of(flow, submission.model, default, {}, settings)]
     for route in routes:
         try:
             route.require_usable()
@@ -135,6 +138,8 @@ def open_flow(
     source: FlowSource, modules: Sequence[str] = (), dialect: str | None = None
 ) -> tuple[Loaded, dict[str, Any], App | None]:
     """A flow in any form, its own variables, and where its code is. `modules` are loaded first."""
+    if isinstance(source, Sent):
+        return load_flow(source, dialect), {}, None
     folder = Path.cwd()
     for module in modules:
         apps.load_module(module, folder)

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+from rondel._demo import MODEL as DEMO_MODEL
 from rondel._flows.binding import read_files, routes_of
 from rondel._flows.loading import FlowSource, Loaded
 from rondel._flows.preparing import open_flow
@@ -53,7 +54,7 @@ def _unpriced(loaded: Loaded, known: Mapping[str, Any], settings: Settings) -> l
 
     found: dict[str, Problem] = {}
     for index, route in routes_of(loaded.flow, None, settings.default_model, known, settings):
-        if route.name not in found and not is_priced(route, settings):
+        if route.name not in (*found, DEMO_MODEL) and not is_priced(route, settings):
             message = unpriced_message(route, settings)
             found[route.name] = loaded.problem(
                 Finding("UNPRICED_MODEL", message, (*loaded.planned.locations[index], "model"))

@@ -26,6 +26,18 @@ def latest(tx: Transaction, run_id: str) -> int:
     return int(tx.value("SELECT COALESCE(MAX(seq), 0) FROM events WHERE run_id = ?", run_id))
 
 
+def before_open_calls(tx: Transaction, run_id: str) -> int:
+    """The event to follow from, to get all the text of the calls in flight and little else."""
+    since = tx.value("SELECT MIN(at) FROM calls WHERE run_id = ? AND state = 'in_flight'", run_id)
+    sql = "SELECT seq FROM events WHERE run_id = ? AND at < ? ORDER BY seq DESC LIMIT 1"
+    return latest(tx, run_id) if since is None else int(tx.value(sql, run_id, since) or 0)
+
+
+def last_data(tx: Transaction, run_id: str, type: str) -> dict[str, Any]:
+    sql = "SELECT data FROM events WHERE run_id = ? AND type = ? ORDER BY seq DESC LIMIT 1"
+    return dict(json.loads(tx.value(sql, run_id, type) or "{}"))
+
+
 def latest_of(tx: Transaction, run_ids: Collection[str]) -> dict[str, tuple[int, str]]:
     """The number and type of each run's last event."""
     rows = tx.rows(

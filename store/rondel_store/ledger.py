@@ -79,6 +79,11 @@ def calls(tx: Transaction, run_id: str | None, only: Filter) -> list[dict[str, A
     return tx.rows(f"{sql} ORDER BY calls.id", *values, *([run_id] if run_id else []))
 
 
+def prices_under(tx: Transaction, run_id: str, prefix: str) -> list[dict[str, Any]]:
+    sql = "SELECT path, state, usd FROM calls WHERE run_id = ? AND substr(path, 1, ?) = ?"
+    return tx.rows(sql, run_id, len(prefix), prefix)
+
+
 def totals(tx: Transaction, run_id: str) -> list[dict[str, Any]]:
     """Sums for each state and worker, since a reader counts a lost worker's open calls as unconfirmed."""
     return tx.rows(

@@ -34,7 +34,7 @@ CREATE TABLE runs (
     deleted INTEGER NOT NULL DEFAULT 0,
     followed_until DOUBLE PRECISION NOT NULL DEFAULT 0
 );
-CREATE INDEX runs_by_time ON runs (created_at);
+CREATE INDEX runs_by_time ON runs (created_at, id);
 CREATE INDEX runs_by_status ON runs (status, queue);
 
 CREATE TABLE tags (

@@ -81,6 +81,11 @@ def iteration(tx: Transaction, run_id: str, loop: str, number: int) -> dict[str,
     )
 
 
+def iterations(tx: Transaction, run_id: str, loop: str) -> dict[int, dict[str, Any]]:
+    sql = "SELECT number, score, stop_reason FROM iterations WHERE run_id = ? AND loop = ?"
+    return {row["number"]: row for row in tx.rows(sql, run_id, loop)}
+
+
 def item_endings(tx: Transaction, run_id: str, loop: str) -> dict[str, int]:
     sql = "SELECT stop_reason, COUNT(*) AS items FROM iterations WHERE run_id = ? AND loop = ? GROUP BY stop_reason"
     return {row["stop_reason"]: row["items"] for row in tx.rows(sql, run_id, loop)}

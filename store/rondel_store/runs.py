@@ -96,9 +96,13 @@ def ids_starting(tx: Transaction, prefix: str, most: int) -> list[str]:
     )
 
 
-def newest(tx: Transaction, only: Filter, most: int | None = None) -> list[RunRow]:
+def newest(
+    tx: Transaction, only: Filter, most: int | None = None, before: RunRow | None = None
+) -> list[RunRow]:
     where, values = only.where()
-    sql = f"SELECT * FROM runs WHERE {where} ORDER BY created_at DESC, id LIMIT ?"
+    if before:
+        where, values = f"{where} AND (created_at, id) < (?, ?)", [*values, before.created_at, before.id]
+    sql = f"SELECT * FROM runs WHERE {where} ORDER BY created_at DESC, id DESC LIMIT ?"
     return [RunRow(**row) for row in tx.rows(sql, *values, 2**62 if most is None else most)]
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from rondel_core.errors import UnavailableError
@@ -65,14 +66,16 @@ class Store:
 
     @contextmanager
     def _transaction(self, *, write: bool, synced: bool) -> Iterator[Transaction]:
-        connection = None
+        tx = Transaction(self.driver, partial(self._begin, write=write, synced=synced))
         try:
-            connection = self._begin(write=write, synced=synced)
-            yield Transaction(self.driver, connection)
-            connection.execute("COMMIT")
+            if write:
+                _ = tx.connection  # So that `now` is read with SQLite's lock held.
+            yield tx
+            if tx.begun:
+                tx.begun.commit()
         except BaseException as error:
-            if connection is not None:
-                connection.close()  # Rolls back, whatever state it is in.
+            if tx.begun:
+                tx.begun.close()  # Rolls back, whatever state it is in.
             if not isinstance(error, self.driver.outages):
                 raise
             raise UnavailableError(
@@ -80,7 +83,8 @@ class Store:
                 "Check that it is reachable, writable and has room.",
                 code="STORE_UNAVAILABLE",
             ) from None
-        self._idle.append(connection) if len(self._idle) < _MOST_IDLE else connection.close()
+        if tx.begun:
+            self._idle.append(tx.begun) if len(self._idle) < _MOST_IDLE else tx.begun.close()
 
     def _begin(self, *, write: bool, synced: bool) -> Any:
         while True:

@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from rondel_store.drivers import Driver
 
 
 class Transaction:
-    def __init__(self, driver: Driver, connection: Any) -> None:
+    def __init__(self, driver: Driver, begin: Callable[[], Any]) -> None:
         self.driver = driver
-        self.connection = connection
+        self._begin = begin
         self._now: float | None = None
+        self.begun: Any = None
+        """The connection, once a statement has needed one. A read that the cache answers needs none."""
+        self._cursor: Any = None
+
+    @property
+    def connection(self) -> Any:
+        self.begun = self.begun or self._begin()
+        return self.begun
 
     @property
     def now(self) -> float:
@@ -24,9 +32,6 @@ class Transaction:
     def run(self, sql: str, *values: Any) -> int:
         """Gives the number of rows changed."""
         return int(self._execute(sql, values).rowcount)
-
-    def run_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
-        self.connection.cursor().executemany(self.driver.translate(sql), rows)
 
     def insert(self, table: str, **columns: Any) -> bool:
         """False if a row with that key is already there."""
@@ -48,7 +53,8 @@ class Transaction:
         return next(iter(self.column(sql, *values)), None)
 
     def _execute(self, sql: str, values: Sequence[Any]) -> Any:
-        return self.connection.execute(self.driver.translate(sql), values)
+        self._cursor = self._cursor or self.connection.cursor()
+        return self._cursor.execute(self.driver.translate(sql), values)
 
 
 def marks(values: Iterable[Any]) -> str:

@@ -18,12 +18,18 @@ from rondel_store.transaction import Transaction
 
 _ABSENT = object()
 _ENTRY_OVERHEAD = 200
+_ROWS_A_STATEMENT = 16
 
 
 def save(tx: Transaction, run_id: str, values: Mapping[str, str]) -> None:
-    if values:
-        rows = [(run_id, key, body) for key, body in values.items()]
-        tx.run_many("INSERT INTO texts (run_id, key, body) VALUES (?, ?, ?) ON CONFLICT DO NOTHING", rows)
+    pairs = list(values.items())
+    for first in range(0, len(pairs), _ROWS_A_STATEMENT):
+        some = pairs[first : first + _ROWS_A_STATEMENT]
+        rows = ", ".join(["(?, ?, ?)"] * len(some))
+        tx.run(
+            f"INSERT INTO texts (run_id, key, body) VALUES {rows} ON CONFLICT DO NOTHING",
+            *(part for key, body in some for part in (run_id, key, body)),
+        )
 
 
 def iteration_refs(tx: Transaction, run_id: str, loop: str, length: int) -> list[Ref]:
@@ -52,6 +58,11 @@ class Cache:
                 self._room += size
                 del self._entries[key]
             return value
+
+    def remember(self, run_id: str, saved: Mapping[str, str]) -> None:
+        """Values that were just stored, and that the next step is likely to read."""
+        for key, body in saved.items():
+            self.put((run_id, key), json.loads(body), len(body))
 
     def put(self, key: Any, value: Any, size: int) -> None:
         with self._lock:

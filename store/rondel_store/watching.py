@@ -14,7 +14,7 @@ from rondel_store import events
 from rondel_store.drivers import CHANNEL, PostgreSQL
 from rondel_store.store import Store
 
-_LOOK_SECONDS = 0.02
+_FOLLOWING_SECONDS, _WAITING_SECONDS = 0.025, 0.1
 _RECONNECT_SECONDS = 0.5
 _ROUTINE = frozenset(
     {
@@ -31,11 +31,11 @@ _ROUTINE = frozenset(
 
 class Bell:
     def __init__(self, every_event: bool) -> None:
-        self._every_event = every_event
+        self.every_event = every_event
         self._rung = asyncio.Event()
 
     def ring(self, event_type: str | None = None) -> None:
-        if self._every_event or event_type not in _ROUTINE:
+        if self.every_event or event_type not in _ROUTINE:
             self._rung.set()
 
     async def wait(self, seconds: float) -> None:
@@ -70,18 +70,24 @@ class Watcher:
             if not self._bells and self._watching:
                 self._watching.cancel()
 
-    def _ring(self, run_id: str, event_type: str | None = None) -> None:
+    def __len__(self) -> int:
+        return len(self._bells)
+
+    def ring(self, run_id: str, event_type: str | None = None) -> None:
         for bell in self._bells.get(run_id, ()):
             bell.ring(event_type)
 
     async def _look(self) -> None:
         seen: dict[str, tuple[int, str]] = {}
         while True:
-            await asyncio.sleep(_LOOK_SECONDS * (1 + len(self._bells) // 50))
+            followed = any(bell.every_event for bells in self._bells.values() for bell in bells)
+            await asyncio.sleep(
+                (_FOLLOWING_SECONDS if followed else _WAITING_SECONDS) + len(self._bells) / 500
+            )
             with suppress(UnavailableError), self._store.read() as tx:
                 before, seen = seen, events.latest_of(tx, self._bells)
                 for run_id, latest in seen.items() - before.items():
-                    self._ring(run_id, latest[1])
+                    self.ring(run_id, latest[1])
 
     async def _listen(self, driver: PostgreSQL) -> None:
         from psycopg import AsyncConnection
@@ -91,8 +97,8 @@ class Watcher:
                 async with await AsyncConnection.connect(**driver.options, autocommit=True) as connection:
                     await connection.execute(f"LISTEN {CHANNEL}")
                     for run_id in self._bells:  # For whatever happened while nobody listened.
-                        self._ring(run_id)
+                        self.ring(run_id)
                     async for notice in connection.notifies():
                         event_type, _, run_id = notice.payload.partition(" ")
-                        self._ring(run_id, event_type)
+                        self.ring(run_id, event_type)
             await asyncio.sleep(_RECONNECT_SECONDS)

@@ -7,7 +7,6 @@ import subprocess
 import threading
 from pathlib import Path
 
-import pytest
 import yaml
 
 from rondel._settings import load_settings
@@ -15,13 +14,13 @@ from rondel.testing import Reply
 from rondel_worker.binary import find_or_fetch_binary
 from rondel_worker.embedded import TUNING
 from servers import postgres_program
-from support import ROOT, echo, flow
+from support import ROOT, echo, flow, lacking
 
 
 def test_the_compose_file():
     command = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
     if not shutil.which(command[0]) or subprocess.run([*command, "version"], capture_output=True).returncode:
-        pytest.skip("docker-compose is not installed")
+        lacking("docker-compose is not installed")
     printed = subprocess.check_output(
         [*command, "--env-file", os.devnull, "config", "--format", "json"],
         cwd=ROOT,

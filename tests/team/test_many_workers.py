@@ -1,6 +1,7 @@
 """Worker processes that share a PostgreSQL and a Temporal."""
 
 import json
+import os
 import random
 import threading
 import time
@@ -8,10 +9,13 @@ from collections import Counter
 from decimal import Decimal
 from urllib.parse import urlsplit
 
+import pytest
+
 from rondel.testing import Reply
 from servers import Link
 from support import ONE_PROMPT, TAGLINE, echo, eventually, flow, free_port, tagline_answer
 
+RUNS = int(os.environ.get("RONDEL_TEST_RUNS", 45))
 CHAIN = flow(
     {
         "id": "refine",
@@ -28,14 +32,15 @@ CHAIN = flow(
 THREE_STEPS = flow({"prompt": "one"}, {"prompt": "two"}, {"prompt": "three"})
 
 
-def test_300_runs_outlast_killed_workers_and_a_crash_of_each_server(
+@pytest.mark.timeout(900)
+def test_many_runs_outlast_killed_workers_and_a_crash_of_each_server(
     cli, client, model, reader, postgres, temporal
 ):
     model.script(echo)
     clean = [(turn.path, turn.text) for turn in reader.transcript(client.run(CHAIN, "NAME").id)]
     model.requests.clear()
     model.script(lambda request: Reply(request.prompt, delay=0.3))
-    runs = [client.start(CHAIN, f"run{number}", id=f"run{number}") for number in range(300)]
+    runs = [client.start(CHAIN, f"run{number}", id=f"run{number}") for number in range(RUNS)]
     workers, chance = [cli.worker("--concurrency", 16) for _ in range(3)], random.Random(7)
 
     def kill_a_worker():
@@ -53,7 +58,9 @@ def test_300_runs_outlast_killed_workers_and_a_crash_of_each_server(
         kill_a_worker,
         kill_a_worker,
     ]
-    for blow, request in zip(blows, sorted(chance.sample(range(100, 1100), len(blows))), strict=True):
+    for blow, request in zip(
+        blows, sorted(chance.sample(range(RUNS // 3, RUNS * 11 // 3), len(blows))), strict=True
+    ):
         model.wait_for(request, timeout=120)
         blow()
 

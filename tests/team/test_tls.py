@@ -73,7 +73,7 @@ def test_an_api_key_from_the_environment_or_a_profile(cli, model, gateway):
     assert "UnknownIssuer" in keyed("start", cli.file(ONE_PROMPT), status=1).stderr
     refused = keyed.but(TEMPORAL_TLS_SERVER_CA_CERT_PATH="ca.pem", TEMPORAL_API_KEY="wrong-key-1234567890")
     said = refused("start", "flow.yaml", status=1).stderr
-    assert ("unauthorized" in said, "wrong-key" in said) == (True, False)
+    assert "unauthorized" in said and "wrong-key" not in said, said
 
     Path("temporal.toml").write_text(
         f'[profile.cloud]\naddress = "{address}"\napi_key = "{KEY}"\ntls.server_ca_cert_path = "ca.pem"\n'

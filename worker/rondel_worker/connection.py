@@ -91,8 +91,10 @@ class Connection:
 
 def _cause(error: Exception) -> str:
     """The SDK reports a nest of Rust errors, of which the innermost words say the most."""
-    words = re.findall(r'"([^"]{8,})"|(Invalid\w+\(\w+|AlertReceived\(\w+)', str(error))
-    return excerpt(redact("".join(words[-1]).replace("(", ": ") if words else str(error) or "no answer"), 200)
+    words = re.findall(
+        r'(?:message: |ConnectError\()"([^"]+)"|(?:InvalidCertificate|AlertReceived)\((\w+)', str(error)
+    )
+    return excerpt(redact("".join(words[-1]) if words else str(error) or "no answer").rstrip("."), 200)
 
 
 async def _set_retention(client: Client) -> None:

@@ -81,6 +81,13 @@ class WorkerHost:
     def observe(self, observer: Observer) -> None:
         self._services.observers.append(observer)
 
+    def on_run_ended(self, tell: Callable[[str], None]) -> None:
+        class Endings(Observer):
+            def run_ended(self, run: runs.RunRow) -> None:
+                tell(run.id)
+
+        self.observe(Endings())
+
     def in_flight(self) -> int:
         return len(self._activities.flights)
 

@@ -1,0 +1,139 @@
+"""The routes that start and change runs, and those that look at a flow."""
+
+from __future__ import annotations
+
+import hashlib
+from typing import Annotated, Any, cast
+
+from fastapi import APIRouter, Header, Response
+from pydantic import BaseModel
+
+from rondel._client import RunOptions
+from rondel._flows.forking import ForkOptions
+from rondel._flows.loading import Sent, load_flow
+from rondel._flows.report import Validation
+from rondel._flows.writing import flow_schema, native_yaml
+from rondel._service.errors import documented
+from rondel._service.inputs import FLOW_BODY, Answer, Dialect, FlowText, Fork, Prune, Start, Steer, TheDesk
+from rondel_client import control
+from rondel_client.models import RunStatus
+
+routes = APIRouter(responses=documented(404, 409, 413))
+
+_Key = Annotated[str | None, Header(description="Stands in for `id`: the same key gives the same run.")]
+_OR_THE_SAME: dict[int | str, dict[str, Any]] = {
+    200: {"model": RunStatus, "description": "It was there already."}
+}
+
+
+class Pruned(BaseModel):
+    runs: list[str]
+    dry_run: bool
+
+
+class Converted(BaseModel):
+    flow: dict[str, Any]
+    yaml: str
+
+
+@routes.post("/runs", status_code=201, responses=_OR_THE_SAME)
+async def start(desk: TheDesk, body: Start, response: Response, idempotency_key: _Key = None) -> RunStatus:
+    options = {name: value for name, value in body if name not in ("flow", "input")}
+    options["id"] = _id(body.id, idempotency_key)
+    return _created(response, *await desk.start(body.flow, body.input, cast(RunOptions, options)))
+
+
+@routes.post("/runs/{id}/fork", status_code=201, responses=_OR_THE_SAME)
+async def fork(
+    desk: TheDesk, id: str, response: Response, body: Fork | None = None, idempotency_key: _Key = None
+) -> RunStatus:
+    """A new run that reuses this one's turns, unbilled, up to the first that differs."""
+    body = body or Fork()
+    options = dict(body) | {
+        "id": _id(body.id, idempotency_key),
+        "flow": None if body.flow is None else Sent(body.flow),
+    }
+    return _created(response, *await desk.fork(id, cast(ForkOptions, options)))
+
+
+def _id(given: str | None, key: str | None) -> str | None:
+    return hashlib.sha256(key.encode()).hexdigest()[:16] if given is None and key else given
+
+
+def _created(response: Response, run: RunStatus, is_new: bool) -> RunStatus:
+    response.status_code = 201 if is_new else 200
+    return run
+
+
+@routes.post("/runs/{id}/cancel")
+async def cancel(desk: TheDesk, id: str) -> RunStatus:
+    return await desk.run(id).cancel()
+
+
+@routes.post("/runs/{id}/pause")
+async def pause(desk: TheDesk, id: str) -> RunStatus:
+    return await desk.run(id).pause()
+
+
+@routes.post("/runs/{id}/unpause")
+async def unpause(desk: TheDesk, id: str) -> RunStatus:
+    return await desk.run(id).unpause()
+
+
+@routes.post("/runs/{id}/resume")
+async def resume(desk: TheDesk, id: str) -> RunStatus:
+    """Hand a failed run, or one whose process is gone, to the workers."""
+    return await desk.resume(id)
+
+
+@routes.post("/runs/{id}/steer")
+async def steer(desk: TheDesk, id: str, body: Steer) -> RunStatus:
+    return await desk.run(id).steer(body.text)
+
+
+@routes.post("/runs/{id}/approve")
+async def approve(desk: TheDesk, id: str, body: Answer | None = None) -> RunStatus:
+    return await desk.run(id).approve(**_answer(body))
+
+
+@routes.post("/runs/{id}/reject")
+async def reject(desk: TheDesk, id: str, body: Answer | None = None) -> RunStatus:
+    return await desk.run(id).reject(**_answer(body))
+
+
+def _answer(body: Answer | None) -> dict[str, Any]:
+    """Left empty, `by` would be the user that the server runs as."""
+    given = dict(body or Answer())
+    return given | {"by": given["by"] or "api"}
+
+
+@routes.post("/runs/{id}/delete")
+async def delete(desk: TheDesk, id: str) -> RunStatus:
+    """Remove an ended run's text. Its costs and scores stay."""
+    await desk.run(id).delete()
+    return await desk.run(id).status()
+
+
+@routes.post("/prune")
+def prune(desk: TheDesk, body: Prune) -> Pruned:
+    return Pruned(
+        runs=control.prune(desk.session.store, body.older_than, dry_run=body.dry_run), dry_run=body.dry_run
+    )
+
+
+@routes.post("/flows/validate", openapi_extra=FLOW_BODY)
+@routes.post("/public/flows/validate", openapi_extra=FLOW_BODY, operation_id="validate_as_runtype_names_it")
+async def validate(desk: TheDesk, flow: FlowText, dialect: Dialect | None = None) -> Validation:
+    """200 whether or not the flow is valid."""
+    return await desk.validate(flow, dialect)
+
+
+@routes.post("/flows/convert", openapi_extra=FLOW_BODY)
+def convert(flow: FlowText, dialect: Dialect | None = None) -> Converted:
+    loaded = load_flow(Sent(flow), dialect).flow
+    return Converted(flow=loaded.to_data(), yaml=native_yaml(loaded))
+
+
+@routes.get("/flows/schema")
+def schema() -> dict[str, Any]:
+    return flow_schema()

@@ -1,0 +1,116 @@
+"""What HTTP and MCP share: taking flows from someone who may not touch this machine's files or code."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from rondel._client import AsyncRun, RunOptions, new_run
+from rondel._demo import is_demo
+from rondel._flows.forking import ForkOptions, prepare_fork
+from rondel._flows.loading import Sent, load_flow
+from rondel._flows.preparing import missing_functions, require_providers
+from rondel._flows.report import Validation, validate
+from rondel._session import Session
+from rondel_activities.confinement import confined_templates
+from rondel_client import control
+from rondel_client.control import NewRun
+from rondel_client.models import RunStatus
+from rondel_core.errors import InputError, InvalidFlowError, Problem
+from rondel_core.flow_queries import file_users, functions_of, walk
+from rondel_core.functions import FUNCTIONS
+from rondel_core.planner import Finding
+from rondel_core.submission import Submission
+
+FlowBody = str | dict[str, Any] | list[Any]
+_NO_SHELL = "Shell steps and file tools need a server that was started with --allow-shell."
+
+
+class Desk:
+    def __init__(self, session: Session, *, allow_shell: bool) -> None:
+        self.session = session
+        self.closing = asyncio.Event()
+        self._allow_shell = allow_shell
+
+    def run(self, run_id: str) -> AsyncRun:
+        return AsyncRun(self.session, run_id)
+
+    async def validate(self, flow: FlowBody, dialect: str | None = None) -> Validation:
+        """As `rondel validate`. What only this server would refuse is a warning: the flow itself is sound."""
+        with confined_templates():
+            report = await asyncio.to_thread(validate, Sent(flow), None, dialect, self.session.settings)
+        if not report.valid:
+            return report
+        refusals = await asyncio.to_thread(self._refusals, flow, dialect)
+        return report.model_copy(update={"warnings": [*refusals, *report.warnings]})
+
+    async def start(self, flow: FlowBody, input: Any, options: RunOptions) -> tuple[RunStatus, bool]:
+        """The run, and whether it is new."""
+        if refusals := await asyncio.to_thread(self._refusals, flow, options.get("dialect")):
+            raise InvalidFlowError(refusals)
+        with confined_templates():
+            new = await asyncio.to_thread(new_run, self.session.settings, (), Sent(flow), input, options)
+        return await self._submit(new)
+
+    async def fork(self, run_id: str, options: ForkOptions) -> tuple[RunStatus, bool]:
+        session, sent = self.session, options.get("flow")
+        if isinstance(sent, Sent) and (refusals := await asyncio.to_thread(self._refusals, sent.flow, None)):
+            raise InvalidFlowError(refusals)
+        with confined_templates():
+            new = await asyncio.to_thread(prepare_fork, session.store, session.settings, run_id, options)
+        return await self._submit(new)
+
+    async def resume(self, run_id: str) -> RunStatus:
+        run = await asyncio.to_thread(self.session.reader.row, run_id)
+        if run.status in ("running", "failed"):
+            submission = await asyncio.to_thread(control.submission_of, self.session.store, run)
+            await asyncio.to_thread(self._require_workable, run_id, submission)
+            if is_demo(submission):
+                await self.session.revive(run_id)
+                self.session.work_in_background(run_id)
+            else:
+                await self.session.requeue(run_id)
+        return await self.run(run_id).status()
+
+    async def wait(self, run_id: str, seconds: float) -> RunStatus:
+        """The run once it ends, or as it is when the time is up."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self.session.wait(run_id)
+        return await self.run(run_id).status()
+
+    async def _submit(self, new: NewRun) -> tuple[RunStatus, bool]:
+        is_new = await asyncio.to_thread(control.existing, self.session.store, new) is None
+        if is_new:
+            await asyncio.to_thread(self._require_workable, new.id, new.submission)
+            if is_demo(new.submission):  # Its model lives in this process alone.
+                await self.session.open(new)
+                self.session.work_in_background(new.id)
+            else:
+                await self.session.submit(new)
+        return await self.run(new.id).status(), is_new
+
+    def _require_workable(self, run_id: str, submission: Submission) -> None:
+        if submission.host and not self._allow_shell:
+            raise InputError(_NO_SHELL, code="SHELL_NOT_ALLOWED")
+        if missing := missing_functions(run_id, submission):
+            raise InputError(_lacks(missing[0]), code="FUNCTION_NOT_FOUND")
+        if not is_demo(submission):
+            require_providers(submission, self.session.settings)
+
+    def _refusals(self, flow: FlowBody | Mapping[str, Any], dialect: str | None) -> list[Problem]:
+        loaded, findings = load_flow(Sent(flow), dialect), []
+        forbidden = [] if self._allow_shell else file_users(loaded.flow)
+        for index, (step, _) in enumerate(walk(loaded.flow)):
+            place = loaded.planned.locations[index]
+            if index in forbidden:
+                findings.append(Finding("SHELL_NOT_ALLOWED", _NO_SHELL, place))
+            lacking = (name for name in functions_of(step) if name not in FUNCTIONS.named)
+            findings += [Finding("FUNCTION_NOT_FOUND", _lacks(name), place) for name in lacking]
+        return [loaded.problem(finding) for finding in findings]
+
+
+def _lacks(function: str) -> str:
+    return f"This server has no function `{function}`, and loads no code for a caller. Start it with --app."

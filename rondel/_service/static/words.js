@@ -1,0 +1,61 @@
+// Runs, money and time, in words.
+
+import { h } from "./dom.js";
+
+export const UNITS = { repeat: "iteration", talk: "round", for_each: "item" };
+const STATES = {
+  running: ["Running", "busy"], passed: ["Passed", "good"], finished: ["Finished", "good"], stopped: ["Stopped", "good"],
+  max_iterations: ["Reached its cap", "warn"], stalled: ["Stalled", "warn"], budget: ["Out of budget", "warn"],
+  rejected: ["Rejected", "warn"], cancelled: ["Cancelled", "plain"], failed: ["Failed", "bad"],
+  worker: ["No worker", "warn"], approval: ["Needs approval", "warn"], unpause: ["Paused", "warn"], retry: ["Retrying", "warn"],
+  answered: ["Answered", "good"], in_flight: ["In flight", "busy"], refused: ["Refused", "bad"],
+  unconfirmed: ["Unconfirmed", "warn"], not_started: ["Not started", "plain"],
+};
+
+export function badge(state) {
+  const [label, tone] = STATES[state] ?? [state, "plain"];
+  return h("span", { class: `badge ${tone}` }, label);
+}
+
+export const stateOf = (run) => run.waiting_for ?? run.stop_reason ?? "running";
+export const number = (value) => value?.toLocaleString("en") ?? "–";
+export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const capital = (word) => word[0].toUpperCase() + word.slice(1);
+export const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
+export const runLink = (id, tab = "") => `#/runs/${encodeURIComponent(id)}${tab && `/${tab}`}`;
+
+/** Rounded for reading. The ledger shows each amount in full. */
+export function dollars(usd) {
+  if (usd === null) return "unknown";
+  const digits = usd >= 1 || Number(usd) === 0 ? { minimumFractionDigits: 2, maximumFractionDigits: 2 } : { maximumSignificantDigits: 3 };
+  return `$${Number(usd).toLocaleString("en", digits)}`;
+}
+
+export const spend = (cost) => (cost.usd === null && Number(cost.priced_usd) ? `over ${dollars(cost.priced_usd)}` : dollars(cost.usd));
+
+export function span(seconds) {
+  const whole = Math.max(0, Math.round(seconds));
+  if (whole < 60) return `${whole} s`;
+  if (whole < 3600) return `${Math.floor(whole / 60)} min`;
+  return whole < 86400 ? `${Math.floor(whole / 3600)} h ${Math.floor((whole % 3600) / 60)} min` : counted(Math.floor(whole / 86400), "day");
+}
+
+const SHORT = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" });
+const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
+export const when = (moment) => h("time", { datetime: moment, title: moment }, SHORT.format(new Date(moment)));
+export const clock = (moment) => h("time", { datetime: moment, title: moment }, CLOCK.format(new Date(moment)));
+
+/** Rondel's own sentences put names between backticks. */
+export const prose = (text) => text.split(/`([^`]*)`/).map((part, at) => (at % 2 ? h("code", {}, part) : part));
+
+export const tags = (run) => Object.entries(run.tags).map(([name, value]) => h("span", { class: "tag" }, `${name}=${value}`));
+
+const LONGEST = 20000;
+
+/** A model's or a user's text. A very long one is opened on request, since laying it out would freeze the page. */
+export function body(text) {
+  const block = h("div", { class: "text" }, text.slice(0, LONGEST));
+  const onclick = () => block.replaceChildren(text);
+  if (text.length > LONGEST) block.append("… ", h("button", { class: "quiet", onclick }, `Show all ${number(text.length)} characters`));
+  return block;
+}
