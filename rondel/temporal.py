@@ -21,7 +21,7 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 from rondel._children import OUTCOME, SUBMIT, Child, Children, FlowOutcome
 from rondel._client import RunOptions
 from rondel_core import messages
-from rondel_core.wire import as_payload
+from rondel_core.wire import as_payload, as_summary
 
 __all__ = ["FlowOutcome", "RondelPlugin", "run_flow"]
 
@@ -76,7 +76,7 @@ async def run_flow(
                 task_queue=child.queue,
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                 parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
-                static_summary=child.flow,
+                static_summary=as_summary(child.flow),
             )
         except (ChildWorkflowError, WorkflowAlreadyStartedError):
             # Unless the caller is cancelled, the store says how the run ends: `resume` may have moved it on.

@@ -197,13 +197,13 @@ def _usage(reported: Any) -> Usage | None:
     read, written = _count(reported, "prompt_tokens"), _count(reported, "completion_tokens")
     if read is None or written is None or read + written == 0:
         return None
-    cached = _count(reported.get("prompt_tokens_details"), "cached_tokens") or _count(
-        reported, "prompt_cache_hit_tokens"
-    )
+    details = reported.get("prompt_tokens_details")
+    cached = min(_count(details, "cached_tokens") or _count(reported, "prompt_cache_hit_tokens") or 0, read)
+    newly_cached = min(_count(details, "cache_write_tokens") or 0, read - cached)
     reasoning = _count(reported.get("completion_tokens_details"), "reasoning_tokens")
     # Gemini and xAI leave reasoning out of `completion_tokens`, but count it in the total and bill it.
     hidden = max(0, (_count(reported, "total_tokens") or 0) - read - written)
-    return Usage(read, min(cached or 0, read), written + hidden, min(reasoning or hidden, written + hidden))
+    return Usage(read, cached, written + hidden, min(reasoning or hidden, written + hidden), newly_cached)
 
 
 def _count(holder: Any, name: str) -> int | None:

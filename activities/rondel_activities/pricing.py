@@ -51,6 +51,7 @@ def charge_for(
         for name, key in (
             ("input", "input_mtok"),
             ("cached_input", "cache_read_mtok"),
+            ("cache_write", "cache_write_mtok"),
             ("output", "output_mtok"),
         )
         if (rate := getattr(listed.model_price, key)) is not None
@@ -60,8 +61,10 @@ def charge_for(
 
 def _at_own_price(usage: Usage, price: Price) -> Charge:
     cached_rate = price.input if price.cached_input is None else price.cached_input
+    write_rate = price.input if price.cache_write is None else price.cache_write
     total = (
-        (usage.input_tokens - usage.cached_tokens) * price.input
+        (usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens) * price.input
+        + usage.cache_write_tokens * write_rate
         + usage.cached_tokens * cached_rate
         + usage.output_tokens * price.output
     )
@@ -72,6 +75,7 @@ def _listed(usage: Usage, model: str, route: Route, tier: str | None) -> PriceCa
     tokens = genai_prices.Usage(
         input_tokens=usage.input_tokens,
         cache_read_tokens=usage.cached_tokens,
+        cache_write_tokens=usage.cache_write_tokens,
         output_tokens=usage.output_tokens,
         output_reasoning_tokens=usage.reasoning_tokens,
     )
@@ -111,8 +115,9 @@ def ceiling_for(most: Usage, route: Route, settings: Settings) -> int | None:
     if key not in _ceilings:
         if len(_ceilings) > 4096:
             _ceilings.clear()
-        charge = charge_for(rounded, route, settings)
-        _ceilings[key] = (settings, charge.picodollars if charge else None)
+        ways = (rounded, replace(rounded, cache_write_tokens=rounded.input_tokens))
+        charges = [charge.picodollars for way in ways if (charge := charge_for(way, route, settings))]
+        _ceilings[key] = (settings, max(charges, default=None))  # Held, so that its `id` is not used again.
     return _ceilings[key][1]
 
 

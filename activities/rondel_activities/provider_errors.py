@@ -26,6 +26,7 @@ _NO_CREDIT = re.compile(
 _PASSING = re.compile(
     r"overloaded|rate.?limit|server.?error|unavailable|timed? ?out|try again", re.IGNORECASE
 )
+_OVER_THE_WHOLE_LIMIT = re.compile("request too large", re.IGNORECASE)
 _TEMPORARY_STATUSES = (408, 409, 425, 429)
 
 
@@ -59,6 +60,9 @@ def from_response(status: int, body: Any, headers: Mapping[str, str], route: Rou
         return ProviderError(
             "CONTEXT_OVERFLOW", f"{message} Send less, or use a model with a larger context.", "final"
         )
+    if status == 429 and _OVER_THE_WHOLE_LIMIT.search(whole):
+        advice = "No wait would help: send less, lower `max_tokens`, or have the limit raised."
+        return ProviderError("REQUEST_REJECTED", f"{message} {advice}", "final")
     if status in (401, 403):
         key = route.key_variable or "the provider's `api_key_env` in config.toml"
         return ProviderError("AUTHENTICATION_FAILED", f"{message} Check {key}.", "final")
@@ -66,7 +70,8 @@ def from_response(status: int, body: Any, headers: Mapping[str, str], route: Rou
         return ProviderError(
             "MODEL_NOT_FOUND", f"{message} Check the model's name and the base URL.", "final"
         )
-    if status in _TEMPORARY_STATUSES or status >= 500 or (status == 200 and _PASSING.search(whole)):
+    passing = status in _TEMPORARY_STATUSES or status >= 500 or (status == 200 and _PASSING.search(whole))
+    if {"true": True, "false": False}.get(headers.get("x-should-retry", ""), passing):
         code = "RATE_LIMITED" if status == 429 else "PROVIDER_UNAVAILABLE"
         return ProviderError(code, message, "temporary", retry_after=_retry_after(headers))
     if status == 200:

@@ -21,7 +21,7 @@ from rondel_core import messages
 from rondel_core.errors import UnavailableError
 from rondel_core.messages import Failure, Start
 from rondel_core.refs import word
-from rondel_core.wire import pack
+from rondel_core.wire import as_summary, pack
 from rondel_store import Store, approvals, results, runs
 from rondel_store.runs import RunRow
 
@@ -53,7 +53,7 @@ class Executions:
                 task_queue=run.queue,
                 id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
-                static_summary=run.flow,
+                static_summary=as_summary(run.flow),
                 rpc_timeout=RPC_TIMEOUT,
             )
 

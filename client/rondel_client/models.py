@@ -201,6 +201,7 @@ class Call(_Result):
     state: CallState
     input_tokens: int | None
     cached_tokens: int | None
+    cache_write_tokens: int | None
     output_tokens: int | None
     reasoning_tokens: int | None
     usd: Money | None

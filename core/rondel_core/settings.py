@@ -49,6 +49,7 @@ class Price(_Table):
     input: Rate
     output: Rate
     cached_input: Rate | None = None
+    cache_write: Rate | None = None
 
 
 class Config(_Table):

@@ -6,10 +6,14 @@ converter then cannot change them. A payload codec still applies.
 
 from __future__ import annotations
 
+import json
+
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 
 from rondel_core.messages import Message, decode, encode
+
+_SUMMARY_BYTES = 360  # Of 400, with the payload's own fields.
 
 
 def as_payload(encoded: bytes) -> RawValue:
@@ -22,3 +26,11 @@ def pack(message: object) -> RawValue:
 
 def unpack(kind: type[Message], raw: RawValue) -> Message:
     return decode(kind, raw.payload.data)
+
+
+def as_summary(text: str) -> str:
+    """For Temporal's UI, which takes one line. The server's limit counts the bytes of its JSON."""
+    line = " ".join(text.split())[:200]
+    while len(json.dumps(line)) > _SUMMARY_BYTES:
+        line = line[:-4]
+    return line

@@ -21,6 +21,8 @@ class Usage:
     output_tokens: int
     reasoning_tokens: int
     """Part of `output_tokens`."""
+    cache_write_tokens: int = 0
+    """Part of `input_tokens`. Some models charge more for them."""
 
 
 @dataclass(frozen=True)
@@ -51,15 +53,12 @@ def settle(tx: Transaction, call_id: int, outcome: Settlement) -> bool:
         used = usage.input_tokens + usage.output_tokens if usage else 0
         usd = 0 if usage and outcome.usd is None else (outcome.usd or 0) - (row["reserved_usd"] or 0)
         spending.add(tx, row["scopes"], spending.Amount(usd, used - row["reserved_tokens"]))
-    tokens = (
-        (usage.input_tokens, usage.cached_tokens, usage.output_tokens, usage.reasoning_tokens)
-        if usage
-        else (None,) * 4
-    )
+    tokens = tuple(vars(usage).values()) if usage else (None,) * 5
     return bool(
         tx.run(
             "UPDATE calls SET state = ?, input_tokens = ?, cached_tokens = ?, output_tokens = ?, "
-            "reasoning_tokens = ?, usd = ?, rates = ?, note = ?, settled_at = ? WHERE id = ? AND settled_at IS NULL",
+            "reasoning_tokens = ?, cache_write_tokens = ?, usd = ?, rates = ?, note = ?, settled_at = ? "
+            "WHERE id = ? AND settled_at IS NULL",
             *(outcome.state, *tokens, 0 if outcome.state == "refused" else outcome.usd, outcome.rates),
             *(outcome.note and compact_json(outcome.note), tx.now, call_id),
         )

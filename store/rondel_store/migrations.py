@@ -80,6 +80,7 @@ CREATE TABLE calls (
     reserved_usd BIGINT,
     reserved_tokens BIGINT NOT NULL,
     input_tokens BIGINT, cached_tokens BIGINT, output_tokens BIGINT, reasoning_tokens BIGINT,
+    cache_write_tokens BIGINT,
     usd BIGINT,
     rates TEXT,
     note TEXT,

@@ -7,7 +7,7 @@ import pytest
 
 from rondel import Client
 from rondel.testing import Reply, ScriptedModel
-from support import ONE_PROMPT, TAGLINE, echo, eventually, flow, free_port
+from support import ONE_PROMPT, TAGLINE, echo, eventually, flow, free_port, histories_of
 
 USAGE = {
     "prompt_tokens": 1000,
@@ -141,6 +141,8 @@ def test_an_endpoint_that_is_down_costs_nothing(rondel_env):
         (Reply.error(401, "the reason"), "AUTHENTICATION_FAILED"),
         (Reply.error(404, "the reason"), "MODEL_NOT_FOUND"),
         (Reply.error(400, "the reason"), "REQUEST_REJECTED"),
+        (Reply.error(429, "Request too large for this model (TPM): the reason"), "REQUEST_REJECTED"),
+        (Reply(status=500, body="the reason", headers={"x-should-retry": "false"}), "REQUEST_REJECTED"),
         (Reply.error(400, "the reason", code="context_length_exceeded"), "CONTEXT_OVERFLOW"),
         (
             Reply(status=400, body={"error": {"type": "exceed_context_size_error", "message": "the reason"}}),
@@ -225,6 +227,40 @@ def test_each_token_is_priced_once(client, model):
     )
     assert bill.model_dump(mode="json")["usd"] == "0.00039"
     assert call.rates == {"input": "0.15", "cached_input": "0.075", "output": "0.6"}
+
+
+@pytest.mark.parametrize(
+    "prices",
+    ["", '[prices."gpt-6-luna"]\ninput = 0.1\ncached_input = 0.01\ncache_write = 0.125\noutput = 0.5'],
+)
+def test_tokens_written_to_the_cache_cost_more_and_a_budget_allows_for_it(config, model, prices):
+    config(prices)
+    details = {"cached_tokens": 100, "cache_write_tokens": 800}
+    model.script(
+        Reply("x", usage={"prompt_tokens": 1000, "completion_tokens": 0, "prompt_tokens_details": details})
+    )
+    with Client() as client:
+        (call,) = client.get(client.run(ONE_PROMPT, model="gpt-6-luna").id).cost().calls
+        assert (call.cache_write_tokens, call.usd, call.rates["cache_write"]) == (
+            800,
+            Decimal("0.000111"),
+            "0.125",
+        )
+        long = flow({"prompt": "x" * 100_000, "max_tokens": 1})
+        assert client.run(long, model="gpt-6-luna", max_usd=0.011).stop_reason == "budget"
+
+
+def test_a_provider_can_ask_for_a_retry(client, model):
+    model.script(Reply(status=400, body="again", headers={"x-should-retry": "true"}), "fine")
+    assert client.run(ONE_PROMPT).output == "fine"
+
+
+def test_summaries_fit_temporals_limit(client, model, reader):
+    model.script("x")
+    run = client.run(flow({"prompt": "a", "name": "😀" * 200}, name="语\n" * 100))
+    events = histories_of(reader.row(run.id))[0].events
+    summaries = [event.user_metadata.summary for event in events if event.HasField("user_metadata")]
+    assert (len(summaries), max(each.ByteSize() for each in summaries) <= 400) == (2, True)
 
 
 def test_an_unknown_price_or_usage_is_null_and_never_zero(client, model):

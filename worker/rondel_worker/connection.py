@@ -52,8 +52,10 @@ class Connection:
             self._engine.detach()
 
     async def _shared(self) -> Client:
+        # To the SDK, an empty variable would replace the profile's value.
+        env = {name: value for name, value in self._settings.env.items() if value}
         try:
-            options: Any = ClientConfig.load_client_connect_config(override_env_vars=self._settings.env)
+            options: Any = ClientConfig.load_client_connect_config(override_env_vars=env)
         except (RuntimeError, ValueError, OSError) as error:
             reason = excerpt(redact(str(error)), 200)
             raise InputError(f"Temporal's settings cannot be used: {reason}.", code="BAD_SETTING") from None

@@ -29,7 +29,11 @@ class Metrics(Observer):
             "requests", "Requests, by their state on the ledger.", "flow", "model", "state"
         )
         self._tokens = counter(
-            "tokens", "Cached is part of input, and reasoning of output.", "flow", "model", "type"
+            "tokens",
+            "Cached and cache_write are part of input, and reasoning of output.",
+            "flow",
+            "model",
+            "type",
         )
         self._dollars = counter("cost_usd", "Dollars spent on priced requests.", "flow", "model")
         self._unpriced = counter("unpriced_requests", "Answered requests of unknown cost.", "flow", "model")

@@ -78,6 +78,7 @@ class Tracing(Observer):
             "gen_ai.response.finish_reasons": reply.finish_reason and [reply.finish_reason],
             "gen_ai.usage.input_tokens": usage and usage.input_tokens,
             "gen_ai.usage.cache_read.input_tokens": usage and usage.cached_tokens,
+            "gen_ai.usage.cache_creation.input_tokens": usage and usage.cache_write_tokens,
             "gen_ai.usage.output_tokens": usage and usage.output_tokens,
             "gen_ai.usage.reasoning.output_tokens": usage and usage.reasoning_tokens,
             "server.address": server.hostname,

@@ -20,7 +20,7 @@ from rondel_core.logs import log
 from rondel_core.messages import Finish, Notes, Order, Outcome, Record, Start, Task
 from rondel_core.plan import Node
 from rondel_core.refs import Ref
-from rondel_core.wire import pack, unpack
+from rondel_core.wire import as_summary, pack, unpack
 from rondel_workflows.place import Place
 from rondel_workflows.signals import Failed, Halted, Suspended
 
@@ -102,7 +102,7 @@ class Effects:
         self.running[task.path] = summary
         self._widest = max(self._widest, len(self.running))
         try:
-            return _checked(await _queued(activity, self._with_notes(task), summary[:200]))
+            return _checked(await _queued(activity, self._with_notes(task), as_summary(summary)))
         finally:
             del self.running[task.path]
 
