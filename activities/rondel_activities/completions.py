@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 import httpx2
 import openai
+from pydantic_core import to_json
 
 from rondel_activities import provider_errors
 from rondel_activities.provider_errors import ProviderError
@@ -95,7 +96,7 @@ class Completions:
             response = await self._client(route).post(
                 "/chat/completions",
                 cast_to=httpx2.Response,
-                content=compact_json(body).encode(),
+                content=_encoded(body),
                 stream=True,
                 options=_AS_JSON,
             )
@@ -123,6 +124,13 @@ class Completions:
                 http_client=self._http,
             )
         return self._clients[key]
+
+
+def _encoded(body: dict[str, Any]) -> bytes:
+    try:
+        return to_json(body)  # Several times quicker on a long conversation.
+    except ValueError:  # A lone surrogate.
+        return compact_json(body).encode()
 
 
 def joined(parts: list[str]) -> str:

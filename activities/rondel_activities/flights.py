@@ -16,7 +16,7 @@ from temporalio import activity
 
 from rondel_core.messages import Outcome, Task
 
-_HEARTBEAT_SECONDS = 4
+_BEATS_A_TIMEOUT = 4
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,8 @@ class Flights:
         )
 
     async def join(self, task: Task, work: Work) -> Outcome | Later:
-        key = (task.run, task.address)
+        key, timeout = (task.run, task.address), activity.info().heartbeat_timeout
+        beat = timeout.total_seconds() / _BEATS_A_TIMEOUT if timeout else None
         while True:
             if key not in self._open:
                 if self._closed or activity.is_worker_shutdown():
@@ -89,7 +90,7 @@ class Flights:
                 self._open[key] = (flight, asyncio.create_task(self._fly(key, work, flight)))
             flight, job = self._open[key]
             while not job.done():
-                await asyncio.wait([job], timeout=_HEARTBEAT_SECONDS)
+                await asyncio.wait([job], timeout=beat)
                 if not job.done():
                     activity.heartbeat()
             if flight.task.epoch == task.epoch:

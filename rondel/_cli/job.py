@@ -7,11 +7,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rondel._cli.options import (
-    input_from,
-    pairs,
-    variables_from,
-)
+from rondel._cli.options import input_from, variables_from
 from rondel._cli.output import (
     EXIT_CANCELLED,
     EXIT_FAILED,
@@ -21,6 +17,7 @@ from rondel._cli.output import (
 )
 from rondel._display import wording
 from rondel._display.terminal import say, show
+from rondel._pairs import pairs
 from rondel._settings import load_settings
 from rondel_client.models import RunStatus
 from rondel_core.messages import UNMET

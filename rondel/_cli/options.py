@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from rondel._decoding import decode, read_text
+from rondel._pairs import pairs
 from rondel._settings import load_settings
 from rondel_client.reader import Reader
 from rondel_core import limits
@@ -63,17 +64,6 @@ LogFormat = Annotated[str | None, typer.Option("--log-format", help="text or jso
 
 def open_reader() -> Reader:
     return Reader(Store(load_settings().database_url))
-
-
-def pairs(written: list[str] | None, flag: str) -> dict[str, str]:
-    found: dict[str, str] = {}
-    for pair in written or []:
-        name, equals, value = pair.partition("=")
-        if not equals or not name.strip():
-            raise InputError(f"{flag} takes NAME=VALUE, but got `{pair}`.")
-        if found.setdefault(name.strip(), value) != value:
-            raise InputError(f"{flag} gives `{name}` twice. Keep one.")
-    return found
 
 
 def variables_from(written: list[str] | None) -> dict[str, str]:

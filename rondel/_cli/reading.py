@@ -7,10 +7,11 @@ from typing import Annotated
 
 import typer
 
-from rondel._cli.options import FlowName, Json, LoopId, RunId, Since, Status, Tags, Until, open_reader, pairs
+from rondel._cli.options import FlowName, Json, LoopId, RunId, Since, Status, Tags, Until, open_reader
 from rondel._cli.output import print_json, table
 from rondel._display import wording
 from rondel._display.terminal import say, show
+from rondel._pairs import pairs
 from rondel_client.models import RunStatus, Turn
 from rondel_core.text import as_text, excerpt
 

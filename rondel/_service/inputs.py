@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 from fastapi import Depends, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
 
-from rondel._cli.options import pairs
 from rondel._decoding import decode
+from rondel._pairs import pairs
 from rondel._service.desk import Desk, FlowBody
 from rondel_client.filters import RunFilter
 from rondel_client.models import Status

@@ -28,6 +28,8 @@ from rondel_workflows.signals import Failed, Halted, Suspended
 _UNTIL_IT_WORKS = RetryPolicy(initial_interval=timedelta(seconds=1), backoff_coefficient=1)
 # Long, so that a busy worker or a server outage repeats no call. The lease makes takeover quick.
 _HEARTBEAT_TIMEOUT = timedelta(seconds=20)
+# Temporal takes a workflow's heartbeats one at a time. Past this width they are spaced out, or they would choke it.
+_WIDTH_AT_FULL_BEAT = 200
 _NO_LIMIT = timedelta(days=3650)
 _LOCAL_TIMEOUT = timedelta(minutes=10)
 _LARGEST_HISTORY_BYTES = 16 * 1024 * 1024
@@ -102,7 +104,7 @@ class Effects:
         self.running[task.path] = summary
         self._widest = max(self._widest, len(self.running))
         try:
-            return _checked(await _queued(activity, self._with_notes(task), as_summary(summary)))
+            return _checked(await _queued(activity, self._with_notes(task), as_summary(summary), task.width))
         finally:
             del self.running[task.path]
 
@@ -173,14 +175,14 @@ class Effects:
         return await _queued(name, packed) if outcome.elsewhere else outcome
 
 
-async def _queued(activity: str, order: RawValue, summary: str | None = None) -> Outcome:
+async def _queued(activity: str, order: RawValue, summary: str | None = None, width: int = 1) -> Outcome:
     reply = await workflow.execute_activity(
         activity,
         order,
         result_type=RawValue,
         summary=summary,
         start_to_close_timeout=_NO_LIMIT,
-        heartbeat_timeout=_HEARTBEAT_TIMEOUT,
+        heartbeat_timeout=_HEARTBEAT_TIMEOUT * max(1, width / _WIDTH_AT_FULL_BEAT),
         retry_policy=_UNTIL_IT_WORKS,
     )
     return unpack(Outcome, reply)
