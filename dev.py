@@ -1,10 +1,11 @@
 """Sets up `.venv` in this folder and runs something in it. It needs only Python 3.11 or newer.
 
-python3 dev.py demo        any `rondel` command
-python3 dev.py test        the tests; more arguments go to pytest
-python3 dev.py test-real   the examples against a real model, which it downloads
-python3 dev.py lint        ruff, mypy and the import rules
-python3 dev.py bench       the benchmark
+python3 dev.py demo           any `rondel` command
+python3 dev.py test           the tests; more arguments go to pytest
+python3 dev.py test-crashes   the whole crash matrix
+python3 dev.py test-real      the examples against a real model, which it downloads
+python3 dev.py lint           ruff, mypy and the import rules
+python3 dev.py bench          the benchmarks, or those that you name
 """
 
 from __future__ import annotations
@@ -52,8 +53,11 @@ def main(arguments: list[str]) -> None:
         call(BIN / "mypy", "tests/typing/usage.py")
         call(BIN / "lint-imports")
     elif job == "bench":
-        install()
-        call(BIN / "python", "benchmarks/turn_cost.py", *rest)
+        install("[dev,bench]")
+        call(BIN / "python", "-m", "benchmarks", *rest, PYTHONDONTWRITEBYTECODE="")
+    elif job == "test-crashes":
+        install("[dev]")
+        call(BIN / "pytest", "-s", "tests/crash/test_matrix.py", *rest, RONDEL_TEST_KILLS="all")
     else:
         install()
         os.execv(BIN / "rondel", ["rondel", job, *rest])

@@ -1,0 +1,61 @@
+"""How long the web page takes to open over a large store, in Chromium."""
+
+from __future__ import annotations
+
+import shutil
+import sqlite3
+import time
+from contextlib import closing
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+from benchmarks.rig import Rig, chain_of, spread
+from rondel import Client
+
+_RUNS, _TURNS = 10_000, 5000
+_VIEWS = {
+    f"the list of {_RUNS:,} runs": ("#/", "tbody tr:nth-child(20)"),
+    f"a run of {_TURNS:,} turns": ("#/runs/long", "svg.chart"),
+    "its conversation": ("#/runs/long/conversation", ".turn .text"),
+    "its ledger": ("#/runs/long/ledger", "tbody tr:nth-child(20)"),
+}
+
+
+def opening(rig: Rig) -> None:
+    """from a blank tab until the view is on the screen, in seconds"""
+    with Client(env=rig.env) as client:
+        assert client.run(chain_of(_TURNS), id="long").turns == _TURNS
+        client.run(chain_of(6), id="short")
+    _copy_run(Path(rig.env["RONDEL_HOME"], "rondel.db"), "short", _RUNS - 2)
+    server = rig.server("serve", "--port", "0")
+    assert server.stdout is not None
+    link = server.stdout.readline().split()[1]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page()
+        for name, (place, shown) in _VIEWS.items():
+            seconds = []
+            for _ in range(rig.repeats):
+                page.goto("about:blank")
+                began = time.monotonic()
+                page.goto(link + place, wait_until="commit")
+                page.wait_for_function("shown => document.querySelector(shown)", arg=shown)
+                seconds.append(time.monotonic() - began)
+            print(f"  {name:<26}{spread(seconds, 2)}")
+        browser.close()
+
+
+def _copy_run(store: Path, original: str, copies: int) -> None:
+    """Every row of a real run, under other ids. Running them all would take a quarter of an hour."""
+    with closing(sqlite3.connect(store)) as database, database:
+        numbers = f"WITH RECURSIVE copies(number) AS (SELECT 1 UNION ALL SELECT number + 1 FROM copies LIMIT {copies})"
+        for (table,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+            columns = [row[1] for row in database.execute(f"PRAGMA table_info({table})")]
+            if (key := "id" if table == "runs" else "run_id") in columns:
+                changed = {key: "'copy-' || copies.number"} | ({"id": "NULL"} if table == "calls" else {})
+                values = ", ".join(changed.get(name, f"{table}.{name}") for name in columns)
+                database.execute(
+                    f"{numbers} INSERT INTO {table} SELECT {values} FROM copies, {table} WHERE {key} = ?",
+                    [original],
+                )
