@@ -49,6 +49,15 @@ def tagline_answer(*scores):
     return answer
 
 
+def in_bash(script, **env):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(
+        ["bash", "-ec", script], capture_output=True, text=True, env=os.environ | env | {"PATH": path}
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
 def echo(request):
     return request.prompt
 
@@ -67,6 +76,11 @@ def eventually(condition, tolerated=(), seconds=90):
             pass
         assert time.monotonic() < give_up, "the condition never held"
         time.sleep(0.03)
+
+
+def sized(usual, full):
+    """RONDEL_TEST_FULL=1 runs the slow tests at the sizes that the docs report."""
+    return full if os.environ.get("RONDEL_TEST_FULL") else usual
 
 
 def lacking(reason):

@@ -10,9 +10,10 @@ import pytest
 
 from rondel._flows.report import validate
 from rondel._settings import load_settings
-from support import ROOT
+from rondel_worker.embedded import EmbeddedEngine
+from support import ROOT, in_bash
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(language, pages=PAGES):
@@ -43,12 +44,28 @@ def test_the_readmes_commands(cli):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks("python", [page])], ids=lambda page: page.name
 )
-def test_python_blocks(page, rondel_env):
+def test_python_blocks(page, rondel_env, monkeypatch):
+    if page.stem == "temporal-plugin":
+        monkeypatch.setenv("TEMPORAL_ADDRESS", EmbeddedEngine(load_settings()).ensure_running())
     for block in blocks("python", [page]):
         Path("example.py").write_text(block)
         runner = ["-m", "pytest", "--basetemp=inner"] if "def test_" in block else []
         done = subprocess.run([sys.executable, *runner, "example.py"], capture_output=True, text=True)
         assert (done.returncode, bool(done.stdout)) == (0, True), done.stdout + done.stderr
+
+
+def test_the_tutorial(rondel_env, model, reader):
+    model.script(lambda request: f"Haiku {request.number}")
+    in_bash("".join(blocks("sh", [ROOT / "docs/tutorial.md"])))
+    assert [reader.status(run).cost.calls for run in ("frost", "frost-6")] == [8, 4]
+
+
+def test_the_http_example(cli):
+    url, _, token = cli.spawn("serve", "--port", 0).stdout.readline().split()[1].partition("/?token=")
+    said = in_bash(
+        blocks("sh", [ROOT / "docs/http.md"])[0].replace("http://127.0.0.1:8765", url), TOKEN=token
+    )
+    assert ("event: run_ended" in said, '"text":"A fine draft. DONE"' in said) == (True, True)
 
 
 def test_config_blocks(config):
@@ -58,8 +75,14 @@ def test_config_blocks(config):
 
 def test_links_lead_somewhere():
     for page in PAGES:
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+        for target, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            linked = page.parent / target if target else page
+            assert linked.exists(), f"{page.name}: {target}"
+            if heading:
+                headings = re.findall(r"^#+ (.*)", linked.read_text().lower(), re.M)
+                assert heading in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings], (
+                    page.name
+                )
 
 
 def test_yaml_blocks_are_valid():

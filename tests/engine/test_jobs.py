@@ -4,25 +4,34 @@ import base64
 import csv
 import io
 import json
-import os
 import re
 import shutil
-import subprocess
 import sys
 import threading
 import urllib.request
 from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import pytest
 from standardwebhooks import Webhook
 
 from rondel import Client, InputError
 from rondel.testing import Reply
-from support import EXAMPLES, ONE_PROMPT, ROOT, TAGLINE, echo, eventually, flow, free_port, tagline_answer
+from support import (
+    EXAMPLES,
+    ONE_PROMPT,
+    ROOT,
+    TAGLINE,
+    echo,
+    eventually,
+    flow,
+    free_port,
+    in_bash,
+    sized,
+    tagline_answer,
+)
 
-ROWS = int(os.environ.get("RONDEL_TEST_ROWS", 180))
+ROWS = sized(120, 2000)
 SECRET = "whsec_" + base64.b64encode(b"a secret of some length").decode()
 A_CENT = {"prompt_tokens": 4000, "completion_tokens": 0}  # At gpt-4o's $2.50 a million.
 
@@ -217,11 +226,7 @@ def examples(model):
 )
 def test_the_commands_of_a_how_to_page(page, said, examples, receiver):
     script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / f"docs/how-to/{page}.md").read_text(), re.S))
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    done = subprocess.run(
-        ["bash", "-e", "-c", script], capture_output=True, text=True, env=os.environ | {"PATH": path}
-    )
-    assert (done.returncode, said in done.stdout) == (0, True), done.stderr
+    assert said in in_bash(script)
     assert len(receiver.received) == ("--notify" in script)
 
 

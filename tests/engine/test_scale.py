@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from rondel import Client
 from rondel.testing import Reply
-from support import echo, flow, histories_of, history_bytes
+from support import echo, flow, histories_of, history_bytes, sized
 
 
 def stored_bytes():
@@ -19,14 +20,14 @@ def stored_bytes():
 
 
 @pytest.mark.sqlite
-def test_a_500_turn_talk_grows_linearly_and_its_history_holds_no_text(client, model, reader, rondel_env):
+def test_a_long_talk_grows_linearly_and_its_history_holds_no_text(client, model, reader, rondel_env):
     def reply(request):
         request.body["messages"] = request.messages[-1:]  # Or the script would keep 250 MB.
         return "SECRET-REPLY " + random.Random(request.number).randbytes(1000).hex()
 
     model.script(reply)
     sizes = []
-    for rounds in (50, 250):
+    for rounds in sized((25, 75), (50, 250)):
         before = stored_bytes() if client.list() == [] or sizes else 0
         parties = [{"name": "a", "instructions": "SECRET-PROMPT"}, {"name": "b"}]
         talk = {"parties": parties, "max_rounds": rounds, "until": "text == 'SECRET-CONDITION'"}
@@ -42,18 +43,20 @@ def test_a_500_turn_talk_grows_linearly_and_its_history_holds_no_text(client, mo
     assert sizes[1][1] < 1.2 * sizes[0][1]
 
 
-def test_2000_iterations_inside_another_loop(client, model, reader):
+def test_a_long_loop_inside_another(rondel_env, model, reader):
     model.script(echo)
-    inner = {
-        "id": "inner",
-        "repeat": {
-            "max_iterations": 2000,
-            "until": "n == 2000",
-            "steps": [{"id": "n", "prompt": "{{ iteration }}"}],
-        },
+    count = sized(200, 2000)
+    loop = {
+        "max_iterations": count,
+        "until": f"n == {count}",
+        "steps": [{"id": "n", "prompt": "{{ iteration }}"}],
     }
-    run = client.run(flow({"id": "outer", "repeat": {"times": 1, "steps": [inner]}}))
-    assert (run.output, run.turns, len(model.requests), len(run.steps)) == ("2000", 2000, 2000, 1000)
+    with Client(env={"RONDEL_ACTIVITIES_PER_HISTORY": str(count // 4)}) as client:
+        run = client.run(
+            flow({"id": "outer", "repeat": {"times": 1, "steps": [{"id": "inner", "repeat": loop}]}})
+        )
+    assert (run.output, run.turns, len(model.requests)) == (str(count), count, count)
+    assert min(count, 1000) <= len(run.steps) <= 1000
     sizes = [len(history_bytes([history])) for history in histories_of(reader.row(run.id))]
     print("histories, in bytes:", sizes)
     assert len(sizes) >= 4

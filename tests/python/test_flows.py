@@ -27,7 +27,7 @@ from rondel import (
     when,
 )
 from rondel.testing import Reply
-from support import echo
+from support import echo, sized
 
 pytestmark = pytest.mark.usefixtures("engine")
 
@@ -361,7 +361,10 @@ def test_inside_a_running_event_loop_and_in_the_background(model):
     assert run.result().output == "later"
 
 
-def test_a_step_that_blocks_for_a_minute_runs_once():
+def test_a_step_that_blocks_past_the_heartbeat_timeout_runs_once():
     calls = []
-    assert AgentFlow([lambda ctx: (calls.append(1), time.sleep(61), "done")[-1]]).start().output == "done"
+    assert (
+        AgentFlow([lambda ctx: (calls.append(1), time.sleep(sized(24, 61)), "done")[-1]]).start().output
+        == "done"
+    )
     assert calls == [1]

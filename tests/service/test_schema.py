@@ -1,6 +1,5 @@
-"""schemathesis against the server's own OpenAPI document. RONDEL_TEST_EXAMPLES sets how hard."""
+"""schemathesis against the server's own OpenAPI document."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from rondel.testing import Reply
-from support import TAGLINE, flow, tagline_answer
+from support import TAGLINE, flow, sized, tagline_answer
 
 CONFIG = """
 [dictionaries.runs]
@@ -29,7 +28,7 @@ def test_no_5xx_and_no_breach_of_the_schema(api, client, model):
     client.run(TAGLINE, id="loop")
     client.run(flow({"for_each": {"over": [1, 2], "steps": [{"set": "item"}]}}), id="batch")
     Path("schemathesis.toml").write_text(CONFIG)
-    examples = os.environ.get("RONDEL_TEST_EXAMPLES")
+    examples = sized(None, "100")
     command = [
         *(
             Path(sys.executable).with_name("schemathesis"),

@@ -1,11 +1,11 @@
 """Worker processes that share a PostgreSQL and a Temporal."""
 
 import json
-import os
 import random
 import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from urllib.parse import urlsplit
 
@@ -13,9 +13,9 @@ import pytest
 
 from rondel.testing import Reply
 from servers import Link
-from support import ONE_PROMPT, TAGLINE, echo, eventually, flow, free_port, tagline_answer
+from support import ONE_PROMPT, TAGLINE, echo, eventually, flow, free_port, sized, tagline_answer
 
-RUNS = int(os.environ.get("RONDEL_TEST_RUNS", 45))
+RUNS = sized(45, 300)
 CHAIN = flow(
     {
         "id": "refine",
@@ -34,17 +34,29 @@ THREE_STEPS = flow({"prompt": "one"}, {"prompt": "two"}, {"prompt": "three"})
 
 @pytest.mark.timeout(900)
 def test_many_runs_outlast_killed_workers_and_a_crash_of_each_server(
-    cli, client, model, reader, postgres, temporal
+    cli, client, model, reader, postgres, temporal, rondel_env
 ):
     model.script(echo)
     clean = [(turn.path, turn.text) for turn in reader.transcript(client.run(CHAIN, "NAME").id)]
     model.requests.clear()
-    model.script(lambda request: Reply(request.prompt, delay=0.3))
-    runs = [client.start(CHAIN, f"run{number}", id=f"run{number}") for number in range(RUNS)]
+    model.script(lambda request: Reply(request.prompt, delay=1))
     workers, chance = [cli.worker("--concurrency", 16) for _ in range(3)], random.Random(7)
+    with ThreadPoolExecutor(8) as pool:
+        runs = list(
+            pool.map(
+                lambda name: client.start(CHAIN, name, id=name), [f"run{number}" for number in range(RUNS)]
+            )
+        )
 
     def kill_a_worker():
-        victim = chance.randrange(3)
+        sql = "SELECT worker_id FROM calls WHERE state = 'in_flight'"
+        busy = {
+            int(name.partition("@")[0])
+            for (name,) in postgres.run(sql, rondel_env["RONDEL_DATABASE_URL"].rpartition("/")[2])
+        }
+        victim = chance.choice(
+            [number for number, each in enumerate(workers) if each.pid in busy] or range(3)
+        )
         workers[victim].kill()
         workers[victim].wait()
         workers[victim] = cli.spawn("worker", "--concurrency", 16)

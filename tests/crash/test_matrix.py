@@ -1,0 +1,198 @@
+"""A worker is killed at each boundary of a turn, in each kind of flow, and now and then a server with it.
+
+A seeded slice runs by default. `python3 dev.py test-crashes` runs it all.
+"""
+
+import itertools
+import json
+import multiprocessing
+import os
+import random
+import signal
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from multiprocessing import forkserver
+from pathlib import Path
+
+import pytest
+
+from crash import victim
+from kinds import KINDS, RUN_ID, WIDE, answer, run_of
+from rondel import Client, UnavailableError
+from servers import Temporal
+from support import eventually
+
+WHOLE = os.environ.get("RONDEL_TEST_KILLS") == "all"
+LANES = 10
+PATIENCE = 180
+# What one kill adds to a run that makes one call at a time: requests, and ledger rows.
+EXTRA = {
+    "after the row": (0, 1),
+    "mid-stream": (1, 1),
+    "after the answer": (1, 1),
+    "answer not committed": (1, 1),
+}
+
+
+@dataclass
+class Case:
+    kind: str
+    boundary: str
+    nth: int
+    outage: str | None = None
+    forgetful: bool = False
+
+
+def cases_for(store_kind):
+    chance = random.Random(store_kind)
+    cases = [
+        Case(kind, boundary, nth)
+        for kind, boundary, nth in itertools.product(KINDS, victim.BOUNDARIES, (1, 2, 3, 4))
+        if nth <= (1 if boundary == "before the end" else 2 if "continue" in boundary else 4)
+    ]
+    chance.shuffle(cases)
+    if not WHOLE:
+        pairs = zip(victim.BOUNDARIES, itertools.cycle(chance.sample(list(KINDS), len(KINDS))))
+        cases = [next(case for case in cases if (case.boundary, case.kind) == pair) for pair in pairs]
+    # SQLite has no server: each kill is already a crash of the store.
+    servers = ["temporal", "postgresql"] if store_kind == "postgresql" else ["temporal"]
+    for case, server in zip(
+        cases[3 :: 25 if WHOLE else 4], itertools.cycle(servers) if WHOLE else servers, strict=False
+    ):
+        case.outage = server
+    return cases
+
+
+class Matrix:
+    def __init__(self, env, model, servers):
+        self.env, self.model, self.servers = env, model, servers
+        self.client, self.clean = Client(env=env), {}
+        self.processes = multiprocessing.get_context("forkserver")
+        self.processes.set_forkserver_preload(["crash.victim"])
+        self.one_outage, self.numbers = threading.Lock(), itertools.count()
+
+    def learn(self, kinds):
+        with Client(worker=True, env=self.env) as client:
+            for kind in kinds:
+                run = client.start(KINDS[kind], f"case-{kind}", id=f"case-{kind}")
+                assert run.result().status == "completed"
+                self.clean[kind] = self.outcome(run.id, kind)
+
+    def faults_of(self, case):
+        """What went wrong, as counts."""
+        run_id = f"case-{next(self.numbers)}"
+        env = self.env | {"RONDEL_TASK_QUEUE": run_id}
+        if "continue" in case.boundary:
+            env["RONDEL_ACTIVITIES_PER_HISTORY"] = "1"
+        # A server that is away as the victim starts makes it give up, having done nothing.
+        for _ in range(5):
+            with self.one_outage:
+                pass
+            if (
+                ending := self.process(victim.start_and_die, env, run_id, case.kind, case.boundary, case.nth)
+            ) != victim.SERVER_AWAY:
+                break
+        assert ending == -signal.SIGKILL, case
+        recorded = {
+            as_key(turn.prompt) for turn in self.read(run_id, lambda run: run.transcript(prompts=True))
+        }
+        sent_before = len(self.requests(run_id))
+        if case.outage:
+            with self.one_outage:
+                self.servers[case.outage].crash()
+        eventually(
+            lambda: self.process(victim.survive, env, run_id, case.forgetful) != victim.SERVER_AWAY,
+            seconds=PATIENCE,
+        )
+
+        sent, clean = self.requests(run_id), self.clean[case.kind]
+        turns = self.read(run_id, lambda run: run.transcript(prompts=True))
+        calls = self.read(run_id, lambda run: run.cost().calls)
+        path_of = {as_key(turn.prompt): turn.path for turn in turns}
+        unbilled = Counter(path_of.get(each) for each in sent) - Counter(call.path for call in calls)
+        extra = (len(sent) - len(clean["turns"]), len(calls) - len(clean["turns"]))
+        faults = Counter(
+            {
+                "runs lost or changed": int(self.outcome(run_id, case.kind) != clean),
+                "recorded calls repeated": sum(each in recorded for each in sent[sent_before:]),
+                "requests missing from the ledger": unbilled.total(),
+                "rows left open": sum(call.state == "in_flight" for call in calls),
+            }
+        )
+        if +faults and not case.forgetful:
+            print(run_id, case, +faults, self.outcome(run_id, case.kind), clean, sep="\n")
+        as_expected = case.kind in WIDE or extra == EXTRA.get(case.boundary, (0, 0))
+        return faults, Counter(requests=len(sent), rows=len(calls), inexact=int(not as_expected))
+
+    def outcome(self, run_id, kind):
+        status, turns = self.read(run_id, lambda run: (run.status(), run.transcript()))
+        said, functions = [(turn.path, turn.text) for turn in turns], Path(f"{run_id}.calls")
+        return {
+            "end": (status.stop_reason, RUN_ID.sub("", json.dumps(status.output))),
+            "loops": sorted(
+                (loop.path, loop.iterations, loop.stop_reason, loop.scores) for loop in status.loops
+            ),
+            "turns": sorted(said) if kind in WIDE else said,
+            "functions": functions.read_text() if functions.exists() else "",
+        }
+
+    def requests(self, run_id):
+        return [
+            as_key(request.messages) for request in list(self.model.requests) if run_of(request) == run_id
+        ]
+
+    def read(self, run_id, what):
+        return eventually(lambda: [what(self.client.get(run_id))], UnavailableError)[0]
+
+    def process(self, target, env, *arguments):
+        process = self.processes.Process(target=target, args=(env, Path.cwd(), *arguments))
+        process.start()
+        process.join(PATIENCE)
+        if process.is_alive():
+            process.terminate()
+            process.join()
+        return process.exitcode
+
+
+def as_key(messages):
+    return json.dumps(messages, sort_keys=True)
+
+
+@pytest.fixture
+def matrix(rondel_env, model, store_kind, request, monkeypatch):
+    model.script(answer)
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent.parent))  # For the fork server.
+    with Temporal() as temporal:
+        servers = {
+            "temporal": temporal,
+            "postgresql": store_kind == "postgresql" and request.getfixturevalue("postgres"),
+        }
+        matrix = Matrix(rondel_env | {"TEMPORAL_ADDRESS": temporal.address}, model, servers)
+        yield matrix
+        matrix.client.close()
+    forkserver._forkserver._stop()
+
+
+@pytest.mark.both_stores
+@pytest.mark.timeout(3600 if WHOLE else 400)
+def test_no_run_is_lost_no_recorded_call_repeated_and_no_request_unbilled(matrix, store_kind):
+    cases, faults, figures = cases_for(store_kind), Counter(), Counter()
+    matrix.learn(KINDS)
+    with ThreadPoolExecutor(LANES) as lanes:
+        for found, counted in lanes.map(matrix.faults_of, cases):
+            faults.update(found)
+            figures.update(counted)
+    outages = Counter(case.outage for case in cases if case.outage)
+    print(
+        f"\n{store_kind}: {len(cases)} kills, server crashes {dict(outages)}, {dict(figures)}\n{dict(faults)}"
+    )
+    assert +faults == {}
+    assert figures["inexact"] == 0
+
+
+def test_the_matrix_catches_a_worker_that_ignores_what_is_recorded(matrix):
+    matrix.learn(["talk"])
+    faults, _ = matrix.faults_of(Case("talk", "after the commit", 2, forgetful=True))
+    assert +faults == {"recorded calls repeated": 1, "runs lost or changed": 1}

@@ -1,0 +1,84 @@
+"""The matrix's worker processes. A victim sends itself SIGKILL the nth time that it reaches a boundary."""
+
+import itertools
+import os
+import signal
+import sys
+from contextlib import contextmanager
+
+from temporalio import workflow
+
+import rondel_worker.host  # noqa: F401  # Loaded once, before the forks.
+from kinds import KINDS
+from rondel import Client, UnavailableError
+from rondel._settings import load_settings
+from rondel_activities.activities import Activities
+from rondel_activities.completions import Completion
+from rondel_activities.pricing import is_priced
+from rondel_activities.turn import Turn
+from rondel_core.providers import route_for
+from rondel_store import results
+from rondel_workflows.workflow import RunWorkflow
+
+SERVER_AWAY = 75
+settings = load_settings()
+is_priced(route_for("gpt-4o-mini", settings), settings)  # Loads the price list, likewise.
+
+
+def _first_words(completion, chunk):
+    return len(completion.content) == 1
+
+
+def _continued(running, effects):
+    return running._start.state is not None
+
+
+# The function, when in it to die, and which of its calls count.
+BOUNDARIES = {
+    "before the row": (Turn, "run", "before", None),
+    "row not committed": (Turn, "_open", "after", None),
+    "after the row": (Turn, "_send", "before", None),
+    "mid-stream": (Completion, "add", "after", _first_words),
+    "after the answer": (Turn, "_answered", "before", None),
+    "answer not committed": (Turn, "_record", "after", None),
+    "after the commit": (Activities, "_with_verdict", "before", None),
+    "before continue-as-new": (workflow, "continue_as_new", "before", None),
+    "after continue-as-new": (RunWorkflow, "_interpret", "before", _continued),
+    "before the end": (Activities, "_finish", "before", None),
+}
+
+
+@contextmanager
+def _worker(env, folder):
+    os.chdir(folder)
+    try:
+        with Client(worker=True, env=env) as client:
+            yield client
+    except UnavailableError:
+        sys.exit(SERVER_AWAY)
+
+
+def start_and_die(env, folder, run_id, kind, boundary, nth):
+    owner, name, when, counts = BOUNDARIES[boundary]
+    real, reached = getattr(owner, name), itertools.count(1)
+
+    def maybe_die(now, arguments):
+        if now == when and (counts is None or counts(*arguments)) and next(reached) == nth:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def fatal(*arguments):
+        maybe_die("before", arguments)
+        result = real(*arguments)
+        maybe_die("after", arguments)
+        return result
+
+    setattr(owner, name, fatal)
+    with _worker(env, folder) as client:
+        client.start(KINDS[kind], run_id, id=run_id).result()
+
+
+def survive(env, folder, run_id, forgetful):
+    if forgetful:
+        results.get = lambda *_: None
+    with _worker(env, folder) as client:
+        client.get(run_id).result()

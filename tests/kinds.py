@@ -1,0 +1,91 @@
+"""One flow of each kind, and a model whose answer depends on the request alone.
+
+Every request holds the run's input, which is its id, and no two of a run's requests are the same.
+"""
+
+import hashlib
+import json
+import re
+
+import rondel
+from rondel.testing import Reply
+from support import flow
+
+RUN_ID = re.compile(r"case-[a-z_0-9]+")
+
+
+@rondel.function
+def look_up(case: str, number: int) -> str:
+    """What is on a page."""
+    with open(f"{case}.calls", "a") as calls:  # noqa: PTH123
+        print(number, file=calls)
+    return f"page {number}"
+
+
+def _draft(about=""):
+    return {
+        "id": "draft",
+        "prompt": "{{ input }} draft #{{ iteration }} of " + about + " after {{ previous.draft }}",
+    }
+
+
+def _refine(about="", cap=4):
+    review = {"id": "review", "prompt": "{{ input }} score {{ draft }}", "schema": {"score": "integer"}}
+    loop = {"max_iterations": cap, "until": "review.score >= 9", "score": "review.score", "keep": "draft"}
+    return {"id": "refine", "repeat": loop | {"steps": [_draft(about), review]}}
+
+
+def _ask(name, **more):
+    return {"id": name, "prompt": "{{ input }} " + name + " after {{ previous_result }}", **more}
+
+
+_ITEM = {"id": "one", "prompt": "{{ input }} item {{ item }}"}
+_PARTIES = [{"name": "ann", "instructions": "Propose."}, {"name": "bob", "instructions": "Object."}]
+KINDS = {
+    "repeat": flow(_refine(), budget={"usd": 5}),
+    "judge": flow(
+        {"id": "refine", "repeat": {"until": {"judge": {"criteria": ["Final."]}}, "steps": [_draft()]}}
+    ),
+    "talk": flow({"id": "debate", "talk": {"parties": _PARTIES, "max_rounds": 3}}),
+    "for_each": flow(
+        {"id": "rows", "for_each": {"over": list(range(6)), "concurrency": 3, "steps": [_ITEM]}}
+    ),
+    "nested": flow(
+        {"id": "rows", "for_each": {"over": [1, 2], "concurrency": 2, "steps": [_refine("{{ item }}", 2)]}}
+    ),
+    "parallel": flow(
+        _ask("first"), {"id": "both", "parallel": [_ask("left"), _ask("right"), _ask("middle")]}, _ask("last")
+    ),
+    "tools": flow(_ask("research", tools=["look_up"]), _ask("check", tools=["look_up"])),
+    "branches": flow(
+        _ask("unreadable", schema={"score": "integer"}),
+        {"id": "twice", "set": "unreadable.score * 2"},
+        {"id": "choice", "if": "twice > 0", "then": [_ask("yes")], "else": [_ask("no")]},
+        {"id": "page", "call": "look_up", "with": {"case": "{{ input }}", "number": 1}},
+        {
+            "id": "inner",
+            "flow": flow({"prompt": "{{ case }} inner"}, inputs={"case": None}),
+            "with": {"case": "{{ input }}"},
+        },
+        _ask("last"),
+    ),
+}
+WIDE = {"for_each", "nested", "parallel"}
+"""These have several calls in flight at once."""
+
+
+def run_of(request):
+    return RUN_ID.search(json.dumps(request.messages))[0]
+
+
+def answer(request):
+    digest = hashlib.sha256(RUN_ID.sub("", json.dumps(request.messages)).encode()).hexdigest()[:8]
+    number = int((re.findall(r"#(\d)", request.prompt) or [1])[0])
+    rounds = sum(message["role"] == "tool" for message in request.messages)
+    if request.body.get("tools") and rounds < 2:
+        return Reply("Let me look.", tool_calls=[("look_up", {"case": run_of(request), "number": rounds})])
+    if '"answered"' in request.system:
+        return {"answered": "reply #3" in request.prompt, "reasoning": digest}
+    if '"score"' in request.system and " unreadable " not in request.prompt:
+        return {"score": number * 3}
+    return f"reply #{number} {digest}"
