@@ -14,7 +14,7 @@ from rondel._session import Session
 from rondel._settings import load_settings
 from rondel_client import control
 from rondel_client.control import NewRun
-from rondel_client.filters import RunFilter
+from rondel_client.filters import RunFilter, event_types
 from rondel_client.models import Cost, Diff, Event, Item, Iteration, LoopStats, RunStatus, RunSummary, Turn
 from rondel_core.errors import InputError
 from rondel_core.settings import Settings
@@ -85,7 +85,7 @@ class AsyncRun:
         self, *, after: int = 0, types: Collection[str] | None = None, steps: Collection[str] | None = None
     ) -> AsyncIterator[Event]:
         """Events as they happen, until the run ends. `after` is the `seq` of the last one already seen."""
-        return self._session.follow(self.id, after, types, steps)
+        return self._session.follow(self.id, after, event_types(types), steps)
 
     async def cancel(self) -> RunStatus:
         """Close the calls in flight and send no more. The transcript and the bill are kept."""

@@ -331,6 +331,7 @@ class Turn:
                 "attempt_failed",
                 self._step.label,
                 task.path,
+                attempt=call.claim.attempts,
                 reason=settlement.note,
                 retry_in=retry_in,
             )

@@ -12,7 +12,8 @@ from rondel_client.models import Item
 from rondel_client.status import error_of
 from rondel_core import refs
 from rondel_core.errors import InputError
-from rondel_core.messages import UNMET
+from rondel_core.messages import UNMET, from_data
+from rondel_core.submission import Submission
 from rondel_store import Transaction, leases, ledger, progress
 from rondel_store.runs import Filter, RunRow
 from rondel_store.values import Values
@@ -29,6 +30,19 @@ def batch_of(tx: Transaction, run_id: str, name: str | None = None) -> dict[str,
         wanted = f"`for_each` named `{name}`" if name else "`for_each`"
         raise InputError(f"The run `{run_id}` has no {wanted}, so no items. {others}", code="NO_ITEMS")
     return fitting[-1]
+
+
+def items_so_far(tx: Transaction, run: RunRow, name: str | None = None) -> list[Item]:
+    """As `items_of`, but none for a live run that has yet to reach its loop."""
+    try:
+        return items_of(tx, run, name)
+    except InputError:
+        plan = from_data(Submission, Values(tx, run.id).resolve(run.submission_key)).plan
+        if not run.ended and any(
+            node.kind == "for_each" and name in (None, node.id) for node in plan.descendants()
+        ):
+            return []
+        raise
 
 
 def items_of(tx: Transaction, run: RunRow, name: str | None = None) -> list[Item]:

@@ -49,7 +49,12 @@ def cost(tx: Transaction, rows: list[Row], by: str | None, listed: Listing | Non
         if row["id"] > listed.after
         and (not listed.irregular or row["attempt"] > 1 or _state(row, live) in ("refused", "unconfirmed"))
     )
-    return Cost(**totals, calls=[_call(row, live) for row in islice(fitting, listed.limit)], groups=groups)
+    return Cost(
+        **totals,
+        total_calls=len(rows),
+        calls=[_call(row, live) for row in islice(fitting, listed.limit)],
+        groups=groups,
+    )
 
 
 def add_up_calls(rows: Iterable[Row], live_workers: set[str]) -> CostSummary:

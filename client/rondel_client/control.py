@@ -104,7 +104,10 @@ def existing(store: Store, new: NewRun) -> RunRow | None:
         "file of items": before.files == now.files,
         "limit": before.limit == now.limit,
         "model": before.model == now.model,
-        "original": run.forked_from == new.original and (not new.original or before.plan == now.plan),
+        # Left out, it stays as it was. Another one must not be dropped without a word.
+        "budget": now.budget in (before.budget, now.flow.get("budget")),
+        "original": run.forked_from == new.original,
+        "cap": not new.original or before.flow != now.flow or before.plan == now.plan,
     }
     if changed := [name for name, same in parts.items() if not same]:
         how = f" ({change})" if (change := first_difference(before.flow, now.flow)) else ""
@@ -203,7 +206,7 @@ def answer(
         if len(fitting) != 1:
             choices = "".join(f"\n  {each['id']}: {excerpt(each['text'])}" for each in pending)
             raise InputError(
-                f"Say which approval with --request. These are pending:{choices}"
+                f"Say which approval, with the option `request`. These are pending:{choices}"
                 if pending
                 else f"The run `{run_id}` has no pending approval.",
                 code="NO_SUCH_APPROVAL",

@@ -45,7 +45,9 @@ def _loop_meant(loops: list[dict[str, Any]], name: str | None, lack: str) -> dic
     fitting = outermost if name is None else [each for each in loops if name in (each["id"], each["path"])]
     if len(fitting) != 1:
         paths = ", ".join(each["path"] for each in loops[:10])
-        raise InputError(f"Say which loop with --loop: {paths}." if loops else f"The run has no {lack}.")
+        raise InputError(
+            f"Say which, with the option `loop`: {paths}." if loops else f"The run has no {lack}."
+        )
     return fitting[0]
 
 

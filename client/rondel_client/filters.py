@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import UTC, date, datetime
 from itertools import chain
 from typing import TypedDict, get_args
 
-from rondel_client.models import Status
-from rondel_core.errors import InputError
+from rondel_client.models import EventType, Status
+from rondel_core.errors import InputError, did_you_mean
+from rondel_core.text import excerpt
 from rondel_core.units import parse_duration
 from rondel_store.runs import Filter
 
@@ -53,3 +54,12 @@ def _seconds(written: str | date | None, *, day_end: bool) -> float | None:
     raise InputError(
         f"`{text}` is not a time. Write 2026-01-31, 2026-01-31T09:00+01:00, or a span such as 7d."
     )
+
+
+def event_types(wanted: Collection[str] | None) -> Collection[str] | None:
+    known = get_args(EventType)
+    for name in set(wanted or ()) - set(known):
+        raise InputError(
+            f"There is no event `{excerpt(name)}`.{did_you_mean(name, known)} The types are: {', '.join(known)}."
+        )
+    return wanted

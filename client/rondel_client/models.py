@@ -162,6 +162,10 @@ class RunStatus(RunSummary):
     output: Any
     """Before the end, and after an early one, the best output so far."""
     variables: dict[str, Any]
+    input: Any
+    model: str | None
+    """The one that was given in place of the flow's."""
+    budget: dict[str, Any] | None
     explanation: str
     """Where the run is, or why it stopped, in a sentence or two."""
 
@@ -223,6 +227,8 @@ class Cost(_Result):
     output_tokens: int
     unpriced_calls: int
     unconfirmed_calls: int
+    total_calls: int
+    """All of them, even if `calls` is one page."""
     calls: list[Call]
     groups: list[CostGroup] | None = None
 
@@ -238,6 +244,14 @@ class Diff(_Result):
     scores: list[float | None]
     texts: list[str]
     changes: list[Change]
+
+
+EventType = Literal[
+    "run_started", "run_resumed", "run_paused", "run_unpaused", "run_ended", "steered",
+    "step_started", "step_ended", "iteration_started", "iteration_ended", "loop_ended",
+    "turn_started", "turn_ended", "text", "text_withdrawn", "attempt_failed", "call_ended",
+    "budget_spent", "failure_passed_over", "approval_requested", "approval_answered",
+]  # fmt: skip
 
 
 class Event(_Result):

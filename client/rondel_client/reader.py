@@ -8,7 +8,7 @@ from itertools import islice, takewhile
 from typing import Any, Unpack
 
 from rondel_client import billing
-from rondel_client.batches import items_of
+from rondel_client.batches import items_so_far
 from rondel_client.drafts import diff_of, iterations_of
 from rondel_client.filters import RunFilter, store_filter
 from rondel_client.models import (
@@ -150,11 +150,8 @@ class Reader:
 
     def items(self, run_id: str, *, failed: bool = False, loop: str | None = None) -> list[Item]:
         with self._store.read() as tx:
-            return [
-                item
-                for item in items_of(tx, require_text(require_run(tx, run_id)), loop)
-                if item.failed or not failed
-            ]
+            run = require_text(require_run(tx, run_id))
+            return [item for item in items_so_far(tx, run, loop) if item.failed or not failed]
 
     def stats(self, **only: Unpack[RunFilter]) -> list[LoopStats]:
         with self._store.read() as tx:

@@ -63,7 +63,16 @@ def status_of(tx: Transaction, run: RunRow, *, restored: bool = False, hidden: b
     output = read(json.loads(run.output_ref or "null"))
     if run.ended_early and output is not None:
         output = _early_output(values, run, summary, variables, output)
-    return RunStatus(**dict(summary), output=output, variables=variables, explanation=explain(tx, summary))
+    asked = {} if run.deleted else values.resolve(run.submission_key)
+    return RunStatus(
+        **dict(summary),
+        output=output,
+        variables=variables,
+        input=read(asked.get("input")),
+        model=asked.get("model"),
+        budget=asked.get("budget"),
+        explanation=explain(tx, summary),
+    )
 
 
 def error_of(values: Values | None, stored: str | None) -> RunError | None:

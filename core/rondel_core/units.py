@@ -19,7 +19,9 @@ def parse_duration(value: object) -> float:
     elif isinstance(value, str) and (found := _DURATION.fullmatch(value.strip())):
         seconds = float(found[1]) * _SECONDS[found[2]]
     if not 0 < seconds <= _LONGEST:
-        raise ValueError("must be a duration above zero: seconds, or text such as 30s, 5m or 2h")
+        raise ValueError(
+            "must be a duration above zero and up to ten years: seconds, or text such as 30s, 5m or 2h"
+        )
     return float(seconds)
 
 

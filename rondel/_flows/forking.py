@@ -113,7 +113,7 @@ def _loops_meant(plan: Node, name: str | None) -> list[Node]:
     if name is None and len(ids) == 1:
         return loops
     if name not in ids:
-        choices = f"Say which with --loop: {', '.join(ids)}." if ids else "This flow has none."
+        choices = f"Say which, with the option `loop`: {', '.join(ids)}." if ids else "This flow has none."
         raise InputError(
             f"An iteration belongs to one `repeat` or `talk`.{did_you_mean(name or '', ids)} {choices}"
         )

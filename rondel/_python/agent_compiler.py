@@ -87,7 +87,7 @@ def _condition(builder: Builder, agent: Agent, evaluator: Any, number: int) -> D
     if isinstance(evaluator, AIJudgeLoopEvaluator):
         from rondel._python.agents import as_client
 
-        judge = as_client(evaluator.client).settings() | {"request": "input"}
+        judge = as_client(evaluator.client)._settings() | {"request": "input"}
         judge["criteria"] = [literal(each) for each in listed(evaluator.criteria)]
         return {
             "judge": judge

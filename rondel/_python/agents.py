@@ -33,7 +33,7 @@ class ChatClient:
     params: Mapping[str, Any] = field(default_factory=dict)
     fallback: Sequence[str] | None = None
 
-    def settings(self) -> dict[str, Any]:
+    def _settings(self) -> dict[str, Any]:
         given = vars(self) | {
             "model": self.model and literal(self.model),
             "params": dict(self.params) or None,
@@ -91,7 +91,7 @@ class Agent:
         return f"Agent(name={self.name!r})"
 
     @property
-    def system_prompt(self) -> str:
+    def _system_prompt(self) -> str:
         parts = (
             self.backstory,
             self.role and f"Your role: {self.role}",

@@ -64,12 +64,12 @@ class Builder:
             for each in tools
         ]
         rounds = {"tools": names, "max_tool_rounds": agent.max_tool_rounds} if names else {}
-        return agent.client.settings() | rounds
+        return agent.client._settings() | rounds
 
     def prompt(self, agent: Agent, step_id: str, prompt: str) -> Data:
         step = {"prompt": prompt, **self.voice(agent, step_id)}
-        if agent.system_prompt:
-            step["system"] = literal(agent.system_prompt)
+        if agent._system_prompt:
+            step["system"] = literal(agent._system_prompt)
         if agent.output_type is not None:
             adapter = TypeAdapter(agent.output_type)
             step["schema"] = {

@@ -269,7 +269,7 @@ class _Compiler(Builder):
         parties = [
             {
                 "name": name,
-                "instructions": literal(agent.system_prompt),
+                "instructions": literal(agent._system_prompt),
                 **self.voice(agent, f"{step_id}_{n}"),
             }
             for n, (name, agent) in enumerate(zip(names, agents, strict=True))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from typing import Annotated, Any, cast
+from urllib.parse import quote
 
 from fastapi import APIRouter, Header, Response
 from pydantic import BaseModel
@@ -37,14 +38,16 @@ class Converted(BaseModel):
 
 
 @routes.post("/runs", status_code=201, responses=_OR_THE_SAME)
-async def start(desk: TheDesk, body: Start, response: Response, idempotency_key: _Key = None) -> RunStatus:
+async def start_run(
+    desk: TheDesk, body: Start, response: Response, idempotency_key: _Key = None
+) -> RunStatus:
     options = {name: value for name, value in body if name not in ("flow", "input")}
     options["id"] = _id(body.id, idempotency_key)
     return _created(response, *await desk.start(body.flow, body.input, cast(RunOptions, options)))
 
 
 @routes.post("/runs/{id}/fork", status_code=201, responses=_OR_THE_SAME)
-async def fork(
+async def fork_run(
     desk: TheDesk, id: str, response: Response, body: Fork | None = None, idempotency_key: _Key = None
 ) -> RunStatus:
     """A new run that reuses this one's turns, unbilled, up to the first that differs."""
@@ -62,42 +65,43 @@ def _id(given: str | None, key: str | None) -> str | None:
 
 def _created(response: Response, run: RunStatus, is_new: bool) -> RunStatus:
     response.status_code = 201 if is_new else 200
+    response.headers["Location"] = f"/v1/runs/{quote(run.id)}"
     return run
 
 
 @routes.post("/runs/{id}/cancel")
-async def cancel(desk: TheDesk, id: str) -> RunStatus:
+async def cancel_run(desk: TheDesk, id: str) -> RunStatus:
     return await desk.run(id).cancel()
 
 
 @routes.post("/runs/{id}/pause")
-async def pause(desk: TheDesk, id: str) -> RunStatus:
+async def pause_run(desk: TheDesk, id: str) -> RunStatus:
     return await desk.run(id).pause()
 
 
 @routes.post("/runs/{id}/unpause")
-async def unpause(desk: TheDesk, id: str) -> RunStatus:
+async def unpause_run(desk: TheDesk, id: str) -> RunStatus:
     return await desk.run(id).unpause()
 
 
 @routes.post("/runs/{id}/resume")
-async def resume(desk: TheDesk, id: str) -> RunStatus:
+async def resume_run(desk: TheDesk, id: str) -> RunStatus:
     """Hand a failed run, or one whose process is gone, to the workers."""
     return await desk.resume(id)
 
 
 @routes.post("/runs/{id}/steer")
-async def steer(desk: TheDesk, id: str, body: Steer) -> RunStatus:
+async def steer_run(desk: TheDesk, id: str, body: Steer) -> RunStatus:
     return await desk.run(id).steer(body.text)
 
 
 @routes.post("/runs/{id}/approve")
-async def approve(desk: TheDesk, id: str, body: Answer | None = None) -> RunStatus:
+async def approve_run(desk: TheDesk, id: str, body: Answer | None = None) -> RunStatus:
     return await desk.run(id).approve(**_answer(body))
 
 
 @routes.post("/runs/{id}/reject")
-async def reject(desk: TheDesk, id: str, body: Answer | None = None) -> RunStatus:
+async def reject_run(desk: TheDesk, id: str, body: Answer | None = None) -> RunStatus:
     return await desk.run(id).reject(**_answer(body))
 
 
@@ -108,32 +112,32 @@ def _answer(body: Answer | None) -> dict[str, Any]:
 
 
 @routes.post("/runs/{id}/delete")
-async def delete(desk: TheDesk, id: str) -> RunStatus:
+async def delete_run(desk: TheDesk, id: str) -> RunStatus:
     """Remove an ended run's text. Its costs and scores stay."""
     await desk.run(id).delete()
     return await desk.run(id).status()
 
 
 @routes.post("/prune")
-def prune(desk: TheDesk, body: Prune) -> Pruned:
+def prune_runs(desk: TheDesk, body: Prune) -> Pruned:
     return Pruned(
         runs=control.prune(desk.session.store, body.older_than, dry_run=body.dry_run), dry_run=body.dry_run
     )
 
 
 @routes.post("/flows/validate", openapi_extra=FLOW_BODY)
-@routes.post("/public/flows/validate", openapi_extra=FLOW_BODY, operation_id="validate_as_runtype_names_it")
-async def validate(desk: TheDesk, flow: FlowText, dialect: Dialect | None = None) -> Validation:
+@routes.post("/public/flows/validate", openapi_extra=FLOW_BODY, operation_id="validate_public_flow")
+async def validate_flow(desk: TheDesk, flow: FlowText, dialect: Dialect | None = None) -> Validation:
     """200 whether or not the flow is valid."""
     return await desk.validate(flow, dialect)
 
 
 @routes.post("/flows/convert", openapi_extra=FLOW_BODY)
-def convert(flow: FlowText, dialect: Dialect | None = None) -> Converted:
+def convert_flow(flow: FlowText, dialect: Dialect | None = None) -> Converted:
     loaded = load_flow(Sent(flow), dialect).flow
     return Converted(flow=loaded.to_data(), yaml=native_yaml(loaded))
 
 
 @routes.get("/flows/schema")
-def schema() -> dict[str, Any]:
+def get_flow_schema() -> dict[str, Any]:
     return flow_schema()

@@ -6,7 +6,8 @@ import json
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-from fastapi import Depends, Query, Request
+from fastapi import Depends, Query, Request, params
+from fastapi.dependencies.utils import get_flat_params
 from pydantic import BaseModel, ConfigDict, Field
 
 from rondel._decoding import decode
@@ -14,6 +15,8 @@ from rondel._pairs import pairs
 from rondel._service.desk import Desk, FlowBody
 from rondel_client.filters import RunFilter
 from rondel_client.models import Status
+from rondel_core.errors import InputError, did_you_mean
+from rondel_core.text import excerpt
 
 Dialect = Literal["native", "zen", "runtype", "iterate"]
 Count = Annotated[int, Field(ge=1, le=1_000_000_000)]
@@ -79,6 +82,28 @@ class Answer(_Body):
 class Prune(_Body):
     older_than: str = "30d"
     dry_run: bool = False
+
+
+async def known_parameters(request: Request) -> None:
+    """FastAPI passes over the rest, so a misplaced `?dry_run=true` would delete for real."""
+    if not request.query_params:
+        return
+    declared = get_flat_params(request.scope["route"].dependant)
+    kinds = {
+        each.alias: each.field_info.annotation
+        for each in declared
+        if isinstance(each.field_info, params.Query)
+    }
+    for name in request.query_params:
+        if name not in kinds:
+            takes = (
+                f"It takes: {', '.join(kinds)}." if kinds else "It takes none; options go in the JSON body."
+            )
+            raise InputError(
+                f"This route has no parameter `{excerpt(name)}`.{did_you_mean(name, kinds)} {takes}"
+            )
+        if len(request.query_params.getlist(name)) > 1 and kinds[name] != list[str] | None:
+            raise InputError(f"The parameter `{name}` is given more than once. Keep one.")
 
 
 async def _desk(request: Request) -> Desk:

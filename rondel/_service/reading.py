@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection
 from typing import Annotated, Any, TypeVar
 from urllib.parse import quote
 
@@ -16,6 +16,7 @@ from rondel._service.errors import documented
 from rondel._service.inputs import After, Filters, Limit, Loop, TheDesk
 from rondel_client import control
 from rondel_client.billing import Listing
+from rondel_client.filters import event_types
 from rondel_client.models import Cost, Diff, Item, Iteration, LoopStats, RunStatus, RunSummary, Turn
 
 Entry = TypeVar("Entry")
@@ -67,7 +68,9 @@ def get_run(desk: TheDesk, id: str) -> RunStatus:
 
 
 @routes.get("/runs/{id}/wait")
-async def wait(desk: TheDesk, id: str, timeout: Annotated[float, Query(gt=0, le=3600)] = 60) -> RunStatus:
+async def wait_for_run(
+    desk: TheDesk, id: str, timeout: Annotated[float, Query(gt=0, le=3600)] = 60
+) -> RunStatus:
     """The run once it has ended, or as it is after `timeout` seconds."""
     return await desk.wait(id, timeout)
 
@@ -79,7 +82,7 @@ def get_flow(desk: TheDesk, id: str) -> dict[str, Any]:
 
 
 @routes.get("/runs/{id}/transcript")
-def transcript(
+def get_transcript(
     desk: TheDesk,
     id: str,
     page: Paged,
@@ -93,7 +96,7 @@ def transcript(
 
 
 @routes.get("/runs/{id}/cost")
-def run_cost(
+def get_run_cost(
     desk: TheDesk, id: str, page: Paged, after: After = 0, irregular: _Irregular = False, by: _By = None
 ) -> Cost:
     """The totals are the whole run's, whichever calls are listed."""
@@ -102,7 +105,7 @@ def run_cost(
 
 
 @routes.get("/cost")
-def cost(desk: TheDesk, only: Filters, page: Paged, after: After = 0, by: _By = None) -> Cost:
+def get_cost(desk: TheDesk, only: Filters, page: Paged, after: After = 0, by: _By = None) -> Cost:
     """The totals of every run that fits, and the first 1,000 calls unless `limit` says otherwise."""
     page.limit = page.limit or 1000
     cost = desk.session.reader.cost(by=by, listed=Listing(after, page.wanted), **only)
@@ -110,7 +113,7 @@ def cost(desk: TheDesk, only: Filters, page: Paged, after: After = 0, by: _By = 
 
 
 @routes.get("/runs/{id}/items")
-def items(
+def list_items(
     desk: TheDesk, id: str, page: Paged, after: After = 0, failed: bool = False, loop: Loop = None
 ) -> list[Item]:
     found = [item for item in desk.session.reader.items(id, failed=failed, loop=loop) if item.index > after]
@@ -118,17 +121,17 @@ def items(
 
 
 @routes.get("/runs/{id}/iterations")
-def iterations(desk: TheDesk, id: str, loop: Loop = None) -> list[Iteration]:
+def list_iterations(desk: TheDesk, id: str, loop: Loop = None) -> list[Iteration]:
     return desk.session.reader.iterations(id, loop)
 
 
 @routes.get("/runs/{id}/diff")
-def diff(desk: TheDesk, id: str, first: _Number, second: _Number, loop: Loop = None) -> Diff:
+def get_diff(desk: TheDesk, id: str, first: _Number, second: _Number, loop: Loop = None) -> Diff:
     return desk.session.reader.diff(id, first, second, loop)
 
 
 @routes.get("/stats")
-def stats(desk: TheDesk, only: Filters) -> list[LoopStats]:
+def get_stats(desk: TheDesk, only: Filters) -> list[LoopStats]:
     return desk.session.reader.stats(**only)
 
 
@@ -140,7 +143,7 @@ def stats(desk: TheDesk, only: Filters) -> list[LoopStats]:
         204: {"description": "The run has ended, and every event has been seen."},
     },
 )
-def events(
+def follow_events(
     desk: TheDesk,
     id: str,
     after: Annotated[int, Query(ge=0, le=2**53)] = 0,
@@ -150,7 +153,7 @@ def events(
     last_event_id: Annotated[int | None, Header(ge=0, le=2**53)] = None,
 ) -> Response:
     """Server-sent events until the run ends. `Last-Event-ID` goes on from where a connection broke."""
-    reader = desk.session.reader
+    reader, wanted = desk.session.reader, event_types(_split(types))
     if last_event_id is not None:
         after = last_event_id
     elif live:
@@ -158,7 +161,7 @@ def events(
     # 204 is what tells a browser's EventSource to stop reconnecting.
     if reader.row(id).ended and after >= reader.latest_event(id):
         return Response(status_code=204)
-    stream = _stream(desk, id, after, _split(types), _split(steps))
+    stream = _stream(desk, id, after, wanted, _split(steps))
     return StreamingResponse(stream, media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})
 
 
@@ -167,7 +170,7 @@ def _split(values: list[str] | None) -> set[str] | None:
 
 
 async def _stream(
-    desk: Desk, run_id: str, after: int, types: set[str] | None, steps: set[str] | None
+    desk: Desk, run_id: str, after: int, types: Collection[str] | None, steps: set[str] | None
 ) -> AsyncIterator[str]:
     followed, closing = (
         desk.session.follow(run_id, after, types, steps),
@@ -183,6 +186,8 @@ async def _stream(
                 coming = asyncio.ensure_future(anext(followed, None))
                 yield f"id: {event.seq}\nevent: {event.type}\ndata: {json.dumps(event.model_dump(mode='json'))}\n\n"
             else:
+                if types or steps:  # So that a reconnection asks from past what was filtered out.
+                    yield f"id: {await asyncio.to_thread(desk.session.reader.latest_event, run_id)}\n\n"
                 return
     finally:
         coming.cancel()

@@ -66,6 +66,19 @@ class Runs(BaseModel):
     more: bool
 
 
+class _StrictServer(MCPServer[Any]):
+    """The SDK passes over an unknown argument, so a mistyped `max_usd` would mean no budget."""
+
+    async def call_tool(self, name: str, arguments: dict[str, Any], context: Any = None) -> Any:
+        for tool in await self.list_tools():
+            known = tool.input_schema["properties"]
+            if tool.name == name and (unknown := arguments.keys() - known.keys()):
+                raise ToolError(
+                    f"`{name}` has no argument `{min(unknown)}`. It takes: {', '.join(known)}. [BAD_INPUT]"
+                )
+        return await super().call_tool(name, arguments, context)
+
+
 async def serve_stdio(desk: Desk) -> None:
     """The SDK reads on a thread that only the end of its input stops. So it gets an input that can be ended."""
     real_input, (ours, theirs) = os.dup(0), socket.socketpair()
@@ -88,7 +101,7 @@ async def serve_stdio(desk: Desk) -> None:
 
 
 def build_server(desk: Desk) -> MCPServer[Any]:
-    server: MCPServer[Any] = MCPServer("rondel", instructions=_INSTRUCTIONS, version=version("rondel"))
+    server = _StrictServer("rondel", instructions=_INSTRUCTIONS, version=version("rondel"))
     reader = desk.session.reader
 
     @server.resource("rondel://flow-schema", mime_type="application/schema+json")
@@ -105,7 +118,7 @@ def build_server(desk: Desk) -> MCPServer[Any]:
     @server.tool(annotations=ToolAnnotations(read_only_hint=False, destructive_hint=False))
     async def start_run(
         flow: _Flow,
-        input: str | None = None,
+        input: str | dict[str, Any] | list[Any] | None = None,
         variables: Annotated[
             dict[str, Any] | None, Field(description="Values for the flow's `inputs`.")
         ] = None,
@@ -146,12 +159,16 @@ def build_server(desk: Desk) -> MCPServer[Any]:
 
     @server.tool(annotations=_READS)
     async def list_runs(
-        status: Status | None = None, flow: str | None = None, limit: _Limit = 20, before: str | None = None
+        status: Status | None = None,
+        flow: str | None = None,
+        tags: dict[str, str] | None = None,
+        limit: _Limit = 20,
+        before: str | None = None,
     ) -> Runs:
         """Runs, newest first. If `more` is true, ask again with the last run's id as `before`."""
         with _told():
             runs = await asyncio.to_thread(
-                reader.runs, limit=limit + 1, before=before, status=status, flow=flow
+                reader.runs, limit=limit + 1, before=before, status=status, flow=flow, tags=tags
             )
         return Runs(runs=runs[:limit], more=len(runs) > limit)
 

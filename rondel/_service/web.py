@@ -18,7 +18,7 @@ from rondel._service import changing, page, reading
 from rondel._service.desk import Desk
 from rondel._service.errors import ErrorBody, documented, handle_errors
 from rondel._service.guard import Guard
-from rondel._service.inputs import TheDesk
+from rondel._service.inputs import TheDesk, known_parameters
 
 
 def build_app() -> FastAPI:
@@ -36,14 +36,16 @@ def build_app() -> FastAPI:
     )
     handle_errors(app)
     # The guard does the checking. This puts the token in the OpenAPI document.
-    bearer = [Depends(HTTPBearer(auto_error=False))]
+    bearer = Depends(HTTPBearer(auto_error=False))
     errors = documented(401, 403, 503) | {400: {"model": ErrorBody}}
     for group in (reading, changing):
-        app.include_router(group.routes, prefix="/v1", dependencies=bearer, responses=errors)
+        app.include_router(
+            group.routes, prefix="/v1", dependencies=[bearer, Depends(known_parameters)], responses=errors
+        )
     app.include_router(page.routes)
 
     @app.get("/healthz", responses={503: {"description": "The worker, its store or Temporal is in trouble."}})
-    async def health(desk: TheDesk) -> JSONResponse:
+    async def get_health(desk: TheDesk) -> JSONResponse:
         troubles = await (await desk.session.host()).troubles()
         return JSONResponse({"ok": not troubles, "troubles": troubles}, 503 if troubles else 200)
 

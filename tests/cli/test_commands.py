@@ -36,7 +36,11 @@ def test_a_run_and_every_way_to_read_it(cli, model):
         in cli("status", "ket").stdout
     )
     assert cli.json("list") == [
-        {key: value for key, value in run.items() if key not in ("output", "variables", "explanation")}
+        {
+            key: value
+            for key, value in run.items()
+            if key not in ("output", "variables", "input", "model", "budget", "explanation")
+        }
     ]
     assert "completed (max_iterations)" in cli("list").stdout
     assert [turn["n"] for turn in cli.json("transcript", "ket", "--after", 6)] == [7, 8]

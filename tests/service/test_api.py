@@ -163,6 +163,36 @@ def test_errors_have_one_shape_and_start_nothing(api, monkeypatch):
     assert api.get("/v1/runs").json() == []
 
 
+def test_what_is_mistyped_is_refused_and_not_passed_over(api, model):
+    model.script(echo)
+    start = {"flow": ONE_PROMPT, "id": "r", "input": "tea", "max_calls": 5}
+    run = api.get(api.post("/v1/runs", json=start).headers["location"] + "/wait").json()
+    assert (run["input"], run["budget"]) == ("tea", {"calls": 5})
+    assert api.post("/v1/prune?dry_run=true", json={"older_than": "1ms"}).status_code == 400
+    assert api.get("/v1/runs/r").json()["deleted"] is False
+    for query, said in [
+        ("?stauts=failed", "`status`"),
+        ("?status=failed&status=waiting", "more than once"),
+        ("/r/events?types=turn_endd", "`turn_ended`"),
+    ]:
+        assert said in api.get(f"/v1/runs{query}").json()["error"]["message"]
+    assert api.get("/v1/runs?tag=a=1&tag=b=2").json() == []
+    assert [api.post("/v1/runs", json=start | {"max_calls": most}).status_code for most in (5, None, 1)] == [
+        200,
+        200,
+        409,
+    ]
+
+
+def test_a_filtered_stream_comes_to_an_end_and_items_can_be_asked_for_early(api):
+    later = flow({"approval": "Go?"}, {"for_each": {"over": [1], "steps": [{"set": "item"}]}})
+    api.post("/v1/runs", json={"flow": later, "id": "r"})
+    assert api.get("/v1/runs/r/items").json() == []
+    eventually(lambda: api.post("/v1/runs/r/approve").status_code == 200)
+    last = api.get(path := "/v1/runs/r/events?types=step_started").text.rpartition("id: ")[2].strip()
+    assert api.get(path, headers={"Last-Event-ID": last}).status_code == 204
+
+
 def test_text_that_is_not_unicode_is_taken_wherever_text_is(api, model):
     def post(path, body):
         return api.post(path, content=json.dumps(body), headers={"Content-Type": "application/json"})

@@ -59,6 +59,7 @@ def test_validate_start_and_read(model, rondel_env):
             assert (await call("get_run", id="slow", wait_seconds=0.2))["status"] == "running"
             assert (await call("cancel_run", id="slow"))["status"] == "cancelled"
             assert [each["id"] for each in (await call("list_runs"))["runs"]] == ["slow", run["id"]]
+            assert "no argument `max_cost`" in await call("start_run", flow=ONE_PROMPT, max_cost=1)
             assert "RUN_NOT_FOUND" in await call("get_run", id="nothing")
             assert "--allow-shell" in await call("start_run", flow=flow({"shell": "true"}))
             assert "not a file's name" in await call("start_run", flow="noisy.py:flow")

@@ -94,7 +94,12 @@ export function approvalCards({ path, refresh }) {
     // Card by card, so that a comment being typed outlives another approval's arrival.
     update({ approvals }) {
       const pending = approvals.slice(0, 20);
-      for (const [id, old] of cards) if (!pending.some((each) => each.id === id)) cards.delete(id) && old.remove();
+      for (const [id, old] of cards) {
+        if (pending.some((each) => each.id === id)) continue;
+        if (old.contains(document.activeElement)) element.closest("main").focus({ preventScroll: true });
+        cards.delete(id);
+        old.remove();
+      }
       for (const each of pending) if (!cards.has(each.id)) cards.set(each.id, element.appendChild(card(each)));
     },
   };

@@ -10,6 +10,8 @@ import { itemsTab, ledgerTab } from "./records.js";
 import { Speech } from "./speech.js";
 import { asText, badge, body, capital, counted, dollars, number, prose, runLink, span, spend, stateOf, tags, when } from "./words.js";
 
+// The run's own sentences name a command, where the page has a button.
+const WAITS = { approval: "It waits for your answer.", unpause: "It is paused." };
 const TABS = { overview: overviewTab, conversation: conversationTab, items: itemsTab, ledger: ledgerTab, flow: flowTab };
 
 export function runView(signal, id) {
@@ -57,7 +59,7 @@ export function runView(signal, id) {
     }
     document.title = `${run.flow} ${id} · Rondel`;
     show(title, [stateOf(run)], () => heading(run));
-    const sentence = run.waiting_for === "approval" ? "It waits for your answer." : run.explanation;
+    const sentence = WAITS[run.waiting_for] ?? run.explanation;
     show(why, sentence, () => prose(sentence));
     show(figures, [run.cost, run.turns, elapsed(run)], () => facts(run));
     const names = Object.keys(TABS).filter((name) => name !== "items" || run.items);
@@ -109,9 +111,10 @@ function facts(run) {
 function flowTab(context) {
   const [flow, variables] = [h("div", { class: "code" }), h("div", { class: "code" })];
   return {
-    element: [h("section", { class: "card" }, h("h2", {}, "Variables"), variables), h("section", { class: "card" }, h("h2", {}, "The flow, as submitted"), flow)],
+    element: [h("section", { class: "card" }, h("h2", {}, "Input and variables"), variables), h("section", { class: "card" }, h("h2", {}, "The flow, as submitted"), flow)],
     async update(run) {
-      show(variables, run.variables, () => body(asText(run.variables)));
+      const values = { ...(run.input !== null && { input: run.input }), ...run.variables };
+      show(variables, values, () => body(asText(values)));
       if (!flow.hasChildNodes()) fill(flow, body((await post("v1/flows/convert", JSON.stringify(await context.flow()))).yaml));
     },
   };

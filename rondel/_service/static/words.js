@@ -9,7 +9,7 @@ const STATES = {
   rejected: ["Rejected", "warn"], cancelled: ["Cancelled", "plain"], failed: ["Failed", "bad"],
   worker: ["No worker", "warn"], approval: ["Needs approval", "warn"], unpause: ["Paused", "warn"], retry: ["Retrying", "warn"],
   answered: ["Answered", "good"], in_flight: ["In flight", "busy"], refused: ["Refused", "bad"],
-  unconfirmed: ["Unconfirmed", "warn"], not_started: ["Not started", "plain"],
+  unconfirmed: ["Unconfirmed", "warn"], not_started: ["Not started", "plain"], partly: ["Not all passed", "warn"],
 };
 
 export function badge(state) {
@@ -17,7 +17,8 @@ export function badge(state) {
   return h("span", { class: `badge ${tone}` }, label);
 }
 
-export const stateOf = (run) => run.waiting_for ?? run.stop_reason ?? "running";
+export const stateOf = (run) =>
+  run.stop_reason === "finished" && run.items?.failed ? "partly" : run.waiting_for ?? run.stop_reason ?? "running";
 export const number = (value) => value?.toLocaleString("en") ?? "–";
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const capital = (word) => word[0].toUpperCase() + word.slice(1);
