@@ -13,6 +13,7 @@ x-rondel: &rondel
   restart: unless-stopped
   # SIGTERM lets the calls in flight finish, and a reply can take minutes.
   stop_grace_period: 10m
+  extra_hosts: [host.docker.internal:host-gateway]
   cap_drop: [ALL]
   security_opt: [no-new-privileges:true]
   volumes: [./deploy/config.toml:/var/lib/rondel/config.toml:ro]
@@ -23,12 +24,13 @@ x-rondel: &rondel
     TEMPORAL_ADDRESS: temporal:7233
     RONDEL_DATABASE_URL: postgresql://rondel@postgres/rondel
     PGPASSWORD: ${POSTGRES_PASSWORD:-rondel}
-    # A name with no value is passed on from your shell or your .env.
+    # A name with no value is passed on from your shell or your .env. Add any `api_key_env` of your own.
     RONDEL_MODEL:
     OPENAI_API_KEY:
     OPENAI_BASE_URL:
     ANTHROPIC_API_KEY:
     GEMINI_API_KEY:
+    GOOGLE_API_KEY:
     OPENROUTER_API_KEY:
     AZURE_OPENAI_API_KEY:
     AZURE_OPENAI_ENDPOINT:

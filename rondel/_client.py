@@ -233,7 +233,9 @@ class AsyncClient:
     ) -> Validation:
         from rondel._flows.report import validate
 
-        return await asyncio.to_thread(validate, flow, variables, dialect, self._session.settings)
+        return await asyncio.to_thread(
+            validate, flow, variables, dialect, self._session.settings, check_functions=bool(self._modules)
+        )
 
     async def _serve_if_asked(self) -> None:
         if self._worker:

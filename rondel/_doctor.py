@@ -6,11 +6,14 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from difflib import get_close_matches
 from typing import Any, Literal
 
 import httpx2
 from pydantic import BaseModel
 
+from rondel._cli.logs import log_options
+from rondel._listening import host_and_port
 from rondel._session import Session
 from rondel._settings import load_settings
 from rondel_core.errors import RondelError, StepError
@@ -22,6 +25,23 @@ from rondel_worker.embedded import EmbeddedEngine
 
 State = Literal["ok", "warning", "error"]
 Verdict = tuple[State, str]
+_VARIABLES = (
+    *("RONDEL_HOME", "RONDEL_MODEL", "RONDEL_DATABASE_URL", "RONDEL_TASK_QUEUE", "RONDEL_API_TOKEN"),
+    *(
+        "RONDEL_MONITOR",
+        "RONDEL_LOG_LEVEL",
+        "RONDEL_LOG_FORMAT",
+        "RONDEL_IDLE_SECONDS",
+        "RONDEL_TEMPORAL_BIN",
+    ),
+    *(
+        "RONDEL_TEMPORAL_UI_PORT",
+        "TEMPORAL_ADDRESS",
+        "TEMPORAL_NAMESPACE",
+        "OPENAI_API_KEY",
+        "OPENAI_BASE_URL",
+    ),
+)
 _TOLERATED_SKEW = 5
 _PROVIDER_SECONDS = 10
 
@@ -45,19 +65,26 @@ async def examine() -> list[Check]:
         "model": _model,
         "runs": _runs,
     }
-    checks = []
+    checks: list[Check] = []
     for name, probe in probes.items():
         try:
             state, detail = await probe(session)
         except RondelError as error:
-            state, detail = "error", error.message
+            same = next((check.name for check in checks if check.detail == error.message), None)
+            state, detail = "error", f"As for `{same}`." if same else error.message
         checks.append(Check(name=name, state=state, detail=detail))
     await session.close()
     return checks
 
 
 async def _settings(session: Session) -> Verdict:
-    path = session.settings.config_path
+    settings, path = session.settings, session.settings.config_path
+    log_options(settings, None, None)
+    if address := settings.get("RONDEL_MONITOR"):
+        host_and_port(address, "RONDEL_MONITOR")
+    for name in settings.env:
+        if name not in _VARIABLES and (meant := get_close_matches(name, _VARIABLES, 1, cutoff=0.87)):
+            return "warning", f"{name} is not a setting. Did you mean {meant[0]}?"
     return "ok", f"The home is {session.settings.home}, {'with' if path.exists() else 'with no'} {path.name}."
 
 
@@ -106,11 +133,12 @@ async def _workers(session: Session) -> Verdict:
     if strangers := sorted(poller for poller in pollers if not poller.endswith(ours)):
         return "warning", (
             f"In the last minute, `{queue}` was polled by a worker with another store ({', '.join(strangers[:3])}). It "
-            "cannot work on these runs, and slows them. Give it this RONDEL_DATABASE_URL, or another RONDEL_TASK_QUEUE."
+            "cannot work on these runs, and slows them. "
+            "Give it and this shell the same RONDEL_DATABASE_URL, or different RONDEL_TASK_QUEUEs."
         )
-    if workers and pollers.isdisjoint(workers):
+    if absent := workers.keys() - pollers:
         return "warning", (
-            f"{counted(len(workers), 'worker')} on this store, but not on this Temporal ({min(workers)}), or too busy "
+            f"{counted(len(absent), 'worker')} on this store, but not on this Temporal ({min(absent)}), or too busy "
             "to ask it for work. Check that all have the same TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE."
         )
     if not workers:

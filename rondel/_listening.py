@@ -20,9 +20,9 @@ def listen_on(host: str, port: int, flag: str) -> socket.socket:
         ) from None
 
 
-def listen_as_written(address: str, flag: str) -> socket.socket:
+def host_and_port(address: str, flag: str) -> tuple[str, int]:
     """`PORT`, which is on loopback, or `HOST:PORT`."""
     host, _, port = address.strip().rpartition(":")
     if not (port.isascii() and port.isdigit() and int(port) < 2**16):
         raise InputError(f"{flag} takes PORT or HOST:PORT, such as 9464 or 0.0.0.0:9464. It got `{address}`.")
-    return listen_on(host.strip("[]") or LOOPBACK, int(port), flag)
+    return host.strip("[]") or LOOPBACK, int(port)

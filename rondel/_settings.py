@@ -22,14 +22,14 @@ _NOT_FROM_DOTENV = ("RONDEL_TEMPORAL_BIN", "PATH")
 _SECRET_NAME = re.compile(r"_(KEY|KEY_DATA|TOKEN|SECRET|PASSWORD)$")
 
 
-def load_settings(overrides: Mapping[str, str] | None = None) -> Settings:
+def load_settings(overrides: Mapping[str, str] | None = None, *, with_config: bool = True) -> Settings:
     env = {**_dotenv(Path(".env")), **os.environ, **(overrides or {})}
     named = env.get("RONDEL_HOME", "").strip()
     home = (Path(named).expanduser() if named else user_data_path("rondel")).absolute()
     for name, value in env.items():
         if _SECRET_NAME.search(name):
             keep_secret(value.strip())
-    return Settings(home, env, _config(home / "config.toml"))
+    return Settings(home, env, _config(home / "config.toml") if with_config else Config.model_construct())
 
 
 def _dotenv(path: Path) -> dict[str, str]:

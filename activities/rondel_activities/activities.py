@@ -5,6 +5,7 @@ A step's failure is a result like any other. An activity raises only to be start
 
 from __future__ import annotations
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -233,6 +234,11 @@ def _define(
             _warn(error.code, error.message, int(time.time() // 30))
             # A local activity is only ever tried again on this same worker.
             ended = Outcome(elsewhere=True) if activity.info().is_local else Later(error.code, 1)
+        except asyncio.CancelledError:
+            # Temporal has moved on, as it does while a process is frozen. The SDK would log a traceback.
+            if not ((why := activity.cancellation_details()) and (why.not_found or why.timed_out)):
+                raise
+            ended = Later("ATTEMPT_OVER", claims.SOON)
         if isinstance(ended, Outcome):
             return pack(ended)
         # The code alone: a provider's message can quote the prompt, and this goes into the history.

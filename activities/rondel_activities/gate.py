@@ -15,6 +15,7 @@ from rondel_core.flow import Budget
 from rondel_core.flow_queries import budget_of
 from rondel_core.messages import Task
 from rondel_core.settings import Provider, Settings
+from rondel_core.text import counted
 from rondel_core.units import dollars_to_picodollars
 from rondel_store import Transaction, spending
 from rondel_store.ledger import Usage
@@ -87,7 +88,11 @@ class Gate:
             )
             if budget.calls is not None:
                 meters.append(
-                    (Meter(budget.calls, total.calls, 0, 1, 0), owner, f"{name} of {budget.calls:,} calls")
+                    (
+                        Meter(budget.calls, total.calls, 0, 1, 0),
+                        owner,
+                        f"{name} of {counted(budget.calls, 'call')}",
+                    )
                 )
             if budget.tokens is not None:
                 meter = Meter(budget.tokens, total.tokens - others.tokens, others.tokens, self._most_input, 1)

@@ -147,13 +147,19 @@ class Executions:
             if status == WorkflowExecutionStatus.CANCELED:
                 return runs.end(tx, run.id, "cancelled", early=True)
             ending = status.name.lower().replace("_", " ")
-            failure = Failure("WORKFLOW_ENDED", word(f"The run's workflow ended in Temporal as `{ending}`."))
+            failure = Failure(
+                "WORKFLOW_ENDED",
+                word(
+                    f"The run's workflow ended in Temporal as `{ending}`. Its turns are kept, so it can be resumed as it is."
+                ),
+            )
             return runs.end(tx, run.id, "failed", early=True, failure=failure)
 
 
 def _unavailable(error: RPCError) -> UnavailableError:
     return UnavailableError(
-        f"Temporal cannot be used: {error.message}. Try `rondel doctor`.", code="TEMPORAL_UNAVAILABLE"
+        f"Temporal cannot be used: {error.message.rstrip('.')}. Try `rondel doctor`.",
+        code="TEMPORAL_UNAVAILABLE",
     )
 
 

@@ -153,7 +153,8 @@ def _items(tx: Transaction, run_id: str, loops: list[dict[str, Any]]) -> Items |
         endings = progress.item_endings(tx, run_id, loop["path"])
         failed = sum(count for reason, count in endings.items() if reason in SHORTFALLS)
         done, projected = sum(endings.values()), None
-        if done and loop["available"] > loop["cap"]:
+        # An item that a budget cut short says nothing of what a whole one costs.
+        if done and loop["available"] > loop["cap"] and "budget" not in endings:
             calls = [
                 call
                 for call in ledger.calls(tx, run_id, runs.Filter())

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from rondel._cli.options import Dialect, FlowFile, Json, Variables, variables_from
+from rondel._cli.options import Apps, Dialect, FlowFile, Json, Variables, load_apps, variables_from
 from rondel._cli.output import EXIT_BAD_INPUT, print_json
 from rondel._display.terminal import show
 from rondel._settings import load_settings
@@ -19,14 +19,17 @@ commands = typer.Typer()
 
 
 @commands.command()
-def validate(flow: FlowFile, var: Variables = None, dialect: Dialect = None, json: Json = False) -> None:
+def validate(
+    flow: FlowFile, var: Variables = None, app: Apps = None, dialect: Dialect = None, json: Json = False
+) -> None:
     """Report every error in a flow, and the most calls it can make. Calls nothing.
 
     Example: rondel validate examples/essay.yaml
     """
     from rondel._flows.report import validate
 
-    report = validate(Path(flow), variables_from(var), dialect, load_settings())
+    load_apps(app)
+    report = validate(Path(flow), variables_from(var), dialect, load_settings(), check_functions=bool(app))
     if json:
         print_json(report)
     else:

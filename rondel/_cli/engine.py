@@ -33,7 +33,7 @@ def down(json: Json = False) -> None:
     """Stop the embedded engine. Unfinished runs are kept, and it starts again when needed."""
     from rondel_worker.embedded import EmbeddedEngine
 
-    engine = EmbeddedEngine(load_settings())
+    engine = EmbeddedEngine(load_settings(with_config=False))
     in_use, stopped = engine.in_use, engine.stop()
     if json:
         print_json({"stopped": stopped, "in_use": in_use})

@@ -142,6 +142,13 @@ class Job:
                 show(run.id)
             if run.waiting_for == "worker":
                 self.say(run.waiting_reason or "")
+        settings = self.session.settings
+        if not (settings.embedded or settings.get("RONDEL_DATABASE_URL")) and any(
+            run.waiting_for == "worker" for run in runs
+        ):
+            self.say(
+                "Temporal is shared, but this store is not. Workers on other hosts need RONDEL_DATABASE_URL set here too."
+            )
         return 0
 
     def carry_out(self, work: Callable[[], Awaitable[object]]) -> list[RunStatus]:

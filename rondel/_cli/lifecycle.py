@@ -9,8 +9,8 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from rondel._cli.output import EXIT_INTERRUPTED
-from rondel._display.terminal import say
 from rondel._session import Session
+from rondel_core.logs import log
 
 Result = TypeVar("Result")
 
@@ -35,7 +35,7 @@ def run_with(
                 job.cancel()
                 return
             if gentle:
-                say("Finishing the calls in flight. Ctrl-C closes them now.")
+                log.warning("Finishing the calls in flight. Ctrl-C closes them now.")
             draining.append(asyncio.create_task(session.drain()))
             draining[0].add_done_callback(lambda _: job.cancel())
 

@@ -52,12 +52,15 @@ def set_up_logs(
     settings: Settings, level: str | None, format: str | None, default_level: str = "warning"
 ) -> bool:
     """Gives whether logs are JSON, in which case nothing else should be written among them."""
+    level, as_json = log_options(settings, level, format)
+    logging.basicConfig(handlers=[_Handler(as_json)], level=logging.WARNING, force=True)
+    logging.getLogger("rondel").setLevel((level or ("info" if as_json else default_level)).upper())
+    return as_json
+
+
+def log_options(settings: Settings, level: str | None, format: str | None) -> tuple[str, bool]:
     format = (format or settings.get("RONDEL_LOG_FORMAT") or "text").lower()
-    level = (
-        level or settings.get("RONDEL_LOG_LEVEL") or ("info" if format == "json" else default_level)
-    ).lower()
-    if level not in _LEVELS or format not in ("text", "json"):
+    level = (level or settings.get("RONDEL_LOG_LEVEL") or "").lower()
+    if level not in ("", *_LEVELS) or format not in ("text", "json"):
         raise InputError(f"The log level is one of {', '.join(_LEVELS)}, and the log format is text or json.")
-    logging.basicConfig(handlers=[_Handler(format == "json")], level=logging.WARNING, force=True)
-    logging.getLogger("rondel").setLevel(level.upper())
-    return format == "json"
+    return level, format == "json"

@@ -11,7 +11,7 @@ import typer
 
 from rondel._cli.options import Apps, Json, LogFormat, LogLevel, load_apps
 from rondel._cli.output import print_json
-from rondel._listening import LOOPBACK, listen_as_written, listen_on
+from rondel._listening import LOOPBACK, host_and_port, listen_on
 from rondel._settings import load_settings
 
 if TYPE_CHECKING:
@@ -134,7 +134,8 @@ def _work(
     from rondel_core.logs import log
 
     address, queue = monitor or session.settings.get("RONDEL_MONITOR"), session.settings.task_queue
-    listener = listen_as_written(address, "--monitor") if address else None
+    flag = "--monitor" if monitor else "RONDEL_MONITOR"
+    listener = listen_on(*host_and_port(address, flag), flag) if address else None
 
     async def work() -> None:
         with ExitStack() as stack:

@@ -50,6 +50,8 @@ def spend(cost: CostSummary | Cost) -> str:
 
 def loop_ending(kind: str, reason: str, iterations: int, best: int | None) -> str:
     kept = f", keeping iteration {best}" if kind == "repeat" and best else ""
+    if reason in ("budget", "failed", "cancelled") and kind != "for_each":
+        return f"{_ENDINGS[reason]} in {UNITS[kind]} {iterations:,}{kept}"
     return f"{_ENDINGS[reason]} after {counted(iterations, UNITS[kind])}{kept}"
 
 

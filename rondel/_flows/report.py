@@ -11,8 +11,10 @@ from rondel._demo import MODEL as DEMO_MODEL
 from rondel._flows.binding import read_files, routes_of
 from rondel._flows.loading import FlowSource, Loaded
 from rondel._flows.preparing import open_flow
-from rondel_core.errors import InvalidFlowError, Problem
+from rondel_core.errors import InvalidFlowError, Problem, did_you_mean
 from rondel_core.estimates import max_calls
+from rondel_core.flow_queries import functions_of, walk
+from rondel_core.functions import FUNCTIONS
 from rondel_core.planner import Finding
 from rondel_core.refs import NewValues
 from rondel_core.settings import Settings
@@ -33,20 +35,42 @@ def validate(
     variables: Mapping[str, Any] | None = None,
     dialect: str | None = None,
     settings: Settings | None = None,
+    *,
+    check_functions: bool = False,
 ) -> Validation:
     """Prices are checked only if `settings` are given."""
     try:
-        loaded = open_flow(source, (), dialect)[0]
+        loaded, _, app = open_flow(source, (), dialect)
     except InvalidFlowError as error:
         return Validation(valid=False, errors=error.problems, warnings=[], max_calls=None)
     defaults = {name: value for name, value in loaded.flow.inputs.items() if value is not None}
     files = read_files(loaded, defaults | dict(variables or {}), NewValues(), required=False)
+    errors = list(files.problems)
+    if check_functions and not (app and app.target):
+        errors += unknown_functions(
+            loaded, "Mark it with @rondel.function, in a module that is given as `app`."
+        )
     return Validation(
-        valid=not files.problems,
-        errors=files.problems,
+        valid=not errors,
+        errors=errors,
         warnings=loaded.warnings + (_unpriced(loaded, defaults, settings) if settings else []),
         max_calls=max_calls(loaded.flow, files.counts),
     )
+
+
+def unknown_functions(loaded: Loaded, advice: str) -> list[Problem]:
+    return [
+        loaded.problem(
+            Finding(
+                "FUNCTION_NOT_FOUND",
+                f"There is no function `{name}`.{did_you_mean(name, FUNCTIONS.named)} {advice}",
+                place,
+            )
+        )
+        for place, (step, _) in zip(loaded.planned.locations, walk(loaded.flow), strict=True)
+        for name in functions_of(step)
+        if name not in FUNCTIONS.named
+    ]
 
 
 def _unpriced(loaded: Loaded, known: Mapping[str, Any], settings: Settings) -> list[Problem]:

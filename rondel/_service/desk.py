@@ -12,20 +12,20 @@ from rondel._demo import is_demo
 from rondel._flows.forking import ForkOptions, prepare_fork
 from rondel._flows.loading import Sent, load_flow
 from rondel._flows.preparing import missing_functions, require_providers
-from rondel._flows.report import Validation, validate
+from rondel._flows.report import Validation, unknown_functions, validate
 from rondel._session import Session
 from rondel_activities.confinement import confined_templates
 from rondel_client import control
 from rondel_client.control import NewRun
 from rondel_client.models import RunStatus
 from rondel_core.errors import InputError, InvalidFlowError, Problem
-from rondel_core.flow_queries import file_users, functions_of, walk
-from rondel_core.functions import FUNCTIONS
+from rondel_core.flow_queries import file_users
 from rondel_core.planner import Finding
 from rondel_core.submission import Submission
 
 FlowBody = str | dict[str, Any] | list[Any]
 _NO_SHELL = "Shell steps and file tools need a server that was started with --allow-shell."
+_NO_CODE = "This server loads no code for a caller. Start it with --app."
 
 
 class Desk:
@@ -96,21 +96,14 @@ class Desk:
         if submission.host and not self._allow_shell:
             raise InputError(_NO_SHELL, code="SHELL_NOT_ALLOWED")
         if missing := missing_functions(run_id, submission):
-            raise InputError(_lacks(missing[0]), code="FUNCTION_NOT_FOUND")
+            raise InputError(f"There is no function `{missing[0]}`. {_NO_CODE}", code="FUNCTION_NOT_FOUND")
         if not is_demo(submission):
             require_providers(submission, self.session.settings)
 
     def _refusals(self, flow: FlowBody | Mapping[str, Any], dialect: str | None) -> list[Problem]:
-        loaded, findings = load_flow(Sent(flow), dialect), []
+        loaded = load_flow(Sent(flow), dialect)
         forbidden = [] if self._allow_shell else file_users(loaded.flow)
-        for index, (step, _) in enumerate(walk(loaded.flow)):
-            place = loaded.planned.locations[index]
-            if index in forbidden:
-                findings.append(Finding("SHELL_NOT_ALLOWED", _NO_SHELL, place))
-            lacking = (name for name in functions_of(step) if name not in FUNCTIONS.named)
-            findings += [Finding("FUNCTION_NOT_FOUND", _lacks(name), place) for name in lacking]
-        return [loaded.problem(finding) for finding in findings]
-
-
-def _lacks(function: str) -> str:
-    return f"This server has no function `{function}`, and loads no code for a caller. Start it with --app."
+        shells = (
+            Finding("SHELL_NOT_ALLOWED", _NO_SHELL, loaded.planned.locations[index]) for index in forbidden
+        )
+        return [*map(loaded.problem, shells), *unknown_functions(loaded, _NO_CODE)]

@@ -134,8 +134,14 @@ class PostgreSQL:
         self.place = re.sub(r"//.*@", "//", url).partition("?")[0]
         try:
             given = conninfo_to_dict(url)
-        except psycopg.ProgrammingError:
+        except psycopg.ProgrammingError as error:
             given = None
+            if (odd := re.search(r'query parameter: "(\w+)"', str(error))) and "@" not in url.partition("?")[
+                2
+            ]:
+                raise InputError(
+                    f"RONDEL_DATABASE_URL has `{odd[1]}`, which is no option of libpq's.", code="BAD_SETTING"
+                ) from None
         # libpq's own message would quote the password, or take part of it for the host.
         if given is None or url.partition("?")[0].count("@") > 1 or re.search(r"//[^@]*/[^?]*@", url):
             raise InputError(

@@ -213,3 +213,15 @@ def test_the_examples(cli, model):
     assert "Sceptic: The lift may be booked." in model.requests[-1].prompt
     rows = cli.json("run", EXAMPLES / "reviews.yaml", status=3)["output"]
     assert (rows[0], rows[2]) == ({"product": "kettle", "summary": "Fine.", "feeling": "mixed"}, None)
+
+
+def test_validate_checks_functions_when_it_is_given_their_module(cli):
+    cli.file("import rondel\n\n@rondel.function\ndef word_count(): ...", "mine.py")
+    (error,) = cli.json("validate", cli.file("steps:\n  - call: wordcount"), "--app", "mine.py", status=2)[
+        "errors"
+    ]
+    assert (error["code"], error["line"], "`word_count`" in error["message"]) == (
+        "FUNCTION_NOT_FOUND",
+        2,
+        True,
+    )

@@ -90,6 +90,8 @@ def test_a_survivor_takes_over_a_call_in_flight(cli, model, reader, client, endi
         time.sleep(0.3)
         first.send_signal(signal.SIGCONT)
         eventually(lambda: "call closed" in first.log.read_text() or ledger(reader)[2] == "answered")
+        time.sleep(1)
+        assert "Traceback" not in first.log.read_text()
     assert (turns(reader), len(ledger(reader)), len(model.requests)) == (CLEAN, 7, 7)
 
 

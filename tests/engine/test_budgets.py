@@ -6,6 +6,7 @@ import time
 from decimal import Decimal
 
 import pytest
+import yaml
 
 import rondel
 from rondel import Client, InputError
@@ -200,3 +201,13 @@ def test_by_all_and_window(client, model):
     run = client.run(flow({"talk": talk}), "Topic")
     assert (run.stop_reason, run.turns, run.output["final"]) == ("passed", 5, "hm")
     assert model.requests[4].messages == [{"role": "user", "content": "Topic\n\nb: OK"}]
+
+
+@pytest.mark.parametrize("calls", [1, 5])
+def test_an_item_that_the_budget_cuts_short_keeps_its_best_draft(client, model, calls):
+    model.script(tagline_answer(9, 5, 4, 3))
+    refine = yaml.safe_load(TAGLINE)
+    rows = flow({"for_each": {"over": [1, 2, 3], "steps": refine["steps"]}}, inputs=refine["inputs"])
+    run = client.run(rows, max_calls=calls, limit=2)
+    assert (run.stop_reason, run.output, run.items.projected_usd) == ("budget", ["draft 1", None], None)
+    assert [item.output for item in client.get(run.id).items()] == ["draft 1", None, None]

@@ -217,7 +217,14 @@ def test_doctor_finds_a_worker_on_another_temporal_or_with_no_key(cli, model):
         in cli.but(OPENAI_BASE_URL=f"http://127.0.0.1:{free_port()}")("doctor", status=1).stdout
     )
     cli.but(TEMPORAL_ADDRESS="", OPENAI_API_KEY="", OPENAI_BASE_URL="").worker()
+    cli.worker()
     said = cli("doctor").stdout
-    assert "but not on this Temporal" in said
+    assert "1 worker on this store, but not on this Temporal" in said
     assert "has no key or endpoint" in said
-    assert "not found" in cli.but(TEMPORAL_NAMESPACE="nowhere")("doctor", status=1).stdout
+    assert (
+        "TEMPORAL_NAMESPACE"
+        in cli.but(TEMPORAL_NAMESPACE="nowhere")("start", cli.file(ONE_PROMPT), status=2).stderr
+    )
+    said = cli.but(RONDEL_DATABASE_URL="postgresql://a@b/c?sslmod=require")("doctor", status=1).stdout
+    assert "`sslmod`" in said
+    assert "Did you mean RONDEL_TASK_QUEUE?" in cli.but(RONDEL_TASK_QEUE="x")("doctor").stdout

@@ -16,7 +16,7 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, UpdateNa
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
 from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
-from temporalio.service import RPCError
+from temporalio.service import RPCError, RPCStatusCode
 
 from rondel_core.errors import InputError, RondelError, UnavailableError
 from rondel_core.logs import log
@@ -63,7 +63,9 @@ class Connection:
         address = options.setdefault("target_host", "localhost:7233")
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
-                return await Client.connect(**options, runtime=_runtime())
+                client = await Client.connect(**options, runtime=_runtime())
+                await _require_namespace(client, address)
+                return client
         except (RuntimeError, ValueError, OSError) as error:
             raise UnavailableError(
                 f"Temporal at {address} cannot be used: {_cause(error)}. Check TEMPORAL_ADDRESS, TEMPORAL_API_KEY "
@@ -97,6 +99,17 @@ def _cause(error: Exception) -> str:
         r'(?:message: |ConnectError\()"([^"]+)"|(?:InvalidCertificate|AlertReceived)\((\w+)', str(error)
     )
     return excerpt(redact("".join(words[-1]) if words else str(error) or "no answer").rstrip("."), 200)
+
+
+async def _require_namespace(client: Client, address: str) -> None:
+    try:
+        await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=client.namespace))
+    except RPCError as error:  # Any other trouble shows itself at the first real request.
+        if error.status == RPCStatusCode.NOT_FOUND:
+            raise InputError(
+                f"The namespace `{client.namespace}` was not found at {address}. Check TEMPORAL_NAMESPACE, or create it.",
+                code="BAD_SETTING",
+            ) from None
 
 
 async def _set_retention(client: Client) -> None:

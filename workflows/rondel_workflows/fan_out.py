@@ -83,6 +83,7 @@ async def _run_item(visit: Visit, state: LoopState, index: int, body: Frame, ins
         note.value = await visit.walker.with_retries(node, body, place, work, iteration=True)
     except Failed as failed:
         note.stop_reason, note.failure = failed.stop_reason, failed.failure
+        note.value = _best_so_far(body) if failed.stop_reason == "budget" else None
         visit.effects.notes.iterations.append(note)
         await visit.walker.go_on_after(node, place, failed)
     else:
@@ -90,6 +91,13 @@ async def _run_item(visit: Visit, state: LoopState, index: int, body: Frame, ins
         visit.effects.notes.iterations.append(note)
     if note.stop_reason in SHORTFALLS:
         state.shortfall = state.shortfall or note.stop_reason
+
+
+def _best_so_far(frame: Frame | None) -> Ref:
+    """What the outermost loop that is still open has kept."""
+    while frame and (frame.loop is None or frame.loop.kept is None):
+        frame = frame.child
+    return frame.loop.kept if frame and frame.loop else None
 
 
 async def _in_lanes(

@@ -32,8 +32,9 @@ async def run_repeat(visit: Visit) -> Ref:
             try:
                 await _iterate(visit, state, frame.child)
             except Failed as failed:
+                if failed.stop_reason == "budget":
+                    _keep_unchecked(visit, state, frame.child)
                 await visit.walker.ends_on_budget(place, failed)
-                _keep_unchecked(visit, state, frame.child)
             frame.child = None
             if state.stop_reason is None and state.iteration >= node.loop.cap:
                 state.stop_reason = reason_at_cap(node)
