@@ -1,6 +1,7 @@
 """The matrix's worker processes. A victim sends itself SIGKILL the nth time that it reaches a boundary."""
 
 import itertools
+import logging
 import os
 import signal
 import sys
@@ -11,18 +12,31 @@ from temporalio import workflow
 import rondel_worker.host  # noqa: F401  # Loaded once, before the forks.
 from kinds import KINDS
 from rondel import Client, UnavailableError
+from rondel._flows.report import validate
 from rondel._settings import load_settings
 from rondel_activities.activities import Activities
 from rondel_activities.completions import Completion
-from rondel_activities.pricing import is_priced
 from rondel_activities.turn import Turn
-from rondel_core.providers import route_for
+from rondel_core import messages
+from rondel_core.submission import Submission
 from rondel_store import results
+from rondel_workflows.state import State
 from rondel_workflows.workflow import RunWorkflow
 
 SERVER_AWAY = 75
-settings = load_settings()
-is_priced(route_for("gpt-4o-mini", settings), settings)  # Loads the price list, likewise.
+# What each worker would otherwise load for itself.
+for each in KINDS.values():
+    assert validate(each, settings=load_settings()).valid
+for kind in (
+    messages.Start,
+    messages.Task,
+    messages.Outcome,
+    messages.Finish,
+    messages.Record,
+    Submission,
+    State,
+):
+    messages._adapter(kind)
 
 
 def _first_words(completion, chunk):
@@ -51,6 +65,7 @@ BOUNDARIES = {
 @contextmanager
 def _worker(env, folder):
     os.chdir(folder)
+    logging.disable(logging.WARNING)  # Outages are the point here.
     try:
         with Client(worker=True, env=env) as client:
             yield client

@@ -49,6 +49,7 @@ class WorkerHost:
     ) -> None:
         # Temporal shows this, so `doctor` can tell a worker that has another store.
         self.id = f"{os.getpid()}@{platform.node()}.{secrets.token_hex(3)}/{store_id}"
+        self._version = version("rondel")
         self._draining = False
         self._store = store
         self._temporal = temporal
@@ -62,7 +63,7 @@ class WorkerHost:
         self._lease = LeaseKeeper(
             store,
             self.id,
-            {"version": version("rondel"), "providers": usable_providers(settings())},
+            {"version": self._version, "providers": usable_providers(settings())},
             flights.run_ids,
             lambda ended: loop.call_soon_threadsafe(flights.cut, ended, "the run's end"),
             lambda followed: setattr(self._services, "followed", followed),
@@ -119,6 +120,8 @@ class WorkerHost:
             self._temporal,
             task_queue=queue,
             identity=self.id,
+            # Without one, the SDK spends a quarter of a second hashing every module that is loaded.
+            build_id=f"rondel-{self._version}",
             workflows=[RunWorkflow],
             activities=self._activities.definitions(),
             max_concurrent_activities=concurrency or _DEFAULT_CONCURRENCY,
