@@ -45,12 +45,18 @@ class Case:
     forgetful: bool = False
 
 
+def times_reached(kind, boundary):
+    if "continue" in boundary:
+        return 2 if kind in ("repeat", "judge", "talk", "branches") else 1
+    return 1 if boundary == "before the end" else 4
+
+
 def cases_for(store_kind):
     chance = random.Random(store_kind)
     cases = [
         Case(kind, boundary, nth)
         for kind, boundary, nth in itertools.product(KINDS, victim.BOUNDARIES, (1, 2, 3, 4))
-        if nth <= (1 if boundary == "before the end" else 2 if "continue" in boundary else 4)
+        if nth <= times_reached(kind, boundary)
     ]
     chance.shuffle(cases)
     if not WHOLE:
