@@ -7,12 +7,11 @@ import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rondel_client.reader import require_run, require_text
 from rondel_core.difference import first_difference
 from rondel_core.errors import InputError
-from rondel_core.flow import Flow
 from rondel_core.messages import from_data, to_data
 from rondel_core.refs import NewValues
 from rondel_core.submission import Submission
@@ -21,6 +20,9 @@ from rondel_core.units import parse_duration
 from rondel_store import Store, approvals, erasure, forks, leases, progress, runs, steers, values
 from rondel_store.runs import RunRow
 from rondel_store.values import Values
+
+if TYPE_CHECKING:  # Building the flow model would add a sixth to the time of `rondel status`.
+    from rondel_core.flow import Flow
 
 _RUN_ID = re.compile(r"\w[\w.:@+=-]{0,127}")
 _LONGEST_TAG = 256
