@@ -41,7 +41,7 @@ def main(arguments: list[str]) -> None:
     if job == "test":
         install("[dev]")
         # The tests start hundreds of processes, which should not each compile Rondel again.
-        call(BIN / "pytest", "--numprocesses=2", "--dist=worksteal", *rest, PYTHONDONTWRITEBYTECODE="")
+        call(BIN / "pytest", "--numprocesses=3", "--dist=worksteal", *rest, PYTHONDONTWRITEBYTECODE="")
     elif job == "test-real":
         install("[dev,real-model]")
         call(BIN / "pytest", "-s", "tests/real_model", *rest, RONDEL_TEST_REAL_MODEL="1")

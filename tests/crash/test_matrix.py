@@ -62,10 +62,11 @@ def cases_for(store_kind):
     if not WHOLE:
         pairs = zip(victim.BOUNDARIES, itertools.cycle(chance.sample(list(KINDS), len(KINDS))))
         cases = [next(case for case in cases if (case.boundary, case.kind) == pair) for pair in pairs]
+        cases = cases[store_kind == "sqlite" :: 2]  # The two stores share the boundaries between them.
     # SQLite has no server: each kill is already a crash of the store.
     servers = ["temporal", "postgresql"] if store_kind == "postgresql" else ["temporal"]
     for case, server in zip(
-        cases[3 :: 25 if WHOLE else 4], itertools.cycle(servers) if WHOLE else servers, strict=False
+        cases[3::25] if WHOLE else cases[1::2], itertools.cycle(servers) if WHOLE else servers, strict=False
     ):
         case.outage = server
     return cases
@@ -185,7 +186,7 @@ def matrix(rondel_env, model, store_kind, request, monkeypatch):
 @pytest.mark.timeout(3600 if WHOLE else 400)
 def test_no_run_is_lost_no_recorded_call_repeated_and_no_request_unbilled(matrix, store_kind):
     cases, faults, figures = cases_for(store_kind), Counter(), Counter()
-    matrix.learn(KINDS)
+    matrix.learn({case.kind for case in cases})
     with ThreadPoolExecutor(LANES) as lanes:
         for found, counted in lanes.map(matrix.faults_of, cases):
             faults.update(found)

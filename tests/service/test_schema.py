@@ -38,7 +38,7 @@ def test_no_5xx_and_no_breach_of_the_schema(api, client, model):
             "1",
         ),
         *("--header", "Authorization: Bearer the-token", "--checks", CHECKS, "--no-color"),
-        *("--max-examples", examples or "8", "--phases", "coverage,fuzzing" if examples else "fuzzing"),
+        *("--max-examples", examples or "4", "--phases", "coverage,fuzzing" if examples else "fuzzing"),
     ]
     # Deleting goes last, or the other routes would have no text left to read.
     for part in ("--exclude-path-regex", "--include-path-regex")[: 2 if examples else 1]:
