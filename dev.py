@@ -32,7 +32,9 @@ def install(extras: str = "") -> None:
     print(f"Installing Rondel in {VENV} ...", file=sys.stderr)
     if not (BIN / "pip").exists():
         call(sys.executable, "-m", "venv", "--clear", VENV)
-    call(BIN / "python", "-m", "pip", "install", "--quiet", "--editable", f".{extras}")
+    # The tests compile what they use, which is a small part of what they install.
+    lazily = ["--no-compile"] * ("dev" in extras)
+    call(BIN / "python", "-m", "pip", "install", "--quiet", *lazily, "--editable", f".{extras}")
     stamp.write_text(wanted)
 
 

@@ -165,7 +165,7 @@ def test_many_runs_against_an_endpoint_that_allows_10_at_a_time(config, model, c
 
     model.script(answer)
     with Client(worker=True) as client:
-        runs = [client.start(flow({"prompt": "a"}, {"prompt": "b"})) for _ in range(sized(80, 200))]
+        runs = [client.start(flow({"prompt": "a"}, {"prompt": "b"})) for _ in range(sized(50, 200))]
         assert {run.result().status for run in runs} == {"completed"}
     print(f"{len(refused)} of {len(model.requests)} requests were refused")
     assert len(refused) < 20

@@ -31,7 +31,7 @@ from support import (
     tagline_answer,
 )
 
-ROWS = sized(120, 2000)
+ROWS = sized(180, 2000)
 SECRET = "whsec_" + base64.b64encode(b"a secret of some length").decode()
 A_CENT = {"prompt_tokens": 4000, "completion_tokens": 0}  # At gpt-4o's $2.50 a million.
 

@@ -68,12 +68,13 @@ def test_a_3_mb_reply_is_sent_on(client, model):
     assert client.run(flow({"id": "large", "prompt": "x"}, {"prompt": "{{ large }}"})).output == "1500000"
 
 
-def test_200_items_of_200_kb_at_once(client, model):
-    lines = [f"{number:03}" + "x" * 200_000 for number in range(200)]
+def test_many_items_of_200_kb_at_once(client, model):
+    count = sized(60, 200)
+    lines = [f"{number:03}" + "x" * 200_000 for number in range(count)]
     Path("items.txt").write_text("\n".join(lines))
     model.script(echo)
     each = {"file": "items.txt", "concurrency": 200, "steps": [{"prompt": "{{ item }}"}]}
     run = client.run(flow({"id": "rows", "for_each": each}, output="rows"))
     assert run.output == lines
-    assert len(model.requests) == 200
-    assert stored_bytes() < 2.2 * 200 * 200_000
+    assert len(model.requests) == count
+    assert stored_bytes() < 2.2 * count * 200_000

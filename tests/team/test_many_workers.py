@@ -15,7 +15,7 @@ from rondel.testing import Reply
 from servers import Link
 from support import ONE_PROMPT, TAGLINE, echo, eventually, flow, free_port, sized, tagline_answer
 
-RUNS = sized(45, 300)
+RUNS = sized(30, 300)
 CHAIN = flow(
     {
         "id": "refine",
