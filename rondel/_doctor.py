@@ -26,21 +26,21 @@ from rondel_worker.embedded import EmbeddedEngine
 State = Literal["ok", "warning", "error"]
 Verdict = tuple[State, str]
 _VARIABLES = (
-    *("RONDEL_HOME", "RONDEL_MODEL", "RONDEL_DATABASE_URL", "RONDEL_TASK_QUEUE", "RONDEL_API_TOKEN"),
-    *(
-        "RONDEL_MONITOR",
-        "RONDEL_LOG_LEVEL",
-        "RONDEL_LOG_FORMAT",
-        "RONDEL_IDLE_SECONDS",
-        "RONDEL_TEMPORAL_BIN",
-    ),
-    *(
-        "RONDEL_TEMPORAL_UI_PORT",
-        "TEMPORAL_ADDRESS",
-        "TEMPORAL_NAMESPACE",
-        "OPENAI_API_KEY",
-        "OPENAI_BASE_URL",
-    ),
+    "RONDEL_HOME",
+    "RONDEL_MODEL",
+    "RONDEL_DATABASE_URL",
+    "RONDEL_TASK_QUEUE",
+    "RONDEL_API_TOKEN",
+    "RONDEL_MONITOR",
+    "RONDEL_LOG_LEVEL",
+    "RONDEL_LOG_FORMAT",
+    "RONDEL_IDLE_SECONDS",
+    "RONDEL_TEMPORAL_BIN",
+    "RONDEL_TEMPORAL_UI_PORT",
+    "TEMPORAL_ADDRESS",
+    "TEMPORAL_NAMESPACE",
+    "OPENAI_API_KEY",
+    "OPENAI_BASE_URL",
 )
 _TOLERATED_SKEW = 5
 _PROVIDER_SECONDS = 10
@@ -100,7 +100,7 @@ async def _store(session: Session) -> Verdict:
             "warning",
             f"{found} Its clock is {skew:.0f} s from this host's, so timeouts will be off. Run NTP on both.",
         )
-    if driver.local and not settings.embedded and not settings.get("RONDEL_DATABASE_URL"):
+    if settings.shares_temporal_but_no_store:
         return (
             "warning",
             f"{found} Temporal is shared, but other hosts cannot see this store. Set RONDEL_DATABASE_URL.",

@@ -96,6 +96,10 @@ class Settings:
         return f"{self.task_queue}@{host}" if host else self.task_queue
 
     @property
+    def shares_temporal_but_no_store(self) -> bool:
+        return not self.embedded and not self.get("RONDEL_DATABASE_URL")
+
+    @property
     def embedded(self) -> bool:
         return self.get("TEMPORAL_ADDRESS") is None and self.get("TEMPORAL_PROFILE") is None
 

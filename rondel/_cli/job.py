@@ -142,10 +142,8 @@ class Job:
                 show(run.id)
             if run.waiting_for == "worker":
                 self.say(run.waiting_reason or "")
-        settings = self.session.settings
-        if not (settings.embedded or settings.get("RONDEL_DATABASE_URL")) and any(
-            run.waiting_for == "worker" for run in runs
-        ):
+        unserved = any(run.waiting_for == "worker" for run in runs)
+        if unserved and self.session.settings.shares_temporal_but_no_store:
             self.say(
                 "Temporal is shared, but this store is not. Workers on other hosts need RONDEL_DATABASE_URL set here too."
             )

@@ -48,16 +48,15 @@ class Desk:
 
     async def start(self, flow: FlowBody, input: Any, options: RunOptions) -> tuple[RunStatus, bool]:
         """The run, and whether it is new."""
-        if refusals := await asyncio.to_thread(self._refusals, flow, options.get("dialect")):
-            raise InvalidFlowError(refusals)
+        await self._require_allowed(flow, options.get("dialect"))
         with confined_templates():
             new = await asyncio.to_thread(new_run, self.session.settings, (), Sent(flow), input, options)
         return await self._submit(new)
 
     async def fork(self, run_id: str, options: ForkOptions) -> tuple[RunStatus, bool]:
         session, sent = self.session, options.get("flow")
-        if isinstance(sent, Sent) and (refusals := await asyncio.to_thread(self._refusals, sent.flow, None)):
-            raise InvalidFlowError(refusals)
+        if isinstance(sent, Sent):
+            await self._require_allowed(sent.flow, None)
         with confined_templates():
             new = await asyncio.to_thread(prepare_fork, session.store, session.settings, run_id, options)
         return await self._submit(new)
@@ -99,6 +98,10 @@ class Desk:
             raise InputError(f"There is no function `{missing[0]}`. {_NO_CODE}", code="FUNCTION_NOT_FOUND")
         if not is_demo(submission):
             require_providers(submission, self.session.settings)
+
+    async def _require_allowed(self, flow: FlowBody | Mapping[str, Any], dialect: str | None) -> None:
+        if refusals := await asyncio.to_thread(self._refusals, flow, dialect):
+            raise InvalidFlowError(refusals)
 
     def _refusals(self, flow: FlowBody | Mapping[str, Any], dialect: str | None) -> list[Problem]:
         loaded = load_flow(Sent(flow), dialect)
