@@ -15,6 +15,7 @@ from temporalio.client import Client
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from rondel._client import new_run
+from rondel._outages import once_servers_answer
 from rondel._python import apps
 from rondel._session import Session
 from rondel._settings import load_settings
@@ -66,7 +67,9 @@ class Children:
         )
         self._sessions.append(session := Session(load_settings(self._env), client))
         try:
-            await session.serve(self._concurrency, allow_shell=self._allow_shell)
+            await once_servers_answer(
+                session, lambda: session.serve(self._concurrency, allow_shell=self._allow_shell)
+            )
             yield
             await session.drain()
         finally:

@@ -126,8 +126,9 @@ class Session:
         try:
             async with aclosing(self._until_ended(run_id, 0.05 if until_asked else 0.5)) as looks:
                 async for run in looks:
-                    if until_asked and await asyncio.to_thread(self.reader.is_blocked, run_id):
-                        return
+                    with suppress(UnavailableError):
+                        if until_asked and await asyncio.to_thread(self.reader.is_blocked, run_id):
+                            return
                     if queue != run.queue or not (self._host and self._host.serves(run.queue)):
                         queue = await self._take(run) or queue
             await self._notify_before_leaving(run_id)

@@ -131,6 +131,7 @@ def _work(
     import asyncio
 
     from rondel._cli.lifecycle import run_with
+    from rondel._outages import once_servers_answer
     from rondel_core.logs import log
 
     address, queue = monitor or session.settings.get("RONDEL_MONITOR"), session.settings.task_queue
@@ -139,12 +140,12 @@ def _work(
 
     async def work() -> None:
         with ExitStack() as stack:
-            host = await session.host()
+            host = await once_servers_answer(session, session.host)
             if listener:
                 from rondel_worker.monitor import monitoring
 
                 stack.enter_context(monitoring(host, listener))
-            await session.serve(concurrency, allow_shell=allow_shell)
+            await once_servers_answer(session, lambda: session.serve(concurrency, allow_shell=allow_shell))
             log.info("worker ready", worker=host.id, queue=queue, store=session.store.driver.place)
             other = asyncio.ensure_future(beside() if beside else asyncio.Event().wait())
             try:

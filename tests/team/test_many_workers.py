@@ -86,7 +86,7 @@ def test_many_runs_outlast_killed_workers_and_a_crash_of_each_server(
         assert sum(call.state == "answered" for call in calls) <= seen[run.id] <= len(calls)
     print(f"{len(model.requests)} requests; ledger: {dict(states)}")
     assert set(states) == {"answered", "unconfirmed"}
-    assert [worker.poll() for worker in workers] == [None] * 3
+    assert [worker.log.read_text() for worker in workers if worker.poll() is not None] == []
 
 
 def test_a_budget_holds_across_workers(cli, client, model, config, postgres, rondel_env):

@@ -9,6 +9,7 @@ import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from importlib.metadata import version
 
 from temporalio.client import Client
@@ -27,6 +28,7 @@ from rondel_store import Store, runs
 from rondel_store.leases import shell_mark
 from rondel_worker.lease import LeaseKeeper
 from rondel_worker.notifier import Notifier
+from rondel_worker.polling import Polling
 from rondel_worker.takeover import take_over_from
 from rondel_workflows import RunWorkflow
 
@@ -57,7 +59,7 @@ class WorkerHost:
         self._services = Services(store, settings, self.id)
         self._activities = Activities(self._services)
         self._cached_workflows = 0 if settings().get("RONDEL_WORKFLOW_CACHE") == "off" else 1000
-        self._workers: dict[str, tuple[Worker, asyncio.Task[None]]] = {}
+        self._workers: dict[str, Polling] = {}
         self._leaving: set[asyncio.Task[None]] = set()
         loop, flights = asyncio.get_running_loop(), self._activities.flights
         self._lease = LeaseKeeper(
@@ -106,17 +108,22 @@ class WorkerHost:
 
     def serves(self, queue: str) -> bool:
         """Raises if the queue's worker has died."""
-        if queue in self._workers and not self._draining and (polling := self._workers[queue][1]).done():
-            cause = polling.exception()
-            raise UnavailableError(
-                f"The worker stopped: {cause and (cause.__cause__ or cause)}.", code="WORKER_STOPPED"
-            )
+        if queue in self._workers and not self._draining:
+            self._workers[queue].require_alive()
         return queue in self._workers
 
     async def serve(self, queue: str, concurrency: int | None = None, *, allow_shell: bool) -> None:
-        if queue in self._workers:
-            return
-        worker = Worker(
+        """If the store is away this raises, and it can be called again."""
+        if queue not in self._workers:
+            self._workers[queue] = Polling(self._temporal, partial(self._worker_for, queue, concurrency))
+            if allow_shell:
+                self._services.shell_queues.add(queue)
+        marked = queue in self._services.shell_queues and queue == self._services.settings.host_queue
+        if not self._lease.has_joined(queue):
+            await asyncio.to_thread(self._lease.join_queues, [queue, *[shell_mark(queue)] * marked])
+
+    def _worker_for(self, queue: str, concurrency: int | None) -> Worker:
+        return Worker(
             self._temporal,
             task_queue=queue,
             identity=self.id,
@@ -133,18 +140,12 @@ class WorkerHost:
             max_heartbeat_throttle_interval=timedelta(seconds=4),
             graceful_shutdown_timeout=_DRAIN,
         )
-        self._workers[queue] = (worker, asyncio.create_task(worker.run()))
-        if allow_shell:
-            self._services.shell_queues.add(queue)
-        await asyncio.to_thread(self._lease.join_queue, queue)
-        if allow_shell and queue == self._services.settings.host_queue:
-            await asyncio.to_thread(self._lease.join_queue, shell_mark(queue))
 
     async def leave(self, queue: str, run_id: str) -> None:
         """Stop serving one run's own queue, and close any call that it has open."""
         if (serving := self._workers.pop(queue, None)) is not None:
             self._services.shell_queues.discard(queue)
-            leaving = asyncio.create_task(_shut_down(*serving))
+            leaving = asyncio.create_task(serving.stop())
             self._leaving.add(leaving)
             leaving.add_done_callback(self._leaving.discard)
             await asyncio.sleep(0)
@@ -154,7 +155,7 @@ class WorkerHost:
     async def drain(self) -> None:
         """Take no more work, and wait for the calls in flight."""
         self._draining = True
-        self._leaving |= {asyncio.create_task(_shut_down(*serving)) for serving in self._workers.values()}
+        self._leaving |= {asyncio.create_task(serving.stop()) for serving in self._workers.values()}
         await asyncio.sleep(0.05)
         while self._activities.flights.run_ids():
             await asyncio.sleep(0.05)
@@ -163,9 +164,7 @@ class WorkerHost:
         """Stop now. Calls still in flight are closed and billed as unconfirmed."""
         for chore in self._chores:
             chore.cancel()
-        stopping = self._leaving | {
-            asyncio.create_task(_shut_down(*serving)) for serving in self._workers.values()
-        }
+        stopping = self._leaving | {asyncio.create_task(serving.stop()) for serving in self._workers.values()}
         self._workers.clear()
         await asyncio.sleep(0)
         await self._activities.close()
@@ -208,9 +207,3 @@ class WorkerHost:
     def _live_runs(self, queues: list[str]) -> list[runs.RunRow]:
         with self._store.read() as tx:
             return [run for queue in queues for run in runs.running_on(tx, queue)]
-
-
-async def _shut_down(worker: Worker, polling: asyncio.Task[None]) -> None:
-    if not polling.done():
-        await worker.shutdown()
-    await asyncio.gather(polling, return_exceptions=True)

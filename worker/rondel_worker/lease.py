@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
 from rondel_core.errors import UnavailableError
-from rondel_store import Store, leases, ledger, runs
+from rondel_store import Store, Transaction, leases, ledger, runs
 from rondel_store.leases import LEASE_SECONDS
 
 _TICK_SECONDS = 0.25
@@ -35,6 +35,7 @@ class LeaseKeeper:
         self._on_ended = on_ended
         self._on_followed = on_followed
         self._queues: set[str] = set()
+        self._joined: set[str] = set()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._keep, name="rondel-lease", daemon=True)
         self._renewed_at = self._steady_since = time.time()
@@ -46,13 +47,18 @@ class LeaseKeeper:
     def is_current(self) -> bool:
         return time.time() - self._renewed_at < LEASE_SECONDS
 
-    def join_queue(self, queue: str) -> None:
-        self._queues.add(queue)
+    def has_joined(self, queue: str) -> bool:
+        return queue in self._joined
+
+    def join_queues(self, queues: Collection[str]) -> None:
+        self._queues.update(queues)
         with self._store.write(synced=False) as tx:
-            leases.register(tx, self._worker_id, [queue], self._about)
+            leases.register(tx, self._worker_id, queues, self._about)
+        self._joined.update(queues)
 
     def leave_queue(self, queue: str) -> None:
         self._queues.discard(queue)
+        self._joined.discard(queue)
         with suppress(UnavailableError), self._store.write(synced=False) as tx:
             leases.leave_queue(tx, self._worker_id, queue)
 
@@ -71,10 +77,20 @@ class LeaseKeeper:
                 self._tick()
             self._stopping.wait(_TICK_SECONDS)
 
+    def _renew(self, tx: Transaction) -> None:
+        """Also mends the list of this worker's queues, in case an outage swallowed a change to it."""
+        registered = leases.renew(tx, self._worker_id)
+        # In this order, a queue that is being joined meanwhile is never struck off.
+        listed = set(leases.queues_of(tx, self._worker_id))
+        wanted = set(self._queues)
+        if not registered or wanted - listed:
+            leases.register(tx, self._worker_id, wanted - listed, self._about)
+        for queue in listed - wanted:
+            leases.leave_queue(tx, self._worker_id, queue)
+
     def _tick(self) -> None:
         with self._store.write(synced=False) as tx:
-            if not leases.renew(tx, self._worker_id):
-                leases.register(tx, self._worker_id, list(self._queues), self._about)
+            self._renew(tx)
             busy = self._busy_runs()
             ended = runs.ended_among(tx, busy)
             self._on_followed(runs.followed_among(tx, busy))

@@ -1,0 +1,34 @@
+"""A worker may be started at any moment, so also while a shared server is restarting."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from rondel_core.errors import UnavailableError
+from rondel_core.logs import log
+
+if TYPE_CHECKING:
+    from rondel._session import Session
+
+Result = TypeVar("Result")
+_USUAL_PATIENCE_SECONDS = 120
+
+
+async def once_servers_answer(session: Session, start: Callable[[], Awaitable[Result]]) -> Result:
+    """A wrong address looks like an outage, so the cause is logged at once and the wait has an end."""
+    patience = session.settings.number("RONDEL_START_SECONDS", _USUAL_PATIENCE_SECONDS)
+    give_up, told = time.monotonic() + patience, None
+    shared = ["TEMPORAL_UNAVAILABLE", *["STORE_UNAVAILABLE"] * (not session.store.driver.local)]
+    while True:
+        try:
+            return await start()
+        except UnavailableError as error:
+            if error.code not in shared or time.monotonic() >= give_up:
+                raise
+            if error.code != told:
+                log.warning(f"{error.message} Trying again for up to {patience:g} s.")
+            told = error.code
+        await asyncio.sleep(0.5)
