@@ -107,6 +107,26 @@ def test_start_watch_steer_approve_diff_and_fork(page, model):
     assert (len(model.requests), page.evaluate("window.neverReloaded")) == (10, True)
 
 
+def test_only_turns_in_flight_are_shown_as_being_written(page):
+    """The page may hear of several turns before it next reads the transcript."""
+    heard = [
+        *[("turn_started", "quick"), ("turn_ended", "quick"), ("step_ended", "quick")],
+        *[("turn_started", "done"), ("text", "done"), ("turn_ended", "done")],
+        *[("turn_started", "open"), ("text", "open")],
+    ]
+    page.evaluate(
+        """async (heard) => {
+            const speech = new (await import("./page/speech.js")).Speech();
+            for (const [type, path] of heard) speech.hear({ type, path, data: { model: "m", text: path } });
+            document.body.append(speech.element);
+        }""",
+        heard,
+    )
+    assert page.locator(".turn .text").all_inner_texts() == ["done", "open"]
+    assert page.locator(".writing .text").all_inner_texts() == ["open"]
+    assert page.get_by_text("m is writing").count() == 1
+
+
 def test_html_and_scripts_stay_text_on_every_view_and_on_a_phone(page, model, client):
     model.script(Reply.error(500, HOSTILE), Reply(HOSTILE, delta={"reasoning_content": HOSTILE}))
     loop = {"id": "loop", "repeat": {"times": 2, "steps": [{"prompt": "{{ item }}"}]}}

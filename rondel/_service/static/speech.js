@@ -18,7 +18,7 @@ export class Speech {
       this.element.append(turn);
     }
     if (type === "text") this.#open.get(path)?.lastChild.append(data.text);
-    if (type === "turn_ended" || type === "step_ended") this.#ended.push(this.#take(path));
+    if (type === "turn_ended" || type === "step_ended") this.#end(this.#take(path));
   }
 
   paths() {
@@ -31,13 +31,20 @@ export class Speech {
   }
 
   drop(turns) {
-    for (const turn of turns) turn?.remove();
-    this.#ended = this.#ended.filter((turn) => turn?.parentNode);
+    for (const turn of turns) turn.remove();
+    this.#ended = this.#ended.filter((turn) => turn.parentNode);
   }
 
   clear() {
     this.#open.clear();
     this.element.replaceChildren();
+  }
+
+  #end(turn) {
+    if (!turn?.lastChild.textContent) return turn?.remove();
+    turn.classList.remove("writing");
+    turn.querySelector(".muted").remove();
+    this.#ended.push(turn);
   }
 
   #take(path) {
