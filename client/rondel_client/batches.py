@@ -7,15 +7,15 @@ import re
 from collections import defaultdict
 from typing import Any
 
-from rondel_client.billing import add_up_calls
+from rondel_client.billing import price_of
 from rondel_client.models import Item
 from rondel_client.status import error_of
 from rondel_core import refs
 from rondel_core.errors import InputError
 from rondel_core.messages import UNMET, from_data
 from rondel_core.submission import Submission
-from rondel_store import Transaction, leases, ledger, progress
-from rondel_store.runs import Filter, RunRow
+from rondel_store import Transaction, ledger, progress
+from rondel_store.runs import RunRow
 from rondel_store.values import Values
 
 
@@ -46,10 +46,10 @@ def items_so_far(tx: Transaction, run: RunRow, name: str | None = None) -> list[
 
 
 def items_of(tx: Transaction, run: RunRow, name: str | None = None) -> list[Item]:
-    batch, values, live = batch_of(tx, run.id, name), Values(tx, run.id), leases.live_workers(tx)
+    batch, values = batch_of(tx, run.id, name), Values(tx, run.id)
     inside = re.compile(rf"{re.escape(batch['path'])}\[(\d+)\]/(.*)", re.DOTALL)
     calls, inner_loops = defaultdict(list), {}
-    for call in ledger.calls(tx, run.id, Filter()):
+    for call in ledger.prices_under(tx, run.id):
         if found := inside.match(call["path"]):
             calls[int(found[1])].append(call)
     for row in progress.latest_loops(tx, run.id, None):
@@ -72,7 +72,7 @@ def items_of(tx: Transaction, run: RunRow, name: str | None = None) -> list[Item
                 stop_reason=reason,
                 iterations=loop["iterations"] if loop else None,
                 score=kept["score"] if kept else None,
-                usd=add_up_calls(calls[number], live).usd,
+                usd=price_of(calls[number]),
                 error=error.message if error else f"It did not pass ({reason})." if reason in UNMET else None,
             )
         )

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from functools import cache
-from itertools import islice
-from operator import itemgetter
+from decimal import Decimal
 from typing import Any
 
 from rondel_client.models import Call, Cost, CostGroup, CostSummary, moment
 from rondel_core.errors import InputError
+from rondel_core.text import excerpt
 from rondel_core.units import from_picodollars
-from rondel_store import Transaction, leases, ledger, runs
-
-Row = dict[str, Any]
+from rondel_store import Transaction, bills, leases
+from rondel_store.bills import Row, Selection
 
 
 @dataclass(frozen=True)
@@ -25,55 +23,44 @@ class Listing:
 
     after: int = 0
     limit: int | None = None
-    irregular: bool = False
-    """Only retries, and calls that were refused or are unconfirmed."""
+    sort: bills.Sort = "all"
 
 
 def cost_summary(tx: Transaction, run_id: str, live_workers: set[str]) -> CostSummary:
-    return _add_up(ledger.totals(tx, run_id), live_workers)
+    return _add_up(bills.totals(tx, Selection(run_id)), live_workers)
 
 
-def cost(tx: Transaction, rows: list[Row], by: str | None, listed: Listing | None = None) -> Cost:
-    live = leases.live_workers(tx)
-    grouped: dict[str | None, list[Row]] = defaultdict(list)
-    key_of = _grouping(tx, by) if by else lambda row: None
-    for row in rows:
-        grouped[key_of(row)].append(row)
-    keys = sorted(grouped, key=lambda key: (key is None, key))
-    groups = [CostGroup(key=key, **dict(add_up_calls(grouped[key], live))) for key in keys] if by else None
-    totals = add_up_calls(rows, live).model_dump(exclude={"calls"})
-    listed = listed or Listing()
-    fitting = (
-        row
-        for row in rows
-        if row["id"] > listed.after
-        and (not listed.irregular or row["attempt"] > 1 or _state(row, live) in ("refused", "unconfirmed"))
-    )
+def cost(tx: Transaction, selection: Selection, by: str | None, listed: Listing) -> Cost:
+    if by and not (by in bills.GROUPINGS or (by.startswith("tag:") and by.isprintable())):
+        raise InputError(
+            f"Costs cannot be added up by `{excerpt(by)}`. Use model, flow, day, run or tag:KEY."
+        )
+    live, sums = leases.live_workers(tx), bills.totals(tx, selection, by)
+    whole = _add_up(sums, live)
+    rows = bills.calls(tx, selection, listed.sort, live, listed.after, listed.limit)
     return Cost(
-        **totals,
-        total_calls=len(rows),
-        calls=[_call(row, live) for row in islice(fitting, listed.limit)],
-        groups=groups,
+        **whole.model_dump(exclude={"calls"}),
+        total_calls=whole.calls,
+        total_runs=bills.runs_billed(tx, selection),
+        calls=[_call(row, live) for row in rows],
+        groups=_groups(sums, by, live) if by else None,
     )
 
 
-def add_up_calls(rows: Iterable[Row], live_workers: set[str]) -> CostSummary:
-    singles = (
-        row | {"calls": 1, "priced": row["usd"] is not None, "bounded": row["reserved_usd"] is not None}
-        for row in rows
-    )
-    return _add_up(singles, live_workers)
+def price_of(calls: Collection[Row]) -> Decimal | None:
+    """None if one of them was answered and has no price."""
+    if any(call["state"] == "answered" and call["usd"] is None for call in calls):
+        return None
+    return from_picodollars(sum(call["usd"] or 0 for call in calls))
 
 
-def _grouping(tx: Transaction, by: str) -> Callable[[Row], Any]:
-    if by.startswith("tag:"):
-        tags_of = cache(lambda run_id: runs.tags_of(tx, run_id))
-        return lambda row: tags_of(row["run_id"]).get(by.removeprefix("tag:"))
-    if by == "day":
-        return lambda row: moment(row["at"]).date().isoformat()
-    if by not in ("model", "flow", "run"):
-        raise InputError(f"Costs cannot be added up by `{by}`. Use model, flow, day, run or tag:KEY.")
-    return itemgetter("run_id" if by == "run" else by)
+def _groups(sums: list[Row], by: str, live_workers: set[str]) -> list[CostGroup]:
+    grouped: dict[str | None, list[Row]] = defaultdict(list)
+    for row in sums:
+        key = moment(row["key"] * bills.DAY_SECONDS).date().isoformat() if by == "day" else row["key"]
+        grouped[key].append(row)
+    keys = sorted(grouped, key=lambda key: (key is None, key))
+    return [CostGroup(key=key, **dict(_add_up(grouped[key], live_workers))) for key in keys]
 
 
 def _state(row: Row, live_workers: set[str]) -> Any:

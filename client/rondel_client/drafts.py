@@ -8,10 +8,10 @@ from collections import defaultdict
 from difflib import SequenceMatcher
 from typing import Any
 
+from rondel_client.billing import price_of
 from rondel_client.models import Change, Diff, Iteration
 from rondel_core.errors import InputError
 from rondel_core.text import as_text
-from rondel_core.units import from_picodollars
 from rondel_store import Transaction, ledger, progress
 from rondel_store.values import Values
 
@@ -32,9 +32,7 @@ def iterations_of(tx: Transaction, run_id: str, name: str | None) -> list[Iterat
             score=ended.get(number, {}).get("score"),
             best=loop["kind"] == "repeat" and number == loop["best_iteration"],
             calls=len(calls[number]),
-            usd=None
-            if any(call["state"] == "answered" and call["usd"] is None for call in calls[number])
-            else from_picodollars(sum(call["usd"] or 0 for call in calls[number])),
+            usd=price_of(calls[number]),
         )
         for number in range(1, loop["iterations"] + 1)
     ]

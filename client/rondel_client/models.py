@@ -229,6 +229,8 @@ class Cost(_Result):
     unconfirmed_calls: int
     total_calls: int
     """All of them, even if `calls` is one page."""
+    total_runs: int
+    """The runs that made them."""
     calls: list[Call]
     groups: list[CostGroup] | None = None
 

@@ -35,12 +35,12 @@ from rondel_store import (
     approvals,
     events,
     leases,
-    ledger,
     notices,
     progress,
     runs,
     transcript,
 )
+from rondel_store.bills import Selection
 from rondel_store.runs import RunRow
 from rondel_store.values import Values
 
@@ -145,8 +145,8 @@ class Reader:
         chosen = store_filter(only)
         ids = {run.id for run in self.runs(status=only["status"])} if chosen.status == "running" else None
         with self._store.read() as tx:
-            rows = ledger.calls(tx, run_id and require_run(tx, run_id).id, chosen)
-            return billing.cost(tx, [row for row in rows if ids is None or row["run_id"] in ids], by, listed)
+            selection = Selection(run_id and require_run(tx, run_id).id, chosen, ids)
+            return billing.cost(tx, selection, by, listed or billing.Listing())
 
     def items(self, run_id: str, *, failed: bool = False, loop: str | None = None) -> list[Item]:
         with self._store.read() as tx:

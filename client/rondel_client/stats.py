@@ -41,7 +41,7 @@ def stats_of(tx: Transaction, only: Filter) -> list[LoopStats]:
                     loop["stop_reason"] == "passed",
                     progress.scores(tx, run.id, loop["path"]),
                 )
-        for call in ledger.calls(tx, run.id, Filter()):
+        for call in ledger.prices_under(tx, run.id):
             for found in re.finditer(r"\[(\d+)\]", call["path"]):
                 if (owner := counted_loops.get(call["path"][: found.start()])) is not None:
                     owner[int(found[1])].usd += call["usd"] or 0

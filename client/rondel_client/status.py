@@ -7,7 +7,7 @@ from contextlib import suppress
 from math import inf
 from typing import Any
 
-from rondel_client.billing import add_up_calls, cost_summary
+from rondel_client.billing import cost_summary, price_of
 from rondel_client.explanation import explain
 from rondel_client.models import Items, LoopStatus, RunError, RunStatus, RunSummary, StepStatus, moment
 from rondel_core.errors import StepError
@@ -155,13 +155,8 @@ def _items(tx: Transaction, run_id: str, loops: list[dict[str, Any]]) -> Items |
         done, projected = sum(endings.values()), None
         # An item that a budget cut short says nothing of what a whole one costs.
         if done and loop["available"] > loop["cap"] and "budget" not in endings:
-            calls = [
-                call
-                for call in ledger.calls(tx, run_id, runs.Filter())
-                if call["path"].startswith(f"{loop['path']}[")
-            ]
-            if (usd := add_up_calls(calls, set()).usd) is not None:
-                projected = from_picodollars(to_picodollars(usd * loop["available"] / done))
+            usd = price_of(ledger.prices_under(tx, run_id, f"{loop['path']}["))
+            projected = usd and from_picodollars(to_picodollars(usd * loop["available"] / done))
         counts.append(
             Items(
                 total=loop["cap"],

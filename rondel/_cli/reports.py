@@ -11,6 +11,7 @@ from rondel._cli.output import print_csv, print_json, table
 from rondel._display import wording
 from rondel._display.terminal import say, show
 from rondel._pairs import pairs
+from rondel_client.billing import Listing
 from rondel_client.filters import RunFilter
 from rondel_client.models import Call, Cost, CostGroup
 from rondel_core.text import as_text, counted, excerpt
@@ -38,7 +39,9 @@ def cost(
     """
     reader = open_reader()
     only = RunFilter(flow=flow, status=status, tags=pairs(tag, "--tag"), since=since, until=until)
-    bill = reader.cost(run and reader.id_from_prefix(run), by=by, **only)
+    prints_calls = json or (not by and (csv or run is not None))
+    listed = Listing() if prints_calls else Listing(limit=1, sort="unpriced")
+    bill = reader.cost(run and reader.id_from_prefix(run), by=by, listed=listed, **only)
     if json:
         print_json(bill)
     elif csv:
@@ -77,10 +80,7 @@ def _show_bill(bill: Cost, by: str | None, one_run: bool) -> None:
         show(
             table(("ID", "PATH", "TRY", "MODEL", "STATE", "IN", "CACHED", "OUT", "COST", "NOTE"), rows) + "\n"
         )
-    show(
-        wording.spend(bill)
-        + ("" if one_run else f" · {counted(len({call.run for call in bill.calls}), 'run')}")
-    )
+    show(wording.spend(bill) + ("" if one_run else f" · {counted(bill.total_runs, 'run')}"))
     if any(call.usd is None and call.input_tokens is not None for call in bill.calls):
         say('To price a model from now on, add [prices."NAME"] with `input` and `output` to config.toml.')
 

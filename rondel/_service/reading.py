@@ -100,7 +100,9 @@ def get_run_cost(
     desk: TheDesk, id: str, page: Paged, after: After = 0, irregular: _Irregular = False, by: _By = None
 ) -> Cost:
     """The totals are the whole run's, whichever calls are listed."""
-    cost = desk.session.reader.cost(id, by=by, listed=Listing(after, page.wanted, irregular))
+    cost = desk.session.reader.cost(
+        id, by=by, listed=Listing(after, page.wanted, "irregular" if irregular else "all")
+    )
     return cost.model_copy(update={"calls": page.of(cost.calls, "after", lambda call: call.id)})
 
 

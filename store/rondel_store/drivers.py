@@ -32,6 +32,9 @@ class Driver(Protocol):
     row_lock: str
     announcing: str
     """Ends the insertion of an event."""
+    each_text: str
+    """Selects the members of one parameter, a JSON list. There is a limit on the number of parameters."""
+    rounded_down: str
 
     def connect(self) -> Any: ...
     def begin(self, connection: Any, *, write: bool, synced: bool) -> None: ...
@@ -58,6 +61,8 @@ class _SQLite:
     clustered = "WITHOUT ROWID"
     row_lock = ""  # A writer has the whole file.
     announcing = ""
+    each_text = "SELECT value FROM json_each(?)"
+    rounded_down = "CAST({} AS INTEGER)"
     refusals: tuple[type[Exception], ...] = ()
 
     def __init__(self, path: Path) -> None:
@@ -108,6 +113,8 @@ class PostgreSQL:
     clustered = ""
     row_lock = "FOR UPDATE"
     announcing = f"RETURNING pg_notify('{CHANNEL}', type || ' ' || run_id)"
+    each_text = "SELECT json_array_elements_text(CAST(? AS json))"
+    rounded_down = "FLOOR({})"
     _SCHEMA_LOCK = int.from_bytes(b"rondel")
     # Left to the system, a connection that the network has cut would hang for a quarter of an hour.
     _DEFAULTS = (

@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 from rondel_core.text import compact_json
 from rondel_store import spending
-from rondel_store.runs import Filter
 from rondel_store.transaction import Transaction
 
 _QUIRK_SECONDS = 86400
@@ -72,26 +71,9 @@ def orphan_calls(tx: Transaction, worker_id: str, at: tuple[str, str] | None = N
     return tx.run(sql + narrower, compact_json("Its worker was lost."), worker_id, *(at or ()))
 
 
-def calls(tx: Transaction, run_id: str | None, only: Filter) -> list[dict[str, Any]]:
-    where, values = only.where("calls.at")
-    sql = f"SELECT calls.*, runs.flow FROM calls JOIN runs ON runs.id = run_id WHERE {where} {'AND run_id = ?' * bool(run_id)}"
-    return tx.rows(f"{sql} ORDER BY calls.id", *values, *([run_id] if run_id else []))
-
-
-def prices_under(tx: Transaction, run_id: str, prefix: str) -> list[dict[str, Any]]:
+def prices_under(tx: Transaction, run_id: str, prefix: str = "") -> list[dict[str, Any]]:
     sql = "SELECT path, state, usd FROM calls WHERE run_id = ? AND substr(path, 1, ?) = ?"
     return tx.rows(sql, run_id, len(prefix), prefix)
-
-
-def totals(tx: Transaction, run_id: str) -> list[dict[str, Any]]:
-    """Sums for each state and worker, since a reader counts a lost worker's open calls as unconfirmed."""
-    return tx.rows(
-        "SELECT state, worker_id, COUNT(*) AS calls, COUNT(usd) AS priced, SUM(usd) AS usd, "
-        "COUNT(reserved_usd) AS bounded, SUM(reserved_usd) AS reserved_usd, "
-        "SUM(input_tokens) AS input_tokens, SUM(output_tokens) AS output_tokens "
-        "FROM calls WHERE run_id = ? GROUP BY state, worker_id",
-        run_id,
-    )
 
 
 def quirks(tx: Transaction, endpoint: str) -> set[str]:
