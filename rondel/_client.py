@@ -16,7 +16,6 @@ from rondel_client import control
 from rondel_client.control import NewRun
 from rondel_client.filters import RunFilter, event_types
 from rondel_client.models import Cost, Diff, Event, Item, Iteration, LoopStats, RunStatus, RunSummary, Turn
-from rondel_core.errors import InputError
 from rondel_core.settings import Settings
 
 if TYPE_CHECKING:
@@ -248,12 +247,9 @@ class AsyncClient:
 def new_run(
     settings: Settings, modules: Sequence[str], flow: FlowSource, input: Any, options: RunOptions
 ) -> NewRun:
-    from rondel._flows.preparing import open_flow, prepare_run
+    from rondel._flows.preparing import open_flow, prepare_run, require_known_options
 
-    if unknown := options.keys() - RunOptions.__annotations__.keys():
-        raise InputError(
-            f"`{min(unknown)}` is not an option of a run. Use: {', '.join(RunOptions.__annotations__)}."
-        )
+    require_known_options(options, RunOptions, "a run")
     loaded, own, app = open_flow(flow, modules, options.get("dialect"))
     chosen: dict[str, Any] = {key: value for key, value in options.items() if key != "dialect"}
     chosen["variables"] = own | dict(options.get("variables") or {})

@@ -40,6 +40,7 @@ from rondel._cli.output import (
     print_json,
 )
 from rondel._display.terminal import say
+from rondel._pairs import pairs
 from rondel_core.errors import InputError
 
 commands = typer.Typer()
@@ -245,6 +246,8 @@ def fork(
     model: Annotated[str | None, typer.Option(help="The model for the turns that are not reused.")] = None,
     flow: Annotated[Path | None, typer.Option(metavar="FILE", help="An edited flow.")] = None,
     id: NewId = None,
+    tag: Tags = None,
+    notify: Receivers = None,
     detach: Detach = False,
     json: Json = False,
     quiet: Quiet = False,
@@ -268,6 +271,8 @@ def fork(
         model=model,
         flow=flow,
         id=id,
+        tags=pairs(tag, "--tag"),
+        notify=notify or None,
     )
     new = prepare_fork(job.session.store, job.session.settings, run_id, options)
     if detach:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypedDict
 
 from rondel._flows.loading import FlowSource
-from rondel._flows.preparing import open_flow, prepare_run, run_budget
+from rondel._flows.preparing import open_flow, prepare_run, receivers, require_known_options, run_budget
 from rondel_client import control
 from rondel_client.batches import batch_of, items_of
 from rondel_client.control import NewRun
@@ -39,11 +39,16 @@ class ForkOptions(TypedDict, total=False):
     """For the turns that are not reused."""
     flow: FlowSource | None
     id: str | None
+    tags: Mapping[str, str] | None
+    """Added to the original's."""
+    notify: Sequence[str] | None
+    """In place of the original's."""
 
 
 def prepare_fork(store: Store, settings: Settings, run_id: str, options: ForkOptions) -> NewRun:
+    require_known_options(options, ForkOptions, "a fork")
     with store.read() as tx:
-        original, tags = require_run(tx, run_id), runs.tags_of(tx, run_id)
+        original, tags = require_run(tx, run_id), runs.tags_of(tx, run_id) | dict(options.get("tags") or {})
     before = control.submission_of(store, original)
     new = NewRun(Flow.model_validate(before.flow), before, NewValues(), tags=tags)
     if (source := options.get("flow")) is not None:
@@ -84,7 +89,8 @@ def prepare_fork(store: Store, settings: Settings, run_id: str, options: ForkOpt
         loop.loop.cap = cap or loop.loop.cap
     reusable = _up_to(loops[0].id, after) if after is not None else lambda address: True
     chosen: dict[str, Any] = {"id": options["id"]} if options.get("id") else {}
-    chosen["notify"] = json.loads(original.notify or "[]")
+    notify = options.get("notify")
+    chosen["notify"] = json.loads(original.notify or "[]") if notify is None else receivers(notify, settings)
     if (redo := options.get("redo")) is not None:
         with store.read() as tx:
             path, numbers = batch_of(tx, run_id)["path"], _numbers(redo, items_of(tx, original))

@@ -60,16 +60,26 @@ def prepare_run(
     submission = replace(submission, budget=run_budget(flow.to_data().get("budget"), max_usd, max_calls))
     if limit is not None and (limit < 1 or not any(isinstance(step, ForEachStep) for step, _ in walk(flow))):
         raise InputError("`limit` is a number of items, from 1, for a flow that has a `for_each`.")
-    submission, receivers = (
-        replace(submission, limit=limit),
-        [notify] if isinstance(notify, str) else list(notify or ()),
-    )
-    for name in receivers:
-        notify_config(name, settings)
+    submission = replace(submission, limit=limit)
     if file_users(flow):
         submission = replace(submission, folder=str(Path.cwd()), host=platform.node())
-    new = NewRun(flow, submission, values, tags=dict(tags or {}), notify=receivers)
+    new = NewRun(flow, submission, values, tags=dict(tags or {}), notify=receivers(notify or (), settings))
     return new if id is None else replace(new, id=id)
+
+
+def require_known_options(options: Mapping[str, Any], kind: type, whose: str) -> None:
+    """Python does not check keywords against a TypedDict, so a mistyped `max_usd` would mean no budget."""
+    if unknown := options.keys() - kind.__annotations__.keys():
+        raise InputError(
+            f"`{min(unknown)}` is not an option of {whose}. Use: {', '.join(kind.__annotations__)}."
+        )
+
+
+def receivers(notify: Sequence[str], settings: Settings) -> list[str]:
+    names = [notify] if isinstance(notify, str) else list(notify)
+    for name in names:
+        notify_config(name, settings)
+    return names
 
 
 def run_budget(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
@@ -11,8 +12,9 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
+from starlette.routing import Match
 
-from rondel_core.errors import InputError, InvalidFlowError, Problem, RondelError
+from rondel_core.errors import InputError, InvalidFlowError, Problem, RondelError, RunNotFoundError
 
 BODY_BYTES = 10 * 1024 * 1024
 _STATUSES = {"RUN_NOT_FOUND": 404} | dict.fromkeys(
@@ -55,9 +57,8 @@ def handle_errors(app: FastAPI) -> None:
     @app.exception_handler(RondelError)
     async def ours(request: Request, error: RondelError) -> Response:
         status = _STATUSES.get(error.code, 400) if isinstance(error, InputError) else 503
-        return refusal(
-            status, error.code, error.message, error.problems if isinstance(error, InvalidFlowError) else ()
-        )
+        problems = error.problems if isinstance(error, InvalidFlowError) else ()
+        return refusal(status, error.code, _naming_routes(error), problems)
 
     @app.exception_handler(RequestValidationError)
     async def misshapen(request: Request, error: RequestValidationError) -> Response:
@@ -70,11 +71,32 @@ def handle_errors(app: FastAPI) -> None:
     @app.exception_handler(HTTPException)
     async def of_the_framework(request: Request, error: HTTPException) -> Response:
         code, message = _OF_THE_FRAMEWORK.get(error.status_code, ("BAD_INPUT", f"{error.detail}."))
-        return refusal(error.status_code, code, message, headers=error.headers)
+        headers = {"Allow": _methods_for(request)} if error.status_code == 405 else error.headers
+        return refusal(error.status_code, code, message, headers=headers)
 
     @app.exception_handler(Exception)
     async def unexpected(request: Request, error: Exception) -> Response:
         return refusal(500, "INTERNAL_ERROR", "The server failed, and its log says how. Please report this.")
+
+
+def _naming_routes(error: RondelError) -> str:
+    """The client's messages name commands, and where the store is."""
+    if isinstance(error, RunNotFoundError):
+        return "No run has that id. `GET /v1/runs` lists the runs."
+    message = re.sub(r"`rondel (resume|fork) (\S+)`", r"`POST /v1/runs/\2/\1`", error.message)
+    return re.sub(r"`rondel status (\S+)`", r"`GET /v1/runs/\1`", message)
+
+
+def _methods_for(request: Request) -> str:
+    """The framework names only those of the first route with this path."""
+    return ", ".join(
+        method
+        for method in ("GET", "POST")
+        if any(
+            route.matches({**request.scope, "method": method})[0] == Match.FULL
+            for route in request.app.routes
+        )
+    )
 
 
 def _problem(fault: Mapping[str, Any]) -> Problem:

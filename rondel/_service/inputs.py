@@ -48,6 +48,7 @@ class _NewRun(_Body):
     max_usd: Dollars | None = None
     max_calls: Count | None = None
     limit: Count | None = None
+    tags: dict[str, str] | None = None
 
 
 class Start(_NewRun):
@@ -55,7 +56,6 @@ class Start(_NewRun):
     """The flow in any dialect, as text or as data."""
     input: Any = None
     variables: dict[str, Any] | None = None
-    tags: dict[str, str] | None = None
     notify: list[str] = []
     dialect: Dialect | None = None
 
@@ -66,6 +66,7 @@ class Fork(_NewRun):
     loop: str | None = None
     redo: str | list[int] | None = None
     flow: FlowBody | None = None
+    notify: list[str] | None = None
 
 
 class Steer(_Body):

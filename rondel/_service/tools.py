@@ -21,7 +21,7 @@ from rondel._flows.report import Validation
 from rondel._flows.writing import flow_schema
 from rondel._service.desk import Desk, FlowBody
 from rondel_client.models import RunStatus, RunSummary, Status, Turn
-from rondel_core.errors import RondelError
+from rondel_core.errors import RondelError, RunNotFoundError
 
 EXAMPLE = """\
 inputs: {topic: }
@@ -188,5 +188,7 @@ def _told() -> Iterator[None]:
     """The SDK hides the message of any other exception from the caller."""
     try:
         yield
+    except RunNotFoundError as error:
+        raise ToolError(f"No run has that id. `list_runs` lists the runs. [{error.code}]") from None
     except RondelError as error:
         raise ToolError(f"{error.message} [{error.code}]") from None

@@ -9,6 +9,7 @@ import shutil
 import sys
 import threading
 import urllib.request
+from collections import Counter
 from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -165,6 +166,21 @@ def test_an_approval_reaches_slack_as_plain_text(receiver):
     assert len(receiver.received) == 1
 
 
+def test_a_fork_keeps_tags_and_receivers_unless_told_and_refuses_a_mistyped_option(receiver, cli, model):
+    model.script(echo)
+    with Client() as client:
+        run = client.get(client.run(ONE_PROMPT, id="r", tags={"team": "a", "try": "1"}).id)
+        for mistake, said in [({"max_usdd": 1}, "`max_usdd` is not"), ({"notify": ["chta"]}, "`chat`")]:
+            with pytest.raises(InputError, match=said):
+                run.fork(**mistake)
+        told = cli.json("fork", "r", "--id", "told", "--tag", "try=2", "--notify", "shop")
+        assert (told["tags"], len(client.list())) == ({"team": "a", "try": "2"}, 2)
+        client.get("told").fork(id="silent", notify=[]).result()
+        client.get("told").fork(id="again").result()
+        eventually(lambda: len(receiver.received) > 1)
+    assert {json.loads(body)["data"]["id"] for body, _, _ in receiver.received} == {"told", "again"}
+
+
 @pytest.mark.both_stores
 def test_groups_add_up_to_the_ledger_and_filters_choose(client, model, cli):
     model.script(echo)
@@ -180,6 +196,24 @@ def test_groups_add_up_to_the_ledger_and_filters_choose(client, model, cli):
         for only in ({"until": today, "since": "1h"}, {"until": "2020-01-01"}, {"status": "failed"})
     ] == [4, 0, 0]
     assert client.cost(since=bill.calls[2].at.replace(year=2999)).calls == []
+    assert [
+        {group.key: group.calls for group in client.cost(by=by).groups}
+        for by in ("day", "model", "flow", "run")
+    ] == [
+        Counter(call.at.date().isoformat() for call in bill.calls),
+        {"gpt-4o-mini": 4},
+        {"flow": 4},
+        {call.run: 1 for call in bill.calls},
+    ]
+    paid = client.start(flow({"prompt": "Hi"}, {"approval": "Go?"}), id="w")
+    assert (client.cost(status="waiting").total_calls, client.cost(status="running").total_calls) == (0, 0)
+    with Client(worker=True):
+        eventually(lambda: paid.status().approvals)
+    assert [client.cost(status=status).total_runs for status in ("waiting", "running", "completed")] == [
+        1,
+        0,
+        4,
+    ]
     assert "not a time" in cli("list", "--since", "01/02/2026", status=2).stderr
 
 

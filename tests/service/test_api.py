@@ -133,6 +133,8 @@ def test_every_control(api, model):
     api.post("/v1/runs", json={"flow": asking, "id": "c"})
     assert post("cancel", "c").json()["status"] == "cancelled"
     assert error_of(post("steer", "c", text="Late")) == (409, "RUN_ENDED")
+    assert "`POST /v1/runs/c/fork`" in post("pause", "c").json()["error"]["message"]
+    assert post("fork", "c", tags={"try": "2"}).json()["tags"] == {"try": "2"}
     assert post("delete").json()["deleted"] is True
     assert error_of(post("fork")) == (409, "RUN_DELETED")
 
@@ -159,7 +161,16 @@ def test_errors_have_one_shape_and_start_nothing(api, monkeypatch):
     )
     assert error_of(api.get("/v1/runs/nothing/events")) == (404, "RUN_NOT_FOUND")
     assert error_of(api.get("/v1/nothing")) == (404, "NOT_FOUND")
+    assert (
+        api.get("/v1/runs/nothing").json()["error"]["message"]
+        == "No run has that id. `GET /v1/runs` lists the runs."
+    )
     assert error_of(api.put("/v1/runs")) == (405, "METHOD_NOT_ALLOWED")
+    assert [api.put(path).headers["allow"] for path in ("/v1/runs", "/v1/runs/r", "/v1/prune")] == [
+        "GET, POST",
+        "GET",
+        "POST",
+    ]
     assert api.get("/v1/runs").json() == []
 
 
