@@ -21,7 +21,7 @@ from rondel_core.flow import (
 from rondel_core.flow_queries import conditions_of, tool_users, walk
 from rondel_core.names import variables_of
 from rondel_core.plan import Node
-from rondel_core.planner import Finding, Location, Planned
+from rondel_core.planned import Finding, Location, Planned
 from rondel_core.schemas import full_schema
 
 _MEMORY = {"previous", "best", "feedback"}

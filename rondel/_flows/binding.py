@@ -13,7 +13,7 @@ from rondel._flows.loading import Loaded
 from rondel_core.errors import InputError, Problem, RondelError, StepError, did_you_mean
 from rondel_core.flow import Flow, FlowStep, ForEachStep, Step
 from rondel_core.flow_queries import speakers, walk
-from rondel_core.planner import Finding
+from rondel_core.planned import Finding
 from rondel_core.providers import Route, route_for
 from rondel_core.refs import NewValues, Ref
 from rondel_core.replies import parse_json

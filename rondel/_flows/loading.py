@@ -20,7 +20,8 @@ from rondel_core import limits
 from rondel_core.advice import warnings_for
 from rondel_core.errors import InputError, InvalidFlowError, Problem
 from rondel_core.flow import STEP_KINDS, Flow
-from rondel_core.planner import Finding, Location, Planned, plan_flow
+from rondel_core.planned import Finding, Location, Planned
+from rondel_core.planner import plan_flow
 
 
 @dataclass(frozen=True)

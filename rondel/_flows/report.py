@@ -15,7 +15,7 @@ from rondel_core.errors import InvalidFlowError, Problem, did_you_mean
 from rondel_core.estimates import max_calls
 from rondel_core.flow_queries import functions_of, walk
 from rondel_core.functions import FUNCTIONS
-from rondel_core.planner import Finding
+from rondel_core.planned import Finding
 from rondel_core.refs import NewValues
 from rondel_core.settings import Settings
 

@@ -27,7 +27,7 @@ from rondel_core.flow import (
     Repeat,
     Talk,
 )
-from rondel_core.planner import Finding, Location
+from rondel_core.planned import Finding, Location
 from rondel_core.text import excerpt
 
 _MODELS: dict[str | int, type[BaseModel]] = {

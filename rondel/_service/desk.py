@@ -20,7 +20,7 @@ from rondel_client.control import NewRun
 from rondel_client.models import RunStatus
 from rondel_core.errors import InputError, InvalidFlowError, Problem
 from rondel_core.flow_queries import file_users
-from rondel_core.planner import Finding
+from rondel_core.planned import Finding
 from rondel_core.submission import Submission
 
 FlowBody = str | dict[str, Any] | list[Any]
