@@ -117,13 +117,19 @@ class ScriptedModel:
 async def _answer(
     request: Request, reply: Reply, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
+    end = time.monotonic()
+
     async def pause(seconds: float, until: threading.Event | None = None) -> None:
-        end = time.monotonic() + seconds
+        nonlocal end
+        end += seconds  # Each sleep runs a little over, which must not add up over a stream's pieces.
         while time.monotonic() < end or (until and not until.is_set()):
-            await asyncio.sleep(min(0.05, max(0.005, end - time.monotonic())))
+            left = end - time.monotonic()
+            await asyncio.sleep(min(0.05, left) if left > 0 else 0.005)
             if reader.at_eof() or writer.is_closing():
                 request.closed.set()
                 raise ConnectionResetError
+        if until:
+            end = time.monotonic()
 
     if reply.breaks == "before":
         raise ConnectionResetError
