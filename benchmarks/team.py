@@ -20,7 +20,7 @@ def sizing(rig: Rig) -> None:
     sys.path.append(str(Path(__file__).parent.parent / "tests"))
     from servers import Postgres, Temporal
 
-    postgres, temporal = rig.enter_context(Postgres()), rig.enter_context(Temporal())
+    postgres, temporal = rig.enter_context(Postgres(synced=True)), rig.enter_context(Temporal())
     rig.env |= {"RONDEL_DATABASE_URL": (url := postgres.new_database()), "TEMPORAL_ADDRESS": temporal.address}
     workers = [psutil.Process(rig.server("worker").pid) for _ in range(2)]
     client = rig.enter_context(Client(env=rig.env))

@@ -52,8 +52,8 @@ class _Container:
 
 
 class _LocalPostgres:
-    def __init__(self, port):
-        self._port, self._folder = port, tempfile.mkdtemp()
+    def __init__(self, port, synced):
+        self._port, self._folder, self._synced = port, tempfile.mkdtemp(), synced
         self._user = "nobody" if os.geteuid() == 0 else None  # It refuses to run as root.
         if self._user:
             shutil.chown(self._folder, self._user)
@@ -70,7 +70,7 @@ class _LocalPostgres:
             "-l",
             "log",
             "-o",
-            f"-p {self._port} -k {self._folder} -h 127.0.0.1 -N 200",
+            f"-p {self._port} -k {self._folder} -h 127.0.0.1 -N 200 -c fsync={self._synced}",
             "start",
         )
 
@@ -133,7 +133,8 @@ class _Server:
 
 
 class Postgres(_Server):
-    def __init__(self):
+    def __init__(self, synced=False):
+        """A killed process loses the same with fsync or without. But with it, recovery syncs every test's database."""
         self.port = free_port()
         self.url = f"postgresql://rondel@127.0.0.1:{self.port}"
         self._program = (
@@ -145,7 +146,7 @@ class Postgres(_Server):
                 POSTGRES_HOST_AUTH_METHOD="trust",
             )
             if docker_answers()
-            else _LocalPostgres(self.port)
+            else _LocalPostgres(self.port, synced)
         )
 
     def run(self, sql, database="postgres"):
