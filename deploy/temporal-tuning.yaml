@@ -1,4 +1,5 @@
-# The settings of Rondel's embedded engine. On a dev server, a turn costs five times as much without them.
+# The settings of Rondel's embedded engine that suit any server.
+# On a dev server, a turn costs five times as much without them.
 system.enableActivityEagerExecution: [{value: true}]
 history.transferProcessorMaxPollRPS: [{value: 1000}]
 history.workflowIdReuseMinimalInterval: [{value: 0s}]

@@ -30,6 +30,9 @@ TUNING = (
     *("--dynamic-config-value", 'history.workflowIdReuseMinimalInterval="0s"'),
     *("--dynamic-config-value", "history.timerProcessorMaxPollRPS=1000"),
     *("--dynamic-config-value", 'history.timerProcessorMaxTimeShift="50ms"'),
+    # Each `run` has a queue of its own, and one process gains nothing from splitting it in four.
+    *("--dynamic-config-value", "matching.numTaskqueueWritePartitions=1"),
+    *("--dynamic-config-value", "matching.numTaskqueueReadPartitions=1"),
 )
 
 
