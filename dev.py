@@ -11,6 +11,7 @@ python3 dev.py bench          the benchmarks, or those that you name
 from __future__ import annotations
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -33,8 +34,15 @@ def install(extras: str = "") -> None:
     if not (BIN / "pip").exists():
         call(sys.executable, "-m", "venv", "--clear", VENV)
     # The tests compile what they use, which is a small part of what they install.
-    lazily = ["--no-compile"] * ("dev" in extras)
-    call(BIN / "python", "-m", "pip", "install", "--quiet", *lazily, "--editable", f".{extras}")
+    lazily, project = "dev" in extras, ("--quiet", "--editable", f".{extras}")
+    if uv := shutil.which(
+        "uv", path=BIN
+    ):  # Far quicker, but it does not read pip's settings, so CI alone asks for it.
+        call(
+            uv, "pip", "install", "--python", BIN / "python", *["--compile-bytecode"] * (not lazily), *project
+        )
+    else:
+        call(BIN / "python", "-m", "pip", "install", *["--no-compile"] * lazily, *project)
     stamp.write_text(wanted)
 
 

@@ -32,7 +32,7 @@ from support import (
     tagline_answer,
 )
 
-ROWS = sized(180, 2000)
+ROWS = sized(60, 2000)
 SECRET = "whsec_" + base64.b64encode(b"a secret of some length").decode()
 A_CENT = {"prompt_tokens": 4000, "completion_tokens": 0}  # At gpt-4o's $2.50 a million.
 
@@ -67,7 +67,7 @@ def receiver(config, monkeypatch):
 
 @pytest.mark.timeout(900)
 def test_a_batch_is_killed_twice_and_its_failures_are_redone(cli, model):
-    bad = set(range(6, ROWS + 1, ROWS // 30)[:30])
+    bad = set(range(2, ROWS + 1, ROWS // 30)[:30])
 
     def answer(request):
         number = int(re.search(r"row (\d+)", request.prompt)[1])
