@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -31,7 +32,7 @@ def cost_summary(tx: Transaction, run_id: str, live_workers: set[str]) -> CostSu
 
 
 def cost(tx: Transaction, selection: Selection, by: str | None, listed: Listing) -> Cost:
-    if by and not (by in bills.GROUPINGS or (by.startswith("tag:") and by.isprintable())):
+    if by and not (by in bills.GROUPINGS or (re.fullmatch("tag:.+", by) and by.isprintable())):
         raise InputError(
             f"Costs cannot be added up by `{excerpt(by)}`. Use model, flow, day, run or tag:KEY."
         )

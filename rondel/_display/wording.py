@@ -32,7 +32,7 @@ def readable(value: Any) -> str:
 
 
 def spend(cost: CostSummary | Cost) -> str:
-    calls = cost.calls if isinstance(cost.calls, int) else len(cost.calls)
+    calls = cost.calls if isinstance(cost.calls, int) else cost.total_calls
     total = dollars(cost.usd)
     if cost.usd is None:
         total = f"at least {dollars(cost.priced_usd)}" if cost.priced_usd else "cost unknown"

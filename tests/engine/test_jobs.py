@@ -190,6 +190,9 @@ def test_groups_add_up_to_the_ledger_and_filters_choose(client, model, cli):
     assert [(group.key, group.calls) for group in bill.groups] == [("=b", 1), ("a", 2), (None, 1)]
     assert sum(group.usd for group in bill.groups) == sum(call.usd for call in bill.calls) == bill.usd > 0
     assert cli("cost", "--by", "tag:customer", "--csv").stdout.count("'=b") == 1
+    assert re.search(r"for 4 calls .* 4 runs$", cli("cost").stdout)
+    with pytest.raises(InputError, match="tag:KEY"):
+        client.cost(by="tag:")
     today = bill.calls[-1].at.date()
     assert [
         len(client.list(**only))
