@@ -11,8 +11,8 @@ import getpass
 import platform
 import time
 from collections import Counter
-from collections.abc import AsyncGenerator, Callable, Collection, Coroutine, Mapping
-from contextlib import ExitStack, aclosing, suppress
+from collections.abc import AsyncGenerator, Callable, Collection, Coroutine, Iterator, Mapping
+from contextlib import ExitStack, aclosing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -126,11 +126,14 @@ class Session:
         try:
             async with aclosing(self._until_ended(run_id, 0.05 if until_asked else 0.5)) as looks:
                 async for run in looks:
-                    with suppress(UnavailableError):
+                    with self._outlasting_the_store():
                         if until_asked and await asyncio.to_thread(self.reader.is_blocked, run_id):
                             return
-                    if queue != run.queue or not (self._host and self._host.serves(run.queue)):
-                        queue = await self._take(run) or queue
+                        serving = queue == run.queue and self._host and self._host.serves(run.queue)
+                        if not serving and (taken := await self._take(run)):
+                            self._working[taken.queue] += queue is None
+                            queue = taken.queue
+                            await self._serve_alone(taken)
             await self._notify_before_leaving(run_id)
         finally:
             if queue is not None:
@@ -139,6 +142,15 @@ class Session:
                     del self._working[queue]
                     if self._host:
                         await self._host.leave(queue, run_id)
+
+    @contextmanager
+    def _outlasting_the_store(self) -> Iterator[None]:
+        """A database server comes back. A file that cannot be written needs the user."""
+        try:
+            yield
+        except UnavailableError as error:
+            if error.code != "STORE_UNAVAILABLE" or self.store.driver.local:
+                raise
 
     async def _notify_before_leaving(self, run_id: str) -> None:
         """This process may be the last one. What it cannot deliver in a moment stays owed."""
@@ -297,23 +309,24 @@ class Session:
         await asyncio.to_thread(require_functions, run_id, submission)
         return await self.host()
 
-    async def _take(self, run: RunRow) -> str | None:
-        """Start serving the run's own queue, and give its name. None if the run is another's."""
+    async def _take(self, run: RunRow) -> RunRow | None:
+        """The run, on a queue of its own. None if it is another's."""
         ours = run.queue in self._working
         if not ours and await asyncio.to_thread(self.reader.is_served, run.queue):
             return None
-        host = await self._ready_for(run.id, await asyncio.to_thread(control.submission_of, self.store, run))
+        await self._ready_for(run.id, await asyncio.to_thread(control.submission_of, self.store, run))
         executions, before = await self.executions(), run
         if not run.own_queue:
             run = await asyncio.to_thread(control.take_over, self.store, run)
             if run.epoch == before.epoch:
                 return None
             await executions.close(before, served=False)
-        self._working[run.queue] += 1
-        await host.serve(run.queue, allow_shell=True)
+        return run
+
+    async def _serve_alone(self, run: RunRow) -> None:
+        await (await self.host()).serve(run.queue, allow_shell=True)
         with suppress(UnavailableError):  # The worker's own rounds try again.
-            await executions.reconcile(run)
-        return run.queue
+            await (await self.executions()).reconcile(run)
 
     async def _row(self, run_id: str) -> RunRow:
         return (

@@ -16,6 +16,7 @@ from rondel._settings import load_settings
 
 if TYPE_CHECKING:
     from rondel._session import Session
+    from rondel_worker.host import WorkerHost
 
 commands = typer.Typer()
 
@@ -140,12 +141,18 @@ def _work(
 
     async def work() -> None:
         with ExitStack() as stack:
-            host = await once_servers_answer(session, session.host)
+            attach = None
             if listener:
                 from rondel_worker.monitor import monitoring
 
-                stack.enter_context(monitoring(host, listener))
-            await once_servers_answer(session, lambda: session.serve(concurrency, allow_shell=allow_shell))
+                attach = stack.enter_context(monitoring(listener))
+
+            async def start() -> WorkerHost:
+                if attach:
+                    attach(await session.host())
+                return await session.serve(concurrency, allow_shell=allow_shell)
+
+            host = await once_servers_answer(session, start)
             log.info("worker ready", worker=host.id, queue=queue, store=session.store.driver.place)
             other = asyncio.ensure_future(beside() if beside else asyncio.Event().wait())
             try:

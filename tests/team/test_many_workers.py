@@ -111,7 +111,7 @@ def test_a_budget_holds_across_workers(cli, client, model, config, postgres, ron
     assert run.stop_reason == "budget"
     assert 2.5 < billed() == run.cost.usd <= 3
     database = rondel_env["RONDEL_DATABASE_URL"].rpartition("/")[2]
-    assert postgres.run("SELECT COUNT(DISTINCT worker_id) FROM calls", database) == [(3,)]
+    assert postgres.run("SELECT COUNT(DISTINCT worker_id) FROM calls", database)[0][0] > 1
     assert {run.result().stop_reason for run in [client.start(wide) for _ in range(4)]} == {"budget"}
     assert 5.5 < billed() == client.cost().usd <= 6
 

@@ -57,7 +57,7 @@ def test_metrics_equal_the_ledger_and_health_follows_the_servers(cli, client, mo
     assert (total("retries_total"), total("request_errors_total", code="RATE_LIMITED")) == (1, 1)
     assert (total("queue_wait_seconds_count"), total("in_flight")) == (5, 0)
 
-    assert health() == (200, "")
+    eventually(lambda: health() == (200, ""))
     postgres.crash(lambda: eventually(lambda: health() == (503, "The store cannot be written.")))
     temporal.crash(lambda: eventually(lambda: health() == (503, "Temporal does not answer.")))
     eventually(lambda: health() == (200, ""))

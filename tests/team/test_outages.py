@@ -2,10 +2,12 @@
 
 import asyncio
 
+import httpx2
 import pytest
 
 from rondel._session import Session
 from rondel._settings import load_settings
+from rondel_client.reader import Reader
 from rondel_core.errors import UnavailableError
 from support import ONE_PROMPT, echo, eventually, free_port
 
@@ -16,9 +18,11 @@ def test_a_worker_that_starts_in_an_outage_says_why_and_waits(cli, client, model
     run = client.start(ONE_PROMPT)
 
     def start_a_worker():
-        worker = cli.spawn("worker")
+        worker = cli.spawn("worker", "--monitor", port := free_port())
         eventually(lambda: "Trying again" in worker.log.read_text() or worker.poll() is not None)
         assert (worker.poll(), "cannot be used" in worker.log.read_text()) == (None, True)
+        health = httpx2.get(f"http://127.0.0.1:{port}/healthz", timeout=60)
+        assert (health.status_code, "It is starting" in health.text) == (503, True)
 
     request.getfixturevalue(server).crash(start_a_worker)
     assert run.result(timeout=90).output == "Hello"
@@ -50,6 +54,19 @@ def test_a_queue_taken_up_while_temporal_is_away_is_served_when_it_returns(clien
     assert asyncio.run(main()).output == "Hello"
 
 
+def test_a_resume_outlasts_an_outage_that_comes_as_it_takes_the_run(client, model, postgres, monkeypatch):
+    model.script(echo)
+    run, is_served, outages = client.start(ONE_PROMPT), Reader.is_served, [postgres.crash]
+
+    def at_the_worst_moment(*arguments):
+        if outages:
+            outages.pop()(lambda: is_served(*arguments))
+        return is_served(*arguments)
+
+    monkeypatch.setattr(Reader, "is_served", at_the_worst_moment)
+    assert (run.resume().output, outages) == ("Hello", [])
+
+
 def test_queues_joined_and_left_while_the_store_is_away_are_put_right(postgres, reader, rondel_env):
     async def main():
         session, loop = Session(load_settings()), asyncio.get_running_loop()
@@ -65,7 +82,7 @@ def test_queues_joined_and_left_while_the_store_is_away_are_put_right(postgres, 
             await asyncio.to_thread(
                 postgres.crash, lambda: asyncio.run_coroutine_threadsafe(change_queues(), loop).result()
             )
-            await asyncio.to_thread(eventually, lambda: reader.is_served("new"), UnavailableError, 20)
+            await asyncio.to_thread(eventually, lambda: reader.is_served("new"), UnavailableError)
             assert not reader.is_served("old")
         finally:
             await session.close()

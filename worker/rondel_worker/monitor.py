@@ -6,25 +6,36 @@ import asyncio
 import json
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from prometheus_client.exposition import choose_encoder
 
-from rondel_worker.host import WorkerHost
 from rondel_worker.metrics import Metrics
+
+if TYPE_CHECKING:
+    from rondel_worker.host import WorkerHost
 
 _PATIENCE_SECONDS = 5
 
 
 @contextmanager
-def monitoring(host: WorkerHost, listener: socket.socket) -> Iterator[None]:
-    loop, metrics = asyncio.get_running_loop(), Metrics(host.in_flight)
-    host.observe(metrics)
+def monitoring(listener: socket.socket) -> Iterator[Callable[[WorkerHost], None]]:
+    """Gives a function to call with the worker. Until then, that is reported as starting."""
+    host: WorkerHost | None = None
+    loop, metrics = asyncio.get_running_loop(), Metrics(lambda: host.in_flight() if host else 0)
+
+    def attach(started: WorkerHost) -> None:
+        nonlocal host
+        if host is None:
+            host = started
+            host.observe(metrics)
 
     def troubles() -> list[str]:
+        if host is None:
+            return ["It is starting. If that lasts, its log says what it waits for."]
         asked = asyncio.run_coroutine_threadsafe(host.troubles(), loop)
         try:
             return asked.result(_PATIENCE_SECONDS)
@@ -62,6 +73,6 @@ def monitoring(host: WorkerHost, listener: socket.socket) -> Iterator[None]:
         server.socket = listener
         threading.Thread(target=server.serve_forever, args=(0.1,), name="rondel-monitor", daemon=True).start()
         try:
-            yield
+            yield attach
         finally:
             server.shutdown()
