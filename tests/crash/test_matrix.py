@@ -13,7 +13,7 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from multiprocessing import forkserver
+from multiprocessing import connection, forkserver
 from pathlib import Path
 
 import pytest
@@ -78,6 +78,7 @@ class Matrix:
         self.client, self.clean = Client(env=env), {}
         self.processes = multiprocessing.get_context("forkserver")
         self.processes.set_forkserver_preload(["crash.victim"])
+        self.one_reader = threading.Lock()
         self.one_outage, self.numbers = threading.Lock(), itertools.count()
 
     def learn(self, kinds):
@@ -155,12 +156,15 @@ class Matrix:
 
     def process(self, target, env, *arguments):
         process = self.processes.Process(target=target, args=(env, Path.cwd(), *arguments))
-        process.start()
-        process.join(PATIENCE)
-        if process.is_alive():
+        # An exit status can be read only once, and `start` reads that of every child. The loser of a race gets 255.
+        with self.one_reader:
+            process.start()
+        if not connection.wait([process.sentinel], PATIENCE):
             process.terminate()
+            connection.wait([process.sentinel])
+        with self.one_reader:
             process.join()
-        return process.exitcode
+            return process.exitcode
 
 
 def as_key(messages):
