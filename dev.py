@@ -11,7 +11,6 @@ python3 dev.py bench          the benchmarks, or those that you name
 from __future__ import annotations
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -35,13 +34,9 @@ def install(extras: str = "") -> None:
         call(sys.executable, "-m", "venv", "--clear", VENV)
     # The tests compile what they use, which is a small part of what they install.
     lazily, project = "dev" in extras, ("--quiet", "--editable", f".{extras}")
-    if uv := shutil.which(
-        "uv", path=BIN
-    ):  # Far quicker, but it does not read pip's settings, so CI alone asks for it.
-        call(
-            uv, "pip", "install", "--python", BIN / "python", *["--compile-bytecode"] * (not lazily), *project
-        )
-    else:
+    # CI puts uv there, as it is far quicker. It does not read pip's settings, so it may not reach a mirror.
+    uv = [BIN / "uv", "pip", "install", "--python", BIN / "python", *["--compile-bytecode"] * (not lazily)]
+    if not (BIN / "uv").exists() or subprocess.call([*uv, *project], cwd=ROOT):
         call(BIN / "python", "-m", "pip", "install", *["--no-compile"] * lazily, *project)
     stamp.write_text(wanted)
 
