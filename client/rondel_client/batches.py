@@ -49,7 +49,7 @@ def items_of(tx: Transaction, run: RunRow, name: str | None = None) -> list[Item
     batch, values = batch_of(tx, run.id, name), Values(tx, run.id)
     inside = re.compile(rf"{re.escape(batch['path'])}\[(\d+)\]/(.*)", re.DOTALL)
     calls, inner_loops = defaultdict(list), {}
-    for call in ledger.prices_under(tx, run.id):
+    for call in ledger.prices_under(tx, run.id, f"{batch['path']}["):
         if found := inside.match(call["path"]):
             calls[int(found[1])].append(call)
     for row in progress.latest_loops(tx, run.id, None):
