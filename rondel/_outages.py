@@ -21,12 +21,12 @@ async def once_servers_answer(session: Session, start: Callable[[], Awaitable[Re
     """A wrong address looks like an outage, so the cause is logged at once and the wait has an end."""
     patience = session.settings.number("RONDEL_START_SECONDS", _USUAL_PATIENCE_SECONDS)
     give_up, told = time.monotonic() + patience, None
-    shared = ["TEMPORAL_UNAVAILABLE", *["STORE_UNAVAILABLE"] * (not session.store.driver.local)]
     while True:
         try:
             return await start()
         except UnavailableError as error:
-            if error.code not in shared or time.monotonic() >= give_up:
+            passing = error.code == "TEMPORAL_UNAVAILABLE" or session.store.will_recover_from(error)
+            if not passing or time.monotonic() >= give_up:
                 raise
             if error.code != told:
                 log.warning(f"{error.message} Trying again for up to {patience:g} s.")

@@ -145,11 +145,10 @@ class Session:
 
     @contextmanager
     def _outlasting_the_store(self) -> Iterator[None]:
-        """A database server comes back. A file that cannot be written needs the user."""
         try:
             yield
         except UnavailableError as error:
-            if error.code != "STORE_UNAVAILABLE" or self.store.driver.local:
+            if not self.store.will_recover_from(error):
                 raise
 
     async def _notify_before_leaving(self, run_id: str) -> None:

@@ -16,6 +16,7 @@ from rondel_core.text import excerpt
 from rondel_core.units import from_picodollars
 from rondel_store import Transaction, bills, leases
 from rondel_store.bills import Row, Selection
+from rondel_store.spending import DAY
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def price_of(calls: Collection[Row]) -> Decimal | None:
 def _groups(sums: list[Row], by: str, live_workers: set[str]) -> list[CostGroup]:
     grouped: dict[str | None, list[Row]] = defaultdict(list)
     for row in sums:
-        key = moment(row["key"] * bills.DAY_SECONDS).date().isoformat() if by == "day" else row["key"]
+        key = moment(row["key"] * DAY).date().isoformat() if by == "day" else row["key"]
         grouped[key].append(row)
     keys = sorted(grouped, key=lambda key: (key is None, key))
     return [CostGroup(key=key, **dict(_add_up(grouped[key], live_workers))) for key in keys]

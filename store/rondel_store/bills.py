@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from rondel_store.runs import Filter
+from rondel_store.spending import DAY
 from rondel_store.transaction import Transaction
 
 Row = dict[str, Any]
 Sort = Literal["all", "irregular", "unpriced"]
 """`irregular`: retried, refused or unconfirmed. `unpriced`: with its tokens known, but not its price."""
 
-DAY_SECONDS = 86400
 _COLUMNS = {"model": "model", "flow": "runs.flow", "run": "calls.run_id"}
 GROUPINGS = (*_COLUMNS, "day")
 
@@ -43,7 +43,7 @@ def totals(tx: Transaction, selection: Selection, by: str | None = None) -> list
     """
     key, tag = _COLUMNS.get(by or "", "NULL"), []
     if by == "day":
-        key = tx.driver.rounded_down.format(f"calls.at / {DAY_SECONDS}")
+        key = tx.driver.rounded_down.format(f"calls.at / {DAY}")
     elif by and by.startswith("tag:"):
         key, tag = (
             "(SELECT value FROM tags WHERE tags.run_id = runs.id AND name = ?)",

@@ -42,6 +42,10 @@ class Store:
         with self.read() as tx:
             return migrations.fingerprint(tx)
 
+    def will_recover_from(self, error: UnavailableError) -> bool:
+        """A database server comes back. A file that cannot be written needs the user."""
+        return error.code == "STORE_UNAVAILABLE" and not self.driver.local
+
     def scrub(self) -> None:
         """Deleted text lingers in SQLite's write-ahead log until that is emptied."""
         if self.driver.local:
