@@ -82,5 +82,5 @@ def calls(
         values.append(json.dumps(list(live_workers)))
     elif sort == "unpriced":
         clause += " AND usd IS NULL AND input_tokens IS NOT NULL"
-    sql = f"SELECT calls.*, runs.flow {clause} AND calls.id > ? ORDER BY calls.id LIMIT ?"
+    sql = f"SELECT calls.* {clause} AND calls.id > ? ORDER BY calls.id LIMIT ?"
     return tx.rows(sql, *values, after, 2**62 if most is None else most)
