@@ -7,7 +7,7 @@ import builtins
 import warnings
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack, overload
 
 from rondel._python import apps
 from rondel._session import Session
@@ -15,7 +15,18 @@ from rondel._settings import load_settings
 from rondel_client import control
 from rondel_client.control import NewRun
 from rondel_client.filters import RunFilter, event_types
-from rondel_client.models import Cost, Diff, Event, Item, Iteration, LoopStats, RunStatus, RunSummary, Turn
+from rondel_client.models import (
+    Cost,
+    Diff,
+    Event,
+    ForkPreview,
+    Item,
+    Iteration,
+    LoopStats,
+    RunStatus,
+    RunSummary,
+    Turn,
+)
 from rondel_core.settings import Settings
 
 if TYPE_CHECKING:
@@ -33,6 +44,8 @@ class RunOptions(TypedDict, total=False):
     tags: Mapping[str, str] | None
     max_usd: float | None
     max_calls: int | None
+    max_wait: str | float | None
+    """How long a call waits out an outage, a rate limit or a spent quota, such as `8h`."""
     limit: int | None
     """Run only the first items of a `for_each`."""
     notify: Sequence[str]
@@ -62,11 +75,12 @@ class AsyncRun:
 
     wait = result
 
-    async def resume(self, *, detach: bool = False) -> RunStatus:
+    async def resume(self, *, detach: bool = False, max_wait: str | float | None = None) -> RunStatus:
         """Work on an interrupted or failed run in this process, from its last recorded step to its end.
 
         With `detach`, hand it to the workers and return at once.
         """
+        await asyncio.to_thread(control.set_max_wait, self._session.store, self.id, max_wait)
         if detach:
             await self._session.requeue(self.id)
         else:
@@ -134,16 +148,29 @@ class AsyncRun:
         """Remove the run's text. Its costs and scores stay, and so do its forks."""
         await asyncio.to_thread(control.delete, self._session.store, [self.id])
 
-    async def fork(self, *, detach: bool = False, **options: Unpack[ForkOptions]) -> AsyncRun:
+    @overload
+    async def fork(
+        self, *, detach: bool = False, dry_run: Literal[False] = False, **options: Unpack[ForkOptions]
+    ) -> AsyncRun: ...
+
+    @overload
+    async def fork(self, *, dry_run: Literal[True], **options: Unpack[ForkOptions]) -> ForkPreview: ...
+
+    async def fork(
+        self, *, detach: bool = False, dry_run: bool = False, **options: Unpack[ForkOptions]
+    ) -> AsyncRun | ForkPreview:
         """A new run that reuses this one's turns, unbilled, up to the first that differs.
 
-        This process works on it, unless `detach` hands it to the workers.
+        This process works on it, unless `detach` hands it to the workers. `dry_run` only says what it would do.
         """
         from rondel._flows.forking import prepare_fork
+        from rondel_client.fork_preview import preview_fork
 
         new = await asyncio.to_thread(
             prepare_fork, self._session.store, self._session.settings, self.id, options
         )
+        if dry_run:
+            return await asyncio.to_thread(preview_fork, self._session.store, new)
         await (self._session.submit(new) if detach else self._session.open(new))
         for warning in new.warnings:
             warnings.warn(warning, stacklevel=2)
@@ -241,7 +268,10 @@ class AsyncClient:
             await self._session.serve(allow_shell=self._allow_shell)
 
     def _prepare(self, flow: FlowSource, input: Any, options: RunOptions) -> NewRun:
-        return new_run(self._session.settings, self._modules, flow, input, options)
+        new = new_run(self._session.settings, self._modules, flow, input, options)
+        for warning in new.warnings:
+            warnings.warn(warning, stacklevel=1)
+        return new
 
 
 def new_run(

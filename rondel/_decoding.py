@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
-import codecs
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 from rondel_core import limits
 from rondel_core.errors import InputError, did_you_mean
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
+# With no such list, short Windows-1252 files are taken for rarer code pages.
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    *("cp1252", "cp1251", "cp932", "gb18030"),
 )
 
 
+@dataclass(frozen=True)
+class Decoded:
+    text: str
+    guessed: str | None
+    """The code page that it was read in, if that was a guess."""
+
+
 def read_text(path: Path, what: str, most_bytes: int | None = None) -> str:
+    return decode(read_bytes(path, what, most_bytes), f"The {what} {path}")
+
+
+def read_bytes(path: Path, what: str, most_bytes: int | None = None) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(-1 if most_bytes is None else most_bytes + 1)
@@ -34,39 +43,47 @@ def read_text(path: Path, what: str, most_bytes: int | None = None) -> str:
             f"The {what} {path} is over the limit of {most_bytes // limits.MEGABYTE} MB.",
             code="LIMIT_EXCEEDED",
         )
-    return decode(data, f"The {what} {path}")
+    return data
 
 
 def decode(data: bytes, subject: str) -> str:
-    """Text with `\\n` for every line ending."""
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None) or _unmarked(data)
+    decoded = decode_as(data, subject, None)
+    if decoded.guessed:
+        from rondel_core.logs import log
+
+        log.warning(
+            f"{subject} is not in a Unicode encoding, and was read as {decoded.guessed}. Save it as UTF-8."
+        )
+    return decoded.text
+
+
+def decode_as(data: bytes, subject: str, encoding: str | None) -> Decoded:
+    """Its text has `\\n` for every line ending."""
+    import chardet
+
+    name = (
+        encoding
+        or chardet.detect(data, max_bytes=len(data) or 1, include_encodings=_ENCODINGS)["encoding"]
+        or "utf-8"
+    )
     try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(
-            f"{subject} is not text in a known encoding (line {line}). Save it as UTF-8.", code="NOT_TEXT"
-        ) from None
+        text = data.decode(name)
+    except UnicodeError as error:
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        what = f"{encoding} text" if encoding else "text in a known encoding"
+        raise _not_text(data, subject, f"not {what} (line {line})") from None
     if "\0" in text:
-        kind = "a zip archive, such as an Excel workbook" if data.startswith(b"PK") else "binary"
-        raise InputError(f"{subject} is {kind}, not text. Save it as UTF-8 text.", code="NOT_TEXT")
-    return text.lstrip("\ufeff").removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+        raise _not_text(data, subject, "binary, not text")
+    is_certain = encoding or name.lower().startswith(("ascii", "utf"))
+    return Decoded(
+        text.lstrip("\ufeff").removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n"),
+        None if is_certain else name,
+    )
 
 
-def _unmarked(data: bytes) -> str:
-    start = data[:2000]
-    even, odd = start[::2].count(0), start[1::2].count(0)
-    if max(even, odd) > len(start) / 8 and min(even, odd) < max(even, odd) / 8:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    try:
-        data.decode()
-    except UnicodeDecodeError:
-        # Western Windows text has accents here and there. Runs of high bytes are some other code page,
-        # or damaged UTF-8, and guessing would garble them.
-        high = bytes(byte >= 0x80 for byte in range(256))
-        if b"\1\1\1" not in data.translate(high) and data.decode(errors="ignore").isascii():
-            return "cp1252"
-    return "utf-8"
+def _not_text(data: bytes, subject: str, what: str) -> InputError:
+    what = "a zip archive, such as an Excel workbook" if data.startswith(b"PK\3\4") else what
+    return InputError(f"{subject} is {what}. Save it as UTF-8 text.", code="NOT_TEXT")
 
 
 def without_fence(text: str) -> str:

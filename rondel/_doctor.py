@@ -16,10 +16,11 @@ from rondel._cli.logs import log_options
 from rondel._listening import host_and_port
 from rondel._session import Session
 from rondel._settings import load_settings
-from rondel_core.errors import RondelError, StepError
+from rondel_core.errors import InputError, RondelError, StepError
 from rondel_core.providers import route_for
 from rondel_core.text import counted
-from rondel_store import leases, runs
+from rondel_core.webhooks import receiver_for
+from rondel_store import leases, notices, runs
 from rondel_worker.binary import installed_binary
 from rondel_worker.embedded import EmbeddedEngine
 
@@ -96,6 +97,10 @@ async def _store(session: Session) -> Verdict:
         tx.run("UPDATE rondel_migrations SET at = at")
         skew = abs(tx.now - time.time())
     found = f"{driver.place} (id {identity}) takes a write in {(time.perf_counter() - began) * 1000:.0f} ms."
+    for name in settings.config.notify:
+        with suppress(InputError), session.store.read() as tx:
+            if notices.is_gone(tx, (receiver := receiver_for(name, settings)).digest):
+                return "warning", f"{found} {receiver.gone_message}"
     if skew > _TOLERATED_SKEW:
         return (
             "warning",
@@ -111,6 +116,11 @@ async def _store(session: Session) -> Verdict:
 
 async def _temporal(session: Session) -> Verdict:
     if session.settings.embedded and EmbeddedEngine(session.settings).address is None:
+        if damage := EmbeddedEngine(session.settings).damage():
+            return "warning", (
+                f"The embedded engine's file is damaged ({damage}). Its next start sets it aside, "
+                "and runs go on from the store."
+            )
         binary = installed_binary(session.settings)
         return (
             "ok",

@@ -8,7 +8,6 @@ from __future__ import annotations
 import asyncio
 import gc
 import getpass
-import platform
 import time
 from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Collection, Coroutine, Iterator, Mapping
@@ -23,12 +22,14 @@ from rondel_client.models import Event
 from rondel_client.reader import Reader
 from rondel_core.errors import InputError, UnavailableError
 from rondel_core.functions import FUNCTIONS, Function
+from rondel_core.logs import log
 from rondel_core.settings import Settings
 from rondel_core.submission import Submission
 from rondel_core.webhooks import receiver_for
 from rondel_store import Store, runs
 from rondel_store.runs import RunRow
 from rondel_store.watching import Watcher
+from rondel_worker.termination import watch_for_sigterm
 
 if TYPE_CHECKING:
     from temporalio.client import Client
@@ -47,6 +48,7 @@ class Session:
     def __init__(self, settings: Settings, temporal: Client | None = None) -> None:
         """`temporal` is a connection that the program already has."""
         self.settings = settings
+        watch_for_sigterm()
         self._given_client = temporal
         self.store = Store(settings.database_url)
         self.reader = Reader(self.store)
@@ -152,24 +154,35 @@ class Session:
                 raise
 
     async def _notify_before_leaving(self, run_id: str) -> None:
-        """This process may be the last one. What it cannot deliver in a moment stays owed."""
+        """This process may be the last one. What it cannot deliver in a few tries stays owed."""
         owed = partial(self.reader.notifications_owed, run_id)
         if len(self.settings.config.notify) > 0 and await asyncio.to_thread(owed) > 0:
+            from rondel_worker.duties import Duties
             from rondel_worker.notifier import Notifier
 
-            notifier = Notifier(self.store, self.settings)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_NOTIFY_SECONDS):
-                    while await asyncio.to_thread(owed):
-                        await notifier.deliver_due(run_id)
-                        await asyncio.sleep(0.05)
+            notifier = self._host.notifier if self._host else Notifier(self.store, self.settings, Duties())
+            give_up = time.monotonic() + _NOTIFY_SECONDS
+            with suppress(UnavailableError):
+                while time.monotonic() < give_up and await asyncio.to_thread(owed) > 0:
+                    await notifier.send_due(run_id)
+                    await asyncio.sleep(0.05)
+                    await notifier.finish_sending()
 
     def work_in_background(
         self, run_id: str, work: Callable[[], Coroutine[Any, Any, None]] | None = None
     ) -> None:
         if run_id not in self._background:
             self._background[run_id] = asyncio.create_task(work() if work else self.work(run_id))
-            self._background[run_id].add_done_callback(lambda _: self._background.pop(run_id))
+            self._background[run_id].add_done_callback(partial(self._left_background, run_id))
+
+    def _left_background(self, run_id: str, task: asyncio.Task[None]) -> None:
+        del self._background[run_id]
+        if not task.cancelled() and (error := task.exception()):
+            log.error(
+                "this process has stopped working on a run, which can be resumed",
+                run=run_id,
+                reason=str(error),
+            )
 
     async def wait(self, run_id: str) -> None:
         checked_at = time.monotonic()
@@ -240,7 +253,7 @@ class Session:
     async def serve(self, concurrency: int | None = None, *, allow_shell: bool = False) -> WorkerHost:
         """Serve the shared queue from this process until it closes."""
         host = await self.host()
-        for queue in (self.settings.task_queue, self.settings.host_queue):
+        for queue in (self.settings.task_queue, *self.settings.host_queues):
             await host.serve(queue, concurrency, allow_shell=allow_shell)
         return host
 
@@ -299,7 +312,7 @@ class Session:
         self.settings = replace(
             self.settings, config=with_demo_provider(submission, self.settings.config, self._helpers)
         )
-        if submission.host not in (None, platform.node()):
+        if submission.host and not self.settings.is_this_host(submission.host):
             raise InputError(
                 f"The run `{run_id}` works on files of the host {submission.host}. Go on with it there.",
                 code="WRONG_HOST",

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import os
-import re
 from collections.abc import Mapping
 from decimal import Decimal
 from pathlib import Path
@@ -13,23 +12,22 @@ from platformdirs import user_data_path
 from pydantic import ValidationError
 
 from rondel._decoding import read_text
+from rondel._host_name import first_host_name
 from rondel_core.errors import InputError, did_you_mean
-from rondel_core.redaction import keep_secret
+from rondel_core.secrets import keep_secrets_of
 from rondel_core.settings import Config, Notify, Price, Provider, Settings, Spending
 
 # A .env comes with whatever folder one happens to be in, so it cannot choose what gets run.
 _NOT_FROM_DOTENV = ("RONDEL_TEMPORAL_BIN", "PATH")
-_SECRET_NAME = re.compile(r"_(KEY|KEY_DATA|TOKEN|SECRET|PASSWORD)$")
 
 
 def load_settings(overrides: Mapping[str, str] | None = None, *, with_config: bool = True) -> Settings:
     env = {**_dotenv(Path(".env")), **os.environ, **(overrides or {})}
     named = env.get("RONDEL_HOME", "").strip()
     home = (Path(named).expanduser() if named else user_data_path("rondel")).absolute()
-    for name, value in env.items():
-        if _SECRET_NAME.search(name):
-            keep_secret(value.strip())
-    return Settings(home, env, _config(home / "config.toml") if with_config else Config.model_construct())
+    config = _config(home / "config.toml") if with_config else Config.model_construct()
+    keep_secrets_of(settings := Settings(home, env, config, first_host_name(home)))
+    return settings
 
 
 def _dotenv(path: Path) -> dict[str, str]:

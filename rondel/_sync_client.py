@@ -4,12 +4,23 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
 
 from rondel._client import AsyncClient, AsyncRun, RunOptions
 from rondel._portal import Portal, at_exit
 from rondel_client.filters import RunFilter
-from rondel_client.models import Cost, Diff, Event, Item, Iteration, LoopStats, RunStatus, RunSummary, Turn
+from rondel_client.models import (
+    Cost,
+    Diff,
+    Event,
+    ForkPreview,
+    Item,
+    Iteration,
+    LoopStats,
+    RunStatus,
+    RunSummary,
+    Turn,
+)
 
 if TYPE_CHECKING:
     from rondel._flows.forking import ForkOptions
@@ -37,12 +48,12 @@ class Run:
 
     wait = result
 
-    def resume(self, *, detach: bool = False) -> RunStatus:
+    def resume(self, *, detach: bool = False, max_wait: str | float | None = None) -> RunStatus:
         """Work on an interrupted or failed run in this process, from its last recorded step to its end.
 
         With `detach`, hand it to the workers and return at once.
         """
-        return self._portal().call(self._run.resume(detach=detach))
+        return self._portal().call(self._run.resume(detach=detach, max_wait=max_wait))
 
     def transcript(self, *, after: int = 0, prompts: bool = False) -> list[Turn]:
         return self._portal().call(self._run.transcript(after=after, prompts=prompts))
@@ -98,11 +109,23 @@ class Run:
         """Remove the run's text. Its costs and scores stay, and so do its forks."""
         return self._portal().call(self._run.delete())
 
-    def fork(self, *, detach: bool = False, **options: Unpack[ForkOptions]) -> Run:
+    @overload
+    def fork(
+        self, *, detach: bool = False, dry_run: Literal[False] = False, **options: Unpack[ForkOptions]
+    ) -> Run: ...
+
+    @overload
+    def fork(self, *, dry_run: Literal[True], **options: Unpack[ForkOptions]) -> ForkPreview: ...
+
+    def fork(
+        self, *, detach: bool = False, dry_run: bool = False, **options: Unpack[ForkOptions]
+    ) -> Run | ForkPreview:
         """A new run that reuses this one's turns, unbilled, up to the first that differs.
 
-        This process works on it, unless `detach` hands it to the workers.
+        This process works on it, unless `detach` hands it to the workers. `dry_run` only says what it would do.
         """
+        if dry_run:
+            return self._portal().call(self._run.fork(dry_run=True, **options))
         return Run(self._portal, self._portal().call(self._run.fork(detach=detach, **options)))
 
 

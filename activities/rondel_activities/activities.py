@@ -5,41 +5,34 @@ A step's failure is a result like any other. An activity raises only to be start
 
 from __future__ import annotations
 
-import asyncio
-import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from datetime import timedelta
-from functools import lru_cache, partial
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
 from structlog.contextvars import bind_contextvars
 from temporalio import activity
-from temporalio.common import RawValue
-from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from rondel_activities import claims
+from rondel_activities.boundary import define_activity
 from rondel_activities.calls import run_call
 from rondel_activities.completions import Completions
 from rondel_activities.evaluation import judge, work_out
 from rondel_activities.failures import Fault, failed, out_of_time, seconds_left
 from rondel_activities.flights import Flight, Flights, Later
+from rondel_activities.observing import Observer
 from rondel_activities.requests import Request, build_request
 from rondel_activities.services import Services, StoredRun
 from rondel_activities.turn import Turn
 from rondel_core import messages, refs
 from rondel_core.budgets import BUDGET
-from rondel_core.errors import StepError, UnavailableError
-from rondel_core.logs import log
-from rondel_core.messages import Finish, Order, Outcome, Record, Task
+from rondel_core.errors import UnavailableError
+from rondel_core.messages import Finish, Outcome, Record, Task
 from rondel_core.plan import ROOT
 from rondel_core.refs import NewValues
-from rondel_core.wire import pack, unpack
 from rondel_store import Transaction, approvals, events, forks, leases, results, runs, steers, values
 from rondel_store.values import Values
-
-Ordered = TypeVar("Ordered", bound=Order)
 
 
 class Activities:
@@ -50,12 +43,12 @@ class Activities:
 
     def definitions(self) -> list[Callable[..., Any]]:
         return [
-            _define(messages.TURN, Task, self._turn),
-            _define(messages.CALL, Task, self._call),
-            _define(messages.RECALL, Task, self._recall),
-            _define(messages.EVALUATE, Task, self._evaluate),
-            _define(messages.RECORD, Record, self._record),
-            _define(messages.FINISH, Finish, self._finish),
+            define_activity(self._services, messages.TURN, Task, self._turn),
+            define_activity(self._services, messages.CALL, Task, self._call),
+            define_activity(self._services, messages.RECALL, Task, self._recall),
+            define_activity(self._services, messages.EVALUATE, Task, self._evaluate),
+            define_activity(self._services, messages.RECORD, Record, self._record),
+            define_activity(self._services, messages.FINISH, Finish, self._finish),
         ]
 
     async def close(self) -> None:
@@ -72,11 +65,13 @@ class Activities:
         return await self._refusal(task) or await self.flights.join(task, partial(run_call, self._services))
 
     def _note_arrival(self) -> None:
-        for observer in self._services.observers:
+        def tell(observer: Observer) -> None:
             info = activity.info()
             observer.work_arrived(
                 max(0, (info.started_time - info.current_attempt_scheduled_time).total_seconds())
             )
+
+        self._services.tell_observers(tell)
 
     async def _refusal(self, task: Task) -> Outcome | Later | None:
         """A flow that touches files gets no work at all without permission, so nothing is spent on it."""
@@ -87,9 +82,7 @@ class Activities:
             return Later("SHELL_NOT_ALLOWED", 0.2)
         message = "The flow has shell steps or file tools, and no worker here was started with --allow-shell."
         new = NewValues()
-        # It is the run's own failure, so no `on_error` passes over it.
-        refusal = Fault(message, "SHELL_NOT_ALLOWED", "never", owner="")
-        return await self._commit(task, failed(task, step, refusal, new), new)
+        return await self._commit(task, failed(task, step, Fault(message, "SHELL_NOT_ALLOWED"), new), new)
 
     async def _take_turn(self, flight: Flight) -> Outcome | Later:
         services, task = self._services, flight.task
@@ -164,7 +157,7 @@ class Activities:
         ):
             return outcome
         # With no verdict the workflow asks for one by itself, and the error is then the loop's, not the turn's.
-        with suppress(StepError):
+        with suppress(Exception):
             verdict = await self._services.read(
                 task, lambda run, stored: judge(check, run, stored, outcome.value)
             )
@@ -211,50 +204,10 @@ class Activities:
             return runs.get(tx, order.run)
 
         if ended := await self._services.writer.write(order.run, change):
-            for observer in self._services.observers:
-                observer.run_ended(ended)
+            self._services.tell_observers(lambda observer: observer.run_ended(ended))
         return Outcome()
 
     async def _name_step(self, task: Task) -> str | None:
         step = None if task.node == ROOT else (await self._services.run_of(task)).step(task.node).label
         bind_contextvars(step=step, iteration=task.iteration)
         return step
-
-
-def _define(
-    name: str, kind: type[Ordered], handle: Callable[[Ordered], Awaitable[Outcome | Later]]
-) -> Callable[..., Any]:
-    @activity.defn(name=name)
-    async def run(raw: RawValue) -> RawValue:
-        order = unpack(kind, raw)
-        bind_contextvars(run=order.run, step=None, iteration=None, attempt=None)
-        try:
-            ended = await handle(order)
-        except UnavailableError as error:
-            _warn(error.code, error.message, int(time.time() // 30))
-            # A local activity is only ever tried again on this same worker.
-            ended = Outcome(elsewhere=True) if activity.info().is_local else Later(error.code, 1)
-        except asyncio.CancelledError:
-            # Temporal has moved on, as it does while a process is frozen. The SDK would log a traceback.
-            if not ((why := activity.cancellation_details()) and (why.not_found or why.timed_out)):
-                raise
-            ended = Later("ATTEMPT_OVER", claims.SOON)
-        if isinstance(ended, Outcome):
-            return pack(ended)
-        # The code alone: a provider's message can quote the prompt, and this goes into the history.
-        raise ApplicationError(
-            ended.code,
-            type=ended.code,
-            next_retry_delay=timedelta(seconds=ended.seconds),
-            category=ApplicationErrorCategory.BENIGN,
-        )
-
-    return run
-
-
-@lru_cache(maxsize=1024)
-def _warn(code: str, reason: str, half_minute: int) -> None:
-    """Cached, so that a retry each second does not flood the log."""
-    log.warning(
-        "this worker has another store" if code == "WRONG_STORE" else "waiting for the store", reason=reason
-    )

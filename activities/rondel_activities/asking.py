@@ -5,10 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from rondel_activities import claims
-from rondel_activities.failures import failed, out_of_time, seconds_left
+from rondel_activities.failures import out_of_time, seconds_left
 from rondel_activities.services import Services
 from rondel_core.messages import Outcome, Task
-from rondel_core.refs import NewValues
 from rondel_store import Transaction, approvals
 
 
@@ -31,11 +30,6 @@ async def answer_to(
         if (left := min(own_left, seconds_left(task))) > 0:
             return Outcome(pending=True, seconds_left=None if left == float("inf") else left + 0.01)
         approvals.answer(tx, approval, approved=False, comment=None, by=None, timed_out=True)
-        new = NewValues()
-        return (
-            change(tx)
-            if own_left <= 0
-            else claims.record(tx, task, failed(task, step, out_of_time(task), new), new)
-        )
+        return change(tx) if own_left <= 0 else claims.record_failure(tx, task, step, out_of_time(task))
 
     return await services.writer.write(task.run, change)

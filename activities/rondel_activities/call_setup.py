@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,7 +10,7 @@ from rondel_activities.services import Services, StoredRun
 from rondel_activities.shell import run_command
 from rondel_core.flow import FILE_TOOLS, ApprovalStep, Call, CallStep, ShellStep, Step, TalkStep
 from rondel_core.flow_queries import conditions_of
-from rondel_core.functions import Function, Invocation, Returned
+from rondel_core.functions import Function, Invocation, Returned, idempotency_key_for
 from rondel_core.messages import FEEDBACK, TALK, Task
 from rondel_core.names import RESERVED
 from rondel_core.replies import parse_json
@@ -31,7 +30,7 @@ class Prepared:
 
 def prepare(task: Task, run: StoredRun, stored: Values, services: Services) -> Prepared:
     step = run.step(task.node)
-    key = hashlib.sha256(f"{task.run} {task.stamp} {task.address}".encode()).hexdigest()[:32]
+    key = idempotency_key_for(task.run, task.stamp, task.address)
     invocation = Invocation(
         task.run, key, services.store, names={"run": {"id": task.run}, **stored.restored(task.names)}
     )

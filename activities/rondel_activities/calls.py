@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from contextlib import nullcontext
 from dataclasses import replace
 
 from structlog.contextvars import bind_contextvars
@@ -10,14 +11,14 @@ from structlog.contextvars import bind_contextvars
 from rondel_activities import claims
 from rondel_activities.asking import answer_to
 from rondel_activities.call_setup import Prepared, answering, prepare
-from rondel_activities.failures import Fault, failed, out_of_time, seconds_left
+from rondel_activities.failures import Fault, as_fault, failed, out_of_time, seconds_left
 from rondel_activities.flights import Flight, Later
 from rondel_activities.invoking import in_thread, invoke
 from rondel_activities.services import Services
 from rondel_core.errors import StepError, UnavailableError
 from rondel_core.flow import ApprovalStep, CallStep, Part, ShellStep, Step
 from rondel_core.flow_queries import conditions_of
-from rondel_core.functions import Function, Returned
+from rondel_core.functions import FUNCTIONS, Function, Returned
 from rondel_core.messages import Outcome, Task
 from rondel_core.refs import NewValues
 from rondel_core.text import as_text
@@ -26,31 +27,51 @@ from rondel_store.results import Claim
 
 
 async def run_call(services: Services, flight: Flight) -> Outcome | Later:
-    task, new = flight.task, NewValues()
+    task = flight.task
     step = (await services.run_of(task)).step(task.node)
-    label, request_key = step.label, _request_key(task, step)
+    request_key = _request_key(task, step)
 
-    if known := await services.writer.write(
-        task.run, lambda tx: claims.known_outcome(tx, services, task, request_key)
-    ):
-        return known
+    def look(tx: Transaction) -> Outcome | Claim:
+        return claims.known_outcome(tx, services, task, request_key) or claims.current_claim(
+            tx, services, task
+        )
+
+    if isinstance(seen := await services.writer.write(task.run, look), Outcome):
+        return seen
     try:
         call = await services.read(task, lambda run, stored: prepare(task, run, stored, services))
         if isinstance(ready := await _once_approved(services, task, call), Outcome):
             return ready
-        call = ready
     except UnavailableError:
         raise
     except Exception as error:
-        outcome = failed(task, label, error, new)
+        fault = as_fault(error)
         return await services.writer.write(
-            task.run, lambda tx: services.admit(tx, task) or claims.record(tx, task, outcome, new)
+            task.run,
+            lambda tx: services.admit(tx, task) or claims.record_failure(tx, task, step.label, fault),
         )
+    # A run that a function started answers for nothing: that function is in flight, and waits for it.
+    runs_code = task.run not in FUNCTIONS.nested_runs and not (
+        isinstance(step, ApprovalStep) and task.role == "step"
+    )
+    async with flight.holding(
+        services.quarantine.for_function(seen.deaths) if runs_code else nullcontext()
+    ) as may_go:
+        if not may_go:
+            return Later("CALL_CLOSED", claims.SOON)
+        taken = await claims.take_for_function(
+            services, flight, step.label, request_key, seen.deaths, runs_code=runs_code
+        )
+        if not isinstance(taken, Claim):
+            return taken
+        bind_contextvars(attempt=taken.attempts)
+        return await _run_and_record(services, flight, ready, request_key)
 
-    taken = await claims.take(services, flight, label, request_key)
-    if not isinstance(taken, Claim):
-        return taken
-    bind_contextvars(attempt=taken.attempts)
+
+async def _run_and_record(
+    services: Services, flight: Flight, call: Prepared, request_key: str
+) -> Outcome | Later:
+    task, label, new = flight.task, call.step.label, NewValues()
     own_timeout = (
         call.step.timeout if isinstance(call.step, CallStep | ShellStep) and task.role == "step" else None
     )
@@ -69,25 +90,16 @@ async def run_call(services: Services, flight: Flight) -> Outcome | Later:
         outcome = failed(task, label, out_of_time(task) if seconds_left(task) <= 0.01 else late, new)
     except StepError as error:
         outcome = failed(task, label, error, new)
-    for observer in services.observers if task.role == "tool" else ():
-        observer.tool_ended(task, call.name, time.monotonic() - began)
+    tool = call.name if task.role == "tool" else None
+    if tool:
+        services.tell_observers(
+            lambda observer: observer.tool_ended(task, call.name, time.monotonic() - began)
+        )
 
     def conclude(tx: Transaction) -> Outcome | Later:
         ended = claims.conclude(tx, services, task, outcome, new, request_key)
-        if (
-            ended is outcome
-            and not outcome.failure
-            and (task.role == "tool" or (task.role == "step" and call.step.listed))
-        ):
-            events.add(
-                tx,
-                task.run,
-                "call_ended",
-                label,
-                task.path,
-                tool=call.name if task.role == "tool" else None,
-                summary=summary,
-            )
+        if ended is outcome and not outcome.failure and (tool or (task.role == "step" and call.step.listed)):
+            events.add(tx, task.run, "call_ended", label, task.path, tool=tool, summary=summary)
         return ended
 
     return await claims.insist(services, flight, conclude)

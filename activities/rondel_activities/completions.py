@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,6 +13,7 @@ import openai
 from pydantic_core import to_json
 
 from rondel_activities import provider_errors
+from rondel_activities.open_files import is_out_of_files, out_of_files_message
 from rondel_activities.provider_errors import ProviderError
 from rondel_core import limits
 from rondel_core.providers import Route
@@ -39,6 +40,11 @@ class Completion:
     service_tier: str | None = None
     has_choices: bool = False
     size: int = 0
+    sent: bool = False
+    ended: bool = False
+    """The provider's answer was received to its end."""
+    skipped: list[str] = field(default_factory=list)
+    """Pieces of the stream whose reading raised."""
 
     def add(self, chunk: dict[str, Any]) -> None:
         self.id = chunk.get("id") or self.id
@@ -63,6 +69,13 @@ class Completion:
             for piece in delta.get("tool_calls") or []:
                 self._add_to_tool_call(piece)
             self.finish_reason = choice.get("finish_reason") or self.finish_reason
+
+    def salvaged_usage(self) -> Usage | None:
+        """Also looks in the pieces that were skipped."""
+        for line in self.skipped:
+            with suppress(ValueError, AttributeError):
+                self.usage = _usage(json.loads(line.removeprefix("data:")).get("usage")) or self.usage
+        return self.usage
 
     def _add_to_tool_call(self, piece: dict[str, Any]) -> None:
         """Unknown fields are kept, since Gemini wants its own back. It also gives every call the same index."""
@@ -91,14 +104,12 @@ class Completions:
 
     async def request(self, route: Route, body: dict[str, Any], completion: Completion) -> None:
         """Fills in `completion` as the reply arrives."""
+        client, content = self._client(route), _encoded(body)
+        completion.sent = True
         try:
             # Posted as bytes: `chat.completions.create` would walk every message to check its type.
-            response = await self._client(route).post(
-                "/chat/completions",
-                cast_to=httpx2.Response,
-                content=_encoded(body),
-                stream=True,
-                options=_AS_JSON,
+            response = await client.post(
+                "/chat/completions", cast_to=httpx2.Response, content=content, stream=True, options=_AS_JSON
             )
             async with aclosing(response):
                 await _read(response, completion, route)
@@ -110,8 +121,9 @@ class Completions:
             if completion.finish_reason is None:
                 raise _connection_error(error, route) from None
         except ProviderError as error:
-            error.maybe_charged |= completion.size > 0 or completion.usage is not None
+            error.maybe_charged |= completion.has_choices or completion.usage is not None
             raise
+        completion.ended = True
 
     def _client(self, route: Route) -> openai.AsyncOpenAI:
         key = (route.base_url, route.key)
@@ -140,6 +152,7 @@ def joined(parts: list[str]) -> str:
 async def _read(response: httpx2.Response, completion: Completion, route: Route) -> None:
     """Lines are split here, as bytes: the client's own splitter also breaks at U+2028 inside JSON."""
     pending, other, streamed = bytearray(), bytearray(), False
+    unforeseen: Exception | None = None
 
     def take(line: bytes | bytearray) -> None:
         nonlocal streamed
@@ -153,11 +166,22 @@ async def _read(response: httpx2.Response, completion: Completion, route: Route)
         pending += block
         if b"\n" in block:
             *lines, pending = pending.split(b"\n")
-            for line in lines:
-                take(line)
+            for line in filter(None, lines):
+                try:
+                    take(line)
+                except ProviderError:
+                    raise
+                except Exception as error:
+                    # The reply is being paid for, and its usage comes last, so the rest is read first.
+                    completion.skipped.append(line.decode(errors="replace"))
+                    completion.size += len(line)
+                    unforeseen = unforeseen or error
         if max(completion.size, len(pending), len(other)) > limits.VALUE_BYTES:
             message = f"The reply is over the limit of {limits.VALUE_BYTES // limits.MEGABYTE} MB. Set `max_tokens`."
             raise ProviderError("LIMIT_EXCEEDED", message, "final", maybe_charged=True)
+    if unforeseen:
+        completion.ended = True
+        raise unforeseen
     # A stream cut in mid-line leaves a fragment, which is no reason to doubt the endpoint.
     if not pending.startswith(b"data:") or _is_json(pending[5:]):
         take(pending)
@@ -193,6 +217,8 @@ def _is_json(data: bytearray) -> bool:
 def _connection_error(error: Exception, route: Route) -> ProviderError:
     cause = error.__cause__ if isinstance(error, openai.APIConnectionError) and error.__cause__ else error
     reason = str(cause).rstrip(".") or type(cause).__name__
+    if isinstance(cause, _NOT_SENT) and is_out_of_files():
+        return ProviderError("TOO_MANY_OPEN_FILES", out_of_files_message(), "temporary")
     if isinstance(cause, _NOT_SENT):
         host = urlsplit(route.base_url or "").netloc.rpartition("@")[2]
         return provider_errors.interrupted(f"could not connect to {host} ({reason})", route, sent=False)

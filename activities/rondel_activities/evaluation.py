@@ -10,11 +10,12 @@ from rondel_activities.services import StoredRun
 from rondel_core import refs
 from rondel_core.conversation import Entry, append_entry
 from rondel_core.errors import StepError
-from rondel_core.expressions import evaluate, holds
+from rondel_core.expressions import evaluate, holds, measure
 from rondel_core.flow import FlowStep, ForEachStep, IfStep, Marker, RepeatStep, SetStep, TalkStep
 from rondel_core.flow_queries import conditions_of
+from rondel_core.input_types import typed_inputs
 from rondel_core.logs import log
-from rondel_core.markers import has_marker, is_bare_marker
+from rondel_core.markers import doubt_about, has_marker, is_bare_marker
 from rondel_core.messages import Check, Outcome, Task, Verdict
 from rondel_core.plan import ROOT, Node
 from rondel_core.refs import NewValues
@@ -58,7 +59,7 @@ def work_out(task: Task, run: StoredRun, stored: Values, new: NewValues) -> Outc
                 thread=append_entry(new, None, Entry("user", topic if topic.strip() else "Begin."))
             )
         case "with", FlowStep(flow=flow, with_=given):
-            inputs = flow.inputs | render_value(given, names)
+            inputs = typed_inputs(flow.types, flow.inputs | render_value(given, names))
             return Outcome(
                 value={name: new.add_checked(value, f"`{name}`") for name, value in inputs.items()}
             )
@@ -72,11 +73,11 @@ def judge(check: Check, run: StoredRun, stored: Values, subject_ref: refs.Ref) -
     names = run.variables(stored, check.names) | dict.fromkeys(check.subject_names, subject)
     if isinstance(step, TalkStep):
         names["text"] = subject
-    text = subject if isinstance(subject, str) else ""
+    text = as_text(subject) if isinstance(subject, str | dict) else ""
     until = conditions_of(step)
     stop_words = [each.marker for each in until if isinstance(each, Marker)]
     stop_words += [step.talk.stop_word or ""] if isinstance(step, TalkStep) else []
-    own = takewhile(lambda each: isinstance(each, str | Marker), until[check.first :])
+    own = list(takewhile(lambda each: isinstance(each, str | Marker), until[check.first :]))
     score = step.repeat.score if isinstance(step, RepeatStep) and check.first == 0 else None
     return Verdict(
         passed=all(
@@ -85,12 +86,15 @@ def judge(check: Check, run: StoredRun, stored: Values, subject_ref: refs.Ref) -
         ),
         score=_score(score, names) if score else None,
         bare=any(is_bare_marker(text, word) for word in stop_words if word),
+        marker_doubt=next(
+            filter(None, (doubt_about(text, each.marker) for each in own if isinstance(each, Marker))), None
+        ),
     )
 
 
 def _score(source: str, names: dict[str, Any]) -> float | None:
     """A score that is not a number is no score, never a zero."""
-    value = evaluate(source, names)
+    value = measure(source, names)
     try:
         if math.isfinite(score := float(value)):
             return score

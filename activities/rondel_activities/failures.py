@@ -2,15 +2,35 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
+from dataclasses import replace
 from typing import Literal
 
 from rondel_core.budgets import BUDGET
-from rondel_core.errors import StepError
+from rondel_core.errors import RondelError, StepError
 from rondel_core.logs import log
 from rondel_core.messages import Failure, Outcome, Task
 from rondel_core.redaction import redact
 from rondel_core.refs import NewValues
+
+_FAULTS_OF_THE_RUN = frozenset(
+    {
+        *(
+            "AUTHENTICATION_FAILED",
+            "QUOTA_EXHAUSTED",
+            "NO_API_KEY",
+            "NO_ENDPOINT",
+            "MODEL_NOT_FOUND",
+            "UNPRICED_MODEL",
+        ),
+        *("RATE_LIMITED", "PROVIDER_UNAVAILABLE", "PROVIDER_UNREACHABLE", "CONNECTION_LOST", "BAD_RESPONSE"),
+        *("FUNCTION_NOT_FOUND", "SHELL_NOT_ALLOWED", "TOO_MANY_OPEN_FILES", "VALUE_MISSING", "STORE_ERROR"),
+    }
+)
+"""Faults of the account, the provider or the worker. Every other item would meet them too."""
+_FAULTS_OF_A_NAME = frozenset({"MODEL_NOT_FOUND", "UNPRICED_MODEL"})
+NOT_ERRORS = (asyncio.CancelledError, GeneratorExit, KeyboardInterrupt)
 
 
 class Fault(StepError):
@@ -22,23 +42,40 @@ class Fault(StepError):
         code: str,
         retry: Literal["yes", "outer", "never"] = "yes",
         owner: str | None = None,
+        *,
+        of_run: bool | None = None,
     ) -> None:
+        """`of_run` says whose fault it is, where the code alone does not."""
         super().__init__(message, code=code)
         self.retry = retry
         self.owner = owner
+        self.of_run = code in _FAULTS_OF_THE_RUN if of_run is None else of_run
 
 
-def failed(task: Task, step: str | None, error: Exception, values: NewValues) -> Outcome:
+def as_fault(error: BaseException, *, of_run: bool | None = None) -> Fault:
     if isinstance(error, Fault):
-        fault = error
-    elif isinstance(error, StepError):
-        fault = Fault(error.message, error.code, "never")
-    else:
-        log.error("unexpected error", exc_info=True)
-        fault = Fault(f"Rondel raised {error!r}. Please report this.", "INTERNAL_ERROR", "never")
+        return error
+    if isinstance(error, RondelError):
+        return Fault(error.message, error.code, "never", of_run=of_run)
+    log.error("unexpected error", exc_info=True)
+    return Fault(f"Rondel raised {error!r}. Please report this.", "INTERNAL_ERROR", "never", of_run=of_run)
+
+
+def for_model_of_item(fault: Fault) -> Fault:
+    """Where an item names its own model, a wrong name is that item's fault."""
+    fault.of_run &= fault.code not in _FAULTS_OF_A_NAME
+    return fault
+
+
+def failed(task: Task, step: str | None, error: BaseException, values: NewValues) -> Outcome:
+    fault = as_fault(error)
     log.info("step failed", code=fault.code, reason=fault.message)
-    message = values.add(redact(fault.message))
-    return Outcome(failure=Failure(fault.code, message, step, task.path or None, fault.retry, fault.owner))
+    failure = Failure(
+        fault.code, values.add(redact(fault.message)), step, task.path or None, fault.retry, fault.owner
+    )
+    return Outcome(
+        failure=replace(failure, retry="never", owner="", of_run=True) if fault.of_run else failure
+    )
 
 
 def seconds_left(task: Task) -> float:

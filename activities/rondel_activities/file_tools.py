@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from rondel_core.functions import Function, Invocation, Returned
-from rondel_core.redaction import redact
+from rondel_core.redaction import REDACTED, redact_content
 from rondel_core.text import encodable
 
 _MOST_BYTES = 256 * 1024
@@ -18,14 +18,19 @@ def read_file(folder: Path, path: str) -> str:
     """Read a text file. The path is relative to the workspace."""
     with _regular(_inside(folder, path)).open("rb") as file:
         data = file.read(_MOST_BYTES + 1)
-    return redact(data[:_MOST_BYTES].decode(errors="replace")) + "\n[The rest was left out.]" * (
+    return redact_content(data[:_MOST_BYTES].decode(errors="replace")) + "\n[The rest was left out.]" * (
         len(data) > _MOST_BYTES
     )
 
 
 def write_file(folder: Path, path: str, content: str) -> str:
     """Create a text file, or replace all of one."""
-    _replace(_inside(folder, path), content)
+    target = _inside(folder, path)
+    if REDACTED in content and target.is_file() and _holds_secret(target):
+        raise ValueError(
+            f"{path} holds a secret that you saw as {REDACTED}, and this would erase it; use edit_file"
+        )
+    _replace(target, content)
     return f"Wrote {path}."
 
 
@@ -74,6 +79,11 @@ def _regular(target: Path) -> Path:
     if not target.is_file():
         raise FileNotFoundError(f"{target.name} is not a file")
     return target
+
+
+def _holds_secret(target: Path) -> bool:
+    text = target.read_text(errors="replace")
+    return redact_content(text) != text
 
 
 def _replace(target: Path, content: str) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,6 +48,16 @@ class Flight:
                 yield
         finally:
             self._limit = None
+
+    @asynccontextmanager
+    async def holding(self, *places: AbstractAsyncContextManager[Any]) -> AsyncIterator[bool]:
+        """Waits for each in turn, and gives False if the flight is cut meanwhile."""
+        async with AsyncExitStack() as held:
+            with suppress(TimeoutError):
+                async with self.within(None):
+                    for place in places:
+                        await held.enter_async_context(place)
+            yield not self.cut_by
 
 
 Work = Callable[[Flight], Coroutine[Any, Any, Outcome | Later]]

@@ -78,7 +78,11 @@ def invoke(task: Task, call: Prepared, new: NewValues) -> tuple[Outcome, str]:
                 "GUARDRAIL_FAILED",
                 "outer",
             )
-        outcome.verdict = Verdict(returned.passed, feedback=_stored(new, returned.feedback, "The feedback"))
+        outcome.verdict = Verdict(
+            returned.passed,
+            feedback=_stored(new, returned.feedback, "The feedback"),
+            marker_doubt=returned.marker_doubt,
+        )
     elif task.role == "select":
         outcome.count = _party_index(call.step, returned.value)
     else:

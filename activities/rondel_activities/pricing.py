@@ -3,23 +3,30 @@
 from __future__ import annotations
 
 import json
-import time
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
+from typing import Any
 
 import genai_prices
-from genai_prices.types import PriceCalculation, TieredPrices
+from genai_prices.types import ModelInfo, ModelPrice, PriceCalculation, TieredPrices, TimeOfDateConstraint
 
 from rondel_core.providers import Route
 from rondel_core.settings import Price, Settings
 from rondel_core.units import to_picodollars
 from rondel_store.ledger import Usage
 
-_ROUNDING = 64
-_ceilings: dict[object, tuple[Settings, int | None]] = {}
 _MILLION = Decimal(1_000_000)
+_ANY_TIER = (None, "auto")
+_INPUT_RATES = ("input_mtok", "cache_read_mtok", "cache_write_mtok")
+_OUTPUT_RATES = ("output_mtok", "output_reasoning_mtok")
+
+Terms = Mapping[str, str]
+"""What a price may depend on besides tokens, such as `service_tier`."""
 
 
 @dataclass(frozen=True)
@@ -29,25 +36,34 @@ class Charge:
     """The dollars for a million tokens that were used, as JSON."""
 
 
+@dataclass(frozen=True)
+class Ceiling:
+    """The most that a request can be billed, in picodollars."""
+
+    fixed: int
+    """For all that is sent."""
+    per_output_token: int
+
+
+def terms_of(params: Mapping[str, Any], served_tier: object = None) -> Terms:
+    """What was asked for holds, unless the reply says that it was served on another tier."""
+    said = {**params, "service_tier": served_tier or params.get("service_tier")}
+    return {name: value for name, value in said.items() if isinstance(value, str)}
+
+
 def charge_for(
-    usage: Usage, route: Route, settings: Settings, served_as: str | None = None, tier: str | None = None
+    usage: Usage, route: Route, settings: Settings, served_as: str | None = None, terms: Terms | None = None
 ) -> Charge | None:
     """None if the price is unknown. `served_as` is the name in the reply, which prices an Azure deployment."""
-    prices = settings.config.prices
-    if (
-        own := prices.get(route.name) or prices.get(route.model) or prices.get(f"{route.provider}/*")
-    ) is not None:
+    if (own := _own_price(route, settings)) is not None:
         return _at_own_price(usage, own)
-    # An open model run at home does not cost what its maker's API does.
-    if route.provider == "ollama":
-        return None
-    listed = _listed(usage, route.model, route, tier)
-    if listed is None and served_as and route.price_list:
-        listed = _listed(usage, served_as, route, tier)
+    listed = _listed(usage, route.model, route, terms)
+    if listed is None and isinstance(served_as, str) and route.price_list:
+        listed = _listed(usage, served_as, route, terms)
     if listed is None:
         return None
     rates = {
-        name: str(_tier_rate(rate, usage))
+        name: str(_rate_at(rate, usage.input_tokens))
         for name, key in (
             ("input", "input_mtok"),
             ("cached_input", "cache_read_mtok"),
@@ -71,7 +87,7 @@ def _at_own_price(usage: Usage, price: Price) -> Charge:
     return Charge(to_picodollars(total / _MILLION), price.model_dump_json(exclude_none=True))
 
 
-def _listed(usage: Usage, model: str, route: Route, tier: str | None) -> PriceCalculation | None:
+def _listed(usage: Usage, model: str, route: Route, terms: Terms | None) -> PriceCalculation | None:
     tokens = genai_prices.Usage(
         input_tokens=usage.input_tokens,
         cache_read_tokens=usage.cached_tokens,
@@ -79,13 +95,22 @@ def _listed(usage: Usage, model: str, route: Route, tier: str | None) -> PriceCa
         output_tokens=usage.output_tokens,
         output_reasoning_tokens=usage.reasoning_tokens,
     )
-    context = {"service_tier": tier} if isinstance(tier, str) else None
-    if (entry := _entry(model, route.price_list, route.base_url)) is None:
+    if (entry := _entry_for(model, route)) is None:
         return None
     try:
-        return entry.model.calc_price(tokens, entry.provider, price_context=context)
+        return entry.model.calc_price(tokens, entry.provider, price_context=terms)
     except ValueError:
         return None
+
+
+def _own_price(route: Route, settings: Settings) -> Price | None:
+    prices = settings.config.prices
+    return prices.get(route.name) or prices.get(route.model) or prices.get(f"{route.provider}/*")
+
+
+def _entry_for(model: str, route: Route) -> PriceCalculation | None:
+    # An open model run at home does not cost what its maker's API does.
+    return None if route.provider == "ollama" else _entry(model, route.price_list, route.base_url)
 
 
 @lru_cache(maxsize=256)
@@ -100,25 +125,51 @@ def _entry(model: str, price_list: str | None, base_url: str | None) -> PriceCal
     return None
 
 
-def _tier_rate(rate: Decimal | TieredPrices, usage: Usage) -> Decimal:
+def _rate_at(rate: Decimal | TieredPrices, input_tokens: int) -> Decimal:
     if isinstance(rate, TieredPrices):
-        return next(
-            (tier.price for tier in reversed(rate.tiers) if usage.input_tokens > tier.start), rate.base
-        )
+        return next((tier.price for tier in reversed(rate.tiers) if input_tokens > tier.start), rate.base)
     return rate
 
 
-def ceiling_for(most: Usage, route: Route, settings: Settings) -> int | None:
-    """The price of a reservation. Its input is rounded up, so that one look-up serves many turns for a minute."""
-    rounded = replace(most, input_tokens=-(-most.input_tokens // _ROUNDING) * _ROUNDING)
-    key = (rounded, route, id(settings), time.time() // 60)
-    if key not in _ceilings:
-        if len(_ceilings) > 4096:
-            _ceilings.clear()
-        ways = (rounded, replace(rounded, cache_write_tokens=rounded.input_tokens))
-        charges = [charge.picodollars for way in ways if (charge := charge_for(way, route, settings))]
-        _ceilings[key] = (settings, max(charges, default=None))  # Held, so that its `id` is not used again.
-    return _ceilings[key][1]
+def ceiling_for(most_input: int, route: Route, settings: Settings, terms: Terms) -> Ceiling | None:
+    """Each token at the highest rate that it can meet: any tier, any hour, a long context or a cache write."""
+    fee = Decimal(0)
+    if (own := _own_price(route, settings)) is not None:
+        input_rate, output_rate = max(own.input, own.cached_input or 0, own.cache_write or 0), own.output
+    elif (entry := _entry_for(route.model, route)) is not None:
+        possible = list(_possible_prices(entry.model, terms))
+        input_rate = _highest(possible, _INPUT_RATES, most_input)
+        output_rate = _highest(possible, _OUTPUT_RATES, most_input)
+        fee = _highest(possible, ["requests_kcount"], most_input) / 1000
+    else:
+        return None
+    return Ceiling(_rounded_up(most_input * input_rate / _MILLION + fee), _rounded_up(output_rate / _MILLION))
+
+
+def _possible_prices(model: ModelInfo, terms: Terms) -> Iterator[ModelPrice]:
+    """A call is priced when it ends, so by then the hour or the day may have changed."""
+    now = datetime.now(UTC)
+    yield from (model.get_prices(now), model.get_prices(now + timedelta(hours=1)))
+    for each in model.prices if isinstance(model.prices, list) else ():
+        if isinstance(each.constraint, TimeOfDateConstraint):
+            yield each.prices
+    # An account's own settings choose the tier of a request that names none.
+    any_tier = terms.get("service_tier") in _ANY_TIER
+    for variant in model.price_variants or ():
+        if all(
+            terms.get(name) == value or (name == "service_tier" and any_tier)
+            for name, value in variant.when.items()
+        ):
+            yield variant.prices
+
+
+def _highest(prices: list[ModelPrice], keys: Sequence[str], most_input: int) -> Decimal:
+    rates = [rate for each in prices for key in keys if (rate := vars(each).get(key)) is not None]
+    return max((_rate_at(rate, tokens) for rate in rates for tokens in (0, most_input)), default=Decimal(0))
+
+
+def _rounded_up(usd: Decimal) -> int:
+    return math.ceil(usd * 10**12)
 
 
 def unpriced_message(route: Route, settings: Settings) -> str:

@@ -6,13 +6,12 @@ import json
 import re
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
 from typing import Any, Literal
 
 from rondel_core.providers import Route
 from rondel_core.redaction import redact
+from rondel_core.retry_after import stated_wait
 from rondel_core.text import excerpt
 
 _OVERFLOW = re.compile(
@@ -23,6 +22,15 @@ _OVERFLOW = re.compile(
 _NO_CREDIT = re.compile(
     r"insufficient_quota|billing_hard_limit|credit balance|insufficient (?:credits|balance)", re.I
 )
+_PERIOD_SPENT = re.compile(
+    r"per[ _-]?(?:day|week|month)|daily|weekly|monthly|usage[ _]limit|\b[RT]PD\b", re.IGNORECASE
+)
+_SPENDING_LIMIT = re.compile(r"specified (?:workspace )?API usage limits|key limit exceeded", re.IGNORECASE)
+_BAD_ACCOUNT = re.compile(
+    r"API_KEY_INVALID|API key (?:not valid|expired)|incorrect API key|organization has been disabled",
+    re.IGNORECASE,
+)
+_MODERATED = re.compile(r"moderation|flagged", re.IGNORECASE)
 _PASSING = re.compile(
     r"overloaded|rate.?limit|server.?error|unavailable|timed? ?out|try again", re.IGNORECASE
 )
@@ -54,16 +62,21 @@ def from_response(status: int, body: Any, headers: Mapping[str, str], route: Rou
     if status == 200 and isinstance(detail, dict) and isinstance(detail.get("code"), int):
         status = detail["code"]
 
-    if status == 402 or _NO_CREDIT.search(whole):
-        return ProviderError("QUOTA_EXHAUSTED", f"{message} Add credit or raise the quota.", "final")
+    wait = stated_wait(headers, whole, time.time())
+    if status == 429 and _OVER_THE_WHOLE_LIMIT.search(whole):
+        advice = "No wait would help: send less, lower `max_tokens`, or have the limit raised."
+        return ProviderError("REQUEST_REJECTED", f"{message} {advice}", "final")
+    if _is_spent_quota(status, whole):
+        return ProviderError(
+            "QUOTA_EXHAUSTED", f"{message} Its quota is spent.", "temporary", retry_after=wait
+        )
     if status != 429 and (status == 413 or _OVERFLOW.search(whole)):
         return ProviderError(
             "CONTEXT_OVERFLOW", f"{message} Send less, or use a model with a larger context.", "final"
         )
-    if status == 429 and _OVER_THE_WHOLE_LIMIT.search(whole):
-        advice = "No wait would help: send less, lower `max_tokens`, or have the limit raised."
-        return ProviderError("REQUEST_REJECTED", f"{message} {advice}", "final")
-    if status in (401, 403):
+    if status == 403 and _MODERATED.search(whole):
+        return ProviderError("REQUEST_REJECTED", message, "final")
+    if status in (401, 403) or (status == 400 and _BAD_ACCOUNT.search(whole)):
         key = route.key_variable or "the provider's `api_key_env` in config.toml"
         return ProviderError("AUTHENTICATION_FAILED", f"{message} Check {key}.", "final")
     if status == 404:
@@ -73,7 +86,7 @@ def from_response(status: int, body: Any, headers: Mapping[str, str], route: Rou
     passing = status in _TEMPORARY_STATUSES or status >= 500 or (status == 200 and _PASSING.search(whole))
     if {"true": True, "false": False}.get(headers.get("x-should-retry", ""), passing):
         code = "RATE_LIMITED" if status == 429 else "PROVIDER_UNAVAILABLE"
-        return ProviderError(code, message, "temporary", retry_after=_retry_after(headers))
+        return ProviderError(code, message, "temporary", retry_after=wait)
     if status == 200:
         return ProviderError("BAD_RESPONSE", message, "doubtful")
     return ProviderError("REQUEST_REJECTED", message, "final")
@@ -90,11 +103,7 @@ def interrupted(what: str, route: Route, *, sent: bool) -> ProviderError:
     return ProviderError("CONNECTION_LOST" if sent else "PROVIDER_UNREACHABLE", message, "temporary", sent)
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    with suppress(KeyError, ValueError):
-        return max(0.0, float(headers["retry-after-ms"]) / 1000)
-    with suppress(KeyError, ValueError):
-        return max(0.0, float(headers["retry-after"]))
-    with suppress(KeyError, ValueError):
-        return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
-    return None
+def _is_spent_quota(status: int, said: str) -> bool:
+    if status == 402 or _NO_CREDIT.search(said) or _SPENDING_LIMIT.search(said):
+        return True
+    return status == 429 and _PERIOD_SPENT.search(said) is not None

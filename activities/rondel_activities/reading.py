@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,6 +15,7 @@ from rondel_core.budgets import BUDGET
 from rondel_core.conversation import Entry, append_entry
 from rondel_core.errors import StepError
 from rondel_core.judging import read_verdict, read_yes_or_no
+from rondel_core.logs import log
 from rondel_core.messages import Outcome, Task, Verdict
 from rondel_core.refs import NewValues
 from rondel_core.replies import UnreadableError, read_json, split_reasoning
@@ -31,7 +33,13 @@ class Reading:
     outcome: Outcome
     values: NewValues
     note: str | None
-    """What is odd about the turn: `truncated`, `unreadable`, `filtered` or `refusal`."""
+    """What is odd about the turn: `truncated`, `unreadable`, `filtered`, `refusal` or `unread`."""
+
+    @property
+    def columns(self) -> dict[str, str | None]:
+        """Its part of the turn's row in the transcript."""
+        names = ("text_key", "reasoning_key", "tool_calls_key", "note")
+        return {name: getattr(self, name) for name in names}
 
 
 def read_reply(task: Task, request: Request, completion: Completion, capped_by: str | None) -> Reading | None:
@@ -127,3 +135,28 @@ def _repair(task: Task, request: Request, text: str, fault: str, new: NewValues)
     thread = append_entry(new, request.thread, Entry("assistant", text))
     asked = Entry("user", f"That reply could not be read: {fault}. {wanted}")
     return Outcome(thread=append_entry(new, thread, asked), unreadable=True)
+
+
+def unread_reply(
+    task: Task, request: Request, completion: Completion, capped_by: str | None, fault: Fault
+) -> Reading:
+    """A failure that keeps the reply as it came. Nothing here looks into the reply, since that is what raised."""
+    new = NewValues()
+    outcome = failed(task, request.asking.label, fault, new)
+    raw = json.dumps(vars(completion) | {"usage": None})  # As text, since it may hold a NaN.
+    outcome.unread = new.add({"request": request.key, "capped_by": capped_by, "completion": raw})
+    calls = [json.dumps(completion.tool_calls)] if completion.tool_calls else []
+    text = "\n".join(filter(None, [joined(completion.content), *calls, *completion.skipped]))
+    return Reading(new.add(text), None, None, outcome, new, "unread")
+
+
+def read_again(task: Task, request: Request, unread: dict[str, Any]) -> Reading | None:
+    """None if the reply that `unread_reply` kept is still of no use, so that the model must be asked again."""
+    completion = Completion(**json.loads(unread["completion"]))
+    if unread["request"] != request.key or completion.skipped:
+        return None
+    try:
+        return read_reply(task, request, completion, unread["capped_by"])
+    except Exception:
+        log.warning("the stored reply still cannot be read, so the model is asked again", exc_info=True)
+        return None

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal
 
+from rondel_activities.failures import Fault, for_model_of_item
 from rondel_activities.services import StoredRun
 from rondel_core import limits, refs
 from rondel_core.conversation import Entry, Message, append_entry, messages_for
@@ -20,7 +21,7 @@ from rondel_core.providers import Route, route_for
 from rondel_core.refs import NewValues
 from rondel_core.schemas import Schema, full_schema
 from rondel_core.settings import Settings
-from rondel_core.templates import render
+from rondel_core.templates import render, template_reads
 from rondel_store import results, steers
 from rondel_store.values import Values
 
@@ -59,12 +60,18 @@ class Request:
     may_call_tools: bool
     models: int
     """How many models take turns at it, with the fallbacks."""
+    model_of_item: bool
 
     @property
     def max_tokens(self) -> int | None:
+        """If it is set in several ways, the largest: an endpoint may read any of them."""
         params = self.options.params
-        limit = params.get("max_completion_tokens") or params.get("max_tokens") or self.options.max_tokens
-        return limit if isinstance(limit, int) else None
+        stated = (params.get("max_completion_tokens"), params.get("max_tokens") or self.options.max_tokens)
+        limits = [limit for limit in stated if limit is not None]
+        return max(limits) if limits and all(type(limit) is int and limit > 0 for limit in limits) else None
+
+    def blaming(self, fault: Fault) -> Fault:
+        return for_model_of_item(fault) if self.model_of_item else fault
 
 
 def build_request(task: Task, run: StoredRun, stored: Values, settings: Settings) -> Request:
@@ -129,6 +136,8 @@ def build_request(task: Task, run: StoredRun, stored: Values, settings: Settings
         tools,
         bool(tools) and task.rounds < run.tool_options(task.node, task.party).max_tool_rounds,
         len(models),
+        run.submission.model is None
+        and any(name.partition(".")[0] == "item" for name in template_reads(options.model)),
     )
 
 

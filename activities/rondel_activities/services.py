@@ -6,17 +6,22 @@ import asyncio
 import threading
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from pathlib import Path
 from typing import Any, TypeVar
 
+from rondel_activities import open_files
 from rondel_activities.confinement import confined_templates
 from rondel_activities.file_tools import FILE_FUNCTIONS
 from rondel_activities.observing import Observer
+from rondel_activities.quarantine import Quarantine
 from rondel_activities.throttle import Throttle
 from rondel_core.errors import StepError, UnavailableError
-from rondel_core.flow import Flow, ModelOptions, PromptStep, Step, TalkStep, ToolOptions
-from rondel_core.flow_queries import speakers, walk
+from rondel_core.flow import Budget, Flow, ModelOptions, PromptStep, Step, TalkStep, ToolOptions
+from rondel_core.flow_queries import budget_of, speakers, walk
 from rondel_core.functions import FUNCTIONS, Function
+from rondel_core.logs import log
 from rondel_core.messages import Order, Outcome, Task, from_data
 from rondel_core.refs import Ref
 from rondel_core.settings import Settings
@@ -28,6 +33,7 @@ from rondel_store.writer import Writer
 
 Result = TypeVar("Result")
 _CACHED_FLOWS = 2048
+_READING_THREADS = 10
 
 
 class StoredRun:
@@ -43,6 +49,14 @@ class StoredRun:
 
     def step(self, index: int) -> Step:
         return self._steps[index][0]
+
+    def budget(self, index: int) -> Budget:
+        own = budget_of(self.step(index)) or Budget()
+        return own.model_copy(update=self.submission.loop_budgets.get(str(index)))
+
+    def max_wait(self, index: int) -> float | None:
+        """That of the innermost flow around the step that sets one."""
+        return next((flow.max_wait for flow in reversed(self._steps[index][1]) if flow.max_wait), None)
 
     def speaker(self, task: Task) -> ModelOptions:
         if task.node not in self._speakers:
@@ -64,9 +78,14 @@ class StoredRun:
         }
 
     def function(self, name: str) -> Function:
-        if (found := FUNCTIONS.find(name, self.id, self._flow_hash) or FILE_FUNCTIONS.get(name)) is None:
+        if (
+            found := FUNCTIONS.find(name, self.id, self._flow_hash, self.submission)
+            or FILE_FUNCTIONS.get(name)
+        ) is None:
+            app = self.submission.app
+            of_flow = f" of the flow `{app.flow_name}`" if app and app.flow_name else ""
             raise StepError(
-                f"This worker has no function `{name}`. Give it the module that defines it, with --app.",
+                f"This worker has no function `{name}`{of_flow}. Give it the module that defines it, with --app.",
                 code="FUNCTION_NOT_FOUND",
             )
         return found
@@ -89,14 +108,33 @@ class Services:
         self.followed: set[str] = set()
         """The runs whose text someone is watching."""
         self.throttles: defaultdict[str, Throttle] = defaultdict(Throttle)
+        open_files.raise_limit()
+        self.connections = asyncio.Semaphore(open_files.most_requests())
+        self.quarantine = Quarantine()
+        self.stopping = False
+        """The worker has been told to stop, so no function is to blame for its end."""
         self.observers: list[Observer] = []
         self.cache = Cache()
+        # Its own threads, so that slow expressions cannot take those that the rest of the process needs.
+        self._readers = ThreadPoolExecutor(_READING_THREADS, "rondel-read")
         self._runs: OrderedDict[tuple[str, str], StoredRun] = OrderedDict()
         self._runs_lock = threading.Lock()
 
     @property
     def settings(self) -> Settings:
         return self._settings()
+
+    def close(self) -> None:
+        self.writer.close()
+        self._readers.shutdown(wait=False)
+
+    def tell_observers(self, tell: Callable[[Observer], object]) -> None:
+        """A fault in a metric or a trace is no reason to fail a step."""
+        for observer in self.observers:
+            try:
+                tell(observer)
+            except Exception:
+                log.error("an observer raised", exc_info=True)
 
     async def read(self, order: Order, use: Callable[[StoredRun, Values], Result]) -> Result:
         def in_transaction() -> Result:
@@ -106,26 +144,32 @@ class Services:
                 with confined_templates(run.submission.sent):
                     return use(run, values)
 
-        known = self._runs.get((order.run, order.stamp))
-        quick = self.store.driver.local and known is not None and not known.submission.sent
-        return in_transaction() if quick else await asyncio.to_thread(in_transaction)
+        return await self.off_the_loop(in_transaction)
+
+    async def off_the_loop(self, work: Callable[[], Result]) -> Result:
+        """For whatever runs a user's expression, template or schema, any of which may take seconds."""
+        return await asyncio.get_running_loop().run_in_executor(self._readers, copy_context().run, work)
 
     async def run_of(self, order: Order) -> StoredRun:
         return self._runs.get((order.run, order.stamp)) or await self.read(order, lambda run, _: run)
 
     def admit(self, tx: Transaction, order: Order) -> Outcome | None:
         """Lock the run and write the order's notes. Gives the outcome of an order that may not go ahead."""
-        run = self._row(tx, order, lock=True)
+        if halt := self.halt_for(self.run_row(tx, order, lock=True), order):
+            return halt
+        progress.apply(tx, order.run, order.epoch, order.notes)
+        return None
+
+    def halt_for(self, run: runs.RunRow, order: Order) -> Outcome | None:
         if run.ended or run.epoch != order.epoch:
             return Outcome(halt="cancelled" if run.status == "cancelled" else "stale")
-        progress.apply(tx, order.run, order.epoch, order.notes)
         return None
 
     def _stored_run(self, tx: Transaction, values: Values, order: Order) -> StoredRun:
         key = (order.run, order.stamp)
         if (run := self._runs.get(key)) is None:
             run = StoredRun(
-                order.run, from_data(Submission, values.resolve(self._row(tx, order).submission_key))
+                order.run, from_data(Submission, values.resolve(self.run_row(tx, order).submission_key))
             )
         with self._runs_lock:
             self._runs[key] = run
@@ -134,7 +178,7 @@ class Services:
                 self._runs.popitem(last=False)
         return run
 
-    def _row(self, tx: Transaction, order: Order, lock: bool = False) -> runs.RunRow:
+    def run_row(self, tx: Transaction, order: Order, lock: bool = False) -> runs.RunRow:
         run = runs.get(tx, order.run, lock=lock)
         if run is None or run.stamp != order.stamp:
             raise UnavailableError(

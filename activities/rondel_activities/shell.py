@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -17,15 +16,12 @@ from typing import IO
 from rondel_activities.failures import Fault
 from rondel_core.flow import ShellStep
 from rondel_core.functions import Invocation, Returned
-from rondel_core.providers import key_variables
-from rondel_core.redaction import redact
+from rondel_core.redaction import redact_content
+from rondel_core.secrets import withheld_from_commands
 from rondel_core.settings import Settings
 
 _TAIL_BYTES = 64 * 1024
 _LARGEST_VARIABLE = 120_000  # Linux allows 128 KiB.
-_SECRET = re.compile(
-    r".*_API_KEY|RONDEL_DATABASE_URL|RONDEL_API_TOKEN|TEMPORAL_TLS.*|OTEL_.*_HEADERS|PGPASSWORD"
-)
 # A watchdog joins the group before the command starts. Its pipe closes when this process ends, even by
 # SIGKILL, so a retry never runs beside the first attempt.
 _WATCHED = '( (read _ <"/dev/fd/$0"; kill -s KILL 0) >/dev/null 2>&1 & ); exec "$@"'
@@ -46,11 +42,8 @@ def run_command(
                 "COMMAND_FAILED",
                 "never",
             )
-    hidden = key_variables(settings)
     inherited = {
-        name: value
-        for name, value in os.environ.items()
-        if name not in hidden and not _SECRET.fullmatch(name)
+        name: value for name, value in os.environ.items() if not withheld_from_commands(name, settings)
     }
     shell, (watched, lifeline) = shutil.which("bash") or "/bin/sh", os.pipe()
     with tempfile.TemporaryFile() as given, os.fdopen(watched), os.fdopen(lifeline, "w"):
@@ -99,7 +92,7 @@ class _Tail:
     def text(self) -> str:
         self._thread.join(2)  # A daemon that left the group may hold the pipe open.
         notice = f"[{self._dropped:,} earlier bytes were left out]\n" if self._dropped else ""
-        return notice + redact(self._kept.decode(errors="replace"))
+        return notice + redact_content(self._kept.decode(errors="replace"))
 
     def _read(self, pipe: IO[bytes]) -> None:
         with pipe:

@@ -9,6 +9,8 @@ from __future__ import annotations
 import asyncio
 import time
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _ANSWERS_A_STEP = 40
 _QUIET_SECONDS = 30
@@ -23,7 +25,7 @@ class Throttle:
         self._waiting: deque[asyncio.Future[None]] = deque()
         self.configured: int | None = None
 
-    async def enter(self) -> None:
+    async def __aenter__(self) -> None:
         """First come, first served."""
         turn = asyncio.get_running_loop().create_future()
         self._waiting.append(turn)
@@ -32,15 +34,23 @@ class Throttle:
             await turn
         except asyncio.CancelledError:
             if not turn.cancelled():
-                self.leave()
+                self._leave()
             raise
 
-    def leave(self) -> None:
+    async def __aexit__(self, *exception: object) -> None:
+        self._leave()
+
+    def _leave(self) -> None:
         self._open -= 1
         self._admit()
 
-    def sending(self, change: int) -> None:
-        self._sent += change
+    @contextmanager
+    def sending(self) -> Iterator[None]:
+        self._sent += 1
+        try:
+            yield
+        finally:
+            self._sent -= 1
 
     def answered(self) -> None:
         if self._learnt is not None:

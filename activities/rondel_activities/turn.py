@@ -1,57 +1,47 @@
-"""One model turn: commit a ledger row, send the request, then commit answer, usage and price together."""
+"""One model turn: its attempts, and what follows each way in which one can end."""
 
 from __future__ import annotations
 
 import asyncio
 import random
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from contextlib import nullcontext
 from functools import partial
-from typing import Any, TypeVar
 
 from structlog.contextvars import bind_contextvars
 
 from rondel_activities import claims
-from rondel_activities.body import build_body, quirk_for, refused_setting
+from rondel_activities.attempt import Attempt
+from rondel_activities.body import quirk_for, refused_setting
 from rondel_activities.claims import Wait
-from rondel_activities.completions import Completion, Completions
-from rondel_activities.failures import Fault, failed, out_of_time, seconds_left
+from rondel_activities.completions import Completions
+from rondel_activities.failures import NOT_ERRORS, Fault, as_fault, failed, out_of_time, seconds_left
 from rondel_activities.flights import Flight, Later
-from rondel_activities.gate import Gate, Reservation
-from rondel_activities.live_text import LiveText
-from rondel_activities.observing import RequestReport
-from rondel_activities.pricing import charge_for
+from rondel_activities.gate import Gate
+from rondel_activities.giving_up import given_up, provider_fault, setback_of
 from rondel_activities.provider_errors import ProviderError
-from rondel_activities.reading import Reading, read_reply
+from rondel_activities.reading import Reading, read_again, read_reply, unread_reply
 from rondel_activities.requests import Request
 from rondel_activities.services import Services, StoredRun
-from rondel_core.backoff import next_wait
+from rondel_core.backoff import Patience, Pause, next_pause
+from rondel_core.errors import UnavailableError
+from rondel_core.functions import FUNCTIONS
 from rondel_core.logs import log
 from rondel_core.messages import Outcome
 from rondel_core.refs import NewValues
-from rondel_core.text import counted
+from rondel_core.text import excerpt
 from rondel_core.units import from_picodollars
-from rondel_store import Transaction, events, ledger, results, runs, spending, transcript, values
+from rondel_store import Transaction, results, runs, spending, transcript
 from rondel_store.ledger import Settlement
 from rondel_store.results import Claim
 
-Result = TypeVar("Result")
 _DEFAULT_TIMEOUT = 30 * 60
 _LONGEST_SHARED_WAIT = 60
 _SECOND_CHANCES = 2
+_QUICK_TO_READ = 50_000
+_AGAIN = Wait(0)
 
-
-@dataclass
-class _Call:
-    id: int
-    claim: Claim
-    quirks: set[str]
-    began: float
-    reservation: Reservation
-    live: LiveText
-    body: dict[str, Any]
-    error: str | None = None
+_Ending = Outcome | Later | Wait
 
 
 class Turn:
@@ -66,281 +56,204 @@ class Turn:
         self._request = request
         self._step = request.asking
         self._throttle = services.throttles[request.route.provider]
-        self._endpoint = NewValues().add([request.route.base_url, request.route.model])
         self._second_chances = _SECOND_CHANCES if request.asking.retries is None else request.asking.retries
 
     async def run(self) -> Outcome | Later:
-        services, flight = self._services, self._flight
-        gate = Gate(self._task, self._run, self._request, services.settings)
+        services, task = self._services, self._task
+        gate = Gate(task, self._run, self._request, services.settings)
         self._throttle.configured = gate.in_flight_limit
 
-        def take(tx: Transaction) -> _Call | Outcome | Later | Wait:
-            return claims.try_to_take(
-                tx, services, self._task, self._step.label, self._request.key, partial(self._open, tx, gate)
-            )
+        def take(tx: Transaction) -> Attempt | Claim | _Ending:
+            opened = partial(self._open, tx, gate)
+            return claims.try_to_take(tx, services, task, self._step.label, self._request.key, opened)
 
-        while flight.cut_by != "shutdown":
-            try:
-                async with flight.within(None):
-                    await self._throttle.enter()
-            except TimeoutError:
-                break
-            try:
-                call = await services.writer.write(self._task.run, take)
-                ended = await self._attempt(call) if isinstance(call, _Call) else call
-            finally:
-                self._throttle.leave()
-            if isinstance(ended, Outcome | Later):
+        while True:
+            road = nullcontext() if task.run in FUNCTIONS.nested_runs else services.quarantine.for_request()
+            async with self._flight.holding(self._throttle, services.connections, road) as may_go:
+                if not may_go:
+                    return Later("CALL_CLOSED", claims.SOON)
+                ended = await services.writer.write(task.run, take)
+                if isinstance(ended, Attempt):
+                    ended = await self._settle_whatever_happens(ended)
+                elif isinstance(ended, Claim):
+                    ended = await self._read_again(ended)
+            if not isinstance(ended, Wait):
                 return ended
-            await asyncio.sleep(ended.seconds if ended else 0)
-        return Later("CALL_CLOSED", claims.SOON)
+            await asyncio.sleep(ended.seconds)
 
-    def _open(self, tx: Transaction, gate: Gate, claim: Claim) -> _Call | Wait:
-        task, request, step = self._task, self._request, self._step.label
+    def _open(self, tx: Transaction, gate: Gate, claim: Claim) -> Attempt | Claim | Wait:
+        if claim.unread_key:
+            return claim
         if isinstance(reservation := gate.admit(tx), Wait):
             return reservation
-        values.save(tx, task.run, request.values)
-        call_id = ledger.open_call(
-            tx,
-            run_id=task.run,
-            address=task.address,
-            step=step,
-            path=task.path,
-            iteration=task.iteration,
-            attempt=claim.attempts,
-            model=request.route.name,
-            provider=request.route.provider,
-            scopes=reservation.scopes,
-            worker_id=self._services.worker_id,
-            reserved_usd=reservation.usd,
-            reserved_tokens=reservation.tokens,
+        return Attempt(
+            tx, self._services, self._flight, self._run.flow.name, self._request, claim, reservation
         )
-        if claim.attempts > 1:
-            events.add(tx, task.run, "text_withdrawn", step, task.path, attempt=claim.attempts - 1)
-        events.add(
-            tx, task.run, "turn_started", step, task.path, attempt=claim.attempts, model=request.route.name
-        )
-        live = LiveText(self._services, task, step, claim.attempts, bool(runs.followed_among(tx, {task.run})))
-        quirks = ledger.quirks(tx, self._endpoint)
-        body = build_body(request, quirks, reservation.cap)
-        return _Call(call_id, claim, quirks, time.monotonic(), reservation, live, body)
 
-    async def _send(self, call: _Call) -> None:
-        keeping_up = asyncio.create_task(call.live.keep_up())
-        self._throttle.sending(+1)
+    async def _settle_whatever_happens(self, attempt: Attempt) -> _Ending:
         try:
-            await self._completions.request(self._request.route, call.body, call.live.completion)
-        finally:
-            self._throttle.sending(-1)
-            keeping_up.cancel()
-        self._throttle.answered()
+            return await self._send(attempt)
+        except (UnavailableError, *NOT_ERRORS):
+            raise
+        except BaseException as error:
+            if attempt.is_settled:
+                raise
+            return await self._salvage(attempt, as_fault(error, of_run=True))
 
-    async def _attempt(self, call: _Call) -> Outcome | Later | None:
-        """None means: send again at once."""
-        own_timeout = self._step.timeout
-        bind_contextvars(attempt=call.claim.attempts)
+    async def _salvage(self, attempt: Attempt, fault: Fault) -> _Ending:
+        """After an error that nobody foresaw. An answer is billed and kept, even if it cannot be used."""
+        completion, attempt.error_code = attempt.completion, fault.code
+        if not (completion.ended or completion.finish_reason):
+            sent = Settlement("unconfirmed", fault.message)
+            return await self._fail(
+                attempt, sent if completion.sent else Settlement("refused", "Not sent."), fault
+            )
+        settlement = attempt.as_answered("unread")
+        try:
+            reading = unread_reply(self._task, self._request, completion, attempt.capped_by, fault)
+            return await attempt.record(settlement, reading)
+        except Exception:
+            await attempt.settle(settlement, lambda tx: None)
+            raise
+
+    async def _send(self, attempt: Attempt) -> _Ending:
+        bind_contextvars(attempt=attempt.claim.attempts)
         log.debug("request sent", model=self._request.route.name)
         try:
-            async with self._flight.within(min(own_timeout or _DEFAULT_TIMEOUT, seconds_left(self._task))):
-                await self._send(call)
+            async with self._flight.within(
+                min(self._step.timeout or _DEFAULT_TIMEOUT, seconds_left(self._task))
+            ):
+                await attempt.send(self._completions)
         except TimeoutError:
-            call.error = "CALL_CLOSED" if self._flight.cut_by else "TIMEOUT"
-            return await self._cut(call, own_timeout)
+            attempt.error_code = "CALL_CLOSED" if self._flight.cut_by else "TIMEOUT"
+            return await self._cut(attempt)
         except ProviderError as error:
-            call.error = error.code
-            if error.code == "REQUEST_REJECTED" and (setting := refused_setting(error.message, call.body)):
-                return await self._adapt(call, error, setting)
-            return await self._provider_failed(call, error)
-        except Exception as error:
-            log.error("unexpected error", exc_info=True)
-            call.error = "INTERNAL_ERROR"
-            return await self._provider_failed(
-                call, ProviderError("INTERNAL_ERROR", f"The call raised {error!r}.", "final", True)
-            )
-        return await self._answered(call, call.live.completion)
+            attempt.error_code = error.code
+            if error.code == "REQUEST_REJECTED" and (setting := refused_setting(error.message, attempt.body)):
+                return await self._adapt(attempt, error, setting)
+            return await self._provider_failed(attempt, error)
+        return await self._answered(attempt)
 
-    async def _answered(self, call: _Call, completion: Completion) -> Outcome | Later | None:
-        request, usage = self._request, completion.usage
-        charge = usage and charge_for(
-            usage, request.route, self._services.settings, completion.model, completion.service_tier
-        )
-        settlement = Settlement(
-            "answered", None, usage, *((charge.picodollars, charge.rates) if charge else ())
-        )
-        capped_by = call.reservation.owner if call.reservation.cap else None
-        if (reading := read_reply(self._task, request, completion, capped_by)) is None:
+    async def _answered(self, attempt: Attempt) -> _Ending:
+        if (reading := await self._read(attempt)) is None:
             fault = Fault("The model's reply was empty, each time it was asked.", "EMPTY_REPLY", "outer")
-            return await self._second_chance(call, replace(settlement, note="empty"), fault)
-        usd = str(from_picodollars(charge.picodollars)) if charge else None
+            return await self._second_chance(attempt, attempt.as_answered("empty"), fault)
+        settlement = attempt.as_answered(reading.note)
         log.info(
             "turn answered",
-            model=request.route.name,
-            usd=usd,
-            seconds=round(time.monotonic() - call.began, 3),
+            model=self._request.route.name,
+            usd=None if settlement.usd is None else str(from_picodollars(settlement.usd)),
+            seconds=round(time.monotonic() - attempt.began, 3),
         )
-        settlement, rest = replace(settlement, note=reading.note), call.live.take()
-        ended = await self._settle(
-            call, settlement, lambda tx: self._record(tx, call, settlement, reading, rest)
+        return await attempt.record(settlement, reading)
+
+    async def _read(self, attempt: Attempt) -> Reading | None:
+        reply = (self._task, self._request, attempt.completion, attempt.capped_by)
+        try:
+            if self._step.reads_as == "text" and attempt.completion.size < _QUICK_TO_READ:
+                return read_reply(*reply)
+            return await self._services.off_the_loop(partial(read_reply, *reply))
+        except Exception as error:
+            log.error("a reply could not be read", exc_info=True)
+            message = (
+                f"Reading the reply raised {excerpt(repr(error), 300)}. It is in the transcript as it came."
+            )
+            return unread_reply(*reply, Fault(message, "UNREADABLE_REPLY", "never"))
+
+    async def _read_again(self, claim: Claim) -> _Ending:
+        services, task, request = self._services, self._task, self._request
+        reading = await services.read(
+            task, lambda _, stored: read_again(task, request, stored.resolve(claim.unread_key))
         )
-        if ended is reading.outcome:
-            self._services.cache.remember(self._task.run, reading.values)
-            for observer in self._services.observers:
-                observer.turn_recorded(self._run.flow.name, request.route.name)
-        return ended
 
-    async def _settle(
-        self, call: _Call, settlement: Settlement, also: Callable[[Transaction], Result]
-    ) -> Result:
-        """Close the call's ledger row, in one commit with whatever came of it."""
+        def change(tx: Transaction) -> _Ending:
+            if reading is None:
+                results.release(tx, task.run, task.address, services.worker_id)
+                return _AGAIN
+            transcript.amend_last(tx, task.run, task.address, **reading.columns)
+            return claims.conclude(tx, services, task, reading.outcome, reading.values, request.key)
 
-        def change(tx: Transaction) -> Result:
-            ledger.settle(tx, call.id, settlement)
-            return also(tx)
+        return await claims.insist(services, self._flight, change)
 
-        for observer in self._services.observers:
-            observer.request_ended(
-                RequestReport(
-                    self._task,
-                    self._run.flow.name,
-                    self._step.label,
-                    call.claim.attempts,
-                    self._request.route,
-                    call.body,
-                    call.live.completion,
-                    settlement,
-                    call.error,
-                    time.monotonic() - call.began,
-                )
-            )
-        return await claims.insist(self._services, self._flight, change)
-
-    def _record(
-        self, tx: Transaction, call: _Call, settlement: Settlement, reading: Reading, rest: str
-    ) -> Outcome | Later:
-        task, request = self._task, self._request
-        outcome = claims.conclude(tx, self._services, task, reading.outcome, reading.values, request.key)
-        if outcome is reading.outcome:
-            if rest:
-                call.live.write(tx, rest)
-            transcript.add(
-                tx,
-                task.run,
-                address=task.address,
-                step=self._step.label,
-                path=task.path,
-                iteration=task.iteration,
-                party=task.party,
-                speaker=request.asking.speaker,
-                model=request.route.name,
-                text_key=reading.text_key,
-                reasoning_key=reading.reasoning_key,
-                tool_calls_key=reading.tool_calls_key,
-                request_key=request.key,
-                usd=settlement.usd,
-                note=reading.note,
-            )
-        return outcome
-
-    async def _cut(self, call: _Call, own_timeout: float | None) -> Outcome | Later | None:
+    async def _cut(self, attempt: Attempt) -> _Ending:
         if reason := self._flight.cut_by:
             log.info("call closed", reason=reason)
-            await self._let_go(call, Settlement("unconfirmed", f"Closed by {reason}."))
-            return Later("CALL_CLOSED", claims.SOON) if reason == "shutdown" else None
+            return await self._try_again(attempt, Settlement("unconfirmed", f"Closed by {reason}."))
         if seconds_left(self._task) <= 0.01:
             return await self._fail(
-                call, Settlement("unconfirmed", "Closed by a timeout."), out_of_time(self._task)
+                attempt, Settlement("unconfirmed", "Closed by a timeout."), out_of_time(self._task)
             )
-        message = f"The call took longer than its timeout of {own_timeout or _DEFAULT_TIMEOUT:g} s."
-        if own_timeout and self._step.retries is None:
+        message = f"The call took longer than its timeout of {self._step.timeout or _DEFAULT_TIMEOUT:g} s."
+        if self._step.timeout and self._step.retries is None:
             fault = Fault(f"{message} Raise `timeout`, or set `retries`.", "TIMEOUT", "outer")
-            return await self._fail(call, Settlement("unconfirmed", message), fault)
+            return await self._fail(attempt, Settlement("unconfirmed", message), fault)
         return await self._provider_failed(
-            call, ProviderError("TIMEOUT", message, "temporary", maybe_charged=True)
+            attempt, ProviderError("TIMEOUT", message, "temporary", maybe_charged=True)
         )
 
-    async def _adapt(self, call: _Call, error: ProviderError, setting: str) -> Outcome | Later | None:
+    async def _adapt(self, attempt: Attempt, error: ProviderError, setting: str) -> _Ending:
         settlement = Settlement("refused", error.message)
-        if (quirk := quirk_for(setting, self._request, call.quirks)) is None:
+        if (quirk := quirk_for(setting, self._request, attempt.quirks)) is None:
             fault = Fault(f"{error.message} Remove or change `{setting}` in the flow.", error.code, "never")
-            return await self._fail(call, settlement, fault)
+            return await self._fail(attempt, settlement, fault)
         log.warning("the endpoint refuses a setting, so requests to it are adapted", setting=setting)
-        await self._services.writer.write(
-            self._task.run, lambda tx: ledger.add_quirk(tx, self._endpoint, quirk)
-        )
-        await self._let_go(call, settlement)
-        return None
 
-    async def _provider_failed(self, call: _Call, error: ProviderError) -> Outcome | Later | None:
+        def change(tx: Transaction) -> Wait:
+            attempt.remember_quirk(tx, quirk)
+            attempt.release(tx, settlement.note)
+            return _AGAIN
+
+        return await attempt.settle(settlement, change)
+
+    async def _provider_failed(self, attempt: Attempt, error: ProviderError) -> _Ending:
         settlement = Settlement("unconfirmed" if error.maybe_charged else "refused", error.message)
+        fault = self._request.blaming(provider_fault(error, self._step.retries))
         if error.outlook == "final":
-            return await self._fail(call, settlement, Fault(error.message, error.code, "never"))
+            return await self._fail(attempt, settlement, fault)
         if error.outlook == "doubtful":
-            return await self._second_chance(
-                call, settlement, Fault(error.message, error.code, "outer"), pause=1
-            )
-        spent = time.monotonic() - call.began
-        rounds, tried = divmod(call.claim.failures, self._request.models)
+            return await self._second_chance(attempt, settlement, fault, pause=1)
         if error.code == "RATE_LIMITED":
             self._throttle.refused()
-            if error.retry_after and self._request.models == 1:
-                quiet = min(error.retry_after, _LONGEST_SHARED_WAIT)
-                await claims.insist(
-                    self._services,
-                    self._flight,
-                    lambda tx: spending.back_off(tx, self._request.route.provider, quiet),
-                )
-        wait = next_wait(
-            failures=rounds + 1,
-            waited=call.claim.waited + spent,
-            retries=self._step.retries,
-            retry_after=error.retry_after,
-            jitter=random.random(),
+        ended = await attempt.settle(settlement, partial(self._wait_or_give_up, attempt, error))
+        if isinstance(ended, Later):
+            log.info("will retry", reason=error.message, seconds=round(ended.seconds, 1))
+        return ended
+
+    def _wait_or_give_up(self, attempt: Attempt, error: ProviderError, tx: Transaction) -> Outcome | Later:
+        task, request, claim = self._task, self._request, attempt.claim
+        row = runs.get(tx, task.run)
+        patience = Patience(
+            self._step.retries, (row and row.max_wait) or self._run.max_wait(task.node), request.models
         )
-        if tried + 1 < self._request.models:  # A fallback has yet to be tried in this round.
-            wait = claims.SOON
-        if wait is None:
-            message = f"{error.message} Gave up after {counted(call.claim.failures + 1, 'attempt')}."
-            return await self._fail(call, settlement, Fault(message, error.code, "outer"))
-        wait = max(claims.SOON, min(wait, seconds_left(self._task)))
-        log.info("will retry", reason=error.message, seconds=round(wait, 1))
-        await self._let_go(call, settlement, retry_in=wait, spent=spent)
-        return Later(error.code, wait)
+        before = Pause(
+            0, claim.waited + time.monotonic() - attempt.began, claim.waited_as_told, claim.shortest_wait
+        )
+        if (
+            pause := next_pause(setback_of(error), patience, claim.failures + 1, before, random.random())
+        ) is None:
+            return self._record_failure(given_up(error, patience, claim.failures + 1, before, tx.now), tx)
+        if error.code == "RATE_LIMITED" and error.retry_after and request.models == 1:
+            spending.back_off(tx, request.route.provider, min(error.retry_after, _LONGEST_SHARED_WAIT))
+        attempt.release(tx, error.message, pause)
+        return Later(error.code, max(claims.SOON, min(pause.seconds, seconds_left(task))))
 
     async def _second_chance(
-        self, call: _Call, settlement: Settlement, fault: Fault, pause: float = 0
-    ) -> Outcome | Later | None:
+        self, attempt: Attempt, settlement: Settlement, fault: Fault, pause: float = 0
+    ) -> _Ending:
         if self._second_chances <= 0:
-            return await self._fail(call, settlement, fault)
+            return await self._fail(attempt, settlement, fault)
         self._second_chances -= 1
-        await self._let_go(call, settlement)
-        await asyncio.sleep(pause)
-        return None
+        return await self._try_again(attempt, settlement, pause)
 
-    async def _let_go(
-        self, call: _Call, settlement: Settlement, retry_in: float | None = None, spent: float = 0
-    ) -> None:
-        task, reason = self._task, None if retry_in is None else settlement.note
+    async def _try_again(self, attempt: Attempt, settlement: Settlement, pause: float = 0) -> Wait:
+        await attempt.settle(settlement, lambda tx: attempt.release(tx, settlement.note))
+        return Wait(pause)
 
-        def change(tx: Transaction) -> None:
-            results.release(
-                tx, task.run, task.address, self._services.worker_id, reason, spent + (retry_in or 0)
-            )
-            events.add(
-                tx,
-                task.run,
-                "attempt_failed",
-                self._step.label,
-                task.path,
-                attempt=call.claim.attempts,
-                reason=settlement.note,
-                retry_in=retry_in,
-            )
+    async def _fail(self, attempt: Attempt, settlement: Settlement, fault: Fault) -> Outcome | Later:
+        return await attempt.settle(settlement, partial(self._record_failure, fault))
 
-        await self._settle(call, settlement, change)
-
-    async def _fail(self, call: _Call, settlement: Settlement, fault: Fault) -> Outcome | Later:
+    def _record_failure(self, fault: Fault, tx: Transaction) -> Outcome | Later:
         new = NewValues()
-        outcome = failed(self._task, self._step.label, fault, new)
-        return await self._settle(
-            call, settlement, lambda tx: claims.conclude(tx, self._services, self._task, outcome, new)
+        return claims.conclude(
+            tx, self._services, self._task, failed(self._task, self._step.label, fault, new), new
         )

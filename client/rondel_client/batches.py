@@ -9,7 +9,7 @@ from typing import Any
 
 from rondel_client.billing import price_of
 from rondel_client.models import Item
-from rondel_client.status import error_of
+from rondel_client.status import error_of, marker_note
 from rondel_core import refs
 from rondel_core.errors import InputError
 from rondel_core.messages import UNMET, from_data
@@ -59,10 +59,16 @@ def items_of(tx: Transaction, run: RunRow, name: str | None = None) -> list[Item
     for number, item in enumerate(values.resolve([refs.ITEMS, batch["items_key"]]), 1):
         ended, loop = progress.iteration(tx, run.id, batch["path"], number), inner_loops.get(number)
         kept = progress.iteration(tx, run.id, loop["path"], loop["best_iteration"] or 0) if loop else None
-        unended = "not_started" if number > batch["iterations"] else run.stop_reason or "running"
+        # A failure of the run's own cuts an item short, but is not that item's.
+        cut_short = "interrupted" if run.stop_reason == "failed" else run.stop_reason or "running"
+        unended = "not_started" if number > batch["iterations"] else cut_short
         reason, error = (
             ended["stop_reason"] if ended else unended,
             error_of(values, ended["failure"] if ended else None),
+        )
+        note = marker_note(loop) if loop else None
+        shortfall = (
+            " ".join(filter(None, (f"It did not pass ({reason}).", note))) if reason in UNMET else None
         )
         items.append(
             Item(
@@ -73,7 +79,7 @@ def items_of(tx: Transaction, run: RunRow, name: str | None = None) -> list[Item
                 iterations=loop["iterations"] if loop else None,
                 score=kept["score"] if kept else None,
                 usd=price_of(calls[number]),
-                error=error.message if error else f"It did not pass ({reason})." if reason in UNMET else None,
+                error=error.message if error else shortfall,
             )
         )
     return items

@@ -43,6 +43,7 @@ class NewRun:
     keeps_failures: bool = False
     notify: Sequence[str] = ()
     parent: str | None = None
+    max_wait: float | None = None
     warnings: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -75,6 +76,7 @@ def submit(store: Store, new: NewRun, queue: str | None) -> RunRow:
             own_queue=int(queue is None),
             forked_from=new.original,
             parent=new.parent,
+            max_wait=new.max_wait,
             notify=compact_json(sorted(set(new.notify))),
         ):
             values.save(tx, new.id, stored)
@@ -109,6 +111,7 @@ def existing(store: Store, new: NewRun) -> RunRow | None:
         # Left out, it stays as it was. Another one must not be dropped without a word.
         "budget": now.budget in (before.budget, now.flow.get("budget")),
         "original": run.forked_from == new.original,
+        "loop's budget": before.loop_budgets == now.loop_budgets,
         "cap": not new.original or before.flow != now.flow or before.plan == now.plan,
     }
     if changed := [name for name, same in parts.items() if not same]:
@@ -118,7 +121,23 @@ def existing(store: Store, new: NewRun) -> RunRow | None:
             f"or go on with it as it was: `rondel resume {run.id}`.",
             code="RUN_ID_TAKEN",
         )
+    if new.max_wait not in (None, run.max_wait):
+        set_max_wait(store, run.id, new.max_wait)
     return run
+
+
+def seconds_to_wait(max_wait: str | float | None) -> float | None:
+    try:
+        return None if max_wait is None else parse_duration(max_wait)
+    except ValueError as error:
+        raise InputError(f"`max_wait` {error}.") from None
+
+
+def set_max_wait(store: Store, run_id: str, max_wait: str | float | None) -> None:
+    """None leaves it as it is. It applies from each call's next failure."""
+    if (seconds := seconds_to_wait(max_wait)) is not None:
+        with store.write() as tx:
+            runs.set_max_wait(tx, require_run(tx, run_id, lock=True).id, seconds)
 
 
 def submission_of(store: Store, run: RunRow) -> Submission:
@@ -181,7 +200,9 @@ def prune(store: Store, older_than: str | float, *, dry_run: bool = False) -> li
         raise InputError(f"`older_than` {error}.") from None
     with store.read() as tx:
         old = erasure.ended_before(tx, tx.now - seconds)
-    delete(store, [] if dry_run else old)
+    if not dry_run:
+        delete(store, old)
+        store.shrink()
     return old
 
 
@@ -205,6 +226,10 @@ def answer(
             if each["answer"] is None and not run.ended and (each["expires_at"] or inf) > tx.now
         ]
         fitting = [each for each in asked if each["id"] == request] if request else pending
+        if not (request or pending) and asked and asked[-1]["answer"]:
+            raise InputError(
+                f"The run `{run_id}` has no pending approval. {_too_late(asked[-1])}", code="NO_SUCH_APPROVAL"
+            )
         if len(fitting) != 1:
             choices = "".join(f"\n  {each['id']}: {excerpt(each['text'])}" for each in pending)
             raise InputError(
@@ -215,12 +240,23 @@ def answer(
             )
         if fitting[0] in pending:
             approvals.answer(tx, fitting[0], approved=approved, comment=comment, by=by)
-        elif (fitting[0]["answer"] or {}).get("approved") != approved:
-            raise InputError(
-                f"The approval {request} is no longer pending, so this answer was not taken.",
-                code="ALREADY_ANSWERED",
-            )
+        elif not _is_same_answer(fitting[0]["answer"], approved, comment):
+            raise InputError(_too_late(fitting[0]), code="ALREADY_ANSWERED")
         return fitting[0]
+
+
+def _is_same_answer(given: dict[str, Any] | None, approved: bool, comment: str | None) -> bool:
+    if given is None or given["timed_out"]:
+        return False
+    return (given["approved"], given["comment"] or None) == (approved, comment or None)
+
+
+def _too_late(approval: dict[str, Any]) -> str:
+    given, what = approval["answer"], "is no longer pending"
+    if given and not given["timed_out"]:
+        what = f"was already {'approved' if given['approved'] else 'rejected'} by {given['by'] or 'someone'}"
+        what += f' ("{excerpt(given["comment"])}")' if given["comment"] else ""
+    return f"This answer came too late, and was not taken: the approval {approval['id']} {what}."
 
 
 def _own_queue(run_id: str, stamp: str) -> str:

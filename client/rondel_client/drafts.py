@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import json
-import re
 from collections import defaultdict
-from difflib import SequenceMatcher
 from typing import Any
 
 from rondel_client.billing import price_of
@@ -14,8 +12,6 @@ from rondel_core.errors import InputError
 from rondel_core.text import as_text
 from rondel_store import Transaction, ledger, progress
 from rondel_store.values import Values
-
-_MOST_WORDS = 20_000  # Past this, by lines: the comparison is quadratic at worst.
 
 
 def iterations_of(tx: Transaction, run_id: str, name: str | None) -> list[Iteration]:
@@ -60,18 +56,7 @@ def diff_of(tx: Transaction, run_id: str, first: int, second: int, loop: str | N
             )
         texts.append(as_text(Values(tx, run_id).resolve(json.loads(row["value_ref"]))))
         scores.append(row["score"])
-    old, new = (re.findall(r"\s+|\S+", text) for text in texts)
-    if len(old) + len(new) > _MOST_WORDS:
-        old, new = (text.splitlines(keepends=True) for text in texts)
-    changes = []
-    for kind, old_start, old_end, new_start, new_end in SequenceMatcher(
-        str.isspace, old, new, autojunk=False
-    ).get_opcodes():
-        before, after = "".join(old[old_start:old_end]), "".join(new[new_start:new_end])
-        pieces = (
-            [Change(kind="same", text=before)]
-            if kind == "equal"
-            else [Change(kind="removed", text=before), Change(kind="added", text=after)]
-        )
-        changes += [piece for piece in pieces if piece.text]
+    from rondel_core.word_diff import word_diff  # Its library is slow to load.
+
+    changes = [Change(kind=kind, text=text) for kind, text in word_diff(*texts)]
     return Diff(loop=path, iterations=[first, second], scores=scores, texts=texts, changes=changes)

@@ -39,18 +39,22 @@ def _position(run: RunSummary, loop: LoopStatus | None) -> str:
 def _ending(run: RunSummary, loop: LoopStatus) -> str:
     unit = UNITS[loop.kind]
     done = counted(loop.iterations, unit)
-    if loop.kind == "for_each" and run.items:
-        return (
-            f"`{loop.id}` went through {done}: {run.items.passed:,} passed and {run.items.failed:,} did not."
+    if loop.items:
+        return " ".join(
+            f"`{each.id}` went through {counted(each.iterations, unit)}: "
+            f"{each.items.passed:,} passed and {each.items.failed:,} did not."
+            for each in run.loops
+            if each.items
         )
+    note = f" {loop.note}" if loop.note else ""
     match loop.stop_reason:
         case "passed":
             score = _score(loop, loop.iterations)
             return f"`{loop.id}` passed its check at {unit} {loop.iterations:,} of {loop.max_iterations:,}{score}."
         case "max_iterations":
-            return f"`{loop.id}` reached its cap of {done} without passing its check.{_kept(loop)}"
+            return f"`{loop.id}` reached its cap of {done} without passing its check.{note}{_kept(loop)}"
         case "stalled":
-            return f"`{loop.id}` stopped improving after {done}.{_kept(loop)}"
+            return f"`{loop.id}` stopped improving after {done}.{note}{_kept(loop)}"
     return f"`{loop.id}` ran its {done}.{_kept(loop)}"
 
 

@@ -30,6 +30,17 @@ class RunError(_Result):
     path: str | None
 
 
+class Items(_Result):
+    total: int
+    passed: int
+    failed: int
+    """Items that failed, or whose own loop ended without passing."""
+    available: int
+    """How many there were before any `limit`."""
+    projected_usd: Money | None
+    """With a `limit`: what all of them would cost, at the rate of those done."""
+
+
 class LoopStatus(_Result):
     id: str
     path: str
@@ -41,23 +52,21 @@ class LoopStatus(_Result):
     scores: list[int | float | None]
     best_iteration: int | None
     """The iteration whose value the loop gives."""
+    items: Items | None = None
+    """The counts of a `for_each` that is inside no other."""
+    note: str | None = None
+    """Why replies that held the loop's marker did not end it."""
+
+
+class SteerStatus(_Result):
+    text: str
+    state: Literal["waiting", "sent", "not_used"]
 
 
 class StepStatus(_Result):
     name: str
     path: str
     status: str
-
-
-class Items(_Result):
-    total: int
-    passed: int
-    failed: int
-    """Items that failed, or whose own loop ended without passing."""
-    available: int
-    """How many there were before any `limit`."""
-    projected_usd: Money | None
-    """With a `limit`: what all of them would cost, at the rate of those done."""
 
 
 class Item(_Result):
@@ -152,6 +161,8 @@ class RunSummary(_Result):
     items: Items | None
     waiting_for: Literal["worker", "approval", "unpause", "retry"] | None
     waiting_reason: str | None
+    retry_at: datetime | None = None
+    """When the next attempt at a failed call is due."""
     approvals: list[Approval]
     loops: list[LoopStatus]
     steps: list[StepStatus]
@@ -168,6 +179,24 @@ class RunStatus(RunSummary):
     budget: dict[str, Any] | None
     explanation: str
     """Where the run is, or why it stopped, in a sentence or two."""
+    steers: list[SteerStatus] = []
+
+
+class ForkPreview(_Result):
+    """What a fork would do. With an edited flow it may reuse more, where an edit leaves a request as it was."""
+
+    forked_from: str
+    reused_turns: int
+    reused_usd: Money | None
+    """What those turns cost the original."""
+    items_reused: int
+    items_to_do: int
+    """Items that need at least one new call."""
+    paid_from: list[str]
+    """The first 20 places at which new work begins."""
+    budget: dict[str, Any] | None
+    warnings: list[str]
+    explanation: str
 
 
 class Turn(_Result):
@@ -190,7 +219,7 @@ class Turn(_Result):
     prompt: list[dict[str, Any]] | None = None
     """The messages that were sent, if they were asked for."""
     note: str | None
-    """`truncated`, `unreadable`, `filtered`, `refusal` or `steer`."""
+    """`truncated`, `unreadable`, `filtered`, `refusal`, `unread` or `steer`."""
 
 
 class Call(_Result):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable
 from itertools import islice, takewhile
 from typing import Any, Unpack
@@ -45,6 +46,7 @@ from rondel_store.runs import RunRow
 from rondel_store.values import Values
 
 _ROWS_IN_A_LISTING = 20
+_SHORTEST_PREFIX = 4
 
 
 class Reader:
@@ -55,15 +57,21 @@ class Reader:
         with self._store.read() as tx:
             return require_run(tx, run_id)
 
-    def id_from_prefix(self, prefix: str) -> str:
+    def id_from_prefix(self, prefix: str, *, to_change: bool = False) -> str:
         with self._store.read() as tx:
             found = runs.ids_starting(tx, prefix, 6) if prefix and prefix.isprintable() else []
-            if len(found) > 1 and prefix not in found:
-                raise InputError(
-                    f"`{prefix}` fits several runs ({', '.join(found)}). Type more of the id.",
-                    code="AMBIGUOUS_RUN",
-                )
-            return require_run(tx, found[0] if len(found) == 1 else prefix).id
+            if not found or prefix in found:
+                return require_run(tx, prefix).id
+        if len(found) > 1:
+            raise InputError(
+                f"`{prefix}` fits several runs ({', '.join(found)}). Type more of the id.",
+                code="AMBIGUOUS_RUN",
+            )
+        if to_change and not _is_plainly_short_for(found[0], prefix):
+            raise RunNotFoundError(
+                f"There is no run `{prefix}`. If you mean `{found[0]}`, type more of it, since this changes the run."
+            )
+        return found[0]
 
     def status(self, run_id: str, *, restored: bool = False, hidden: bool = False) -> RunStatus:
         with self._store.read() as tx:
@@ -98,6 +106,10 @@ class Reader:
         with self._store.read() as tx:
             return approvals.is_blocked(tx, run_id)
 
+    def stopped_by_loop_budget(self, run_id: str) -> bool:
+        with self._store.read() as tx:
+            return bool(events.last_data(tx, run_id, "budget_spent").get("loop"))
+
     def runs(
         self, *, limit: int | None = None, before: str | None = None, **only: Unpack[RunFilter]
     ) -> list[RunSummary]:
@@ -111,6 +123,18 @@ class Reader:
             if chosen.status == "running":
                 rows = (row for row in rows if is_waiting(tx, row, live) == (status == "waiting"))
             return [summary_of(tx, row, live, _ROWS_IN_A_LISTING) for row in islice(rows, limit)]
+
+    def resumable(self, failed: bool, only: RunFilter) -> list[str]:
+        """The runs that wait for a worker and, if asked, the failed ones whose text is still there."""
+        store_filter(only)
+        statuses = [each for each in ("waiting", "failed") if only.get("status") in (None, each)]
+        found = (run for status in statuses for run in self.runs(**(only | RunFilter(status=status))))
+        failed = failed or only.get("status") == "failed"
+        return [
+            run.id
+            for run in found
+            if run.waiting_for == "worker" or (failed and run.status == "failed" and not run.deleted)
+        ]
 
     def last_turn(self, run_id: str) -> int:
         with self._store.read() as tx:
@@ -193,6 +217,12 @@ def require_text(run: RunRow) -> RunRow:
             code="RUN_DELETED",
         )
     return run
+
+
+def _is_plainly_short_for(run_id: str, prefix: str) -> bool:
+    """`d4` may begin a generated id by chance, and `job-1` is more likely another run's name than short for `job-12`."""
+    is_generated = re.fullmatch("[0-9a-f]{12,16}", run_id) is not None
+    return len(prefix) >= _SHORTEST_PREFIX and (is_generated or run_id[len(prefix)].isalpha())
 
 
 def _prompt(row: dict[str, Any], values: Values) -> list[dict[str, Any]] | None:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from rondel_core.errors import did_you_mean
 from rondel_core.expressions import expression_reads
+from rondel_core.expressions.syntax import names_not_used_as_text
 from rondel_core.flow import (
     FILE_TOOLS,
     ApprovalStep,
     CallStep,
     Flow,
+    IfStep,
     PromptStep,
     RepeatStep,
     SetStep,
@@ -24,6 +27,7 @@ from rondel_core.plan import Node
 from rondel_core.planned import Finding, Location, Planned
 from rondel_core.schemas import full_schema
 
+_TESTED_IN_TEMPLATE = re.compile(r"\{%-? *(?:el)?if +(?:not +)?(\w+) *-?%\}")
 _MEMORY = {"previous", "best", "feedback"}
 
 
@@ -31,7 +35,7 @@ def warnings_for(flow: Flow, planned: Planned) -> list[Finding]:
     if flow.open_scope:
         return []
     steps = [step for step, _ in walk(flow)]
-    found = [*_unread_inputs(flow, planned), *_unknown_fields(steps, planned)]
+    found = [*_unread_inputs(flow, planned), *_unknown_fields(steps, planned), *_untyped_inputs(flow, steps)]
     for step, node, at in zip(steps, planned.root.descendants(), planned.locations, strict=True):
         found += [*_constant_condition(step, at), *_idle_keys(step, at)]
         if (
@@ -105,6 +109,28 @@ def _unread_inputs(flow: Flow, planned: Planned) -> Iterator[Finding]:
     for name in flow.inputs:
         if name not in read:
             yield Finding("NO_EFFECT", f"Nothing reads the input `{name}`.", ("inputs", name))
+
+
+def _untyped_inputs(flow: Flow, steps: list[Step]) -> Iterator[Finding]:
+    """`--var publish=false` gives the text "false", which is true."""
+    used: set[str] = set()
+    for step in steps:
+        tests = (step.when, step.if_ if isinstance(step, IfStep) else None, *conditions_of(step))
+        for test in tests:
+            used |= names_not_used_as_text(test, is_condition=True) if isinstance(test, str) else set()
+        if isinstance(step, SetStep):
+            used |= names_not_used_as_text(step.set, is_condition=False)
+        if isinstance(step, PromptStep):
+            used |= set(_TESTED_IN_TEMPLATE.findall(f"{step.prompt}{step.system}")) - set(flow.optional)
+    required = [name for name, default in flow.inputs.items() if default is None]
+    for key, names in (("inputs", required), ("optional", flow.optional)):
+        for name in names:
+            if name in used and name not in flow.types:
+                message = (
+                    f'`{name}` has no type, so `--var` gives it text, and the text "false" is true. '
+                    f"Declare it, as in `types: {{{name}: boolean}}`."
+                )
+                yield Finding("UNTYPED_INPUT", message, (key, name))
 
 
 def _unknown_fields(steps: list[Step], planned: Planned) -> Iterator[Finding]:

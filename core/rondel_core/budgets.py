@@ -6,6 +6,7 @@ then sent with. So the total cannot pass the limit, however many calls are in fl
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -51,3 +52,8 @@ def allowance(meters: Sequence[Meter], max_tokens: int | None, width: int) -> in
         wanted = min(wanted, meter.tokens_for(left), share)
     fits = all(meter.tokens_for(meter.limit - meter.spent - meter.held) >= wanted for meter in meters)
     return int(wanted) if fits else "wait"
+
+
+def limit_for_a_call(meter: Meter, max_tokens: int | None) -> int:
+    """The least limit under which the call would be sent with a fair length for its reply."""
+    return meter.spent + meter.fixed + math.ceil(meter.per_token * (max_tokens or _FAIR_TOKENS))

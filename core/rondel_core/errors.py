@@ -36,6 +36,16 @@ class UnavailableError(RondelError):
     code = "UNAVAILABLE"
 
 
+class WrongSettingError(UnavailableError):
+    """A server cannot be used until its address or the credentials are put right."""
+
+
+class StoreError(RondelError):
+    """The store answers, but refuses a statement. Waiting would not help."""
+
+    code = "STORE_ERROR"
+
+
 class StepError(RondelError):
     """A step cannot produce its value. It ends up in the run's `error`, not in the caller's lap."""
 

@@ -280,6 +280,10 @@ class ForEach(Part):
     """A CSV, JSON Lines or text file, read when the run is submitted."""
     format: Literal["csv", "jsonl", "lines"] | None = None
     """How to read `file`; by default its ending says."""
+    encoding: Word | None = None
+    """That of `file`, such as cp1250, if it is not Unicode."""
+    delimiter: Annotated[str, Field(pattern=r'^(?:[^"\r\n\x00]|\\t|tab)$')] | None = None
+    """The one character between a table's cells, or `tab`."""
     concurrency: Annotated[int, Field(ge=1, le=limits.STEPS_AT_ONCE), BeforeValidator(as_number)] = 1
     item_as: Word | None = None
     """Another variable for the item."""
@@ -417,12 +421,16 @@ class Flow(Part):
         dict[str, Any], BeforeValidator(_as_inputs, json_schema_input_type=dict[str, Any] | list[str])
     ] = {}
     """Variables and their defaults. One with no default is required."""
+    types: dict[str, Any] = {}
+    """The types of inputs, in `schema`'s short form. Text that is given for one is read as its type."""
     optional: list[Word] = []
     """Variables that may be given, and have no value until then."""
     steps: Steps
     output: Expression | None = None
     """The run's output; by default the last step's value."""
     budget: Budget | None = None
+    max_wait: Duration | None = None
+    """How long a call waits out an outage, a rate limit or a spent quota."""
     open_scope: bool = False
     """Functions set variables of their own, so names are not checked."""
 

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from rondel_core.submission import App, Submission
+
 HIDDEN_PREFIX = "__"
 """Variables whose names start so are a front end's own, and users are not shown them."""
+_RUNS_REMEMBERED = 1000
 
 
 @dataclass
@@ -37,6 +41,7 @@ class Returned:
     passed: bool = True
     """For a condition or a guard."""
     feedback: Any = None
+    marker_doubt: str | None = None
 
 
 @dataclass(frozen=True)
@@ -51,20 +56,60 @@ class Function:
     """Turns a reply's JSON into a typed value, or raises `ValueError`."""
 
 
+FunctionTable = Mapping[str, Function]
+
+
 class Functions:
-    """A process's functions: a run's own, then its flow's, then those marked for any flow."""
+    """A process's functions. Two flows of one shape name theirs alike, so a digest alone does not tell whose they are."""
 
     def __init__(self) -> None:
         self.named: dict[str, Function] = {}
-        self.of_flow: dict[str, Mapping[str, Function]] = {}
-        self.of_run: dict[str, Mapping[str, Function]] = {}
+        """Marked for any flow. Of two with one name, the later."""
+        self.of_module: dict[str, FunctionTable] = {}
+        """Those that each `--app` module marked, by its `module_key`."""
+        self.of_flow: dict[str, dict[str, FunctionTable]] = {}
+        """The flows in those modules, by digest and then by `module:variable`."""
+        self.of_run: dict[str, FunctionTable] = {}
+        """Of the runs that this process is working on."""
+        self.nested_runs: set[str] = set()
+        """The runs that a function has started, while this process works on them."""
+        self._started_here: dict[tuple[str, str], FunctionTable] = {}
 
-    def find(self, name: str, run_id: str, flow_hash: str) -> Function | None:
-        return (
-            self.of_run.get(run_id, {}).get(name)
-            or self.of_flow.get(flow_hash, {}).get(name)
-            or self.named.get(name)
+    def remember_for_forks(self, run_id: str, flow_hash: str, functions: FunctionTable) -> None:
+        self._started_here[run_id, flow_hash] = functions
+        if len(self._started_here) > _RUNS_REMEMBERED:
+            self._started_here.pop(next(iter(self._started_here)), None)
+
+    def find(self, name: str, run_id: str, flow_hash: str, submission: Submission) -> Function | None:
+        modules = reversed(submission.app.modules) if submission.app else ()
+        tables = (
+            self.of_run.get(run_id, {}),
+            self._of_python_flow(run_id, flow_hash, submission),
+            *(self.of_module.get(module_key(module), {}) for module in modules),
+            self.named,
         )
+        return next((table[name] for table in tables if name in table), None)
+
+    def _of_python_flow(self, run_id: str, flow_hash: str, submission: Submission) -> FunctionTable:
+        app = submission.app or App("")
+        if not app.target and (own := self._started_here.get((submission.origin or run_id, flow_hash))):
+            return own
+        loaded = self.of_flow.get(flow_hash, {})
+        if app.flow_name:
+            return loaded.get(app.flow_name, {})
+        # A flow that no variable holds, or a run of 0.1.0, is known only by its shape and its target.
+        variable = (app.target or "").partition(".py:")[2]
+        fitting = [table for name, table in loaded.items() if variable in ("", name.partition(":")[2])]
+        return fitting[0] if len(fitting) == 1 else {}
+
+
+def module_key(written: str) -> str:
+    """The same for `app`, `pkg.app` and `src/app.py`, since a worker may be given it in another form."""
+    return Path(written).stem if written.endswith(".py") else written.rpartition(".")[2]
+
+
+def idempotency_key_for(run_id: str, stamp: str, address: str) -> str:
+    return hashlib.sha256(f"{run_id} {stamp} {address}".encode()).hexdigest()[:32]
 
 
 FUNCTIONS = Functions()

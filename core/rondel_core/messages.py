@@ -55,7 +55,9 @@ class Failure:
     retry: Literal["yes", "outer", "never"] = "yes"
     """`outer`: the step used up its own `retries`, but a step around it may try again."""
     owner: str | None = None
-    """The path of the step whose time ran out. Steps inside it cannot catch the failure."""
+    """The path of the step whose time or budget ran out, or empty for the run. Steps inside it cannot catch the failure."""
+    of_run: bool = False
+    """It is no fault of the step's input, so the run fails, and no item counts as failed."""
 
 
 @dataclass
@@ -71,6 +73,9 @@ class LoopNote:
     items: str | None = None
     available: int = 0
     """For a `for_each`: the key of its list, and that list's length before any limit."""
+    marker_misses: int = 0
+    marker_doubt: str | None = None
+    """How many replies held the marker without passing, and the last one's `markers.Doubt`."""
 
 
 @dataclass
@@ -121,6 +126,8 @@ class Verdict:
     bare: bool = False
     """The subject is only the marker."""
     feedback: Ref = None
+    marker_doubt: str | None = None
+    """The subject holds a marker, which did not count for this `markers.Doubt`."""
 
 
 @dataclass
@@ -222,6 +229,8 @@ class Outcome:
     """Nothing is recorded at the address that was recalled."""
     elsewhere: bool = False
     """This worker cannot reach the run's store. Send the order through the queue, for one that can."""
+    unread: str | None = None
+    """With a failure: the key of the reply whose reading raised. A resume reads it again before it pays again."""
 
 
 @dataclass

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import cast
 
 from rondel_core import limits
-from rondel_core.errors import did_you_mean
+from rondel_core.errors import InputError, did_you_mean
 from rondel_core.expressions.syntax import KEYWORDS
 from rondel_core.flow import (
     ApprovalStep,
@@ -24,11 +24,13 @@ from rondel_core.flow import (
     TalkStep,
 )
 from rondel_core.flow_queries import budget_of, tool_users
+from rondel_core.input_types import typed_input
 from rondel_core.names import IN_FOR_EACH, RESERVED, Visible, variables_of
 from rondel_core.plan import EVERYTHING, ROOT, Kind, Loop, Node
 from rondel_core.planned import Location, Planned
 from rondel_core.reads import Reads, union
 from rondel_core.schemas import full_schema
+from rondel_core.text import is_text_encoding
 
 _NOT_VARIABLES = frozenset({"previous_result", "loops"})
 
@@ -62,6 +64,7 @@ class _Planner:
     def flow_body(self, flow: Flow, node: Node, at: Location) -> None:
         for name in flow.inputs:
             self._check_name(name, "input", (*at, "inputs", name))
+        self._check_types(flow, at)
         outer = self._reads.around, self._reads.model_at
         self._reads.around = (*self._reads.around, flow)
         if flow.model:
@@ -71,6 +74,25 @@ class _Planner:
         if flow.output is not None:
             node.output = self._reads.expression(flow.output, visible.after(flow.steps), (*at, "output"))
         self._reads.around, self._reads.model_at = outer
+
+    def _check_types(self, flow: Flow, at: Location) -> None:
+        known = [*flow.inputs, *flow.optional]
+        for name, written in flow.types.items():
+            if name not in known:
+                hint = did_you_mean(name, known) or " Add it under `inputs`."
+                self._planned.refuse(
+                    "UNKNOWN_NAME", f"`types`: there is no input `{name}`.{hint}", (*at, "types", name)
+                )
+            try:
+                full_schema(written)
+                if flow.inputs.get(name) is not None:
+                    typed_input(name, written, flow.inputs[name])
+            except ValueError as error:
+                self._planned.refuse("INVALID_SCHEMA", f"The type of `{name}` {error}.", (*at, "types", name))
+            except InputError as error:
+                self._planned.refuse(
+                    error.code, f"The default does not fit: {error.message}", (*at, "inputs", name)
+                )
 
     def _sequence(
         self, steps: list[Step], visible: Visible, at: Location, together: bool = False
@@ -235,6 +257,14 @@ class _Planner:
         if (each.over is None) == (each.file is None):
             code = "MISSING_KEY" if each.over is None else "CONFLICTING_KEYS"
             self._planned.refuse(code, "`for_each` needs exactly one of `over` (a list) and `file`.", at)
+        for key in ("encoding", "delimiter"):
+            if getattr(each, key) is not None and each.file is None:
+                self._planned.refuse("CONFLICTING_KEYS", f"`{key}` is for a `file`. Remove it.", (*at, key))
+        if each.encoding and not is_text_encoding(each.encoding):
+            message = (
+                f"There is no encoding `{each.encoding}`. Use a name such as utf-8, cp1250 or shift_jis."
+            )
+            self._planned.refuse("INVALID_VALUE", message, (*at, "encoding"))
         if each.over is not None:
             node.loop.opening_reads = self._reads.expression(each.over, visible, (*at, "over"))
         for name in self._reads.template(each.file, visible, (*at, "file")):

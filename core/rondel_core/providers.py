@@ -83,7 +83,6 @@ def route_for(written: str, settings: Settings) -> Route:
     variables = (named.api_key_env,) if named.api_key_env else preset.key_variables
     variable = next((each for each in variables if settings.get(each)), variables[0] if variables else None)
     key = settings.get(variable) if variable else None
-    keep_secret(key)
     # A gateway in OpenAI's place may serve anyone's models, so they are priced by name.
     gateway = provider == "openai" and base_url != _OPENAI_URL
     return Route(name, provider, model, base_url, key, variable, None if gateway else preset.price_list)

@@ -31,22 +31,18 @@ def full_schema(written: Any) -> Schema:
     """The JSON Schema for either form. Raises `ValueError` for a schema that cannot be used."""
     if not _is_json_schema(written):
         return _expand(written, "")
-    from jsonschema import SchemaError
 
     for part in _parts(written):
         target = part.get("$ref")
-        if isinstance(target, str) and not _resolves(target, written):
-            raise ValueError(f"has `$ref: {target}`, which is not a place inside this schema")
+        if isinstance(target, str):
+            # It may lead to a place that the check of the whole passes over as an unknown keyword.
+            _require_valid(_referred_to(target, written), target)
         if isinstance(part.get("pattern"), str):
             compile_pattern(part["pattern"])
         for keyword in ("patternProperties", "$dynamicRef"):
             if keyword in part:
                 raise ValueError(f"uses `{keyword}`, which is not supported")
-    try:
-        _validator_class().check_schema(written, format_checker=None)
-    except SchemaError as error:
-        place = ".".join(map(str, error.absolute_path))
-        raise ValueError(f"is not valid JSON Schema at `{place}`: {error.message}") from None
+    _require_valid(written)
     return dict(written)
 
 
@@ -137,16 +133,25 @@ def _parts(schema: Any) -> Iterator[Schema]:
             yield from _parts(part)
 
 
-def _resolves(target: str, schema: Schema) -> bool:
+def _require_valid(schema: Any, *within: str) -> None:
+    from jsonschema import SchemaError
+
+    try:
+        _validator_class().check_schema(schema, format_checker=None)
+    except SchemaError as error:
+        place = ".".join(map(str, (*within, *error.absolute_path)))
+        raise ValueError(f"is not valid JSON Schema at `{place}`: {error.message}") from None
+
+
+def _referred_to(target: str, schema: Schema) -> Any:
     from referencing import Registry
     from referencing.exceptions import Unresolvable
     from referencing.jsonschema import DRAFT202012
 
     try:
-        Registry().resolver_with_root(DRAFT202012.create_resource(schema)).lookup(target)
+        return Registry().resolver_with_root(DRAFT202012.create_resource(schema)).lookup(target).contents
     except (Unresolvable, ValueError, TypeError, AttributeError):
-        return False
-    return True
+        raise ValueError(f"has `$ref: {target}`, which is not a place inside this schema") from None
 
 
 @cache

@@ -65,6 +65,8 @@ class Settings:
     home: Path
     env: Mapping[str, str] = field(repr=False)
     config: Config
+    host: str
+    """This machine's name when the home was first used."""
 
     def get(self, name: str) -> str | None:
         return self.env.get(name, "").strip() or None
@@ -88,12 +90,19 @@ class Settings:
         return self.get("RONDEL_TASK_QUEUE") or "rondel"
 
     @property
-    def host_queue(self) -> str:
-        """The queue of runs that touch this host's files."""
-        return self.queue_for(platform.node())
+    def host_queues(self) -> list[str]:
+        """The queues of runs that touch this machine's files: under its first name, and under today's."""
+        return [self.queue_for(name) for name in dict.fromkeys((self.host, platform.node()))]
+
+    def is_this_host(self, host: str) -> bool:
+        """A SQLite store is on one machine, so its runs are that machine's, whatever it was called."""
+        return host in (self.host, platform.node()) or self.database_url.startswith("sqlite:")
 
     def queue_for(self, host: str | None) -> str:
-        return f"{self.task_queue}@{host}" if host else self.task_queue
+        if host is None:
+            return self.task_queue
+        is_former_name = host != platform.node() and self.is_this_host(host)
+        return f"{self.task_queue}@{self.host if is_former_name else host}"
 
     @property
     def shares_temporal_but_no_store(self) -> bool:

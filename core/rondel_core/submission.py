@@ -19,6 +19,8 @@ class App:
     """`file.py:name`."""
     script: str | None = None
     arguments: list[str] = field(default_factory=list)
+    flow_name: str | None = None
+    """`module:variable` of a Python flow, which tells it from others of the same shape."""
 
 
 @dataclass(frozen=True)
@@ -48,5 +50,7 @@ class Submission:
     """For a fork: the first run of its line."""
     limit: int | None = None
     """Run only the first items of each outermost `for_each`."""
+    loop_budgets: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """For a fork: limits in place of a loop's own, by its step's index."""
     sent: bool = False
     """It came over HTTP or MCP, so its templates are rendered where they cannot take a worker down."""

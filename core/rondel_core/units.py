@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from datetime import UTC, datetime
 from decimal import ROUND_HALF_EVEN, Decimal
 
 _DURATION = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)?")
@@ -23,6 +24,16 @@ def parse_duration(value: object) -> float:
             "must be a duration above zero and up to ten years: seconds, or text such as 30s, 5m or 2h"
         )
     return float(seconds)
+
+
+def utc_time(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def duration_text(seconds: float) -> str:
+    """As `parse_duration` reads it, in the largest unit that it fills."""
+    unit = next((unit for unit in "dhm" if seconds >= _SECONDS[unit]), "s")
+    return f"{seconds / _SECONDS[unit]:.3g}{unit}"
 
 
 def to_picodollars(usd: Decimal) -> int:

@@ -4,19 +4,32 @@ from __future__ import annotations
 
 import base64
 import binascii
+import hashlib
 import hmac
 from dataclasses import dataclass, field
 
 from rondel_core.errors import InputError, did_you_mean
-from rondel_core.redaction import keep_secret
 from rondel_core.settings import Notify, Settings
 
 
 @dataclass(frozen=True)
 class Receiver:
+    name: str
     config: Notify
     url: str = field(repr=False)
     secret: bytes | None = field(repr=False)
+
+    @property
+    def digest(self) -> str:
+        """Stands for it in the store, since a URL can be a secret."""
+        return hashlib.sha256(f"{self.name} {self.url}".encode()).hexdigest()
+
+    @property
+    def gone_message(self) -> str:
+        return (
+            f"The receiver `{self.name}` has answered 410 Gone, so it is sent nothing more. "
+            "To use it again, change its URL or its name."
+        )
 
     def headers(self, message_id: str, timestamp: int, body: bytes) -> dict[str, str]:
         headers = {
@@ -40,12 +53,10 @@ def notify_config(name: str, settings: Settings) -> Notify:
 def receiver_for(name: str, settings: Settings) -> Receiver:
     config = notify_config(name, settings)
     url, secret = settings.get(config.url_env) or "", settings.get(config.secret_env or "")
-    keep_secret(url)  # Slack's is its own password.
-    keep_secret(secret)
     if not url.startswith(("http://", "https://")):
         raise InputError(f"Set {config.url_env} to the URL that `{name}` is notified at.", code="BAD_SETTING")
     if config.secret_env is None:
-        return Receiver(config, url, None)
+        return Receiver(name, config, url, None)
     try:
         key = base64.b64decode((secret or "").removeprefix("whsec_") + "==")
     except (binascii.Error, ValueError):
@@ -55,4 +66,4 @@ def receiver_for(name: str, settings: Settings) -> Receiver:
             f"Set {config.secret_env} to `whsec_` and some base64, as from `openssl rand -base64 32`.",
             code="BAD_SETTING",
         )
-    return Receiver(config, url, key)
+    return Receiver(name, config, url, key)

@@ -3,18 +3,27 @@
 from __future__ import annotations
 
 import gc
-import os
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from rondel._cli import checking, control, engine, reading, reports, running, serving
 from rondel._cli.output import EXIT_BAD_INPUT, EXIT_FAILED, EXIT_INTERRUPTED, print_json
-from rondel._display.terminal import say
+from rondel._display.terminal import say, until_reader_leaves
 from rondel_core.errors import InputError, InvalidFlowError, RondelError
 
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> None:
+        with until_reader_leaves():  # Typer would exit with 1, which here means a failed run.
+            super().invoke(ctx)
+            sys.stdout.flush()
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="Durable loops of LLM turns, with a transcript and an exact bill. Try `rondel demo` first.",
     no_args_is_help=True,
     add_completion=False,
@@ -59,7 +68,5 @@ def main() -> None:
         sys.exit(EXIT_BAD_INPUT if isinstance(error, InputError) else EXIT_FAILED)
     except KeyboardInterrupt:
         sys.exit(EXIT_INTERRUPTED)
-    except BrokenPipeError:
-        os._exit(0)
     finally:
         gc.freeze()  # Spares a last search of everything that was imported, which takes longer than most commands.

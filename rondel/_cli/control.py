@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from rondel._cli.options import Json, RunId
+from rondel._cli.options import Json, RunId, note_from
 from rondel._cli.output import print_json
 from rondel._display import wording
 from rondel._display.terminal import say, show
@@ -20,7 +20,9 @@ from rondel_store import Store
 commands = typer.Typer()
 
 Request = Annotated[str | None, typer.Option(metavar="ID", help="Which approval, if several are pending.")]
-Comment = Annotated[str | None, typer.Option(help="A note that the flow, or the model, will read.")]
+Comment = Annotated[
+    str | None, typer.Option(help="A note that the flow, or the model, will read. @PATH reads a file.")
+]
 
 
 @commands.command()
@@ -33,7 +35,7 @@ def cancel(run: RunId, json: Json = False) -> None:
     from rondel._session import Session
 
     session = Session(load_settings())
-    run_id = session.reader.id_from_prefix(run)
+    run_id = session.reader.id_from_prefix(run, to_change=True)
     run_with(session, lambda: session.cancel(run_id))
     ended = session.reader.status(run_id)
     if json:
@@ -67,8 +69,8 @@ def _answer(run: str, approved: bool, request: str | None, comment: str | None, 
     from rondel._session import Session
 
     session = Session(load_settings())
-    run_id = session.reader.id_from_prefix(run)
-    run_with(session, lambda: session.answer(run_id, approved, request, comment))
+    run_id = session.reader.id_from_prefix(run, to_change=True)
+    run_with(session, lambda: session.answer(run_id, approved, request, comment and note_from(comment)))
     status = session.reader.status(run_id)
     print_json(status) if json else show("Approved." if approved else "Rejected.")
     if status.waiting_reason:
@@ -95,14 +97,19 @@ def unpause(run: RunId, json: Json = False) -> None:
 
 @commands.command()
 def steer(
-    run: RunId, text: Annotated[str, typer.Argument(help="What to tell the model.")], json: Json = False
+    run: RunId,
+    text: Annotated[str, typer.Argument(help="What to tell the model. @PATH reads a file.")],
+    json: Json = False,
 ) -> None:
     """Add a note to the next turn's prompt, once.
 
     Example: rondel steer 3f2a "Keep it under ten words"
     """
     _change(
-        run, json, "The next turn will be told.", lambda store, run_id: control.steer(store, run_id, text)
+        run,
+        json,
+        "The next turn will be told.",
+        lambda store, run_id: control.steer(store, run_id, note_from(text)),
     )
 
 
@@ -138,7 +145,7 @@ def prune(
 def _change(run: str, json: bool, done: str, change: Callable[[Store, str], None]) -> None:
     store = Store(load_settings().database_url)
     reader = Reader(store)
-    change(store, run_id := reader.id_from_prefix(run))
+    change(store, run_id := reader.id_from_prefix(run, to_change=True))
     status = reader.status(run_id)
     print_json(status) if json else show(done)
     if status.waiting_for == "worker":

@@ -16,7 +16,7 @@ from rondel._cli.output import (
     print_json,
 )
 from rondel._display import wording
-from rondel._display.terminal import say, show
+from rondel._display.terminal import say, show, until_reader_leaves
 from rondel._pairs import pairs
 from rondel._settings import load_settings
 from rondel_client.models import RunStatus
@@ -61,12 +61,13 @@ class Job:
         max_calls: int | None = None,
         limit: int | None = None,
         notify: list[str] | None = None,
+        max_wait: str | None = None,
     ) -> NewRun:
         from rondel._flows.binding import typed_variables
         from rondel._flows.preparing import open_flow, prepare_run
 
         loaded, own, app = open_flow(Path(flow), modules or (), dialect)
-        variables = own | typed_variables(loaded.flow.inputs | own, variables_from(var))
+        variables = own | typed_variables(loaded.flow, loaded.flow.inputs | own, variables_from(var))
         new = prepare_run(
             loaded,
             self.session.settings,
@@ -78,6 +79,7 @@ class Job:
             app=app,
             max_usd=max_usd,
             max_calls=max_calls,
+            max_wait=max_wait,
             limit=limit,
             notify=notify,
         )
@@ -160,10 +162,11 @@ class Job:
         if not runs:
             say("Interrupted before anything was started.")
             return EXIT_INTERRUPTED
-        if self.json:
-            print_json(runs[0])
-        elif runs[0].ended_at and runs[0].output is not None:
-            show(wording.readable(runs[0].output))
+        with until_reader_leaves():
+            if self.json:
+                print_json(runs[0])
+            elif runs[0].ended_at and runs[0].output is not None:
+                show(wording.readable(runs[0].output))
         return self.conclude(runs[0])
 
     def conclude(self, run: RunStatus) -> int:
@@ -171,16 +174,22 @@ class Job:
             say(f"Interrupted. Nothing recorded is lost. Go on with: rondel resume {run.id}")
             return EXIT_INTERRUPTED
         self.say(wording.summary_line(run))
-        if run.items and run.items.projected_usd is not None:
-            usd = round(run.items.projected_usd, 2 if run.items.projected_usd >= 1 else 6).normalize()
-            whole = f"All {run.items.available:,} items would cost about {wording.dollars(usd)}"
-            self.say(f"{whole}. To do the rest, reusing these: rondel fork {run.id}")
+        for loop in run.loops:
+            if loop.note and "[" not in loop.path:
+                self.say(loop.note)
+            if loop.items and (projected := loop.items.projected_usd) is not None:
+                usd = round(projected, 2 if projected >= 1 else 6).normalize()
+                whole = f"All {loop.items.available:,} items would cost about {wording.dollars(usd)}"
+                self.say(f"{whole}. To do the rest, reusing these: rondel fork {run.id}")
+        for line in wording.unsent_steers(run):
+            self.say(f"The steer {line}")
         if self.session.reader.notifications_owed(run.id):
             self.say(
                 f"A notification is not delivered yet. A worker keeps trying, and `rondel resume {run.id}` tries once more."
             )
         if run.stop_reason == "budget":
-            self.say(f"To go on with a new budget: rondel fork {run.id} --max-usd N (or --max-calls N)")
+            flag = "--loop-max" if self.session.reader.stopped_by_loop_budget(run.id) else "--max"
+            self.say(f"To go on with a new budget: rondel fork {run.id} {flag}-usd N (or {flag}-calls N)")
         if run.error and not self._logs_only:
             say(f"error: {wording.error_line(run)}\nOnce that is fixed, go on with: rondel resume {run.id}")
         if run.status != "completed":

@@ -39,6 +39,12 @@ Dialect = Annotated[
 ]
 MaxUsd = Annotated[float | None, typer.Option("--max-usd", help="Stop before spending more than this.")]
 MaxCalls = Annotated[int | None, typer.Option("--max-calls", help="Stop after this many requests.")]
+MaxWait = Annotated[
+    str | None,
+    typer.Option(
+        "--max-wait", metavar="DURATION", help="Wait this long for an outage or a quota to pass, such as 8h."
+    ),
+]
 LoopId = Annotated[
     str | None, typer.Option("--loop", metavar="ID", help="Which loop, if the flow has several.")
 ]
@@ -74,6 +80,15 @@ def input_from(written: str | None) -> str | None:
     if written == "-":
         return decode(sys.stdin.buffer.read(limits.VALUE_BYTES + 4), "Standard input").removesuffix("\n")
     return None if written is None else _text_or_file(written)
+
+
+def note_from(written: str) -> str:
+    """`@PATH` is that file's text if there is such a file. Otherwise it is a mention, as in `@sam please check`."""
+    try:
+        names_file = written.startswith("@") and Path(written.lstrip("@")).expanduser().is_file()
+    except (OSError, RuntimeError):  # Too long for a name, or `~nobody`.
+        names_file = False
+    return _text_or_file(written) if names_file else written
 
 
 def _text_or_file(written: str) -> str:

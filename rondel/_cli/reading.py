@@ -132,6 +132,7 @@ def describe(run: RunStatus) -> str:
         ("at", running[-1] if running else None),
         *(("loop", wording.loop_line(loop)) for loop in run.loops if loop in loops),
         ("items", wording.items_line(run)),
+        *(("steer", line) for line in wording.unsent_steers(run)),
         ("turns", f"{run.turns:,}"),
         ("cost", wording.spend(run.cost)),
         ("tags", ", ".join(f"{name}={value}" for name, value in run.tags.items())),

@@ -14,6 +14,7 @@ from rondel._cli.options import (
     Detach,
     Dialect,
     FlowFile,
+    FlowName,
     Input,
     Json,
     Limit,
@@ -22,12 +23,16 @@ from rondel._cli.options import (
     LoopId,
     MaxCalls,
     MaxUsd,
+    MaxWait,
     Model,
     NewId,
     Quiet,
     Receivers,
     RunId,
+    Since,
+    Status,
     Tags,
+    Until,
     Variables,
     load_apps,
 )
@@ -39,8 +44,10 @@ from rondel._cli.output import (
     EXIT_UNMET,
     print_json,
 )
-from rondel._display.terminal import say
+from rondel._display.terminal import say, show
 from rondel._pairs import pairs
+from rondel_client import control
+from rondel_client.filters import RunFilter
 from rondel_core.errors import InputError
 
 commands = typer.Typer()
@@ -69,6 +76,7 @@ def run(
     model: Model = None,
     max_usd: MaxUsd = None,
     max_calls: MaxCalls = None,
+    max_wait: MaxWait = None,
     limit: Limit = None,
     notify: Receivers = None,
     tag: Tags = None,
@@ -84,7 +92,9 @@ def run(
     Example: rondel run examples/essay.yaml @examples/essay.md
     """
     job = Job(json, quiet, log_level, log_format)
-    new = job.prepare(flow, input, var, tag, id, model, app, dialect, max_usd, max_calls, limit, notify)
+    new = job.prepare(
+        flow, input, var, tag, id, model, app, dialect, max_usd, max_calls, limit, notify, max_wait
+    )
     raise typer.Exit(job.finish(job.carry_out(lambda: job.run(new))))
 
 
@@ -94,6 +104,13 @@ def resume(
         str | None, typer.Argument(metavar="[RUN]", help="A run's id, or the start of one.")
     ] = None,
     all: Annotated[bool, typer.Option("--all", help="Every unfinished run that has no worker.")] = False,
+    failed: Annotated[bool, typer.Option("--failed", help="With --all: failed runs too.")] = False,
+    flow: FlowName = None,
+    status: Status = None,
+    tag: Tags = None,
+    since: Since = None,
+    until: Until = None,
+    max_wait: MaxWait = None,
     detach: Detach = False,
     app: Apps = None,
     json: Json = False,
@@ -109,14 +126,22 @@ def resume(
         raise InputError(
             "Give a run's id, or --all. `rondel list --status waiting` shows the runs to go on with."
         )
+    only = RunFilter(flow=flow, status=status, tags=pairs(tag, "--tag"), since=since, until=until)
+    if run is not None and (failed or any(only.values())):
+        raise InputError(
+            "--failed and the filters choose among runs, so they go with --all, not with a run's id."
+        )
     job = Job(json, quiet, log_level, log_format)
+    reader = job.session.reader
+    run_ids = reader.resumable(failed, only) if run is None else [reader.id_from_prefix(run, to_change=True)]
+    for run_id in run_ids:
+        control.set_max_wait(job.session.store, run_id, max_wait)
     if detach:
-        raise typer.Exit(_requeue(job, run))
+        raise typer.Exit(_requeue(job, run_ids, as_list=all))
     load_apps(app)
-    if run is None:
-        raise typer.Exit(_resume_all(job))
-    run_id = job.session.reader.id_from_prefix(run)
-
+    if all:
+        raise typer.Exit(_resume_all(job, run_ids))
+    run_id = run_ids[0]
     job.adopt(run_id)
 
     async def go_on() -> None:
@@ -126,24 +151,19 @@ def resume(
     raise typer.Exit(job.finish(job.carry_out(go_on)))
 
 
-def _stranded(job: Job) -> list[str]:
-    return [run.id for run in job.session.reader.runs(status="waiting") if run.waiting_for == "worker"]
-
-
-def _requeue(job: Job, prefix: str | None) -> int:
-    job.run_ids += _stranded(job) if prefix is None else [job.session.reader.id_from_prefix(prefix)]
+def _requeue(job: Job, run_ids: list[str], *, as_list: bool) -> int:
+    job.run_ids += run_ids
 
     async def requeue() -> None:
         for run_id in job.run_ids:
             await job.session.requeue(run_id)
 
-    return job.report_handed_over(job.carry_out(requeue), as_list=prefix is None)
+    return job.report_handed_over(job.carry_out(requeue), as_list=as_list)
 
 
-def _resume_all(job: Job) -> int:
+def _resume_all(job: Job, stranded: list[str]) -> int:
     import asyncio
 
-    stranded = _stranded(job)
     refused: list[str] = []
     one_at_a_time = asyncio.Lock()
 
@@ -152,6 +172,7 @@ def _resume_all(job: Job) -> int:
             # Runs with code take turns, since each needs the process's folder to itself.
             async with one_at_a_time if job.app_of(run_id) else nullcontext():
                 job.adopt(run_id)
+                await job.session.revive(run_id)
                 await job.work(run_id, alone=False)
         except InputError as error:
             refused.append(run_id)
@@ -161,8 +182,8 @@ def _resume_all(job: Job) -> int:
     if job.json:
         print_json(runs)
     if not stranded:
-        job.say("No run is waiting for a worker.")
-    codes = {EXIT_BAD_INPUT if run.id in refused else job.conclude(run) for run in runs}
+        job.say("No run is waiting for a worker. With --failed, failed runs are taken too.")
+    codes = {job.conclude(run) for run in runs if run.id not in refused} | {EXIT_BAD_INPUT for _ in refused}
     return next(
         (
             code
@@ -182,6 +203,7 @@ def start(
     model: Model = None,
     max_usd: MaxUsd = None,
     max_calls: MaxCalls = None,
+    max_wait: MaxWait = None,
     limit: Limit = None,
     notify: Receivers = None,
     tag: Tags = None,
@@ -194,7 +216,9 @@ def start(
     Example: rondel start examples/plan.yaml "Move the team to a new office"
     """
     job = Job(json)
-    new = job.prepare(flow, input, var, tag, id, model, app, dialect, max_usd, max_calls, limit, notify)
+    new = job.prepare(
+        flow, input, var, tag, id, model, app, dialect, max_usd, max_calls, limit, notify, max_wait
+    )
     raise typer.Exit(job.hand_over(new))
 
 
@@ -243,6 +267,12 @@ def fork(
     limit: Limit = None,
     max_usd: MaxUsd = None,
     max_calls: MaxCalls = None,
+    max_wait: MaxWait = None,
+    loop_max_usd: Annotated[float | None, typer.Option(help="A new limit for the loop's own budget.")] = None,
+    loop_max_calls: Annotated[int | None, typer.Option(help="The same, in requests.")] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only say what would be reused and paid for.")
+    ] = False,
     model: Annotated[str | None, typer.Option(help="The model for the turns that are not reused.")] = None,
     flow: Annotated[Path | None, typer.Option(metavar="FILE", help="An edited flow.")] = None,
     id: NewId = None,
@@ -257,9 +287,10 @@ def fork(
     Example: rondel fork 3f2a --max-iterations 8
     """
     from rondel._flows.forking import ForkOptions, prepare_fork
+    from rondel_client.fork_preview import preview_fork
 
     job = Job(json, quiet)
-    run_id = job.session.reader.id_from_prefix(run)
+    run_id = job.session.reader.id_from_prefix(run, to_change=not dry_run)
     options = ForkOptions(
         after_iteration=after_iteration,
         max_iterations=max_iterations,
@@ -268,6 +299,9 @@ def fork(
         limit=limit,
         max_usd=max_usd,
         max_calls=max_calls,
+        max_wait=max_wait,
+        loop_max_usd=loop_max_usd,
+        loop_max_calls=loop_max_calls,
         model=model,
         flow=flow,
         id=id,
@@ -275,6 +309,10 @@ def fork(
         notify=notify or None,
     )
     new = prepare_fork(job.session.store, job.session.settings, run_id, options)
+    if dry_run:
+        preview = preview_fork(job.session.store, new)
+        print_json(preview) if json else show("\n".join([preview.explanation, *preview.warnings]))
+        return
     if detach:
         raise typer.Exit(job.hand_over(new))
     job.adopt(run_id)

@@ -17,7 +17,9 @@ from rondel._session import Session
 from rondel_client.models import Event
 from rondel_client.reader import Reader
 from rondel_core.errors import UnavailableError
+from rondel_core.logs import log
 from rondel_core.text import excerpt, printable
+from rondel_core.units import utc_time
 from rondel_store.watching import Bell
 
 if TYPE_CHECKING:
@@ -46,8 +48,12 @@ async def showing_progress(
             await bell.wait(1)
             with suppress(TimeoutError):  # Events come in bursts, which are shown together.
                 await asyncio.wait_for(done.wait(), _BURST_SECONDS)
-            with suppress(UnavailableError):
+            try:
                 await asyncio.to_thread(display.catch_up)
+            except UnavailableError:
+                continue
+            except Exception:
+                log.error("progress could not be shown", exc_info=True)
 
     with session.watcher.bell(run_id, every_event=True) as bell:
         following = asyncio.create_task(keep_up(bell))
@@ -72,7 +78,7 @@ class _Display:
         self._caps = {loop.path: loop.max_iterations for loop in loops}
         running = [loop for loop in loops if loop.kind == "for_each" and loop.stop_reason is None]
         self._batch = (
-            BatchProgress(running[0].path, running[0].max_iterations, status.items, time.time())
+            BatchProgress(running[0].path, running[0].max_iterations, running[0].items, time.time())
             if running
             else None
         )
@@ -132,7 +138,7 @@ class _Display:
                 return f"{self._place(path)}{note}: {excerpt(wording.turn_text(turn), 70)}  [{self._spend}]"
             case "attempt_failed" if data["retry_in"] is not None:
                 self._speaking.pop(path, None)
-                return f"{self._place(path)}: {data['reason']} Trying again in {data['retry_in']:.0f} s."
+                return f"{self._place(path)}: {data['reason']} Trying again {_when(event)}."
             case "iteration_ended" if data["score"] is not None:
                 self._score = f"score {data['score']:g}"
                 return self._place(f"{path}[{data['iteration']}]") + f" · {self._score}"
@@ -169,3 +175,8 @@ class _Display:
             return " · " if not found[1] else f" {found[1]}/{cap}" if cap else f" {found[1]}"
 
         return re.sub(r"\[(\d+)\]|/", count, path)
+
+
+def _when(failure: Event) -> str:
+    seconds = failure.data["retry_in"]
+    return f"in {seconds:.0f} s" if seconds < 120 else f"at {utc_time(failure.at.timestamp() + seconds)}"

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TextIO
 
 from rondel_core.text import printable
 
@@ -14,5 +17,14 @@ def show(text: str) -> None:
 
 def say(text: str) -> None:
     # A closed log pipe is no reason to stop a run.
-    with suppress(BrokenPipeError):
+    with until_reader_leaves(sys.stderr):
         print(printable(text), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def until_reader_leaves(stream: TextIO | None = None) -> Iterator[None]:
+    """`| head` closes its pipe once it has enough, which is no error. What is still to come is thrown away."""
+    try:
+        yield
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), (stream or sys.stdout).fileno())

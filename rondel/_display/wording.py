@@ -7,8 +7,8 @@ from decimal import Decimal
 from typing import Any
 
 from rondel_client.explanation import UNITS
-from rondel_client.models import Cost, CostSummary, LoopStatus, RunSummary, Turn
-from rondel_core.text import counted
+from rondel_client.models import Cost, CostSummary, Items, LoopStatus, RunStatus, RunSummary, Turn
+from rondel_core.text import counted, excerpt
 
 _ENDINGS = {
     "passed": "passed",
@@ -75,13 +75,24 @@ def state(run: RunSummary) -> str:
 
 
 def items_line(run: RunSummary) -> str | None:
-    if (items := run.items) is None:
-        return None
-    left = items.total - items.passed - items.failed
-    return (
-        f"{items.passed:,} of {counted(items.total, 'item')} passed, {items.failed:,} did not"
-        + f", {left:,} left" * (left > 0)
+    batches = {loop.id: loop.items for loop in run.loops if loop.items}
+    lines = (
+        f"{name}: {_counts(items)}" if len(batches) > 1 else _counts(items) for name, items in batches.items()
     )
+    return "; ".join(lines) or None
+
+
+def _counts(items: Items) -> str:
+    counts = f"{items.passed:,} of {counted(items.total, 'item')} passed, {items.failed:,} did not"
+    left = items.total - items.passed - items.failed
+    return f"{counts}, {left:,} left" if left > 0 else counts
+
+
+def unsent_steers(run: RunStatus) -> list[str]:
+    states = {"waiting": "waiting for the next turn", "not_used": "not used, as no turn came after it"}
+    return [
+        f'"{excerpt(each.text, 60)}" is {states[each.state]}.' for each in run.steers if each.state != "sent"
+    ]
 
 
 def error_line(run: RunSummary) -> str | None:

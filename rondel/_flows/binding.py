@@ -13,6 +13,7 @@ from rondel._flows.loading import Loaded
 from rondel_core.errors import InputError, Problem, RondelError, StepError, did_you_mean
 from rondel_core.flow import Flow, FlowStep, ForEachStep, Step
 from rondel_core.flow_queries import speakers, walk
+from rondel_core.input_types import typed_inputs
 from rondel_core.planned import Finding
 from rondel_core.providers import Route, route_for
 from rondel_core.refs import NewValues, Ref
@@ -28,14 +29,15 @@ class Files:
     items: dict[str, tuple[str, int]] = field(default_factory=dict)
     counts: dict[int, int] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
+    notes: list[Problem] = field(default_factory=list)
 
 
-def typed_variables(defaults: Mapping[str, Any], written: Mapping[str, str]) -> dict[str, Any]:
-    """Variables from a command line: text, unless the input's default has another type."""
+def typed_variables(flow: Flow, defaults: Mapping[str, Any], written: Mapping[str, str]) -> dict[str, Any]:
+    """Variables from a command line: text, unless an input with no declared type has a default of another."""
     typed: dict[str, Any] = dict(written)
     for name, text in written.items():
         default = defaults.get(name)
-        if default is not None and not isinstance(default, str):
+        if name not in flow.types and default is not None and not isinstance(default, str):
             try:
                 typed[name] = parse_json(text)
             except ValueError:
@@ -65,7 +67,7 @@ def all_variables(flow: Flow, given: Mapping[str, Any]) -> dict[str, Any]:
     ]
     if faults:
         raise InputError("\n".join(faults), code="MISSING_INPUT" if missing else "UNKNOWN_INPUT")
-    return flow.inputs | dict(given)
+    return typed_inputs(flow.types, flow.inputs | dict(given))
 
 
 def store_value(values: NewValues, value: Any, what: str) -> Ref:
@@ -98,9 +100,12 @@ def read_files(loaded: Loaded, known: Mapping[str, Any], values: NewValues, *, r
             path = _find(
                 Path(render(written, names).strip()).expanduser(), loaded.folder_of(at), is_template(written)
             )
-            files.items[str(index)] = values.add_items(
-                read_items(path, loaded.planned.item_fields[index], step.for_each.format)
+            each = step.for_each
+            read = read_items(
+                path, loaded.planned.item_fields[index], each.format, each.encoding, each.delimiter
             )
+            files.items[str(index)] = values.add_items(read.items)
+            files.notes += [loaded.problem(Finding("FILE_GUESSED", note, at)) for note in read.notes]
             files.counts[id(step)] = files.items[str(index)][1]
         except RondelError as error:
             files.problems.append(loaded.problem(Finding(error.code, error.message, at)))

@@ -15,12 +15,16 @@ from rondel_client.batches import batch_of, items_of
 from rondel_client.control import NewRun
 from rondel_client.models import Item
 from rondel_client.reader import require_run
+from rondel_client.status import summary_of
 from rondel_core.errors import InputError, did_you_mean
 from rondel_core.flow import Flow
 from rondel_core.plan import Node
 from rondel_core.refs import NewValues
 from rondel_core.settings import Settings
-from rondel_store import Store, runs
+from rondel_core.submission import Submission
+from rondel_core.text import counted
+from rondel_store import Store, Transaction, forks, runs
+from rondel_store.runs import RunRow
 from rondel_store.values import Values
 
 
@@ -29,12 +33,16 @@ class ForkOptions(TypedDict, total=False):
     """Reuse no iteration past this one."""
     max_iterations: int | None
     loop: str | None
-    """The id of the loop that those two mean, if the flow has several."""
+    """The id of the loop that the other options mean, if the flow has several."""
     redo: str | Sequence[int] | None
     """`failed`, or the indexes of the items to do again from scratch."""
     limit: int | None
     max_usd: float | None
     max_calls: int | None
+    max_wait: str | float | None
+    loop_max_usd: float | None
+    loop_max_calls: int | None
+    """In place of the limits in the loop's own `budget`."""
     model: str | None
     """For the turns that are not reused."""
     flow: FlowSource | None
@@ -87,14 +95,26 @@ def prepare_fork(store: Store, settings: Settings, run_id: str, options: ForkOpt
     loops = _loops_meant(submission.plan, options.get("loop")) if after is not None or cap is not None else []
     for loop in loops:
         loop.loop.cap = cap or loop.loop.cap
-    reusable = _up_to(loops[0].id, after) if after is not None else lambda address: True
+    if limits := run_budget(None, options.get("loop_max_usd"), options.get("loop_max_calls")):
+        submission = _with_loop_limits(submission, options.get("loop"), limits)
+    with store.read() as tx:
+        rejections = forks.final_rejections(tx, run_id)
+    reusable = _except_addresses(
+        _up_to(loops[0].id, after) if after is not None else lambda address: True, rejections
+    )
     chosen: dict[str, Any] = {"id": options["id"]} if options.get("id") else {}
+    chosen["max_wait"] = control.seconds_to_wait(options.get("max_wait")) or original.max_wait
+    if before.limit and not submission.limit:
+        new.warnings.append(
+            f"The original had a limit of {counted(before.limit, 'item')}. The fork has none, and pays for all the rest."
+        )
     notify = options.get("notify")
     chosen["notify"] = json.loads(original.notify or "[]") if notify is None else receivers(notify, settings)
     if (redo := options.get("redo")) is not None:
         with store.read() as tx:
-            path, numbers = batch_of(tx, run_id)["path"], _numbers(redo, items_of(tx, original))
-        chosen["keeps_failures"], reusable = True, _except_items(reusable, path, numbers)
+            for path in _batches_meant(tx, original, options.get("loop"), every=redo == "failed"):
+                reusable = _except_items(reusable, path, _numbers(redo, items_of(tx, original, path)))
+        chosen["keeps_failures"] = True
 
     return replace(new, submission=submission, original=run_id, reusable=reusable, **chosen)
 
@@ -124,6 +144,32 @@ def _loops_meant(plan: Node, name: str | None) -> list[Node]:
             f"An iteration belongs to one `repeat` or `talk`.{did_you_mean(name or '', ids)} {choices}"
         )
     return [loop for loop in loops if loop.id == name]
+
+
+def _with_loop_limits(submission: Submission, name: str | None, limits: dict[str, Any]) -> Submission:
+    able = [node for node in submission.plan.descendants() if node.kind in ("repeat", "flow")]
+    budgeted = [node for node in able if node.budgeted]
+    meant = [node for node in able if node.id == name] if name else budgeted or able
+    if len({node.id for node in meant}) != 1:
+        ids = ", ".join(dict.fromkeys(node.id for node in budgeted or able))
+        choices = f"Say which, with the option `loop`: {ids}." if ids else "This flow has none."
+        raise InputError(f"A loop's budget belongs to one `repeat` or `flow` step. {choices}")
+    budgets = dict(submission.loop_budgets)
+    for node in meant:
+        node.budgeted = True
+        budgets[str(node.index)] = budgets.get(str(node.index), {}) | limits
+    return replace(submission, loop_budgets=budgets)
+
+
+def _batches_meant(tx: Transaction, run: RunRow, name: str | None, *, every: bool) -> list[str]:
+    """The paths of the `for_each` that is named, or else of the last one, or of `every` one."""
+    batches = [loop for loop in summary_of(tx, run, set()).loops if loop.items]
+    named = [loop.path for loop in batches if name in (loop.id, loop.path)]
+    return named or ([loop.path for loop in batches] if every else []) or [batch_of(tx, run.id)["path"]]
+
+
+def _except_addresses(reusable: Callable[[str], bool], addresses: set[str]) -> Callable[[str], bool]:
+    return lambda address: reusable(address) and address not in addresses
 
 
 def _up_to(loop_id: str, last: int) -> Callable[[str], bool]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,9 +10,10 @@ from typing import Any
 
 from rondel._flows.binding import all_variables, read_files, routes_of, store_value
 from rondel._flows.loading import FlowSource, Loaded, Sent, load_flow
+from rondel._host_name import keep_host_name
 from rondel._python import apps
 from rondel_activities.confinement import confined_templates
-from rondel_client.control import NewRun
+from rondel_client.control import NewRun, seconds_to_wait
 from rondel_core.errors import InputError, InvalidFlowError, StepError, did_you_mean
 from rondel_core.flow import Budget, Flow, ForEachStep
 from rondel_core.flow_queries import budget_of, file_users, functions_of, walk
@@ -36,6 +36,7 @@ def prepare_run(
     app: App | None = None,
     max_usd: float | None = None,
     max_calls: int | None = None,
+    max_wait: str | float | None = None,
     limit: int | None = None,
     notify: Sequence[str] | None = None,
 ) -> NewRun:
@@ -62,8 +63,17 @@ def prepare_run(
         raise InputError("`limit` is a number of items, from 1, for a flow that has a `for_each`.")
     submission = replace(submission, limit=limit)
     if file_users(flow):
-        submission = replace(submission, folder=str(Path.cwd()), host=platform.node())
-    new = NewRun(flow, submission, values, tags=dict(tags or {}), notify=receivers(notify or (), settings))
+        keep_host_name(settings)
+        submission = replace(submission, folder=str(Path.cwd()), host=settings.host)
+    new = NewRun(
+        flow,
+        submission,
+        values,
+        tags=dict(tags or {}),
+        notify=receivers(notify or (), settings),
+        max_wait=seconds_to_wait(max_wait),
+        warnings=[note.message for note in files.notes],
+    )
     return new if id is None else replace(new, id=id)
 
 
@@ -112,6 +122,7 @@ def require_providers(submission: Submission, settings: Settings) -> None:
             raise InputError(error.message, code=error.code) from None
     budgets = [
         submission.budget or {},
+        *submission.loop_budgets.values(),
         *(vars(budget) for step, _ in walk(flow) if (budget := budget_of(step))),
     ]
     if settings.config.budget.daily_usd is not None or any(budget.get("usd") for budget in budgets):
@@ -125,11 +136,12 @@ def missing_functions(run_id: str, submission: Submission) -> list[str]:
     flow = Flow.model_validate(submission.flow)
     names = {name for step, _ in walk(flow) for name in functions_of(step)}
     digest = flow.digest() if names else ""
-    return sorted(name for name in names if FUNCTIONS.find(name, run_id, digest) is None)
+    return sorted(name for name in names if FUNCTIONS.find(name, run_id, digest, submission) is None)
 
 
 def require_functions(run_id: str, submission: Submission) -> None:
     """Load the run's code if this process lacks it. Raises if that does not supply every function."""
+    apps.load_modules_if_there(submission.app)
     if missing_functions(run_id, submission):
         apps.load_for_resume(run_id, submission)
     if missing := missing_functions(run_id, submission):
@@ -157,4 +169,8 @@ def open_flow(
     if "\n" in target or (parts := apps.split_target(target)) is None:
         return load_flow(source, dialect), {}, App(str(folder), list(modules)) if modules else None
     compiled = apps.load_target(*parts, folder)
-    return compiled.loaded, compiled.variables, App(str(folder), list(modules), target)
+    return (
+        compiled.loaded,
+        compiled.variables,
+        App(str(folder), list(modules), target, flow_name=compiled.flow_name),
+    )

@@ -11,10 +11,11 @@ from rondel._demo import MODEL as DEMO_MODEL
 from rondel._flows.binding import read_files, routes_of
 from rondel._flows.loading import FlowSource, Loaded
 from rondel._flows.preparing import open_flow
-from rondel_core.errors import InvalidFlowError, Problem, did_you_mean
+from rondel_core.errors import InputError, InvalidFlowError, Problem, did_you_mean
 from rondel_core.estimates import max_calls
 from rondel_core.flow_queries import functions_of, walk
 from rondel_core.functions import FUNCTIONS
+from rondel_core.input_types import typed_inputs
 from rondel_core.planned import Finding
 from rondel_core.refs import NewValues
 from rondel_core.settings import Settings
@@ -46,6 +47,10 @@ def validate(
     defaults = {name: value for name, value in loaded.flow.inputs.items() if value is not None}
     files = read_files(loaded, defaults | dict(variables or {}), NewValues(), required=False)
     errors = list(files.problems)
+    try:
+        typed_inputs(loaded.flow.types, variables or {})
+    except InputError as error:
+        errors.append(Problem(error.code, error.message))
     if check_functions and not (app and app.target):
         errors += unknown_functions(
             loaded, "Mark it with @rondel.function, in a module that is given as `app`."
@@ -53,7 +58,7 @@ def validate(
     return Validation(
         valid=not errors,
         errors=errors,
-        warnings=loaded.warnings + (_unpriced(loaded, defaults, settings) if settings else []),
+        warnings=loaded.warnings + files.notes + (_unpriced(loaded, defaults, settings) if settings else []),
         max_calls=max_calls(loaded.flow, files.counts),
     )
 

@@ -7,24 +7,33 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Set
-from itertools import islice, pairwise
+from dataclasses import dataclass
+from itertools import dropwhile, islice, pairwise
 
 from rondel_core import limits
 from rondel_core.errors import InputError
 
 _SEPARATORS = ",;\t|"
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*\n')
+_NO_SEPARATOR = "\uffff"  # Not a character, so no text holds it.
 _SAMPLE_ROWS = 100
 
 Row = tuple[int, list[str]]
 
 
-def read_table(text: str, name: str, wanted: Set[str]) -> tuple[list[str], Iterator[dict[str, str]]]:
-    """The column names and the rows. `wanted` are the columns that the flow reads, which show the header."""
+@dataclass(frozen=True)
+class Table:
+    columns: list[str]
+    rows: Iterator[dict[str, str]]
+    notes: list[str]
+
+
+def read_table(text: str, name: str, wanted: Set[str], delimiter: str | None = None) -> Table:
+    """`wanted` are the columns that the flow reads, which show the header."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.VALUE_BYTES))
     if declared := _DECLARED.match(text):
         text = "\n" + text[declared.end() :]
-    separator = declared[1] if declared else _separator(text, name, wanted)
+    separator = delimiter or (declared[1] if declared else _separator(text, name, wanted))
     sample = list(islice(_rows(text, separator, name), _SAMPLE_ROWS))
     if not sample:
         raise InputError(f"{name} is empty. It needs a header row.", code="BAD_ITEM_FILE")
@@ -33,7 +42,13 @@ def read_table(text: str, name: str, wanted: Set[str]) -> tuple[list[str], Itera
     # `Full Name` answers to `item.full_name`, unless a column has that very name.
     spelt = {_loosely(each): each for each in sorted(wanted - set(columns.values()))}
     columns = {position: spelt.pop(_loosely(column), column) for position, column in columns.items()}
-    return list(columns.values()), _records(text, separator, name, header_line, header, columns)
+    notes = []
+    if not (wanted or delimiter) and header_line > sample[0][0]:
+        notes.append(
+            f"{name}: line {header_line} is taken for the header, split at {separator!r}, and what is above it "
+            "is left out. If that is wrong, set `delimiter` beside `file`."
+        )
+    return Table(list(columns.values()), _records(text, separator, name, header_line, header, columns), notes)
 
 
 def _loosely(column: str) -> str:
@@ -61,15 +76,33 @@ def _rows(text: str, separator: str, name: str, strict: bool = True) -> Iterator
 
 
 def _separator(text: str, name: str, wanted: Set[str]) -> str:
+    samples = {
+        separator: list(islice(_rows(text[:1_000_000], separator, name, strict=False), _SAMPLE_ROWS))
+        for separator in _SEPARATORS
+    }
+
     def fit(separator: str) -> tuple[bool, float, int]:
-        rows = [
-            cells for _, cells in islice(_rows(text[:1_000_000], separator, name, strict=False), _SAMPLE_ROWS)
-        ]
-        named = bool(wanted) and any(_has_all(cells, wanted) for cells in rows)
+        rows = [cells for _, cells in samples[separator]]
+        named = bool(wanted) and any(len(cells) > 1 and _has_all(cells, wanted) for cells in rows)
         width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (1, 0)
         return named, count / len(rows) if width > 1 else 0, width
 
-    return "\t" if name.lower().endswith(".tsv") and "\t" in text else max(_SEPARATORS, key=fit)
+    best = "\t" if name.lower().endswith(".tsv") and "\t" in text else max(_SEPARATORS, key=fit)
+    return _NO_SEPARATOR if not fit(best)[0] and _is_one_column(text, best, samples[best], wanted) else best
+
+
+def _is_one_column(text: str, separator: str, sample: list[Row], wanted: Set[str]) -> bool:
+    """Whether a lone cell at the top is the header, and not a title, so that the separators below it are text."""
+    if any(len(cells) == 1 and _has_all(cells, wanted) for _, cells in sample if wanted):
+        return True
+    if len(sample) < 2 or len(sample[0][1]) > 1 or sample[1][0] > sample[0][0] + 1:
+        return False
+    widths = [len(cells) for _, cells in sample]
+    is_regular = (
+        len(set(dropwhile(lambda width: width == 1, widths))) == 1 and widths.count(1) < len(widths) / 2
+    )
+    is_prose = not re.search(rf"{re.escape(separator)}\S", text[:100_000])
+    return sample[0][1][0].strip().isidentifier() or is_prose or not is_regular
 
 
 def _header(sample: list[Row], wanted: Set[str]) -> Row:

@@ -9,7 +9,7 @@ import yaml
 from rondel._flows.document import plain_scalar
 from rondel_core.flow import STEP_KINDS, Flow
 
-_FIRST = ("id", "name", "description", "when", "if", "model", "inputs", "optional", "system")
+_FIRST = ("id", "name", "description", "when", "if", "model", "inputs", "types", "optional", "system")
 _LAST = ("steps", "then", "else", "output")
 
 

@@ -25,7 +25,7 @@ from rondel._python.sessions import AgentSession
 from rondel_core.conversation import Entry
 from rondel_core.errors import InputError
 from rondel_core.functions import Function, Invocation, Returned
-from rondel_core.markers import has_marker
+from rondel_core.markers import doubt_about, has_marker
 from rondel_core.messages import FEEDBACK
 from rondel_core.templates import literal
 from rondel_core.text import as_text
@@ -74,7 +74,14 @@ def compile_agent(agent: Agent) -> Compiled:
     steps.append(glue("keep_session", _keep_session) | {"when": SESSION})
     variables = {SESSION: None, THREAD: None, _NEXT: None}
     return builder.finish(
-        {"name": agent.name, "open_scope": True, "budget": agent.budget, "steps": steps}, variables
+        {
+            "name": agent.name,
+            "open_scope": True,
+            "budget": agent.budget,
+            "max_wait": agent.max_wait,
+            "steps": steps,
+        },
+        variables,
     )
 
 
@@ -102,9 +109,9 @@ def _condition(builder: Builder, agent: Agent, evaluator: Any, number: int) -> D
         context = _context(agent, invocation, invocation.names["iteration"], invocation.names.get(FEEDBACK))
         if isinstance(evaluator, CompletionMarkerLoopEvaluator):
             nudge = f"Continue working on the task. When it is complete, end your reply with the line: {evaluator.marker}"
-            return Returned(
-                passed=has_marker(context.last_result.messages[-1].text, evaluator.marker), feedback=nudge
-            )
+            reply = context.last_result.messages[-1].text
+            doubt = doubt_about(reply, evaluator.marker)
+            return Returned(passed=has_marker(reply, evaluator.marker), feedback=nudge, marker_doubt=doubt)
         again, feedback = verdict_of(_call_back(getattr(evaluator, "evaluate", evaluator), context))
         # Not None, for which the loop would put the reply itself.
         invocation.variables["__feedback"] = feedback = "" if feedback is None else str(feedback)

@@ -109,6 +109,8 @@ def job_for(
         return _Job(agent, engine, compiled, waiting_id, answers=answers)
     if not (text := text_of(given)).strip():
         raise InputError("The agent was given no message.")
+    if session:
+        session._join(run_id or "")
     new = engine.prepare(compiled, text, run_id, tags=tags | ({SESSION_TAG: session.id} if session else {}))
     if session:
         head = None

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal, overload
 
-from rondel._python import agent_runs
+from rondel._python import agent_runs, apps
 from rondel._python.adapters import FunctionCall
 from rondel._python.agent_compiler import compile_agent
 from rondel._python.compiled import Compiled, listed
@@ -64,6 +64,7 @@ class Agent:
         max_tool_rounds: int = 10,
         output_type: Any = None,
         budget: Mapping[str, Any] | None = None,
+        max_wait: str | float | None = None,
         window: int | None = None,
         middleware: Sequence[AgentLoopMiddleware] | None = None,
     ) -> None:
@@ -76,7 +77,9 @@ class Agent:
         self.max_tool_rounds = max_tool_rounds
         self.output_type = output_type
         self.budget = dict(budget) if budget else None
+        self.max_wait = max_wait
         self.window = window
+        self._module = apps.enclosing_module()
         self.auto_approval_rules: Sequence[Callable[[FunctionCall], Any]] = ()
         self.background_agents: Sequence[Agent] = ()
         self.has_harness = False
@@ -141,6 +144,7 @@ class Agent:
     def create_session(self, session_id: str | None = None) -> AgentSession:
         """With an id that exists, this is that session."""
         session = AgentSession(runtime().session.store, session_id or secrets.token_hex(6))
+        session._is_fresh = session_id is None
         session._put("created", "", {"agent": self.name})
         return session
 
@@ -154,7 +158,7 @@ class Agent:
         return AgentSession(store, session_id)
 
     def _compile(self) -> Compiled:
-        return compile_agent(self)
+        return replace(compile_agent(self), flow_name=apps.name_in_module(self, self._module))
 
 
 class LoopAgent(Agent):
@@ -171,7 +175,7 @@ class LoopAgent(Agent):
     ) -> None:
         if agent.loop is not None or not listed(evaluator):
             raise InputError("LoopAgent takes an agent that has no loop yet, and at least one evaluator.")
-        vars(self).update(vars(agent))
+        vars(self).update(vars(agent), _module=apps.enclosing_module())
         self.loop = AgentLoopMiddleware(
             listed(evaluator),
             max_iterations,

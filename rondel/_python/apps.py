@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 import os
 import sys
 import threading
@@ -16,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from rondel_core.difference import first_difference
 from rondel_core.errors import InputError, RondelError, did_you_mean
-from rondel_core.functions import FUNCTIONS
+from rondel_core.functions import FUNCTIONS, module_key
 from rondel_core.submission import App, Submission
 
 if TYPE_CHECKING:
@@ -57,6 +58,8 @@ def load_module(written: str, folder: Path) -> types.ModuleType:
     """A file or a dotted name. Its flows and marked functions become known to this process."""
     path = (folder / written).resolve()
 
+    marked_before = dict(FUNCTIONS.named)
+
     def stop(compiled: Compiled, new: NewRun, named: bool) -> None:
         raise _Reached
 
@@ -71,14 +74,36 @@ def load_module(written: str, folder: Path) -> types.ModuleType:
             )
             with suppress(_Reached):  # A script with no guard: what it has defined by then is enough.
                 _execute(path, module)
-    for value in list(vars(module).values()):
+    marked = {name: each for name, each in FUNCTIONS.named.items() if marked_before.get(name) is not each}
+    FUNCTIONS.of_module[module_key(written)] = {**FUNCTIONS.of_module.get(module_key(written), {}), **marked}
+    for variable, value in list(vars(module).items()):
         if _is_flow(value):
-            register_flow(value._compile())
+            compiled = value._compile()
+            name = compiled.flow_name or f"{module_key(written)}:{variable}"
+            FUNCTIONS.of_flow.setdefault(compiled.loaded.flow.digest(), {})[name] = compiled.functions
     return module
 
 
-def register_flow(compiled: Compiled) -> None:
-    FUNCTIONS.of_flow[compiled.loaded.flow.digest()] = compiled.functions
+def load_modules_if_there(app: App | None) -> None:
+    """Even if their functions' names are known, since another run's module may have marked others by the same."""
+    for module in app.modules if app and not _in_script.get(False) else ():
+        if app and module_key(module) not in FUNCTIONS.of_module:
+            with _loading, suppress(InputError):  # If it was needed, loading it again says what is wrong.
+                load_module(module, Path(app.folder))
+
+
+def enclosing_module() -> str | None:
+    """The name of the module whose top level is running, which is where a flow being made may get a name."""
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    return next(
+        (frame.f_globals.get("__name__") for frame in frames if frame.f_code.co_name == "<module>"), None
+    )
+
+
+def name_in_module(flow: object, module_name: str | None) -> str | None:
+    names = dict(getattr(sys.modules.get(module_name or ""), "__dict__", {}))
+    variable = next((name for name, value in names.items() if value is flow), None)
+    return f"{module_key(names['__file__'])}:{variable}" if variable and names.get("__file__") else None
 
 
 def load_target(file: str, name: str, folder: Path) -> Compiled:
@@ -89,7 +114,9 @@ def load_target(file: str, name: str, folder: Path) -> Compiled:
             or f" Write {file}:NAME, with one of: {', '.join(flows) or '(it has none)'}."
         )
         raise InputError(f"{file} has no AgentFlow or Agent named `{name}`.{hint}", code="APP_FAILED")
-    compiled: Compiled = flows[name or next(iter(flows))]._compile()
+    variable = name or next(iter(flows))
+    compiled: Compiled = flows[variable]._compile()
+    compiled.flow_name = compiled.flow_name or f"{module_key(file)}:{variable}"
     return compiled
 
 

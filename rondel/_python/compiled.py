@@ -30,6 +30,7 @@ class Compiled:
     loaded: Loaded
     functions: dict[str, Function]
     variables: dict[str, Any] = field(default_factory=dict)
+    flow_name: str | None = None
 
 
 class Builder:

@@ -29,7 +29,14 @@ def compile_flow(flow: AgentFlow) -> Compiled:
     steps = compiler.steps(flow.steps) or [compiler.pass_on()]
     model = {"model": literal(flow.llm)} if flow.llm else {}
     return compiler.finish(
-        {"name": flow.name, "open_scope": True, **model, "budget": flow.budget, "steps": steps},
+        {
+            "name": flow.name,
+            "open_scope": True,
+            **model,
+            "budget": flow.budget,
+            "max_wait": flow.max_wait,
+            "steps": steps,
+        },
         compiler.variables,
     )
 
@@ -191,6 +198,7 @@ class _Compiler(Builder):
         self._items.pop()
         each |= {"concurrency": given.workers} if given.workers else {"share_variables": True}
         each |= {} if given.var_name == "item" else {"item_as": given.var_name}
+        each |= {"encoding": given.encoding, "delimiter": given.delimiter}
         if isinstance(given.over, str):
             each["over"] = PLACEHOLDER.sub(r"\1", given.over)
         elif given.over is not None:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from rondel._display import wording
 from rondel._display.terminal import say
+from rondel._python import apps
 from rondel._python.runtime import Runtime, runtime
 from rondel_client.control import NewRun
 from rondel_client.models import CostSummary, LoopStatus, RunError, RunStatus, Status
@@ -72,6 +74,7 @@ class AgentFlow:
         name: str = "flow",
         llm: str | None = None,
         budget: Mapping[str, Any] | None = None,
+        max_wait: str | float | None = None,
         verbose: bool = True,
     ) -> None:
         self.agents = list(agents or ())
@@ -80,7 +83,9 @@ class AgentFlow:
         self.name = name
         self.llm = llm
         self.budget = dict(budget) if budget else None
+        self.max_wait = max_wait
         self.verbose = verbose
+        self._module = apps.enclosing_module()
 
     def start(
         self, input: Any = "", run_id: str | None = None, *, tags: Mapping[str, str] | None = None
@@ -115,7 +120,7 @@ class AgentFlow:
     def _compile(self) -> Compiled:
         from rondel._python.flow_compiler import compile_flow
 
-        return compile_flow(self)
+        return replace(compile_flow(self), flow_name=apps.name_in_module(self, self._module))
 
     async def _run(self, engine: Runtime, compiled: Compiled, new: NewRun) -> FlowResult:
         await engine.open(compiled, new)

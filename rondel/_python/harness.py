@@ -102,11 +102,16 @@ def background_tasks_running_message(*, session: AgentSession | None, agent: Age
 
 def todos_add(titles: list[str]) -> list[dict[str, Any]]:
     """Add items to your todo list. Returns the whole list, with ids."""
-    session, key = session_of(CURRENT.get()), CURRENT.get().key
+    session = session_of(CURRENT.get())
     for position, title in enumerate(titles):
-        if f"{key}.{position}" not in (todos := session._items("todo")):
-            session._put("todo", f"{key}.{position}", {"id": len(todos) + 1, "title": title, "done": False})
+        _add_numbered(session, "todo", f"{CURRENT.get().key}.{position}", {"title": title, "done": False})
     return session.todos
+
+
+def _add_numbered(session: AgentSession, kind: str, key: str, item: dict[str, Any]) -> None:
+    if key not in (items := session._items(kind)):
+        number = max((each["id"] for each in items.values()), default=0) + 1
+        session._put(kind, key, {"id": number, **item}, CURRENT.get().run_id)
 
 
 def todos_complete(ids: list[int]) -> list[dict[str, Any]]:
@@ -174,12 +179,9 @@ def _background_tools(agents: Sequence[Agent]) -> list[Tool[..., Any]]:
         session, run_id = session_of(invocation), f"task-{invocation.key[:12]}"
         if agent_name not in names:
             raise ValueError(f"there is no background agent `{agent_name}`; there are: {', '.join(names)}")
-        if run_id not in (tasks := session._items("task")):
-            session._put(
-                "task",
-                run_id,
-                {"id": len(tasks) + 1, "agent": agent_name, "input": input, "parent": invocation.run_id},
-            )
+        _add_numbered(
+            session, "task", run_id, {"agent": agent_name, "input": input, "parent": invocation.run_id}
+        )
         return _tasks(session, agents)[list(session._items("task")).index(run_id)]
 
     def get_tasks() -> list[dict[str, Any]]:

@@ -98,6 +98,8 @@ class Loop:
     workers: int | None
     """None runs the items in order, on the flow's own variables."""
     output_variable: str | None
+    encoding: str | None
+    delimiter: str | None
 
 
 @dataclass
@@ -154,6 +156,8 @@ def loop(
     output_variable: str | None = None,
     *,
     steps: Steps = (),
+    encoding: str | None = None,
+    delimiter: str | None = None,
 ) -> Loop:
     """Run steps once for each item of a list, of the variable named by `over`, or of a file."""
     items = over if over is None or isinstance(over, str) else list(over)
@@ -165,6 +169,8 @@ def loop(
         var_name,
         (max_workers or 8) if parallel else None,
         output_variable,
+        encoding,
+        delimiter,
     )
 
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import threading
+import warnings
 from collections import Counter
 from collections.abc import Awaitable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from rondel._display.progress import showing_progress
@@ -19,7 +21,8 @@ from rondel._python.adapters import caller_loops
 from rondel._session import Session
 from rondel._settings import load_settings
 from rondel_client.control import NewRun
-from rondel_core.functions import FUNCTIONS
+from rondel_core.functions import CURRENT, FUNCTIONS
+from rondel_core.submission import App
 
 if TYPE_CHECKING:
     from rondel._python.compiled import Compiled
@@ -40,12 +43,19 @@ class Runtime:
             compiled.loaded, self.session.settings, input, variables=compiled.variables, id=run_id, **options
         )
         apps.intercept(compiled, new, named=run_id is not None)
-        return replace(new, submission=replace(new.submission, app=apps.this_script()))
+        for warning in new.warnings:
+            warnings.warn(warning, stacklevel=3)
+        if CURRENT.get(None):
+            FUNCTIONS.nested_runs.add(new.id)
+        app = replace(apps.this_script() or App(str(Path.cwd())), flow_name=compiled.flow_name)
+        return replace(
+            new, submission=replace(new.submission, app=app if app.script or app.flow_name else None)
+        )
 
     async def open(self, compiled: Compiled, new: NewRun) -> None:
         """Create the run, or make the one of that id ready to go on."""
-        apps.register_flow(compiled)  # For its forks.
-        await self.session.open(new, compiled.functions)
+        run = await self.session.open(new, compiled.functions)
+        FUNCTIONS.remember_for_forks(run.id, run.flow_hash, compiled.functions)
         await self.session.revive(new.id)
 
     async def work(
@@ -60,6 +70,7 @@ class Runtime:
             self._busy -= Counter([run_id])
             if run_id not in self._busy:
                 FUNCTIONS.of_run.pop(run_id, None)
+                FUNCTIONS.nested_runs.discard(run_id)
 
     async def work_in_background(self, compiled: Compiled, run_id: str) -> None:
         self.session.work_in_background(run_id, lambda: self.work(compiled, run_id))

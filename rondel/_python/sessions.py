@@ -8,7 +8,8 @@ from typing import Any
 from rondel._python.responses import ApprovalRequest, Message, messages_of, requests_of
 from rondel_client.reader import Reader
 from rondel_core.conversation import Entry
-from rondel_store import Store, sessions
+from rondel_core.errors import InputError
+from rondel_store import Store, runs, sessions
 
 SESSION_TAG = "session"
 
@@ -17,6 +18,8 @@ class AgentSession:
     def __init__(self, store: Store, session_id: str) -> None:
         self._store = store
         self.session_id = self.id = session_id
+        self._is_fresh = False
+        """Its id was made up, and no run has used it yet."""
 
     def __repr__(self) -> str:
         return f"AgentSession({self.id!r})"
@@ -37,16 +40,34 @@ class AgentSession:
         """Each has `id`, `title` and `done`."""
         return [todo for todo in self._items("todo").values() if not todo.get("removed")]
 
+    def _join(self, run_id: str) -> None:
+        """A script that is run again makes a fresh session. Given a run that exists, that becomes the run's own."""
+        with self._store.read() as tx:
+            theirs = runs.tags_of(tx, run_id).get(SESSION_TAG) if runs.get(tx, run_id) else self.id
+        if theirs and self._is_fresh:
+            self.session_id = self.id = theirs
+        self._is_fresh = False
+        if theirs != self.id:
+            had, fix = (
+                (f"the session `{theirs}`", f'Use agent.get_session("{theirs}")')
+                if theirs
+                else ("no session", "Leave it out")
+            )
+            raise InputError(
+                f"The run `{run_id}` already exists with {had}, not `{self.id}`. {fix}, or pick another run_id.",
+                code="RUN_ID_TAKEN",
+            )
+
     def _entries(self) -> list[Entry]:
         return [Entry(**entry) for entries in self._items("messages").values() for entry in entries]
 
     def _add_entries(self, run_id: str, entries: list[Entry]) -> None:
-        self._put("messages", run_id, [asdict(entry) for entry in entries])
+        self._put("messages", run_id, [asdict(entry) for entry in entries], run_id)
 
     def _items(self, kind: str) -> dict[str, Any]:
         with self._store.read() as tx:
             return sessions.items(tx, self.id, kind)
 
-    def _put(self, kind: str, key: str, data: Any) -> None:
+    def _put(self, kind: str, key: str, data: Any, run_id: str | None = None) -> None:
         with self._store.write() as tx:
-            sessions.put(tx, self.id, kind, key, data)
+            sessions.put(tx, self.id, kind, key, data, run_id)

@@ -15,9 +15,20 @@ from rondel._flows.loading import Sent, load_flow
 from rondel._flows.report import Validation
 from rondel._flows.writing import flow_schema, native_yaml
 from rondel._service.errors import documented
-from rondel._service.inputs import FLOW_BODY, Answer, Dialect, FlowText, Fork, Prune, Start, Steer, TheDesk
+from rondel._service.inputs import (
+    FLOW_BODY,
+    Answer,
+    Dialect,
+    FlowText,
+    Fork,
+    Prune,
+    Resume,
+    Start,
+    Steer,
+    TheDesk,
+)
 from rondel_client import control
-from rondel_client.models import RunStatus
+from rondel_client.models import ForkPreview, RunStatus
 
 routes = APIRouter(responses=documented(404, 409, 413))
 
@@ -46,16 +57,25 @@ async def start_run(
     return _created(response, *await desk.start(body.flow, body.input, cast(RunOptions, options)))
 
 
-@routes.post("/runs/{id}/fork", status_code=201, responses=_OR_THE_SAME)
+@routes.post(
+    "/runs/{id}/fork",
+    status_code=201,
+    responses={
+        200: {"model": RunStatus | ForkPreview, "description": "It was there already, or this is a dry run."}
+    },
+)
 async def fork_run(
     desk: TheDesk, id: str, response: Response, body: Fork | None = None, idempotency_key: _Key = None
-) -> RunStatus:
+) -> RunStatus | ForkPreview:
     """A new run that reuses this one's turns, unbilled, up to the first that differs."""
     body = body or Fork()
     options = dict(body) | {
         "id": _id(body.id, idempotency_key),
         "flow": None if body.flow is None else Sent(body.flow),
     }
+    if options.pop("dry_run"):
+        response.status_code = 200
+        return await desk.preview_fork(id, cast(ForkOptions, options))
     return _created(response, *await desk.fork(id, cast(ForkOptions, options)))
 
 
@@ -85,9 +105,9 @@ async def unpause_run(desk: TheDesk, id: str) -> RunStatus:
 
 
 @routes.post("/runs/{id}/resume")
-async def resume_run(desk: TheDesk, id: str) -> RunStatus:
+async def resume_run(desk: TheDesk, id: str, body: Resume | None = None) -> RunStatus:
     """Hand a failed run, or one whose process is gone, to the workers."""
-    return await desk.resume(id)
+    return await desk.resume(id, body.max_wait if body else None)
 
 
 @routes.post("/runs/{id}/steer")

@@ -17,7 +17,8 @@ from rondel._session import Session
 from rondel_activities.confinement import confined_templates
 from rondel_client import control
 from rondel_client.control import NewRun
-from rondel_client.models import RunStatus
+from rondel_client.fork_preview import preview_fork
+from rondel_client.models import ForkPreview, RunStatus
 from rondel_core.errors import InputError, InvalidFlowError, Problem
 from rondel_core.flow_queries import file_users
 from rondel_core.planned import Finding
@@ -54,14 +55,22 @@ class Desk:
         return await self._submit(new)
 
     async def fork(self, run_id: str, options: ForkOptions) -> tuple[RunStatus, bool]:
+        return await self._submit(await self._prepare_fork(run_id, options))
+
+    async def preview_fork(self, run_id: str, options: ForkOptions) -> ForkPreview:
+        return await asyncio.to_thread(
+            preview_fork, self.session.store, await self._prepare_fork(run_id, options)
+        )
+
+    async def _prepare_fork(self, run_id: str, options: ForkOptions) -> NewRun:
         session, sent = self.session, options.get("flow")
         if isinstance(sent, Sent):
             await self._require_allowed(sent.flow, None)
         with confined_templates():
-            new = await asyncio.to_thread(prepare_fork, session.store, session.settings, run_id, options)
-        return await self._submit(new)
+            return await asyncio.to_thread(prepare_fork, session.store, session.settings, run_id, options)
 
-    async def resume(self, run_id: str) -> RunStatus:
+    async def resume(self, run_id: str, max_wait: str | float | None) -> RunStatus:
+        await asyncio.to_thread(control.set_max_wait, self.session.store, run_id, max_wait)
         run = await asyncio.to_thread(self.session.reader.row, run_id)
         if run.status in ("running", "failed"):
             submission = await asyncio.to_thread(control.submission_of, self.session.store, run)

@@ -47,6 +47,7 @@ class _NewRun(_Body):
     model: Name | None = None
     max_usd: Dollars | None = None
     max_calls: Count | None = None
+    max_wait: str | float | None = None
     limit: Count | None = None
     tags: dict[str, str] | None = None
 
@@ -67,6 +68,14 @@ class Fork(_NewRun):
     redo: str | list[int] | None = None
     flow: FlowBody | None = None
     notify: list[str] | None = None
+    loop_max_usd: Dollars | None = None
+    loop_max_calls: Count | None = None
+    dry_run: bool = False
+    """Answer 200 with what the fork would reuse and pay for, and start nothing."""
+
+
+class Resume(_Body):
+    max_wait: str | float | None = None
 
 
 class Steer(_Body):

@@ -130,11 +130,20 @@ def build_server(desk: Desk) -> MCPServer[Any]:
         ] = None,
         max_usd: float | None = None,
         max_calls: int | None = None,
+        max_wait: Annotated[
+            str | None, Field(description="How long to wait out an outage or a quota, such as 8h.")
+        ] = None,
         tags: dict[str, str] | None = None,
     ) -> RunStatus:
         """Start a run and return at once. It goes on while a worker is up, and waits while none is."""
         options = RunOptions(
-            variables=variables, id=id, model=model, max_usd=max_usd, max_calls=max_calls, tags=tags
+            variables=variables,
+            id=id,
+            model=model,
+            max_usd=max_usd,
+            max_calls=max_calls,
+            max_wait=max_wait,
+            tags=tags,
         )
         with _told():
             return (await desk.start(flow, input, options))[0]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 import sqlite3
 import time
 from functools import lru_cache
@@ -15,6 +16,12 @@ from rondel_core.errors import InputError
 from rondel_core.redaction import keep_secret
 
 _BUSY_SECONDS = 30
+_LEAST_ROOM_BYTES = 1024 * 1024
+# A failed connection has no SQLSTATE, only its words.
+_WRONG_SETTING = re.compile(
+    r'authentication failed|no password supplied|(?:role|database) "[^"]*" does not exist|no pg_hba\.conf entry|'
+    r"no such (?:user|database)|Name or service not known|nodename nor servname|certificate verify failed"
+)
 CHANNEL = "rondel"
 """PostgreSQL announces each event here, as its type and its run's id."""
 
@@ -24,7 +31,8 @@ class Driver(Protocol):
     """Where the store is, without its password."""
     local: bool
     """Whether a read is quick enough to do on an event loop."""
-    outages: tuple[type[Exception], ...]
+    errors: tuple[type[Exception], ...]
+    """All that the database's library raises."""
     refusals: tuple[type[Exception], ...]
     """What creating the tables raises if it is not allowed, or if their names are taken."""
     serial_key: str
@@ -35,6 +43,15 @@ class Driver(Protocol):
     each_text: str
     """Selects the members of one parameter, a JSON list. There is a limit on the number of parameters."""
     rounded_down: str
+
+    def is_outage(self, error: BaseException) -> bool:
+        """Whether the same statement may work later. One that is wrong never will."""
+
+    def is_wrong_setting(self, error: BaseException) -> bool:
+        """Whether the server said that the user, password or database is wrong, or there is no such host."""
+
+    def lacks_room(self) -> bool:
+        """Whether its disk is full, as far as a reader can see."""
 
     def connect(self) -> Any: ...
     def begin(self, connection: Any, *, write: bool, synced: bool) -> None: ...
@@ -63,17 +80,42 @@ class _SQLite:
     announcing = ""
     each_text = "SELECT value FROM json_each(?)"
     rounded_down = "CAST({} AS INTEGER)"
+    errors: tuple[type[Exception], ...] = (sqlite3.Error,)
     refusals: tuple[type[Exception], ...] = ()
+    _OUTAGES = (
+        sqlite3.SQLITE_BUSY,
+        sqlite3.SQLITE_LOCKED,
+        sqlite3.SQLITE_PROTOCOL,
+        sqlite3.SQLITE_FULL,
+        sqlite3.SQLITE_IOERR,
+        sqlite3.SQLITE_NOMEM,
+        sqlite3.SQLITE_CANTOPEN,
+        sqlite3.SQLITE_READONLY,
+        sqlite3.SQLITE_PERM,
+    )
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self.place = str(path)
-        self.outages: tuple[type[Exception], ...] = (sqlite3.OperationalError, OSError)
+
+    def is_outage(self, error: BaseException) -> bool:
+        # The low byte is the primary code. Python's own errors, and those of `connect`, have none.
+        code = getattr(error, "sqlite_errorcode", None)
+        return isinstance(error, sqlite3.OperationalError) if code is None else code & 0xFF in self._OUTAGES
+
+    def is_wrong_setting(self, error: BaseException) -> bool:
+        return False
+
+    def lacks_room(self) -> bool:
+        return shutil.disk_usage(self._path.parent).free < _LEAST_ROOM_BYTES
 
     def connect(self) -> sqlite3.Connection:
-        if not self._path.exists():
-            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            os.close(os.open(self._path, os.O_CREAT | os.O_WRONLY, 0o600))
+        try:
+            if not self._path.exists():
+                self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                os.close(os.open(self._path, os.O_CREAT | os.O_WRONLY, 0o600))
+        except OSError as error:
+            raise sqlite3.OperationalError(str(error)) from None
         connection = sqlite3.connect(
             self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
@@ -157,7 +199,8 @@ class PostgreSQL:
                 code="BAD_SETTING",
             )
         self.options: dict[str, Any] = {**dict(self._DEFAULTS), **given, "client_encoding": "utf8"}
-        self.outages: tuple[type[Exception], ...] = (
+        self.errors: tuple[type[Exception], ...] = (psycopg.Error,)
+        self._outages = (
             psycopg.OperationalError,
             psycopg.InterfaceError,
             errors.IdleInTransactionSessionTimeout,
@@ -166,15 +209,26 @@ class PostgreSQL:
         )
         self.refusals: tuple[type[Exception], ...] = (psycopg.ProgrammingError,)
 
+    def is_outage(self, error: BaseException) -> bool:
+        # Class 54 is a statement that is over a limit, which psycopg also files under OperationalError.
+        return isinstance(error, self._outages) and not (error.sqlstate or "").startswith("54")
+
+    def is_wrong_setting(self, error: BaseException) -> bool:
+        return _WRONG_SETTING.search(str(error)) is not None
+
+    def lacks_room(self) -> bool:
+        return False
+
     def connect(self) -> Any:
         import psycopg
 
-        return psycopg.connect(**self.options, autocommit=True)
+        # Nothing is prepared, since a pooler may give each transaction another session.
+        return psycopg.connect(**self.options, autocommit=True, prepare_threshold=None)
 
     def begin(self, connection: Any, *, write: bool, synced: bool) -> None:
         unsynced = "" if synced else "; SET LOCAL synchronous_commit = off"
         sql = self._BEGIN_WRITE + unsynced if write else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
-        connection.execute(sql, prepare=False)
+        connection.execute(sql)
 
     def lock_schema(self, connection: Any) -> None:
         connection.execute("SELECT pg_advisory_xact_lock(%s)", (self._SCHEMA_LOCK,))

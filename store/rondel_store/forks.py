@@ -60,3 +60,19 @@ def reuse(tx: Transaction, run_id: str, address: str, request_key: str) -> Outco
     for turn in json.loads(row["turns"]):
         transcript.add(tx, run_id, **turn | {"usd": 0 if turn["model"] else None, "reused": 1})
     return outcome
+
+
+def recorded(tx: Transaction, run_id: str) -> list[dict[str, Any]]:
+    """Each result's `address` and `state`, and the `usd` of its turn if it `is_turn`."""
+    sql = "SELECT address, usd FROM turns WHERE run_id = ? AND model IS NOT NULL ORDER BY n"
+    prices = {row["address"]: row["usd"] for row in tx.rows(sql, run_id)}
+    rows = tx.rows("SELECT address, state FROM results WHERE run_id = ?", run_id)
+    return [row | {"is_turn": row["address"] in prices, "usd": prices.get(row["address"])} for row in rows]
+
+
+def final_rejections(tx: Transaction, run_id: str) -> set[str]:
+    """The addresses of the approvals whose no ended the run."""
+    addresses = tx.column("SELECT address FROM approvals WHERE run_id = ?", run_id)
+    return {
+        address for address in addresses if (outcome := results.get(tx, run_id, address)) and outcome.stop
+    }

@@ -35,6 +35,15 @@ class Lease:
             return isinstance(error, ProcessLookupError)
         return False
 
+    @property
+    def process_alive(self) -> bool:
+        """Known only on the worker's own host. A killed process that its parent has yet to reap is not."""
+        if self.host != this_host() or self.process_gone:
+            return False
+        with suppress(OSError):
+            return Path(f"/proc/{self.pid}/stat").read_text().rpartition(") ")[2][:1] != "Z"
+        return True
+
     def alive(self, now: float) -> bool:
         return now - self.seen_at < LEASE_SECONDS and not self.process_gone
 

@@ -76,6 +76,15 @@ def prices_under(tx: Transaction, run_id: str, prefix: str = "") -> list[dict[st
     return tx.rows(sql, run_id, len(prefix), prefix)
 
 
+def tokens_of_prompt(tx: Transaction, digest: str) -> int | None:
+    """How many tokens the provider counted when it was last sent this very prompt."""
+    sql = (
+        "SELECT input_tokens FROM calls WHERE prompt_digest = ? AND input_tokens > 0 ORDER BY id DESC LIMIT 1"
+    )
+    tokens: int | None = tx.value(sql, digest)
+    return tokens
+
+
 def quirks(tx: Transaction, endpoint: str) -> set[str]:
     """What an endpoint lately refused. It is forgotten after a day, as servers get upgraded."""
     return set(

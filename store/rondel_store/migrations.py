@@ -181,7 +181,25 @@ CREATE TABLE quirks (
 )
 """
 
-MIGRATIONS = {"runs_and_ledger": _RUNS_AND_LEDGER}
+_WAITS_AND_DEATHS = """
+ALTER TABLE runs ADD COLUMN max_wait DOUBLE PRECISION;
+ALTER TABLE claims ADD COLUMN waited_as_told DOUBLE PRECISION NOT NULL DEFAULT 0;
+ALTER TABLE claims ADD COLUMN shortest_wait DOUBLE PRECISION;
+ALTER TABLE claims ADD COLUMN retry_at DOUBLE PRECISION;
+ALTER TABLE claims ADD COLUMN unread_key TEXT;
+ALTER TABLE claims ADD COLUMN runs_code INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE claims ADD COLUMN deaths INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE claims ADD COLUMN deaths_alone INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE calls ADD COLUMN prompt_digest TEXT;
+CREATE INDEX calls_by_prompt ON calls (prompt_digest) WHERE prompt_digest IS NOT NULL;
+ALTER TABLE loops ADD COLUMN marker_misses BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE loops ADD COLUMN marker_doubt TEXT;
+ALTER TABLE session_items ADD COLUMN run_id TEXT;
+CREATE INDEX session_items_by_run ON session_items (run_id);
+CREATE TABLE gone_receivers (digest TEXT PRIMARY KEY, at DOUBLE PRECISION NOT NULL)
+"""
+
+MIGRATIONS = {"runs_and_ledger": _RUNS_AND_LEDGER, "waits_and_deaths": _WAITS_AND_DEATHS}
 
 
 def pending(tx: Transaction) -> list[str]:

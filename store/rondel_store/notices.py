@@ -41,6 +41,23 @@ def postpone(tx: Transaction, notice_id: int, seconds: float) -> None:
     tx.run("UPDATE notices SET due_at = ? WHERE id = ?", tx.now + seconds, notice_id)
 
 
+def hold_back(tx: Transaction, target: str, seconds: float) -> None:
+    tx.run(
+        "UPDATE notices SET due_at = ? WHERE target = ? AND due_at < ?",
+        tx.now + seconds,
+        target,
+        tx.now + seconds,
+    )
+
+
+def mark_gone(tx: Transaction, digest: str) -> None:
+    tx.insert("gone_receivers", digest=digest, at=tx.now)
+
+
+def is_gone(tx: Transaction, digest: str) -> bool:
+    return bool(tx.value("SELECT 1 FROM gone_receivers WHERE digest = ?", digest))
+
+
 def remove(tx: Transaction, notice_id: int) -> None:
     tx.run("DELETE FROM notices WHERE id = ?", notice_id)
 

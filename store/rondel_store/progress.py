@@ -91,23 +91,18 @@ def item_endings(tx: Transaction, run_id: str, loop: str) -> dict[str, int]:
     return {row["stop_reason"]: row["items"] for row in tx.rows(sql, run_id, loop)}
 
 
-def retry_reason(tx: Transaction, run_id: str) -> str | None:
-    reason = tx.value(
-        "SELECT retry_reason FROM claims WHERE run_id = ? AND retry_reason IS NOT NULL LIMIT 1", run_id
-    )
-    return None if reason is None else str(json.loads(reason))
-
-
 def _loop(tx: Transaction, run_id: str, note: LoopNote) -> None:
     if tx.run(
         "INSERT INTO loops (run_id, path, position, id, kind, cap, scored, iterations, stop_reason, best_iteration, "
-        f"items_key, available) VALUES (?, ?, {_NEXT_POSITION}, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
+        f"items_key, available, marker_misses, marker_doubt) VALUES (?, ?, {_NEXT_POSITION}, {'?, ' * 10}?) "
         "ON CONFLICT (run_id, path) DO UPDATE SET iterations = excluded.iterations, "
-        "stop_reason = excluded.stop_reason, best_iteration = excluded.best_iteration "
+        "stop_reason = excluded.stop_reason, best_iteration = excluded.best_iteration, "
+        "marker_misses = excluded.marker_misses, marker_doubt = excluded.marker_doubt "
         "WHERE excluded.iterations > loops.iterations OR (excluded.iterations = loops.iterations "
         "AND COALESCE(loops.stop_reason, '') IN ('', 'failed') AND excluded.stop_reason <> COALESCE(loops.stop_reason, ''))",
         *(run_id, note.path, run_id, note.id, note.kind, note.cap, int(note.scored)),
         *(note.iterations, note.stop_reason, note.best_iteration, note.items, note.available),
+        *(note.marker_misses, note.marker_doubt),
     ):
         data: dict[str, Any] = {"kind": note.kind, "iteration": note.iterations, "max_iterations": note.cap}
         if note.stop_reason:

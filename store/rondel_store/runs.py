@@ -39,6 +39,8 @@ class RunRow:
     paused: int
     deleted: int
     followed_until: float
+    max_wait: float | None
+    """Given at the start or at a resume, in place of the flow's."""
 
     @property
     def ended(self) -> bool:
@@ -128,6 +130,10 @@ def follow(tx: Transaction, run_id: str, seconds: float) -> None:
 def set_paused(tx: Transaction, run_id: str, paused: bool) -> None:
     if tx.run("UPDATE runs SET paused = ? WHERE id = ? AND paused <> ?", int(paused), run_id, int(paused)):
         events.add(tx, run_id, "run_paused" if paused else "run_unpaused")
+
+
+def set_max_wait(tx: Transaction, run_id: str, seconds: float) -> None:
+    tx.run("UPDATE runs SET max_wait = ? WHERE id = ?", seconds, run_id)
 
 
 def tags_of(tx: Transaction, run_id: str) -> dict[str, str]:

@@ -12,11 +12,12 @@ from rondel_core.text import compact_json
 from rondel_store.transaction import Transaction
 
 
-def put(tx: Transaction, session_id: str, kind: str, key: str, data: Any) -> None:
+def put(tx: Transaction, session_id: str, kind: str, key: str, data: Any, run_id: str | None) -> None:
+    """The item is deleted with the run that first put it."""
     tx.run(
-        "INSERT INTO session_items (session_id, kind, key, data) VALUES (?, ?, ?, ?) "
+        "INSERT INTO session_items (session_id, kind, key, data, run_id) VALUES (?, ?, ?, ?, ?) "
         "ON CONFLICT (session_id, kind, key) DO UPDATE SET data = excluded.data",
-        *(session_id, kind, key, compact_json(data)),
+        *(session_id, kind, key, compact_json(data), run_id),
     )
 
 

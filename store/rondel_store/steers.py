@@ -28,3 +28,15 @@ def bind(tx: Transaction, run_id: str, address: str, **place: Any) -> None:
     for key in at(tx, run_id, None):
         transcript.add(tx, run_id, address=address, text_key=key, note="steer", **place)
     tx.run("UPDATE steers SET address = ? WHERE run_id = ? AND address IS NULL", address, run_id)
+
+
+def of_run(tx: Transaction, run_id: str) -> list[tuple[str, bool]]:
+    """The key of each one's text, and whether a request has carried it."""
+    rows = tx.rows("SELECT text_key, address FROM steers WHERE run_id = ? ORDER BY id", run_id)
+    # A fork may have reused the turn, which then has no call.
+    sql = (
+        "SELECT address FROM calls WHERE run_id = ? AND state <> 'refused' "
+        "UNION SELECT address FROM turns WHERE run_id = ? AND reused = 1"
+    )
+    asked = set(tx.column(sql, run_id, run_id)) if rows else set()
+    return [(row["text_key"], row["address"] in asked) for row in rows]

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from rondel_core.errors import UnavailableError
+from rondel_core.errors import RondelError, StoreError, UnavailableError, WrongSettingError
 from rondel_core.redaction import redact
 from rondel_core.text import excerpt
 from rondel_store import migrations
@@ -49,8 +49,20 @@ class Store:
     def scrub(self) -> None:
         """Deleted text lingers in SQLite's write-ahead log until that is emptied."""
         if self.driver.local:
-            with suppress(*self.driver.outages), closing(self.driver.connect()) as connection:
+            with suppress(*self.driver.errors), closing(self.driver.connect()) as connection:
                 connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def shrink(self) -> None:
+        """Give SQLite's free pages back to the disk. Writers wait meanwhile. PostgreSQL reuses its own."""
+        if not self.driver.local:
+            return
+        try:
+            with closing(self.driver.connect()) as connection:
+                if connection.execute("PRAGMA freelist_count").fetchone()[0]:
+                    connection.execute("VACUUM")
+        except self.driver.errors as error:
+            raise self._explained(error) from None
+        self.scrub()
 
     def close(self) -> None:
         with suppress(IndexError):
@@ -80,15 +92,27 @@ class Store:
         except BaseException as error:
             if tx.begun:
                 tx.begun.close()  # Rolls back, whatever state it is in.
-            if not isinstance(error, self.driver.outages):
+            if not isinstance(error, self.driver.errors):
                 raise
-            raise UnavailableError(
-                f"The store at {self.driver.place} cannot be used: {excerpt(redact(str(error)), 300)}. "
-                "Check that it is reachable, writable and has room.",
-                code="STORE_UNAVAILABLE",
-            ) from None
+            raise self._explained(error) from None
         if tx.begun:
             self._idle.append(tx.begun) if len(self._idle) < _MOST_IDLE else tx.begun.close()
+
+    def _explained(self, error: BaseException) -> RondelError:
+        store, reason = f"The store at {self.driver.place}", excerpt(redact(str(error)), 300).rstrip(".")
+        if not self.driver.is_outage(error):
+            return StoreError(
+                f"{store} refused a statement: {reason}. If its tables were changed or damaged, restore a backup. "
+                "Otherwise please report this."
+            )
+        wrong = self.driver.is_wrong_setting(error)
+        fix = (
+            "Check RONDEL_DATABASE_URL and its password."
+            if wrong
+            else "Check that it is reachable, writable and has room."
+        )
+        kind = WrongSettingError if wrong else UnavailableError
+        return kind(f"{store} cannot be used: {reason}. {fix}", code="STORE_UNAVAILABLE")
 
     def _begin(self, *, write: bool, synced: bool) -> Any:
         while True:
@@ -99,7 +123,7 @@ class Store:
             try:
                 self.driver.begin(connection, write=write, synced=synced)
                 return connection
-            except self.driver.outages:
+            except self.driver.errors:
                 connection.close()
                 if fresh or self.driver.local:
                     raise

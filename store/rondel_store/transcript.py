@@ -22,6 +22,14 @@ def add(tx: Transaction, run_id: str, **columns: Any) -> None:
     events.add(tx, run_id, "turn_ended", columns["step"], columns["path"], n=number)
 
 
+def amend_last(tx: Transaction, run_id: str, address: str, **columns: Any) -> None:
+    tx.run(
+        f"UPDATE turns SET {', '.join(f'{name} = ?' for name in columns)} "
+        "WHERE run_id = ? AND n = (SELECT MAX(n) FROM turns WHERE run_id = ? AND address = ?)",
+        *(*columns.values(), run_id, run_id, address),
+    )
+
+
 def after(tx: Transaction, run_id: str, number: int, most: int | None = None) -> list[dict[str, Any]]:
     sql = "SELECT * FROM turns WHERE run_id = ? AND n > ? ORDER BY n LIMIT ?"
     return tx.rows(sql, run_id, number, 2**62 if most is None else most)

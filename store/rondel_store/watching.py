@@ -9,7 +9,7 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from rondel_core.errors import UnavailableError
+from rondel_core.errors import RondelError
 from rondel_store import events
 from rondel_store.drivers import CHANNEL, PostgreSQL
 from rondel_store.store import Store
@@ -84,7 +84,7 @@ class Watcher:
             await asyncio.sleep(
                 (_FOLLOWING_SECONDS if followed else _WAITING_SECONDS) + len(self._bells) / 500
             )
-            with suppress(UnavailableError), self._store.read() as tx:
+            with suppress(RondelError), self._store.read() as tx:  # Those who wait meet it themselves.
                 before, seen = seen, events.latest_of(tx, self._bells)
                 for run_id, latest in seen.items() - before.items():
                     self.ring(run_id, latest[1])
@@ -93,7 +93,7 @@ class Watcher:
         from psycopg import AsyncConnection
 
         while True:
-            with suppress(*driver.outages):
+            with suppress(*driver.errors):
                 async with await AsyncConnection.connect(**driver.options, autocommit=True) as connection:
                     await connection.execute(f"LISTEN {CHANNEL}")
                     for run_id in self._bells:  # For whatever happened while nobody listened.

@@ -13,7 +13,7 @@ ROWS = [{"name": "Zoë", "note": "no, thanks"}, {"name": "007", "note": "two\nli
 
 def items(data, name="rows.csv", wanted=()):
     Path(name).write_bytes(data if isinstance(data, bytes) else data.encode())
-    return list(read_items(Path(name), set(wanted)))
+    return list(read_items(Path(name), set(wanted)).items)
 
 
 @pytest.mark.parametrize("wanted", [(), ("name",)])
@@ -52,7 +52,6 @@ def test_one_column_with_commas_in_quotes_and_semicolons_in_its_text():
         ("a,a\n1,2\n", "rows.csv", (), "two columns"),
         ("reviews,id\nx,1\n", "rows.csv", ("review", "id"), "`reviews`"),
         (b"PK\x03\x04\0\0" + bytes(range(1, 120)), "rows.csv", (), "Excel"),
-        ("Привет,мир\n".encode("cp1251"), "rows.csv", (), "UTF-8"),
         ('{"a": 1}\n{"a": }\n', "rows.jsonl", (), "line 2"),
     ],
 )

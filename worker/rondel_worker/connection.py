@@ -6,7 +6,6 @@ import asyncio
 import logging
 import re
 import time
-from contextlib import suppress
 from datetime import timedelta
 from functools import cache
 from typing import Any
@@ -18,7 +17,7 @@ from temporalio.envconfig import ClientConfig
 from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 from temporalio.service import RPCError, RPCStatusCode
 
-from rondel_core.errors import InputError, RondelError, UnavailableError
+from rondel_core.errors import InputError, UnavailableError, WrongSettingError
 from rondel_core.logs import log
 from rondel_core.redaction import keep_secret, redact
 from rondel_core.settings import Settings
@@ -28,6 +27,11 @@ from rondel_worker.embedded import EmbeddedEngine
 _RETENTION = timedelta(days=7)
 _READY_SECONDS = 30
 _CONNECT_SECONDS = 15
+_WRONG_SETTING = re.compile(
+    r"Unauthenticated|PermissionDenied|InvalidCertificate|AlertReceived|InvalidUri|invalid target|"
+    r"Name or service not known|nodename nor servname",
+    re.IGNORECASE,
+)
 
 
 class Connection:
@@ -67,7 +71,8 @@ class Connection:
                 await _require_namespace(client, address)
                 return client
         except (RuntimeError, ValueError, OSError) as error:
-            raise UnavailableError(
+            is_wrong = isinstance(error, ValueError) or _WRONG_SETTING.search(str(error))
+            raise (WrongSettingError if is_wrong else UnavailableError)(
                 f"Temporal at {address} cannot be used: {_cause(error)}. Check TEMPORAL_ADDRESS, TEMPORAL_API_KEY "
                 "and TEMPORAL_TLS*, or unset the address to use the embedded engine.",
                 code="TEMPORAL_UNAVAILABLE",
@@ -126,8 +131,10 @@ async def _keep_running(engine: EmbeddedEngine) -> None:
         await asyncio.sleep(1)
         if engine.address is None:
             log.warning("the embedded engine stopped, so it is being started again")
-            with suppress(RondelError, OSError):
+            try:
                 await asyncio.to_thread(engine.ensure_running)
+            except Exception as error:
+                log.error("the embedded engine did not start", reason=str(error))
 
 
 @cache

@@ -5,13 +5,16 @@ from __future__ import annotations
 import fcntl
 import os
 import socket
+import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 
 from rondel_core.errors import UnavailableError
+from rondel_core.logs import log
 from rondel_core.settings import Settings
+from rondel_core.text import excerpt
 from rondel_worker import supervisor
 from rondel_worker.binary import find_or_fetch_binary
 from rondel_worker.supervisor import is_held, locked, read_state, write_state
@@ -40,6 +43,7 @@ class EmbeddedEngine:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.folder = settings.home / "engine"
+        self._database = self.folder / "temporal.db"
         self.log_path = settings.home / "logs" / "temporal.log"
         self._attachment = ExitStack()
 
@@ -80,6 +84,7 @@ class EmbeddedEngine:
     def ensure_running(self) -> str:
         with locked(self.folder / "start.lock"):
             if self.address is None:
+                self._set_aside_if_damaged()
                 self._spawn(self._command())
             elif not is_held(self.folder / "supervisor.lock"):
                 self._spawn([])
@@ -103,6 +108,36 @@ class EmbeddedEngine:
             with locked(self.folder / "supervisor.lock"):
                 return True
 
+    def damage(self) -> str | None:
+        """What is wrong with the file of a server that is not running."""
+        if not self._database.exists():
+            return None
+        try:
+            with closing(sqlite3.connect(self._database)) as database:
+                database.execute("SELECT COUNT(*) FROM namespaces")
+                verdict = database.execute("PRAGMA quick_check(1)").fetchone()[0]
+        except sqlite3.DatabaseError as error:
+            is_damage = error.sqlite_errorcode & 0xFF in (
+                sqlite3.SQLITE_ERROR,
+                sqlite3.SQLITE_CORRUPT,
+                sqlite3.SQLITE_NOTADB,
+            )
+            return str(error) if is_damage else None
+        return None if verdict == "ok" else excerpt(verdict)
+
+    def _set_aside_if_damaged(self) -> None:
+        """Nothing is lost with it: a run whose workflow is gone starts again from its results in the store."""
+        if (damage := self.damage()) is None:
+            return
+        for ending in ("", "-wal", "-shm"):
+            with suppress(FileNotFoundError):
+                (self.folder / f"temporal.db{ending}").replace(self.folder / f"damaged.db{ending}")
+        log.warning(
+            "the embedded engine's file was damaged, so runs go on from the store",
+            reason=damage,
+            kept_as=str(self.folder / "damaged.db"),
+        )
+
     def _command(self) -> list[str]:
         binary = find_or_fetch_binary(self._settings)
         port = _free_port(read_state(self.folder).get("port", 0))
@@ -110,7 +145,7 @@ class EmbeddedEngine:
         ui_port = self._settings.number("RONDEL_TEMPORAL_UI_PORT", 0)
         return [
             *(str(binary), "server", "start-dev", "--ip", _HOST, "--port", str(port)),
-            *("--db-filename", str(self.folder / "temporal.db"), "--log-level", "error"),
+            *("--db-filename", str(self._database), "--log-level", "error"),
             *(("--ui-port", f"{ui_port:.0f}") if ui_port else ("--headless",)),
             *TUNING,
         ]
@@ -118,7 +153,7 @@ class EmbeddedEngine:
     def _spawn(self, command: list[str]) -> None:
         idle_seconds = self._settings.number("RONDEL_IDLE_SECONDS", 600)
         too_long = self.log_path.exists() and self.log_path.stat().st_size > _LARGEST_LOG_BYTES
-        with self.log_path.open("wb" if too_long else "ab") as log:
+        with self.log_path.open("wb" if too_long else "ab") as server_log:
             subprocess.run(
                 [
                     sys.executable,
@@ -131,7 +166,7 @@ class EmbeddedEngine:
                 ],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
-                stderr=log,
+                stderr=server_log,
                 cwd=self.folder,
                 # It outlives this process, so it gets none of its keys.
                 env={

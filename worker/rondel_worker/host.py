@@ -21,15 +21,16 @@ from rondel_activities.observing import Observer
 from rondel_activities.services import Services
 from rondel_client.executions import Executions
 from rondel_core.errors import UnavailableError
-from rondel_core.logs import log
 from rondel_core.providers import usable_providers
 from rondel_core.settings import Settings
-from rondel_store import Store, runs
+from rondel_store import Store, results, runs
 from rondel_store.leases import shell_mark
+from rondel_worker.duties import Duties
 from rondel_worker.lease import LeaseKeeper
 from rondel_worker.notifier import Notifier
 from rondel_worker.polling import Polling
 from rondel_worker.takeover import take_over_from
+from rondel_worker.termination import before_sigterm
 from rondel_workflows import RunWorkflow
 
 _DEFAULT_CONCURRENCY = 1000
@@ -62,8 +63,10 @@ class WorkerHost:
         self._workers: dict[str, Polling] = {}
         self._leaving: set[asyncio.Task[None]] = set()
         loop, flights = asyncio.get_running_loop(), self._activities.flights
+        self._duties = Duties()
         self._lease = LeaseKeeper(
             store,
+            self._duties,
             self.id,
             {"version": self._version, "providers": usable_providers(settings())},
             flights.run_ids,
@@ -75,11 +78,20 @@ class WorkerHost:
 
             self.observe(Tracing(settings(), endpoint))
         self._lease.start()
-        self._chores = [
-            asyncio.create_task(self._take_over_from_lost()),
-            asyncio.create_task(self._reconcile()),
-            asyncio.create_task(Notifier(store, settings()).keep_delivering()),
-        ]
+        self._takeovers: dict[str, asyncio.Task[None]] = {}
+        self._to_reconcile: list[runs.RunRow] = []
+        self.notifier = Notifier(store, settings(), self._duties)
+        self._duties.repeat("takeover", self._take_over_from_lost, 0.1)
+        self._duties.repeat("reconciling", self._reconcile, _RECONCILE_SECONDS)
+        self._duties.repeat("notifying", self.notifier.send_due, 0.25)
+        before_sigterm(self.excuse_functions)
+
+    def excuse_functions(self) -> None:
+        """It has been told to stop. If it is killed before they end, no function in flight is to blame."""
+        self._services.stopping = True
+        if self.in_flight():
+            with suppress(UnavailableError), self._store.write() as tx:
+                results.excuse_functions(tx, self.id)
 
     def observe(self, observer: Observer) -> None:
         self._services.observers.append(observer)
@@ -96,7 +108,9 @@ class WorkerHost:
 
     async def troubles(self) -> list[str]:
         """Why this worker cannot take work now. Empty if it can."""
-        found = ["It is finishing its calls, to stop."] * self._draining
+        found = self._duties.troubles()
+        if self._draining:
+            found.append("It is finishing its calls, to stop.")
         if not self._lease.is_current():
             found.append("The store cannot be written.")
         try:
@@ -118,7 +132,7 @@ class WorkerHost:
             self._workers[queue] = Polling(self._temporal, partial(self._worker_for, queue, concurrency))
             if allow_shell:
                 self._services.shell_queues.add(queue)
-        marked = queue in self._services.shell_queues and queue == self._services.settings.host_queue
+        marked = queue in self._services.shell_queues and queue in self._services.settings.host_queues
         if not self._lease.has_joined(queue):
             await asyncio.to_thread(self._lease.join_queues, [queue, *[shell_mark(queue)] * marked])
 
@@ -130,6 +144,9 @@ class WorkerHost:
             # Without one, the SDK spends a quarter of a second hashing every module that is loaded.
             build_id=f"rondel-{self._version}",
             workflows=[RunWorkflow],
+            # Left to Temporal, a task that raises is retried for ever and the run looks alive. Failed, it can
+            # be resumed from the store, even if it is its history that no longer replays.
+            workflow_failure_exception_types=[Exception],
             activities=self._activities.definitions(),
             max_concurrent_activities=concurrency or _DEFAULT_CONCURRENCY,
             # Each open poll of a frozen worker swallows a task.
@@ -155,6 +172,7 @@ class WorkerHost:
     async def drain(self) -> None:
         """Take no more work, and wait for the calls in flight."""
         self._draining = True
+        await asyncio.to_thread(self.excuse_functions)
         self._leaving |= {asyncio.create_task(serving.stop()) for serving in self._workers.values()}
         await asyncio.sleep(0.05)
         while self._activities.flights.run_ids():
@@ -162,47 +180,38 @@ class WorkerHost:
 
     async def close(self) -> None:
         """Stop now. Calls still in flight are closed and billed as unconfirmed."""
-        for chore in self._chores:
-            chore.cancel()
+        duties = [*self._duties.tasks, *self._takeovers.values()]
+        for duty in duties:
+            duty.cancel()
         stopping = self._leaving | {asyncio.create_task(serving.stop()) for serving in self._workers.values()}
         self._workers.clear()
         await asyncio.sleep(0)
         await self._activities.close()
+        await self.notifier.finish_sending()
         # With Temporal away, a worker would wait for ever to report.
-        _, stuck = await asyncio.wait([*stopping, *self._chores], timeout=_GOODBYE_SECONDS)
+        _, stuck = await asyncio.wait([*stopping, *duties], timeout=_GOODBYE_SECONDS)
         await asyncio.to_thread(self._lease.stop, clean=not stuck)
-        self._services.writer.close()
+        self._services.close()
         for observer in self._services.observers:
             await asyncio.to_thread(observer.close)
 
     async def _take_over_from_lost(self) -> None:
-        busy: set[str] = set()
-
         async def take_over(worker_id: str) -> None:
-            try:
+            with self._duties.guarding("takeover"), suppress(RPCError):  # Temporal is away.
                 await take_over_from(worker_id, self._store, self._temporal)
-            except (RPCError, UnavailableError) as error:
-                log.debug("takeover must wait", worker=worker_id, reason=str(error))
             await asyncio.sleep(1)
-            busy.discard(worker_id)
+            del self._takeovers[worker_id]
 
-        async with asyncio.TaskGroup() as takeovers:
-            while True:
-                for worker_id in set(self._lease.lost_workers) - busy:
-                    busy.add(worker_id)
-                    takeovers.create_task(take_over(worker_id))
-                await asyncio.sleep(0.1)
+        for worker_id in set(self._lease.lost_workers) - self._takeovers.keys():
+            self._takeovers[worker_id] = asyncio.create_task(take_over(worker_id))
 
     async def _reconcile(self) -> None:
-        """Go round the live runs of these queues, a few at a time."""
-        due: list[runs.RunRow] = []
-        while True:
-            await asyncio.sleep(_RECONCILE_SECONDS)
-            with suppress(UnavailableError):
-                due = due or await asyncio.to_thread(self._live_runs, list(self._workers))
-                batch, due = due[:_RECONCILED_AT_A_TIME], due[_RECONCILED_AT_A_TIME:]
-                for run in batch:
-                    await self._executions.reconcile(run)
+        """Go round the live runs of these queues, a few at a time. One that raises waits for the next round."""
+        due = self._to_reconcile = self._to_reconcile or await asyncio.to_thread(
+            self._live_runs, list(self._workers)
+        )
+        for _ in range(min(len(due), _RECONCILED_AT_A_TIME)):
+            await self._executions.reconcile(due.pop(0))
 
     def _live_runs(self, queues: list[str]) -> list[runs.RunRow]:
         with self._store.read() as tx:

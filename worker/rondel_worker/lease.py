@@ -14,6 +14,7 @@ from typing import Any
 from rondel_core.errors import UnavailableError
 from rondel_store import Store, Transaction, leases, ledger, runs
 from rondel_store.leases import LEASE_SECONDS
+from rondel_worker.duties import Duties
 
 _TICK_SECONDS = 0.25
 
@@ -22,6 +23,7 @@ class LeaseKeeper:
     def __init__(
         self,
         store: Store,
+        duties: Duties,
         worker_id: str,
         about: Mapping[str, Any],
         busy_runs: Callable[[], set[str]],
@@ -29,6 +31,7 @@ class LeaseKeeper:
         on_followed: Callable[[set[str]], object],
     ) -> None:
         self._store = store
+        self._duties = duties
         self._worker_id = worker_id
         self._about = about
         self._busy_runs = busy_runs
@@ -73,7 +76,7 @@ class LeaseKeeper:
 
     def _keep(self) -> None:
         while not self._stopping.is_set():
-            with suppress(UnavailableError):
+            with self._duties.guarding("lease"):
                 self._tick()
             self._stopping.wait(_TICK_SECONDS)
 

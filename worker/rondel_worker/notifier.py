@@ -5,8 +5,11 @@ from __future__ import annotations
 import asyncio
 import html
 import json
+import random
 import time
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import httpx2
@@ -14,84 +17,118 @@ import httpx2
 from rondel_client.models import RunSummary, moment
 from rondel_client.reader import require_run
 from rondel_client.status import summary_of
-from rondel_core.errors import InputError, UnavailableError
+from rondel_core.errors import InputError
 from rondel_core.logs import log
+from rondel_core.retry_after import stated_wait
 from rondel_core.settings import Settings
 from rondel_core.text import excerpt
 from rondel_core.webhooks import Receiver, receiver_for
 from rondel_store import Store, leases, notices
+from rondel_worker.duties import Duties
 
-_TIMEOUT_SECONDS = 5
+_TIMEOUT_SECONDS = 20  # The Standard Webhooks spec asks for 15 to 30.
 _LONGEST_WAIT = 3600
 _GIVE_UP_SECONDS = 3 * 86400
-_POLL_SECONDS = 0.25
+_MOST_AT_ONCE = 32
+_OVERLOADED = (429, 502, 504)
+_tls = cache(httpx2.create_ssl_context)
+
+
+@dataclass(frozen=True)
+class _Answer:
+    problem: str | None = None
+    status: int | None = None
+    retry_after: float | None = None
 
 
 class Notifier:
-    def __init__(self, store: Store, settings: Settings) -> None:
+    def __init__(self, store: Store, settings: Settings, duties: Duties) -> None:
         self._store = store
+        self._duties = duties
+        self._sending: set[asyncio.Task[None]] = set()
         self._receivers: dict[str, Receiver] = {}
         for name in settings.config.notify:
             with suppress(InputError):  # Left for a worker that has its URL.
                 self._receivers[name] = receiver_for(name, settings)
 
-    async def keep_delivering(self) -> None:
-        while self._receivers:
-            await self.deliver_due()
-            await asyncio.sleep(_POLL_SECONDS)
+    async def send_due(self, run_id: str | None = None) -> None:
+        """Starts each delivery and returns, so that a slow receiver holds up no other."""
+        if self._receivers and len(self._sending) < _MOST_AT_ONCE:
+            for notice in await asyncio.to_thread(self._take_due, run_id):
+                self._sending.add(sending := asyncio.create_task(self._deliver(notice)))
+                sending.add_done_callback(self._sending.discard)
 
-    async def deliver_due(self, run_id: str | None = None) -> None:
-        with suppress(UnavailableError):
-            if self._receivers and (due := await asyncio.to_thread(self._take_due, run_id)):
-                async with httpx2.AsyncClient() as http:
-                    await asyncio.gather(*(self._deliver(http, notice, run) for notice, run in due))
+    async def finish_sending(self) -> None:
+        """A request that is cut off would be sent again, though its receiver has it."""
+        if self._sending:
+            await asyncio.wait(self._sending)
 
-    def _take_due(self, run_id: str | None) -> list[tuple[dict[str, Any], RunSummary]]:
+    def _take_due(self, run_id: str | None) -> list[dict[str, Any]]:
         with self._store.read() as tx:
             due = notices.due(tx, self._receivers, run_id)
-            rows = [require_run(tx, notice["run_id"]) for notice in due]
-            found = [summary_of(tx, row, leases.live_workers(tx), 20) for row in rows]
         if not due:
             return []
         with self._store.write(synced=False) as tx:
-            return [
-                (notice | {"message_id": f"msg_{row.stamp}_{notice['id']}"}, run)
-                for notice, row, run in zip(due, rows, found, strict=True)
-                if notices.take(tx, notice, _TIMEOUT_SECONDS + 2)
-            ]
+            return [notice for notice in due if notices.take(tx, notice, _TIMEOUT_SECONDS + 5)]
 
-    async def _deliver(self, http: httpx2.AsyncClient, notice: dict[str, Any], run: RunSummary) -> None:
-        receiver, problem = self._receivers[notice["target"]], None
-        if notice["event"] in receiver.config.events:
-            body = json.dumps(
-                (_for_slack if receiver.config.format == "slack" else _as_json)(notice, run)
-            ).encode()
-            headers = receiver.headers(notice["message_id"], int(time.time()), body)
-            try:
-                async with (
-                    asyncio.timeout(_TIMEOUT_SECONDS),
-                    http.stream("POST", receiver.url, content=body, headers=headers) as reply,
-                ):
-                    problem = None if reply.is_success else f"status {reply.status_code}"
-            except (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError) as error:
-                problem = type(error).__name__
-        again = problem is not None and time.time() - notice["at"] < _GIVE_UP_SECONDS
-        if problem:
+    async def _deliver(self, notice: dict[str, Any]) -> None:
+        receiver = self._receivers[notice["target"]]
+        with self._duties.guarding("notifying"):
+            request = await asyncio.to_thread(self._request_for, notice, receiver)
+            answer = await _post(receiver.url, *request) if request else _Answer()
+            await asyncio.to_thread(self._conclude, notice, receiver, answer)
+
+    def _request_for(self, notice: dict[str, Any], receiver: Receiver) -> tuple[bytes, dict[str, str]] | None:
+        """None if the receiver does not want it."""
+        with self._store.read() as tx:
+            if notice["event"] not in receiver.config.events:
+                return None
+            if notices.is_gone(tx, receiver.digest):
+                log.warning(receiver.gone_message, run=notice["run_id"])
+                return None
+            row = require_run(tx, notice["run_id"])
+            run = summary_of(tx, row, leases.live_workers(tx), 20)
+        body = json.dumps(
+            (_for_slack if receiver.config.format == "slack" else _as_json)(notice, run)
+        ).encode()
+        return body, receiver.headers(f"msg_{row.stamp}_{notice['id']}", int(time.time()), body)
+
+    def _conclude(self, notice: dict[str, Any], receiver: Receiver, answer: _Answer) -> None:
+        is_gone = answer.status == 410
+        again = bool(answer.problem) and not is_gone and time.time() - notice["at"] < _GIVE_UP_SECONDS
+        if answer.problem:
+            reason = receiver.gone_message if is_gone else answer.problem
             log.warning(
                 "a notification was not delivered",
-                run=run.id,
-                receiver=notice["target"],
-                reason=problem,
+                run=notice["run_id"],
+                receiver=receiver.name,
+                reason=reason,
                 will_retry=again,
             )
-        await asyncio.to_thread(self._conclude, notice, again)
-
-    def _conclude(self, notice: dict[str, Any], again: bool) -> None:
         with self._store.write() as tx:
-            if again:
-                notices.postpone(tx, notice["id"], min(_LONGEST_WAIT, 2 ** min(notice["attempts"], 12)))
-            else:
+            if is_gone:
+                notices.mark_gone(tx, receiver.digest)
+            if not again:
                 notices.remove(tx, notice["id"])
+                return
+            own = min(_LONGEST_WAIT, 2 ** min(notice["attempts"], 12)) * random.uniform(1, 1.2)
+            wait = max(own, min(answer.retry_after or 0, _GIVE_UP_SECONDS))
+            notices.postpone(tx, notice["id"], wait)
+            if answer.status in _OVERLOADED or answer.retry_after:
+                notices.hold_back(tx, receiver.name, wait)
+
+
+async def _post(url: str, body: bytes, headers: dict[str, str]) -> _Answer:
+    try:
+        async with (
+            asyncio.timeout(_TIMEOUT_SECONDS),
+            httpx2.AsyncClient(timeout=None, verify=_tls()) as http,
+            http.stream("POST", url, content=body, headers=headers) as reply,
+        ):
+            problem = None if reply.is_success else f"status {reply.status_code}"
+            return _Answer(problem, reply.status_code, stated_wait(reply.headers, "", time.time()))
+    except (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError) as error:
+        return _Answer(type(error).__name__)
 
 
 def _as_json(notice: dict[str, Any], run: RunSummary) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from rondel_client.executions import RPC_TIMEOUT
 from rondel_core.logs import log
-from rondel_store import Store, leases, ledger, runs
+from rondel_store import Store, leases, ledger, results, runs
 from rondel_store.runs import RunRow
 
 _MOST_UNCLAIMED_RUNS = 500
@@ -55,6 +55,7 @@ def _give_up_on(worker_id: str, store: Store) -> list[RunRow]:
         if worker_id in leases.live_workers(tx):
             return []
         ledger.orphan_calls(tx, worker_id)
+        results.count_death(tx, worker_id)
         claimed = leases.claimed_runs(tx, worker_id)
         served = [run for queue in leases.queues_of(tx, worker_id) for run in runs.running_on(tx, queue)]
     return sorted(served, key=lambda run: run.id not in claimed)[: len(claimed) + _MOST_UNCLAIMED_RUNS]

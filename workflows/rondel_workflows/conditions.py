@@ -54,6 +54,8 @@ async def verdict_on(
             verdict = outcome.verdict or Verdict()
         elif position and tests[position - 1].kind != "check":
             verdict = await _check(visit, place, last, position)
+    if verdict.marker_doubt and (state := visit.frame.loop):
+        state.marker_misses, state.marker_doubt = state.marker_misses + 1, verdict.marker_doubt
     return Verdict(
         verdict.passed and bool(tests), first.score, first.bare or verdict.bare, verdict.feedback or last
     )

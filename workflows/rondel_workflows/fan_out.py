@@ -82,6 +82,8 @@ async def _run_item(visit: Visit, state: LoopState, index: int, body: Frame, ins
         work = partial(visit.walker.sequence, node.steps, body, place)
         note.value = await visit.walker.with_retries(node, body, place, work, iteration=True)
     except Failed as failed:
+        if failed.failure.of_run:
+            raise
         note.stop_reason, note.failure = failed.stop_reason, failed.failure
         note.value = _best_so_far(body) if failed.stop_reason == "budget" else None
         visit.effects.notes.iterations.append(note)
@@ -138,16 +140,21 @@ async def _in_lanes(
         if lanes > 1:
             try:
                 await visit.effects.flush()
-            except Halted as stop:
+            except _PRECEDENCE as stop:
                 stops.append(stop)
 
     if lanes == 1:
         await lane()
     elif lanes:
         await asyncio.gather(*(lane() for _ in range(lanes)))
-    ending = min(stops, key=lambda stop: _PRECEDENCE.index(type(stop)), default=None)
+    ending = min(stops, key=_precedence, default=None)
     # Not across continue-as-new: the branches still to open would take it for their own.
     if not isinstance(ending, Suspended):
         place.variables.diverged |= frame.diverged
     if ending:
         raise ending
+
+
+def _precedence(stop: Exception) -> tuple[int, bool]:
+    """The run's own failure comes before an item's, or an `on_error` around the loop would pass over both."""
+    return _PRECEDENCE.index(type(stop)), not (isinstance(stop, Failed) and stop.failure.of_run)

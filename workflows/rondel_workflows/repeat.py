@@ -62,7 +62,7 @@ async def _iterate(visit: Visit, state: LoopState, body: Frame) -> None:
             node, body, place, partial(_body, visit, body, place), iteration=True
         )
     except Failed as failed:
-        if failed.stop_reason == "budget":
+        if failed.stop_reason == "budget" or failed.failure.of_run:
             raise
         visit.effects.notes.iterations.append(replace(note, stop_reason="failed", failure=failed.failure))
         await visit.walker.go_on_after(node, place, failed)

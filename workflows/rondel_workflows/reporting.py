@@ -28,6 +28,8 @@ def note_loop(visit: Visit, state: LoopState, stop_reason: StopReason | None = N
         node.loop.scored,
         state.items,
         state.available,
+        state.marker_misses,
+        state.marker_doubt,
     )
 
 

@@ -46,6 +46,8 @@ class LoopState:
     heard: str | None = None
     """`thread` with the turn that is being checked."""
     turns: int = 0
+    marker_misses: int = 0
+    marker_doubt: str | None = None
     items: Ref = None
     shape: str | None = None
     count: int = 0

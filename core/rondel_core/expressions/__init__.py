@@ -1,6 +1,6 @@
 """Expressions: a side-effect-free subset of JavaScript, over JSON values."""
 
-from rondel_core.expressions.evaluation import evaluate, holds
+from rondel_core.expressions.evaluation import evaluate, holds, measure
 from rondel_core.expressions.syntax import expression_reads
 
-__all__ = ["evaluate", "expression_reads", "holds"]
+__all__ = ["evaluate", "expression_reads", "holds", "measure"]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections import ChainMap
 from collections.abc import Mapping
 from typing import Any
@@ -25,6 +27,7 @@ from rondel_core.text import excerpt
 # Enough to filter a million items; a few seconds at most.
 _FUEL = 12_000_000
 _CHARACTERS_A_STEP = 64
+_STEPS_AT_A_STRETCH = 400
 
 
 def evaluate(source: str, variables: Mapping[str, Any]) -> Any:
@@ -32,12 +35,19 @@ def evaluate(source: str, variables: Mapping[str, Any]) -> Any:
     return _run(source, variables, to_json_value)
 
 
+def measure(source: str, variables: Mapping[str, Any]) -> Any:
+    """As `evaluate`, but arithmetic on null or on blank text gives no number, where JavaScript would take 0."""
+    return _run(source, variables, to_json_value, blank_is_zero=False)
+
+
 def holds(source: str, variables: Mapping[str, Any]) -> bool:
     return bool(_run(source, variables, truthy))
 
 
-def _run(source: str, variables: Mapping[str, Any], convert: library.Builtin) -> Any:
-    machine = _Machine()
+def _run(
+    source: str, variables: Mapping[str, Any], convert: library.Builtin, blank_is_zero: bool = True
+) -> Any:
+    machine = _Machine(blank_is_zero)
     try:
         value = machine.value(parse(source), variables)
         return convert(value if convert is truthy else machine.weigh(value))
@@ -47,8 +57,9 @@ def _run(source: str, variables: Mapping[str, Any], convert: library.Builtin) ->
 
 
 class _Machine:
-    def __init__(self) -> None:
-        self._fuel = _FUEL
+    def __init__(self, blank_is_zero: bool) -> None:
+        self._fuel = self._pause_at = _FUEL
+        self._blank_is_zero = blank_is_zero
 
     def value(self, tree: Tree, names: Mapping[str, Any]) -> Any:
         self._spend(1)
@@ -60,7 +71,10 @@ class _Machine:
             case ("member", owner, key):
                 return self._member(self.value(owner, names), to_string(self._operand(key, names)))
             case ("binary", symbol, left, right):
-                result = binary(symbol, self._operand(left, names), self._operand(right, names))
+                first, second = self._operand(left, names), self._operand(right, names)
+                if symbol in "+-*/%" and self._lacks_number(first, second):
+                    return math.nan
+                result = binary(symbol, first, second)
                 if isinstance(result, str):
                     library.check_length(len(result))
                 return result
@@ -83,7 +97,10 @@ class _Machine:
             case ("test", pattern, operand):
                 return pattern_found(pattern, to_string(self._operand(operand, names)))
             case ("function", name, *operands):
-                return library.FUNCTIONS[name](*(self._operand(part, names) for part in operands))
+                arguments = [self._operand(part, names) for part in operands]
+                if name.startswith(("Math.", "Number")) and self._lacks_number(*arguments):
+                    return math.nan
+                return library.FUNCTIONS[name](*arguments)
             case ("method", name, owner, *operands):
                 if is_nullish(target := self._operand(owner, names)):
                     return UNDEFINED
@@ -108,10 +125,20 @@ class _Machine:
     def _operand(self, tree: Tree, names: Mapping[str, Any]) -> Any:
         return self.weigh(self.value(tree, names))
 
+    def _lacks_number(self, *operands: Any) -> bool:
+        return not self._blank_is_zero and any(
+            each is None or not to_string(each).strip() for each in operands
+        )
+
     def _spend(self, amount: int) -> None:
         self._fuel -= amount
-        if self._fuel < 0:
-            raise ValueError("it does too much work")
+        if self._fuel < self._pause_at - _STEPS_AT_A_STRETCH:
+            if self._fuel < 0:
+                raise ValueError("it does too much work")
+            self._pause_at = self._fuel
+            time.sleep(
+                0
+            )  # Hands Python's lock to the worker's event loop, which would wait 5 ms for it each time.
 
     def _member(self, owner: Any, key: str) -> Any:
         if isinstance(owner, dict):

@@ -235,3 +235,33 @@ def _dotted(tree: Tree) -> str | None:
         owner = _dotted(tree[1])
         return owner and f"{owner}.{tree[2][1]}"
     return tree[1] if tree[0] == "name" else None
+
+
+def names_not_used_as_text(source: str, *, is_condition: bool) -> set[str]:
+    """Variables that the expression treats as a boolean or a number, in a way that text such as "false" would fool."""
+    names: set[str] = set()
+
+    def visit(tree: Tree, tested: bool) -> None:
+        match tree:
+            case ("name", name) if tested:
+                names.add(name)
+            case ("binary", symbol, ("name", name), ("constant", value)) | (
+                "binary",
+                symbol,
+                ("constant", value),
+                ("name", name),
+            ):
+                if isinstance(value, bool) or (isinstance(value, float) and symbol in ("+", "===", "!==")):
+                    names.add(name)
+            case (kind, *parts) if kind != "constant":
+                for position, part in enumerate(parts[1:] if kind == "object" else parts):
+                    if isinstance(part, tuple) and not (kind == "each" and position == 1):
+                        visit(
+                            part,
+                            kind == "not"
+                            or (kind, position) == ("choice", 0)
+                            or (tested and kind in ("and", "or")),
+                        )
+
+    visit(parse(source), is_condition)
+    return names

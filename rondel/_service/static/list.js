@@ -57,16 +57,16 @@ function cells(run) {
   return [
     [h("a", { class: "name", href: runLink(run.id), "data-key": run.id }, run.flow, " ", h("code", {}, run.id)), tags(run)],
     badge(stateOf(run)),
-    loop ? progress(run, loop) : counted(run.turns, "turn"),
+    loop ? progress(loop) : counted(run.turns, "turn"),
     scores.length ? number(scores.reduce((best, score) => Math.max(best, score))) : "–",
     spend(run.cost),
     when(run.created_at),
   ];
 }
 
-function progress(run, loop) {
-  const done = loop.kind === "for_each" && run.items ? run.items.passed + run.items.failed : loop.iterations;
-  const failed = run.items?.failed ? `, ${number(run.items.failed)} did not pass` : "";
+function progress(loop) {
+  const done = loop.items ? loop.items.passed + loop.items.failed : loop.iterations;
+  const failed = loop.items?.failed ? `, ${number(loop.items.failed)} did not pass` : "";
   return h(
     "span",
     { class: "progress" },

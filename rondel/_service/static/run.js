@@ -60,7 +60,8 @@ export function runView(signal, id) {
     document.title = `${run.flow} ${id} · Rondel`;
     show(title, [stateOf(run)], () => heading(run));
     const sentence = WAITS[run.waiting_for] ?? run.explanation;
-    show(why, sentence, () => prose(sentence));
+    const steers = run.steers.filter((each) => each.state !== "sent").map((each) => ` The steer “${each.text.slice(0, 80)}” ${each.state === "waiting" ? "is waiting for the next turn" : "was not used"}.`);
+    show(why, [sentence, steers], () => [prose(sentence), steers]);
     show(figures, [run.cost, run.turns, elapsed(run)], () => facts(run));
     const names = Object.keys(TABS).filter((name) => name !== "items" || run.items);
     const link = (name) => h("a", { href: runLink(id, name), "data-key": name, "aria-current": name === tab.name && "page" }, capital(name));

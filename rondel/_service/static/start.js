@@ -2,7 +2,7 @@
 
 import { valuesOf } from "./actions.js";
 import { get, post } from "./api.js";
-import { field, fill, h, show } from "./dom.js";
+import { field, fill, h, select, show } from "./dom.js";
 import { acting, complain } from "./live.js";
 import { asText, counted, prose, runLink } from "./words.js";
 
@@ -21,6 +21,7 @@ export function startView(signal) {
   ];
   const typed = new Map();
   let defaults = {};
+  let types = {};
   let problems = [];
   let timer;
 
@@ -58,19 +59,28 @@ export function startView(signal) {
     report(found.errors, found.warnings, found.valid && `The flow is valid.${most}`);
     if (!flow) return;
     defaults = { ...Object.fromEntries((flow.optional ?? []).map((name) => [name, ""])), ...flow.inputs };
-    show(variables, defaults, () => Object.entries(defaults).map(([name, value]) => variable(name, value)));
+    types = flow.types ?? {};
+    show(variables, [defaults, types], () => Object.entries(defaults).map(([name, value]) => variable(name, value)));
   }
 
   function variable(name, value) {
     const oninput = ({ target }) => typed.set(name, target.value);
-    const control = h("textarea", { rows: 1, required: value === null, placeholder: value !== null && asText(value), oninput }, typed.get(name));
-    return field(name, control, value === null ? "Required" : typeof value !== "string" && "JSON, like its default");
+    const type = Object.hasOwn(types, name) ? types[name] : null;
+    const choices = /^bool(ean)?\??$/.test(type) && typeof type === "string" ? ["true", "false"] : Array.isArray(type) && type.length > 1 && type;
+    if (choices && !choices.includes(typed.get(name))) typed.delete(name);
+    const unset = ["", value === null || value === "" ? "" : `${asText(value)} (the default)`];
+    const control = choices
+      ? select({ required: value === null, oninput }, [unset, ...choices.map((each) => [each, each])], typed.get(name))
+      : h("textarea", { rows: 1, required: value === null, placeholder: value !== null && asText(value), oninput }, typed.get(name));
+    const kind = type ? !choices && (typeof type === "string" ? type : `JSON: ${JSON.stringify(type)}`) : value !== null && typeof value !== "string" && "JSON, like its default";
+    return field(name, control, [value === null && "Required", kind].filter(Boolean).join(" · "));
   }
 
   function given() {
     const read = ([name, text]) => {
       try {
-        return [name, defaults[name] === null || typeof defaults[name] === "string" ? text : JSON.parse(text)];
+        // The server reads text as a declared type, just as it does for the command line.
+        return [name, Object.hasOwn(types, name) || defaults[name] === null || typeof defaults[name] === "string" ? text : JSON.parse(text)];
       } catch {
         throw new Error(`\`${name}\` takes JSON, like its default.`);
       }

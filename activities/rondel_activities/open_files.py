@@ -1,0 +1,42 @@
+"""The process's limit on open files. Each request in flight needs one, and macOS allows 256 by default."""
+
+from __future__ import annotations
+
+import errno
+import os
+import resource
+from contextlib import suppress
+
+_WANTED = 10_240  # The most that macOS grants.
+_KEPT_BACK = 160
+"""For the store, Temporal's connections, imports, and the connections that idle in the pool."""
+
+
+def raise_limit() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _WANTED if hard == resource.RLIM_INFINITY else min(_WANTED, hard)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def most_requests() -> int:
+    """How many can be in flight with files to spare."""
+    return max(_limit() - _KEPT_BACK, _limit() // 8)
+
+
+def is_out_of_files() -> bool:
+    try:
+        os.close(os.open(os.devnull, os.O_RDONLY))
+    except OSError as error:
+        return error.errno in (errno.EMFILE, errno.ENFILE)
+    return False
+
+
+def out_of_files_message() -> str:
+    return f"This process may have only {_limit():,} files open. Raise `ulimit -n`, or lower `concurrency`."
+
+
+def _limit() -> int:
+    soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return _WANTED if soft == resource.RLIM_INFINITY else soft
