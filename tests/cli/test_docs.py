@@ -1,4 +1,4 @@
-"""The code blocks of the README and the docs run as they are printed."""
+"""The code blocks of the README and the docs run as they are printed, and their runs end as they should."""
 
 import re
 import shlex
@@ -10,10 +10,36 @@ import pytest
 
 from rondel._flows.report import validate
 from rondel._settings import load_settings
+from rondel.testing import Reply
 from rondel_worker.embedded import EmbeddedEngine
 from support import ROOT, in_bash
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+# A failed run is returned, not raised, so an example exits with 0 whatever becomes of its run.
+# These are the stop reasons of each page's runs, oldest first. An example that is a test checks its own.
+PYTHON_ENDINGS = {
+    "README.md": ["passed"],
+    "agents.md": ["passed"],
+    "client.md": ["passed"],
+    "dialects.md": ["passed"],
+    "flows.md": ["finished"],
+    "from-agent-framework.md": ["passed"],
+    "from-praisonai.md": ["passed"],
+    "python-flows.md": ["passed"],
+    "temporal-plugin.md": ["passed"],
+}
+YAML_ENDINGS = {
+    "README.md": ["passed"],
+    "dialects.md": ["finished", "max_iterations"],
+    "flows.md": ["finished"],
+    "long-runs.md": ["stalled"],
+    "shell.md": ["finished"],
+}
+YAML_VARIABLES = {
+    "README.md": [{"product": "a kettle"}],
+    "dialects.md": [{"phrases": ["Good morning", "Good night"], "LANGUAGE": "French"}, {}],
+}
 
 
 def blocks(language, pages=PAGES):
@@ -24,6 +50,29 @@ def blocks(language, pages=PAGES):
     ]
 
 
+def for_each_page_with(language):
+    pages = [page for page in PAGES if blocks(language, [page])]
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+def endings(reader):
+    """Each run's stop reason, oldest first, or else what went wrong in it."""
+
+    def ending(run):
+        if run.error:
+            return run.error.message
+        return f"{run.items.failed} failed items" if run.items and run.items.failed else run.stop_reason
+
+    return [ending(run) for run in reversed(reader.runs())]
+
+
+def run_python(block):
+    Path("example.py").write_text(block)
+    runner = ["-m", "pytest", "--basetemp=inner"] if "def test_" in block else []
+    done = subprocess.run([sys.executable, *runner, "example.py"], capture_output=True, text=True)
+    assert (done.returncode, bool(done.stdout)) == (0, True), done.stdout + done.stderr
+
+
 @pytest.fixture(autouse=True)
 def _tagline(model):
     Path("tagline.yaml").write_text(blocks("yaml")[0])
@@ -32,40 +81,54 @@ def _tagline(model):
     model.when('"answered"', {"answered": True, "reasoning": "Complete."})
 
 
-def test_the_readmes_commands(cli):
+def test_the_readmes_commands(cli, reader):
     lines = [
         line for block in blocks("sh", PAGES[:1]) for line in block.splitlines() if line.startswith("rondel ")
     ]
     assert len(lines) >= 5
     for line in lines:
         assert cli(*shlex.split(line, comments=True)[1:]).stdout
+    assert endings(reader) == ["passed"]
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks("python", [page])], ids=lambda page: page.name
-)
-def test_python_blocks(page, rondel_env, monkeypatch):
+@for_each_page_with("python")
+def test_python_blocks(page, reader, monkeypatch):
     if page.stem == "temporal-plugin":
         monkeypatch.setenv("TEMPORAL_ADDRESS", EmbeddedEngine(load_settings()).ensure_running())
     for block in blocks("python", [page]):
-        Path("example.py").write_text(block)
-        runner = ["-m", "pytest", "--basetemp=inner"] if "def test_" in block else []
-        done = subprocess.run([sys.executable, *runner, "example.py"], capture_output=True, text=True)
-        assert (done.returncode, bool(done.stdout)) == (0, True), done.stdout + done.stderr
+        run_python(block)
+    assert endings(reader) == PYTHON_ENDINGS[page.name]
+
+
+def test_an_example_whose_run_fails_is_noticed(model, reader):
+    model.script(Reply.error(401))
+    run_python(blocks("python", PAGES[:1])[0])
+    assert ["answered 401" in ending for ending in endings(reader)] == [True]
+
+
+@for_each_page_with("yaml")
+def test_yaml_blocks(page, client, reader):
+    flows = blocks("yaml", [page])
+    for flow, variables in zip(flows, YAML_VARIABLES.get(page.name, [{}] * len(flows)), strict=True):
+        assert validate(flow).errors == []
+        assert client.run(flow, "green tea", variables=variables, model="gpt-4o-mini").output
+    assert endings(reader) == YAML_ENDINGS[page.name]
 
 
 def test_the_tutorial(rondel_env, model, reader):
     model.script(lambda request: f"Haiku {request.number}")
     in_bash("".join(blocks("sh", [ROOT / "docs/tutorial.md"])))
     assert [reader.status(run).cost.calls for run in ("frost", "frost-6")] == [8, 4]
+    assert endings(reader) == ["finished", "finished"]
 
 
-def test_the_http_example(cli):
+def test_the_http_example(cli, reader):
     url, _, token = cli.spawn("serve", "--port", 0).stdout.readline().split()[1].partition("/?token=")
     said = in_bash(
         blocks("sh", [ROOT / "docs/http.md"])[0].replace("http://127.0.0.1:8765", url), TOKEN=token
     )
     assert ("event: run_ended" in said, '"text":"A fine draft. DONE"' in said) == (True, True)
+    assert endings(reader) == ["finished"]
 
 
 def test_config_blocks(config):
@@ -83,7 +146,3 @@ def test_links_lead_somewhere():
                 assert heading in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings], (
                     page.name
                 )
-
-
-def test_yaml_blocks_are_valid():
-    assert [validate(block).errors for block in blocks("yaml")] == [[]] * len(blocks("yaml"))
