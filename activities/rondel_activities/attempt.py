@@ -25,6 +25,7 @@ from rondel_core.refs import NewValues
 from rondel_store import Transaction, events, ledger, results, runs, transcript, values
 from rondel_store.ledger import Settlement
 from rondel_store.results import Claim
+from rondel_activities.provider_errors import ProviderError
 
 Result = TypeVar("Result")
 
@@ -76,6 +77,7 @@ class Attempt:
         self.began = time.monotonic()
         self.error_code: str | None = None
         self.is_settled = False
+        self._provider_error: ProviderError | None = None
 
     async def send(self, completions: Completions) -> None:
         throttle = self._services.throttles[self._request.route.provider]
@@ -83,9 +85,18 @@ class Attempt:
         try:
             with throttle.sending():
                 await completions.request(self._request.route, self.body, self.completion)
+        except ProviderError as error:
+            self._provider_error = error
+            raise
         finally:
             keeping_up.cancel()
         throttle.answered()
+
+    def as_unanswered(self, note: str) -> Settlement:
+        """Free only if it is known that the request was not sent, or that the provider refused it."""
+        error = self._provider_error
+        may_be_billed = error.maybe_charged if error else self.completion.sent
+        return Settlement("unconfirmed" if may_be_billed else "refused", note)
 
     def as_answered(self, note: str | None) -> Settlement:
         """If pricing raises, the tokens are kept and the price is unknown."""

@@ -43,10 +43,11 @@ class Completion:
     sent: bool = False
     ended: bool = False
     """The provider's answer was received to its end."""
-    skipped: list[str] = field(default_factory=list)
-    """Pieces of the stream whose reading raised."""
+    unparsed: list[str] = field(default_factory=list)
+    """The rest of the stream, from the first chunk whose reading raised."""
 
     def add(self, chunk: dict[str, Any]) -> None:
+        """If this raises, it has added no text and no tool call, so the chunk can be added again."""
         self.id = chunk.get("id") or self.id
         self.model = chunk.get("model") or self.model
         self.service_tier = chunk.get("service_tier") or self.service_tier
@@ -58,6 +59,10 @@ class Completion:
             if isinstance(content, list):
                 content = "".join(part.get("text", "") for part in content if part.get("type") == "text")
             thought = delta.get("reasoning_content") or delta.get("reasoning")
+            if pieces := delta.get("tool_calls"):
+                calls = [call | {"function": dict(call["function"])} for call in self.tool_calls]
+                self.size += sum(_add_to_tool_call(calls, piece) for piece in pieces)
+                self.tool_calls = calls
             for parts, part in (
                 (self.content, content),
                 (self.reasoning, thought),
@@ -66,32 +71,20 @@ class Completion:
                 if part and isinstance(part, str):
                     parts.append(part)
                     self.size += len(part)
-            for piece in delta.get("tool_calls") or []:
-                self._add_to_tool_call(piece)
             self.finish_reason = choice.get("finish_reason") or self.finish_reason
 
     def salvaged_usage(self) -> Usage | None:
-        """Also looks in the pieces that were skipped."""
-        for line in self.skipped:
-            with suppress(ValueError, AttributeError):
-                self.usage = _usage(json.loads(line.removeprefix("data:")).get("usage")) or self.usage
+        """Also looks in the chunks that were not parsed."""
+        for data in self.unparsed:
+            with suppress(ValueError, AttributeError, RecursionError):
+                self.usage = _usage(json.loads(data, strict=False).get("usage")) or self.usage
         return self.usage
 
-    def _add_to_tool_call(self, piece: dict[str, Any]) -> None:
-        """Unknown fields are kept, since Gemini wants its own back. It also gives every call the same index."""
-        index, function = piece.get("index"), piece.get("function") or {}
-        call = next((each for each in reversed(self.tool_calls) if index in (None, each["index"])), None)
-        is_another = call and (
-            piece["id"] != call["id"] if piece.get("id") else index is None and function.get("name")
-        )
-        if call is None or is_another:
-            call = {"index": index, "id": None, "type": "function", "function": {"name": "", "arguments": ""}}
-            self.tool_calls.append(call)
-        arguments = function.get("arguments") or ""
-        call |= {key: value for key, value in piece.items() if value and key != "function"}
-        call["function"]["name"] = str(function.get("name") or call["function"]["name"])
-        call["function"]["arguments"] += arguments if isinstance(arguments, str) else json.dumps(arguments)
-        self.size += len(arguments)
+    def parse_the_rest(self) -> None:
+        while self.unparsed:
+            self.add(json.loads(self.unparsed.pop(0), strict=False))
+        if self.finish_reason in (None, "error"):
+            raise ValueError("the reply ended before it was complete")
 
 
 class Completions:
@@ -149,10 +142,44 @@ def joined(parts: list[str]) -> str:
     return encodable("".join(parts))
 
 
+def _add_to_tool_call(calls: list[dict[str, Any]], piece: dict[str, Any]) -> int:
+    """Gives the size of the piece.
+
+    Unknown fields are kept, since Gemini wants its own back. It also gives every call the same index.
+    """
+    index, function = piece.get("index"), piece.get("function") or {}
+    call = next((each for each in reversed(calls) if index in (None, each["index"])), None)
+    is_another = call and (
+        piece["id"] != call["id"] if piece.get("id") else index is None and function.get("name")
+    )
+    if call is None or is_another:
+        call = {"index": index, "id": None, "type": "function", "function": {"name": "", "arguments": ""}}
+        calls.append(call)
+    arguments = function.get("arguments") or ""
+    call |= {key: value for key, value in piece.items() if value and key != "function"}
+    call["function"]["name"] = str(function.get("name") or call["function"]["name"])
+    call["function"]["arguments"] += arguments if isinstance(arguments, str) else json.dumps(arguments)
+    return len(arguments)
+
+
 async def _read(response: httpx2.Response, completion: Completion, route: Route) -> None:
     """Lines are split here, as bytes: the client's own splitter also breaks at U+2028 inside JSON."""
     pending, other, streamed = bytearray(), bytearray(), False
     unforeseen: Exception | None = None
+
+    def add(data: bytes | bytearray) -> None:
+        nonlocal unforeseen
+        text = data.decode(errors="replace")
+        if unforeseen is None:
+            try:
+                return _add(completion, text, route)
+            except ProviderError:
+                raise
+            except Exception as error:
+                unforeseen = error
+        # The reply is being paid for, and its usage comes last, so the rest is received first.
+        completion.unparsed.append(text)
+        completion.size += len(text)
 
     def take(line: bytes | bytearray) -> None:
         nonlocal streamed
@@ -160,49 +187,43 @@ async def _read(response: httpx2.Response, completion: Completion, route: Route)
             other.extend(line)
         elif (data := line[5:].strip()) and data != b"[DONE]":
             streamed = True
-            _add(completion, data, route)
+            add(data)
 
     async for block in response.aiter_bytes():
         pending += block
         if b"\n" in block:
             *lines, pending = pending.split(b"\n")
             for line in filter(None, lines):
-                try:
-                    take(line)
-                except ProviderError:
-                    raise
-                except Exception as error:
-                    # The reply is being paid for, and its usage comes last, so the rest is read first.
-                    completion.skipped.append(line.decode(errors="replace"))
-                    completion.size += len(line)
-                    unforeseen = unforeseen or error
+                take(line)
         if max(completion.size, len(pending), len(other)) > limits.VALUE_BYTES:
             message = f"The reply is over the limit of {limits.VALUE_BYTES // limits.MEGABYTE} MB. Set `max_tokens`."
             raise ProviderError("LIMIT_EXCEEDED", message, "final", maybe_charged=True)
-    if unforeseen:
-        completion.ended = True
-        raise unforeseen
+
     # A stream cut in mid-line leaves a fragment, which is no reason to doubt the endpoint.
     if not pending.startswith(b"data:") or _is_json(pending[5:]):
         take(pending)
     is_stream = streamed or "event-stream" in response.headers.get("content-type", "")
     if not streamed and (not is_stream or other.lstrip().startswith((b"{", b"<"))):
-        _add(completion, other, route)  # Some servers answer a stream request in one piece.
+        add(other)  # Some servers answer a stream request in one piece.
         completion.finish_reason = completion.finish_reason or "stop"
+    if unforeseen:
+        completion.ended = True
+        raise unforeseen
     if completion.finish_reason in (None, "error") and (completion.has_choices or not streamed):
         raise provider_errors.interrupted("ended before its reply was complete", route, sent=True)
     if not completion.has_choices:
         raise provider_errors.not_a_completion("no choices", route)
 
 
-def _add(completion: Completion, data: bytes | bytearray, route: Route) -> None:
-    text = data.decode(errors="replace")
+def _add(completion: Completion, text: str, route: Route) -> None:
     try:
         chunk = json.loads(text, strict=False)
         if chunk.get("error"):
             raise provider_errors.from_response(200, chunk, {}, route)
         completion.add(chunk)
     except (ValueError, AttributeError, TypeError, KeyError, RecursionError):
+        if completion.has_choices or completion.usage:  # It is a reply after all, and will be billed.
+            raise
         raise provider_errors.not_a_completion(text, route) from None
 
 

@@ -58,7 +58,8 @@ def as_fault(error: BaseException, *, of_run: bool | None = None) -> Fault:
     if isinstance(error, RondelError):
         return Fault(error.message, error.code, "never", of_run=of_run)
     log.error("unexpected error", exc_info=True)
-    return Fault(f"Rondel raised {error!r}. Please report this.", "INTERNAL_ERROR", "never", of_run=of_run)
+    # It fails the run, so that no `on_error` can turn a fault of Rondel's into a null.
+    return Fault(f"Rondel raised {error!r}. Please report this.", "INTERNAL_ERROR", "never", of_run=True)
 
 
 def for_model_of_item(fault: Fault) -> Fault:

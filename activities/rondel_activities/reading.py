@@ -146,16 +146,17 @@ def unread_reply(
     raw = json.dumps(vars(completion) | {"usage": None})  # As text, since it may hold a NaN.
     outcome.unread = new.add({"request": request.key, "capped_by": capped_by, "completion": raw})
     calls = [json.dumps(completion.tool_calls)] if completion.tool_calls else []
-    text = "\n".join(filter(None, [joined(completion.content), *calls, *completion.skipped]))
+    text = "\n".join(filter(None, [joined(completion.content), *calls, *completion.unparsed]))
     return Reading(new.add(text), None, None, outcome, new, "unread")
 
 
 def read_again(task: Task, request: Request, unread: dict[str, Any]) -> Reading | None:
     """None if the reply that `unread_reply` kept is still of no use, so that the model must be asked again."""
     completion = Completion(**json.loads(unread["completion"]))
-    if unread["request"] != request.key or completion.skipped:
+    if unread["request"] != request.key:
         return None
     try:
+        completion.parse_the_rest()
         return read_reply(task, request, completion, unread["capped_by"])
     except Exception:
         log.warning("the stored reply still cannot be read, so the model is asked again", exc_info=True)

@@ -104,10 +104,7 @@ class Turn:
         """After an error that nobody foresaw. An answer is billed and kept, even if it cannot be used."""
         completion, attempt.error_code = attempt.completion, fault.code
         if not (completion.ended or completion.finish_reason):
-            sent = Settlement("unconfirmed", fault.message)
-            return await self._fail(
-                attempt, sent if completion.sent else Settlement("refused", "Not sent."), fault
-            )
+            return await self._fail(attempt, attempt.as_unanswered(fault.message), fault)
         settlement = attempt.as_answered("unread")
         try:
             reading = unread_reply(self._task, self._request, completion, attempt.capped_by, fault)
