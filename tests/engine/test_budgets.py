@@ -12,51 +12,115 @@ import rondel
 from rondel import Client, InputError
 from rondel.testing import Reply
 from support import ONE_PROMPT, TAGLINE, eventually, flow, sized, tagline_answer
+import re
 
-INPUT_RATE, OUTPUT_RATE = Decimal("0.15e-6"), Decimal("0.6e-6")
+LONG_CONTEXT = 272_000
+TIERS = {"default": 1, "flex": Decimal("0.5"), "priority": 2}
+
+
+def price(tier, fresh, written_to_cache, read_from_cache, output):
+    """OpenAI's list for gpt-6-luna, kept apart from the one that Rondel uses."""
+    is_long = fresh + written_to_cache + read_from_cache > LONG_CONTEXT
+    sent = fresh * Decimal("0.1") + written_to_cache * Decimal("0.125") + read_from_cache * Decimal("0.01")
+    reply = output * Decimal("0.5")
+    return (2 * sent + Decimal("1.5") * reply if is_long else sent + reply) * TIERS[tier] / 10**6
 
 
 class Meter:
     """An endpoint that obeys `max_tokens`, and charges in full even for the calls that it cuts short."""
 
-    def __init__(self, pick, failures=0.0):
-        self.pick, self.failures, self.usd, self.tokens = pick, failures, 0, 0
+    def __init__(self, pick, account_tier="default", failures=0.0):
+        self.pick, self.account_tier, self.failures, self.usd, self.tokens = (
+            pick,
+            account_tier,
+            failures,
+            0,
+            0,
+        )
 
     def __call__(self, request):
         if self.pick.random() < self.failures / 2:
             return Reply.error(500)
+        tier = request.body.get("service_tier", self.account_tier)
         read, wanted = len(request.prompt.encode()), self.pick.choice([5, 80, 400, 900])
         written = min(wanted, request.body["max_tokens"])
-        self.usd += read * INPUT_RATE + written * OUTPUT_RATE
+        to_cache, from_cache = self.pick.choice([(0, 0), (read, 0), (read, 0), (read // 3, read // 2)])
+        self.usd += price(tier, read - to_cache - from_cache, to_cache, from_cache, written)
         self.tokens += read + written
-        return Reply(
-            f"reply {request.number}",
-            finish_reason="length" if written < wanted else "stop",
-            usage={"prompt_tokens": read, "completion_tokens": written},
-            delay=self.pick.random() / 20,
-            breaks="midway" if self.pick.random() < self.failures / 2 else None,
-        )
+        if self.pick.random() < self.failures / 2:
+            return Reply(f"reply {request.number}", breaks="midway")
+        choice = {"message": {"content": "reply"}, "finish_reason": "length" if written < wanted else "stop"}
+        details = {"cache_write_tokens": to_cache, "cached_tokens": from_cache}
+        usage = {"prompt_tokens": read, "completion_tokens": written, "prompt_tokens_details": details}
+        body = {"choices": [choice], "usage": usage, "service_tier": tier}
+        return Reply(body=body, delay=self.pick.random() / 20)
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(sized(14, 100)))
 def test_the_endpoints_own_bill_never_passes_the_budget(rondel_client, model, seed):
     pick = random.Random(seed)
-    unit, limit = pick.choice([("usd", 0.002), ("usd", 0.01), ("tokens", 9000), ("calls", 17)])
-    model.script(meter := Meter(pick, failures=pick.choice([0, 0.2])))
-    ask = {"prompt": "{{ item }}", "max_tokens": pick.choice([None, 300, 2000])}
-    items = ["é" * pick.randrange(1, 600) for _ in range(150)]
+    if is_long := seed % 4 == 1:
+        unit, limit = "usd", pick.choice([0.2, 0.35, 0.5])
+        items = ["x" * pick.randrange(LONG_CONTEXT - 9000, LONG_CONTEXT + 30_000)] * 40
+    else:
+        unit, limit = pick.choice(
+            [("usd", 0.003), ("usd", 0.01), ("usd", 0.01), ("tokens", 9000), ("calls", 17)]
+        )
+        items = ["é" * pick.randrange(1, 1600) for _ in range(200)]
+    failures = 0 if is_long else pick.choice([0, 0.2])
+    model.script(meter := Meter(pick, pick.choice(["default", "priority"]), failures))
+    ask = {
+        "prompt": "{{ item }}",
+        "model": "gpt-6-luna",
+        "max_tokens": pick.choice([None, 300, 2000]),
+        "params": pick.choice([{}, {}, *({"service_tier": tier} for tier in TIERS)]),
+    }
     each = {"over": "input", "concurrency": pick.choice([1, 3, 8, 30]), "steps": [ask]}
     run = rondel_client.start(flow({"for_each": each, "on_error": "continue"}, budget={unit: limit}), items)
-    if cancelled := seed % 3 == 2:
+    if cancelled := seed % 6 == 2:
         model.wait_for(2)
         run.cancel()
     ended = run.result()
     rondel_client.close()
-    assert {"usd": meter.usd, "tokens": meter.tokens, "calls": len(model.requests)}[unit] <= Decimal(
-        str(limit)
+    used = {"usd": meter.usd, "tokens": meter.tokens, "calls": len(model.requests)}[unit]
+    assert 0 < used <= Decimal(str(limit))
+    if not cancelled:
+        assert ended.stop_reason == "budget"
+        assert len(run.cost().calls) == len(model.requests)
+        assert failures or ended.cost.usd == meter.usd
+
+
+@pytest.mark.parametrize("params", [{}, {"service_tier": "priority"}], ids=["by the account", "in params"])
+def test_a_budget_holds_at_the_priority_tier(client, model, params):
+    model.script(meter := Meter(random.Random(0), "priority"))
+    ask = {
+        "prompt": "{{ item }}" + "x" * 100_000,
+        "model": "gpt-6-luna",
+        "max_tokens": 1000,
+        "params": params,
+    }
+    run = client.run(
+        flow({"for_each": {"over": list(range(30)), "concurrency": 30, "steps": [ask]}}), max_usd=0.2
     )
-    assert 0 < len(model.requests) <= len(run.cost().calls)
-    assert cancelled or (ended.stop_reason, len(run.cost().calls)) == ("budget", len(model.requests))
+    assert run.stop_reason == "budget"
+    assert Decimal("0.15") < meter.usd <= Decimal("0.2")
+
+
+def test_a_call_that_the_budget_cannot_reserve_names_a_budget_that_can(client, model):
+    model.script("fine")
+    large = flow({"prompt": "word " * 80_000, "model": "gpt-4o"})
+    refused = client.run(large, max_usd=1)
+    assert model.requests == []
+    assert "must reserve $" in refused.explanation
+    enough = re.search(r"A limit of \$([\d.]+) would", refused.explanation)[1]
+    assert client.run(large, max_usd=float(enough)).output == "fine"
+
+
+def test_a_conversation_reserves_from_its_last_token_count(client, model):
+    model.script("word " * 4000)  # A token is four bytes here, so 20 KB is 5,000 tokens.
+    ask = {"prompt": "More.", "thread": "chat", "max_tokens": 6000}
+    run = client.run(flow({"repeat": {"times": 5, "steps": [ask]}}, budget={"tokens": 100_000}))
+    assert run.stop_reason == "finished"
 
 
 @pytest.mark.both_stores

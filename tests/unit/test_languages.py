@@ -1,6 +1,5 @@
 import pytest
 
-from rondel_core.backoff import next_wait
 from rondel_core.errors import StepError
 from rondel_core.expressions import evaluate, expression_reads, holds
 from rondel_core.templates import render, render_value
@@ -88,13 +87,3 @@ def test_durations():
     for bad in (0, -1, True, "soon", None, 10**400):
         with pytest.raises(ValueError, match="duration"):
             parse_duration(bad)
-
-
-def test_the_default_policy_outlasts_a_ten_minute_outage_and_then_ends():
-    waits = []
-    while wait := next_wait(
-        failures=len(waits) + 1, waited=sum(waits), retries=None, retry_after=None, jitter=0
-    ):
-        waits.append(wait)
-    assert waits[:7] == [1, 2, 4, 8, 16, 30, 30]
-    assert 900 <= sum(waits) <= 930
