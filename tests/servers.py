@@ -1,13 +1,16 @@
-"""A real PostgreSQL and a real Temporal for the tests: in containers if a Docker engine answers, else as local programs."""
+"""Real servers for the tests. PostgreSQL and Temporal are in containers if a Docker engine answers, else local programs."""
 
+import json
 import os
 import shutil
 import socket
 import subprocess
 import tempfile
 import threading
-from contextlib import suppress
+import time
+from contextlib import contextmanager, suppress
 from functools import cache
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import psycopg
@@ -16,6 +19,8 @@ from rondel._settings import load_settings
 from rondel_worker.binary import find_or_fetch_binary
 from rondel_worker.embedded import TUNING
 from support import eventually, free_port, lacking
+
+_UNPRIVILEGED = "nobody" if os.geteuid() == 0 else None  # PostgreSQL and PgBouncer refuse to run as root.
 
 
 @cache
@@ -32,6 +37,13 @@ def postgres_program(name):
     return Path(initdb).resolve().with_name(name)
 
 
+def _new_folder():
+    folder = tempfile.mkdtemp()
+    if _UNPRIVILEGED:
+        shutil.chown(folder, _UNPRIVILEGED)
+    return folder
+
+
 class _Container:
     """Its port is fixed, so that it is still there after a restart."""
 
@@ -39,7 +51,13 @@ class _Container:
         from testcontainers.core.container import DockerContainer
 
         self._container = DockerContainer(image, command=command, env=env)
-        self._container.with_bind_ports(inner_port, ("127.0.0.1", port)).start()
+        # `with_bind_ports` takes no address, and would open a server with no password to the network.
+        self._container.ports[f"{inner_port}/tcp"] = ("127.0.0.1", port)
+        self._container.start()
+
+    def run_beside(self, *command):
+        status, output = self._container.get_wrapped_container().exec_run(list(command), workdir="/tmp")
+        assert status == 0, output.decode()
 
     def kill(self):
         self._container.get_wrapped_container().kill()
@@ -53,10 +71,7 @@ class _Container:
 
 class _LocalPostgres:
     def __init__(self, port, synced):
-        self._port, self._folder, self._synced = port, tempfile.mkdtemp(), synced
-        self._user = "nobody" if os.geteuid() == 0 else None  # It refuses to run as root.
-        if self._user:
-            shutil.chown(self._folder, self._user)
+        self._port, self._folder, self._synced = port, _new_folder(), synced
         self._call("initdb", "-U", "rondel", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync")
         self.start()
 
@@ -78,9 +93,15 @@ class _LocalPostgres:
         self.kill()
         shutil.rmtree(self._folder)
 
+    def run_beside(self, program, *arguments):
+        self._run(program, "-h", "127.0.0.1", "-p", str(self._port), *arguments)
+
     def _call(self, program, *arguments):
-        command = [postgres_program(program), "-D", f"{self._folder}/data", *arguments]
-        subprocess.run(command, user=self._user, cwd=self._folder, check=True, stdout=subprocess.DEVNULL)
+        self._run(program, "-D", f"{self._folder}/data", *arguments)
+
+    def _run(self, program, *arguments):
+        command = [postgres_program(program), *arguments]
+        subprocess.run(command, user=_UNPRIVILEGED, cwd=self._folder, check=True, stdout=subprocess.DEVNULL)
 
 
 class _LocalTemporal:
@@ -158,8 +179,49 @@ class Postgres(_Server):
         self.run(f"CREATE DATABASE {(name := f'test_{os.urandom(4).hex()}')}")
         return f"{self.url}/{name}"
 
+    def dump(self, url):
+        """Gives the dump's name. It is made beside the server, since `pg_dump` refuses a newer one than itself."""
+        database = url.rpartition("/")[2]
+        self._program.run_beside("pg_dump", "-U", "rondel", "-Fc", "-f", f"{database}.dump", database)
+        return f"{database}.dump"
+
+    def restore(self, dump, url):
+        self._program.run_beside("pg_restore", "-U", "rondel", "-d", url.rpartition("/")[2], dump)
+
+    def new_user(self, password):
+        """The one user whose password is checked."""
+        self.run(f"CREATE USER {(name := f'user_{os.urandom(4).hex()}')} PASSWORD '{password}'")
+        rules = f"('host all {name} all scram-sha-256'), ('host all all all trust'), ('local all all trust')"
+        self.run(f"COPY (VALUES {rules}) TO '{self.run('SHOW hba_file')[0][0]}'")
+        loaded = self.run("SELECT pg_conf_load_time()")
+        self.run("SELECT pg_reload_conf()")
+        eventually(lambda: self.run("SELECT pg_conf_load_time()") != loaded)
+        return name
+
     def _await_ready(self):
         eventually(lambda: self.run("SELECT 1"), psycopg.OperationalError)
+
+
+@contextmanager
+def pgbouncer(postgres):
+    """In transaction mode, with fewer sessions than a worker has connections. Gives what stands for `postgres.url`."""
+    if (program := shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")) is None:
+        lacking("PgBouncer is not installed")
+    folder, port = Path(_new_folder()), free_port()
+    (folder / "pgbouncer.ini").write_text(
+        f"[databases]\n* = host=127.0.0.1 port={postgres.port} user=rondel\n"
+        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+        "auth_type = any\npool_mode = transaction\ndefault_pool_size = 2\n"
+    )
+    process = subprocess.Popen([program, "-q", "pgbouncer.ini"], user=_UNPRIVILEGED, cwd=folder)
+    try:
+        url = f"postgresql://rondel@127.0.0.1:{port}"
+        eventually(lambda: psycopg.connect(f"{url}/postgres").close() is None, psycopg.OperationalError)
+        yield url
+    finally:
+        process.kill()
+        process.wait()
+        shutil.rmtree(folder)
 
 
 class Temporal(_Server):
@@ -214,3 +276,27 @@ class Link:
         self._up.wait()
         with suppress(OSError):
             sink.shutdown(socket.SHUT_RDWR)
+
+
+@contextmanager
+def webhook_receiver():
+    """It keeps each message, and after `seconds` answers with `status`."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.messages.append(json.loads(self.rfile.read(int(self.headers["content-length"]))))
+            time.sleep(server.seconds)
+            self.send_response(server.status)
+            self.end_headers()
+
+        def log_message(self, *arguments):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.messages, server.status, server.seconds = [], 204, 0
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()

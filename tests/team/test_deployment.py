@@ -13,7 +13,6 @@ from rondel._settings import load_settings
 from rondel.testing import Reply
 from rondel_worker.binary import find_or_fetch_binary
 from rondel_worker.embedded import TUNING
-from servers import postgres_program
 from support import ROOT, echo, flow, lacking
 
 
@@ -53,16 +52,11 @@ def test_a_backup_of_the_store_alone_is_enough_to_go_on(cli, client, model, post
     worker = cli.worker()
     client.start(flow({"prompt": "one"}, {"prompt": "two"}, {"prompt": "three"}), id="r")
     model.wait_for(2)
-    subprocess.run(
-        [postgres_program("pg_dump"), "-Fc", "-f", "rondel.dump", rondel_env["RONDEL_DATABASE_URL"]],
-        check=True,
-    )
+    dump = postgres.dump(rondel_env["RONDEL_DATABASE_URL"])
     worker.kill()
 
     restored = cli.but(RONDEL_DATABASE_URL=postgres.new_database(), TEMPORAL_NAMESPACE="restored")
-    subprocess.run(
-        [postgres_program("pg_restore"), "-d", restored.env["RONDEL_DATABASE_URL"], "rondel.dump"], check=True
-    )
+    postgres.restore(dump, restored.env["RONDEL_DATABASE_URL"])
     path = f"{find_or_fetch_binary(load_settings()).parent}:{os.environ['PATH']}"
     for _ in range(2):
         subprocess.run(
