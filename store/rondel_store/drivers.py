@@ -107,7 +107,10 @@ class _SQLite:
         return False
 
     def lacks_room(self) -> bool:
-        return shutil.disk_usage(self._path.parent).free < _LEAST_ROOM_BYTES
+        try:
+            return shutil.disk_usage(self._path.parent).free < _LEAST_ROOM_BYTES
+        except OSError:
+            return False
 
     def connect(self) -> sqlite3.Connection:
         try:
@@ -223,7 +226,10 @@ class PostgreSQL:
         import psycopg
 
         # Nothing is prepared, since a pooler may give each transaction another session.
-        return psycopg.connect(**self.options, autocommit=True, prepare_threshold=None)
+        connection = psycopg.connect(**self.options, autocommit=True, prepare_threshold=None)
+        # That session may be one that listens. With no handler, psycopg keeps every notification for ever.
+        connection.add_notify_handler(lambda _: None)
+        return connection
 
     def begin(self, connection: Any, *, write: bool, synced: bool) -> None:
         unsynced = "" if synced else "; SET LOCAL synchronous_commit = off"
