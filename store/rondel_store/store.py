@@ -105,13 +105,11 @@ class Store:
                 f"{store} refused a statement: {reason}. If its tables were changed or damaged, restore a backup. "
                 "Otherwise please report this."
             )
-        wrong = self.driver.is_wrong_setting(error)
-        fix = (
-            "Check RONDEL_DATABASE_URL and its password."
-            if wrong
-            else "Check that it is reachable, writable and has room."
-        )
-        kind = WrongSettingError if wrong else UnavailableError
+        kind, fix = UnavailableError, "Check that it is reachable, writable and has room."
+        if self.driver.is_wrong_setting(error):
+            kind, fix = WrongSettingError, "Check RONDEL_DATABASE_URL and its password."
+        elif self.driver.lacks_room():  # Even a read needs room, and SQLite then reports only an I/O error.
+            fix = "The disk that holds the store is full. Make room."
         return kind(f"{store} cannot be used: {reason}. {fix}", code="STORE_UNAVAILABLE")
 
     def _begin(self, *, write: bool, synced: bool) -> Any:
