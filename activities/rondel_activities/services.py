@@ -108,8 +108,7 @@ class Services:
         self.followed: set[str] = set()
         """The runs whose text someone is watching."""
         self.throttles: defaultdict[str, Throttle] = defaultdict(Throttle)
-        open_files.raise_limit()
-        self.connections = asyncio.Semaphore(open_files.most_requests())
+        self.connections = open_files.Connections()
         self.quarantine = Quarantine()
         self.stopping = False
         """The worker has been told to stop, so no function is to blame for its end."""
