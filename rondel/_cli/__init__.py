@@ -16,10 +16,16 @@ from rondel_core.errors import InputError, InvalidFlowError, RondelError
 
 
 class _Commands(TyperGroup):
+    """On a closed pipe Typer would exit with 1, which here means a failed run."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        with until_reader_leaves():  # --help and --version print from here.
+            return super().parse_args(ctx, args)
+        raise typer.Exit
+
     def invoke(self, ctx: Any) -> None:
-        with until_reader_leaves():  # Typer would exit with 1, which here means a failed run.
+        with until_reader_leaves():
             super().invoke(ctx)
-            sys.stdout.flush()
 
 
 app = typer.Typer(
@@ -64,9 +70,12 @@ def main() -> None:
         say(f"error: {error.message}")
         if wants_json:
             problems = [vars(each) for each in error.problems] if isinstance(error, InvalidFlowError) else []
-            print_json({"error": {"code": error.code, "message": error.message, "problems": problems}})
+            with until_reader_leaves():
+                print_json({"error": {"code": error.code, "message": error.message, "problems": problems}})
         sys.exit(EXIT_BAD_INPUT if isinstance(error, InputError) else EXIT_FAILED)
     except KeyboardInterrupt:
         sys.exit(EXIT_INTERRUPTED)
     finally:
+        with until_reader_leaves():  # Left to Python's exit, a closed pipe would make the status 120.
+            sys.stdout.flush()
         gc.freeze()  # Spares a last search of everything that was imported, which takes longer than most commands.
