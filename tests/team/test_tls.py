@@ -7,7 +7,7 @@ import pytest
 import trustme
 
 from rondel._portal import Portal
-from support import ONE_PROMPT, echo
+from support import ONE_PROMPT, echo, eventually
 
 KEY = "temporal-key-1234567890"
 
@@ -81,3 +81,15 @@ def test_an_api_key_from_the_environment_or_a_profile(cli, model, gateway):
     by_profile = cli.but(TEMPORAL_ADDRESS="", TEMPORAL_PROFILE="cloud", TEMPORAL_CONFIG_FILE="temporal.toml")
     assert by_profile("run", "flow.yaml").stdout == "Hello\n"
     assert address in by_profile("doctor").stdout
+
+
+def test_a_worker_with_a_wrong_api_key_does_not_wait(cli, gateway):
+    refused = cli.but(
+        TEMPORAL_ADDRESS=gateway(mutual=False),
+        TEMPORAL_TLS_SERVER_CA_CERT_PATH="ca.pem",
+        TEMPORAL_API_KEY="wrong-key-1234567890",
+    )
+    worker = refused.spawn("worker")
+    eventually(lambda: worker.poll() is not None or "Trying again" in worker.log.read_text())
+    assert "Trying again" not in worker.log.read_text()
+    assert "unauthorized" in worker.log.read_text()
