@@ -39,7 +39,7 @@ def test_a_run_and_every_way_to_read_it(cli, model):
         {
             key: value
             for key, value in run.items()
-            if key not in ("output", "variables", "input", "model", "budget", "explanation")
+            if key not in ("output", "variables", "input", "model", "budget", "explanation", "steers")
         }
     ]
     assert "completed (max_iterations)" in cli("list").stdout

@@ -19,7 +19,7 @@ from rondel_activities.completions import Completion
 from rondel_activities.turn import Turn
 from rondel_core import messages
 from rondel_core.submission import Submission
-from rondel_store import results
+from rondel_store import results, transcript
 from rondel_workflows.state import State
 from rondel_workflows.workflow import RunWorkflow
 
@@ -54,7 +54,7 @@ BOUNDARIES = {
     "after the row": (Turn, "_send", "before", None),
     "mid-stream": (Completion, "add", "after", _first_words),
     "after the answer": (Turn, "_answered", "before", None),
-    "answer not committed": (Turn, "_record", "after", None),
+    "answer not committed": (transcript, "add", "after", None),
     "after the commit": (Activities, "_with_verdict", "before", None),
     "before continue-as-new": (workflow, "continue_as_new", "before", None),
     "after continue-as-new": (RunWorkflow, "_interpret", "before", _continued),

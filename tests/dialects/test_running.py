@@ -234,7 +234,7 @@ def test_a_converted_file_sends_the_same_requests(client, model, source, variabl
 
 
 def test_failures_that_a_flow_goes_past_are_said_aloud(cli, model):
-    model.script(Reply.error(401, "Wrong key"))
+    model.script(Reply.error(400, "Bad request"))
     said = cli("run", cli.file(RUNTYPE, "flow.json"), status=3).stderr
     assert (
         said.count("the flow goes on: The provider"),

@@ -63,11 +63,12 @@ def test_a_worker_needs_permission_and_spends_nothing_without_it(rondel_env, mod
         assert plain.resume(refused.id).output == str(tmp_path)
 
 
-def test_a_run_that_touches_files_stays_on_its_host(client, monkeypatch):
+@pytest.mark.postgresql
+def test_a_run_that_touches_files_stays_on_its_host(client, monkeypatch, tmp_path):
     run = client.start(flow({"shell": "true"}))
     monkeypatch.setattr("platform.node", lambda: "another-host")
     with (
-        Client(worker=True, allow_shell=True) as elsewhere,
+        Client(env={"RONDEL_HOME": str(tmp_path / "another-home")}) as elsewhere,
         pytest.raises(InputError, match="Go on with it there"),
     ):
         elsewhere.resume(run.id)

@@ -60,10 +60,10 @@ def test_processes_that_start_together_migrate_once(url):
 def test_a_store_from_a_newer_rondel_is_refused_untouched(url, cli):
     with closing(Store(url)) as store:
         with store.write() as tx:
-            tx.run("UPDATE rondel_migrations SET name = 'from_the_future'")
+            tx.run("INSERT INTO rondel_migrations (name, at) VALUES ('from_the_future', 0)")
         assert "newer Rondel" in cli("worker", status=2).stderr
         with store.read() as tx:
-            assert tx.column("SELECT name FROM rondel_migrations") == ["from_the_future"]
+            assert "from_the_future" in tx.column("SELECT name FROM rondel_migrations")
             assert tx.column("SELECT id FROM workers") == []
 
 

@@ -270,7 +270,7 @@ def test_approvals_escape_the_loop_and_a_tool_runs_once_after_a_yes_and_never_af
         done = agent.start([second.to_function_approval_response(False, "Too much.")], session=session)
         assert (done.text, done.stop_reason, paid, checked) == ("All done", "passed", [1], [1])
     assert "rejected this call, so it was not run. Too much." in texts(model.requests[1])[-2]
-    with pytest.raises(rondel.InputError, match="no longer pending"):
+    with pytest.raises(rondel.InputError, match="came too late"):
         agent.start(second.to_function_approval_response(True))
 
 
