@@ -12,7 +12,7 @@ from rondel_core.errors import InputError, did_you_mean
 # With no such list, short Windows-1252 files are taken for rarer code pages.
 _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
-    *("cp1252", "cp1251", "cp932", "gb18030"),
+    *("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp932", "cp949", "cp950", "gb18030"),
 )
 
 
@@ -74,7 +74,7 @@ def decode_as(data: bytes, subject: str, encoding: str | None) -> Decoded:
         raise _not_text(data, subject, f"not {what} (line {line})") from None
     if "\0" in text:
         raise _not_text(data, subject, "binary, not text")
-    is_certain = encoding or name.lower().startswith(("ascii", "utf"))
+    is_certain = encoding or text.isascii() or name.lower().startswith("utf")
     return Decoded(
         text.lstrip("\ufeff").removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n"),
         None if is_certain else name,

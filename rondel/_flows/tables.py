@@ -15,6 +15,7 @@ from rondel_core.errors import InputError
 
 _SEPARATORS = ",;\t|"
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*\n')
+_TOTAL = re.compile(r'"?(?:grand )?totals?:?"?[,;\t|]', re.IGNORECASE)
 _NO_SEPARATOR = "\uffff"  # Not a character, so no text holds it.
 _SAMPLE_ROWS = 100
 
@@ -48,6 +49,13 @@ def read_table(text: str, name: str, wanted: Set[str], delimiter: str | None = N
             f"{name}: line {header_line} is taken for the header, split at {separator!r}, and what is above it "
             "is left out. If that is wrong, set `delimiter` beside `file`."
         )
+    if not wanted and any(position not in columns for position in range(1, max(columns))):
+        notes.append(
+            f"{name}: the header on line {header_line} leaves a column unnamed. "
+            "If it only groups the names below it, remove that line."
+        )
+    if len(columns) > 1 and _TOTAL.match(text[-10_000:].rstrip(f"\n {separator}").rpartition("\n")[2]):
+        notes.append(f"{name}: its last row looks like a total, and is an item too. Remove it if it is none.")
     return Table(list(columns.values()), _records(text, separator, name, header_line, header, columns), notes)
 
 

@@ -43,6 +43,54 @@ def test_one_column_with_commas_in_quotes_and_semicolons_in_its_text():
     assert items('note\n"a, b"\nc; d\ne\n') == [{"note": "a, b"}, {"note": "c; d"}, {"note": "e"}]
 
 
+@pytest.mark.parametrize("wanted", [(), ("review",)])
+@pytest.mark.parametrize(
+    "cells",
+    [["a; b", "c; d", "e; f"], ["a;b", "c;d", "e;f"], ["plain", "a; b", "c; d; e"], ["a | b", "c | d"]],
+)
+def test_one_column_stays_one_however_regular_the_separators_in_its_text(cells, wanted):
+    assert items("\n".join(["review", *cells]), wanted=wanted) == [{"review": cell} for cell in cells]
+
+
+@pytest.mark.parametrize(
+    ("cell", "encoding"),
+    [
+        ("Crème brûlée à São Paulo", "cp1252"),
+        ("Příliš žluťoučký kůň", "cp1250"),
+        ("Хороший чайник", "cp1251"),
+        ("Καλός βραστήρας", "cp1253"),
+        ("Çok güzel bir çaydanlık", "cp1254"),
+        ("お湯がすぐ沸く", "cp932"),
+        ("주전자가 좋아요", "cp949"),
+        ("這個水壺很好", "cp950"),
+        ("这个水壶很好", "gb18030"),
+    ],
+)
+def test_windows_code_pages_are_told_apart(cell, encoding):
+    assert items(f"review\n{cell}\n".encode(encoding)) == [{"review": cell}]
+
+
+@pytest.mark.parametrize(
+    ("data", "said"),
+    [
+        ("item,price\nkettle,5\nTotal,5\n,\n", "looks like a total"),
+        ("Who,,What,\nid,name,item,price\n1,Ada,kettle,5\n", "leaves a column unnamed"),
+        ("Reviews of May\nid,review\n1,Good\n2,Bad\n", "line 2 is taken for the header"),
+    ],
+)
+def test_a_row_that_may_be_misread_gets_a_note(data, said):
+    Path("rows.csv").write_text(data)
+    assert said in "".join(read_items(Path("rows.csv")).notes)
+
+
+@pytest.mark.parametrize(
+    "data", [CLEAN, ",name,note\n0,Ada,x\n", "name,note\nTotal Recall,a film\n", "a,b\n1,page\fbreak\n"]
+)
+def test_a_plain_table_gets_no_note(data):
+    Path("rows.csv").write_text(data, "utf-8")
+    assert read_items(Path("rows.csv")).notes == []
+
+
 @pytest.mark.parametrize(
     ("data", "name", "wanted", "said"),
     [
