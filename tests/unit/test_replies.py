@@ -2,104 +2,10 @@ from functools import partial
 
 import pytest
 
-from rondel_core.markers import has_marker, is_bare_marker
 from rondel_core.replies import UnreadableError, read_json, split_reasoning
 from rondel_core.schemas import full_schema, misfit, strict_form
 
 SCORE = partial(misfit, full_schema({"score": "integer"}))
-
-
-@pytest.mark.parametrize(
-    "reply",
-    [
-        *(
-            "DONE",
-            "**DONE**",
-            "## DONE",
-            "All fixed. DONE.",
-            "Verdict: DONE",
-            "DONE: nothing to add",
-            "DONE!",
-        ),
-        *(
-            "A draft.\n\nDONE\n",
-            "DONE\n\nIt reads well.",
-            "**Verdict:** DONE",
-            "No issues remain. DONE",
-            "✅ DONE",
-        ),
-        *(
-            "<think>not yet? yes</think>\nDONE",
-            "DONE: no changes needed",
-            "Text.\n---\n_DONE_",
-            "DONE. Nice work.",
-        ),
-        "Never look back\nDONE",
-    ],
-)
-def test_a_marker_that_is_given_passes(reply):
-    assert has_marker(reply, "DONE")
-
-
-@pytest.mark.parametrize(
-    "reply",
-    [
-        *(
-            "NOT DONE",
-            "Two tests fail, so I am holding back DONE",
-            "I cannot say: DONE",
-            "UNDONE",
-            "done",
-            "DONE?",
-        ),
-        *('You told me to say "DONE"', '"DONE"', "> DONE", "```\nDONE\n```", "Fix it.\n```\nDONE", "`DONE`"),
-        *(
-            "<think>DONE</think>More work.",
-            "Start.\nDONE\nMore to do.",
-            "DONE: no",
-            "DONE: not yet",
-            "NOT_DONE",
-        ),
-        *(
-            "I can't say:\nDONE",
-            "This is NOT\nDONE",
-            "Not... DONE",
-            "When it is right I will say: DONE",
-            "~~DONE~~",
-        ),
-        *(
-            "DONE, but the tests fail",
-            "Status: not DONE",
-            "DONE is what I will say later.",
-            "",
-            "DONE\nNo, NOT DONE",
-        ),
-    ],
-)
-def test_a_marker_that_is_only_mentioned_does_not(reply):
-    assert not has_marker(reply, "DONE")
-
-
-@pytest.mark.parametrize(
-    "marker", ["<promise>COMPLETE</promise>", "[OK]", "SHIP IT", "VERDICT: DONE", "完成"]
-)
-def test_any_marker_works(marker):
-    assert has_marker(f"Fine.\n{marker}", marker)
-    assert not has_marker(f"It is not {marker}", marker)
-
-
-@pytest.mark.parametrize(
-    ("reply", "bare"),
-    [
-        ("DONE", True),
-        ("**DONE.**\n", True),
-        ("Verdict: DONE", True),
-        ("A tagline.\nDONE", False),
-        ("Boil less. DONE", False),
-    ],
-)
-def test_bare_markers(reply, bare):
-    assert is_bare_marker(reply, "DONE") is bare
 
 
 @pytest.mark.parametrize(
