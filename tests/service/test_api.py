@@ -267,3 +267,46 @@ def test_the_command_keeps_its_token_and_its_runs_across_a_restart(cli, model, r
     assert (server.wait(30), "Traceback" in server.log.read_text()) == (0, False)
     _, same, api = serve()
     assert (same, api.get("/v1/runs/r/wait").json()["output"], len(model.requests)) == (token, "two", 2)
+
+
+def test_a_variable_is_read_as_its_declared_type_or_refused(api):
+    typed = flow({"set": "[publish, count]"}, inputs=["publish", "count"])
+    typed["types"] = {"publish": "boolean", "count": "integer"}
+    assert finished(api, flow=typed, variables={"publish": "false", "count": 3})["output"] == [False, 3]
+    wrong = api.post("/v1/runs", json={"flow": typed, "variables": {"publish": True, "count": "many"}})
+    assert error_of(wrong) == (400, "WRONG_TYPE")
+
+
+def test_a_fork_can_be_previewed_and_can_raise_a_loops_budget(api, model):
+    model.script(echo)
+    loop = {"times": 4, "budget": {"calls": 2}, "steps": [{"prompt": "{{ iteration }}"}]}
+    finished(api, flow=flow({"repeat": loop}), id="r")
+    preview = api.post("/v1/runs/r/fork", json={"loop_max_calls": 9, "dry_run": True})
+    assert preview.status_code == 200
+    assert preview.json()["reused_turns"] == 2
+    assert [run["id"] for run in api.get("/v1/runs").json()] == ["r"]
+    api.post("/v1/runs/r/fork", json={"loop_max_calls": 9, "loop_max_usd": 1, "id": "f"})
+    assert api.get("/v1/runs/f/wait").json()["output"] == "4"
+    assert [request.prompt for request in model.requests] == ["1", "2", "3", "4"]
+
+
+@pytest.mark.parametrize("action", ["resume", "fork"])
+def test_max_wait_ends_a_wait_and_a_longer_one_sits_it_out(api, model, action):
+    model.script(Reply.error(429, retry_after=3600))
+    assert finished(api, flow=ONE_PROMPT, id="r", max_wait="1m")["status"] == "failed"
+    run = api.post(f"/v1/runs/r/{action}", json={"max_wait": "2h"}).json()["id"]
+    waiting = eventually(lambda: (now := api.get(f"/v1/runs/{run}").json())["retry_at"] and now)
+    assert waiting["waiting_for"] == "retry"
+    api.post(f"/v1/runs/{run}/cancel")
+
+
+def test_a_max_wait_that_is_no_duration_is_refused(api):
+    assert error_of(api.post("/v1/runs", json={"flow": ONE_PROMPT, "max_wait": "soon"})) == (400, "BAD_INPUT")
+
+
+def test_a_late_answer_to_an_approval_is_a_conflict(api):
+    api.post("/v1/runs", json={"flow": flow({"approval": "Go?"}), "id": "r"})
+    request = eventually(lambda: api.get("/v1/runs/r").json()["approvals"])[0]["id"]
+    api.post("/v1/runs/r/reject", json={"request": request, "comment": "Too long"})
+    late = api.post("/v1/runs/r/reject", json={"request": request, "comment": "Wrong price"})
+    assert error_of(late) == (409, "ALREADY_ANSWERED")

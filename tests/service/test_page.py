@@ -185,3 +185,22 @@ def test_the_example_runs_with_no_key(page, model):
         "refine passed its check at iteration 3 of 5, with a score of 9."
     )
     assert model.requests == []
+
+
+def test_the_form_gives_each_input_its_declared_type(page, client):
+    open_tab(page, "New run")
+    page.get_by_label("Flow", exact=True).fill(
+        "inputs: {publish: null, count: null, tone: warm, zip: null}\n"
+        "types: {publish: boolean, count: integer, tone: [warm, dry], zip: string}\n"
+        "steps: [{set: '[publish, count, tone, zip]'}]\n"
+    )
+    page.get_by_label("publish").select_option("false")
+    page.get_by_label("tone").select_option("dry")
+    page.get_by_label("zip").fill("10115")
+    page.get_by_label("count").fill("many")
+    press(page, "Start")
+    expect(page.get_by_text("takes a whole number")).to_be_visible()
+    page.get_by_label("count").fill("3")
+    press(page, "Start")
+    expect(page.locator("h1")).to_contain_text("Finished")
+    assert client.get(client.list()[0].id).status().output == [False, 3, "dry", "10115"]
