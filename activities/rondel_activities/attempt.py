@@ -15,6 +15,7 @@ from rondel_activities.gate import Reservation
 from rondel_activities.live_text import LiveText
 from rondel_activities.observing import RequestReport
 from rondel_activities.pricing import charge_for, terms_of
+from rondel_activities.provider_errors import ProviderError
 from rondel_activities.reading import Reading
 from rondel_activities.requests import Request
 from rondel_activities.services import Services
@@ -25,7 +26,6 @@ from rondel_core.refs import NewValues
 from rondel_store import Transaction, events, ledger, results, runs, transcript, values
 from rondel_store.ledger import Settlement
 from rondel_store.results import Claim
-from rondel_activities.provider_errors import ProviderError
 
 Result = TypeVar("Result")
 

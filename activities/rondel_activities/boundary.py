@@ -6,10 +6,8 @@ An outage of the store is waited out. Any other error ends as a failure of the r
 from __future__ import annotations
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
-from functools import lru_cache
 from typing import Any, TypeVar
 
 from structlog.contextvars import bind_contextvars, get_contextvars
@@ -18,7 +16,7 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from rondel_activities import claims
-from rondel_activities.failures import NOT_ERRORS, Fault, as_fault, failed
+from rondel_activities.failures import NOT_ERRORS, Fault, as_fault, failed, warn_of_outage
 from rondel_activities.flights import Later
 from rondel_activities.services import Services
 from rondel_core.errors import UnavailableError
@@ -53,7 +51,7 @@ def define_activity(
         try:
             ended = await answer(raw)
         except UnavailableError as error:
-            _warn(error.code, error.message, int(time.time() // 30))
+            warn_of_outage(error)
             # A local activity is only ever tried again on this same worker.
             ended = pack(Outcome(elsewhere=True)) if activity.info().is_local else Later(error.code, 1)
         except asyncio.CancelledError:
@@ -102,11 +100,3 @@ def _store_fault(
     if isinstance(order, Finish):
         runs.end(tx, order.run, "failed", early=True, failure=outcome.failure)
     return outcome
-
-
-@lru_cache(maxsize=1024)
-def _warn(code: str, reason: str, half_minute: int) -> None:
-    """Cached, so that a retry each second does not flood the log."""
-    log.warning(
-        "this worker has another store" if code == "WRONG_STORE" else "waiting for the store", reason=reason
-    )

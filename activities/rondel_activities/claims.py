@@ -7,13 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from rondel_activities.failures import Fault, failed, out_of_time, seconds_left
+from rondel_activities.failures import Fault, failed, out_of_time, seconds_left, warn_of_outage
 from rondel_activities.flights import Flight, Later
 from rondel_activities.quarantine import DEATHS_TO_BLAME
 from rondel_activities.services import Services
 from rondel_core.budgets import BUDGET
 from rondel_core.errors import UnavailableError
-from rondel_core.logs import log
 from rondel_core.messages import Outcome, Task
 from rondel_core.refs import NewValues
 from rondel_store import Transaction, erasure, events, forks, leases, ledger, results, runs, values
@@ -162,5 +161,5 @@ async def insist(services: Services, flight: Flight, change: Callable[[Transacti
         except UnavailableError as error:
             if flight.cut_by == "shutdown":
                 raise
-            log.warning("waiting for the store", reason=error.message)
+            warn_of_outage(error)
             await asyncio.sleep(1)

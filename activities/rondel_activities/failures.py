@@ -5,10 +5,11 @@ from __future__ import annotations
 import asyncio
 import time
 from dataclasses import replace
+from functools import lru_cache
 from typing import Literal
 
 from rondel_core.budgets import BUDGET
-from rondel_core.errors import RondelError, StepError
+from rondel_core.errors import RondelError, StepError, UnavailableError
 from rondel_core.logs import log
 from rondel_core.messages import Failure, Outcome, Task
 from rondel_core.redaction import redact
@@ -89,3 +90,15 @@ def out_of_time(task: Task) -> Fault:
     if is_budget:
         return Fault("The budget's time has run out.", BUDGET, "never", owner)
     return Fault(f"`{owner}` ran past its `timeout`. Raise it to allow more time.", "TIMEOUT", owner=owner)
+
+
+def warn_of_outage(error: UnavailableError) -> None:
+    """At most once in 30 s, so that a retry each second does not flood the log."""
+    _warn_once(error.code, error.message, int(time.time() // 30))
+
+
+@lru_cache(maxsize=1024)
+def _warn_once(code: str, reason: str, period: int) -> None:
+    log.warning(
+        "this worker has another store" if code == "WRONG_STORE" else "waiting for the store", reason=reason
+    )

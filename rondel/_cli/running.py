@@ -44,7 +44,7 @@ from rondel._cli.output import (
     EXIT_UNMET,
     print_json,
 )
-from rondel._display.terminal import say, show
+from rondel._display.terminal import say, show, until_reader_leaves
 from rondel._pairs import pairs
 from rondel_client import control
 from rondel_client.filters import RunFilter
@@ -180,7 +180,8 @@ def _resume_all(job: Job, stranded: list[str]) -> int:
 
     runs = job.carry_out(lambda: asyncio.gather(*map(go_on, stranded)))
     if job.json:
-        print_json(runs)
+        with until_reader_leaves():
+            print_json(runs)
     if not stranded:
         job.say("No run is waiting for a worker. With --failed, failed runs are taken too.")
     codes = {job.conclude(run) for run in runs if run.id not in refused} | {EXIT_BAD_INPUT for _ in refused}

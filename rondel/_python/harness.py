@@ -37,6 +37,7 @@ def create_harness_agent(
     loop_evaluators: Sequence[LoopEvaluator] | None = None,
     loop_max_iterations: int | None = 10,
     budget: Mapping[str, Any] | None = None,
+    max_wait: str | float | None = None,
 ) -> Agent:
     """With neither `loop_should_continue` nor `loop_evaluators`, the agent answers once.
 
@@ -54,7 +55,13 @@ def create_harness_agent(
     guidance = "For work of several steps, keep a todo list with the todo tools, and complete each item as you finish it."
     told = "\n\n".join(filter(None, (instructions, agent_instructions, guidance)))
     agent = Agent(
-        client, told, name=name, tools=[*listed(tools), *own_tools], max_tool_rounds=40, budget=budget
+        client,
+        told,
+        name=name,
+        tools=[*listed(tools), *own_tools],
+        max_tool_rounds=40,
+        budget=budget,
+        max_wait=max_wait,
     )
     agent.auto_approval_rules, agent.has_harness, agent.background_agents = (
         auto_approval_rules,

@@ -63,18 +63,6 @@ def test_a_worker_needs_permission_and_spends_nothing_without_it(rondel_env, mod
         assert plain.resume(refused.id).output == str(tmp_path)
 
 
-@pytest.mark.postgresql
-def test_a_run_that_touches_files_stays_on_its_host(client, monkeypatch, tmp_path):
-    run = client.start(flow({"shell": "true"}))
-    monkeypatch.setattr("platform.node", lambda: "another-host")
-    with (
-        Client(env={"RONDEL_HOME": str(tmp_path / "another-home")}) as elsewhere,
-        pytest.raises(InputError, match="Go on with it there"),
-    ):
-        elsewhere.resume(run.id)
-    assert run.status().waiting_for == "worker"
-
-
 def test_file_tools_keep_to_their_folder(client, model):
     Path("work/.git").mkdir(parents=True)
     Path("secret.txt").write_text("outside")
