@@ -12,7 +12,7 @@ from rondel_core.errors import InputError, did_you_mean
 # With no such list, short Windows-1252 files are taken for rarer code pages.
 _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
-    *("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp932", "cp949", "cp950", "gb18030"),
+    *("cp1252", "cp1251", "cp932", "gb18030"),
 )
 
 

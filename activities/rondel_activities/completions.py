@@ -172,7 +172,8 @@ async def _read(response: httpx2.Response, completion: Completion, route: Route)
         text = data.decode(errors="replace")
         if unforeseen is None:
             try:
-                return _add(completion, text, route)
+                _add(completion, text, route)
+                return
             except ProviderError:
                 raise
             except Exception as error:

@@ -1,6 +1,7 @@
 """Budgets hold against the endpoint's own bill; plateaus, rate limits and fallbacks."""
 
 import random
+import re
 import threading
 import time
 from decimal import Decimal
@@ -12,7 +13,6 @@ import rondel
 from rondel import Client, InputError
 from rondel.testing import Reply
 from support import ONE_PROMPT, TAGLINE, eventually, flow, sized, tagline_answer
-import re
 
 LONG_CONTEXT = 272_000
 TIERS = {"default": 1, "flex": Decimal("0.5"), "priority": 2}

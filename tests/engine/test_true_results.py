@@ -77,6 +77,13 @@ def test_a_missing_number_gives_no_score(client, loss, score):
     assert run.output == 0.2
 
 
+def test_blank_text_that_is_joined_inside_a_score_is_still_text(client):
+    run = client.run(
+        flow({"repeat": {"times": 1, "score": "('x' + ' ' + 'y').length", "steps": [{"set": "1"}]}})
+    )
+    assert run.loops[0].scores == [3]
+
+
 # Sessions
 
 
@@ -168,10 +175,16 @@ def test_semicolons_do_not_split_a_table_of_one_column(client):
     assert run.output == [{"review": review} for review in reviews]
 
 
-@pytest.mark.parametrize(("cell", "encoding"), [("Łódź jest piękna", "cp1250"), ("ケトル", "shift_jis")])
+@pytest.mark.parametrize(("cell", "encoding"), [("naïve résumé", "cp1252"), ("ケトル", "shift_jis")])
 def test_a_code_page_is_read_rightly_with_a_note_that_names_the_key(client, recwarn, cell, encoding):
     assert client.run(from_file(f"review\n{cell}\n".encode(encoding))).output == [{"review": cell}]
     assert "set `encoding`" in str(recwarn.pop(UserWarning).message)
+
+
+def test_a_code_page_that_looks_like_another_gets_the_note_and_is_right_once_named(client):
+    polish = "review\nŁódź jest piękna\n".encode("cp1250")
+    assert "set `encoding`" in client.validate(from_file(polish)).warnings[0].message
+    assert client.run(from_file(polish, encoding="cp1250")).output == [{"review": "Łódź jest piękna"}]
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

@@ -56,13 +56,8 @@ def test_one_column_stays_one_however_regular_the_separators_in_its_text(cells, 
     ("cell", "encoding"),
     [
         ("Crème brûlée à São Paulo", "cp1252"),
-        ("Příliš žluťoučký kůň", "cp1250"),
         ("Хороший чайник", "cp1251"),
-        ("Καλός βραστήρας", "cp1253"),
-        ("Çok güzel bir çaydanlık", "cp1254"),
         ("お湯がすぐ沸く", "cp932"),
-        ("주전자가 좋아요", "cp949"),
-        ("這個水壺很好", "cp950"),
         ("这个水壶很好", "gb18030"),
     ],
 )

@@ -72,7 +72,8 @@ class _Machine:
                 return self._member(self.value(owner, names), to_string(self._operand(key, names)))
             case ("binary", symbol, left, right):
                 first, second = self._operand(left, names), self._operand(right, names)
-                if symbol in "+-*/%" and self._lacks_number(first, second):
+                joins = symbol == "+" and isinstance(first, str) and isinstance(second, str)
+                if symbol in "+-*/%" and not joins and self._lacks_number(first, second):
                     return math.nan
                 result = binary(symbol, first, second)
                 if isinstance(result, str):
