@@ -22,14 +22,14 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT / "tests"))
 
 with atheris.instrument_imports(include=["rondel", "rondel_core"]):
-    from rondel._decoding import decode
-    from rondel._flows.document import parse_document
-    from rondel._flows.loading import load_flow
-    from rondel._flows.tables import read_table
-    from rondel._flows.writing import native_yaml
     from rondel_core.errors import InputError, StepError
-    from rondel_core.estimates import max_calls
-    from rondel_core.expressions import evaluate, expression_reads
+    from rondel_core.languages.expressions import evaluate, expression_reads
+    from rondel_core.planning.estimates import max_calls
+    from rondel_formats.decoding import decode
+    from rondel_formats.document import parse_document
+    from rondel_formats.flows.loading import load_flow
+    from rondel_formats.flows.writing import native_yaml
+    from rondel_formats.items.tables import read_table
 
 from dialects import samples  # noqa: E402
 

@@ -18,8 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rondel._client import AsyncClient, AsyncRun
-    from rondel._dialects.builder import FlowBuilder
-    from rondel._flows.report import Validation
+    from rondel._flow_builder import FlowBuilder
     from rondel._python.adapters import FunctionCall, function, idempotency_key, tool
     from rondel._python.agents import Agent, ChatClient, LoopAgent
     from rondel._python.flows import AgentFlow, FlowResult
@@ -58,6 +57,7 @@ if TYPE_CHECKING:
     from rondel._python.sessions import AgentSession
     from rondel._sync_client import Client, Run
     from rondel_client.models import Cost, Event, RunStatus, RunSummary, Turn
+    from rondel_client.submit.validation import Validation
     from rondel_core.errors import (
         InputError,
         InvalidFlowError,
@@ -122,8 +122,8 @@ __all__ = [
 # Names load on first use, so that `rondel status` does not wait for what only `rondel run` needs.
 _HOMES = {
     "rondel._client": "AsyncClient AsyncRun",
-    "rondel._dialects.builder": "FlowBuilder",
-    "rondel._flows.report": "Validation",
+    "rondel._flow_builder": "FlowBuilder",
+    "rondel_client.submit.validation": "Validation",
     "rondel._python.adapters": "FunctionCall function idempotency_key tool",
     "rondel._python.agents": "Agent ChatClient LoopAgent",
     "rondel._python.flows": "AgentFlow FlowResult",

@@ -1,3 +1,3 @@
-from rondel._cli import main
+from rondel_cli.main import main
 
 main()

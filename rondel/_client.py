@@ -9,12 +9,8 @@ from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack, overload
 
-from rondel._python import apps
-from rondel._session import Session
-from rondel._settings import load_settings
-from rondel_client import control
-from rondel_client.control import NewRun
-from rondel_client.filters import RunFilter, event_types
+from rondel_client.control import operations
+from rondel_client.control.operations import NewRun
 from rondel_client.models import (
     Cost,
     Diff,
@@ -27,12 +23,16 @@ from rondel_client.models import (
     RunSummary,
     Turn,
 )
-from rondel_core.settings import Settings
+from rondel_client.queries.filters import RunFilter, event_types
+from rondel_client.submit import user_code
+from rondel_core.config.settings import Settings
+from rondel_formats.settings_files import load_settings
+from rondel_worker.runner import Session
 
 if TYPE_CHECKING:
-    from rondel._flows.forking import ForkOptions
-    from rondel._flows.loading import FlowSource
-    from rondel._flows.report import Validation
+    from rondel_client.submit.forking import ForkOptions
+    from rondel_client.submit.validation import Validation
+    from rondel_formats.flows.loading import FlowSource
 
 
 class RunOptions(TypedDict, total=False):
@@ -80,7 +80,7 @@ class AsyncRun:
 
         With `detach`, hand it to the workers and return at once.
         """
-        await asyncio.to_thread(control.set_max_wait, self._session.store, self.id, max_wait)
+        await asyncio.to_thread(operations.set_max_wait, self._session.store, self.id, max_wait)
         if detach:
             await self._session.requeue(self.id)
         else:
@@ -120,16 +120,16 @@ class AsyncRun:
 
     async def pause(self) -> RunStatus:
         """Let the calls in flight finish, and send no more until `unpause`."""
-        await asyncio.to_thread(control.set_paused, self._session.store, self.id, True)
+        await asyncio.to_thread(operations.set_paused, self._session.store, self.id, True)
         return await self.status()
 
     async def unpause(self) -> RunStatus:
-        await asyncio.to_thread(control.set_paused, self._session.store, self.id, False)
+        await asyncio.to_thread(operations.set_paused, self._session.store, self.id, False)
         return await self.status()
 
     async def steer(self, text: str) -> RunStatus:
         """Add a note to the next turn's prompt, once."""
-        await asyncio.to_thread(control.steer, self._session.store, self.id, text)
+        await asyncio.to_thread(operations.steer, self._session.store, self.id, text)
         return await self.status()
 
     async def items(self, *, failed: bool = False, loop: str | None = None) -> list[Item]:
@@ -146,7 +146,7 @@ class AsyncRun:
 
     async def delete(self) -> None:
         """Remove the run's text. Its costs and scores stay, and so do its forks."""
-        await asyncio.to_thread(control.delete, self._session.store, [self.id])
+        await asyncio.to_thread(operations.delete, self._session.store, [self.id])
 
     @overload
     async def fork(
@@ -163,8 +163,8 @@ class AsyncRun:
 
         This process works on it, unless `detach` hands it to the workers. `dry_run` only says what it would do.
         """
-        from rondel._flows.forking import prepare_fork
-        from rondel_client.fork_preview import preview_fork
+        from rondel_client.submit.fork_preview import preview_fork
+        from rondel_client.submit.forking import prepare_fork
 
         new = await asyncio.to_thread(
             prepare_fork, self._session.store, self._session.settings, self.id, options
@@ -200,7 +200,7 @@ class AsyncClient:
         self._allow_shell = allow_shell
         self._modules = [app] if isinstance(app, str) else list(app)
         for module in self._modules:
-            apps.load_module(module, Path.cwd())
+            user_code.load_module(module, Path.cwd())
 
     async def __aenter__(self) -> Self:
         try:
@@ -252,12 +252,12 @@ class AsyncClient:
 
     async def prune(self, older_than: str | float = "30d", *, dry_run: bool = False) -> builtins.list[str]:
         """Delete the text of the runs that ended longer ago than that. Gives their ids."""
-        return await asyncio.to_thread(control.prune, self._session.store, older_than, dry_run=dry_run)
+        return await asyncio.to_thread(operations.prune, self._session.store, older_than, dry_run=dry_run)
 
     async def validate(
         self, flow: FlowSource, *, variables: Mapping[str, Any] | None = None, dialect: str | None = None
     ) -> Validation:
-        from rondel._flows.report import validate
+        from rondel_client.submit.validation import validate
 
         return await asyncio.to_thread(
             validate, flow, variables, dialect, self._session.settings, check_functions=bool(self._modules)
@@ -277,7 +277,7 @@ class AsyncClient:
 def new_run(
     settings: Settings, modules: Sequence[str], flow: FlowSource, input: Any, options: RunOptions
 ) -> NewRun:
-    from rondel._flows.preparing import open_flow, prepare_run, require_known_options
+    from rondel_client.submit.preparing import open_flow, prepare_run, require_known_options
 
     require_known_options(options, RunOptions, "a run")
     loaded, own, app = open_flow(flow, modules, options.get("dialect"))

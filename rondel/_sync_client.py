@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
 
 from rondel._client import AsyncClient, AsyncRun, RunOptions
 from rondel._portal import Portal, at_exit
-from rondel_client.filters import RunFilter
 from rondel_client.models import (
     Cost,
     Diff,
@@ -21,11 +20,12 @@ from rondel_client.models import (
     RunSummary,
     Turn,
 )
+from rondel_client.queries.filters import RunFilter
 
 if TYPE_CHECKING:
-    from rondel._flows.forking import ForkOptions
-    from rondel._flows.loading import FlowSource
-    from rondel._flows.report import Validation
+    from rondel_client.submit.forking import ForkOptions
+    from rondel_client.submit.validation import Validation
+    from rondel_formats.flows.loading import FlowSource
 
 
 class Run:

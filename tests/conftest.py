@@ -5,7 +5,7 @@ from hypothesis import settings
 
 from rondel import Client
 from rondel._python.runtime import close_runtimes
-from rondel_client.reader import Reader
+from rondel_client.queries.operations import Reader
 from rondel_store import Store
 from servers import Postgres
 from support import Cli

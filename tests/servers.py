@@ -15,9 +15,9 @@ from pathlib import Path
 
 import psycopg
 
-from rondel._settings import load_settings
-from rondel_worker.binary import find_or_fetch_binary
-from rondel_worker.embedded import TUNING
+from rondel_client.temporal.embedded.binary import find_or_fetch_binary
+from rondel_client.temporal.embedded.engine import TUNING
+from rondel_formats.settings_files import load_settings
 from support import eventually, free_port, lacking
 
 _UNPRIVILEGED = "nobody" if os.geteuid() == 0 else None  # PostgreSQL and PgBouncer refuse to run as root.

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from rondel._settings import load_settings
-from rondel_worker.embedded import EmbeddedEngine
+from rondel_client.temporal.embedded.engine import EmbeddedEngine
+from rondel_formats.settings_files import load_settings
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "examples"

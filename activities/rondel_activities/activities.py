@@ -14,25 +14,27 @@ from typing import Any
 from structlog.contextvars import bind_contextvars
 from temporalio import activity
 
-from rondel_activities import claims
-from rondel_activities.boundary import define_activity
-from rondel_activities.calls import run_call
-from rondel_activities.completions import Completions
 from rondel_activities.evaluation import judge, work_out
+from rondel_activities.execution import claims
+from rondel_activities.execution.boundary import define_activity
+from rondel_activities.execution.context import Services, StoredRun
+from rondel_activities.execution.in_flight import Flight, Flights, Later
 from rondel_activities.failures import Fault, failed, out_of_time, seconds_left
-from rondel_activities.flights import Flight, Flights, Later
+from rondel_activities.functions.calls import run_call
 from rondel_activities.observing import Observer
-from rondel_activities.requests import Request, build_request
-from rondel_activities.services import Services, StoredRun
-from rondel_activities.turn import Turn
-from rondel_core import messages, refs
-from rondel_core.budgets import BUDGET
+from rondel_activities.protocols.chat import Completions
+from rondel_activities.turns.building import Request, build_request
+from rondel_activities.turns.turn import Turn
+from rondel_core.billing.budgets import BUDGET
 from rondel_core.errors import UnavailableError
-from rondel_core.messages import Finish, Outcome, Record, Task
-from rondel_core.plan import ROOT
-from rondel_core.refs import NewValues
-from rondel_store import Transaction, approvals, events, forks, leases, results, runs, steers, values
-from rondel_store.values import Values
+from rondel_core.messages import activities, refs
+from rondel_core.messages.activities import Finish, Outcome, Record, Task
+from rondel_core.messages.refs import NewValues
+from rondel_core.messages.skeleton import ROOT
+from rondel_store import Transaction
+from rondel_store.coordination import leases
+from rondel_store.runs import approvals, events, forks, results, runs, steers, values
+from rondel_store.runs.values import Values
 
 
 class Activities:
@@ -43,12 +45,12 @@ class Activities:
 
     def definitions(self) -> list[Callable[..., Any]]:
         return [
-            define_activity(self._services, messages.TURN, Task, self._turn),
-            define_activity(self._services, messages.CALL, Task, self._call),
-            define_activity(self._services, messages.RECALL, Task, self._recall),
-            define_activity(self._services, messages.EVALUATE, Task, self._evaluate),
-            define_activity(self._services, messages.RECORD, Record, self._record),
-            define_activity(self._services, messages.FINISH, Finish, self._finish),
+            define_activity(self._services, activities.TURN, Task, self._turn),
+            define_activity(self._services, activities.CALL, Task, self._call),
+            define_activity(self._services, activities.RECALL, Task, self._recall),
+            define_activity(self._services, activities.EVALUATE, Task, self._evaluate),
+            define_activity(self._services, activities.RECORD, Record, self._record),
+            define_activity(self._services, activities.FINISH, Finish, self._finish),
         ]
 
     async def close(self) -> None:

@@ -6,23 +6,23 @@ import math
 from itertools import takewhile
 from typing import Any
 
-from rondel_activities.services import StoredRun
-from rondel_core import refs
-from rondel_core.conversation import Entry, append_entry
+from rondel_activities.execution.context import StoredRun
 from rondel_core.errors import StepError
-from rondel_core.expressions import evaluate, holds, measure
-from rondel_core.flow import FlowStep, ForEachStep, IfStep, Marker, RepeatStep, SetStep, TalkStep
-from rondel_core.flow_queries import conditions_of
-from rondel_core.input_types import typed_inputs
+from rondel_core.flow.input_types import typed_inputs
+from rondel_core.flow.model import FlowStep, ForEachStep, IfStep, Marker, RepeatStep, SetStep, TalkStep
+from rondel_core.flow.queries import conditions_of
+from rondel_core.languages.expressions import evaluate, holds, measure
+from rondel_core.languages.templates import render, render_value
 from rondel_core.logs import log
-from rondel_core.markers import doubt_about, has_marker, is_bare_marker
-from rondel_core.messages import Check, Outcome, Task, Verdict
-from rondel_core.plan import ROOT, Node
-from rondel_core.refs import NewValues
-from rondel_core.replies import json_or_none
-from rondel_core.templates import render, render_value
+from rondel_core.messages import refs
+from rondel_core.messages.activities import Check, Outcome, Task, Verdict
+from rondel_core.messages.conversation import Entry, append_entry
+from rondel_core.messages.refs import NewValues
+from rondel_core.messages.skeleton import ROOT, Node
+from rondel_core.replies.markers import doubt_about, has_marker, is_bare_marker
+from rondel_core.replies.parsing import json_or_none
 from rondel_core.text import as_text, excerpt
-from rondel_store.values import Values
+from rondel_store.runs.values import Values
 
 
 def work_out(task: Task, run: StoredRun, stored: Values, new: NewValues) -> Outcome:

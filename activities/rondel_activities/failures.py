@@ -8,12 +8,12 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Literal
 
-from rondel_core.budgets import BUDGET
+from rondel_core.billing.budgets import BUDGET
 from rondel_core.errors import RondelError, StepError, UnavailableError
 from rondel_core.logs import log
-from rondel_core.messages import Failure, Outcome, Task
+from rondel_core.messages.activities import Failure, Outcome, Task
+from rondel_core.messages.refs import NewValues
 from rondel_core.redaction import redact
-from rondel_core.refs import NewValues
 
 _FAULTS_OF_THE_RUN = frozenset(
     {

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from rondel_activities.completions import Completion
-from rondel_core.messages import Task
-from rondel_core.providers import Route
-from rondel_store.ledger import Settlement
-from rondel_store.runs import RunRow
+from rondel_activities.protocols.chat import Completion
+from rondel_core.config.providers import Route
+from rondel_core.messages.activities import Task
+from rondel_store.billing.ledger import Settlement
+from rondel_store.runs.runs import RunRow
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from temporalio.testing import WorkflowEnvironment
 from temporalio.worker import Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
-from rondel._settings import load_settings
-from rondel_worker.binary import find_or_fetch_binary
+from rondel_client.temporal.embedded.binary import find_or_fetch_binary
+from rondel_formats.settings_files import load_settings
 
 
 class OnTemporal:

@@ -10,7 +10,7 @@ from temporalio import activity, workflow
 
 from benchmarks.contenders import Message, Model, debate, improve
 from benchmarks.contenders.on_temporal import OnTemporal, start_server
-from rondel_worker.embedded import TUNING
+from rondel_client.temporal.embedded.engine import TUNING
 
 
 async def _turn(messages: list[Message]) -> str:

@@ -14,7 +14,7 @@ from temporalio.client import Client
 
 from benchmarks.contenders.on_temporal import OnTemporal, start_server
 from benchmarks.rig import MODEL
-from rondel_worker.embedded import TUNING
+from rondel_client.temporal.embedded.engine import TUNING
 
 _agents: list[Agent] = []
 

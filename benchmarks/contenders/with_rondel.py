@@ -12,8 +12,8 @@ from benchmarks.contenders import sqlite_bytes
 from benchmarks.contenders.on_temporal import history_bytes
 from benchmarks.rig import MODEL, chain_of, settings_for
 from rondel import AsyncClient
-from rondel._settings import load_settings
-from rondel_worker.embedded import EmbeddedEngine
+from rondel_client.temporal.embedded.engine import EmbeddedEngine
+from rondel_formats.settings_files import load_settings
 
 
 class Contender:

@@ -1,1 +1,1 @@
-"""Starting, reading and controlling runs. Reading needs the store alone, and imports no Temporal."""
+"""Every operation on runs, once. `Service` is the way in, and front ends only translate."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rondel_core.submission import App, Submission
+from rondel_core.messages.submission import App, Submission
 
 HIDDEN_PREFIX = "__"
 """Variables whose names start so are a front end's own, and users are not shown them."""

@@ -21,12 +21,12 @@ from rondel._python.responses import (
 )
 from rondel._python.runtime import Runtime, runtime
 from rondel._python.sessions import SESSION_TAG, AgentSession
-from rondel_client import control
-from rondel_client.control import NewRun
-from rondel_core import refs
-from rondel_core.conversation import append_entry
-from rondel_core.difference import first_difference
+from rondel_client.control import operations
+from rondel_client.control.operations import NewRun
 from rondel_core.errors import InputError
+from rondel_core.flow.difference import first_difference
+from rondel_core.messages import refs
+from rondel_core.messages.conversation import append_entry
 
 if TYPE_CHECKING:
     from rondel._python.agents import Agent
@@ -101,7 +101,7 @@ def job_for(
             raise InputError(
                 "Pass the approval responses of one run by themselves, and any new message afterwards."
             )
-        stored = control.submission_of(engine.session.store, engine.session.reader.row(waiting_id))
+        stored = operations.submission_of(engine.session.store, engine.session.reader.row(waiting_id))
         if change := first_difference(stored.flow, compiled.loaded.flow.to_data()):
             raise InputError(
                 f"This is not the agent that asked for the approval: {change}.", code="FLOW_CHANGED"

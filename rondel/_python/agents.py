@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequenc
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal, overload
 
-from rondel._python import agent_runs, apps
+from rondel._python import agent_runs
 from rondel._python.adapters import FunctionCall
 from rondel._python.agent_compiler import compile_agent
 from rondel._python.compiled import Compiled, listed
@@ -15,9 +15,10 @@ from rondel._python.loops import AgentLoopMiddleware, LoopEvaluator
 from rondel._python.responses import AgentResponse, AgentResponseUpdate, ApprovalResponse, Message
 from rondel._python.runtime import runtime
 from rondel._python.sessions import AgentSession
+from rondel_client.submit import user_code
 from rondel_core.errors import InputError
-from rondel_core.templates import literal
-from rondel_store import sessions
+from rondel_core.languages.templates import literal
+from rondel_store.runs import sessions
 
 AgentInput = str | Message | ApprovalResponse | Sequence[str | Message | ApprovalResponse]
 
@@ -79,7 +80,7 @@ class Agent:
         self.budget = dict(budget) if budget else None
         self.max_wait = max_wait
         self.window = window
-        self._module = apps.enclosing_module()
+        self._module = user_code.enclosing_module()
         self.auto_approval_rules: Sequence[Callable[[FunctionCall], Any]] = ()
         self.background_agents: Sequence[Agent] = ()
         self.has_harness = False
@@ -158,7 +159,7 @@ class Agent:
         return AgentSession(store, session_id)
 
     def _compile(self) -> Compiled:
-        return replace(compile_agent(self), flow_name=apps.name_in_module(self, self._module))
+        return replace(compile_agent(self), flow_name=user_code.name_in_module(self, self._module))
 
 
 class LoopAgent(Agent):
@@ -175,7 +176,7 @@ class LoopAgent(Agent):
     ) -> None:
         if agent.loop is not None or not listed(evaluator):
             raise InputError("LoopAgent takes an agent that has no loop yet, and at least one evaluator.")
-        vars(self).update(vars(agent), _module=apps.enclosing_module())
+        vars(self).update(vars(agent), _module=user_code.enclosing_module())
         self.loop = AgentLoopMiddleware(
             listed(evaluator),
             max_iterations,

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from rondel._flows.loading import Loaded, load_flow
 from rondel._python.adapters import as_tool, faults_of, identifier, keyword_function
 from rondel_core.errors import InputError, InvalidFlowError, Problem
-from rondel_core.expressions.syntax import KEYWORDS
 from rondel_core.functions import Function, Returned
-from rondel_core.names import RESERVED
-from rondel_core.templates import literal
+from rondel_core.languages.expressions.syntax import KEYWORDS
+from rondel_core.languages.templates import literal
+from rondel_core.planning.names import RESERVED
+from rondel_formats.flows.loading import Loaded, load_flow
 
 if TYPE_CHECKING:
     from rondel._python.agents import Agent

@@ -17,7 +17,7 @@ from rondel._python.handlers import PLACEHOLDER
 from rondel._python.patterns import Discussion, Loop, Parallel, Repeat, Route, Task, When
 from rondel_core.errors import InputError
 from rondel_core.functions import HIDDEN_PREFIX
-from rondel_core.templates import literal
+from rondel_core.languages.templates import literal
 
 _UNSEEN = {"listed": False, "save_as": False}
 _ON_FAILURE = ("partial_ok", "fail_fast", "fail_all")

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from rondel._display import wording
-from rondel._display.terminal import say
-from rondel._python import apps
 from rondel._python.runtime import Runtime, runtime
-from rondel_client.control import NewRun
+from rondel_client.control.operations import NewRun
+from rondel_client.display import wording
+from rondel_client.display.terminal import say
 from rondel_client.models import CostSummary, LoopStatus, RunError, RunStatus, Status
-from rondel_core.messages import StopReason
+from rondel_client.submit import user_code
+from rondel_core.messages.activities import StopReason
 
 if TYPE_CHECKING:
     from rondel._python.agents import Agent
@@ -85,7 +85,7 @@ class AgentFlow:
         self.budget = dict(budget) if budget else None
         self.max_wait = max_wait
         self.verbose = verbose
-        self._module = apps.enclosing_module()
+        self._module = user_code.enclosing_module()
 
     def start(
         self, input: Any = "", run_id: str | None = None, *, tags: Mapping[str, str] | None = None
@@ -120,7 +120,7 @@ class AgentFlow:
     def _compile(self) -> Compiled:
         from rondel._python.flow_compiler import compile_flow
 
-        return replace(compile_flow(self), flow_name=apps.name_in_module(self, self._module))
+        return replace(compile_flow(self), flow_name=user_code.name_in_module(self, self._module))
 
     async def _run(self, engine: Runtime, compiled: Compiled, new: NewRun) -> FlowResult:
         await engine.open(compiled, new)

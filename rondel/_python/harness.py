@@ -15,7 +15,7 @@ from rondel._python.compiled import listed
 from rondel._python.loops import AgentLoopMiddleware, Callback, LoopEvaluator
 from rondel._python.runtime import runtime
 from rondel._python.sessions import AgentSession
-from rondel_client import control
+from rondel_client.control import operations
 from rondel_core.errors import InputError
 from rondel_core.functions import CURRENT
 from rondel_core.text import as_text
@@ -167,7 +167,7 @@ def _tasks(session: AgentSession, agents: Sequence[Agent]) -> list[dict[str, Any
         job = job_for(helper, [task["input"]], None, run_id, parent=task["parent"])
         assert job.new is not None
         parent = engine.session.reader.row(task["parent"])
-        if not parent.deleted and (budget := control.submission_of(engine.session.store, parent).budget):
+        if not parent.deleted and (budget := operations.submission_of(engine.session.store, parent).budget):
             job.new = replace(
                 job.new,
                 submission=replace(job.new.submission, budget=budget, payer=f"{parent.id} {parent.stamp}"),

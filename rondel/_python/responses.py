@@ -8,9 +8,9 @@ from typing import Any
 
 from rondel._python.adapters import FunctionCall
 from rondel_client.models import Approval, CostSummary, RunStatus
-from rondel_core.conversation import Entry
 from rondel_core.errors import RondelError
-from rondel_core.messages import StopReason
+from rondel_core.messages.activities import StopReason
+from rondel_core.messages.conversation import Entry
 
 
 @dataclass(frozen=True)

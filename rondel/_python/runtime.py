@@ -12,17 +12,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from rondel._display.progress import showing_progress
-from rondel._display.terminal import say
-from rondel._flows.preparing import prepare_run
 from rondel._portal import Portal, at_exit
-from rondel._python import apps
 from rondel._python.adapters import caller_loops
-from rondel._session import Session
-from rondel._settings import load_settings
-from rondel_client.control import NewRun
+from rondel_client.control.operations import NewRun
+from rondel_client.display.progress import showing_progress
+from rondel_client.display.terminal import say
+from rondel_client.submit import user_code
+from rondel_client.submit.preparing import prepare_run
 from rondel_core.functions import CURRENT, FUNCTIONS
-from rondel_core.submission import App
+from rondel_core.messages.submission import App
+from rondel_formats.settings_files import load_settings
+from rondel_worker.runner import Session
 
 if TYPE_CHECKING:
     from rondel._python.compiled import Compiled
@@ -42,12 +42,12 @@ class Runtime:
         new = prepare_run(
             compiled.loaded, self.session.settings, input, variables=compiled.variables, id=run_id, **options
         )
-        apps.intercept(compiled, new, named=run_id is not None)
+        user_code.intercept(compiled, new, named=run_id is not None)
         for warning in new.warnings:
             warnings.warn(warning, stacklevel=3)
         if CURRENT.get(None):
             FUNCTIONS.nested_runs.add(new.id)
-        app = replace(apps.this_script() or App(str(Path.cwd())), flow_name=compiled.flow_name)
+        app = replace(user_code.this_script() or App(str(Path.cwd())), flow_name=compiled.flow_name)
         return replace(
             new, submission=replace(new.submission, app=app if app.script or app.flow_name else None)
         )
@@ -102,7 +102,7 @@ class Runtime:
         except (KeyboardInterrupt, asyncio.CancelledError) as interruption:
             with suppress(Exception):
                 if not self.session.reader.row(run_id).ended:
-                    command = f", or run: rondel resume {run_id}" if apps.this_script() else "."
+                    command = f", or run: rondel resume {run_id}" if user_code.this_script() else "."
                     say(
                         f'Interrupted. Nothing recorded is lost. To go on, start it again with run_id="{run_id}"{command}'
                     )

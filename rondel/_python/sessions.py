@@ -6,10 +6,11 @@ from dataclasses import asdict
 from typing import Any
 
 from rondel._python.responses import ApprovalRequest, Message, messages_of, requests_of
-from rondel_client.reader import Reader
-from rondel_core.conversation import Entry
+from rondel_client.queries.operations import Reader
 from rondel_core.errors import InputError
-from rondel_store import Store, runs, sessions
+from rondel_core.messages.conversation import Entry
+from rondel_store import Store
+from rondel_store.runs import runs, sessions
 
 SESSION_TAG = "session"
 

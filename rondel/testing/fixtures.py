@@ -19,8 +19,8 @@ _PRESET_PROVIDERS = ("anthropic", "gemini", "openrouter", "azure", "ollama")
 @pytest.fixture(scope="session")
 def rondel_home(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Path]:
     """The home whose embedded engine all tests share. The engine is stopped at the end."""
-    from rondel._settings import load_settings
-    from rondel_worker.embedded import EmbeddedEngine
+    from rondel_client.temporal.embedded.engine import EmbeddedEngine
+    from rondel_formats.settings_files import load_settings
 
     home = tmp_path_factory.mktemp("rondel")
     yield home

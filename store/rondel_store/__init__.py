@@ -3,7 +3,7 @@
 `Store` hands out transactions. Each other module is one topic's SQL, as functions of a transaction.
 """
 
-from rondel_store.store import Store
-from rondel_store.transaction import Transaction
+from rondel_store.db.store import Store
+from rondel_store.db.transaction import Transaction
 
 __all__ = ["Store", "Transaction"]

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from rondel._flows.report import validate
-from rondel._settings import load_settings
 from rondel.testing import Reply
-from rondel_worker.embedded import EmbeddedEngine
+from rondel_client.submit.validation import validate
+from rondel_client.temporal.embedded.engine import EmbeddedEngine
+from rondel_formats.settings_files import load_settings
 from support import ROOT, in_bash
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]

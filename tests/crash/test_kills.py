@@ -11,10 +11,10 @@ from contextlib import closing
 
 import pytest
 
-from rondel._settings import load_settings
 from rondel.testing import Reply
-from rondel_worker.embedded import EmbeddedEngine
-from rondel_worker.supervisor import read_state
+from rondel_client.temporal.embedded.engine import EmbeddedEngine
+from rondel_client.temporal.embedded.supervisor import read_state
+from rondel_formats.settings_files import load_settings
 from support import ONE_PROMPT, TAGLINE, echo, eventually, flow, tagline_answer
 
 ANSWER = tagline_answer(5, 7, 10)

@@ -12,15 +12,15 @@ from temporalio import workflow
 import rondel_worker.host  # noqa: F401  # Loaded once, before the forks.
 from kinds import KINDS
 from rondel import Client, UnavailableError
-from rondel._flows.report import validate
-from rondel._settings import load_settings
 from rondel_activities.activities import Activities
-from rondel_activities.completions import Completion
-from rondel_activities.turn import Turn
-from rondel_core import messages
-from rondel_core.submission import Submission
-from rondel_store import results, transcript
-from rondel_workflows.state import State
+from rondel_activities.protocols.chat import Completion
+from rondel_activities.turns.turn import Turn
+from rondel_client.submit.validation import validate
+from rondel_core.messages import activities
+from rondel_core.messages.submission import Submission
+from rondel_formats.settings_files import load_settings
+from rondel_store.runs import results, transcript
+from rondel_workflows.interpreter.state import State
 from rondel_workflows.workflow import RunWorkflow
 
 SERVER_AWAY = 75
@@ -28,15 +28,15 @@ SERVER_AWAY = 75
 for each in KINDS.values():
     assert validate(each, settings=load_settings()).valid
 for kind in (
-    messages.Start,
-    messages.Task,
-    messages.Outcome,
-    messages.Finish,
-    messages.Record,
+    activities.Start,
+    activities.Task,
+    activities.Outcome,
+    activities.Finish,
+    activities.Record,
     Submission,
     State,
 ):
-    messages._adapter(kind)
+    activities._adapter(kind)
 
 
 def _first_words(completion, chunk):

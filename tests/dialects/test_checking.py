@@ -6,10 +6,10 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from dialects.samples import ITERATE, RUNTYPE, ZEN_BASH, ZEN_UNTIL, runtype_loop, step
-from rondel._flows.document import parse_document
-from rondel._flows.report import validate
-from rondel._flows.writing import flow_schema
-from rondel._settings import load_settings
+from rondel_client.submit.validation import validate
+from rondel_formats.document import parse_document
+from rondel_formats.flows.writing import flow_schema
+from rondel_formats.settings_files import load_settings
 from support import EXAMPLES, TAGLINE, flow
 
 

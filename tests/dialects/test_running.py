@@ -7,9 +7,9 @@ import pytest
 import rondel
 from dialects.samples import ITERATE, RUNTYPE, ZEN_BASH, ZEN_OVER, ZEN_UNTIL, runtype_loop, step
 from rondel import FlowBuilder, InputError
-from rondel._flows.loading import load_flow
-from rondel._flows.writing import native_yaml
 from rondel.testing import Reply
+from rondel_formats.flows.loading import load_flow
+from rondel_formats.flows.writing import native_yaml
 from support import echo, flow
 
 REFUSED = Reply.error(400)

@@ -9,7 +9,7 @@ from temporalio.client import WorkflowFailureError
 
 from rondel import AsyncClient, Client, InputError, RunNotFoundError
 from rondel.testing import Reply
-from rondel_client.executions import Executions
+from rondel_client.temporal.executions import Executions
 from support import ONE_PROMPT, TAGLINE, eventually, flow, tagline_answer, with_temporal
 
 

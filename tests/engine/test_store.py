@@ -9,9 +9,11 @@ import pytest
 
 from rondel import Client, InputError, UnavailableError
 from rondel.testing import Reply
-from rondel_client import control
-from rondel_store import Store, migrations, runs
-from rondel_store.watching import Watcher
+from rondel_client.control import operations
+from rondel_store import Store
+from rondel_store.coordination.watching import Watcher
+from rondel_store.db import migrations
+from rondel_store.runs import runs
 from support import TAGLINE, echo, flow, free_port, tagline_answer
 
 pytestmark = pytest.mark.both_stores
@@ -97,9 +99,9 @@ def test_a_follower_is_woken_by_an_event_and_by_nothing_else(url, client):
         watcher = Watcher(store)
         with watcher.bell("r", every_event=True) as bell:
             heard = [await rings(bell, 30)]  # Once, when it begins to listen.
-            control.steer(store, "another", "Shorter")
+            operations.steer(store, "another", "Shorter")
             heard.append(await rings(bell, 0.5))
-            control.steer(store, "r", "Shorter")
+            operations.steer(store, "r", "Shorter")
             return [*heard, await rings(bell, 30)]
 
     for name in ("r", "another"):

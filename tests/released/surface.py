@@ -10,11 +10,11 @@ from importlib import import_module
 import typer
 from pydantic import BaseModel
 
-from rondel._cli import app
-from rondel._flows.writing import flow_schema
-from rondel._service.tools import build_server
-from rondel._service.web import build_app
-from rondel_worker.metrics import Metrics
+from rondel_cli.main import app
+from rondel_formats.flows.writing import flow_schema
+from rondel_server.http.app import build_app
+from rondel_server.mcp.tools import build_server
+from rondel_worker.telemetry.metrics import Metrics
 
 _SPECIAL = ("__init__", "__call__", "__getitem__", "__enter__", "__aenter__", "__aiter__", "__await__")
 
@@ -78,7 +78,9 @@ def _arguments(name, function):
 
 
 def _options(name):
-    homes = map(import_module, ("rondel._client", "rondel._flows.forking", "rondel_client.filters"))
+    homes = map(
+        import_module, ("rondel._client", "rondel_client.submit.forking", "rondel_client.queries.filters")
+    )
     return next(getattr(home, name) for home in homes if hasattr(home, name)).__annotations__
 
 

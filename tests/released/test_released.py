@@ -16,8 +16,9 @@ from kinds import KINDS, WIDE, answer, run_of
 from released.reading import as_far_as, everything_about
 from released.surface import surface
 from rondel import Client
-from rondel._flows.report import validate
-from rondel_store import Store, migrations
+from rondel_client.submit.validation import validate
+from rondel_store import Store
+from rondel_store.db import migrations
 from rondel_workflows import RunWorkflow
 from servers import Temporal
 

@@ -6,10 +6,10 @@ import httpx2
 import pytest
 
 from rondel._portal import Portal
-from rondel._service.desk import Desk
-from rondel._service.web import serve_http
-from rondel._session import Session
-from rondel._settings import load_settings
+from rondel_formats.settings_files import load_settings
+from rondel_server.http.app import serve_http
+from rondel_server.remote import Desk
+from rondel_worker.runner import Session
 
 
 @pytest.fixture

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from mcp import Client, StdioServerParameters
 
-from rondel._flows.report import validate
-from rondel._service.tools import EXAMPLE
 from rondel.testing import Reply
+from rondel_client.submit.validation import validate
+from rondel_server.mcp.tools import EXAMPLE
 from support import ONE_PROMPT, TAGLINE, flow, tagline_answer
 
 COMMAND = [sys.executable, "-m", "rondel", "mcp"]

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import yaml
 
-from rondel._settings import load_settings
 from rondel.testing import Reply
-from rondel_worker.binary import find_or_fetch_binary
-from rondel_worker.embedded import TUNING
+from rondel_client.temporal.embedded.binary import find_or_fetch_binary
+from rondel_client.temporal.embedded.engine import TUNING
+from rondel_formats.settings_files import load_settings
 from support import ROOT, echo, flow, lacking
 
 

@@ -5,10 +5,10 @@ import asyncio
 import httpx2
 import pytest
 
-from rondel._session import Session
-from rondel._settings import load_settings
-from rondel_client.reader import Reader
+from rondel_client.queries.operations import Reader
 from rondel_core.errors import UnavailableError
+from rondel_formats.settings_files import load_settings
+from rondel_worker.runner import Session
 from support import ONE_PROMPT, echo, eventually, free_port
 
 

@@ -9,8 +9,8 @@ import subprocess
 import pytest
 
 from rondel_core.errors import StepError
-from rondel_core.expressions import evaluate
-from rondel_core.templates import render
+from rondel_core.languages.expressions import evaluate
+from rondel_core.languages.templates import render
 
 VALUES = [
     None,

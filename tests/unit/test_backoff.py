@@ -2,8 +2,8 @@
 
 import pytest
 
-from rondel_core.backoff import Patience, Pause, Setback, next_pause
-from rondel_core.retry_after import stated_wait
+from rondel_core.retries.backoff import Patience, Pause, Setback, next_pause
+from rondel_core.retries.retry_after import stated_wait
 
 HOUR = 3600
 

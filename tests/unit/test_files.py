@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from rondel._flows.items import read_items
-from rondel._settings import load_settings
+from rondel_core.config.providers import route_for
 from rondel_core.errors import InputError, StepError
-from rondel_core.providers import route_for
+from rondel_formats.items.reading import read_items
+from rondel_formats.settings_files import load_settings
 
 CLEAN = 'name,note\nZoë,"no, thanks"\n007,"two\nlines"\n'
 ROWS = [{"name": "Zoë", "note": "no, thanks"}, {"name": "007", "note": "two\nlines"}]

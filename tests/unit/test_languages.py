@@ -1,8 +1,8 @@
 import pytest
 
 from rondel_core.errors import StepError
-from rondel_core.expressions import evaluate, expression_reads, holds
-from rondel_core.templates import render, render_value
+from rondel_core.languages.expressions import evaluate, expression_reads, holds
+from rondel_core.languages.templates import render, render_value
 from rondel_core.text import encodable, printable
 from rondel_core.units import parse_duration
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rondel_core.markers import doubt_about, has_marker, is_bare_marker
+from rondel_core.replies.markers import doubt_about, has_marker, is_bare_marker
 
 
 @pytest.mark.parametrize(

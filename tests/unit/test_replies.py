@@ -2,8 +2,8 @@ from functools import partial
 
 import pytest
 
-from rondel_core.replies import UnreadableError, read_json, split_reasoning
-from rondel_core.schemas import full_schema, misfit, strict_form
+from rondel_core.languages.schemas import full_schema, misfit, strict_form
+from rondel_core.replies.parsing import UnreadableError, read_json, split_reasoning
 
 SCORE = partial(misfit, full_schema({"score": "integer"}))
 

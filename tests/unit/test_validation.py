@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from rondel._flows.loading import load_flow
-from rondel._flows.report import validate
+from rondel_client.submit.validation import validate
+from rondel_formats.flows.loading import load_flow
 from support import EXAMPLES, TAGLINE, flow
 
 BROKEN = """\

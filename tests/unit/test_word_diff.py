@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rondel_core.word_diff import word_diff
+from rondel_client.queries.word_diff import word_diff
 
 # Few words, so that two texts have much in common.
 PROSE = st.lists(

@@ -1,1 +1,1 @@
-"""The worker process, and the Temporal server that Rondel runs when it is given none."""
+"""The processes that work on runs."""

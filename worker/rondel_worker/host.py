@@ -17,19 +17,20 @@ from temporalio.service import RPCError
 from temporalio.worker import Worker
 
 from rondel_activities.activities import Activities
+from rondel_activities.execution.context import Services
 from rondel_activities.observing import Observer
-from rondel_activities.services import Services
-from rondel_client.executions import Executions
+from rondel_client.temporal.executions import Executions
+from rondel_core.config.providers import usable_providers
+from rondel_core.config.settings import Settings
 from rondel_core.errors import UnavailableError
-from rondel_core.providers import usable_providers
-from rondel_core.settings import Settings
-from rondel_store import Store, results, runs
-from rondel_store.leases import shell_mark
+from rondel_store import Store
+from rondel_store.coordination.leases import shell_mark
+from rondel_store.runs import results, runs
 from rondel_worker.duties import Duties
-from rondel_worker.lease import LeaseKeeper
 from rondel_worker.notifier import Notifier
 from rondel_worker.polling import Polling
-from rondel_worker.takeover import take_over_from
+from rondel_worker.recovery.lease import LeaseKeeper
+from rondel_worker.recovery.takeover import take_over_from
 from rondel_worker.termination import before_sigterm
 from rondel_workflows import RunWorkflow
 
@@ -46,7 +47,7 @@ class WorkerHost:
         self,
         store: Store,
         store_id: str,
-        settings: Callable[[], Settings],
+        settings: Settings,
         temporal: Client,
         executions: Executions,
     ) -> None:
@@ -59,7 +60,7 @@ class WorkerHost:
         self._executions = executions
         self._services = Services(store, settings, self.id)
         self._activities = Activities(self._services)
-        self._cached_workflows = 0 if settings().get("RONDEL_WORKFLOW_CACHE") == "off" else 1000
+        self._cached_workflows = 0 if settings.get("RONDEL_WORKFLOW_CACHE") == "off" else 1000
         self._workers: dict[str, Polling] = {}
         self._leaving: set[asyncio.Task[None]] = set()
         loop, flights = asyncio.get_running_loop(), self._activities.flights
@@ -68,19 +69,19 @@ class WorkerHost:
             store,
             self._duties,
             self.id,
-            {"version": self._version, "providers": usable_providers(settings())},
+            {"version": self._version, "providers": usable_providers(settings)},
             flights.run_ids,
             lambda ended: loop.call_soon_threadsafe(flights.cut, ended, "the run's end"),
             lambda followed: setattr(self._services, "followed", followed),
         )
-        if endpoint := settings().traces_endpoint:
-            from rondel_worker.tracing import Tracing
+        if endpoint := settings.traces_endpoint:
+            from rondel_worker.telemetry.tracing import Tracing
 
-            self.observe(Tracing(settings(), endpoint))
+            self.observe(Tracing(settings, endpoint))
         self._lease.start()
         self._takeovers: dict[str, asyncio.Task[None]] = {}
         self._to_reconcile: list[runs.RunRow] = []
-        self.notifier = Notifier(store, settings(), self._duties)
+        self.notifier = Notifier(store, settings, self._duties)
         self._duties.repeat("takeover", self._take_over_from_lost, 0.1)
         self._duties.repeat("reconciling", self._reconcile, _RECONCILE_SECONDS)
         self._duties.repeat("notifying", self.notifier.send_due, 0.25)

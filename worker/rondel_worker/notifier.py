@@ -15,15 +15,17 @@ from typing import Any
 import httpx2
 
 from rondel_client.models import RunSummary, moment
-from rondel_client.reader import require_run
-from rondel_client.status import summary_of
+from rondel_client.queries.operations import require_run
+from rondel_client.queries.status import summary_of
+from rondel_core.config.settings import Settings
+from rondel_core.config.webhooks import Receiver, receiver_for
 from rondel_core.errors import InputError
 from rondel_core.logs import log
-from rondel_core.retry_after import stated_wait
-from rondel_core.settings import Settings
+from rondel_core.retries.retry_after import stated_wait
 from rondel_core.text import excerpt
-from rondel_core.webhooks import Receiver, receiver_for
-from rondel_store import Store, leases, notices
+from rondel_store import Store
+from rondel_store.coordination import leases
+from rondel_store.runs import notices
 from rondel_worker.duties import Duties
 
 _TIMEOUT_SECONDS = 20  # The Standard Webhooks spec asks for 15 to 30.

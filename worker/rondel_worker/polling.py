@@ -11,7 +11,7 @@ from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import Worker
 
-from rondel_client.executions import RPC_TIMEOUT
+from rondel_client.temporal.executions import RPC_TIMEOUT
 from rondel_core.errors import UnavailableError
 from rondel_core.logs import log
 

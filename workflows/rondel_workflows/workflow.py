@@ -11,18 +11,18 @@ from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
-from rondel_core import messages, refs
-from rondel_core.messages import Failure, Start, from_data
-from rondel_core.wire import pack, unpack
-from rondel_workflows.effects import Effects
-from rondel_workflows.fan_out import run_for_each, run_parallel
-from rondel_workflows.place import Place
-from rondel_workflows.repeat import run_repeat
-from rondel_workflows.signals import Failed, Halted, Suspended
-from rondel_workflows.state import Frame, State, Variables
-from rondel_workflows.steps import run_call, run_flow, run_if, run_prompt, run_set, run_sub_flow
-from rondel_workflows.talk import run_talk
-from rondel_workflows.walker import Walker
+from rondel_core.messages import activities, refs
+from rondel_core.messages.activities import Failure, Start, from_data
+from rondel_core.messages.payloads import pack, unpack
+from rondel_workflows.interpreter.effects import Effects
+from rondel_workflows.interpreter.interruptions import Failed, Halted, Suspended
+from rondel_workflows.interpreter.place import Place
+from rondel_workflows.interpreter.state import Frame, State, Variables
+from rondel_workflows.interpreter.walker import Walker
+from rondel_workflows.steps.fan_out import run_for_each, run_parallel
+from rondel_workflows.steps.repeat import run_repeat
+from rondel_workflows.steps.simple import run_call, run_flow, run_if, run_prompt, run_set, run_sub_flow
+from rondel_workflows.steps.talk import run_talk
 
 _KINDS = {
     "prompt": run_prompt,
@@ -41,7 +41,7 @@ _KINDS = {
 
 # No sandbox: it would pass all of these modules through, and no user's code runs here.
 # TypeError is what a start with the wrong number of arguments raises.
-@workflow.defn(name=messages.WORKFLOW, sandboxed=False, failure_exception_types=[TypeError])
+@workflow.defn(name=activities.WORKFLOW, sandboxed=False, failure_exception_types=[TypeError])
 class RunWorkflow:
     def __init__(self) -> None:
         self._effects: Effects | None = None
@@ -83,13 +83,13 @@ class RunWorkflow:
             non_retryable=True,
         )
 
-    @workflow.signal(name=messages.WAKE_SIGNAL)
+    @workflow.signal(name=activities.WAKE_SIGNAL)
     def wake(self) -> None:
         """Says only that the store has news."""
         if self._effects:
             self._effects.wakes += 1
 
-    @workflow.query(name=messages.PROGRESS_QUERY)
+    @workflow.query(name=activities.PROGRESS_QUERY)
     def progress(self) -> dict[str, Any]:
         steps, root = self._start.plan.steps, self._state.root
         return {
@@ -114,7 +114,7 @@ class RunWorkflow:
                 raise asyncio.CancelledError from None
             state = State(root, effects.version)
             workflow.continue_as_new(
-                pack(replace(start, recorded=effects.recorded, state=messages.to_data(state)))
+                pack(replace(start, recorded=effects.recorded, state=activities.to_data(state)))
             )
         reason = variables.stop_reason or "finished"
         await effects.finish(stop_reason=reason, output=output)

@@ -1,0 +1,1 @@
+"""The functions that Rondel supplies: commands and file tools."""

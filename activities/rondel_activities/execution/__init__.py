@@ -1,0 +1,1 @@
+"""What every activity shares: claiming an address, staying alive, and ending safely."""

@@ -1,0 +1,113 @@
+"""Work in flight on this worker, kept apart from Temporal's attempts at it.
+
+Temporal may give up on an attempt that is healthy, after a server outage for one. The work carries on
+regardless and the next attempt joins it. Only the store (the run ended) or shutdown can cut it.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from temporalio import activity
+
+from rondel_core.messages.activities import Outcome, Task
+
+_BEATS_A_TIMEOUT = 4
+
+
+@dataclass(frozen=True)
+class Later:
+    """Have Temporal start the activity again after a wait."""
+
+    code: str
+    seconds: float
+
+
+class Flight:
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.cut_by: str | None = None
+        self._limit: asyncio.Timeout | None = None
+
+    def cut(self, reason: str) -> None:
+        self.cut_by = self.cut_by or reason
+        if self._limit and not self._limit.expired():
+            self._limit.reschedule(0)
+
+    @asynccontextmanager
+    async def within(self, seconds: float | None) -> AsyncIterator[None]:
+        """Raises `TimeoutError` when the time is up or the flight is cut."""
+        if self.cut_by:
+            raise TimeoutError
+        try:
+            async with asyncio.timeout(seconds) as self._limit:
+                yield
+        finally:
+            self._limit = None
+
+    @asynccontextmanager
+    async def holding(self, *places: AbstractAsyncContextManager[Any]) -> AsyncIterator[bool]:
+        """Waits for each in turn, and gives False if the flight is cut meanwhile."""
+        async with AsyncExitStack() as held:
+            with suppress(TimeoutError):
+                async with self.within(None):
+                    for place in places:
+                        await held.enter_async_context(place)
+            yield not self.cut_by
+
+
+Work = Callable[[Flight], Coroutine[Any, Any, Outcome | Later]]
+
+
+class Flights:
+    def __init__(self) -> None:
+        self._open: dict[tuple[str, str], tuple[Flight, asyncio.Task[Outcome | Later]]] = {}
+        self._closed = False
+
+    def __len__(self) -> int:
+        return len(self._open)
+
+    def run_ids(self) -> set[str]:
+        """Safe to call from another thread."""
+        return {run_id for run_id, _ in list(self._open)}
+
+    def cut(self, run_ids: set[str], reason: str) -> None:
+        for flight, _ in self._open.values():
+            if flight.task.run in run_ids:
+                flight.cut(reason)
+
+    async def close(self, run_id: str | None = None) -> None:
+        """Cut one run's flights, or all from now on, and wait until they are on the ledger."""
+        self._closed |= run_id is None
+        run_ids = self.run_ids() if run_id is None else {run_id}
+        self.cut(run_ids, "shutdown")
+        await asyncio.gather(
+            *(job for key, (_, job) in self._open.items() if key[0] in run_ids), return_exceptions=True
+        )
+
+    async def join(self, task: Task, work: Work) -> Outcome | Later:
+        key, timeout = (task.run, task.address), activity.info().heartbeat_timeout
+        beat = timeout.total_seconds() / _BEATS_A_TIMEOUT if timeout else None
+        while True:
+            if key not in self._open:
+                if self._closed or activity.is_worker_shutdown():
+                    return Later("WORKER_STOPPING", 0.1)
+                flight = Flight(task)
+                self._open[key] = (flight, asyncio.create_task(self._fly(key, work, flight)))
+            flight, job = self._open[key]
+            while not job.done():
+                await asyncio.wait([job], timeout=beat)
+                if not job.done():
+                    activity.heartbeat()
+            if flight.task.epoch == task.epoch:
+                return job.result()
+
+    async def _fly(self, key: tuple[str, str], work: Work, flight: Flight) -> Outcome | Later:
+        try:
+            return await work(flight)
+        finally:
+            del self._open[key]

@@ -1,0 +1,119 @@
+"""Which function a task means, and what it is given."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from rondel_activities.builtin.shell import run_command
+from rondel_activities.execution.context import Services, StoredRun
+from rondel_core.flow.model import FILE_TOOLS, ApprovalStep, Call, CallStep, ShellStep, Step, TalkStep
+from rondel_core.flow.queries import conditions_of
+from rondel_core.functions import Function, Invocation, Returned, idempotency_key_for
+from rondel_core.languages.templates import render, render_value
+from rondel_core.messages.activities import FEEDBACK, TALK, Task
+from rondel_core.messages.python_values import restore
+from rondel_core.planning.names import RESERVED
+from rondel_core.replies.parsing import parse_json
+from rondel_core.text import as_text
+from rondel_store.runs.values import Values
+
+
+@dataclass(frozen=True)
+class Prepared:
+    step: Step
+    name: str
+    function: Function
+    invocation: Invocation
+
+
+def prepare(task: Task, run: StoredRun, stored: Values, services: Services) -> Prepared:
+    step = run.step(task.node)
+    key = idempotency_key_for(task.run, task.stamp, task.address)
+    invocation = Invocation(
+        task.run, key, services.store, names={"run": {"id": task.run}, **stored.restored(task.names)}
+    )
+    if task.role == "tool":
+        return _prepare_tool(task, run, stored, invocation)
+    if isinstance(step, ShellStep | ApprovalStep) and task.role == "step":
+        return _prepare_built_in(step, run, run.variables(stored, task.names), invocation, services)
+    call = _call_of(task, step)
+    if call.context:
+        invocation.variables = {
+            name: value
+            for name, value in invocation.names.items()
+            if name not in RESERVED and name not in (TALK, FEEDBACK)
+        }
+    plain = run.variables(stored, task.names) if call.with_ else {}
+    for name, template in call.with_.items():
+        # A variable passed whole keeps its Python type.
+        whole = (
+            template.strip()[2:-2].strip()
+            if isinstance(template, str) and template.strip().startswith("{{")
+            else None
+        )
+        passed_whole = whole in invocation.names and template.strip().endswith("}}")
+        invocation.arguments[name] = (
+            invocation.names[whole or ""] if passed_whole else restore(render_value(template, plain), None)
+        )
+    return Prepared(step, call.call, run.function(call.call), invocation)
+
+
+def _prepare_built_in(
+    step: ShellStep | ApprovalStep,
+    run: StoredRun,
+    names: dict[str, Any],
+    invocation: Invocation,
+    services: Services,
+) -> Prepared:
+    if isinstance(step, ApprovalStep):
+        invocation.arguments = {"text": render(step.approval, names)}
+        return Prepared(step, step.kind, Function(Returned), invocation)
+    env = {name: as_text(render_value(value, names)) for name, value in step.env.items()}
+    command = partial(
+        run_command,
+        step,
+        env,
+        render(step.stdin or "", names),
+        run.folder(step.cwd, names),
+        services.settings,
+    )
+    return Prepared(step, step.kind, Function(command), invocation)
+
+
+def _call_of(task: Task, step: Step) -> Call:
+    if task.role == "condition":
+        condition = conditions_of(step)[task.position]
+        assert isinstance(condition, Call)
+        return condition
+    if isinstance(step, CallStep) and task.role == "step":
+        return step
+    name = step.talk.select if isinstance(step, TalkStep) and task.role == "select" else step.guard
+    return Call.model_validate({"call": name, "context": True})
+
+
+def _prepare_tool(task: Task, run: StoredRun, stored: Values, invocation: Invocation) -> Prepared:
+    """What the model got wrong goes back to it as the tool's answer."""
+    asked = stored.conversation(task.thread)[-1].tool_calls[task.position]["function"]
+    offered = run.tools(task.node, task.party)
+    if asked["name"] in FILE_TOOLS:
+        invocation.folder = run.folder(
+            run.tool_options(task.node, task.party).workspace, run.variables(stored, task.names)
+        )
+    call = Prepared(
+        run.step(task.node), asked["name"], offered.get(asked["name"], Function(Returned)), invocation
+    )
+    if asked["name"] not in offered:
+        return answering(
+            call, f"Error: there is no tool `{asked['name']}`. The tools are: {', '.join(offered)}."
+        )
+    try:
+        invocation.arguments = {**parse_json(asked["arguments"].strip() or "{}")}
+    except (ValueError, TypeError) as error:
+        return answering(call, f"Error: the arguments must be one JSON object ({error}).")
+    return call
+
+
+def answering(call: Prepared, text: str) -> Prepared:
+    return Prepared(call.step, call.name, Function(lambda _: Returned(text)), call.invocation)

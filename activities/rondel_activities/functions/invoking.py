@@ -1,0 +1,121 @@
+"""Calling a function and storing what it gave. It has a thread, so it may block while the worker goes on beating."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import threading
+import traceback
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from rondel_activities.failures import Fault
+from rondel_activities.functions.arguments import Prepared
+from rondel_core.errors import StepError
+from rondel_core.flow.model import Step, TalkStep
+from rondel_core.functions import CURRENT, Invocation
+from rondel_core.messages.activities import Outcome, Task, Verdict
+from rondel_core.messages.python_values import flatten
+from rondel_core.messages.refs import NewValues
+from rondel_core.text import as_text, excerpt
+
+Result = TypeVar("Result")
+
+
+async def in_thread(invocation: Invocation, work: Callable[[], Result]) -> Result:
+    """A daemon thread, since one that never returns must not keep the process from ending."""
+    done: Future[Result] = Future()
+    done.set_running_or_notify_cancel()
+
+    def run() -> None:
+        CURRENT.set(invocation)
+        try:
+            done.set_result(work())
+        except BaseException as error:
+            done.set_exception(
+                error if isinstance(error, Fault) else Fault(_described(error), "FUNCTION_FAILED")
+            )
+
+    threading.Thread(
+        target=contextvars.copy_context().run, args=(run,), name="rondel-call", daemon=True
+    ).start()
+    try:
+        return await asyncio.wrap_future(done)
+    except asyncio.CancelledError:
+        for abandon in invocation.on_abandon:
+            abandon()
+        raise
+
+
+def invoke(task: Task, call: Prepared, new: NewValues) -> tuple[Outcome, str]:
+    """The outcome, and a line about it for people who are watching."""
+    if task.role == "tool":
+        try:
+            text = as_text(flatten(call.function.call(call.invocation).value)[0]) or "(no output)"
+        except Exception as error:
+            text = f"Error: {type(error).__name__}: {error}"
+        return Outcome(value=_stored(new, text, "The tool's result")), excerpt(text, 70)
+    variables, unchanged = call.invocation.variables, NewValues()
+    before = {name: unchanged.add_typed(value, name) for name, value in variables.items()}
+    returned = call.function.call(call.invocation)
+    outcome = Outcome(stop=returned.stop)
+    for name, value in variables.items():
+        if not isinstance(name, str) or not name.isprintable() or len(name) > 200:
+            raise Fault(
+                f"A variable's name must be one short line of text, not {excerpt(repr(name), 60)}.",
+                "UNSTORABLE_VALUE",
+                "never",
+            )
+        written = NewValues()
+        if (ref := _stored(written, value, f"The variable `{name}`")) != before.get(name, ...):
+            outcome.variables[name] = ref
+            new |= written
+    if task.role in ("condition", "guard"):
+        if task.role == "guard" and task.last and not returned.passed:
+            raise Fault(
+                f"The guardrail rejected the output: {as_text(returned.feedback) or 'no reason given'}",
+                "GUARDRAIL_FAILED",
+                "outer",
+            )
+        outcome.verdict = Verdict(
+            returned.passed,
+            feedback=_stored(new, returned.feedback, "The feedback"),
+            marker_doubt=returned.marker_doubt,
+        )
+    elif task.role == "select":
+        outcome.count = _party_index(call.step, returned.value)
+    else:
+        outcome.value = _stored(new, returned.value, f"The output of `{call.step.label}`")
+    return outcome, excerpt(as_text(flatten(returned.value)[0]), 70) if task.role == "step" else ""
+
+
+def _party_index(step: Step, chosen: Any) -> int:
+    assert isinstance(step, TalkStep)
+    names = [party.name for party in step.talk.parties]
+    if chosen in names or (type(chosen) is int and 0 <= chosen < len(names)):
+        return names.index(chosen) if chosen in names else int(chosen)
+    raise Fault(
+        f"`select` chose {excerpt(repr(chosen), 60)}, but the parties are: {', '.join(names)}.",
+        "FUNCTION_FAILED",
+    )
+
+
+def _stored(new: NewValues, value: Any, what: str) -> Any:
+    try:
+        return new.add_typed(value, what)
+    except StepError as error:
+        raise Fault(error.message, error.code, "never") from None
+
+
+def _described(error: BaseException) -> str:
+    """The exception, and its traceback from the user's own first frame."""
+    report = traceback.TracebackException.from_exception(error)
+    frames = [
+        (frame.f_globals.get("__name__") or "").partition(".")[0]
+        for frame, _ in traceback.walk_tb(error.__traceback__)
+    ]
+    ours = ("rondel", "rondel_activities", "rondel_core", "concurrent", "asyncio")
+    del report.stack[: next((n for n, package in enumerate(frames) if package not in ours), len(frames))]
+    headline = "".join(report.format_exception_only()).strip()
+    return f"{headline}\n{''.join(report.format()).rstrip()}"[:20_000] if report.stack else headline

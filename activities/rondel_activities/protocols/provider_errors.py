@@ -1,0 +1,109 @@
+"""The one place that decides what a provider's failure means."""
+
+from __future__ import annotations
+
+import json
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from rondel_core.config.providers import Route
+from rondel_core.redaction import redact
+from rondel_core.retries.retry_after import stated_wait
+from rondel_core.text import excerpt
+
+_OVERFLOW = re.compile(
+    r"context[_ ](?:length|size|window)|maximum context|prompt is too long|too many (?:input )?tokens|"
+    r"input token count|request too large",
+    re.IGNORECASE,
+)
+_NO_CREDIT = re.compile(
+    r"insufficient_quota|billing_hard_limit|credit balance|insufficient (?:credits|balance)", re.I
+)
+_PERIOD_SPENT = re.compile(
+    r"per[ _-]?(?:day|week|month)|daily|weekly|monthly|usage[ _]limit|\b[RT]PD\b", re.IGNORECASE
+)
+_SPENDING_LIMIT = re.compile(r"specified (?:workspace )?API usage limits|key limit exceeded", re.IGNORECASE)
+_BAD_ACCOUNT = re.compile(
+    r"API_KEY_INVALID|API key (?:not valid|expired)|incorrect API key|organization has been disabled",
+    re.IGNORECASE,
+)
+_MODERATED = re.compile(r"moderation|flagged", re.IGNORECASE)
+_PASSING = re.compile(
+    r"overloaded|rate.?limit|server.?error|unavailable|timed? ?out|try again", re.IGNORECASE
+)
+_OVER_THE_WHOLE_LIMIT = re.compile("request too large", re.IGNORECASE)
+_TEMPORARY_STATUSES = (408, 409, 425, 429)
+
+
+@dataclass
+class ProviderError(Exception):
+    code: str
+    message: str
+    outlook: Literal["temporary", "doubtful", "final"]
+    """`doubtful` gets two more tries: it may be a hiccup, but it is more often a wrong address."""
+    maybe_charged: bool = False
+    retry_after: float | None = None
+
+
+def from_response(status: int, body: Any, headers: Mapping[str, str], route: Route) -> ProviderError:
+    """`body` is the error's JSON, or else its text."""
+    detail = body[0] if isinstance(body, list) and body else body
+    detail = detail.get("error", detail) if isinstance(detail, dict) else detail
+    whole = detail if isinstance(detail, str) else json.dumps(detail)
+    said = detail.get("message") if isinstance(detail, dict) else None
+    reason = excerpt(redact(said if isinstance(said, str) else whole), 500).rstrip(".") or "no reason given"
+    labels = [detail.get(key) for key in ("code", "param")] if isinstance(detail, dict) else []
+    if extra := [label for label in labels if isinstance(label, str) and label not in reason]:
+        reason += f" ({excerpt(redact(', '.join(extra)))})"
+    message = f"The provider of `{route.name}` answered {status}: {reason}."
+    if status == 200 and isinstance(detail, dict) and isinstance(detail.get("code"), int):
+        status = detail["code"]
+
+    wait = stated_wait(headers, whole, time.time())
+    if status == 429 and _OVER_THE_WHOLE_LIMIT.search(whole):
+        advice = "No wait would help: send less, lower `max_tokens`, or have the limit raised."
+        return ProviderError("REQUEST_REJECTED", f"{message} {advice}", "final")
+    if _is_spent_quota(status, whole):
+        return ProviderError(
+            "QUOTA_EXHAUSTED", f"{message} Its quota is spent.", "temporary", retry_after=wait
+        )
+    if status != 429 and (status == 413 or _OVERFLOW.search(whole)):
+        return ProviderError(
+            "CONTEXT_OVERFLOW", f"{message} Send less, or use a model with a larger context.", "final"
+        )
+    if status == 403 and _MODERATED.search(whole):
+        return ProviderError("REQUEST_REJECTED", message, "final")
+    if status in (401, 403) or (status == 400 and _BAD_ACCOUNT.search(whole)):
+        key = route.key_variable or "the provider's `api_key_env` in config.toml"
+        return ProviderError("AUTHENTICATION_FAILED", f"{message} Check {key}.", "final")
+    if status == 404:
+        return ProviderError(
+            "MODEL_NOT_FOUND", f"{message} Check the model's name and the base URL.", "final"
+        )
+    passing = status in _TEMPORARY_STATUSES or status >= 500 or (status == 200 and _PASSING.search(whole))
+    if {"true": True, "false": False}.get(headers.get("x-should-retry", ""), passing):
+        code = "RATE_LIMITED" if status == 429 else "PROVIDER_UNAVAILABLE"
+        return ProviderError(code, message, "temporary", retry_after=wait)
+    if status == 200:
+        return ProviderError("BAD_RESPONSE", message, "doubtful")
+    return ProviderError("REQUEST_REJECTED", message, "final")
+
+
+def not_a_completion(text: str, route: Route) -> ProviderError:
+    what = "an HTML page" if text.lstrip().startswith("<") else f"`{excerpt(redact(text), 80)}`"
+    message = f"The endpoint of `{route.name}` answered with {what}, not a completion. Check its base URL."
+    return ProviderError("BAD_RESPONSE", message, "doubtful")
+
+
+def interrupted(what: str, route: Route, *, sent: bool) -> ProviderError:
+    message = f"The call to `{route.name}` {redact(what)}."
+    return ProviderError("CONNECTION_LOST" if sent else "PROVIDER_UNREACHABLE", message, "temporary", sent)
+
+
+def _is_spent_quota(status: int, said: str) -> bool:
+    if status == 402 or _NO_CREDIT.search(said) or _SPENDING_LIMIT.search(said):
+        return True
+    return status == 429 and _PERIOD_SPENT.search(said) is not None

@@ -1,0 +1,1 @@
+"""A model's turn, from its prompt to its ledger row."""

@@ -1,0 +1,148 @@
+"""Whether a request may be sent now, and with what reservation: budgets, then the provider's limits."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, replace
+from decimal import ROUND_UP, Context
+from typing import Literal
+
+from rondel_activities.execution.claims import Wait
+from rondel_activities.execution.context import StoredRun
+from rondel_activities.failures import Fault
+from rondel_activities.turns.building import Request
+from rondel_activities.turns.prompt_size import PromptSize
+from rondel_core.billing.budgets import ASSUMED_MAX_TOKENS, BUDGET, Meter, allowance, limit_for_a_call
+from rondel_core.billing.pricing import Ceiling, ceiling_for, terms_of, unpriced_message
+from rondel_core.config.settings import Provider, Settings
+from rondel_core.flow.model import Budget
+from rondel_core.messages.activities import Task
+from rondel_core.text import counted
+from rondel_core.units import dollars_to_picodollars, from_picodollars
+from rondel_store import Transaction
+from rondel_store.billing import spending
+
+
+@dataclass(frozen=True)
+class Reservation:
+    usd: int | None
+    tokens: int
+    scopes: str | None = None
+    prompt_digest: str | None = None
+    cap: int | None = None
+    """A `max_tokens` that a budget imposes."""
+    owner: str = ""
+    """The path of the loop whose budget that is; empty for the run's."""
+
+
+@dataclass(frozen=True)
+class _Scope:
+    key: str
+    """Of its running total in the store."""
+    name: str
+    owner: str
+    budget: Budget
+
+
+@dataclass(frozen=True)
+class _Limit:
+    scope: _Scope
+    unit: Literal["calls", "tokens", "usd"]
+    meter: Meter
+
+    def amount(self, number: int) -> str:
+        if self.unit != "usd":
+            return counted(number, self.unit.removesuffix("s"))
+        return f"${Context(3, ROUND_UP).create_decimal(from_picodollars(number)).normalize():f}"
+
+    @property
+    def name(self) -> str:
+        size = f"${self.scope.budget.usd:g}" if self.unit == "usd" else self.amount(self.meter.limit)
+        return f"{self.scope.name} of {size}"
+
+
+class Gate:
+    def __init__(self, task: Task, run: StoredRun, request: Request, settings: Settings) -> None:
+        self._task, self._request, self._settings = task, request, settings
+        self._provider = settings.config.providers.get(request.route.provider) or Provider.model_construct()
+        self.in_flight_limit = self._provider.max_concurrent
+        self._size = PromptSize(request)
+        own = f"{task.run} {task.stamp}"
+        self._scopes: list[_Scope] = []
+        if budget := run.submission.budget:
+            self._scopes.append(_Scope(run.submission.payer or own, "The run's budget", "", Budget(**budget)))
+        for index, path in task.budgets:
+            self._scopes.append(_Scope(f"{own} {path}", f"The budget of `{path}`", path, run.budget(index)))
+
+    def admit(self, tx: Transaction) -> Reservation | Wait:
+        """Raises the `Fault` of a budget that has run out."""
+        reservation = self._reserve(tx)
+        limits = (self._provider.max_concurrent, self._provider.requests_per_minute)
+        seconds = spending.seconds_until_free(tx, self._request.route.provider, *limits)
+        return Wait(min(seconds, 1)) if seconds else reservation
+
+    def _reserve(self, tx: Transaction) -> Reservation | Wait:
+        request, scopes = self._request, list(self._scopes)
+        if (daily := self._settings.config.budget.daily_usd) is not None:
+            scopes.append(
+                _Scope(spending.today(tx), "The daily cap", "", Budget.model_construct(usd=float(daily)))
+            )
+        most_input, digest = self._size.by_last_count(tx) if scopes else (self._size.by_bytes(), None)
+        ceiling = ceiling_for(most_input, request.route, terms_of(request.options.params))
+
+        def reserving(most_output: int) -> Reservation:
+            usd = ceiling.fixed + ceiling.per_output_token * most_output if ceiling else None
+            return Reservation(usd, most_input + most_output)
+
+        if not scopes:
+            return reserving(request.max_tokens or ASSUMED_MAX_TOKENS)
+        limits = self._limits(tx, scopes, most_input, ceiling)
+        allowed = allowance([limit.meter for limit in limits], request.max_tokens, self._task.width)
+        if isinstance(allowed, Meter):
+            raise self._spent(next(limit for limit in limits if limit.meter is allowed), most_input)
+        if allowed == "wait":
+            return Wait(0.05)
+        reservation = replace(
+            reserving(allowed), scopes=json.dumps([each.key for each in scopes]), prompt_digest=digest
+        )
+        by_size = [
+            (limit.meter.tokens_for(limit.meter.limit - limit.meter.spent), limit.scope.owner)
+            for limit in limits
+            if limit.meter.per_token
+        ]
+        if by_size and allowed != request.max_tokens:
+            return replace(reservation, cap=allowed, owner=min(by_size)[1])
+        return reservation
+
+    def _limits(
+        self, tx: Transaction, scopes: list[_Scope], most_input: int, ceiling: Ceiling | None
+    ) -> list[_Limit]:
+        totals = [spending.committed(tx, scope.key) for scope in scopes]
+        held, limits = spending.held(tx), []
+        for scope, total in zip(scopes, totals, strict=True):
+            budget, others = scope.budget, held.get(scope.key, spending.Amount())
+            if budget.calls is not None:
+                limits.append(_Limit(scope, "calls", Meter(budget.calls, total.calls, 0, 1, 0)))
+            if budget.tokens is not None:
+                meter = Meter(budget.tokens, total.tokens - others.tokens, others.tokens, most_input, 1)
+                limits.append(_Limit(scope, "tokens", meter))
+            if budget.usd is not None:
+                if ceiling is None:
+                    message = unpriced_message(self._request.route, self._settings)
+                    raise self._request.blaming(Fault(message, "UNPRICED_MODEL", "never"))
+                most, spent = dollars_to_picodollars(budget.usd), total.usd - others.usd
+                meter = Meter(most, spent, others.usd, ceiling.fixed, ceiling.per_output_token)
+                limits.append(_Limit(scope, "usd", meter))
+        return limits
+
+    def _spent(self, limit: _Limit, most_input: int) -> Fault:
+        meter, message = limit.meter, f"{limit.name} cannot pay for another call."
+        if limit.unit != "calls":
+            enough = limit_for_a_call(meter, self._request.max_tokens)
+            rates = ", at the highest rates that it can be billed at" if limit.unit == "usd" else ""
+            message += (
+                f" {limit.amount(max(0, meter.limit - meter.spent))} is left, and the call must reserve "
+                f"{limit.amount(enough - meter.spent)}: up to {most_input:,} tokens in, and its reply{rates}. "
+                f"A limit of {limit.amount(enough)} would send it."
+            )
+        return Fault(message, BUDGET, "never", limit.scope.owner)

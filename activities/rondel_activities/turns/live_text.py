@@ -1,0 +1,49 @@
+"""A reply's text as it arrives, for whoever follows the run. Nothing is written while nobody does."""
+
+from __future__ import annotations
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+
+from rondel_activities.execution.context import Services
+from rondel_activities.protocols.chat import Completion, joined
+from rondel_core.errors import UnavailableError
+from rondel_core.messages.activities import Task
+from rondel_store import Transaction
+from rondel_store.runs import events, runs
+
+_BATCH_SECONDS = 0.05
+
+
+class LiveText:
+    def __init__(self, services: Services, task: Task, step: str, attempt: int, followed: bool) -> None:
+        self._services, self._task, self._step, self._attempt = services, task, step, attempt
+        self._followed = followed
+        self._pieces_sent = 0
+        self.completion = Completion()
+
+    async def keep_up(self) -> None:
+        """Runs beside the request until cancelled. The writer keeps its order, so these come before the turn's end."""
+        while True:
+            await asyncio.sleep(_BATCH_SECONDS if self._followed else 0.25)
+            self._followed = self._task.run in self._services.followed or (
+                self._followed and not self._pieces_sent
+            )
+            if text := self.take():
+                with suppress(UnavailableError):
+                    await self._services.writer.write(self._task.run, partial(self.write, text=text))
+
+    def take(self) -> str:
+        """The text that followers have not had. One who joins late gets the reply from its start."""
+        if not (self._followed or self._pieces_sent):
+            return ""
+        pieces, self._pieces_sent = self.completion.content[self._pieces_sent :], len(self.completion.content)
+        return joined(pieces)
+
+    def write(self, tx: Transaction, text: str) -> None:
+        run = runs.get(tx, self._task.run, lock=True)
+        if text and run and not run.ended:
+            events.add(
+                tx, self._task.run, "text", self._step, self._task.path, text=text, attempt=self._attempt
+            )

@@ -1,0 +1,163 @@
+"""From a provider's answer to a step's value, a request for repair, or a failure."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from rondel_activities.failures import Fault, failed
+from rondel_activities.protocols.chat import Completion, joined
+from rondel_activities.turns.building import Request
+from rondel_activities.turns.judging import read_verdict, read_yes_or_no
+from rondel_core.billing.budgets import BUDGET
+from rondel_core.errors import StepError
+from rondel_core.languages.schemas import misfit
+from rondel_core.logs import log
+from rondel_core.messages import refs
+from rondel_core.messages.activities import Outcome, Task, Verdict
+from rondel_core.messages.conversation import Entry, append_entry
+from rondel_core.messages.refs import NewValues
+from rondel_core.replies.parsing import UnreadableError, read_json, split_reasoning
+from rondel_core.text import excerpt
+
+MOST_REPAIRS = 2
+
+
+@dataclass(frozen=True)
+class Reading:
+    text_key: str
+    reasoning_key: str | None
+    tool_calls_key: str | None
+    outcome: Outcome
+    values: NewValues
+    note: str | None
+    """What is odd about the turn: `truncated`, `unreadable`, `filtered`, `refusal` or `unread`."""
+
+    @property
+    def columns(self) -> dict[str, str | None]:
+        """Its part of the turn's row in the transcript."""
+        names = ("text_key", "reasoning_key", "tool_calls_key", "note")
+        return {name: getattr(self, name) for name in names}
+
+
+def read_reply(task: Task, request: Request, completion: Completion, capped_by: str | None) -> Reading | None:
+    """None for an empty reply. `capped_by` is the owner of a budget that set the request's `max_tokens`."""
+    text, thoughts = split_reasoning(joined(completion.content))
+    reasoning, refusal = joined([*completion.reasoning, thoughts]), joined(completion.refusal)
+    new, cut = NewValues(), completion.finish_reason == "length"
+    note = "truncated" if cut else None
+    calls = [
+        {key: part for key, part in call.items() if key != "index"}
+        | {"id": call["id"] or f"call_{task.rounds}_{number}"}
+        for number, call in enumerate(completion.tool_calls)
+    ]
+    try:
+        if refusal:
+            note = "refusal"
+            raise Fault(f"The model refused: {excerpt(refusal, 300)}", "REPLY_REFUSED")
+        if completion.finish_reason == "content_filter":
+            note = "filtered"
+            raise Fault("The provider's content filter stopped the reply (content_filter).", "REPLY_FILTERED")
+        if cut and capped_by is not None:
+            raise Fault(
+                "The reply was cut at the length that the budget could pay for.", BUDGET, "never", capped_by
+            )
+        if cut and (calls or not (request.max_tokens and text.strip())):
+            raise Fault(
+                "The reply was cut at a length limit, so it is not a whole draft. "
+                "Set or raise `max_tokens`, or ask for less.",
+                "REPLY_CUT",
+            )
+        if not text.strip() and not calls:
+            return None
+        try:
+            outcome = _tool_round(request, text, calls, new) if calls else _value_of(task, request, text, new)
+        except UnreadableError as error:
+            note = "unreadable"
+            outcome = _repair(task, request, text, f"{error}{', and it was cut at `max_tokens`' * cut}", new)
+    except StepError as error:
+        outcome = failed(task, request.asking.label, error, new)
+    keys = (new.add(part) if part else None for part in (reasoning, calls))
+    return Reading(new.add(text or refusal), next(keys), next(keys), outcome, new, note)
+
+
+def _tool_round(request: Request, text: str, calls: list[dict[str, Any]], new: NewValues) -> Outcome:
+    if not request.may_call_tools:
+        why = (
+            "after its last allowed round. Raise `max_tool_rounds`"
+            if request.tools
+            else "but this step has none"
+        )
+        raise Fault(f"The model asked for a tool {why}.", "TOOL_ROUNDS_EXCEEDED")
+    return Outcome(
+        count=len(calls), thread=append_entry(new, request.thread, Entry("assistant", text, tool_calls=calls))
+    )
+
+
+def _value_of(task: Task, request: Request, text: str, new: NewValues) -> Outcome:
+    asking = request.asking
+    if asking.reads_as in ("verdict", "yes_no"):
+        passed, reason = (read_verdict if asking.reads_as == "verdict" else read_yes_or_no)(text)
+        return Outcome(verdict=Verdict(passed, feedback=new.add(reason)))
+    value: Any = text
+    if asking.reads_as == "json":
+        value = read_json(text, partial(misfit, asking.schema)) if asking.schema else read_json(text)
+        try:
+            value = asking.parse(value) if asking.parse else value
+        except Exception as error:
+            raise UnreadableError(str(error)) from None
+    outcome = Outcome(value=new.add_typed(value, "The reply"), asked=request.asked)
+    if task.party is not None:
+        # The others hear the answer, not the tool calls that led to it.
+        outcome.thread = append_entry(new, task.base, Entry("assistant", text, task.party, asking.speaker))
+    if request.thread_variable:
+        head = append_entry(new, request.thread, Entry("assistant", text))
+        outcome.variables[request.thread_variable] = [refs.THREAD, head]
+    return outcome
+
+
+def _repair(task: Task, request: Request, text: str, fault: str, new: NewValues) -> Outcome:
+    if task.repairs >= MOST_REPAIRS and task.role == "judge":
+        return Outcome(verdict=Verdict(passed=False, feedback=new.add("")))
+    if task.repairs >= MOST_REPAIRS:
+        raise Fault(
+            f"The reply was still unreadable after {MOST_REPAIRS} repairs: {fault}. "
+            "Simplify the schema or use a stronger model.",
+            "UNREADABLE_REPLY",
+        )
+    wanted = (
+        "Start your answer with yes or no."
+        if request.asking.reads_as == "yes_no"
+        else "Send the corrected JSON and nothing else."
+    )
+    thread = append_entry(new, request.thread, Entry("assistant", text))
+    asked = Entry("user", f"That reply could not be read: {fault}. {wanted}")
+    return Outcome(thread=append_entry(new, thread, asked), unreadable=True)
+
+
+def unread_reply(
+    task: Task, request: Request, completion: Completion, capped_by: str | None, fault: Fault
+) -> Reading:
+    """A failure that keeps the reply as it came. Nothing here looks into the reply, since that is what raised."""
+    new = NewValues()
+    outcome = failed(task, request.asking.label, fault, new)
+    raw = json.dumps(vars(completion) | {"usage": None})  # As text, since it may hold a NaN.
+    outcome.unread = new.add({"request": request.key, "capped_by": capped_by, "completion": raw})
+    calls = [json.dumps(completion.tool_calls)] if completion.tool_calls else []
+    text = "\n".join(filter(None, [joined(completion.content), *calls, *completion.unparsed]))
+    return Reading(new.add(text), None, None, outcome, new, "unread")
+
+
+def read_again(task: Task, request: Request, unread: dict[str, Any]) -> Reading | None:
+    """None if the reply that `unread_reply` kept is still of no use, so that the model must be asked again."""
+    completion = Completion(**json.loads(unread["completion"]))
+    if unread["request"] != request.key:
+        return None
+    try:
+        completion.parse_the_rest()
+        return read_reply(task, request, completion, unread["capped_by"])
+    except Exception:
+        log.warning("the stored reply still cannot be read, so the model is asked again", exc_info=True)
+        return None

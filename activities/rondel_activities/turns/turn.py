@@ -1,0 +1,258 @@
+"""One model turn: its attempts, and what follows each way in which one can end."""
+
+from __future__ import annotations
+
+import asyncio
+import random
+import time
+from contextlib import nullcontext
+from functools import partial
+
+from structlog.contextvars import bind_contextvars
+
+from rondel_activities.execution import claims
+from rondel_activities.execution.claims import Wait
+from rondel_activities.execution.context import Services, StoredRun
+from rondel_activities.execution.in_flight import Flight, Later
+from rondel_activities.failures import NOT_ERRORS, Fault, as_fault, failed, out_of_time, seconds_left
+from rondel_activities.protocols.chat import Completions
+from rondel_activities.protocols.chat_body import quirk_for, refused_setting
+from rondel_activities.protocols.provider_errors import ProviderError
+from rondel_activities.turns.attempt import Attempt
+from rondel_activities.turns.building import Request
+from rondel_activities.turns.gate import Gate
+from rondel_activities.turns.giving_up import given_up, provider_fault, setback_of
+from rondel_activities.turns.replies import Reading, read_again, read_reply, unread_reply
+from rondel_core.errors import UnavailableError
+from rondel_core.functions import FUNCTIONS
+from rondel_core.logs import log
+from rondel_core.messages.activities import Outcome
+from rondel_core.messages.refs import NewValues
+from rondel_core.retries.backoff import Patience, Pause, next_pause
+from rondel_core.text import excerpt
+from rondel_core.units import from_picodollars
+from rondel_store import Transaction
+from rondel_store.billing import spending
+from rondel_store.billing.ledger import Settlement
+from rondel_store.runs import results, runs, transcript
+from rondel_store.runs.results import Claim
+
+_DEFAULT_TIMEOUT = 30 * 60
+_LONGEST_SHARED_WAIT = 60
+_SECOND_CHANCES = 2
+_QUICK_TO_READ = 50_000
+_AGAIN = Wait(0)
+
+_Ending = Outcome | Later | Wait
+
+
+class Turn:
+    def __init__(
+        self, services: Services, completions: Completions, flight: Flight, run: StoredRun, request: Request
+    ) -> None:
+        self._services = services
+        self._completions = completions
+        self._flight = flight
+        self._task = flight.task
+        self._run = run
+        self._request = request
+        self._step = request.asking
+        self._throttle = services.throttles[request.route.provider]
+        self._second_chances = _SECOND_CHANCES if request.asking.retries is None else request.asking.retries
+
+    async def run(self) -> Outcome | Later:
+        services, task = self._services, self._task
+        gate = Gate(task, self._run, self._request, services.settings)
+        self._throttle.configured = gate.in_flight_limit
+
+        def take(tx: Transaction) -> Attempt | Claim | _Ending:
+            opened = partial(self._open, tx, gate)
+            return claims.try_to_take(tx, services, task, self._step.label, self._request.key, opened)
+
+        while True:
+            road = nullcontext() if task.run in FUNCTIONS.nested_runs else services.quarantine.for_request()
+            async with self._flight.holding(self._throttle, services.connections, road) as may_go:
+                if not may_go:
+                    return Later("CALL_CLOSED", claims.SOON)
+                ended = await services.writer.write(task.run, take)
+                if isinstance(ended, Attempt):
+                    ended = await self._settle_whatever_happens(ended)
+                elif isinstance(ended, Claim):
+                    ended = await self._read_again(ended)
+            if not isinstance(ended, Wait):
+                return ended
+            await asyncio.sleep(ended.seconds)
+
+    def _open(self, tx: Transaction, gate: Gate, claim: Claim) -> Attempt | Claim | Wait:
+        if claim.unread_key:
+            return claim
+        if isinstance(reservation := gate.admit(tx), Wait):
+            return reservation
+        return Attempt(
+            tx, self._services, self._flight, self._run.flow.name, self._request, claim, reservation
+        )
+
+    async def _settle_whatever_happens(self, attempt: Attempt) -> _Ending:
+        try:
+            return await self._send(attempt)
+        except (UnavailableError, *NOT_ERRORS):
+            raise
+        except BaseException as error:
+            if attempt.is_settled:
+                raise
+            return await self._salvage(attempt, as_fault(error, of_run=True))
+
+    async def _salvage(self, attempt: Attempt, fault: Fault) -> _Ending:
+        """After an error that nobody foresaw. An answer is billed and kept, even if it cannot be used."""
+        completion, attempt.error_code = attempt.completion, fault.code
+        if not (completion.ended or completion.finish_reason):
+            return await self._fail(attempt, attempt.as_unanswered(fault.message), fault)
+        settlement = attempt.as_answered("unread")
+        try:
+            reading = unread_reply(self._task, self._request, completion, attempt.capped_by, fault)
+            return await attempt.record(settlement, reading)
+        except Exception:
+            await attempt.settle(settlement, lambda tx: None)
+            raise
+
+    async def _send(self, attempt: Attempt) -> _Ending:
+        bind_contextvars(attempt=attempt.claim.attempts)
+        log.debug("request sent", model=self._request.route.name)
+        try:
+            async with self._flight.within(
+                min(self._step.timeout or _DEFAULT_TIMEOUT, seconds_left(self._task))
+            ):
+                await attempt.send(self._completions)
+        except TimeoutError:
+            attempt.error_code = "CALL_CLOSED" if self._flight.cut_by else "TIMEOUT"
+            return await self._cut(attempt)
+        except ProviderError as error:
+            attempt.error_code = error.code
+            if error.code == "REQUEST_REJECTED" and (setting := refused_setting(error.message, attempt.body)):
+                return await self._adapt(attempt, error, setting)
+            return await self._provider_failed(attempt, error)
+        return await self._answered(attempt)
+
+    async def _answered(self, attempt: Attempt) -> _Ending:
+        if (reading := await self._read(attempt)) is None:
+            fault = Fault("The model's reply was empty, each time it was asked.", "EMPTY_REPLY", "outer")
+            return await self._second_chance(attempt, attempt.as_answered("empty"), fault)
+        settlement = attempt.as_answered(reading.note)
+        log.info(
+            "turn answered",
+            model=self._request.route.name,
+            usd=None if settlement.usd is None else str(from_picodollars(settlement.usd)),
+            seconds=round(time.monotonic() - attempt.began, 3),
+        )
+        return await attempt.record(settlement, reading)
+
+    async def _read(self, attempt: Attempt) -> Reading | None:
+        reply = (self._task, self._request, attempt.completion, attempt.capped_by)
+        try:
+            if self._step.reads_as == "text" and attempt.completion.size < _QUICK_TO_READ:
+                return read_reply(*reply)
+            return await self._services.off_the_loop(partial(read_reply, *reply))
+        except Exception as error:
+            log.error("a reply could not be read", exc_info=True)
+            message = (
+                f"Reading the reply raised {excerpt(repr(error), 300)}. It is in the transcript as it came."
+            )
+            return unread_reply(*reply, Fault(message, "UNREADABLE_REPLY", "never"))
+
+    async def _read_again(self, claim: Claim) -> _Ending:
+        services, task, request = self._services, self._task, self._request
+        reading = await services.read(
+            task, lambda _, stored: read_again(task, request, stored.resolve(claim.unread_key))
+        )
+
+        def change(tx: Transaction) -> _Ending:
+            if reading is None:
+                results.release(tx, task.run, task.address, services.worker_id)
+                return _AGAIN
+            transcript.amend_last(tx, task.run, task.address, **reading.columns)
+            return claims.conclude(tx, services, task, reading.outcome, reading.values, request.key)
+
+        return await claims.insist(services, self._flight, change)
+
+    async def _cut(self, attempt: Attempt) -> _Ending:
+        if reason := self._flight.cut_by:
+            log.info("call closed", reason=reason)
+            return await self._try_again(attempt, Settlement("unconfirmed", f"Closed by {reason}."))
+        if seconds_left(self._task) <= 0.01:
+            return await self._fail(
+                attempt, Settlement("unconfirmed", "Closed by a timeout."), out_of_time(self._task)
+            )
+        message = f"The call took longer than its timeout of {self._step.timeout or _DEFAULT_TIMEOUT:g} s."
+        if self._step.timeout and self._step.retries is None:
+            fault = Fault(f"{message} Raise `timeout`, or set `retries`.", "TIMEOUT", "outer")
+            return await self._fail(attempt, Settlement("unconfirmed", message), fault)
+        return await self._provider_failed(
+            attempt, ProviderError("TIMEOUT", message, "temporary", maybe_charged=True)
+        )
+
+    async def _adapt(self, attempt: Attempt, error: ProviderError, setting: str) -> _Ending:
+        settlement = Settlement("refused", error.message)
+        if (quirk := quirk_for(setting, self._request, attempt.quirks)) is None:
+            fault = Fault(f"{error.message} Remove or change `{setting}` in the flow.", error.code, "never")
+            return await self._fail(attempt, settlement, fault)
+        log.warning("the endpoint refuses a setting, so requests to it are adapted", setting=setting)
+
+        def change(tx: Transaction) -> Wait:
+            attempt.remember_quirk(tx, quirk)
+            attempt.release(tx, settlement.note)
+            return _AGAIN
+
+        return await attempt.settle(settlement, change)
+
+    async def _provider_failed(self, attempt: Attempt, error: ProviderError) -> _Ending:
+        settlement = Settlement("unconfirmed" if error.maybe_charged else "refused", error.message)
+        fault = self._request.blaming(provider_fault(error, self._step.retries))
+        if error.outlook == "final":
+            return await self._fail(attempt, settlement, fault)
+        if error.outlook == "doubtful":
+            return await self._second_chance(attempt, settlement, fault, pause=1)
+        if error.code == "RATE_LIMITED":
+            self._throttle.refused()
+        ended = await attempt.settle(settlement, partial(self._wait_or_give_up, attempt, error))
+        if isinstance(ended, Later):
+            log.info("will retry", reason=error.message, seconds=round(ended.seconds, 1))
+        return ended
+
+    def _wait_or_give_up(self, attempt: Attempt, error: ProviderError, tx: Transaction) -> Outcome | Later:
+        task, request, claim = self._task, self._request, attempt.claim
+        row = runs.get(tx, task.run)
+        patience = Patience(
+            self._step.retries, (row and row.max_wait) or self._run.max_wait(task.node), request.models
+        )
+        before = Pause(
+            0, claim.waited + time.monotonic() - attempt.began, claim.waited_as_told, claim.shortest_wait
+        )
+        if (
+            pause := next_pause(setback_of(error), patience, claim.failures + 1, before, random.random())
+        ) is None:
+            return self._record_failure(given_up(error, patience, claim.failures + 1, before, tx.now), tx)
+        if error.code == "RATE_LIMITED" and error.retry_after and request.models == 1:
+            spending.back_off(tx, request.route.provider, min(error.retry_after, _LONGEST_SHARED_WAIT))
+        attempt.release(tx, error.message, pause)
+        return Later(error.code, max(claims.SOON, min(pause.seconds, seconds_left(task))))
+
+    async def _second_chance(
+        self, attempt: Attempt, settlement: Settlement, fault: Fault, pause: float = 0
+    ) -> _Ending:
+        if self._second_chances <= 0:
+            return await self._fail(attempt, settlement, fault)
+        self._second_chances -= 1
+        return await self._try_again(attempt, settlement, pause)
+
+    async def _try_again(self, attempt: Attempt, settlement: Settlement, pause: float = 0) -> Wait:
+        await attempt.settle(settlement, lambda tx: attempt.release(tx, settlement.note))
+        return Wait(pause)
+
+    async def _fail(self, attempt: Attempt, settlement: Settlement, fault: Fault) -> Outcome | Later:
+        return await attempt.settle(settlement, partial(self._record_failure, fault))
+
+    def _record_failure(self, fault: Fault, tx: Transaction) -> Outcome | Later:
+        new = NewValues()
+        return claims.conclude(
+            tx, self._services, self._task, failed(self._task, self._step.label, fault, new), new
+        )

@@ -1,0 +1,1 @@
+"""The `rondel` command. Results go to standard output, and everything else to standard error."""

@@ -1,0 +1,141 @@
+"""Commands that report on many calls, items or runs at once."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from rondel_cli.options import Csv, FlowName, Json, LoopId, RunId, Since, Status, Tags, Until, open_reader
+from rondel_cli.output import print_csv, print_json, table
+from rondel_client.display import wording
+from rondel_client.display.terminal import say, show
+from rondel_client.models import Call, Cost, CostGroup
+from rondel_client.queries.billing import Listing
+from rondel_client.queries.filters import RunFilter
+from rondel_core.text import as_text, counted, excerpt
+from rondel_formats.pairs import pairs
+
+commands = typer.Typer()
+
+
+@commands.command()
+def cost(
+    run: Annotated[
+        str | None, typer.Argument(metavar="[RUN]", help="One run; by default all of them.")
+    ] = None,
+    by: Annotated[str | None, typer.Option(help="Add up by model, flow, day, run or tag:KEY.")] = None,
+    flow: FlowName = None,
+    status: Status = None,
+    tag: Tags = None,
+    since: Since = None,
+    until: Until = None,
+    csv: Csv = False,
+    json: Json = False,
+) -> None:
+    """Show the bill: a row for each request that was sent, or totals.
+
+    Example: rondel cost --by tag:customer --since 2026-01-01
+    """
+    reader = open_reader()
+    only = RunFilter(flow=flow, status=status, tags=pairs(tag, "--tag"), since=since, until=until)
+    prints_calls = json or (not by and (csv or run is not None))
+    listed = Listing() if prints_calls else Listing(limit=1, sort="unpriced")
+    bill = reader.cost(run and reader.id_from_prefix(run), by=by, listed=listed, **only)
+    if json:
+        print_json(bill)
+    elif csv:
+        kind, rows = (CostGroup, bill.groups or []) if by else (Call, bill.calls)
+        print_csv(
+            sorted(kind.model_fields, key=lambda name: name != "key"),
+            [row.model_dump(mode="json") for row in rows],
+        )
+    else:
+        _show_bill(bill, by, one_run=run is not None)
+
+
+def _show_bill(bill: Cost, by: str | None, one_run: bool) -> None:
+    if by:
+        groups = (
+            (
+                "(none)" if each.key is None else each.key,
+                each.calls,
+                each.input_tokens,
+                each.output_tokens,
+                each.unconfirmed_calls,
+                wording.dollars(each.usd),
+            )
+            for each in bill.groups or ()
+        )
+        show(table((by.upper(), "CALLS", "IN", "OUT", "UNCONFIRMED", "COST"), groups) + "\n")
+    elif one_run and bill.calls:
+        rows = (
+            (
+                *(call.id, call.path, call.attempt, call.model, call.state),
+                *(call.input_tokens, call.cached_tokens, call.output_tokens),
+                *(wording.dollars(call.usd), excerpt(call.note or "", 60)),
+            )
+            for call in bill.calls
+        )
+        show(
+            table(("ID", "PATH", "TRY", "MODEL", "STATE", "IN", "CACHED", "OUT", "COST", "NOTE"), rows) + "\n"
+        )
+    show(wording.spend(bill) + ("" if one_run else f" · {counted(bill.total_runs, 'run')}"))
+    if any(call.usd is None and call.input_tokens is not None for call in bill.calls):
+        say('To price a model from now on, add [prices."NAME"] with `input` and `output` to config.toml.')
+
+
+@commands.command()
+def items(
+    run: RunId,
+    failed: Annotated[bool, typer.Option("--failed", help="Only those that failed or did not pass.")] = False,
+    loop: LoopId = None,
+    csv: Csv = False,
+    json: Json = False,
+) -> None:
+    """Show a batch's results beside its input rows.
+
+    Example: rondel items 3f2a --csv > results.csv
+    """
+    reader = open_reader()
+    found = reader.items(reader.id_from_prefix(run), loop=loop)
+    rows = [item.as_row() for item in found if item.failed or not failed]
+    ours = ["output", "stop_reason", "iterations", "score", "usd", "error"]
+    columns = [*dict.fromkeys(key for item in found for key in item.as_row() if key not in ours), *ours]
+    if json:
+        print_json(rows)
+    elif csv:
+        print_csv(columns, rows)
+    else:
+        show(table(columns, ([excerpt(as_text(row.get(key)), 40) for key in columns] for row in rows)))
+
+
+@commands.command()
+def stats(
+    flow: FlowName = None, tag: Tags = None, since: Since = None, until: Until = None, json: Json = False
+) -> None:
+    """Show what each further iteration gained and cost, across runs.
+
+    Example: rondel stats --flow tagline
+    """
+    found = open_reader().stats(flow=flow, tags=pairs(tag, "--tag"), since=since, until=until)
+    if json:
+        print_json(found)
+        return
+    if not found:
+        say("No run that fits has a finished loop. `rondel list` shows the runs and their flows.")
+    for loop in found:
+        rows = (
+            (
+                row.iteration,
+                row.reached,
+                f"{row.passed} ({row.pass_rate:.0%})",
+                "" if row.mean_gain is None else f"{row.mean_gain:+.2f}",
+                wording.dollars(row.usd),
+            )
+            for row in loop.iterations
+        )
+        header = ("ITERATION", "REACHED", "PASSED", "MEAN GAIN", "COST")
+        show(
+            f"{loop.flow} · {loop.loop} · {counted(loop.loops, 'loop')}\n{table(header, rows)}\n{loop.summary}\n"
+        )

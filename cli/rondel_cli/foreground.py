@@ -1,0 +1,191 @@
+"""What the commands that work on a run share."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rondel_cli.options import input_from, variables_from
+from rondel_cli.output import EXIT_CANCELLED, EXIT_FAILED, EXIT_INTERRUPTED, EXIT_UNMET, print_json
+from rondel_client.display import wording
+from rondel_client.display.terminal import say, show, until_reader_leaves
+from rondel_client.models import RunStatus
+from rondel_core.messages.activities import UNMET
+from rondel_formats.pairs import pairs
+from rondel_formats.settings_files import load_settings
+
+if TYPE_CHECKING:
+    from rondel_client.control.operations import NewRun
+    from rondel_core.messages.submission import App
+    from rondel_worker.runner import Session
+
+
+class Job:
+    """What the commands here share: a session, how much to say, and how to end."""
+
+    def __init__(
+        self, json: bool, quiet: bool = False, log_level: str | None = None, log_format: str | None = None
+    ) -> None:
+        from rondel_cli.logs import set_up_logs
+        from rondel_worker.runner import Session
+
+        self.session: Session = Session(load_settings())
+        self.json = json
+        self._logs_only = set_up_logs(self.session.settings, log_level, log_format)
+        self.quiet = quiet or self._logs_only
+        self.run_ids: list[str] = []
+
+    def say(self, text: str) -> None:
+        if not self.quiet:
+            say(text)
+
+    def prepare(
+        self,
+        flow: str,
+        input: str | None = None,
+        var: list[str] | None = None,
+        tag: list[str] | None = None,
+        id: str | None = None,
+        model: str | None = None,
+        modules: list[str] | None = None,
+        dialect: str | None = None,
+        max_usd: float | None = None,
+        max_calls: int | None = None,
+        limit: int | None = None,
+        notify: list[str] | None = None,
+        max_wait: str | None = None,
+    ) -> NewRun:
+        from rondel_client.submit.binding import typed_variables
+        from rondel_client.submit.preparing import open_flow, prepare_run
+
+        loaded, own, app = open_flow(Path(flow), modules or (), dialect)
+        variables = own | typed_variables(loaded.flow, loaded.flow.inputs | own, variables_from(var))
+        new = prepare_run(
+            loaded,
+            self.session.settings,
+            input_from(input),
+            variables=variables,
+            id=id,
+            model=model,
+            tags=pairs(tag, "--tag"),
+            app=app,
+            max_usd=max_usd,
+            max_calls=max_calls,
+            max_wait=max_wait,
+            limit=limit,
+            notify=notify,
+        )
+        for warning in loaded.warnings:
+            if warning.code not in ("REQUIRED_INPUT", "READ_BEFORE_WRITE") or not any(
+                f"--var {name}=" in warning.message for name in variables
+            ):
+                self.say(f"warning: {warning}")
+        if loaded.planned.reads_input != (input is not None) and not loaded.flow.open_scope:
+            missing = (
+                "reads `input`, but none was given"
+                if input is None
+                else "never reads `input`, so the one given has no effect"
+            )
+            self.say(f"warning: The flow {missing}.")
+        return new
+
+    async def work(self, run_id: str, *, alone: bool = True) -> None:
+        from rondel_client.display.progress import showing_progress
+
+        self.run_ids.append(run_id)
+        prefix = "" if alone else f"{run_id} · "
+        async with (
+            nullcontext() if self.quiet else showing_progress(self.session, run_id, prefix=prefix, live=alone)
+        ):
+            await self.session.work(run_id)
+
+    def app_of(self, run_id: str) -> App | None:
+        from rondel_client.control import operations
+
+        return operations.submission_of(self.session.store, self.session.reader.row(run_id)).app
+
+    def adopt(self, run_id: str) -> None:
+        if app := self.app_of(run_id):
+            from rondel_client.submit.user_code import adopt_surroundings
+
+            adopt_surroundings(app)
+
+    async def run(self, new: NewRun) -> None:
+        run = await self.session.open(new)
+        self.say(f"Run {run.id} ({run.flow})")
+        for warning in new.warnings:
+            say(f"warning: {warning}")
+        await self.work(run.id)
+
+    def hand_over(self, new: NewRun) -> int:
+        """Submit a run to the workers, and give the exit status."""
+
+        async def submit() -> None:
+            self.run_ids.append((await self.session.submit(new)).id)
+
+        runs = self.carry_out(submit)
+        for warning in new.warnings:
+            say(f"warning: {warning}")
+        return self.report_handed_over(runs) if runs else EXIT_INTERRUPTED
+
+    def report_handed_over(self, runs: list[RunStatus], *, as_list: bool = False) -> int:
+        if self.json:
+            print_json(runs if as_list else runs[0])
+        for run in runs:
+            if not self.json:
+                show(run.id)
+            if run.waiting_for == "worker":
+                self.say(run.waiting_reason or "")
+        unserved = any(run.waiting_for == "worker" for run in runs)
+        if unserved and self.session.settings.shares_temporal_but_no_store:
+            self.say(
+                "Temporal is shared, but this store is not. Workers on other hosts need RONDEL_DATABASE_URL set here too."
+            )
+        return 0
+
+    def carry_out(self, work: Callable[[], Awaitable[object]]) -> list[RunStatus]:
+        from rondel_cli.signals import run_with
+
+        run_with(self.session, work)
+        return [self.session.reader.status(run_id) for run_id in self.run_ids]
+
+    def finish(self, runs: list[RunStatus]) -> int:
+        """Print one run's result, and give the exit status."""
+        if not runs:
+            say("Interrupted before anything was started.")
+            return EXIT_INTERRUPTED
+        with until_reader_leaves():
+            if self.json:
+                print_json(runs[0])
+            elif runs[0].ended_at and runs[0].output is not None:
+                show(wording.readable(runs[0].output))
+        return self.conclude(runs[0])
+
+    def conclude(self, run: RunStatus) -> int:
+        if run.ended_at is None:
+            say(f"Interrupted. Nothing recorded is lost. Go on with: rondel resume {run.id}")
+            return EXIT_INTERRUPTED
+        self.say(wording.summary_line(run))
+        for loop in run.loops:
+            if loop.note and "[" not in loop.path:
+                self.say(loop.note)
+            if loop.items and (projected := loop.items.projected_usd) is not None:
+                usd = round(projected, 2 if projected >= 1 else 6).normalize()
+                whole = f"All {loop.items.available:,} items would cost about {wording.dollars(usd)}"
+                self.say(f"{whole}. To do the rest, reusing these: rondel fork {run.id}")
+        for line in wording.unsent_steers(run):
+            self.say(f"The steer {line}")
+        if self.session.reader.notifications_owed(run.id):
+            self.say(
+                f"A notification is not delivered yet. A worker keeps trying, and `rondel resume {run.id}` tries once more."
+            )
+        if run.stop_reason == "budget":
+            flag = "--loop-max" if self.session.reader.stopped_by_loop_budget(run.id) else "--max"
+            self.say(f"To go on with a new budget: rondel fork {run.id} {flag}-usd N (or {flag}-calls N)")
+        if run.error and not self._logs_only:
+            say(f"error: {wording.error_line(run)}\nOnce that is fixed, go on with: rondel resume {run.id}")
+        if run.status != "completed":
+            return EXIT_FAILED if run.status == "failed" else EXIT_CANCELLED
+        return EXIT_UNMET if run.stop_reason in UNMET or (run.items and run.items.failed) else 0

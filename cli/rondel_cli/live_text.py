@@ -1,0 +1,62 @@
+"""`watch`: replies as they are written."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+
+from rondel_client.display import wording
+from rondel_client.display.terminal import say
+from rondel_client.models import Event
+from rondel_core.text import printable
+from rondel_worker.runner import Session
+
+
+async def show_live(session: Session, run_id: str, *, as_json: bool) -> None:
+    keeping_in_step = asyncio.create_task(session.wait(run_id))
+    screen = _Screen(session, run_id)
+    try:
+        async for event in session.follow(run_id):
+            print(json.dumps(event.model_dump(mode="json")), flush=True) if as_json else screen.show(event)
+    finally:
+        keeping_in_step.cancel()
+
+
+class _Screen:
+    """One reply streams at a time. Those written beside it are printed whole when they end."""
+
+    def __init__(self, session: Session, run_id: str) -> None:
+        self._reader, self._run_id = session.reader, run_id
+        self._streaming: str | None = None
+        self._waiting: dict[str | None, str] = {}
+
+    def show(self, event: Event) -> None:
+        path, ours = event.path, event.path is not None and event.path == self._streaming
+        if event.type == "text":
+            text = self._waiting.pop(path, "") + event.data["text"]
+            if self._streaming not in (None, path):
+                self._waiting[path] = text
+                return
+            _write(text if ours else f"── {path}\n{text}")
+            self._streaming = path
+        elif event.type in ("text_withdrawn", "turn_ended", "attempt_failed", "step_ended"):
+            self._waiting.pop(path, None)
+            if ours:
+                _write(
+                    "\n\n"
+                    if event.type == "turn_ended"
+                    else "\n[That attempt was cut short, and its text is withdrawn.]\n\n"
+                )
+                self._streaming = None
+            elif event.type == "turn_ended":
+                for turn in self._reader.transcript(self._run_id, event.data["n"] - 1, 1):
+                    _write(
+                        "\n" * (self._streaming is not None)
+                        + f"── {path}{' (steer)' * (turn.model is None)}\n{wording.turn_text(turn)}\n\n"
+                    )
+        elif event.type == "approval_requested":
+            say(f"Approval needed: {event.data['text']} Answer with: rondel approve {self._run_id}")
+
+
+def _write(text: str) -> None:
+    print(printable(text), end="", flush=True)

@@ -1,0 +1,81 @@
+"""The entry point: all the commands, and how an error ends one."""
+
+from __future__ import annotations
+
+import gc
+import sys
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from rondel_cli.commands import control, engine, flows, queries, reports, running, serving
+from rondel_cli.output import EXIT_BAD_INPUT, EXIT_FAILED, EXIT_INTERRUPTED, print_json
+from rondel_client.display.terminal import say, until_reader_leaves
+from rondel_core.errors import InputError, InvalidFlowError, RondelError
+
+
+class _Commands(TyperGroup):
+    """On a closed pipe Typer would exit with 1, which here means a failed run."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        with until_reader_leaves():  # --help and --version print from here.
+            return super().parse_args(ctx, args)
+        raise typer.Exit
+
+    def invoke(self, ctx: Any) -> None:
+        with until_reader_leaves():
+            super().invoke(ctx)
+
+
+app = typer.Typer(
+    cls=_Commands,
+    help="Durable loops of LLM turns, with a transcript and an exact bill. Try `rondel demo` first.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for group in (running, queries, reports, control, flows, serving, engine):
+    app.add_typer(group.commands)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"rondel {version('rondel')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    # Nearly all that this process makes is either code, which stays, or freed without the collector.
+    gc.set_threshold(50_000, 20, 20)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    wants_json = "--json" in sys.argv
+    try:
+        app(prog_name="rondel")
+    except RondelError as error:
+        say(f"error: {error.message}")
+        if wants_json:
+            problems = [vars(each) for each in error.problems] if isinstance(error, InvalidFlowError) else []
+            with until_reader_leaves():
+                print_json({"error": {"code": error.code, "message": error.message, "problems": problems}})
+        sys.exit(EXIT_BAD_INPUT if isinstance(error, InputError) else EXIT_FAILED)
+    except KeyboardInterrupt:
+        sys.exit(EXIT_INTERRUPTED)
+    finally:
+        with until_reader_leaves():  # Left to Python's exit, a closed pipe would make the status 120.
+            sys.stdout.flush()
+        gc.freeze()  # Spares a last search of everything that was imported, which takes longer than most commands.

@@ -1,0 +1,182 @@
+"""Showing a run as it goes: a line for each thing that happened and, on a terminal, one that is live."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+import sys
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+from rondel_client.display import wording
+from rondel_client.display.batch import BatchProgress
+from rondel_client.display.terminal import say
+from rondel_client.models import Event
+from rondel_client.queries.operations import Reader
+from rondel_core.errors import UnavailableError
+from rondel_core.logs import log
+from rondel_core.text import excerpt, printable
+from rondel_core.units import utc_time
+from rondel_store.coordination.watching import Bell
+from rondel_worker.runner import Session
+
+if TYPE_CHECKING:
+    from rich.status import Status
+
+_BURST_SECONDS = 0.15
+_SPEAKERS_SHOWN = 3
+_SMALL_BATCH = 20
+_ROUTINE = ("turn_ended", "iteration_ended", "loop_ended", "call_ended")
+
+
+@asynccontextmanager
+async def showing_progress(
+    session: Session, run_id: str, *, prefix: str = "", live: bool = True
+) -> AsyncIterator[None]:
+    spinner = None
+    if live and sys.stderr.isatty():
+        from rich.console import Console
+
+        spinner = Console(stderr=True).status("starting")
+        spinner.start()
+    display, done = _Display(session.reader, run_id, prefix, spinner), asyncio.Event()
+
+    async def keep_up(bell: Bell) -> None:
+        while not done.is_set():
+            await bell.wait(1)
+            with suppress(TimeoutError):  # Events come in bursts, which are shown together.
+                await asyncio.wait_for(done.wait(), _BURST_SECONDS)
+            try:
+                await asyncio.to_thread(display.catch_up)
+            except UnavailableError:
+                continue
+            except Exception:
+                log.error("progress could not be shown", exc_info=True)
+
+    with session.watcher.bell(run_id, every_event=True) as bell:
+        following = asyncio.create_task(keep_up(bell))
+        try:
+            yield
+        finally:
+            done.set()
+            bell.ring()
+            await following
+            if spinner:
+                spinner.stop()
+
+
+class _Display:
+    def __init__(self, reader: Reader, run_id: str, prefix: str, spinner: Status | None) -> None:
+        self._reader, self._run_id, self._prefix, self._spinner = reader, run_id, prefix, spinner
+        self._seen = reader.latest_event(run_id)
+        status = reader.status(run_id)
+        loops = status.loops
+        for approval in status.approvals:
+            say(prefix + self._asking(dict(approval)))
+        self._caps = {loop.path: loop.max_iterations for loop in loops}
+        running = [loop for loop in loops if loop.kind == "for_each" and loop.stop_reason is None]
+        self._batch = (
+            BatchProgress(running[0].path, running[0].max_iterations, running[0].items, time.time())
+            if running
+            else None
+        )
+        self._speaking: dict[str, None] = {}
+        self._score = ""
+        self._usd = status.cost.usd
+
+    @property
+    def _spend(self) -> str:
+        return "cost unknown" if self._usd is None else wording.dollars(self._usd.normalize())
+
+    def catch_up(self) -> None:
+        while events := self._reader.events(self._run_id, self._seen)[0]:
+            self._seen = events[-1].seq
+            for event in events:
+                line, batch = self._line(event), self._batch
+                if (
+                    batch
+                    and (event.type, event.path) == ("iteration_ended", batch.path)
+                    and batch.count(event)
+                ):
+                    say(f"{self._prefix}{batch} · {self._spend}")
+                # In a large batch, each row's turns would drown the count.
+                if line and not (batch and batch.total > _SMALL_BATCH and event.type in _ROUTINE):
+                    say(self._prefix + line)
+        if self._spinner:
+            from rich.text import Text
+
+            speakers = [self._place(path) for path in list(self._speaking)[:_SPEAKERS_SHOWN]]
+            more = f" and {len(self._speaking) - len(speakers)} more" * (len(self._speaking) > len(speakers))
+            parts = (
+                str(self._batch or ""),
+                f"{', '.join(speakers)}{more} speaking" if speakers else "working",
+                self._score,
+                self._spend,
+            )
+            self._spinner.update(Text(printable(" · ".join(part for part in parts if part))))
+
+    def _line(self, event: Event) -> str | None:
+        path, data = event.path or "", event.data
+        match event.type:
+            case "iteration_started":
+                self._caps[path] = data["max_iterations"]
+                if data["kind"] == "for_each" and self._batch is None:
+                    self._batch = BatchProgress(path, data["max_iterations"], None, event.at.timestamp())
+            case "turn_started":
+                self._speaking[path] = None
+            case "turn_ended":
+                self._speaking.pop(path, None)
+                turn = self._reader.transcript(self._run_id, data["n"] - 1, 1)[0]
+                self._usd = (
+                    None
+                    if self._usd is None or (turn.model and turn.usd is None)
+                    else self._usd + (turn.usd or 0)
+                )
+                note = f" ({turn.note or 'reused'})" if turn.note or turn.reused else ""
+                return f"{self._place(path)}{note}: {excerpt(wording.turn_text(turn), 70)}  [{self._spend}]"
+            case "attempt_failed" if data["retry_in"] is not None:
+                self._speaking.pop(path, None)
+                return f"{self._place(path)}: {data['reason']} Trying again {_when(event)}."
+            case "iteration_ended" if data["score"] is not None:
+                self._score = f"score {data['score']:g}"
+                return self._place(f"{path}[{data['iteration']}]") + f" · {self._score}"
+            case "failure_passed_over":
+                return f"{self._place(path)} failed, and the flow goes on: {excerpt(data['error'], 300)}"
+            case "call_ended":
+                return f"{self._place(path)}{' → ' + data['tool'] if data['tool'] else ''}: {data['summary']}"
+            case "approval_requested":
+                return self._asking(data)
+            case "budget_spent":
+                return str(data["reason"])
+            case "run_paused" | "run_unpaused":
+                return "Paused." if event.type == "run_paused" else "Going on."
+            case "step_ended":
+                self._speaking.pop(path, None)
+            case "loop_ended":
+                ending = wording.loop_ending(
+                    data["kind"], data["stop_reason"], data["iteration"], data["best_iteration"]
+                )
+                self._caps.pop(path, None)
+                self._batch = None if self._batch and self._batch.path == path else self._batch
+                return f"{self._place(path)} {ending}"
+        return None
+
+    def _asking(self, approval: dict[str, Any]) -> str:
+        command = f"rondel approve {self._run_id} --request {approval['id']}"
+        return f"Approval needed: {excerpt(approval['text'], 500)}\n  Answer from another terminal: {command} (or reject)"
+
+    def _place(self, path: str) -> str:
+        """`refine[2]/draft` as `refine 2/5 · draft`."""
+
+        def count(found: re.Match[str]) -> str:
+            cap = self._caps.get(path[: found.start()]) if found[1] else None
+            return " · " if not found[1] else f" {found[1]}/{cap}" if cap else f" {found[1]}"
+
+        return re.sub(r"\[(\d+)\]|/", count, path)
+
+
+def _when(failure: Event) -> str:
+    seconds = failure.data["retry_in"]
+    return f"in {seconds:.0f} s" if seconds < 120 else f"at {utc_time(failure.at.timestamp() + seconds)}"

@@ -1,0 +1,115 @@
+"""Runs, in words."""
+
+from __future__ import annotations
+
+import json
+from decimal import Decimal
+from typing import Any
+
+from rondel_client.models import Cost, CostSummary, Items, LoopStatus, RunStatus, RunSummary, Turn
+from rondel_client.queries.explanation import UNITS
+from rondel_core.text import counted, excerpt
+
+_ENDINGS = {
+    "passed": "passed",
+    "finished": "finished",
+    "max_iterations": "reached its cap without passing",
+    "stalled": "stopped improving",
+    "budget": "ran out of budget",
+    "stopped": "was stopped by a step",
+    "rejected": "was rejected",
+    "cancelled": "was cancelled",
+    "failed": "failed",
+}
+
+
+def dollars(usd: Decimal | None) -> str:
+    return "unknown" if usd is None else f"${usd:f}"
+
+
+def readable(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def spend(cost: CostSummary | Cost) -> str:
+    calls = cost.calls if isinstance(cost.calls, int) else cost.total_calls
+    total = dollars(cost.usd)
+    if cost.usd is None:
+        total = f"at least {dollars(cost.priced_usd)}" if cost.priced_usd else "cost unknown"
+    parts = [
+        f"{total} for {counted(calls, 'call')}",
+        f"{cost.input_tokens:,} tokens in, {cost.output_tokens:,} out",
+    ]
+    if cost.unpriced_calls:
+        parts.append(f"{cost.unpriced_calls:,} with no price or no token count")
+    if cost.unconfirmed_calls:
+        bound = f", up to {dollars(cost.unconfirmed_usd)} more" if cost.unconfirmed_usd else ""
+        parts.append(f"{cost.unconfirmed_calls:,} unconfirmed{bound}")
+    return " · ".join(parts)
+
+
+def loop_ending(kind: str, reason: str, iterations: int, best: int | None) -> str:
+    kept = f", keeping iteration {best}" if kind == "repeat" and best else ""
+    if reason in ("budget", "failed", "cancelled") and kind != "for_each":
+        return f"{_ENDINGS[reason]} in {UNITS[kind]} {iterations:,}{kept}"
+    return f"{_ENDINGS[reason]} after {counted(iterations, UNITS[kind])}{kept}"
+
+
+def loop_line(loop: LoopStatus) -> str:
+    if loop.stop_reason:
+        state = loop_ending(loop.kind, loop.stop_reason, loop.iterations, loop.best_iteration)
+    else:
+        state = f"{UNITS[loop.kind]} {loop.iterations:,} of {loop.max_iterations:,}"
+    scores = ", ".join("none" if score is None else f"{score:g}" for score in loop.scores[-20:])
+    return f"{loop.path}: {state}" + (
+        f" · scores {'…, ' * (len(loop.scores) > 20)}{scores}" if scores else ""
+    )
+
+
+def state(run: RunSummary) -> str:
+    if run.waiting_for:
+        return f"waiting for {'an' if run.waiting_for in ('approval', 'unpause') else 'a'} {run.waiting_for}"
+    return (
+        f"completed ({run.stop_reason})" if run.status == "completed" else run.status
+    ) + ", text deleted" * run.deleted
+
+
+def items_line(run: RunSummary) -> str | None:
+    batches = {loop.id: loop.items for loop in run.loops if loop.items}
+    lines = (
+        f"{name}: {_counts(items)}" if len(batches) > 1 else _counts(items) for name, items in batches.items()
+    )
+    return "; ".join(lines) or None
+
+
+def _counts(items: Items) -> str:
+    counts = f"{items.passed:,} of {counted(items.total, 'item')} passed, {items.failed:,} did not"
+    left = items.total - items.passed - items.failed
+    return f"{counts}, {left:,} left" if left > 0 else counts
+
+
+def unsent_steers(run: RunStatus) -> list[str]:
+    states = {"waiting": "waiting for the next turn", "not_used": "not used, as no turn came after it"}
+    return [
+        f'"{excerpt(each.text, 60)}" is {states[each.state]}.' for each in run.steers if each.state != "sent"
+    ]
+
+
+def error_line(run: RunSummary) -> str | None:
+    if run.error is None:
+        return None
+    return f"{run.error.path + ': ' if run.error.path else ''}{run.error.message} [{run.error.code}]"
+
+
+def summary_line(run: RunSummary) -> str:
+    failed = sum(step.status == "failed" for step in run.steps) if run.status == "completed" else 0
+    passed_over = f"{counted(failed, 'step')} failed" if failed and not run.items else None
+    return " · ".join(
+        filter(None, (f"Run {run.id} {state(run)}", passed_over, items_line(run), spend(run.cost)))
+    )
+
+
+def turn_text(turn: Turn) -> str:
+    return "\n".join(
+        filter(None, (turn.text, *(f"→ {call['name']}({call['arguments']})" for call in turn.tool_calls)))
+    )

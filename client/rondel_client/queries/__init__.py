@@ -1,0 +1,1 @@
+"""Reading runs. It needs only the store."""

@@ -1,0 +1,71 @@
+"""Where a run is, or why it stopped, in plain words."""
+
+from __future__ import annotations
+
+from rondel_client.models import LoopStatus, RunSummary
+from rondel_core.text import counted
+from rondel_store import Transaction
+from rondel_store.runs import events
+
+UNITS = {"repeat": "iteration", "talk": "round", "for_each": "item"}
+
+
+def explain(tx: Transaction, run: RunSummary) -> str:
+    loop = next((each for each in reversed(run.loops) if "[" not in each.path), None)
+    match run.stop_reason:
+        case None:
+            return run.waiting_reason or _position(run, loop)
+        case "failed" if run.error:
+            headline = run.error.message.partition("\n")[0]
+            return f"It failed{f' at `{run.error.path}`' if run.error.path else ''}: {headline}"
+        case "budget":
+            reason = events.last_data(tx, run.id, "budget_spent").get("reason", "Its budget ran out.")
+            return f"{reason}{_kept(loop)}"
+        case "cancelled":
+            return f"It was cancelled.{_kept(loop)}"
+        case "rejected":
+            return "An approval that it required was not given."
+        case "stopped":
+            return "A step asked for the run to stop."
+    return _ending(run, loop) if loop else "Every step has run."
+
+
+def _position(run: RunSummary, loop: LoopStatus | None) -> str:
+    if loop and not loop.stop_reason:
+        return f"`{loop.id}` is at {UNITS[loop.kind]} {loop.iterations:,} of {loop.max_iterations:,}."
+    running = [step.name for step in run.steps if step.status == "running"]
+    return f"It is at the step `{running[-1]}`." if running else "It is starting."
+
+
+def _ending(run: RunSummary, loop: LoopStatus) -> str:
+    unit = UNITS[loop.kind]
+    done = counted(loop.iterations, unit)
+    if loop.items:
+        return " ".join(
+            f"`{each.id}` went through {counted(each.iterations, unit)}: "
+            f"{each.items.passed:,} passed and {each.items.failed:,} did not."
+            for each in run.loops
+            if each.items
+        )
+    note = f" {loop.note}" if loop.note else ""
+    match loop.stop_reason:
+        case "passed":
+            score = _score(loop, loop.iterations)
+            return f"`{loop.id}` passed its check at {unit} {loop.iterations:,} of {loop.max_iterations:,}{score}."
+        case "max_iterations":
+            return f"`{loop.id}` reached its cap of {done} without passing its check.{note}{_kept(loop)}"
+        case "stalled":
+            return f"`{loop.id}` stopped improving after {done}.{note}{_kept(loop)}"
+    return f"`{loop.id}` ran its {done}.{_kept(loop)}"
+
+
+def _kept(loop: LoopStatus | None) -> str:
+    if not loop or loop.kind != "repeat" or not loop.best_iteration:
+        return ""
+    score = _score(loop, loop.best_iteration)
+    return f" Iteration {loop.best_iteration:,} is kept{f' as the best{score}' if score else ''}."
+
+
+def _score(loop: LoopStatus, iteration: int) -> str:
+    score = loop.scores[iteration - 1] if 0 < iteration <= len(loop.scores) else None
+    return "" if score is None else f", with a score of {score:g}"

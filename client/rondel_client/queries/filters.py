@@ -1,0 +1,65 @@
+"""Choosing runs."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from datetime import UTC, date, datetime
+from itertools import chain
+from typing import TypedDict, get_args
+
+from rondel_client.models import EventType, Status
+from rondel_core.errors import InputError, did_you_mean
+from rondel_core.text import excerpt
+from rondel_core.units import parse_duration
+from rondel_store.runs.runs import Filter
+
+
+class RunFilter(TypedDict, total=False):
+    status: str | None
+    flow: str | None
+    tags: Mapping[str, str] | None
+    since: str | date | None
+    until: str | date | None
+    """A date, which is the whole of that UTC day; a time; or a span before now, such as `7d`."""
+
+
+def store_filter(given: RunFilter) -> Filter:
+    """The store knows only `running`. Readers tell that from `waiting`."""
+    if unknown := given.keys() - RunFilter.__annotations__.keys():
+        raise InputError(f"`{min(unknown)}` is not a filter. Use: {', '.join(RunFilter.__annotations__)}.")
+    status = given.get("status")
+    if status is not None and status not in get_args(Status):
+        raise InputError(f"`{status}` is not a status. Use one of: {', '.join(get_args(Status))}.")
+    if not all(map(str.isprintable, [given.get("flow") or "", *chain(*(given.get("tags") or {}).items())])):
+        raise InputError("A flow's name and a tag are each one line of text, so no run can fit this filter.")
+    since, until = _seconds(given.get("since"), day_end=False), _seconds(given.get("until"), day_end=True)
+    return Filter(
+        "running" if status == "waiting" else status, given.get("flow"), given.get("tags") or {}, since, until
+    )
+
+
+def _seconds(written: str | date | None, *, day_end: bool) -> float | None:
+    if written is None:
+        return None
+    text = written.strip() if isinstance(written, str) else written.isoformat()
+    with suppress(ValueError, OverflowError):
+        if text[-1:] in "smhd":
+            return time.time() - parse_duration(text)
+        moment = datetime.fromisoformat(text)
+        whole_day = day_end and re.fullmatch(r"[\d-]+", text) is not None
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() + 86400 * whole_day
+    raise InputError(
+        f"`{text}` is not a time. Write 2026-01-31, 2026-01-31T09:00+01:00, or a span such as 7d."
+    )
+
+
+def event_types(wanted: Collection[str] | None) -> Collection[str] | None:
+    known = get_args(EventType)
+    for name in set(wanted or ()) - set(known):
+        raise InputError(
+            f"There is no event `{excerpt(name)}`.{did_you_mean(name, known)} The types are: {', '.join(known)}."
+        )
+    return wanted

@@ -1,0 +1,240 @@
+"""Every read of a run. None of them needs a worker or a Temporal server."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable
+from itertools import islice, takewhile
+from typing import Any, Unpack
+
+from rondel_client.models import (
+    Cost,
+    Diff,
+    Event,
+    Item,
+    Iteration,
+    LoopStats,
+    RunStatus,
+    RunSummary,
+    Turn,
+    moment,
+)
+from rondel_client.queries import billing
+from rondel_client.queries.batches import items_so_far
+from rondel_client.queries.drafts import diff_of, iterations_of
+from rondel_client.queries.filters import RunFilter, store_filter
+from rondel_client.queries.stats import stats_of
+from rondel_client.queries.status import MOST_ROWS, is_waiting, status_of, summary_of
+from rondel_core.errors import InputError, RunNotFoundError
+from rondel_core.messages.conversation import Entry, messages_for
+from rondel_core.text import excerpt
+from rondel_core.units import from_picodollars
+from rondel_store import Store, Transaction
+from rondel_store.billing.bills import Selection
+from rondel_store.coordination import leases
+from rondel_store.runs import approvals, events, notices, progress, runs, transcript
+from rondel_store.runs.runs import RunRow
+from rondel_store.runs.values import Values
+
+_ROWS_IN_A_LISTING = 20
+_SHORTEST_PREFIX = 4
+
+
+class Reader:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def row(self, run_id: str) -> RunRow:
+        with self._store.read() as tx:
+            return require_run(tx, run_id)
+
+    def id_from_prefix(self, prefix: str, *, to_change: bool = False) -> str:
+        with self._store.read() as tx:
+            found = runs.ids_starting(tx, prefix, 6) if prefix and prefix.isprintable() else []
+            if not found or prefix in found:
+                return require_run(tx, prefix).id
+        if len(found) > 1:
+            raise InputError(
+                f"`{prefix}` fits several runs ({', '.join(found)}). Type more of the id.",
+                code="AMBIGUOUS_RUN",
+            )
+        if to_change and not _is_plainly_short_for(found[0], prefix):
+            raise RunNotFoundError(
+                f"There is no run `{prefix}`. If you mean `{found[0]}`, type more of it, since this changes the run."
+            )
+        return found[0]
+
+    def status(self, run_id: str, *, restored: bool = False, hidden: bool = False) -> RunStatus:
+        with self._store.read() as tx:
+            return status_of(tx, require_run(tx, run_id), restored=restored, hidden=hidden)
+
+    def step_outputs(self, run_id: str) -> list[dict[str, Any]]:
+        with self._store.read() as tx:
+            values, rows = Values(tx, run_id), progress.latest_steps(tx, run_id, MOST_ROWS)
+            outputs = [values.restored(json.loads(row.pop("value_ref"))) for row in rows]
+        return [row | {"output": output} for row, output in zip(rows, outputs, strict=True)]
+
+    def exchanges(self, run_id: str, after: int) -> list[tuple[Turn, list[Entry]]]:
+        """Each turn but the judges', with what was new in its request and then its reply."""
+        found: list[tuple[Turn, list[Entry]]] = []
+        with self._store.read() as tx:
+            values = Values(tx, run_id)
+            for row in transcript.after(tx, run_id, after):
+                if row["model"] and "#until" not in row["address"]:
+                    turn, sent = (
+                        _turn(row, values),
+                        values.conversation(values.resolve(row["request_key"])["thread"]),
+                    )
+                    new = list(takewhile(lambda entry: entry.role != "assistant", reversed(sent)))
+                    found.append((turn, [*reversed(new), Entry("assistant", turn.text)]))
+        return found
+
+    def notifications_owed(self, run_id: str) -> int:
+        with self._store.read() as tx:
+            return notices.owed(tx, run_id)
+
+    def is_blocked(self, run_id: str) -> bool:
+        with self._store.read() as tx:
+            return approvals.is_blocked(tx, run_id)
+
+    def stopped_by_loop_budget(self, run_id: str) -> bool:
+        with self._store.read() as tx:
+            return bool(events.last_data(tx, run_id, "budget_spent").get("loop"))
+
+    def runs(
+        self, *, limit: int | None = None, before: str | None = None, **only: Unpack[RunFilter]
+    ) -> list[RunSummary]:
+        """Newest first. `before` is the id of the last run on the page before."""
+        status, chosen = only.get("status"), store_filter(only)
+        with self._store.read() as tx:
+            live, last = leases.live_workers(tx), None if before is None else require_run(tx, before)
+            rows: Iterable[RunRow] = runs.newest(
+                tx, chosen, None if chosen.status == "running" else limit, last
+            )
+            if chosen.status == "running":
+                rows = (row for row in rows if is_waiting(tx, row, live) == (status == "waiting"))
+            return [summary_of(tx, row, live, _ROWS_IN_A_LISTING) for row in islice(rows, limit)]
+
+    def resumable(self, failed: bool, only: RunFilter) -> list[str]:
+        """The runs that wait for a worker and, if asked, the failed ones whose text is still there."""
+        store_filter(only)
+        statuses = [each for each in ("waiting", "failed") if only.get("status") in (None, each)]
+        found = (run for status in statuses for run in self.runs(**(only | RunFilter(status=status))))
+        failed = failed or only.get("status") == "failed"
+        return [
+            run.id
+            for run in found
+            if run.waiting_for == "worker" or (failed and run.status == "failed" and not run.deleted)
+        ]
+
+    def last_turn(self, run_id: str) -> int:
+        with self._store.read() as tx:
+            return transcript.count(tx, require_run(tx, run_id).id)
+
+    def iterations(self, run_id: str, loop: str | None = None) -> list[Iteration]:
+        with self._store.read() as tx:
+            return iterations_of(tx, require_run(tx, run_id).id, loop)
+
+    def transcript(
+        self, run_id: str, after: int = 0, limit: int | None = None, *, prompts: bool = False
+    ) -> list[Turn]:
+        with self._store.read() as tx:
+            values = Values(tx, run_id)
+            rows = [] if require_run(tx, run_id).deleted else transcript.after(tx, run_id, after, limit)
+            return [
+                _turn(row | ({"prompt": _prompt(row, values)} if prompts else {}), values) for row in rows
+            ]
+
+    def diff(self, run_id: str, first: int, second: int, loop: str | None = None) -> Diff:
+        with self._store.read() as tx:
+            return diff_of(tx, require_text(require_run(tx, run_id)).id, first, second, loop)
+
+    def cost(
+        self,
+        run_id: str | None = None,
+        *,
+        by: str | None = None,
+        listed: billing.Listing | None = None,
+        **only: Unpack[RunFilter],
+    ) -> Cost:
+        chosen = store_filter(only)
+        ids = {run.id for run in self.runs(status=only["status"])} if chosen.status == "running" else None
+        with self._store.read() as tx:
+            selection = Selection(run_id and require_run(tx, run_id).id, chosen, ids)
+            return billing.cost(tx, selection, by, listed or billing.Listing())
+
+    def items(self, run_id: str, *, failed: bool = False, loop: str | None = None) -> list[Item]:
+        with self._store.read() as tx:
+            run = require_text(require_run(tx, run_id))
+            return [item for item in items_so_far(tx, run, loop) if item.failed or not failed]
+
+    def stats(self, **only: Unpack[RunFilter]) -> list[LoopStats]:
+        with self._store.read() as tx:
+            return stats_of(tx, store_filter(only))
+
+    def events(self, run_id: str, after: int, limit: int = 500) -> tuple[list[Event], bool]:
+        """The next events, and whether they are the last that the run will have."""
+        with self._store.read() as tx:
+            run, rows = require_run(tx, run_id), events.after(tx, run_id, after, limit)
+        return [Event.model_validate(row | {"at": moment(row["at"])}) for row in rows], run.ended and len(
+            rows
+        ) < limit
+
+    def latest_event(self, run_id: str) -> int:
+        with self._store.read() as tx:
+            return events.latest(tx, run_id)
+
+    def event_before_open_calls(self, run_id: str) -> int:
+        with self._store.read() as tx:
+            return events.before_open_calls(tx, require_run(tx, run_id).id)
+
+    def is_served(self, queue: str) -> bool:
+        with self._store.read() as tx:
+            return leases.is_served(tx, queue)
+
+
+def require_run(tx: Transaction, run_id: str, *, lock: bool = False) -> RunRow:
+    if not run_id.isprintable() or (run := runs.get(tx, run_id, lock=lock)) is None:
+        raise RunNotFoundError(
+            f"There is no run `{excerpt(run_id)}` in {tx.driver.place}. `rondel list` shows the runs."
+        )
+    return run
+
+
+def require_text(run: RunRow) -> RunRow:
+    if run.deleted:
+        raise InputError(
+            f"The text of the run `{run.id}` was deleted. Start a new run, with another id.",
+            code="RUN_DELETED",
+        )
+    return run
+
+
+def _is_plainly_short_for(run_id: str, prefix: str) -> bool:
+    """`d4` may begin a generated id by chance, and `job-1` is more likely another run's name than short for `job-12`."""
+    is_generated = re.fullmatch("[0-9a-f]{12,16}", run_id) is not None
+    return len(prefix) >= _SHORTEST_PREFIX and (is_generated or run_id[len(prefix)].isalpha())
+
+
+def _prompt(row: dict[str, Any], values: Values) -> list[dict[str, Any]] | None:
+    if (recipe := values.resolve(row["request_key"])) is None:
+        return None
+    return messages_for(
+        values.resolve(recipe["system"]),
+        values.conversation(recipe["thread"]),
+        recipe["party"],
+        recipe.get("window"),
+    )
+
+
+def _turn(row: dict[str, Any], values: Values) -> Turn:
+    read = {
+        "at": moment(row["at"]),
+        "text": values.resolve(row["text_key"]),
+        "reasoning": values.resolve(row["reasoning_key"]),
+        "usd": None if row["usd"] is None else from_picodollars(row["usd"]),
+        "tool_calls": [call["function"] for call in values.resolve(row["tool_calls_key"]) or []],
+        "truncated": row["note"] == "truncated",
+    }
+    return Turn.model_validate(row | read)

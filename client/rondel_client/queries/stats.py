@@ -1,0 +1,109 @@
+"""What each further iteration of a loop gained and cost, across a flow's runs."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from rondel_client.models import IterationStats, LoopStats
+from rondel_core.units import from_picodollars
+from rondel_store import Transaction
+from rondel_store.billing import ledger
+from rondel_store.runs import progress, runs
+from rondel_store.runs.runs import Filter
+
+_TOLERATED_LOSS = 0.05
+
+
+@dataclass
+class _Tally:
+    reached: int = 0
+    passed: int = 0
+    gains: list[float] = field(default_factory=list)
+    usd: int = 0
+    unpriced: bool = False
+
+
+def stats_of(tx: Transaction, only: Filter) -> list[LoopStats]:
+    """Forks are left out, since their early iterations are their originals' over again. So are loops cut short."""
+    tallies: dict[tuple[str, str], dict[int, _Tally]] = defaultdict(lambda: defaultdict(_Tally))
+    for run in (run for run in runs.newest(tx, only) if run.forked_from is None):
+        counted_loops, cut_short = (
+            {},
+            (None, "failed", "cancelled", "budget" if run.stop_reason == "budget" else None),
+        )
+        for loop in progress.latest_loops(tx, run.id, None):
+            if loop["kind"] != "for_each" and loop["stop_reason"] not in cut_short:
+                counted_loops[loop["path"]] = by_number = tallies[run.flow, loop["id"]]
+                _count(
+                    by_number,
+                    loop["iterations"],
+                    loop["stop_reason"] == "passed",
+                    progress.scores(tx, run.id, loop["path"]),
+                )
+        for call in ledger.prices_under(tx, run.id):
+            for found in re.finditer(r"\[(\d+)\]", call["path"]):
+                if (owner := counted_loops.get(call["path"][: found.start()])) is not None:
+                    owner[int(found[1])].usd += call["usd"] or 0
+                    owner[int(found[1])].unpriced |= call["state"] == "answered" and call["usd"] is None
+    return [
+        _summed(flow, loop, [by_number[n] for n in sorted(by_number)])
+        for (flow, loop), by_number in sorted(tallies.items())
+    ]
+
+
+def _count(by_number: dict[int, _Tally], iterations: int, passed: bool, scores: list[float | None]) -> None:
+    best = None
+    for number, score in zip(range(1, iterations + 1), [*scores, *[None] * iterations], strict=False):
+        by_number[number].reached += 1
+        if best is not None:
+            by_number[number].gains.append(0 if score is None else max(0, score - best))
+        best = score if best is None else max(best, best if score is None else score)
+    by_number[iterations].passed += passed
+
+
+def _summed(flow: str, loop: str, tallies: list[_Tally]) -> LoopStats:
+    rows = [
+        IterationStats(
+            iteration=number,
+            reached=tally.reached,
+            passed=tally.passed,
+            pass_rate=tally.passed / tally.reached,
+            mean_gain=fmean(tally.gains) if tally.gains else None,
+            usd=None if tally.unpriced else from_picodollars(tally.usd),
+        )
+        for number, tally in enumerate(tallies, 1)
+        if tally.reached
+    ]
+    return LoopStats(
+        flow=flow,
+        loop=loop,
+        loops=rows[0].reached if rows else 0,
+        iterations=rows,
+        summary=_sentence(tallies),
+    )
+
+
+def _sentence(tallies: list[_Tally]) -> str:
+    """About the lowest cap that keeps 95% of the passes, or else the one just under the longest loop."""
+    if len(tallies) < 2:
+        return "No loop went past its first iteration, so a lower cap would have changed nothing."
+    passes, usd = sum(each.passed for each in tallies), sum(each.usd for each in tallies)
+    harmless = (
+        cap
+        for cap in range(1, len(tallies))
+        if sum(each.passed for each in tallies[cap:]) <= passes * _TOLERATED_LOSS
+    )
+    cap = next(harmless, len(tallies) - 1) if passes else len(tallies) - 1
+    cut = tallies[cap:]
+    saved = sum(each.usd for each in cut)
+    money = (
+        "an unknown amount"
+        if any(each.unpriced for each in tallies)
+        else f"${from_picodollars(saved):f} ({saved / (usd or 1):.0%})"
+    )
+    gain = sum(sum(each.gains) for each in cut) / tallies[0].reached
+    score = f" and {gain:.2f} of the mean best score" if any(each.gains for each in tallies) else ""
+    return f"A cap of {cap} would have saved {money}, and lost {sum(each.passed for each in cut):,} of {passes:,} passes{score}."

@@ -1,0 +1,219 @@
+"""Putting a run's status together from the store."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from math import inf
+from typing import Any, Literal
+
+from rondel_client.models import (
+    Items,
+    LoopStatus,
+    RunError,
+    RunStatus,
+    RunSummary,
+    SteerStatus,
+    StepStatus,
+    moment,
+)
+from rondel_client.queries.billing import cost_summary, price_of
+from rondel_client.queries.explanation import explain
+from rondel_core.errors import StepError
+from rondel_core.functions import HIDDEN_PREFIX
+from rondel_core.messages.activities import SHORTFALLS, Failure, decode
+from rondel_core.text import excerpt
+from rondel_core.units import from_picodollars, to_picodollars, utc_time
+from rondel_store import Transaction
+from rondel_store.billing import ledger
+from rondel_store.coordination import leases
+from rondel_store.runs import approvals, progress, results, runs, steers, transcript
+from rondel_store.runs.runs import RunRow
+from rondel_store.runs.values import Values
+
+MOST_ROWS = 1000
+
+
+def summary_of(
+    tx: Transaction, run: RunRow, live_workers: set[str], most_rows: int = MOST_ROWS
+) -> RunSummary:
+    loops = progress.latest_loops(tx, run.id, most_rows)
+    pending = _pending(tx, run)
+    waiting_for, waiting_reason = _waiting(tx, run, live_workers, pending)
+    items = _items(tx, run.id, loops)
+    retry = None if run.ended else results.next_retry(tx, run.id)
+    return RunSummary.model_validate(
+        {
+            "id": run.id,
+            "flow": run.flow,
+            "status": "waiting" if waiting_for else run.status,
+            "stop_reason": run.stop_reason,
+            "created_at": moment(run.created_at),
+            "ended_at": run.ended_at and moment(run.ended_at),
+            "tags": runs.tags_of(tx, run.id),
+            "flow_hash": run.flow_hash,
+            "forked_from": run.forked_from,
+            "deleted": run.deleted,
+            "error": error_of(None if run.deleted else Values(tx, run.id), run.failure),
+            "turns": transcript.model_turns(tx, run.id),
+            "items": max(reversed(items.values()), key=lambda each: each.failed > 0, default=None),
+            "waiting_for": waiting_for,
+            "waiting_reason": waiting_reason,
+            "retry_at": retry and retry[1] and moment(retry[1]),
+            "approvals": [each | {"requested_at": moment(each["requested_at"])} for each in pending],
+            "loops": [_loop(tx, run.id, loop, items.get(loop["path"])) for loop in loops],
+            "steps": [StepStatus(**step) for step in progress.latest_steps(tx, run.id, most_rows)],
+            "cost": cost_summary(tx, run.id, live_workers),
+        }
+    )
+
+
+def status_of(tx: Transaction, run: RunRow, *, restored: bool = False, hidden: bool = False) -> RunStatus:
+    """`restored` gives Python values as they went in; `hidden` includes the front ends' own variables."""
+    values, summary = Values(tx, run.id), summary_of(tx, run, leases.live_workers(tx))
+    read, stored = values.restored if restored else values.resolve, progress.variables(tx, run.id)
+    variables = read(
+        {name: ref for name, ref in stored.items() if hidden or not name.startswith(HIDDEN_PREFIX)}
+    )
+    output = read(json.loads(run.output_ref or "null"))
+    if run.ended_early and output is not None:
+        output = _early_output(values, run, summary, variables, output)
+    # A failed run takes its steers up when it is resumed.
+    unsent: Literal["waiting", "not_used"] = "waiting" if run.status in ("running", "failed") else "not_used"
+    asked = {} if run.deleted else values.resolve(run.submission_key)
+    return RunStatus(
+        **dict(summary),
+        output=output,
+        variables=variables,
+        input=read(asked.get("input")),
+        model=asked.get("model"),
+        budget=asked.get("budget"),
+        explanation=explain(tx, summary),
+        steers=[
+            SteerStatus(text=values.resolve(key), state="sent" if sent else unsent)
+            for key, sent in steers.of_run(tx, run.id)
+        ],
+    )
+
+
+def error_of(values: Values | None, stored: str | None) -> RunError | None:
+    if stored is None:
+        return None
+    failure = decode(Failure, stored)
+    return RunError(
+        code=failure.code,
+        message=values.resolve(failure.message) if values else "(deleted)",
+        step=failure.step,
+        path=failure.path,
+    )
+
+
+def _early_output(
+    values: Values, run: RunRow, summary: RunSummary, variables: dict[str, Any], best: Any
+) -> Any:
+    """The flow's `output`, with the loop that was cut short standing for its best value so far."""
+    source = values.resolve(run.submission_key)["flow"].get("output")
+    if source is None:
+        return best
+    from rondel_core.languages.expressions import evaluate
+
+    unfinished = {
+        loop.id: best for loop in summary.loops if loop.id not in variables and "[" not in loop.path
+    }
+    with suppress(StepError):
+        if (output := evaluate(source, variables | unfinished)) is not None:
+            return output
+    return best
+
+
+def is_waiting(tx: Transaction, run: RunRow, live_workers: set[str]) -> bool:
+    return _waiting(tx, run, live_workers, _pending(tx, run))[0] is not None
+
+
+def _pending(tx: Transaction, run: RunRow) -> list[dict[str, Any]]:
+    unanswered = [] if run.ended else approvals.of_run(tx, run.id, pending=True)
+    return [each for each in unanswered if (each["expires_at"] or inf) > tx.now]
+
+
+def _waiting(
+    tx: Transaction, run: RunRow, live_workers: set[str], pending: list[dict[str, Any]]
+) -> tuple[str | None, str | None]:
+    if run.ended:
+        return None, None
+    if run.paused:
+        return "unpause", f"It is paused. Go on with `rondel unpause {run.id}`."
+    if pending:
+        return (
+            "approval",
+            f"{excerpt(pending[0]['text'], 300)} Answer with `rondel approve {run.id}` or `rondel reject {run.id}`.",
+        )
+    if live_workers.isdisjoint(leases.pollers_of(tx, run.queue)):
+        return "worker", _why_no_worker(tx, run)
+    if (retry := results.next_retry(tx, run.id)) is None:
+        return None, None
+    reason, due = retry
+    return "retry", f"{reason} Trying again {f'at {utc_time(due)}' if due else 'now'}."
+
+
+def _why_no_worker(tx: Transaction, run: RunRow) -> str:
+    """A worker that cannot write cannot say so in the store. Its lease lapses, just as if it had died."""
+    pollers = leases.pollers_of(tx, run.queue)
+    silent = next((lease for lease in leases.every(tx) if lease.id in pollers and lease.process_alive), None)
+    if tx.driver.lacks_room():
+        then = "the run goes on by itself" if silent else f"go on with `rondel resume {run.id}`"
+        return f"The disk that holds the store is full. Make room, and {then}."
+    if silent:
+        return (
+            f"Its worker, process {silent.pid}, is alive but has not written to the store for "
+            f"{tx.now - silent.seen_at:.0f} s. It is frozen, or the store refuses its writes: see its log."
+        )
+    flag = " --allow-shell" if "@" in run.queue and not run.own_queue else ""
+    fix = (
+        "Go on with" if run.own_queue else f"Start one with `rondel worker{flag}`, or work on this run alone:"
+    )
+    return f"No worker has this run. {fix} `rondel resume {run.id}`."
+
+
+def _loop(tx: Transaction, run_id: str, row: dict[str, Any], items: Items | None) -> LoopStatus:
+    scores = progress.scores(tx, run_id, row["path"]) if row["scored"] else []
+    whole = [int(score) if score is not None and score.is_integer() else score for score in scores]
+    return LoopStatus.model_validate(
+        row | {"max_iterations": row["cap"], "scores": whole, "items": items, "note": marker_note(row)}
+    )
+
+
+def marker_note(loop: dict[str, Any]) -> str | None:
+    if not loop["marker_misses"] or loop["stop_reason"] == "passed":
+        return None
+    from rondel_core.replies.markers import DOUBTS
+
+    replies = "One reply" if loop["marker_misses"] == 1 else f"{loop['marker_misses']:,} replies"
+    last = "there" if loop["marker_misses"] == 1 else "in the last,"
+    return f"{replies} held the marker without passing: {last} {DOUBTS[loop['marker_doubt']]}."
+
+
+def _items(tx: Transaction, run_id: str, loops: list[dict[str, Any]]) -> dict[str, Items]:
+    """By path, for the latest of each `for_each` that is inside no other."""
+    latest: dict[str, dict[str, Any]] = {}
+    for loop in loops:
+        if loop["kind"] == "for_each" and not any(
+            loop["path"].startswith(f"{each['path']}[") for each in latest.values()
+        ):
+            latest[loop["id"]] = loop
+    counts: dict[str, Items] = {}
+    for loop in latest.values():
+        endings = progress.item_endings(tx, run_id, loop["path"])
+        failed = sum(count for reason, count in endings.items() if reason in SHORTFALLS)
+        done, projected = sum(endings.values()), None
+        # An item that a budget cut short says nothing of what a whole one costs.
+        if done and loop["available"] > loop["cap"] and "budget" not in endings:
+            usd = price_of(ledger.prices_under(tx, run_id, f"{loop['path']}["))
+            projected = usd and from_picodollars(to_picodollars(usd * loop["available"] / done))
+        counts[loop["path"]] = Items(
+            total=loop["cap"],
+            passed=done - failed,
+            failed=failed,
+            available=loop["available"],
+            projected_usd=projected,
+        )
+    return counts

@@ -1,0 +1,164 @@
+"""What a fork would reuse and pay for, worked out from its original's records.
+
+It follows the interpreter's rule: once a step has done new work, nothing after it in that branch is reused.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+from rondel_client.control.operations import NewRun, submission_of
+from rondel_client.models import ForkPreview
+from rondel_client.queries.operations import require_run
+from rondel_core.flow.model import Flow, Step
+from rondel_core.flow.queries import walk
+from rondel_core.messages.skeleton import Node
+from rondel_core.messages.submission import Submission
+from rondel_core.text import counted
+from rondel_core.units import from_picodollars
+from rondel_store import Store, Transaction
+from rondel_store.runs import forks, progress
+
+_PLACES_LISTED = 20
+_CUT_SHORT = (None, "failed", "cancelled", "budget", "rejected")
+_INNER_STEPS = {"steps": True, "max_iterations": True, "times": True, "budget": True, "concurrency": True}
+_NOT_IN_A_REQUEST: Any = {
+    "repeat": _INNER_STEPS,
+    "for_each": _INNER_STEPS,
+    "flow": _INNER_STEPS,
+    "talk": {"max_rounds"},
+    **dict.fromkeys(("parallel", "then", "else_"), True),
+}
+
+
+def preview_fork(store: Store, new: NewRun) -> ForkPreview:
+    with store.read() as tx:
+        original = require_run(tx, new.original or "")
+        tally = _Tally(tx, new, submission_of(store, original))
+        diverged = tally.sequence(new.submission.plan.steps, "", diverged=False)
+    if original.stop_reason in _CUT_SHORT and not diverged:
+        tally.paid_from.append("where the original stopped")
+    usd = None if None in tally.prices else from_picodollars(sum(filter(None, tally.prices)))
+    return ForkPreview(
+        forked_from=original.id,
+        reused_turns=len(tally.prices),
+        reused_usd=usd,
+        items_reused=tally.items_reused,
+        items_to_do=tally.items_to_do,
+        paid_from=tally.paid_from[:_PLACES_LISTED],
+        budget=new.submission.budget,
+        warnings=new.warnings,
+        explanation=tally.explained("" if not usd else f" that cost ${usd:f}", new.submission.budget),
+    )
+
+
+class _Tally:
+    """Each method takes whether the branch has done new work, and gives whether it has by the step's end."""
+
+    def __init__(self, tx: Transaction, new: NewRun, before: Submission) -> None:
+        self._tx, self._new, self._original = tx, new, new.original or ""
+        self._results: dict[str, list[dict[str, Any]]] = defaultdict(list)
+        for row in forks.recorded(tx, self._original):
+            self._results[row["address"].partition("#")[0]].append(row)
+        self._loops = {row["path"]: row for row in progress.latest_loops(tx, self._original, None)}
+        old_flow = Flow.model_validate(before.flow)
+        old = {_gist(step, around) for step, around in walk(old_flow)}
+        self._edited = {
+            n for n, (step, around) in enumerate(walk(new.flow)) if _gist(step, around) not in old
+        }
+        self._edited |= {
+            int(n) for n, items in new.submission.files.items() if items not in before.files.values()
+        }
+        if new.submission.inputs != before.inputs:
+            self._edited.add(0)
+        self._in_batch = False
+        self.prices: list[int | None] = []
+        self.paid_from: list[str] = []
+        self.items_reused = self.items_to_do = 0
+
+    def explained(self, worth: str, budget: dict[str, Any] | None) -> str:
+        at_least = "at least " if self._edited else ""
+        sentences = [f"The fork would reuse {at_least}{counted(len(self.prices), 'turn')}{worth}."]
+        if self.items_reused or self.items_to_do:
+            sentences.append(
+                f"It would keep {counted(self.items_reused, 'item')} whole, and work on {self.items_to_do:,}."
+            )
+        if not self.paid_from:
+            return " ".join([*sentences, "It would pay for nothing, and end as the original did."])
+        places = ", ".join(self.paid_from[:3]) + (" and more" if len(self.paid_from) > 3 else "")
+        limits = ", ".join(f"{name}: {limit:g}" for name, limit in (budget or {}).items())
+        within = f"within its own budget ({limits})" if limits else "with no budget"
+        return " ".join([*sentences, f"It would pay for the calls from {places} on, {within}."])
+
+    def sequence(self, nodes: list[Node], prefix: str, diverged: bool) -> bool:
+        for node in nodes:
+            diverged = self._step(node, f"{prefix}{node.id}", diverged)
+        return diverged
+
+    def _step(self, node: Node, path: str, diverged: bool) -> bool:
+        if node.index in self._edited:
+            diverged = self._pay_from(path, diverged)
+        if node.kind == "for_each":
+            diverged = self._batch(node, path, diverged)
+        elif node.kind in ("repeat", "talk"):
+            diverged = self._loop(node, path, diverged)
+        elif node.kind == "parallel":
+            branches = [self._step(each, f"{path}/{each.id}", diverged) for each in node.steps]
+            diverged = any(branches)
+        else:
+            diverged = self.sequence(node.steps + node.otherwise, f"{path}/", diverged)
+        return self._calls_at(path, diverged)
+
+    def _loop(self, node: Node, path: str, diverged: bool) -> bool:
+        if (loop := self._loops.get(path)) is None:
+            return diverged
+        for number in range(1, min(loop["iterations"], node.loop.cap) + 1):
+            diverged = self.sequence(node.steps, f"{path}[{number}]/", diverged)
+            for voice in (*node.loop.parties, None):
+                place = f"{path}[{number}]/{voice}" if voice else f"{path}[{number}]"
+                diverged = self._calls_at(f"{place}/judge", self._calls_at(place, diverged))
+        if loop["stop_reason"] in _CUT_SHORT:
+            return self._pay_from(f"{path}[{loop['iterations']}]", diverged)
+        if node.loop.cap > loop["iterations"] and loop["stop_reason"] in ("max_iterations", "finished"):
+            return self._pay_from(f"{path}[{loop['iterations'] + 1}]", diverged)
+        return diverged
+
+    def _batch(self, node: Node, path: str, diverged: bool) -> bool:
+        loop, file = self._loops.get(path), self._new.submission.files.get(str(node.index))
+        count = file[1] if file else loop["available"] if loop else 0
+        is_outermost, self._in_batch = not self._in_batch, True
+        count = min(count, self._new.submission.limit or count) if is_outermost else count
+        ended, any_diverged = progress.iterations(self._tx, self._original, path), diverged
+        for number in range(1, count + 1):
+            so_far = any_diverged if node.loop.share_variables else diverged
+            is_new = self.sequence(node.steps, f"{path}[{number}]/", so_far)
+            if number not in ended:
+                is_new = self._pay_from(f"{path}[{number}]", is_new)
+            any_diverged |= is_new
+            if is_outermost:
+                self.items_to_do += is_new
+                self.items_reused += not is_new
+        self._in_batch = not is_outermost
+        return any_diverged
+
+    def _calls_at(self, path: str, diverged: bool) -> bool:
+        states = ("done", "kept") if self._new.keeps_failures else ("done",)
+        is_lost = False
+        for row in () if diverged else self._results.get(path, ()):
+            if row["state"] not in states or not (self._new.reusable and self._new.reusable(row["address"])):
+                is_lost = True
+            elif row["is_turn"]:
+                self.prices.append(row["usd"])
+        return self._pay_from(path, diverged) if is_lost else diverged
+
+    def _pay_from(self, path: str, diverged: bool) -> bool:
+        if not diverged:
+            self.paid_from.append(path)
+        return True
+
+
+def _gist(step: Step, around: tuple[Flow, ...]) -> str:
+    """What decides a step's own requests, apart from the values that it reads."""
+    models = [] if step.children() else [flow.model for flow in around]
+    return f"{step.model_dump_json(exclude=_NOT_IN_A_REQUEST)}{models}"

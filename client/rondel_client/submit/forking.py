@@ -1,0 +1,193 @@
+"""From a run and what should differ, to a fork that is ready to store."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypedDict
+
+from rondel_client.control import operations
+from rondel_client.control.operations import NewRun
+from rondel_client.models import Item
+from rondel_client.queries.batches import batch_of, items_of
+from rondel_client.queries.operations import require_run
+from rondel_client.queries.status import summary_of
+from rondel_client.submit.preparing import (
+    open_flow,
+    prepare_run,
+    receivers,
+    require_known_options,
+    run_budget,
+)
+from rondel_core.config.settings import Settings
+from rondel_core.errors import InputError, did_you_mean
+from rondel_core.flow.model import Flow
+from rondel_core.messages.refs import NewValues
+from rondel_core.messages.skeleton import Node
+from rondel_core.messages.submission import Submission
+from rondel_core.text import counted
+from rondel_formats.flows.loading import FlowSource
+from rondel_store import Store, Transaction
+from rondel_store.runs import forks, runs
+from rondel_store.runs.runs import RunRow
+from rondel_store.runs.values import Values
+
+
+class ForkOptions(TypedDict, total=False):
+    after_iteration: int | None
+    """Reuse no iteration past this one."""
+    max_iterations: int | None
+    loop: str | None
+    """The id of the loop that the other options mean, if the flow has several."""
+    redo: str | Sequence[int] | None
+    """`failed`, or the indexes of the items to do again from scratch."""
+    limit: int | None
+    max_usd: float | None
+    max_calls: int | None
+    max_wait: str | float | None
+    loop_max_usd: float | None
+    loop_max_calls: int | None
+    """In place of the limits in the loop's own `budget`."""
+    model: str | None
+    """For the turns that are not reused."""
+    flow: FlowSource | None
+    id: str | None
+    tags: Mapping[str, str] | None
+    """Added to the original's."""
+    notify: Sequence[str] | None
+    """In place of the original's."""
+
+
+def prepare_fork(store: Store, settings: Settings, run_id: str, options: ForkOptions) -> NewRun:
+    require_known_options(options, ForkOptions, "a fork")
+    with store.read() as tx:
+        original, tags = require_run(tx, run_id), runs.tags_of(tx, run_id) | dict(options.get("tags") or {})
+    before = operations.submission_of(store, original)
+    new = NewRun(Flow.model_validate(before.flow), before, NewValues(), tags=tags)
+    if (source := options.get("flow")) is not None:
+        loaded, own, app = open_flow(source, before.app.modules if before.app else ())
+        with store.read() as tx:
+            given, input = (
+                Values(tx, run_id).restored(before.inputs),
+                Values(tx, run_id).restored(before.input),
+            )
+        # What was only a default follows the edited flow.
+        kept = {name: value for name, value in given.items() if value != new.flow.inputs.get(name)}
+        kept = {
+            name: value
+            for name, value in kept.items()
+            if name in (*loaded.flow.inputs, *loaded.flow.optional, *own)
+        }
+        new = prepare_run(
+            loaded, settings, input, variables=own | kept, model=before.model, tags=tags, app=app
+        )
+        new = replace(
+            new,
+            submission=replace(new.submission, budget=(before.budget or {}) | (new.submission.budget or {})),
+        )
+    submission = replace(
+        new.submission,
+        model=options.get("model") or before.model,
+        budget=run_budget(new.submission.budget, options.get("max_usd"), options.get("max_calls")),
+        origin=before.origin or run_id,
+        carried=before.carried,
+        payer=None,
+        limit=options.get("limit") or (before.limit if options.get("redo") else None),
+    )
+    after, cap = options.get("after_iteration"), options.get("max_iterations")
+    if (after or 0) < 0 or (cap is not None and cap < 1):
+        raise InputError("`after_iteration` is 0 or more, and `max_iterations` 1 or more.")
+    loops = _loops_meant(submission.plan, options.get("loop")) if after is not None or cap is not None else []
+    for loop in loops:
+        loop.loop.cap = cap or loop.loop.cap
+    if limits := run_budget(None, options.get("loop_max_usd"), options.get("loop_max_calls")):
+        submission = _with_loop_limits(submission, options.get("loop"), limits)
+    with store.read() as tx:
+        rejections = forks.final_rejections(tx, run_id)
+    reusable = _except_addresses(
+        _up_to(loops[0].id, after) if after is not None else lambda address: True, rejections
+    )
+    chosen: dict[str, Any] = {"id": options["id"]} if options.get("id") else {}
+    chosen["max_wait"] = operations.seconds_to_wait(options.get("max_wait")) or original.max_wait
+    if before.limit and not submission.limit:
+        new.warnings.append(
+            f"The original had a limit of {counted(before.limit, 'item')}. The fork has none, and pays for all the rest."
+        )
+    notify = options.get("notify")
+    chosen["notify"] = json.loads(original.notify or "[]") if notify is None else receivers(notify, settings)
+    if (redo := options.get("redo")) is not None:
+        with store.read() as tx:
+            for path in _batches_meant(tx, original, options.get("loop"), every=redo == "failed"):
+                reusable = _except_items(reusable, path, _numbers(redo, items_of(tx, original, path)))
+        chosen["keeps_failures"] = True
+
+    return replace(new, submission=submission, original=run_id, reusable=reusable, **chosen)
+
+
+def _numbers(redo: str | Sequence[int], items: list[Item]) -> set[int]:
+    if redo == "failed":
+        return {item.index for item in items if item.failed}
+    numbers: set[int] = set()
+    for part in redo.split(",") if isinstance(redo, str) else map(str, redo):
+        found = re.fullmatch(r"\s*([0-9]{1,9})(?:-([0-9]{1,9}))?\s*", part)
+        if not found or not 1 <= int(found[1]) <= int(found[2] or found[1]) <= len(items):
+            raise InputError(
+                f"`redo` takes `failed`, or indexes from 1 to {len(items)} such as 3,17-20. It got `{part}`."
+            )
+        numbers.update(range(int(found[1]), int(found[2] or found[1]) + 1))
+    return numbers
+
+
+def _loops_meant(plan: Node, name: str | None) -> list[Node]:
+    loops = [node for node in plan.descendants() if node.kind in ("repeat", "talk")]
+    ids = sorted({loop.id for loop in loops})
+    if name is None and len(ids) == 1:
+        return loops
+    if name not in ids:
+        choices = f"Say which, with the option `loop`: {', '.join(ids)}." if ids else "This flow has none."
+        raise InputError(
+            f"An iteration belongs to one `repeat` or `talk`.{did_you_mean(name or '', ids)} {choices}"
+        )
+    return [loop for loop in loops if loop.id == name]
+
+
+def _with_loop_limits(submission: Submission, name: str | None, limits: dict[str, Any]) -> Submission:
+    able = [node for node in submission.plan.descendants() if node.kind in ("repeat", "flow")]
+    budgeted = [node for node in able if node.budgeted]
+    meant = [node for node in able if node.id == name] if name else budgeted or able
+    if len({node.id for node in meant}) != 1:
+        ids = ", ".join(dict.fromkeys(node.id for node in budgeted or able))
+        choices = f"Say which, with the option `loop`: {ids}." if ids else "This flow has none."
+        raise InputError(f"A loop's budget belongs to one `repeat` or `flow` step. {choices}")
+    budgets = dict(submission.loop_budgets)
+    for node in meant:
+        node.budgeted = True
+        budgets[str(node.index)] = budgets.get(str(node.index), {}) | limits
+    return replace(submission, loop_budgets=budgets)
+
+
+def _batches_meant(tx: Transaction, run: RunRow, name: str | None, *, every: bool) -> list[str]:
+    """The paths of the `for_each` that is named, or else of the last one, or of `every` one."""
+    batches = [loop for loop in summary_of(tx, run, set()).loops if loop.items]
+    named = [loop.path for loop in batches if name in (loop.id, loop.path)]
+    return named or ([loop.path for loop in batches] if every else []) or [batch_of(tx, run.id)["path"]]
+
+
+def _except_addresses(reusable: Callable[[str], bool], addresses: set[str]) -> Callable[[str], bool]:
+    return lambda address: reusable(address) and address not in addresses
+
+
+def _up_to(loop_id: str, last: int) -> Callable[[str], bool]:
+    iteration = re.compile(rf"(?:^|/){re.escape(loop_id)}\[(\d+)\]")
+    return lambda address: all(int(number) <= last for number in iteration.findall(address))
+
+
+def _except_items(
+    reusable: Callable[[str], bool], loop_path: str, numbers: set[int]
+) -> Callable[[str], bool]:
+    item = re.compile(rf"{re.escape(loop_path)}\[(\d+)\]")
+    return lambda address: (
+        reusable(address) and not ((found := item.match(address)) and int(found[1]) in numbers)
+    )

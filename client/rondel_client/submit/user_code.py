@@ -1,0 +1,227 @@
+"""Loading users' code: `--app` modules, `file.py:name`, and the script behind a run that is resumed."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import os
+import sys
+import threading
+import traceback
+import types
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
+from contextvars import ContextVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rondel_core.errors import InputError, RondelError, did_you_mean
+from rondel_core.flow.difference import first_difference
+from rondel_core.functions import FUNCTIONS, module_key
+from rondel_core.messages.submission import App, Submission
+
+if TYPE_CHECKING:
+    from rondel._python.compiled import Compiled
+    from rondel_client.control.operations import NewRun
+
+Watcher = Callable[["Compiled", "NewRun", bool], None]
+_watchers: list[Watcher] = []
+_loading = threading.Lock()
+_in_script: ContextVar[bool] = ContextVar("in_script")
+
+
+class _Reached(BaseException):
+    """Ends a script at the point where it would start a run. Not an `Exception`, so its handlers let it by."""
+
+
+def intercept(compiled: Compiled, new: NewRun, *, named: bool) -> None:
+    if _watchers and (_in_script.get(False) or threading.current_thread().name != "rondel-call"):
+        _watchers[-1](compiled, new, named)
+
+
+def this_script() -> App | None:
+    """None in a notebook or a test runner, which cannot be run again."""
+    main = sys.modules["__main__"]
+    path = getattr(main, "__file__", None)
+    if path is None or not path.endswith(".py") or {"site-packages", "rondel"} & set(Path(path).parts[-3:-1]):
+        return None
+    return App(folder=str(Path.cwd()), script=str(Path(path).absolute()), arguments=sys.argv[1:])
+
+
+def split_target(target: str) -> tuple[str, str] | None:
+    """`file.py:name` as its parts; None for a flow file."""
+    module, _, name = target.rpartition(":") if ".py:" in target else (target, "", "")
+    return (module, name) if module.endswith(".py") else None
+
+
+def load_module(written: str, folder: Path) -> types.ModuleType:
+    """A file or a dotted name. Its flows and marked functions become known to this process."""
+    path = (folder / written).resolve()
+
+    marked_before = dict(FUNCTIONS.named)
+
+    def stop(compiled: Compiled, new: NewRun, named: bool) -> None:
+        raise _Reached
+
+    with _running(written, stop, path.parent if written.endswith(".py") else folder):
+        if not written.endswith(".py"):
+            module = importlib.import_module(written)
+        elif getattr(sys.modules.get(path.stem), "__file__", None) == str(path):
+            module = sys.modules[path.stem]
+        else:
+            module = types.ModuleType(
+                path.stem if path.stem not in sys.modules else f"rondel_app_{path.stem}"
+            )
+            with suppress(_Reached):  # A script with no guard: what it has defined by then is enough.
+                _execute(path, module)
+    marked = {name: each for name, each in FUNCTIONS.named.items() if marked_before.get(name) is not each}
+    FUNCTIONS.of_module[module_key(written)] = {**FUNCTIONS.of_module.get(module_key(written), {}), **marked}
+    for variable, value in list(vars(module).items()):
+        if _is_flow(value):
+            compiled = value._compile()
+            name = compiled.flow_name or f"{module_key(written)}:{variable}"
+            FUNCTIONS.of_flow.setdefault(compiled.loaded.flow.digest(), {})[name] = compiled.functions
+    return module
+
+
+def load_modules_if_there(app: App | None) -> None:
+    """Even if their functions' names are known, since another run's module may have marked others by the same."""
+    for module in app.modules if app and not _in_script.get(False) else ():
+        if app and module_key(module) not in FUNCTIONS.of_module:
+            with _loading, suppress(InputError):  # If it was needed, loading it again says what is wrong.
+                load_module(module, Path(app.folder))
+
+
+def enclosing_module() -> str | None:
+    """The name of the module whose top level is running, which is where a flow being made may get a name."""
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    return next(
+        (frame.f_globals.get("__name__") for frame in frames if frame.f_code.co_name == "<module>"), None
+    )
+
+
+def name_in_module(flow: object, module_name: str | None) -> str | None:
+    names = dict(getattr(sys.modules.get(module_name or ""), "__dict__", {}))
+    variable = next((name for name, value in names.items() if value is flow), None)
+    return f"{module_key(names['__file__'])}:{variable}" if variable and names.get("__file__") else None
+
+
+def load_target(file: str, name: str, folder: Path) -> Compiled:
+    flows = {key: value for key, value in vars(load_module(file, folder)).items() if _is_flow(value)}
+    if name not in flows and (name or len(flows) != 1):
+        hint = (
+            did_you_mean(name, flows)
+            or f" Write {file}:NAME, with one of: {', '.join(flows) or '(it has none)'}."
+        )
+        raise InputError(f"{file} has no AgentFlow or Agent named `{name}`.{hint}", code="APP_FAILED")
+    variable = name or next(iter(flows))
+    compiled: Compiled = flows[variable]._compile()
+    compiled.flow_name = compiled.flow_name or f"{module_key(file)}:{variable}"
+    return compiled
+
+
+def load_for_resume(run_id: str, submission: Submission) -> None:
+    """Load the code that a run was started with. Raises if its flow has changed since."""
+    if submission.app is not None and not (_watchers and _in_script.get(False)):
+        with _loading:
+            _load_app(run_id, submission, submission.app)
+
+
+def _load_app(run_id: str, submission: Submission, app: App) -> None:
+    folder = Path(app.folder)
+    for module in app.modules:
+        load_module(module, folder)
+    if app.target and (parts := split_target(app.target)):
+        compiled = load_target(*parts, folder)
+    elif app.script:
+        compiled = _rerun_script(run_id, submission, app)
+    else:
+        return
+    if change := first_difference(submission.flow, compiled.loaded.flow.to_data()):
+        raise InputError(
+            f"The flow in {app.target or app.script} has changed since the run `{run_id}` began: {change}. "
+            "Undo that to go on with the run, or start a new one.",
+            code="FLOW_CHANGED",
+        )
+    FUNCTIONS.of_run[run_id] = compiled.functions
+
+
+def _rerun_script(run_id: str, submission: Submission, app: App) -> Compiled:
+    """Run the script up to where it starts this run. Earlier runs with an id give their stored results."""
+    found: list[Compiled] = []
+
+    def watch(compiled: Compiled, new: NewRun, named: bool) -> None:
+        if named and new.id != (submission.origin or run_id):
+            return
+        if not named and new.submission.flow == submission.flow and new.submission.input != submission.input:
+            raise InputError(
+                f"Before it reaches the run `{run_id}`, {app.script} starts another that has no run_id, "
+                "and that would be paid for again. Give each its run_id, and run the script itself.",
+                code="APP_FAILED",
+            )
+        found.append(compiled)
+        raise _Reached
+
+    path, own = Path(app.script or ""), (sys.argv, sys.modules["__main__"])
+    try:
+        sys.argv = [str(path), *app.arguments]
+        with _running(str(path), watch, path.parent), suppress(_Reached):
+            _execute(path, types.ModuleType("__main__"))
+    finally:
+        sys.argv, sys.modules["__main__"] = own
+    if not found:
+        raise InputError(
+            f"{path} ended without starting the run `{run_id}` again. Start it there with that run_id.",
+            code="APP_FAILED",
+        )
+    return found[0]
+
+
+def _execute(path: Path, module: types.ModuleType) -> None:
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
+
+
+@contextmanager
+def _running(name: str, watcher: Watcher, import_folder: Path) -> Iterator[None]:
+    if str(import_folder) not in sys.path:
+        sys.path.insert(0, str(import_folder))
+    _watchers.append(watcher)
+    outside = _in_script.set(True)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except RondelError:
+        raise
+    except _Reached:
+        raise InputError(
+            f'{name} starts a run when it is imported. Put that under `if __name__ == "__main__":`.',
+            code="APP_FAILED",
+        ) from None
+    except (Exception, SystemExit) as error:
+        theirs = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename != __file__]
+        theirs = [
+            frame
+            for frame in theirs
+            if not any(part in frame.filename for part in ("importlib", "contextlib", "pathlib"))
+        ]
+        place = f" at {theirs[-1].filename}, line {theirs[-1].lineno}" if theirs else ""
+        raise InputError(
+            f"{name} could not be loaded{place}: {type(error).__name__}: {error}", code="APP_FAILED"
+        ) from error
+    finally:
+        _watchers.pop()
+        _in_script.reset(outside)
+
+
+def _is_flow(value: Any) -> bool:
+    return type(value).__module__.startswith("rondel.") and hasattr(value, "_compile")
+
+
+def adopt_surroundings(app: App) -> None:
+    """For a process that exists to resume this run: its steps then see the folder and arguments that they began with."""
+    with suppress(OSError):
+        os.chdir(app.folder)
+    if app.script:
+        sys.argv = [app.script, *app.arguments]

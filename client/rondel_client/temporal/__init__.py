@@ -1,0 +1,1 @@
+"""Reaching Temporal, and keeping it in step with the store."""

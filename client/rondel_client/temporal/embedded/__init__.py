@@ -1,0 +1,1 @@
+"""The Temporal server that Rondel runs when it is given none."""

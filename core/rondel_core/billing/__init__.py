@@ -1,0 +1,1 @@
+"""What a call costs, and whether a budget can pay for it."""

@@ -1,0 +1,146 @@
+"""From a model's name to the endpoint that serves it."""
+
+from __future__ import annotations
+
+import ipaddress
+from contextlib import suppress
+from dataclasses import dataclass, field
+from decimal import Decimal
+from urllib.parse import urlsplit
+
+from rondel_core.config.settings import Price, Provider, Settings
+from rondel_core.errors import StepError
+from rondel_core.redaction import keep_secret
+
+
+@dataclass(frozen=True)
+class _Preset:
+    base_url: str | None
+    key_variables: tuple[str, ...]
+    price_list: str | None
+    """The provider's id in genai-prices."""
+    url_variable: str | None = None
+    price: Price | None = None
+    """For a provider that no price list has."""
+
+
+_OPENAI_URL = "https://api.openai.com/v1"
+_PRESETS = {
+    "openai": _Preset(_OPENAI_URL, ("OPENAI_API_KEY",), "openai", "OPENAI_BASE_URL"),
+    "anthropic": _Preset("https://api.anthropic.com/v1", ("ANTHROPIC_API_KEY",), "anthropic"),
+    "gemini": _Preset(
+        "https://generativelanguage.googleapis.com/v1beta/openai",
+        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        "google",
+    ),
+    "openrouter": _Preset("https://openrouter.ai/api/v1", ("OPENROUTER_API_KEY",), "openrouter"),
+    "azure": _Preset(None, ("AZURE_OPENAI_API_KEY",), "azure", "AZURE_OPENAI_ENDPOINT"),
+    "ollama": _Preset("http://localhost:11434/v1", (), None),
+}
+_FAMILIES = {"claude-": "anthropic", "gemini-": "gemini"}
+_CUSTOM = _Preset(None, (), None)
+DEMO_HOST = "http://demo.invalid"
+_DEMO_MODEL = "scripted/demo"
+_DEMO = _Preset(
+    DEMO_HOST, (), None, price=Price.model_construct(input=Decimal("0.15"), output=Decimal("0.60"))
+)
+
+
+@dataclass(frozen=True)
+class Route:
+    name: str
+    """The model as the flow wrote it, with aliases resolved. The ledger shows this."""
+    provider: str
+    model: str
+    """The model as the provider knows it."""
+    base_url: str | None
+    key: str | None = field(repr=False)
+    key_variable: str | None
+    price_list: str | None
+    price: Price | None
+    """From config.toml or the preset. It comes before the price list."""
+
+    def require_usable(self) -> str:
+        """The base URL. Raises unless a request can be sent to it."""
+        preset = _PRESETS.get(self.provider, _CUSTOM)
+        source = preset.url_variable or f"`base_url` under [providers.{self.provider}] in config.toml"
+        if not self.base_url:
+            raise StepError(f"The model `{self.name}` has no endpoint. Set {source}.", code="NO_ENDPOINT")
+        if not _host(self.base_url):
+            raise StepError(f"{source} must be a URL such as http://localhost:8080/v1.", code="NO_ENDPOINT")
+        if self.key_variable and not self.key and not _is_loopback(self.base_url):
+            raise StepError(
+                f"The model `{self.name}` needs a key. Set {self.key_variable} in the environment or in a "
+                ".env file, or try `rondel demo`, which needs none.",
+                code="NO_API_KEY",
+            )
+        if self.key and not (self.key.isascii() and self.key.isprintable()):
+            raise StepError(
+                f"{self.key_variable} holds a character that no key has. Copy it again.", code="NO_API_KEY"
+            )
+        return self.base_url
+
+
+def route_for(written: str, settings: Settings) -> Route:
+    name = settings.config.aliases.get(written, written)
+    provider, model = _split(name, settings)
+    preset = _DEMO if name == _DEMO_MODEL else _PRESETS.get(provider, _CUSTOM)
+    named = settings.config.providers.get(provider, Provider())
+    from_env = settings.get(preset.url_variable) if preset.url_variable else None
+    if provider == "azure" and from_env and "/openai" not in from_env:
+        from_env = f"{from_env.rstrip('/')}/openai/v1"
+    base_url = from_env or named.base_url or preset.base_url
+    variables = (named.api_key_env,) if named.api_key_env else preset.key_variables
+    variable = next((each for each in variables if settings.get(each)), variables[0] if variables else None)
+    key = settings.get(variable) if variable else None
+    # A gateway in OpenAI's place may serve anyone's models, so they are priced by name.
+    gateway = provider == "openai" and base_url != _OPENAI_URL
+    prices = settings.config.prices
+    price = prices.get(name) or prices.get(model) or prices.get(f"{provider}/*") or preset.price
+    return Route(
+        name, provider, model, base_url, key, variable, None if gateway else preset.price_list, price
+    )
+
+
+def _split(name: str, settings: Settings) -> tuple[str, str]:
+    prefix, slash, rest = name.partition("/")
+    if slash and (prefix in _PRESETS or prefix in settings.config.providers or name == _DEMO_MODEL):
+        return prefix, rest
+    if not settings.get("OPENAI_BASE_URL"):
+        for start, provider in _FAMILIES.items():
+            if name.startswith(start):
+                return provider, name
+    return "openai", name
+
+
+def _host(url: str) -> str | None:
+    try:
+        parts = urlsplit(url)
+        _ = parts.port
+    except ValueError:
+        return None
+    keep_secret(parts.password)
+    return parts.hostname if parts.scheme in ("http", "https") else None
+
+
+def _is_loopback(url: str) -> bool:
+    host = _host(url) or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+
+
+def key_variables(settings: Settings) -> set[str]:
+    named = {provider.api_key_env for provider in settings.config.providers.values() if provider.api_key_env}
+    return named | {name for preset in _PRESETS.values() for name in preset.key_variables}
+
+
+def usable_providers(settings: Settings) -> list[str]:
+    """Those for which this process has an endpoint and, where one is needed, a key."""
+    usable = []
+    for name in sorted({*_PRESETS, *settings.config.providers}):
+        with suppress(StepError):
+            route_for(f"{name}/any", settings).require_usable()
+            usable.append(name)
+    return usable

@@ -1,6 +1,0 @@
-"""Expressions: a side-effect-free subset of JavaScript, over JSON values."""
-
-from rondel_core.expressions.evaluation import evaluate, holds, measure
-from rondel_core.expressions.syntax import expression_reads
-
-__all__ = ["evaluate", "expression_reads", "holds", "measure"]

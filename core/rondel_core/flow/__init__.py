@@ -1,0 +1,1 @@
+"""The flow model, to which every file and Python program compiles."""

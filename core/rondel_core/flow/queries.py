@@ -1,0 +1,119 @@
+"""Questions about a flow: its steps in order, their voices, and what they need."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from rondel_core.flow.model import (
+    FILE_TOOLS,
+    Budget,
+    Call,
+    Condition,
+    Flow,
+    FlowStep,
+    Judged,
+    ModelOptions,
+    PromptStep,
+    RepeatStep,
+    ShellStep,
+    Step,
+    TalkStep,
+    ToolOptions,
+)
+
+
+def walk(flow: Flow) -> Iterator[tuple[Step, tuple[Flow, ...]]]:
+    """Every step in file order, with the flows around it, outermost first.
+
+    A step's position in this order is how the workflow names it to an activity.
+    """
+
+    def visit(step: Step, around: tuple[Flow, ...]) -> Iterator[tuple[Step, tuple[Flow, ...]]]:
+        yield step, around
+        for child in step.children():
+            yield from visit(child, (*around, step.flow) if isinstance(step, FlowStep) else around)
+
+    for step in flow.steps:
+        yield from visit(step, (flow,))
+
+
+def budget_of(step: Step) -> Budget | None:
+    return (
+        step.repeat.budget
+        if isinstance(step, RepeatStep)
+        else step.flow.budget
+        if isinstance(step, FlowStep)
+        else None
+    )
+
+
+def conditions_of(step: Step) -> list[Condition]:
+    return (
+        step.repeat.until
+        if isinstance(step, RepeatStep)
+        else step.talk.until
+        if isinstance(step, TalkStep)
+        else []
+    )
+
+
+def speakers(step: Step, around: tuple[Flow, ...]) -> dict[tuple[str, int], ModelOptions]:
+    """The model settings of each voice in a step, by role and position, with what they inherit filled in."""
+    inherited = ModelOptions(model=next((flow.model for flow in reversed(around) if flow.model), None))
+    voices = {("step", 0): _merged(inherited, step)} if isinstance(step, PromptStep) else {}
+    for position, party in enumerate(step.talk.parties if isinstance(step, TalkStep) else ()):
+        assert isinstance(step, TalkStep)
+        voices["step", position] = _merged(inherited, step.talk, party)
+    for position, condition in enumerate(conditions_of(step)):
+        if isinstance(condition, Judged):
+            voices["judge", position] = _merged(inherited, condition.judge)
+    return voices
+
+
+def functions_of(step: Step) -> list[str]:
+    """The names of the user's functions that this step needs."""
+    return [name for name in _names_called(step) if name not in FILE_TOOLS]
+
+
+def _names_called(step: Step) -> list[str]:
+    names = [step.guard, *(each.call for each in (step, *conditions_of(step)) if isinstance(each, Call))]
+    names += [name for user in tool_users(step) for name in user.tools]
+    names += (
+        [step.parser]
+        if isinstance(step, PromptStep)
+        else [step.talk.select]
+        if isinstance(step, TalkStep)
+        else []
+    )
+    return [name for name in names if name]
+
+
+def tool_users(step: Step) -> list[ToolOptions]:
+    return (
+        [step]
+        if isinstance(step, PromptStep)
+        else list(step.talk.parties)
+        if isinstance(step, TalkStep)
+        else []
+    )
+
+
+def file_users(flow: Flow) -> list[int]:
+    """The positions of the steps that need permission, and the host that the flow was submitted on."""
+    return [
+        index
+        for index, (step, _) in enumerate(walk(flow))
+        if isinstance(step, ShellStep) or any(name in FILE_TOOLS for name in _names_called(step))
+    ]
+
+
+def _merged(*layers: ModelOptions) -> ModelOptions:
+    chosen: dict[str, Any] = {
+        "params": {key: value for layer in layers for key, value in layer.params.items()}
+    }
+    for layer in layers:
+        for name in ("model", "temperature", "max_tokens", "fallback"):
+            if (value := getattr(layer, name)) not in (None, []):
+                chosen[name] = value
+    return ModelOptions(**chosen)

@@ -1,0 +1,184 @@
+"""Running an expression. It sees JSON values only, and its work is bounded."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import ChainMap
+from collections.abc import Mapping
+from typing import Any
+
+from rondel_core.errors import StepError
+from rondel_core.languages.expressions import library
+from rondel_core.languages.expressions.syntax import Tree, parse
+from rondel_core.languages.expressions.values import (
+    UNDEFINED,
+    binary,
+    code_units,
+    is_nullish,
+    to_json_value,
+    to_string,
+    truthy,
+    type_of,
+)
+from rondel_core.languages.regex import pattern_found
+from rondel_core.text import excerpt
+
+# Enough to filter a million items; a few seconds at most.
+_FUEL = 12_000_000
+_CHARACTERS_A_STEP = 64
+_STEPS_AT_A_STRETCH = 400
+
+
+def evaluate(source: str, variables: Mapping[str, Any]) -> Any:
+    """The expression's value as JSON, where `undefined` and `NaN` become null."""
+    return _run(source, variables, to_json_value)
+
+
+def measure(source: str, variables: Mapping[str, Any]) -> Any:
+    """As `evaluate`, but arithmetic on null or on blank text gives no number, where JavaScript would take 0."""
+    return _run(source, variables, to_json_value, blank_is_zero=False)
+
+
+def holds(source: str, variables: Mapping[str, Any]) -> bool:
+    return bool(_run(source, variables, truthy))
+
+
+def _run(
+    source: str, variables: Mapping[str, Any], convert: library.Builtin, blank_is_zero: bool = True
+) -> Any:
+    machine = _Machine(blank_is_zero)
+    try:
+        value = machine.value(parse(source), variables)
+        return convert(value if convert is truthy else machine.weigh(value))
+    except (ValueError, RecursionError) as error:
+        reason = "its value is nested too deeply" if isinstance(error, RecursionError) else error
+        raise StepError(f"`{excerpt(source)}` failed: {reason}.", code="EXPRESSION_FAILED") from None
+
+
+class _Machine:
+    def __init__(self, blank_is_zero: bool) -> None:
+        self._fuel = self._pause_at = _FUEL
+        self._blank_is_zero = blank_is_zero
+
+    def value(self, tree: Tree, names: Mapping[str, Any]) -> Any:
+        self._spend(1)
+        match tree:
+            case ("constant", value):
+                return value
+            case ("name", name):
+                return names.get(name, UNDEFINED)
+            case ("member", owner, key):
+                return self._member(self.value(owner, names), to_string(self._operand(key, names)))
+            case ("binary", symbol, left, right):
+                first, second = self._operand(left, names), self._operand(right, names)
+                joins = symbol == "+" and isinstance(first, str) and isinstance(second, str)
+                if symbol in "+-*/%" and not joins and self._lacks_number(first, second):
+                    return math.nan
+                result = binary(symbol, first, second)
+                if isinstance(result, str):
+                    library.check_length(len(result))
+                return result
+            case ("and", left, right):
+                return self.value(right, names) if truthy(first := self.value(left, names)) else first
+            case ("or", left, right):
+                return first if truthy(first := self.value(left, names)) else self.value(right, names)
+            case ("coalesce", left, right):
+                return self.value(right, names) if is_nullish(first := self.value(left, names)) else first
+            case ("not", operand):
+                return not truthy(self.value(operand, names))
+            case ("typeof", operand):
+                return type_of(self.value(operand, names))
+            case ("choice", test, then, otherwise):
+                return self.value(then if truthy(self.value(test, names)) else otherwise, names)
+            case ("list", *parts):
+                return [self.value(part, names) for part in parts]
+            case ("object", keys, *parts):
+                return {key: self.value(part, names) for key, part in zip(keys, parts, strict=True)}
+            case ("test", pattern, operand):
+                return pattern_found(pattern, to_string(self._operand(operand, names)))
+            case ("function", name, *operands):
+                arguments = [self._operand(part, names) for part in operands]
+                if name.startswith(("Math.", "Number")) and self._lacks_number(*arguments):
+                    return math.nan
+                return library.FUNCTIONS[name](*arguments)
+            case ("method", name, owner, *operands):
+                if is_nullish(target := self._operand(owner, names)):
+                    return UNDEFINED
+                return self.weigh(
+                    _call_method(name, target, *(self._operand(part, names) for part in operands))
+                )
+            case ("each", name, parameters, target, body):
+                return self._each(name, parameters, self.value(target, names), body, names)
+        raise AssertionError(tree[0])
+
+    def weigh(self, value: Any) -> Any:
+        """Charge for a value's whole size: lists share parts, so a small one can unfold to any size."""
+        if isinstance(value, str):
+            self._spend(len(value) // _CHARACTERS_A_STEP)
+        elif isinstance(value, list | dict):
+            self._spend(len(value))
+            for part in value.values() if isinstance(value, dict) else value:
+                if isinstance(part, str | list | dict):
+                    self.weigh(part)
+        return value
+
+    def _operand(self, tree: Tree, names: Mapping[str, Any]) -> Any:
+        return self.weigh(self.value(tree, names))
+
+    def _lacks_number(self, *operands: Any) -> bool:
+        return not self._blank_is_zero and any(
+            each is None or not to_string(each).strip() for each in operands
+        )
+
+    def _spend(self, amount: int) -> None:
+        self._fuel -= amount
+        if self._fuel < self._pause_at - _STEPS_AT_A_STRETCH:
+            if self._fuel < 0:
+                raise ValueError("it does too much work")
+            self._pause_at = self._fuel
+            time.sleep(
+                0
+            )  # Hands Python's lock to the worker's event loop, which would wait 5 ms for it each time.
+
+    def _member(self, owner: Any, key: str) -> Any:
+        if isinstance(owner, dict):
+            return owner.get(key, UNDEFINED)
+        if not isinstance(owner, str | list):
+            return UNDEFINED
+        sequence = code_units(self.weigh(owner)) if isinstance(owner, str) else owner
+        if key == "length":
+            return len(sequence)
+        is_index = key.isascii() and key.isdigit() and len(key) < 12 and key == str(int(key))
+        return sequence[int(key)] if is_index and int(key) < len(sequence) else UNDEFINED
+
+    def _each(self, name: str, parameters: Tree, items: Any, body: Tree, names: Mapping[str, Any]) -> Any:
+        if is_nullish(items):
+            return UNDEFINED
+        if not isinstance(items, list):
+            raise _no_method(name, items)
+        bound: dict[str, Any] = {}
+        inner = ChainMap(bound, dict(names))
+
+        def callback(*arguments: Any) -> Any:
+            bound.update(zip(parameters, arguments, strict=False))
+            return self.value(body, inner)
+
+        return library.CALLBACK_METHODS[name](items, callback)
+
+
+def _call_method(name: str, target: Any, *arguments: Any) -> Any:
+    if name == "toString":
+        return to_string(target)
+    if isinstance(target, str) and name in library.STRING_METHODS:
+        return library.STRING_METHODS[name](code_units(target), *arguments)
+    if isinstance(target, list) and name in library.LIST_METHODS:
+        return library.LIST_METHODS[name](target, *arguments)
+    if type_of(target) == "number" and name in library.NUMBER_METHODS:
+        return library.NUMBER_METHODS[name](target, *arguments)
+    raise _no_method(name, target)
+
+
+def _no_method(name: str, target: Any) -> ValueError:
+    kind = "list" if isinstance(target, list) else type_of(target)
+    return ValueError(f"a value of type {kind} has no method `{name}`")

@@ -1,0 +1,156 @@
+"""Python values as JSON, and back as they went in.
+
+A value is stored as plain JSON, which is what templates, expressions and readers see, and beside it a
+*shape* that says which parts were something richer. Nothing is pickled, and no stored name is imported:
+a class is found among those already loaded, or its value stays plain.
+"""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+import math
+import sys
+from collections.abc import Callable
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from pathlib import Path, PurePath
+from typing import Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from pydantic import BaseModel
+
+Shape = dict[str, Any] | None
+
+_DEEPEST = 100
+# Stored values name their class's module. So a class of ours that users can hold keeps its first name there.
+_RELEASED_AS = {
+    "rondel_core.messages.conversation": "rondel_core.conversation",
+    "rondel_client.submit.validation": "rondel._flows.report",
+    "rondel._child_runs": "rondel._children",
+}
+_COLLECTIONS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
+_SCALARS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
+    "datetime": (datetime, datetime.isoformat, datetime.fromisoformat),
+    "date": (date, date.isoformat, date.fromisoformat),
+    "time": (time, time.isoformat, time.fromisoformat),
+    "timedelta": (timedelta, timedelta.total_seconds, lambda seconds: timedelta(seconds=seconds)),
+    "decimal": (Decimal, str, Decimal),
+    "uuid": (UUID, str, UUID),
+    "path": (PurePath, str, Path),
+    "bytes": (bytes, lambda data: base64.b64encode(data).decode(), base64.b64decode),
+    "float": (float, repr, float),
+}
+
+
+def flatten(value: Any, depth: int = 0) -> tuple[Any, Shape]:
+    """Raises `ValueError` for a value that has no JSON form."""
+    if depth > _DEEPEST:
+        raise ValueError("it contains itself, or is nested too deeply")
+    if isinstance(value, Enum):
+        plain, inner = flatten(value.value, depth + 1)
+        return plain, {"is": "enum", "value": inner, **_class_of(value)}
+    if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
+        return value, None
+    for name, (kind, write, _) in _SCALARS.items():
+        if isinstance(value, kind):
+            zone = getattr(getattr(value, "tzinfo", None), "key", None)
+            return write(value), {"is": name} | ({"zone": zone} if zone else {})
+    if isinstance(value, BaseModel):
+        return _flatten_fields(dict(value), depth, {"is": "model", **_class_of(value)})
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return _flatten_fields(fields, depth, {"is": "dataclass", **_class_of(value)})
+    if isinstance(value, dict):
+        return _flatten_dict(value, depth)
+    for name, kind in _COLLECTIONS.items():
+        if isinstance(value, kind):
+            # A set is sorted, so that equal sets are stored alike in every process.
+            parts = [
+                flatten(part, depth + 1) for part in (sorted(value, key=repr) if "set" in name else value)
+            ]
+            shapes = [shape for _, shape in parts]
+            shape = {"is": name, "parts": shapes if any(shapes) else None}
+            shape |= _class_of(value) if hasattr(value, "_fields") else {}
+            return [plain for plain, _ in parts], shape if any(shapes) or name != "list" else None
+    raise ValueError(f"a {type(value).__name__} has no JSON form")
+
+
+def restore(plain: Any, shape: Shape) -> Any:
+    """Always a fresh copy, so the caller may change it."""
+    shape = shape or {}
+    name, found = shape.get("is"), _find_class(shape)
+    if name in _SCALARS:
+        value = _SCALARS[name][2](plain)
+        return value.astimezone(ZoneInfo(shape["zone"])) if "zone" in shape and name == "datetime" else value
+    if name == "enum":
+        value = restore(plain, shape["value"])
+        return found(value) if found else value
+    if isinstance(plain, list):
+        shapes = shape.get("parts") or [None] * len(plain)
+        parts = [restore(part, inner) for part, inner in zip(plain, shapes, strict=True)]
+        return found(*parts) if found else _COLLECTIONS[name or "list"](parts)
+    if not isinstance(plain, dict):
+        return plain
+    fields = {key: restore(part, shape.get("parts", {}).get(key)) for key, part in plain.items()}
+    if "keys" in shape:
+        return dict(zip(restore(*shape["keys"]), fields.values(), strict=True))
+    if found is None:
+        return fields
+    # The value was valid when it was stored, so validators and __init__ are not run again.
+    if name == "model":
+        return found.model_construct(**fields)
+    instance = object.__new__(found)
+    for key, part in fields.items():
+        object.__setattr__(instance, key, part)
+    return instance
+
+
+def _flatten_fields(fields: dict[str, Any], depth: int, shape: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    parts = {key: flatten(part, depth + 1) for key, part in fields.items()}
+    shapes = {key: inner for key, (_, inner) in parts.items() if inner}
+    return {key: plain for key, (plain, _) in parts.items()}, shape | {"parts": shapes}
+
+
+def _flatten_dict(value: dict[Any, Any], depth: int) -> tuple[Any, Shape]:
+    if all(type(key) is str for key in value):
+        plain, shape = _flatten_fields(value, depth, {"is": "dict"})
+        return plain, shape if shape["parts"] else None
+    keys = flatten(list(value), depth + 1)
+    as_text = {str(key): part for key, part in zip(keys[0], value.values(), strict=True)}
+    if len(as_text) < len(value):
+        raise ValueError("two of its keys are the same as text")
+    return _flatten_fields(as_text, depth, {"is": "dict", "keys": keys})
+
+
+def _class_of(value: Any) -> dict[str, Any]:
+    kind = type(value)
+    module = _stored_module(kind)
+    _classes[module, kind.__qualname__] = kind
+    return {"module": module, "class": kind.__qualname__}
+
+
+def _stored_module(kind: type) -> str:
+    return _RELEASED_AS.get(kind.__module__, kind.__module__)
+
+
+_classes: dict[tuple[str, str], Any] = {}
+
+
+def _find_class(shape: dict[str, Any]) -> Any:
+    if "class" not in shape:
+        return None
+    key = (shape["module"], shape["class"])
+    if key not in _classes and (key[0] in sys.modules or key[0] in _RELEASED_AS.values()):
+        # By descent, since a class defined inside a function has no name in its module.
+        unseen, seen = [object], set()
+        while unseen:
+            for kind in type.__subclasses__(unseen.pop()):
+                if id(kind) not in seen:
+                    seen.add(id(kind))
+                    unseen.append(kind)
+                    if kind.__qualname__ == key[1] and _stored_module(kind) == key[0]:
+                        _classes[key] = kind
+    return _classes.get(key)

@@ -1,0 +1,56 @@
+"""What a run was asked to do. It is stored once and never changes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from rondel_core.messages.refs import Ref
+from rondel_core.messages.skeleton import Node
+
+
+@dataclass(frozen=True)
+class App:
+    """Where a run's functions come from, so that `resume` can load them."""
+
+    folder: str
+    modules: list[str] = field(default_factory=list)
+    target: str | None = None
+    """`file.py:name`."""
+    script: str | None = None
+    arguments: list[str] = field(default_factory=list)
+    flow_name: str | None = None
+    """`module:variable` of a Python flow, which tells it from others of the same shape."""
+
+
+@dataclass(frozen=True)
+class Submission:
+    flow: dict[str, Any]
+    """The flow model's data, with sub-flows inside it."""
+    plan: Node
+    input: Ref = None
+    inputs: dict[str, Ref] = field(default_factory=dict)
+    files: dict[str, tuple[str, int]] = field(default_factory=dict)
+    """For each `for_each` over a file, by its step's index: the items' key and their count."""
+    model: str | None = None
+    """Replaces every model in the flow."""
+    default_model: str | None = None
+    """`RONDEL_MODEL` as the submitter had it, so that a resume from another shell does not change it."""
+    app: App | None = None
+    carried: dict[str, Ref] = field(default_factory=dict)
+    """Variables from a session. Unlike `inputs`, they may have moved on when the same id is started again."""
+    folder: str | None = None
+    host: str | None = None
+    """For a flow that touches files: where it was submitted, which is where it must run."""
+    budget: dict[str, Any] | None = None
+    """The flow's, with the limits given at the start in their place."""
+    payer: str | None = None
+    """For a background task: the scope of the run whose budget it spends."""
+    origin: str | None = None
+    """For a fork: the first run of its line."""
+    limit: int | None = None
+    """Run only the first items of each outermost `for_each`."""
+    loop_budgets: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """For a fork: limits in place of a loop's own, by its step's index."""
+    sent: bool = False
+    """It came over HTTP or MCP, so its templates are rendered where they cannot take a worker down."""

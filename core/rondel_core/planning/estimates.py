@@ -1,0 +1,70 @@
+"""The most calls that a flow can make, not counting retries and repairs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from rondel_core.errors import StepError
+from rondel_core.flow.model import (
+    Flow,
+    ForEachStep,
+    IfStep,
+    Judged,
+    PromptStep,
+    RepeatStep,
+    Step,
+    TalkStep,
+    ToolOptions,
+)
+from rondel_core.flow.queries import conditions_of
+from rondel_core.languages.expressions import evaluate, expression_reads
+
+
+def max_calls(flow: Flow, item_counts: dict[int, int] | None = None) -> int | None:
+    """None if it depends on a list that is not known yet. `item_counts` is keyed by `id(step)`."""
+    return _of_steps(flow.steps, item_counts or {})
+
+
+def _of_steps(steps: Iterable[Step], item_counts: dict[int, int]) -> int | None:
+    counts = [_of_step(step, item_counts) for step in steps]
+    return None if None in counts else sum(filter(None, counts))
+
+
+def _of_step(step: Step, item_counts: dict[int, int]) -> int | None:
+    judges = sum(isinstance(condition, Judged) for condition in conditions_of(step))
+    match step:
+        case PromptStep():
+            return _of_turn(step)
+        case TalkStep():
+            turns = [_of_turn(party) + judges for party in step.talk.parties]
+            return step.talk.max_rounds * (max(turns) * len(turns) if step.talk.select else sum(turns))
+        case RepeatStep():
+            body = _of_steps(step.children(), item_counts)
+            return _times(step.repeat.cap, None if body is None else body + judges)
+        case ForEachStep():
+            count = item_counts.get(id(step), _literal_length(step.for_each.over))
+            return _times(count, _of_steps(step.children(), item_counts))
+        case IfStep():
+            then, otherwise = _of_steps(step.then, item_counts), _of_steps(step.else_, item_counts)
+            return None if then is None or otherwise is None else max(then, otherwise)
+    return _of_steps(step.children(), item_counts)
+
+
+def _of_turn(voice: ToolOptions) -> int:
+    return 1 + (voice.max_tool_rounds if voice.tools else 0)
+
+
+def _times(count: int | None, each: int | None) -> int | None:
+    if count == 0 or each == 0:
+        return 0
+    return None if count is None or each is None else count * each
+
+
+def _literal_length(over: str | None) -> int | None:
+    if over is None or expression_reads(over):
+        return None
+    try:
+        items = evaluate(over, {})
+    except StepError:
+        return None
+    return len(items) if isinstance(items, list) else None

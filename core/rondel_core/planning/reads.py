@@ -1,0 +1,132 @@
+"""Which variables each part of a step reads, and whether they exist there."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from rondel_core.flow.model import Call, Condition, Flow, Judged, ModelOptions, ShellStep
+from rondel_core.flow.queries import walk
+from rondel_core.languages.expressions import expression_reads
+from rondel_core.languages.templates import BUILT_IN_NAMES, READ_METHODS, template_reads
+from rondel_core.messages.skeleton import EVERYTHING, Test
+from rondel_core.planning.names import Visible
+from rondel_core.planning.plan import Location, Planned
+
+_ENGINE_PARAMS = ("messages", "model", "stream", "n")
+
+
+class Reads:
+    """Each method gives the names that are read, and reports the faults to `planned`."""
+
+    def __init__(self, flow: Flow, planned: Planned, assumed: frozenset[str]) -> None:
+        self._planned = planned
+        self._assumed = assumed
+        self._every_name = frozenset(step.id for step, _ in walk(flow))
+        self._open = flow.open_scope
+        # The planner moves these three as it goes into a flow or a `for_each`.
+        self.around: tuple[Flow, ...] = ()
+        self.model_at: Location = ()
+        self.item_fields: set[str] = set()
+
+    def conditions(
+        self, conditions: list[Condition], visible: Visible, at: Location
+    ) -> tuple[list[Test], list[str]]:
+        """Each condition's test, and all that the expressions among them read."""
+        tests: list[Test] = []
+        check_reads: list[str] = []
+        for position, condition in enumerate(conditions):
+            here = (*at, "until", position)
+            if isinstance(condition, Judged):
+                tests.append(Test("judge", self._judge(condition, visible, (*here, "judge"))))
+            elif isinstance(condition, Call):
+                tests.append(Test("call", self.call(condition, visible, here)))
+            else:
+                tests.append(Test("check"))
+                check_reads += self.expression(condition, visible, here) if isinstance(condition, str) else []
+        return tests, union(check_reads)
+
+    def _judge(self, condition: Judged, visible: Visible, at: Location) -> list[str]:
+        judge = condition.judge
+        expressions = {"of": judge.of, "request": judge.request}
+        return union(
+            *(
+                self.template(getattr(judge, key), visible, (*at, key))
+                for key in ("criteria", "instructions", "ask")
+            ),
+            *(self.expression(source, visible, (*at, key)) for key, source in expressions.items() if source),
+            self.model_options(judge, visible, at),
+            self.inherited_model([judge], visible),
+        )
+
+    def shell(self, step: ShellStep, visible: Visible, at: Location) -> list[str]:
+        for name in re.findall(r"\{\{\s*(\w+)", step.shell):
+            if name in visible.earlier | visible.also and not step.as_text:
+                self._planned.refuse(
+                    "UNSAFE_REFERENCE",
+                    f"A command is not a template, so that no value can run as code. Pass `{name}` as "
+                    f'`env: {{VALUE: "{{{{ {name} }}}}"}}`, and write "$VALUE" in the command.',
+                    (*at, "shell"),
+                    word=name,
+                )
+        return union(
+            *(self.template(getattr(step, key), visible, (*at, key)) for key in ("env", "stdin", "cwd"))
+        )
+
+    def call(self, call: Call, visible: Visible, at: Location) -> list[str]:
+        reads = (self.template(value, visible, (*at, "with", name)) for name, value in call.with_.items())
+        return union(*reads, [EVERYTHING] if call.context else [])
+
+    def model_options(self, options: ModelOptions, visible: Visible, at: Location) -> list[str]:
+        for key in _ENGINE_PARAMS:
+            if key in options.params:
+                self._planned.refuse(
+                    "INVALID_VALUE", f"`params` cannot set `{key}`: Rondel sets it.", (*at, "params", key)
+                )
+        return union(
+            *(self.template(getattr(options, key), visible, (*at, key)) for key in ("model", "fallback"))
+        )
+
+    def inherited_model(self, voices: list[ModelOptions], visible: Visible) -> list[str]:
+        model = next((flow.model for flow in reversed(self.around) if flow.model), None)
+        return (
+            []
+            if all(voice.model for voice in voices)
+            else self.template(model, visible, (*self.model_at, "model"))
+        )
+
+    def expression(self, source: str, visible: Visible, at: Location) -> list[str]:
+        return self._found_by(expression_reads, "INVALID_EXPRESSION", source, visible, at)
+
+    def template(self, source: Any, visible: Visible, at: Location) -> list[str]:
+        return self._found_by(template_reads, "INVALID_TEMPLATE", source, visible.plus(BUILT_IN_NAMES), at)
+
+    def _found_by(
+        self, find: Callable[[Any], set[str]], code: str, source: Any, visible: Visible, at: Location
+    ) -> list[str]:
+        key = next(part for part in reversed(at) if isinstance(part, str))
+        try:
+            dotted = sorted(find(source))
+        except ValueError as error:
+            self._planned.refuse(
+                code,
+                f"`{key}` cannot be read: {str(error).rstrip('.')}{'' if str(error).endswith('?') else '.'}",
+                at,
+            )
+            return []
+        self.item_fields |= {name.split(".")[1] for name in dotted if name.startswith("item.")} - set(
+            READ_METHODS
+        )
+        self._planned.dotted_reads += [(name, at) for name in dotted]
+        for name in dotted:
+            fault = visible.fault(name, self._every_name)
+            if fault and not self._open and self._assumed.isdisjoint(name.split(".")[:2]):
+                self._planned.refuse("UNKNOWN_NAME", fault, at, word=name)
+        names = union([name.partition(".")[0] for name in dotted])
+        self._planned.reads_input |= "input" in names and len(self.around) == 1
+        return names
+
+
+def union(*groups: list[str]) -> list[str]:
+    return sorted({name for group in groups for name in group})

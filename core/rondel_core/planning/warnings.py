@@ -1,0 +1,148 @@
+"""Warnings: a flow that will run, but probably not as its author means."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from rondel_core.errors import did_you_mean
+from rondel_core.flow.model import (
+    FILE_TOOLS,
+    ApprovalStep,
+    CallStep,
+    Flow,
+    IfStep,
+    PromptStep,
+    RepeatStep,
+    SetStep,
+    ShellStep,
+    Step,
+    TalkStep,
+)
+from rondel_core.flow.queries import conditions_of, tool_users, walk
+from rondel_core.languages.expressions import expression_reads
+from rondel_core.languages.expressions.syntax import names_not_used_as_text
+from rondel_core.languages.schemas import full_schema
+from rondel_core.messages.skeleton import Node
+from rondel_core.planning.names import variables_of
+from rondel_core.planning.plan import Finding, Location, Planned
+
+_TESTED_IN_TEMPLATE = re.compile(r"\{%-? *(?:el)?if +(?:not +)?(\w+) *-?%\}")
+_MEMORY = {"previous", "best", "feedback"}
+
+
+def warnings_for(flow: Flow, planned: Planned) -> list[Finding]:
+    if flow.open_scope:
+        return []
+    steps = [step for step, _ in walk(flow)]
+    found = [*_unread_inputs(flow, planned), *_unknown_fields(steps, planned), *_untyped_inputs(flow, steps)]
+    for step, node, at in zip(steps, planned.root.descendants(), planned.locations, strict=True):
+        found += [*_constant_condition(step, at), *_idle_keys(step, at)]
+        if (
+            isinstance(step, RepeatStep)
+            and step.repeat.until
+            and step.repeat.cap > 1
+            and _is_forgetful(step, node, steps)
+        ):
+            message = (
+                f"Nothing in `{step.label}` reads its last iteration, so each one starts from scratch. "
+                "To improve on a draft, have a prompt read the earlier one or its feedback."
+            )
+            found.append(Finding("BODY_IGNORES_PREVIOUS", message, (*at, "repeat")))
+    return found
+
+
+def _constant_condition(step: Step, at: Location) -> Iterator[Finding]:
+    until = conditions_of(step)
+    changing = {"iteration", "previous_result", "loops", "text", *_MEMORY, *variables_of([step])}
+    reads = {
+        name.partition(".")[0] for each in until if isinstance(each, str) for name in expression_reads(each)
+    }
+    if until and all(isinstance(each, str) for each in until) and changing.isdisjoint(reads):
+        message = f"`until` reads nothing that `{step.label}` changes, so it holds at once or never."
+        yield Finding("CONSTANT_CONDITION", message, (*at, step.kind, "until"))
+
+
+def _is_forgetful(loop: RepeatStep, node: Node, steps: list[Step]) -> bool:
+    """Whether the body asks a model, and nothing carries over from one iteration to the next."""
+    unset, asks, has_value = set(node.loop.body_names) - {loop.repeat.index_as}, False, False
+    for inner in node.descendants():
+        step = steps[inner.index]
+        reads = {*inner.reads, *inner.loop.opening_reads, *(inner.when or ())}
+        has_effects = isinstance(step, ShellStep | CallStep | ApprovalStep) or any(
+            user.tools for user in tool_users(step)
+        )
+        if has_effects or reads & (_MEMORY | unset) or ("previous_result" in reads and not has_value):
+            return False
+        asks |= isinstance(step, PromptStep | TalkStep)
+        has_value |= not step.aside
+        unset.discard(step.variable or "")
+    return asks
+
+
+def _idle_keys(step: Step, at: Location) -> Iterator[Finding]:
+    idle: dict[str, str] = {}
+    if isinstance(step, SetStep):
+        idle = dict.fromkeys(
+            step.model_fields_set & {"retries", "timeout"}, "a `set` gives the same value at once every time"
+        )
+    if isinstance(step, PromptStep) and "max_tool_rounds" in step.model_fields_set and not step.tools:
+        idle["max_tool_rounds"] = "the step has no `tools`"
+    if isinstance(step, PromptStep) and step.workspace and set(step.tools).isdisjoint(FILE_TOOLS):
+        idle["workspace"] = "the step has no file tools"
+    if (
+        isinstance(step, RepeatStep)
+        and step.repeat.min_gain
+        and not (step.repeat.patience and step.repeat.score)
+    ):
+        yield Finding(
+            "NO_EFFECT",
+            "`min_gain` has no effect without `patience` and `score`.",
+            (*at, "repeat", "min_gain"),
+        )
+    for key, reason in sorted(idle.items()):
+        yield Finding("NO_EFFECT", f"`{key}` has no effect here: {reason}.", (*at, key))
+
+
+def _unread_inputs(flow: Flow, planned: Planned) -> Iterator[Finding]:
+    read = {name.partition(".")[0] for name, _ in planned.dotted_reads}
+    for name in flow.inputs:
+        if name not in read:
+            yield Finding("NO_EFFECT", f"Nothing reads the input `{name}`.", ("inputs", name))
+
+
+def _untyped_inputs(flow: Flow, steps: list[Step]) -> Iterator[Finding]:
+    """`--var publish=false` gives the text "false", which is true."""
+    used: set[str] = set()
+    for step in steps:
+        tests = (step.when, step.if_ if isinstance(step, IfStep) else None, *conditions_of(step))
+        for test in tests:
+            used |= names_not_used_as_text(test, is_condition=True) if isinstance(test, str) else set()
+        if isinstance(step, SetStep):
+            used |= names_not_used_as_text(step.set, is_condition=False)
+        if isinstance(step, PromptStep):
+            used |= set(_TESTED_IN_TEMPLATE.findall(f"{step.prompt}{step.system}")) - set(flow.optional)
+    required = [name for name, default in flow.inputs.items() if default is None]
+    for key, names in (("inputs", required), ("optional", flow.optional)):
+        for name in names:
+            if name in used and name not in flow.types:
+                message = (
+                    f'`{name}` has no type, so `--var` gives it text, and the text "false" is true. '
+                    f"Declare it, as in `types: {{{name}: boolean}}`."
+                )
+                yield Finding("UNTYPED_INPUT", message, (key, name))
+
+
+def _unknown_fields(steps: list[Step], planned: Planned) -> Iterator[Finding]:
+    """A misspelt field is `undefined`, and a loop that waits on one runs to its cap."""
+    writers = [step.variable for step in steps]
+    fields = {
+        step.variable: full_schema(step.schema_).get("properties", {})
+        for step in steps
+        if isinstance(step, PromptStep) and step.schema_ and writers.count(step.variable) == 1
+    }
+    for dotted, at in planned.dotted_reads:
+        name, field = [*dotted.removeprefix("previous.").removeprefix("best.").split("."), ""][:2]
+        if field and fields.get(name) and field not in (*fields[name], "items", "keys", "values", "get"):
+            message = f"The schema of `{name}` has no `{field}`.{did_you_mean(field, fields[name])}"
+            yield Finding("UNKNOWN_FIELD", message, at, dotted)

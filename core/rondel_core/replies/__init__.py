@@ -1,0 +1,1 @@
+"""Reading a model's text: its JSON, its reasoning and its markers."""

@@ -1,0 +1,1 @@
+"""How long to wait for a provider, and when to give up."""

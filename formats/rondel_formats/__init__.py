@@ -1,0 +1,1 @@
+"""Reading what users write: flow files, dialects, files of items and settings."""

@@ -1,0 +1,270 @@
+"""Runtype's JSON: typed steps that read and write the flow's variables."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from typing import Any
+
+from rondel_core.languages.expressions import expression_reads
+from rondel_core.languages.templates import literal
+from rondel_core.planning.names import RESERVED
+from rondel_formats.dialects.source import At, Source, at, native, note_paths, quoted, subscripts
+from rondel_formats.document import Rows, Span, Table
+
+_STEP_KEYS = ("id", "type", "name", "enabled", "when", "config", "errorHandling", "order")
+_CONFIG_KEYS = {
+    "prompt": (
+        "model",
+        "systemPrompt",
+        "userPrompt",
+        "responseFormat",
+        "outputVariable",
+        "temperature",
+        "maxTokens",
+    ),
+    "loop": ("steps", "until", "maxIterations", "iterationVariable"),
+    "conditional": ("condition", "trueSteps", "falseSteps"),
+    "set-variable": ("variableName", "value"),
+    "tool-call": ("toolId", "parameters", "outputVariable"),
+}
+_PLACEHOLDER = re.compile(r"\{\{\s*([^\W\d]\w*(?:\.[\w-]+|\[[0-9]+\])*)\s*\}\}")
+_MOST_ITERATIONS = 10
+_ROUND = "__round"
+_GLUE = {"aside": True, "save_as": False}
+
+
+def read_runtype(data: Table | Rows, source: Source) -> Any:
+    note_paths(data)
+    reader, name = _Reader(source), None
+    if isinstance(data, Rows):
+        steps = source.tables(data, "step")
+    elif "type" in data and "steps" not in data:
+        steps = [data]
+    else:
+        source.check_keys(data, ("name", "steps", "$schema"), lenient=True)
+        name, steps = (
+            at(data, "name"),
+            source.tables(source.take(data, "steps", Rows, required="The flow"), "step"),
+        )
+    compiled = reader.steps(steps, in_loop=False) or [{"id": "nothing", "set": "null", "listed": False}]
+    return native({"name": name, **reader.declarations(data.span), "steps": compiled}, data.span)
+
+
+class _Reader:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._ids: dict[str, Span] = {}
+        self._written: dict[str, None] = {}
+        self._read_early: dict[str, Span] = {}
+
+    def declarations(self, span: Span) -> dict[str, Any]:
+        """Every variable may be given. One that no step writes must be."""
+        inputs, optional = Table(span), list(self._written)
+        for name, where in self._read_early.items():
+            if name in self._written:
+                message = f"`{name}` is read before any step writes it, so it is empty at first unless given: --var {name}=VALUE."
+                self._source.warn("READ_BEFORE_WRITE", message, where, name)
+                continue
+            if name in RESERVED:
+                optional.append(name)
+            else:
+                inputs.put(name, None, where)
+                self._source.warn(
+                    "REQUIRED_INPUT",
+                    f"No step writes `{name}`, so it is a required input: --var {name}=VALUE.",
+                    where,
+                    name,
+                )
+        return {"inputs": inputs or None, "optional": optional or None}
+
+    def steps(self, steps: list[Table], in_loop: bool) -> list[Any]:
+        return [At(compiled, step.span) for step in steps if (compiled := self._step(step, in_loop))]
+
+    def _step(self, step: Table, in_loop: bool) -> dict[str, Any] | None:
+        source = self._source
+        source.check_keys(step, _STEP_KEYS, lenient=True)
+        if (given_id := source.take(step, "id", str)) in self._ids:
+            message = f"The id `{given_id}` is already used on line {self._ids[given_id].first}. Ids are unique across the flow."
+            source.error("DUPLICATE_STEP_ID", message, step.spans["id"])
+        elif given_id:
+            self._ids[given_id] = step.spans["id"]
+        if source.take(step, "enabled", bool) is False:
+            return None
+        kind = source.take(step, "type", str, required="A step") and source.choice(
+            step, "type", _CONFIG_KEYS, "UNSUPPORTED_STEP_TYPE"
+        )
+        if not kind or (config := source.take(step, "config", Table, required=f"A {kind} step")) is None:
+            return None
+        source.check_keys(config, (*_CONFIG_KEYS[kind], "errorHandling"), lenient=True)
+        name = source.take(step, "name", str) or given_id or kind
+        compiled: dict[str, Any] = {
+            "id": source.fresh_name(given_id or name.lower()),
+            "name": at(step, "name", name[:200]),
+        }
+        compiled["when"] = self._expression(step, "when")
+        policy = self._error_policy(config) or self._error_policy(step)
+        goes_on = policy == "continue" or (policy is None and in_loop and kind in ("prompt", "set-variable"))
+        if kind == "loop":
+            if in_loop:
+                message = "A loop's body cannot hold another loop. Put the inner steps in the same body."
+                source.error("NESTED_LOOP_UNSUPPORTED", message, step.spans["type"])
+            compiled |= {"repeat": self._loop(config, name[:150]), "save_as": False}
+            # `on_error` on the loop itself would pass over one round, not the loop.
+            wrapper = {"id": source.fresh_name("guarded"), "on_error": "keep", "listed": False, **_GLUE}
+            return wrapper | {"if": True, "then": [compiled]} if goes_on else compiled
+        own = self._conditional(config, in_loop) if kind == "conditional" else self._action(kind, config)
+        return compiled | own | {"on_error": "keep" if goes_on else None}
+
+    def _action(self, kind: str, config: Table) -> dict[str, Any]:
+        take, needs = self._source.take, f"A {kind} step"
+        if kind == "set-variable":
+            value = at(config, "value", self._value_expression(config.get("value"), at(config, "value").span))
+            return {"set": value, "save_as": self._variable(config, "variableName", needs)}
+        if kind == "tool-call":
+            take(config, "parameters", Table)
+            own = {"call": at(config, "toolId", take(config, "toolId", str, required=needs) or "?")}
+            own |= (
+                {"with": self._template(config, "parameters")}
+                if isinstance(config.get("parameters"), Table)
+                else {}
+            )
+            return own | {"save_as": self._variable(config, "outputVariable")}
+        form = self._source.choice(config, "responseFormat", ("text", "json", "markdown", "html", "xml"))
+        has_prompt = take(config, "userPrompt", str, required=needs)
+        return {
+            "model": self._template(config, "model"),
+            "system": self._template(config, "systemPrompt"),
+            "prompt": self._template(config, "userPrompt") if has_prompt else "?",
+            "json": form == "json" or None,
+            "temperature": at(config, "temperature"),
+            "max_tokens": at(config, "maxTokens"),
+            "save_as": self._variable(config, "outputVariable"),
+        }
+
+    def _conditional(self, config: Table, in_loop: bool) -> dict[str, Any]:
+        test = self._expression(config, "condition", "A conditional step")
+        then, otherwise = (
+            self.steps(self._source.tables(self._source.take(config, key, Rows), "step"), in_loop)
+            for key in ("trueSteps", "falseSteps")
+        )
+        nothing = [{"id": self._source.fresh_name("nothing"), "set": "null", "listed": False, **_GLUE}]
+        return {"if": test or "false", "then": then or nothing, "else": otherwise or None, **_GLUE}
+
+    def _loop(self, config: Table, name: str) -> dict[str, Any]:
+        source = self._source
+        cap = source.take(config, "maxIterations", int, required="A loop step")
+        if cap is not None and not 1 <= cap <= _MOST_ITERATIONS:
+            source.error(
+                "INVALID_VALUE",
+                f"`maxIterations` must be from 1 to {_MOST_ITERATIONS}, but it is {cap}.",
+                config.spans["maxIterations"],
+            )
+            cap = None
+        later_round = {
+            "id": source.fresh_name("continued"),
+            "name": f"{name}: continue after iteration {{previous_iteration}}",
+            "set": "null",
+            **_GLUE,
+        }
+        body: list[Any] = [
+            {
+                "id": source.fresh_name("round"),
+                "if": f"{_ROUND} > 0",
+                "then": [later_round],
+                "listed": False,
+                **_GLUE,
+            }
+        ]
+        if (counter := self._variable(config, "iterationVariable")).value:
+            if counter.value.startswith("_"):
+                source.error(
+                    "RESERVED_NAME",
+                    "`iterationVariable` cannot start with `_`, which is for system variables.",
+                    counter.span,
+                )
+            count = {
+                "id": source.fresh_name("counter"),
+                "name": f"{name}: iteration {{iteration}}",
+                "set": f"{_ROUND} + 1",
+            }
+            body.append(count | {"aside": True, "save_as": counter})
+        body += self.steps(
+            source.tables(source.take(config, "steps", Rows, required="A loop step"), "step"), in_loop=True
+        )
+        return {
+            "max_iterations": cap,
+            "until": self._expression(config, "until", "A loop step"),
+            "index_as": _ROUND,
+            "steps": body,
+        }
+
+    def _error_policy(self, holder: Table) -> str | None:
+        handling = holder.get("errorHandling")
+        if isinstance(handling, Table):
+            self._source.check_keys(handling, ("onError",), lenient=True)
+            return self._source.choice(handling, "onError", ("continue", "fail"))
+        return self._source.choice(holder, "errorHandling", ("continue", "fail"))
+
+    def _variable(self, config: Table, key: str, required: str | None = None) -> At:
+        name = self._source.take(config, key, str, required=required)
+        if name:
+            self._written[name] = None
+        return at(config, key, name or False)
+
+    def _expression(self, holder: Table, key: str, required: str | None = None) -> At | None:
+        if (text := self._source.take(holder, key, str, required=required)) in (None, ""):
+            return None
+        with suppress(ValueError):  # Reported, with its line, when the native flow is checked.
+            for dotted in sorted(expression_reads(text)):
+                self._note_read(dotted.partition(".")[0], holder.spans[key])
+        return at(holder, key, text)
+
+    def _template(self, holder: Table, key: str) -> At:
+        def convert(value: Any) -> Any:
+            if isinstance(value, Table):
+                copy = Table(value.span)
+                for name, part in value.items():
+                    copy.put(name, convert(part), value.spans[name])
+                return copy
+            if not isinstance(value, str):
+                return [convert(part) for part in value] if isinstance(value, list) else value
+            pieces = _PLACEHOLDER.split(value)
+            return "".join(
+                f"{{{{ {self._path(piece, holder.spans[key])} }}}}" if n % 2 else literal(piece)
+                for n, piece in enumerate(pieces)
+            )
+
+        return at(holder, key, convert(holder.get(key)))
+
+    def _value_expression(self, value: Any, span: Span) -> str:
+        if isinstance(value, dict):
+            return (
+                "{"
+                + ", ".join(
+                    f"{quoted(key)}: {self._value_expression(part, span)}" for key, part in value.items()
+                )
+                + "}"
+            )
+        if isinstance(value, list):
+            return "[" + ", ".join(self._value_expression(part, span) for part in value) + "]"
+        pieces = _PLACEHOLDER.split(value) if isinstance(value, str) else [value]
+        if len(pieces) == 1:
+            return quoted(value)
+        if pieces[::2] == ["", ""]:
+            return self._path(pieces[1], span)
+        parts = (
+            f"toText({self._path(piece, span)})" if n % 2 else quoted(piece)
+            for n, piece in enumerate(pieces)
+            if piece
+        )
+        return f"[{', '.join(parts)}].join('')"
+
+    def _path(self, written: str, span: Span) -> str:
+        name, *fields = re.findall(r"[^.\[\]]+", written)
+        self._note_read(name, span)
+        return f"{name}{subscripts(fields)}"
+
+    def _note_read(self, name: str, span: Span) -> None:
+        if name not in self._written:
+            self._read_early.setdefault(name, span)

@@ -1,0 +1,156 @@
+"""What the readers share: taking values from a user's file, and building native data that points back at it."""
+
+from __future__ import annotations
+
+import json
+import re
+import unicodedata
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from rondel_core.errors import Problem, did_you_mean
+from rondel_core.flow.model import as_number
+from rondel_core.languages.expressions.syntax import KEYWORDS
+from rondel_core.planning.names import RESERVED
+from rondel_core.text import excerpt
+from rondel_formats.document import Rows, Span, Table
+
+_KINDS: dict[Any, str] = {
+    str: "text",
+    int: "a whole number",
+    bool: "true or false",
+    Rows: "a list",
+    Table: "a mapping",
+}
+
+
+@dataclass(frozen=True)
+class At:
+    """A native value, and where in the user's file it came from."""
+
+    value: Any
+    span: Span
+
+
+def at(table: Table, key: str, value: Any = ...) -> At:
+    """The value under a key, or what it was compiled to."""
+    return At(table.get(key) if value is ... else value, replace(table.spans.get(key, table.span), key=key))
+
+
+def native(data: Any, span: Span) -> Any:
+    """Plain data as located data. What is None is left out."""
+    if isinstance(data, At):
+        return native(data.value, data.span)
+    if isinstance(data, Table | Rows):
+        return data
+    if isinstance(data, dict):
+        table = Table(span)
+        for key, value in data.items():
+            if (built := native(value, span)) is not None:
+                table.put(key, built, getattr(value, "span", span))
+        return table
+    if isinstance(data, list):
+        rows = Rows(span)
+        for value in data:
+            rows.add(native(value, span), getattr(value, "span", span))
+        return rows
+    return data
+
+
+class Source:
+    def __init__(self) -> None:
+        self.errors: list[Problem] = []
+        self.warnings: list[Problem] = []
+        self._names = set(RESERVED | KEYWORDS | {"best", "feedback"})
+
+    def error(self, code: str, message: str, span: Span) -> None:
+        self.errors.append(Problem(code, message, span.path, span.first, span.file))
+
+    def warn(self, code: str, message: str, span: Span, word: str | None = None) -> None:
+        self.warnings.append(Problem(code, message, span.path, span.line_of(word), span.file))
+
+    def take(self, table: Table, key: str, kind: Any, *, required: str | None = None) -> Any:
+        """The value if it is of that kind, else None and an error. `required` names what must have it."""
+        value = as_number(table.get(key)) if kind is int else table.get(key)
+        if value is None or (required and value in ("", [])):
+            if required:
+                self.error("MISSING_KEY", f"{required} needs `{key}`. Add it.", at(table, key).span)
+            return None
+        if kind is str and isinstance(value, int | float):
+            return json.dumps(value)
+        if not isinstance(value, kind) or (kind is int and isinstance(value, bool)):
+            message = f"`{key}` must be {_KINDS[kind]}, but it is {excerpt(json.dumps(value, ensure_ascii=False), 50)}."
+            self.error("INVALID_VALUE", message, table.spans[key])
+            return None
+        return value
+
+    def choice(
+        self, table: Table, key: str, choices: Collection[str], code: str = "INVALID_VALUE"
+    ) -> str | None:
+        if (value := self.take(table, key, str)) is None or value.strip().lower() in choices:
+            return None if value is None else str(value).strip().lower()
+        hint = did_you_mean(value, choices) or f" Use one of: {', '.join(choices)}."
+        self.error(code, f"`{key}` cannot be `{excerpt(value, 40)}`.{hint}", table.spans[key])
+        return None
+
+    def tables(self, rows: Rows | None, what: str) -> list[Table]:
+        for position, row in enumerate(rows or ()):
+            if not isinstance(row, Table):
+                assert rows is not None
+                self.error(
+                    "INVALID_VALUE", f"Each {what} must be a mapping with a `type`.", rows.spans[position]
+                )
+        return [row for row in rows or () if isinstance(row, Table)]
+
+    def check_keys(self, table: Table, known: Iterable[str], *, lenient: bool = False) -> None:
+        """`lenient` is for products whose files carry settings that mean nothing here. A likely typo is still an error."""
+        known = [*known, "description"]
+        for key in table:
+            if key in known:
+                continue
+            hint = did_you_mean(key, set(known) - table.keys(), cutoff=0.8 if lenient else 0.65)
+            if lenient and not hint:
+                self.warn("NO_EFFECT", f"`{key}` is read but has no effect in Rondel.", table.spans[key])
+            else:
+                hint = hint or f" The keys here are: {', '.join(known)}."
+                self.error("UNKNOWN_KEY", f"`{key}` is not a key here.{hint}", table.spans[key])
+
+    def reserve(self, names: Iterable[str]) -> None:
+        self._names.update(names)
+
+    def fresh_name(self, wanted: str) -> str:
+        """An identifier close to `wanted` that nothing else has."""
+        unaccented = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", wanted))
+        base = re.sub(r"\W+", "_", unaccented, flags=re.ASCII).strip("_")[:60]
+        name = base = base if base.isidentifier() else f"step_{base}".rstrip("_")
+        while name in self._names:
+            name = f"{base}_{len(self._names)}" if name == base else f"{name}_"
+        self._names.add(name)
+        return name
+
+
+def note_paths(data: Any, path: str = "") -> None:
+    """Give each span its path in the user's file, for errors."""
+    if isinstance(data, Table | Rows) and not data.span.path:
+        data.span = replace(data.span, path=path or ".")
+        for key, span in data.spans.items():
+            inner = f"{path}[{key}]" if isinstance(key, int) else f"{path}.{key}".lstrip(".")
+            data.spans[key] = replace(span, path=inner)
+            note_paths(data[key], inner)
+
+
+def subscripts(fields: Iterable[str]) -> str:
+    """`.a[0]["b-c"]`, which both templates and expressions read."""
+    return "".join(
+        f"[{int(each)}]"
+        if re.fullmatch(r"[0-9]{1,9}", each)
+        else f".{each}"
+        if each.isidentifier() and each.isascii()
+        else f"[{quoted(each)}]"
+        for each in fields
+    )
+
+
+def quoted(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,1 @@
+"""Native flow files: loading, checking and writing them."""

@@ -1,0 +1,91 @@
+"""A flow as native YAML, and the JSON Schema of that YAML."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import yaml
+
+from rondel_core.flow.model import STEP_KINDS, Flow
+from rondel_formats.document import plain_scalar
+
+_FIRST = ("id", "name", "description", "when", "if", "model", "inputs", "types", "optional", "system")
+_LAST = ("steps", "then", "else", "output")
+
+
+class _Dumper(yaml.SafeDumper):
+    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
+        super().increase_indent(flow, False)
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def _text(dumper: yaml.SafeDumper, text: str) -> yaml.Node:
+    style = '"' if any(each in text for each in "\x85\u2028\u2029") else "|" if "\n" in text else None
+    return dumper.represent_scalar(
+        "tag:yaml.org,2002:str", text, style or (None if isinstance(plain_scalar(text), str) else "'")
+    )
+
+
+_Dumper.add_representer(str, _text)
+
+
+def native_yaml(flow: Flow) -> str:
+    return yaml.dump(
+        _tidied(flow.to_data()), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10_000
+    )
+
+
+def _tidied(holder: dict[str, Any]) -> dict[str, Any]:
+    """Keys in reading order, and one condition without its list. Users' own data is left as it is."""
+
+    def rank(key: str) -> int:
+        return (
+            _FIRST.index(key) - 20
+            if key in _FIRST
+            else _LAST.index(key) + 2
+            if key in _LAST
+            else int(key not in STEP_KINDS)
+        )
+
+    tidied = {}
+    for key in sorted(holder, key=rank):
+        value = holder[key]
+        if key in ("steps", "then", "else", "parallel", "parties"):
+            value = [_tidied(step) for step in value]
+        elif key in ("repeat", "for_each", "talk", "flow"):
+            value = _tidied(value)
+        tidied[key] = value[0] if key == "until" and len(value) == 1 else value
+    return tidied
+
+
+def flow_schema() -> dict[str, Any]:
+    """The model's own schema, loosened to what the reader fills in."""
+    schema = Flow.model_json_schema()
+    parts = schema["$defs"]
+    parts["IterateStep"] = {
+        "type": "object",
+        "required": ["iterate"],
+        "properties": {"iterate": {"type": "object"}},
+    }
+    for part in parts.values():
+        part["required"] = [key for key in part.get("required", []) if key != "id"]
+        for key, field in part["properties"].items():
+            field.pop("title", None)
+            items = field.get("items", {})
+            if "oneOf" in items:
+                choices = items.pop("oneOf")
+                items["anyOf"] = (
+                    [each or {"not": {"type": "object"}} for each in choices]
+                    if key == "until"
+                    else [*choices, {"$ref": "#/$defs/IterateStep"}]
+                )
+            if key in ("until", "criteria"):
+                field["anyOf"] = [{"type": field.pop("type"), "items": field.pop("items")}, items]
+    parts["FlowStep"]["properties"]["flow"]["anyOf"] = [
+        {"type": "string"},
+        {"$ref": parts["FlowStep"]["properties"]["flow"].pop("$ref")},
+    ]
+    parts["Flow"]["properties"]["$schema"] = {"type": "string"}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "A Rondel flow", **schema}

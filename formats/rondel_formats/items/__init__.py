@@ -1,0 +1,1 @@
+"""Files of items for `for_each`."""

@@ -1,0 +1,89 @@
+"""Files of items for `for_each`: CSV, JSON Lines, a JSON list, or one item a line."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Set
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rondel_core.errors import InputError, did_you_mean
+from rondel_core.replies.parsing import parse_json
+from rondel_core.text import excerpt
+from rondel_formats.decoding import decode_as, read_bytes, without_fence
+from rondel_formats.items.tables import read_table
+
+_TABLES = (".csv", ".tsv")
+_JSON = (".jsonl", ".ndjson", ".json")
+
+
+@dataclass(frozen=True)
+class ItemFile:
+    items: Iterable[Any]
+    notes: list[str]
+    """What had to be guessed, and the key by which the user can say otherwise."""
+
+
+def read_items(
+    path: Path,
+    wanted: Set[str] = frozenset(),
+    format: str | None = None,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+) -> ItemFile:
+    """`wanted` are the fields of `item` that the flow reads."""
+    decoded = decode_as(read_bytes(path, "file of items"), f"The file of items {path}", encoding)
+    text, suffix = without_fence(decoded.text), f".{format}" if format else path.suffix.lower()
+    notes = [_guess_note(path, decoded.guessed, text)] if decoded.guessed else []
+    if not text.strip():
+        raise InputError(f"{path} is empty. Check that it was saved or exported whole.", code="BAD_ITEM_FILE")
+    has_fields = format is None and bool(wanted - {"length", *dir(str)})
+    if suffix in _JSON or (has_fields and suffix not in _TABLES and text.lstrip().startswith("{")):
+        return ItemFile(_json_items(text, path), notes)
+    # Spreadsheets save tab-separated tables as .txt.
+    if suffix in _TABLES or has_fields or delimiter:
+        table = read_table(text, str(path), wanted, "\t" if delimiter in ("tab", "\\t") else delimiter)
+        _require_columns(path, wanted, table.columns)
+        return ItemFile(table.rows, notes + table.notes)
+    return ItemFile([line.strip() for line in text.split("\n") if line.strip()], notes)
+
+
+def _guess_note(path: Path, encoding: str, text: str) -> str:
+    sample = next((line for line in text[:1_000_000].split("\n") if not line.isascii()), "")
+    return (
+        f"{path} is not in a Unicode encoding, and was read as {encoding}, as in `{excerpt(sample, 60)}`. "
+        "If that looks wrong, set `encoding` beside `file`, or save it as UTF-8."
+    )
+
+
+def _require_columns(path: Path, wanted: Set[str], columns: list[str]) -> None:
+    """A column may be optional, but not one that looks misspelt, and not all of them."""
+    for name in sorted(wanted - set(columns)):
+        hint = did_you_mean(name, set(columns) - wanted)
+        if hint or wanted.isdisjoint(columns):
+            raise InputError(
+                f"The flow reads `item.{name}`, but {path} has no such column.{hint} "
+                f"Its columns are: {', '.join(columns[:20])}.",
+                code="BAD_ITEM_FILE",
+            )
+
+
+def _json_items(text: str, path: Path) -> Iterator[Any]:
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    if len(lines) > 1 or path.suffix.lower() == ".json":
+        whole = None
+        with suppress(ValueError):
+            whole = [parse_json(text)]
+        if whole:
+            yield from whole[0] if isinstance(whole[0], list) else whole
+            return
+    for number, line in lines:
+        try:
+            yield parse_json(line.strip().removesuffix(","))
+        except ValueError as error:
+            reason = getattr(error, "msg", error)
+            raise InputError(
+                f"{path}, line {number}: not JSON ({reason}). Write one JSON value a line.",
+                code="BAD_ITEM_FILE",
+            ) from None

@@ -1,0 +1,74 @@
+"""Reading the settings: the environment, `.env` and `config.toml`."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Mapping
+from decimal import Decimal
+from pathlib import Path
+
+from platformdirs import user_data_path
+from pydantic import ValidationError
+
+from rondel_core.config.secrets import keep_secrets_of
+from rondel_core.config.settings import Config, Notify, Price, Provider, Settings, Spending
+from rondel_core.errors import InputError, did_you_mean
+from rondel_formats.decoding import read_text
+from rondel_formats.host_name import first_host_name
+
+# A .env comes with whatever folder one happens to be in, so it cannot choose what gets run.
+_NOT_FROM_DOTENV = ("RONDEL_TEMPORAL_BIN", "PATH")
+
+
+def load_settings(overrides: Mapping[str, str] | None = None, *, with_config: bool = True) -> Settings:
+    env = {**_dotenv(Path(".env")), **os.environ, **(overrides or {})}
+    named = env.get("RONDEL_HOME", "").strip()
+    home = (Path(named).expanduser() if named else user_data_path("rondel")).absolute()
+    config = _config(home / "config.toml") if with_config else Config.model_construct()
+    keep_secrets_of(settings := Settings(home, env, config, first_host_name(home)))
+    return settings
+
+
+def _dotenv(path: Path) -> dict[str, str]:
+    if not os.access(path, os.R_OK) or path.is_dir():
+        return {}
+    from dotenv.parser import parse_stream
+    from dotenv.variables import parse_variables
+
+    found: dict[str, str] = {}
+    for binding in parse_stream(io.StringIO(read_text(path, "settings file"))):
+        if binding.error:
+            # The line is not shown, since it may hold a key.
+            written = binding.original.string
+            line = binding.original.line + written[: len(written) - len(written.lstrip())].count("\n")
+            raise InputError(f".env, line {line}: expected NAME=value. Check its quotes.", code="BAD_SETTING")
+        if binding.key and binding.value is not None and binding.key not in _NOT_FROM_DOTENV:
+            known = {**found, **os.environ}
+            found[binding.key] = "".join(part.resolve(known) for part in parse_variables(binding.value))
+    return found
+
+
+def _config(path: Path) -> Config:
+    if not os.access(path, os.F_OK):
+        return Config.model_construct()
+    import tomllib
+
+    try:
+        return Config.model_validate(tomllib.loads(read_text(path, "settings file"), parse_float=Decimal))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.", code="BAD_SETTING") from None
+    except ValidationError as error:
+        faults = [_fault(each["loc"], each["type"], each["msg"]) for each in error.errors()]
+        raise InputError(f"{path}: {' '.join(faults)}", code="BAD_SETTING") from None
+
+
+def _fault(location: tuple[int | str, ...], kind: str, message: str) -> str:
+    place, key = ".".join(map(str, location)), str(location[-1])
+    if key == "api_key" or (key == "api_key_env" and kind != "extra_forbidden"):
+        return f"`{place}`: keep the key in an environment variable, and give that variable's name as `api_key_env`."
+    if kind == "extra_forbidden":
+        known = [name for table in (Config, Provider, Price, Spending, Notify) for name in table.model_fields]
+        dotted = ' Put a name that has a dot in quotes, as in [prices."gpt-4.1"].' * (location[0] == "prices")
+        return f"`{place}` is not a setting.{did_you_mean(key, known) or dotted}"
+    return f"`{place}`: {message}."

@@ -1,1 +1,0 @@
-"""Runs as people read them, for the CLI and for scripts."""

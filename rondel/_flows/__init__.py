@@ -1,1 +1,0 @@
-"""Reading flow files into the flow model, and checking them before anything starts."""

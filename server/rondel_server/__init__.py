@@ -1,0 +1,1 @@
+"""Rondel for remote callers: the HTTP API, the web page and MCP."""

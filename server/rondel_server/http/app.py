@@ -1,0 +1,101 @@
+"""The HTTP server: the API, the page, and the guard in front of both."""
+
+from __future__ import annotations
+
+import asyncio
+import socket
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from typing import Any
+
+import uvicorn
+from fastapi import Depends, FastAPI
+from fastapi.responses import JSONResponse
+from fastapi.security import HTTPBearer
+
+from rondel_server.http import changes, queries
+from rondel_server.http.errors import ErrorBody, documented, handle_errors
+from rondel_server.http.guard import Guard
+from rondel_server.http.inputs import TheDesk, known_parameters
+from rondel_server.page import routes
+from rondel_server.remote import Desk
+
+
+def build_app() -> FastAPI:
+    app = FastAPI(
+        title="Rondel",
+        version=version("rondel"),
+        openapi_url="/v1/openapi.json",
+        # These two pages would load their scripts from another host.
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        # A span of the sign-in link would carry the token.
+        telemetry={"tracing": False, "metrics": False, "logs": False},
+        generate_unique_id_function=lambda route: route.name,
+    )
+    handle_errors(app)
+    # The guard does the checking. This puts the token in the OpenAPI document.
+    bearer = Depends(HTTPBearer(auto_error=False))
+    errors = documented(401, 403, 503) | {400: {"model": ErrorBody}}
+    for group in (queries, changes):
+        app.include_router(
+            group.routes, prefix="/v1", dependencies=[bearer, Depends(known_parameters)], responses=errors
+        )
+    app.include_router(routes.routes)
+
+    @app.get("/healthz", responses={503: {"description": "The worker, its store or Temporal is in trouble."}})
+    async def get_health(desk: TheDesk) -> JSONResponse:
+        troubles = await (await desk.session.host()).troubles()
+        return JSONResponse({"ok": not troubles, "troubles": troubles}, 503 if troubles else 200)
+
+    @app.get("/openapi.json", include_in_schema=False)
+    def where_tools_look_first() -> dict[str, Any]:
+        return app.openapi()
+
+    describe = app.openapi
+
+    def without_422() -> dict[str, Any]:
+        """FastAPI's own error shape, which this server never sends."""
+        document = describe()
+        for operations in document["paths"].values():
+            for operation in operations.values():
+                operation["responses"].pop("422", None)
+        for name in ("HTTPValidationError", "ValidationError"):
+            document["components"]["schemas"].pop(name, None)
+        return document
+
+    app.openapi = without_422  # type: ignore[method-assign]
+    return app
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """The command handles them, to let the calls in flight finish first."""
+        yield
+
+
+async def serve_http(
+    desk: Desk, listener: socket.socket, token: str, host: str, aliases: Collection[str]
+) -> None:
+    app = build_app()
+    app.state.desk = desk
+    config = uvicorn.Config(
+        Guard(app, token, host, aliases),
+        log_config=None,
+        access_log=False,
+        lifespan="off",
+        ws="none",
+        server_header=False,
+        timeout_graceful_shutdown=2,
+    )
+    server = _Server(config)
+    serving = asyncio.create_task(server.serve([listener]))
+    try:
+        await asyncio.shield(serving)
+    finally:
+        desk.closing.set()
+        server.should_exit = True
+        await serving

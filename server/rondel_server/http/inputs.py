@@ -1,0 +1,149 @@
+"""What the routes take."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from typing import Annotated, Any, Literal
+
+from fastapi import Depends, Query, Request, params
+from fastapi.dependencies.utils import get_flat_params
+from pydantic import BaseModel, ConfigDict, Field
+
+from rondel_client.models import Status
+from rondel_client.queries.filters import RunFilter
+from rondel_core.errors import InputError, did_you_mean
+from rondel_core.text import excerpt
+from rondel_formats.decoding import decode
+from rondel_formats.pairs import pairs
+from rondel_server.remote import Desk, FlowBody
+
+Dialect = Literal["native", "zen", "runtype", "iterate"]
+Count = Annotated[int, Field(ge=1, le=1_000_000_000)]
+Dollars = Annotated[float, Field(gt=0, le=1_000_000)]
+Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
+After = Annotated[int, Query(ge=0, le=2**53, description="The number of the last entry already seen.")]
+Limit = Annotated[
+    int | None, Query(ge=1, le=1_000_000, description="With more left, `Link` names the next page.")
+]
+Loop = Annotated[str | None, Query(description="A loop's id or path, if the run has several.")]
+
+FLOW_BODY = {
+    "requestBody": {
+        "required": True,
+        "description": "The flow itself, in any dialect.",
+        "content": {"application/json": {"schema": {}}, "application/yaml": {"schema": {}}},
+    }
+}
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True)
+
+
+class _NewRun(_Body):
+    id: str | None = None
+    """The same request with the same id gives the same run, so it is safe to send again."""
+    model: Name | None = None
+    max_usd: Dollars | None = None
+    max_calls: Count | None = None
+    max_wait: str | float | None = None
+    limit: Count | None = None
+    tags: dict[str, str] | None = None
+
+
+class Start(_NewRun):
+    flow: FlowBody
+    """The flow in any dialect, as text or as data."""
+    input: Any = None
+    variables: dict[str, Any] | None = None
+    notify: list[str] = []
+    dialect: Dialect | None = None
+
+
+class Fork(_NewRun):
+    after_iteration: Annotated[int, Field(ge=0, le=1_000_000_000)] | None = None
+    max_iterations: Count | None = None
+    loop: str | None = None
+    redo: str | list[int] | None = None
+    flow: FlowBody | None = None
+    notify: list[str] | None = None
+    loop_max_usd: Dollars | None = None
+    loop_max_calls: Count | None = None
+    dry_run: bool = False
+    """Answer 200 with what the fork would reuse and pay for, and start nothing."""
+
+
+class Resume(_Body):
+    max_wait: str | float | None = None
+
+
+class Steer(_Body):
+    text: str
+
+
+class Answer(_Body):
+    request: str | None = None
+    """The approval's id, if several are pending."""
+    comment: str | None = None
+    by: Name | None = None
+
+
+class Prune(_Body):
+    older_than: str = "30d"
+    dry_run: bool = False
+
+
+async def known_parameters(request: Request) -> None:
+    """FastAPI passes over the rest, so a misplaced `?dry_run=true` would delete for real."""
+    if not request.query_params:
+        return
+    declared = get_flat_params(request.scope["route"].dependant)
+    kinds = {
+        each.alias: each.field_info.annotation
+        for each in declared
+        if isinstance(each.field_info, params.Query)
+    }
+    for name in request.query_params:
+        if name not in kinds:
+            takes = (
+                f"It takes: {', '.join(kinds)}." if kinds else "It takes none; options go in the JSON body."
+            )
+            raise InputError(
+                f"This route has no parameter `{excerpt(name)}`.{did_you_mean(name, kinds)} {takes}"
+            )
+        if len(request.query_params.getlist(name)) > 1 and kinds[name] != list[str] | None:
+            raise InputError(f"The parameter `{name}` is given more than once. Keep one.")
+
+
+async def _desk(request: Request) -> Desk:
+    desk: Desk = request.app.state.desk
+    return desk
+
+
+async def _filters(
+    status: Status | None = None,
+    flow: str | None = None,
+    tag: Annotated[list[str] | None, Query(description="KEY=VALUE")] = None,
+    since: Annotated[
+        str | None, Query(description="A UTC date, a time, or a span before now such as 7d.")
+    ] = None,
+    until: str | None = None,
+) -> RunFilter:
+    return RunFilter(status=status, flow=flow, tags=pairs(tag, "`tag`"), since=since, until=until)
+
+
+async def _flow_text(request: Request) -> FlowBody:
+    """The body as it was written, so that errors have their lines. `{"flow": ...}` and a JSON string do too."""
+    text = decode(await request.body(), "The body")
+    with suppress(ValueError, RecursionError):
+        data = json.loads(text)
+        inner = data.get("flow") if isinstance(data, dict) and "steps" not in data else data
+        if isinstance(inner, str) or (isinstance(inner, dict | list) and inner is not data):
+            return inner
+    return text
+
+
+TheDesk = Annotated[Desk, Depends(_desk)]
+Filters = Annotated[RunFilter, Depends(_filters)]
+FlowText = Annotated[FlowBody, Depends(_flow_text)]

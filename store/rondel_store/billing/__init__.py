@@ -1,0 +1,1 @@
+"""The ledger, and the totals that budgets are checked against."""

@@ -1,0 +1,86 @@
+"""Reading the ledger. The database adds it up, so a bill of a million calls takes little memory."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from rondel_store.billing.spending import DAY
+from rondel_store.db.transaction import Transaction
+from rondel_store.runs.runs import Filter
+
+Row = dict[str, Any]
+Sort = Literal["all", "irregular", "unpriced"]
+"""`irregular`: retried, refused or unconfirmed. `unpriced`: with its tokens known, but not its price."""
+
+_COLUMNS = {"model": "model", "flow": "runs.flow", "run": "calls.run_id"}
+GROUPINGS = (*_COLUMNS, "day")
+
+
+@dataclass(frozen=True)
+class Selection:
+    run_id: str | None = None
+    only: Filter = field(default_factory=Filter)
+    among: Collection[str] | None = None
+    """The ids of the only runs to count."""
+
+    def clause(self, tx: Transaction) -> tuple[str, list[Any]]:
+        where, values = self.only.where("calls.at")
+        if self.run_id:
+            where, values = f"{where} AND calls.run_id = ?", [*values, self.run_id]
+        if self.among is not None:
+            where = f"{where} AND calls.run_id IN ({tx.driver.each_text})"
+            values = [*values, json.dumps(list(self.among))]
+        return f"FROM calls JOIN runs ON runs.id = calls.run_id WHERE {where}", values
+
+
+def totals(tx: Transaction, selection: Selection, by: str | None = None) -> list[Row]:
+    """Sums for each `key`, state and worker, since a reader counts a lost worker's open calls as unconfirmed.
+
+    `by` is one of `GROUPINGS`, or `tag:KEY`. A day's key is its number since 1970.
+    """
+    key, tag = _COLUMNS.get(by or "", "NULL"), []
+    if by == "day":
+        key = tx.driver.rounded_down.format(f"calls.at / {DAY}")
+    elif by and by.startswith("tag:"):
+        key, tag = (
+            "(SELECT value FROM tags WHERE tags.run_id = runs.id AND name = ?)",
+            [by.removeprefix("tag:")],
+        )
+    clause, values = selection.clause(tx)
+    return tx.rows(
+        f"SELECT {key} AS key, state, worker_id, COUNT(*) AS calls, COUNT(usd) AS priced, SUM(usd) AS usd, "
+        "COUNT(reserved_usd) AS bounded, SUM(CASE WHEN usd IS NULL THEN reserved_usd END) AS reserved_usd, "
+        f"SUM(input_tokens) AS input_tokens, SUM(output_tokens) AS output_tokens {clause} "
+        f"GROUP BY {'1, ' * bool(by)}state, worker_id",
+        *tag,
+        *values,
+    )
+
+
+def runs_billed(tx: Transaction, selection: Selection) -> int:
+    clause, values = selection.clause(tx)
+    return int(tx.value(f"SELECT COUNT(DISTINCT calls.run_id) {clause}", *values))
+
+
+def calls(
+    tx: Transaction,
+    selection: Selection,
+    sort: Sort,
+    live_workers: Collection[str],
+    after: int,
+    most: int | None,
+) -> list[Row]:
+    clause, values = selection.clause(tx)
+    if sort == "irregular":
+        clause += (
+            " AND (attempt > 1 OR state IN ('refused', 'unconfirmed') "
+            f"OR (state = 'in_flight' AND worker_id NOT IN ({tx.driver.each_text})))"
+        )
+        values.append(json.dumps(list(live_workers)))
+    elif sort == "unpriced":
+        clause += " AND usd IS NULL AND input_tokens IS NOT NULL"
+    sql = f"SELECT calls.* {clause} AND calls.id > ? ORDER BY calls.id LIMIT ?"
+    return tx.rows(sql, *values, after, 2**62 if most is None else most)

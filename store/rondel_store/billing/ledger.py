@@ -1,0 +1,89 @@
+"""One row for each request, committed before the request is sent."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from rondel_core.billing.usage import Usage
+from rondel_core.text import compact_json
+from rondel_store.billing import spending
+from rondel_store.db.transaction import Transaction
+
+_QUIRK_SECONDS = 86400
+
+
+@dataclass(frozen=True)
+class Settlement:
+    state: Literal["answered", "refused", "unconfirmed"]
+    note: str | None = None
+    usage: Usage | None = None
+    usd: int | None = None
+    rates: str | None = None
+
+
+def open_call(tx: Transaction, **columns: Any) -> int:
+    names, marks = ", ".join(columns), "?, " * len(columns)
+    sql = f"INSERT INTO calls ({names}, at, state) VALUES ({marks}?, 'in_flight') RETURNING id"
+    spending.add(
+        tx, columns["scopes"], spending.Amount(columns["reserved_usd"] or 0, columns["reserved_tokens"], 1)
+    )
+    return int(tx.value(sql, *columns.values(), tx.now))
+
+
+def settle(tx: Transaction, call_id: int, outcome: Settlement) -> bool:
+    """False if the row was settled already. A late answer still settles an unconfirmed one."""
+    usage = outcome.usage
+    row = tx.row(
+        "SELECT scopes, reserved_usd, reserved_tokens FROM calls WHERE id = ? AND settled_at IS NULL", call_id
+    )
+    if row and row["scopes"] and (usage or outcome.state == "refused"):
+        used = usage.input_tokens + usage.output_tokens if usage else 0
+        usd = 0 if usage and outcome.usd is None else (outcome.usd or 0) - (row["reserved_usd"] or 0)
+        spending.add(tx, row["scopes"], spending.Amount(usd, used - row["reserved_tokens"]))
+    tokens = tuple(vars(usage).values()) if usage else (None,) * 5
+    return bool(
+        tx.run(
+            "UPDATE calls SET state = ?, input_tokens = ?, cached_tokens = ?, output_tokens = ?, "
+            "reasoning_tokens = ?, cache_write_tokens = ?, usd = ?, rates = ?, note = ?, settled_at = ? "
+            "WHERE id = ? AND settled_at IS NULL",
+            *(outcome.state, *tokens, 0 if outcome.state == "refused" else outcome.usd, outcome.rates),
+            *(outcome.note and compact_json(outcome.note), tx.now, call_id),
+        )
+    )
+
+
+def orphan_calls(tx: Transaction, worker_id: str, at: tuple[str, str] | None = None) -> int:
+    """Mark a worker's open calls unconfirmed: all of them, or those at one run and address."""
+    sql = "UPDATE calls SET state = 'unconfirmed', note = ? WHERE worker_id = ? AND state = 'in_flight'"
+    narrower = " AND run_id = ? AND address = ?" if at else ""
+    return tx.run(sql + narrower, compact_json("Its worker was lost."), worker_id, *(at or ()))
+
+
+def prices_under(tx: Transaction, run_id: str, prefix: str = "") -> list[dict[str, Any]]:
+    sql = "SELECT path, state, usd FROM calls WHERE run_id = ? AND substr(path, 1, ?) = ?"
+    return tx.rows(sql, run_id, len(prefix), prefix)
+
+
+def tokens_of_prompt(tx: Transaction, digest: str) -> int | None:
+    """How many tokens the provider counted when it was last sent this very prompt."""
+    sql = (
+        "SELECT input_tokens FROM calls WHERE prompt_digest = ? AND input_tokens > 0 ORDER BY id DESC LIMIT 1"
+    )
+    tokens: int | None = tx.value(sql, digest)
+    return tokens
+
+
+def quirks(tx: Transaction, endpoint: str) -> set[str]:
+    """What an endpoint lately refused. It is forgotten after a day, as servers get upgraded."""
+    return set(
+        tx.column("SELECT quirk FROM quirks WHERE endpoint = ? AND at > ?", endpoint, tx.now - _QUIRK_SECONDS)
+    )
+
+
+def add_quirk(tx: Transaction, endpoint: str, quirk: str) -> None:
+    tx.run(
+        "INSERT INTO quirks (endpoint, quirk, at) VALUES (?, ?, ?) "
+        "ON CONFLICT (endpoint, quirk) DO UPDATE SET at = excluded.at",
+        *(endpoint, quirk, tx.now),
+    )

@@ -1,0 +1,104 @@
+"""Waking those who wait on a run, at the cost of one watcher however many they are.
+
+PostgreSQL sends word of each event. SQLite cannot, so one cheap query looks at all the watched runs.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from rondel_core.errors import RondelError
+from rondel_store.db.drivers import CHANNEL, PostgreSQL
+from rondel_store.db.store import Store
+from rondel_store.runs import events
+
+_FOLLOWING_SECONDS, _WAITING_SECONDS = 0.025, 0.1
+_RECONNECT_SECONDS = 0.5
+_ROUTINE = frozenset(
+    {
+        "text",
+        "turn_started",
+        "turn_ended",
+        "step_started",
+        "step_ended",
+        "iteration_started",
+        "iteration_ended",
+    }
+)
+
+
+class Bell:
+    def __init__(self, every_event: bool) -> None:
+        self.every_event = every_event
+        self._rung = asyncio.Event()
+
+    def ring(self, event_type: str | None = None) -> None:
+        if self.every_event or event_type not in _ROUTINE:
+            self._rung.set()
+
+    async def wait(self, seconds: float) -> None:
+        """Until there may be news since the last wait, or for that long: word can be lost on its way."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._rung.wait()
+        self._rung.clear()
+
+
+class Watcher:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._bells: dict[str, set[Bell]] = {}
+        self._watching: asyncio.Task[None] | None = None
+
+    @contextmanager
+    def bell(self, run_id: str, *, every_event: bool) -> Iterator[Bell]:
+        """Without `every_event`, it does not ring for the routine of turns, steps and iterations."""
+        if not self._bells:
+            driver = self._store.driver
+            self._watching = asyncio.create_task(
+                self._listen(driver) if isinstance(driver, PostgreSQL) else self._look()
+            )
+        self._bells.setdefault(run_id, set()).add(bell := Bell(every_event))
+        try:
+            yield bell
+        finally:
+            self._bells[run_id].discard(bell)
+            if not self._bells[run_id]:
+                del self._bells[run_id]
+            if not self._bells and self._watching:
+                self._watching.cancel()
+
+    def __len__(self) -> int:
+        return len(self._bells)
+
+    def ring(self, run_id: str, event_type: str | None = None) -> None:
+        for bell in self._bells.get(run_id, ()):
+            bell.ring(event_type)
+
+    async def _look(self) -> None:
+        seen: dict[str, tuple[int, str]] = {}
+        while True:
+            followed = any(bell.every_event for bells in self._bells.values() for bell in bells)
+            await asyncio.sleep(
+                (_FOLLOWING_SECONDS if followed else _WAITING_SECONDS) + len(self._bells) / 500
+            )
+            with suppress(RondelError), self._store.read() as tx:  # Those who wait meet it themselves.
+                before, seen = seen, events.latest_of(tx, self._bells)
+                for run_id, latest in seen.items() - before.items():
+                    self.ring(run_id, latest[1])
+
+    async def _listen(self, driver: PostgreSQL) -> None:
+        from psycopg import AsyncConnection
+
+        while True:
+            with suppress(*driver.errors):
+                async with await AsyncConnection.connect(**driver.options, autocommit=True) as connection:
+                    await connection.execute(f"LISTEN {CHANNEL}")
+                    for run_id in self._bells:  # For whatever happened while nobody listened.
+                        self.ring(run_id)
+                    async for notice in connection.notifies():
+                        event_type, _, run_id = notice.payload.partition(" ")
+                        self.ring(run_id, event_type)
+            await asyncio.sleep(_RECONNECT_SECONDS)

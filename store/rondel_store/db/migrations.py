@@ -1,0 +1,239 @@
+"""The schema, as named steps applied in order. Add to the end; never edit one that was released.
+
+Times are Unix seconds and money is picodollars. A `ref` column holds a reference as JSON (see
+`rondel_core.messages.refs`), and a `key` column the key of a row in `texts`.
+"""
+
+from __future__ import annotations
+
+from rondel_core.errors import InputError
+from rondel_store.db.transaction import Transaction
+
+_RUNS_AND_LEDGER = """
+CREATE TABLE runs (
+    id TEXT PRIMARY KEY,
+    stamp TEXT NOT NULL,
+    flow TEXT NOT NULL,
+    flow_hash TEXT NOT NULL,
+    submission_key TEXT NOT NULL,
+    status TEXT NOT NULL,
+    stop_reason TEXT,
+    epoch INTEGER NOT NULL,
+    queue TEXT NOT NULL,
+    own_queue INTEGER NOT NULL,
+    created_at DOUBLE PRECISION NOT NULL,
+    ended_at DOUBLE PRECISION,
+    forked_from TEXT,
+    parent TEXT,
+    output_ref TEXT,
+    output_version BIGINT NOT NULL DEFAULT 0,
+    ended_early INTEGER NOT NULL DEFAULT 0,
+    failure TEXT,
+    notify TEXT,
+    paused INTEGER NOT NULL DEFAULT 0,
+    deleted INTEGER NOT NULL DEFAULT 0,
+    followed_until DOUBLE PRECISION NOT NULL DEFAULT 0
+);
+CREATE INDEX runs_by_time ON runs (created_at, id);
+CREATE INDEX runs_by_status ON runs (status, queue);
+
+CREATE TABLE tags (
+    run_id TEXT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL,
+    PRIMARY KEY (run_id, name)
+) {clustered};
+CREATE INDEX tags_by_value ON tags (name, value);
+
+CREATE TABLE texts (
+    run_id TEXT NOT NULL, key TEXT NOT NULL, body TEXT NOT NULL,
+    PRIMARY KEY (run_id, key)
+);
+
+CREATE TABLE results (
+    run_id TEXT NOT NULL, address TEXT NOT NULL,
+    outcome TEXT NOT NULL,
+    state TEXT NOT NULL,
+    request_key TEXT,
+    PRIMARY KEY (run_id, address)
+) {clustered};
+CREATE INDEX results_failed ON results (run_id) WHERE state = 'failed';
+
+CREATE TABLE claims (
+    run_id TEXT NOT NULL, address TEXT NOT NULL,
+    worker_id TEXT,
+    attempts INTEGER NOT NULL DEFAULT 0,
+    failures INTEGER NOT NULL DEFAULT 0,
+    waited DOUBLE PRECISION NOT NULL DEFAULT 0,
+    retry_reason TEXT,
+    PRIMARY KEY (run_id, address)
+) {clustered};
+
+CREATE TABLE calls (
+    id {serial_key},
+    run_id TEXT NOT NULL, address TEXT NOT NULL,
+    at DOUBLE PRECISION NOT NULL,
+    step TEXT NOT NULL, path TEXT NOT NULL, iteration INTEGER, attempt INTEGER NOT NULL,
+    model TEXT NOT NULL,
+    provider TEXT NOT NULL,
+    scopes TEXT,
+    worker_id TEXT NOT NULL,
+    state TEXT NOT NULL,
+    reserved_usd BIGINT,
+    reserved_tokens BIGINT NOT NULL,
+    input_tokens BIGINT, cached_tokens BIGINT, output_tokens BIGINT, reasoning_tokens BIGINT,
+    cache_write_tokens BIGINT,
+    usd BIGINT,
+    rates TEXT,
+    note TEXT,
+    settled_at DOUBLE PRECISION
+);
+CREATE INDEX calls_by_run ON calls (run_id);
+CREATE INDEX calls_by_provider ON calls (provider, at);
+CREATE INDEX calls_open ON calls (worker_id) WHERE state = 'in_flight';
+
+CREATE TABLE turns (
+    run_id TEXT NOT NULL, n INTEGER NOT NULL,
+    at DOUBLE PRECISION NOT NULL,
+    address TEXT NOT NULL, step TEXT NOT NULL, path TEXT NOT NULL, iteration INTEGER,
+    party INTEGER, speaker TEXT,
+    model TEXT,
+    text_key TEXT NOT NULL, reasoning_key TEXT, request_key TEXT, tool_calls_key TEXT,
+    usd BIGINT,
+    note TEXT,
+    reused INTEGER NOT NULL DEFAULT 0,
+    PRIMARY KEY (run_id, n)
+) {clustered};
+
+CREATE TABLE steps (
+    run_id TEXT NOT NULL, path TEXT NOT NULL,
+    position BIGINT NOT NULL, name TEXT NOT NULL, status TEXT NOT NULL, value_ref TEXT NOT NULL,
+    PRIMARY KEY (run_id, path)
+) {clustered};
+
+CREATE TABLE loops (
+    run_id TEXT NOT NULL, path TEXT NOT NULL,
+    position BIGINT NOT NULL, id TEXT NOT NULL, kind TEXT NOT NULL,
+    cap BIGINT NOT NULL, scored INTEGER NOT NULL,
+    iterations BIGINT NOT NULL, stop_reason TEXT, best_iteration BIGINT,
+    items_key TEXT, available BIGINT NOT NULL,
+    PRIMARY KEY (run_id, path)
+) {clustered};
+
+CREATE TABLE iterations (
+    run_id TEXT NOT NULL, loop TEXT NOT NULL, number BIGINT NOT NULL,
+    value_ref TEXT, score DOUBLE PRECISION, stop_reason TEXT, failure TEXT,
+    PRIMARY KEY (run_id, loop, number)
+) {clustered};
+
+CREATE TABLE variables (
+    run_id TEXT NOT NULL, name TEXT NOT NULL,
+    position BIGINT NOT NULL, version BIGINT NOT NULL, value_ref TEXT NOT NULL,
+    PRIMARY KEY (run_id, name)
+) {clustered};
+
+CREATE TABLE events (
+    run_id TEXT NOT NULL, seq BIGINT NOT NULL,
+    at DOUBLE PRECISION NOT NULL, type TEXT NOT NULL, step TEXT, path TEXT, data TEXT NOT NULL,
+    PRIMARY KEY (run_id, seq)
+) {clustered};
+
+CREATE TABLE approvals (
+    run_id TEXT NOT NULL, address TEXT NOT NULL,
+    id TEXT NOT NULL, step TEXT NOT NULL, question TEXT NOT NULL,
+    requested_at DOUBLE PRECISION NOT NULL, after_turn INTEGER NOT NULL,
+    awaited INTEGER NOT NULL DEFAULT 0,
+    answer TEXT,
+    PRIMARY KEY (run_id, address)
+);
+
+CREATE TABLE session_items (
+    position {serial_key},
+    session_id TEXT NOT NULL, kind TEXT NOT NULL, key TEXT NOT NULL, data TEXT NOT NULL,
+    UNIQUE (session_id, kind, key)
+);
+
+CREATE TABLE totals (scope TEXT PRIMARY KEY, usd BIGINT NOT NULL, tokens BIGINT NOT NULL, calls BIGINT NOT NULL);
+CREATE TABLE providers (name TEXT PRIMARY KEY, quiet_until DOUBLE PRECISION NOT NULL);
+
+CREATE TABLE steers (id {serial_key}, run_id TEXT NOT NULL, text_key TEXT NOT NULL, address TEXT);
+CREATE INDEX steers_by_run ON steers (run_id);
+
+CREATE TABLE inherited (
+    run_id TEXT NOT NULL, address TEXT NOT NULL,
+    request_key TEXT NOT NULL, outcome TEXT NOT NULL, turns TEXT NOT NULL,
+    PRIMARY KEY (run_id, address)
+);
+
+CREATE TABLE notices (
+    id {serial_key},
+    run_id TEXT NOT NULL, target TEXT NOT NULL, event TEXT NOT NULL, data TEXT NOT NULL,
+    at DOUBLE PRECISION NOT NULL, due_at DOUBLE PRECISION NOT NULL, attempts INTEGER NOT NULL DEFAULT 0
+);
+
+CREATE TABLE workers (
+    id TEXT PRIMARY KEY, host TEXT NOT NULL, pid INTEGER NOT NULL, seen_at DOUBLE PRECISION NOT NULL,
+    about TEXT NOT NULL
+);
+CREATE TABLE pollers (queue TEXT NOT NULL, worker_id TEXT NOT NULL, PRIMARY KEY (queue, worker_id));
+
+CREATE TABLE quirks (
+    endpoint TEXT NOT NULL, quirk TEXT NOT NULL, at DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (endpoint, quirk)
+)
+"""
+
+_WAITS_AND_DEATHS = """
+ALTER TABLE runs ADD COLUMN max_wait DOUBLE PRECISION;
+ALTER TABLE claims ADD COLUMN waited_as_told DOUBLE PRECISION NOT NULL DEFAULT 0;
+ALTER TABLE claims ADD COLUMN shortest_wait DOUBLE PRECISION;
+ALTER TABLE claims ADD COLUMN retry_at DOUBLE PRECISION;
+ALTER TABLE claims ADD COLUMN unread_key TEXT;
+ALTER TABLE claims ADD COLUMN runs_code INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE claims ADD COLUMN deaths INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE claims ADD COLUMN deaths_alone INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE calls ADD COLUMN prompt_digest TEXT;
+CREATE INDEX calls_by_prompt ON calls (prompt_digest) WHERE prompt_digest IS NOT NULL;
+ALTER TABLE loops ADD COLUMN marker_misses BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE loops ADD COLUMN marker_doubt TEXT;
+ALTER TABLE session_items ADD COLUMN run_id TEXT;
+CREATE INDEX session_items_by_run ON session_items (run_id);
+CREATE TABLE gone_receivers (digest TEXT PRIMARY KEY, at DOUBLE PRECISION NOT NULL)
+"""
+
+MIGRATIONS = {"runs_and_ledger": _RUNS_AND_LEDGER, "waits_and_deaths": _WAITS_AND_DEATHS}
+
+
+def pending(tx: Transaction) -> list[str]:
+    exists = tx.driver.has_table(tx.connection, "rondel_migrations")
+    applied = tx.column("SELECT name FROM rondel_migrations") if exists else []
+    if unknown := set(applied) - MIGRATIONS.keys():
+        raise InputError(
+            f"The store at {tx.driver.place} was written by a newer Rondel (it has `{min(unknown)}`). "
+            "It was left untouched. Upgrade Rondel to open it.",
+            code="STORE_TOO_NEW",
+        )
+    return [name for name in MIGRATIONS if name not in applied]
+
+
+def migrate(tx: Transaction) -> None:
+    """All in one transaction, under a lock, so processes that start together apply each step once."""
+    tx.driver.lock_schema(tx.connection)
+    try:
+        tx.run(
+            "CREATE TABLE IF NOT EXISTS rondel_migrations (name TEXT PRIMARY KEY, at DOUBLE PRECISION NOT NULL)"
+        )
+        for name in pending(tx):
+            script = MIGRATIONS[name].format(serial_key=tx.driver.serial_key, clustered=tx.driver.clustered)
+            for statement in script.split(";"):
+                tx.run(statement)
+            tx.insert("rondel_migrations", name=name, at=tx.now)
+    except tx.driver.refusals as error:
+        raise InputError(
+            f"Rondel cannot create its tables in {tx.driver.place}: {str(error).splitlines()[0]}. Nothing was changed. "
+            "Give it an empty database, or schema, that its user owns.",
+            code="BAD_SETTING",
+        ) from None
+
+
+def fingerprint(tx: Transaction) -> str:
+    """Made from the microsecond in which the store was created."""
+    return f"{round(tx.value('SELECT MIN(at) FROM rondel_migrations') * 1e6) % 16**8:08x}"

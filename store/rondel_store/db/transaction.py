@@ -1,0 +1,61 @@
+"""One transaction, the same over both databases. SQL is written with `?` and in their common dialect."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from rondel_store.db.drivers import Driver
+
+
+class Transaction:
+    def __init__(self, driver: Driver, begin: Callable[[], Any]) -> None:
+        self.driver = driver
+        self._begin = begin
+        self._now: float | None = None
+        self.begun: Any = None
+        """The connection, once a statement has needed one. A read that the cache answers needs none."""
+        self._cursor: Any = None
+
+    @property
+    def connection(self) -> Any:
+        self.begun = self.begun or self._begin()
+        return self.begun
+
+    @property
+    def now(self) -> float:
+        """The database's clock, so that workers on several hosts agree on whose lease has lapsed."""
+        if self._now is None:
+            self._now = self.driver.now(self.connection)
+        return self._now
+
+    def run(self, sql: str, *values: Any) -> int:
+        """Gives the number of rows changed."""
+        return int(self._execute(sql, values).rowcount)
+
+    def insert(self, table: str, **columns: Any) -> bool:
+        """False if a row with that key is already there."""
+        sql = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({marks(columns)}) ON CONFLICT DO NOTHING"
+        return self.run(sql, *columns.values()) == 1
+
+    def rows(self, sql: str, *values: Any) -> list[dict[str, Any]]:
+        cursor = self._execute(sql, values)
+        names = [column[0] for column in cursor.description]
+        return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+
+    def row(self, sql: str, *values: Any) -> dict[str, Any] | None:
+        return next(iter(self.rows(sql, *values)), None)
+
+    def column(self, sql: str, *values: Any) -> list[Any]:
+        return [row[0] for row in self._execute(sql, values).fetchall()]
+
+    def value(self, sql: str, *values: Any) -> Any:
+        return next(iter(self.column(sql, *values)), None)
+
+    def _execute(self, sql: str, values: Sequence[Any]) -> Any:
+        self._cursor = self._cursor or self.connection.cursor()
+        return self._cursor.execute(self.driver.translate(sql), values)
+
+
+def marks(values: Iterable[Any]) -> str:
+    return ", ".join("?" for _ in values)

@@ -1,0 +1,109 @@
+"""Questions for a person, keyed by the address that waits for the answer."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from typing import Any
+
+from rondel_core.text import compact_json
+from rondel_store.db.transaction import Transaction
+from rondel_store.runs import events, notices, transcript
+
+
+def get(tx: Transaction, run_id: str, address: str) -> dict[str, Any] | None:
+    row = tx.row("SELECT * FROM approvals WHERE run_id = ? AND address = ?", run_id, address)
+    return _read(row) if row else None
+
+
+def request(tx: Transaction, run_id: str, address: str, step: str, question: dict[str, Any]) -> None:
+    """`question` has `text` and, for a tool, `tool` and `arguments`."""
+    approval_id = hashlib.sha256(f"{run_id} {address}".encode()).hexdigest()[:8]
+    columns = {"step": step, "question": compact_json(question), "after_turn": transcript.count(tx, run_id)}
+    if tx.insert("approvals", run_id=run_id, address=address, id=approval_id, requested_at=tx.now, **columns):
+        notices.add(
+            tx,
+            run_id,
+            "approval_requested",
+            approval={"id": approval_id, "step": step, "text": question["text"]},
+        )
+        events.add(
+            tx,
+            run_id,
+            "approval_requested",
+            step,
+            address.partition("#")[0],
+            id=approval_id,
+            text=question["text"],
+        )
+
+
+def of_run(tx: Transaction, run_id: str, *, pending: bool) -> list[dict[str, Any]]:
+    sql = f"SELECT * FROM approvals WHERE run_id = ? {'AND answer IS NULL' * pending} ORDER BY requested_at, address"
+    return [_read(row) for row in tx.rows(sql, run_id)]
+
+
+def answer(
+    tx: Transaction,
+    approval: dict[str, Any],
+    *,
+    approved: bool,
+    comment: str | None,
+    by: str | None,
+    timed_out: bool = False,
+) -> None:
+    given: dict[str, Any] = {"approved": approved, "comment": comment, "by": by, "timed_out": timed_out}
+    run_id, address = approval["run_id"], approval["address"]
+    if tx.run(
+        "UPDATE approvals SET answer = ? WHERE run_id = ? AND address = ? AND answer IS NULL",
+        compact_json(given),
+        run_id,
+        address,
+    ):
+        events.add(
+            tx,
+            run_id,
+            "approval_answered",
+            approval["step"],
+            address.partition("#")[0],
+            id=approval["id"],
+            **given,
+        )
+
+
+def mark_awaited(tx: Transaction, run_id: str, path: str) -> None:
+    tx.run(
+        "UPDATE approvals SET awaited = 1 WHERE run_id = ? AND substr(address, 1, ?) = ?",
+        run_id,
+        len(path),
+        path,
+    )
+
+
+def is_blocked(tx: Transaction, run_id: str) -> bool:
+    """Whether a step has done all that it can, and waits for an answer."""
+    awaited = tx.value(
+        "SELECT 1 FROM approvals WHERE run_id = ? AND answer IS NULL AND awaited = 1 LIMIT 1", run_id
+    )
+    return bool(awaited) and not _answered_and_unfinished(tx, run_id)
+
+
+def has_unheard_answer(tx: Transaction, run_id: str) -> bool:
+    """Whether an answer is waiting for its step to take it up."""
+    return bool(
+        _answered_and_unfinished(tx, run_id)
+        - set(tx.column("SELECT address FROM claims WHERE run_id = ?", run_id))
+    )
+
+
+def _answered_and_unfinished(tx: Transaction, run_id: str) -> set[str]:
+    sql = (
+        "SELECT address FROM approvals AS a WHERE run_id = ? AND answer IS NOT NULL "
+        "AND NOT EXISTS (SELECT 1 FROM results WHERE run_id = a.run_id AND address = a.address)"
+    )
+    return set(tx.column(sql, run_id))
+
+
+def _read(row: dict[str, Any]) -> dict[str, Any]:
+    read: dict[str, Any] = row | json.loads(row["question"])
+    return read | {"answer": row["answer"] and json.loads(row["answer"])}

@@ -1,0 +1,55 @@
+"""Each run's numbered log of what happened."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection
+from typing import Any
+
+from rondel_core.text import compact_json
+from rondel_store.db.transaction import Transaction, marks
+
+
+def add(
+    tx: Transaction, run_id: str, type: str, step: str | None = None, path: str | None = None, **data: Any
+) -> None:
+    """The caller holds the run's lock, so numbers have no gaps and commit in order."""
+    tx.run(
+        "INSERT INTO events (run_id, seq, at, type, step, path, data) VALUES "
+        "(?, (SELECT COALESCE(MAX(seq), 0) + 1 FROM events WHERE run_id = ?), ?, ?, ?, ?, ?) "
+        + tx.driver.announcing,
+        *(run_id, run_id, tx.now, type, step, path, compact_json(data)),
+    )
+
+
+def latest(tx: Transaction, run_id: str) -> int:
+    return int(tx.value("SELECT COALESCE(MAX(seq), 0) FROM events WHERE run_id = ?", run_id))
+
+
+def before_open_calls(tx: Transaction, run_id: str) -> int:
+    """The event to follow from, to get all the text of the calls in flight and little else."""
+    since = tx.value("SELECT MIN(at) FROM calls WHERE run_id = ? AND state = 'in_flight'", run_id)
+    sql = "SELECT seq FROM events WHERE run_id = ? AND at < ? ORDER BY seq DESC LIMIT 1"
+    return latest(tx, run_id) if since is None else int(tx.value(sql, run_id, since) or 0)
+
+
+def last_data(tx: Transaction, run_id: str, type: str) -> dict[str, Any]:
+    sql = "SELECT data FROM events WHERE run_id = ? AND type = ? ORDER BY seq DESC LIMIT 1"
+    return dict(json.loads(tx.value(sql, run_id, type) or "{}"))
+
+
+def latest_of(tx: Transaction, run_ids: Collection[str]) -> dict[str, tuple[int, str]]:
+    """The number and type of each run's last event."""
+    rows = tx.rows(
+        "SELECT id, seq, type FROM runs JOIN events ON run_id = id "
+        f"AND seq = (SELECT MAX(seq) FROM events WHERE run_id = id) WHERE id IN ({marks(run_ids)})",
+        *run_ids,
+    )
+    return {row["id"]: (row["seq"], row["type"]) for row in rows}
+
+
+def after(tx: Transaction, run_id: str, seq: int, most: int) -> list[dict[str, Any]]:
+    sql = (
+        "SELECT seq, at, type, step, path, data FROM events WHERE run_id = ? AND seq > ? ORDER BY seq LIMIT ?"
+    )
+    return [row | {"data": json.loads(row["data"])} for row in tx.rows(sql, run_id, seq, most)]

@@ -1,0 +1,132 @@
+"""Where a run is: its steps, loops, iterations and variables, as the workflow reports them.
+
+A note can arrive twice or late, and a new epoch sends them all again. So every write here only ever
+moves a row forward, and an event is added only when a row did move.
+"""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from rondel_core.messages.activities import IterationNote, LoopNote, Notes, encode
+from rondel_core.messages.refs import Ref
+from rondel_core.text import compact_json
+from rondel_store.db.transaction import Transaction
+from rondel_store.runs import events
+from rondel_store.runs.values import Values
+
+_NEXT_POSITION = "(SELECT COALESCE(MAX(seq), 0) + 1 FROM events WHERE run_id = ?)"
+_VERSIONS_AN_EPOCH = 2**40
+
+
+def apply(tx: Transaction, run_id: str, epoch: int, notes: Notes) -> None:
+    for ended in notes.iterations:
+        _iteration(tx, run_id, ended)
+    for loop in notes.loops.values():
+        _loop(tx, run_id, loop)
+    for path, (name, status, value) in notes.steps.items():
+        if tx.run(
+            f"INSERT INTO steps (run_id, path, position, name, status, value_ref) VALUES (?, ?, {_NEXT_POSITION}, ?, ?, ?) "
+            "ON CONFLICT (run_id, path) DO UPDATE SET status = excluded.status, value_ref = excluded.value_ref "
+            "WHERE steps.status IN ('running', 'failed') AND excluded.status NOT IN ('running', steps.status)",
+            *(run_id, path, run_id, name, status, compact_json(value)),
+        ):
+            events.add(
+                tx, run_id, "step_started" if status == "running" else "step_ended", name, path, status=status
+            )
+    version = epoch * _VERSIONS_AN_EPOCH + notes.version
+    set_variables(tx, run_id, notes.variables, version)
+    if notes.output is not None:
+        sql = "UPDATE runs SET output_ref = ?, output_version = ? WHERE id = ? AND output_version < ?"
+        tx.run(sql, compact_json(notes.output), version, run_id, version)
+
+
+def set_variables(tx: Transaction, run_id: str, variables: dict[str, Ref], version: int) -> None:
+    for name, ref in variables.items():
+        tx.run(
+            "INSERT INTO variables (run_id, name, position, version, value_ref) "
+            "VALUES (?, ?, (SELECT COUNT(*) FROM variables WHERE run_id = ?), ?, ?) "
+            "ON CONFLICT (run_id, name) DO UPDATE SET version = excluded.version, value_ref = excluded.value_ref "
+            "WHERE variables.version < excluded.version",
+            *(run_id, name, run_id, version, compact_json(ref)),
+        )
+
+
+def variables(tx: Transaction, run_id: str) -> dict[str, Ref]:
+    rows = tx.rows("SELECT name, value_ref FROM variables WHERE run_id = ? ORDER BY position", run_id)
+    return {row["name"]: json.loads(row["value_ref"]) for row in rows}
+
+
+def latest_steps(tx: Transaction, run_id: str, most: int) -> list[dict[str, Any]]:
+    sql = "SELECT name, path, status, value_ref FROM steps WHERE run_id = ? ORDER BY position DESC LIMIT ?"
+    return tx.rows(sql, run_id, most)[::-1]
+
+
+def latest_loops(tx: Transaction, run_id: str, most: int | None) -> list[dict[str, Any]]:
+    """Outermost loops come before the cut, however many inner ones ran."""
+    sql = "SELECT * FROM loops WHERE run_id = ? ORDER BY path LIKE '%[%', position DESC LIMIT ?"
+    return sorted(tx.rows(sql, run_id, most or 2**62), key=lambda row: row["position"])
+
+
+def scores(tx: Transaction, run_id: str, loop: str) -> list[float | None]:
+    return tx.column(
+        "SELECT score FROM iterations WHERE run_id = ? AND loop = ? ORDER BY number", run_id, loop
+    )
+
+
+def iteration(tx: Transaction, run_id: str, loop: str, number: int) -> dict[str, Any] | None:
+    return tx.row(
+        "SELECT * FROM iterations WHERE run_id = ? AND loop = ? AND number = ?", run_id, loop, number
+    )
+
+
+def iterations(tx: Transaction, run_id: str, loop: str) -> dict[int, dict[str, Any]]:
+    sql = "SELECT number, score, stop_reason FROM iterations WHERE run_id = ? AND loop = ?"
+    return {row["number"]: row for row in tx.rows(sql, run_id, loop)}
+
+
+def item_endings(tx: Transaction, run_id: str, loop: str) -> dict[str, int]:
+    sql = "SELECT stop_reason, COUNT(*) AS items FROM iterations WHERE run_id = ? AND loop = ? GROUP BY stop_reason"
+    return {row["stop_reason"]: row["items"] for row in tx.rows(sql, run_id, loop)}
+
+
+def _loop(tx: Transaction, run_id: str, note: LoopNote) -> None:
+    if tx.run(
+        "INSERT INTO loops (run_id, path, position, id, kind, cap, scored, iterations, stop_reason, best_iteration, "
+        f"items_key, available, marker_misses, marker_doubt) VALUES (?, ?, {_NEXT_POSITION}, {'?, ' * 10}?) "
+        "ON CONFLICT (run_id, path) DO UPDATE SET iterations = excluded.iterations, "
+        "stop_reason = excluded.stop_reason, best_iteration = excluded.best_iteration, "
+        "marker_misses = excluded.marker_misses, marker_doubt = excluded.marker_doubt "
+        "WHERE excluded.iterations > loops.iterations OR (excluded.iterations = loops.iterations "
+        "AND COALESCE(loops.stop_reason, '') IN ('', 'failed') AND excluded.stop_reason <> COALESCE(loops.stop_reason, ''))",
+        *(run_id, note.path, run_id, note.id, note.kind, note.cap, int(note.scored)),
+        *(note.iterations, note.stop_reason, note.best_iteration, note.items, note.available),
+        *(note.marker_misses, note.marker_doubt),
+    ):
+        data: dict[str, Any] = {"kind": note.kind, "iteration": note.iterations, "max_iterations": note.cap}
+        if note.stop_reason:
+            data |= {"stop_reason": note.stop_reason, "best_iteration": note.best_iteration}
+        events.add(
+            tx, run_id, "loop_ended" if note.stop_reason else "iteration_started", note.id, note.path, **data
+        )
+
+
+def _iteration(tx: Transaction, run_id: str, note: IterationNote) -> None:
+    if tx.run(
+        "INSERT INTO iterations (run_id, loop, number, value_ref, score, stop_reason, failure) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (run_id, loop, number) DO UPDATE SET "
+        "value_ref = excluded.value_ref, score = excluded.score, stop_reason = excluded.stop_reason, failure = NULL "
+        "WHERE iterations.failure IS NOT NULL AND excluded.failure IS NULL",
+        *(run_id, note.loop, note.number, compact_json(note.value), note.score, note.stop_reason),
+        encode(note.failure).decode() if note.failure else None,
+    ):
+        step = note.loop.rpartition("/")[2]
+        error = note.failure and Values(tx, run_id).resolve(note.failure.message)
+        data = {
+            "iteration": note.number,
+            "score": note.score,
+            "stop_reason": note.stop_reason,
+            "error": error,
+        }
+        events.add(tx, run_id, "iteration_ended", step, note.loop, **data)

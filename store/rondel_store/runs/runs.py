@@ -1,0 +1,181 @@
+"""A run's row, from its creation to its end."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from rondel_core.messages.activities import Failure, StopReason, encode
+from rondel_core.messages.refs import Ref
+from rondel_core.text import compact_json
+from rondel_store.db.transaction import Transaction, marks
+from rondel_store.runs import events, notices, results
+
+
+@dataclass(frozen=True)
+class RunRow:
+    id: str
+    stamp: str
+    flow: str
+    flow_hash: str
+    submission_key: str
+    status: str
+    """Never `waiting`: readers work that out from leases and claims."""
+    stop_reason: StopReason | None
+    epoch: int
+    queue: str
+    own_queue: int
+    created_at: float
+    ended_at: float | None
+    forked_from: str | None
+    parent: str | None
+    """The id of a user's workflow that starts the first epoch as its child."""
+    output_ref: str | None
+    output_version: int
+    ended_early: int
+    failure: str | None
+    notify: str | None
+    paused: int
+    deleted: int
+    followed_until: float
+    max_wait: float | None
+    """Given at the start or at a resume, in place of the flow's."""
+
+    @property
+    def ended(self) -> bool:
+        return self.status != "running"
+
+    @property
+    def workflow_id(self) -> str:
+        return f"{self.id}.{self.stamp}.{self.epoch}"
+
+
+@dataclass(frozen=True)
+class Filter:
+    status: str | None = None
+    flow: str | None = None
+    tags: Mapping[str, str] = field(default_factory=dict)
+    since: float | None = None
+    until: float | None = None
+
+    def where(self, time_column: str = "runs.created_at") -> tuple[str, list[Any]]:
+        clauses = ["1 = 1"]
+        values: list[Any] = []
+        for test, moment in ((">=", self.since), ("<", self.until)):
+            if moment is not None:
+                clauses.append(f"{time_column} {test} ?")
+                values.append(moment)
+        for column, value in (("status", self.status), ("flow", self.flow)):
+            if value is not None:
+                clauses.append(f"runs.{column} = ?")
+                values.append(value)
+        for name, value in self.tags.items():
+            clauses.append("runs.id IN (SELECT run_id FROM tags WHERE name = ? AND value = ?)")
+            values += [name, value]
+        return " AND ".join(clauses), values
+
+
+def create(tx: Transaction, tags: Mapping[str, str], **columns: Any) -> bool:
+    """False if the id is taken."""
+    if not tx.insert("runs", status="running", epoch=1, created_at=tx.now, **columns):
+        return False
+    for name, value in tags.items():
+        tx.insert("tags", run_id=columns["id"], name=name, value=value)
+    events.add(tx, columns["id"], "run_started", flow=columns["flow"])
+    return True
+
+
+def get(tx: Transaction, run_id: str, *, lock: bool = False) -> RunRow | None:
+    """Every write to a run takes its lock first."""
+    row = tx.row(f"SELECT * FROM runs WHERE id = ? {tx.driver.row_lock if lock else ''}", run_id)
+    return RunRow(**row) if row else None
+
+
+def ids_starting(tx: Transaction, prefix: str, most: int) -> list[str]:
+    return tx.column(
+        "SELECT id FROM runs WHERE substr(id, 1, ?) = ? ORDER BY id LIMIT ?", len(prefix), prefix, most
+    )
+
+
+def newest(
+    tx: Transaction, only: Filter, most: int | None = None, before: RunRow | None = None
+) -> list[RunRow]:
+    where, values = only.where()
+    if before:
+        where, values = f"{where} AND (created_at, id) < (?, ?)", [*values, before.created_at, before.id]
+    sql = f"SELECT * FROM runs WHERE {where} ORDER BY created_at DESC, id DESC LIMIT ?"
+    return [RunRow(**row) for row in tx.rows(sql, *values, 2**62 if most is None else most)]
+
+
+def running_on(tx: Transaction, queue: str) -> list[RunRow]:
+    sql = "SELECT * FROM runs WHERE status = 'running' AND queue = ? ORDER BY created_at"
+    return [RunRow(**row) for row in tx.rows(sql, queue)]
+
+
+def ended_among(tx: Transaction, run_ids: set[str]) -> set[str]:
+    sql = f"SELECT id FROM runs WHERE status = 'running' AND id IN ({marks(run_ids)})"
+    return run_ids - set(tx.column(sql, *run_ids)) if run_ids else set()
+
+
+def followed_among(tx: Transaction, run_ids: set[str]) -> set[str]:
+    sql = f"SELECT id FROM runs WHERE followed_until > ? AND id IN ({marks(run_ids)})"
+    return set(tx.column(sql, tx.now, *run_ids)) if run_ids else set()
+
+
+def follow(tx: Transaction, run_id: str, seconds: float) -> None:
+    tx.run("UPDATE runs SET followed_until = ? WHERE id = ?", tx.now + seconds, run_id)
+
+
+def set_paused(tx: Transaction, run_id: str, paused: bool) -> None:
+    if tx.run("UPDATE runs SET paused = ? WHERE id = ? AND paused <> ?", int(paused), run_id, int(paused)):
+        events.add(tx, run_id, "run_paused" if paused else "run_unpaused")
+
+
+def set_max_wait(tx: Transaction, run_id: str, seconds: float) -> None:
+    tx.run("UPDATE runs SET max_wait = ? WHERE id = ?", seconds, run_id)
+
+
+def tags_of(tx: Transaction, run_id: str) -> dict[str, str]:
+    rows = tx.rows("SELECT name, value FROM tags WHERE run_id = ? ORDER BY name", run_id)
+    return {row["name"]: row["value"] for row in rows}
+
+
+def set_output(tx: Transaction, run_id: str, output: Ref) -> None:
+    tx.run("UPDATE runs SET output_ref = ? WHERE id = ?", compact_json(output), run_id)
+
+
+def end(
+    tx: Transaction, run_id: str, reason: StopReason, *, early: bool, failure: Failure | None = None
+) -> bool:
+    """False if the run had already ended. Whatever was still open ends with it."""
+    status = reason if reason in ("failed", "cancelled") else "completed"
+    if not tx.run(
+        "UPDATE runs SET status = ?, stop_reason = ?, ended_at = ?, ended_early = ?, failure = ? "
+        "WHERE id = ? AND status = 'running'",
+        *(status, reason, tx.now, int(early), encode(failure).decode() if failure else None, run_id),
+    ):
+        return False
+    if early:
+        cut = {"failed": "failed", "stopped": "completed", "rejected": "completed"}.get(reason, "cancelled")
+        tx.run("UPDATE steps SET status = ? WHERE run_id = ? AND status = 'running'", cut, run_id)
+        tx.run("UPDATE loops SET stop_reason = ? WHERE run_id = ? AND stop_reason IS NULL", reason, run_id)
+    tx.run("DELETE FROM claims WHERE run_id = ?", run_id)
+    notices.add(tx, run_id, "ended", status=status, stop_reason=reason)
+    events.add(tx, run_id, "run_ended", status=status, stop_reason=reason)
+    return True
+
+
+def begin_epoch(tx: Transaction, run: RunRow, queue: str, *, own: bool) -> None:
+    """Hand the run to a new execution. The old one can send nothing more."""
+    if run.status == "failed":
+        results.forget_failures(tx, run.id, "")
+        tx.run("DELETE FROM steps WHERE run_id = ? AND status = 'failed'", run.id)
+        tx.run("DELETE FROM iterations WHERE run_id = ? AND stop_reason = 'failed'", run.id)
+        tx.run("UPDATE loops SET stop_reason = NULL WHERE run_id = ? AND stop_reason = 'failed'", run.id)
+    tx.run(
+        "UPDATE runs SET status = 'running', stop_reason = NULL, ended_at = NULL, ended_early = 0, "
+        "failure = NULL, epoch = epoch + 1, queue = ?, own_queue = ?, parent = NULL WHERE id = ?",
+        *(queue, int(own), run.id),
+    )
+    events.add(tx, run.id, "run_resumed", epoch=run.epoch + 1)

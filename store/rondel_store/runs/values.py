@@ -1,0 +1,159 @@
+"""Storing values, and turning references back into them."""
+
+from __future__ import annotations
+
+import json
+import threading
+from bisect import bisect_right
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import Any
+
+from rondel_core.errors import StepError
+from rondel_core.messages import refs
+from rondel_core.messages.conversation import Entry
+from rondel_core.messages.python_values import restore
+from rondel_core.messages.refs import Ref
+from rondel_store.db.transaction import Transaction
+
+_ABSENT = object()
+_ENTRY_OVERHEAD = 200
+_ROWS_A_STATEMENT = 16
+
+
+def save(tx: Transaction, run_id: str, values: Mapping[str, str]) -> None:
+    pairs = list(values.items())
+    for first in range(0, len(pairs), _ROWS_A_STATEMENT):
+        some = pairs[first : first + _ROWS_A_STATEMENT]
+        rows = ", ".join(["(?, ?, ?)"] * len(some))
+        tx.run(
+            f"INSERT INTO texts (run_id, key, body) VALUES {rows} ON CONFLICT DO NOTHING",
+            *(part for key, body in some for part in (run_id, key, body)),
+        )
+
+
+def iteration_refs(tx: Transaction, run_id: str, loop: str, length: int) -> list[Ref]:
+    found: list[Ref] = [None] * length
+    sql = "SELECT number, value_ref FROM iterations WHERE run_id = ? AND loop = ? AND number <= ?"
+    for row in tx.rows(sql, run_id, loop, length):
+        found[row["number"] - 1] = json.loads(row["value_ref"])
+    return found
+
+
+class Cache:
+    """Recently used values. A key is a hash of its value, so nothing here can go stale."""
+
+    def __init__(self, most_bytes: int = 48 * 1024 * 1024) -> None:
+        self._room = most_bytes
+        self._entries: OrderedDict[Any, tuple[Any, int]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, key: Any, *, take: bool = False) -> Any:
+        with self._lock:
+            if key not in self._entries:
+                return _ABSENT
+            value, size = self._entries[key]
+            self._entries.move_to_end(key)
+            if take:
+                self._room += size
+                del self._entries[key]
+            return value
+
+    def remember(self, run_id: str, saved: Mapping[str, str]) -> None:
+        """Values that were just stored, and that the next step is likely to read."""
+        for key, body in saved.items():
+            self.put((run_id, key), json.loads(body), len(body))
+
+    def put(self, key: Any, value: Any, size: int) -> None:
+        with self._lock:
+            if key in self._entries:
+                return
+            self._entries[key] = (value, size + _ENTRY_OVERHEAD)
+            self._room -= size + _ENTRY_OVERHEAD
+            while self._room < 0 and len(self._entries) > 1:
+                self._room += self._entries.popitem(last=False)[1][1]
+
+
+class Values:
+    """One run's values. What it returns is shared through the cache: copy it before changing it."""
+
+    def __init__(self, tx: Transaction, run_id: str, cache: Cache | None = None) -> None:
+        self.tx = tx
+        self._run_id = run_id
+        self._cache = cache or Cache()
+
+    def resolve(self, ref: Ref) -> Any:
+        match ref:
+            case str():
+                return self._load(ref)
+            case dict():
+                return {name: self.resolve(part) for name, part in ref.items()}
+            case [refs.WORD, text]:
+                return text
+            case [refs.LIST, key]:
+                return [self.resolve(part) for part in self._load(key)]
+            case [refs.ITEMS, key]:
+                return [item for _, page in self._load(key) for item in self._load(page)]
+            case [refs.ITEM, key, index]:
+                pages = self._load(key)
+                first, page = pages[bisect_right(pages, index, key=lambda entry: entry[0]) - 1]
+                return self._load(page)[index - first]
+            case [refs.SO_FAR, loop, length]:
+                return [self.resolve(part) for part in iteration_refs(self.tx, self._run_id, loop, length)]
+            case [refs.TURNS, head]:
+                spoken = (entry for entry in self.conversation(head) if entry.party is not None)
+                return [{"party": entry.party, "text": entry.text} for entry in spoken]
+            case [refs.THREAD, head]:
+                return [{"role": entry.role, "text": entry.text} for entry in self.conversation(head)]
+            case [refs.SEQUENCE, parts]:
+                return [self.resolve(part) for part in parts]
+            case [refs.TYPED, plain, *_]:
+                return self.resolve(plain)
+        return ref
+
+    def restored(self, ref: Ref) -> Any:
+        """As `resolve`, but a fresh copy, with the Python types that went in."""
+        match ref:
+            case dict():
+                return {name: self.restored(part) for name, part in ref.items()}
+            case [refs.LIST | refs.SEQUENCE as tag, parts]:
+                return [self.restored(part) for part in (self._load(parts) if tag == refs.LIST else parts)]
+            case [refs.THREAD, head]:
+                return list(self.conversation(head))
+            case [refs.TYPED, plain, key]:
+                return restore(self.resolve(plain), self._load(key))
+            case [refs.TYPED, plain, key, index]:
+                shapes = self._load(key).get("parts")
+                return restore(self.resolve(plain), shapes and shapes[index])
+        return restore(self.resolve(ref), None)
+
+    def conversation(self, head: str | None) -> tuple[Entry, ...]:
+        """Only the newest form of each conversation is cached, so memory grows with its length alone."""
+        newer: list[Entry] = []
+        older: tuple[Entry, ...] = ()
+        key = head
+        while key is not None:
+            if (known := self._cache.get((self._run_id, "conversation", key), take=True)) is not _ABSENT:
+                older = known
+                break
+            link = self._load(key)
+            fields = {name: part for name, part in link.items() if name != "before"}
+            newer.append(Entry(**fields | {"text": self._load(link["text"])}))
+            key = link.get("before")
+        entries = older + tuple(reversed(newer))
+        self._cache.put(
+            (self._run_id, "conversation", head), entries, sum(len(entry.text) for entry in entries)
+        )
+        return entries
+
+    def _load(self, key: str) -> Any:
+        if (value := self._cache.get((self._run_id, key))) is _ABSENT:
+            body = self.tx.value("SELECT body FROM texts WHERE run_id = ? AND key = ?", self._run_id, key)
+            if body is None:
+                raise StepError(
+                    "A value of this run is missing from the store. Was the store restored from an older backup?",
+                    code="VALUE_MISSING",
+                )
+            value = json.loads(body)
+            self._cache.put((self._run_id, key), value, len(body))
+        return value

@@ -1,0 +1,1 @@
+"""Noticing that a worker is lost, and taking over its work."""

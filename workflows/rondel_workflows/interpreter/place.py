@@ -1,0 +1,83 @@
+"""Where a step runs: its address and what it can read. Rebuilt from frames after continue-as-new."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+
+from rondel_core.messages.activities import FEEDBACK
+from rondel_core.messages.refs import Ref
+from rondel_core.messages.skeleton import EVERYTHING, Node
+from rondel_workflows.interpreter.state import Variables
+
+_FOR_FUNCTIONS = ("input", "iteration", "item")
+
+
+@dataclass(frozen=True)
+class Place:
+    scopes: tuple[Variables, ...]
+    """Innermost first. Only the first is written to."""
+    built_ins: dict[str, Ref] = field(default_factory=dict)
+    path: str = ""
+    iteration: int | None = None
+    label: str = ""
+    """The innermost loop and its count, for Temporal's UI."""
+    deadline: tuple[float, str, bool] | None = None
+    budgets: tuple[tuple[int, str], ...] = ()
+    width: int = 1
+    public: bool = False
+    """Variables set here are the run's."""
+    shown: bool = False
+    """A value made here is the run's best output so far."""
+    only_shown: str | None = None
+    attempt: str = ""
+    """Sets the addresses of a step apart from those of an attempt that its guard rejected."""
+    abandoned: tuple[Callable[[], bool], ...] = ()
+    """Each says whether a `fail_fast` around this place has had a failure."""
+
+    @property
+    def variables(self) -> Variables:
+        return self.scopes[0]
+
+    def shows(self, node: Node) -> bool:
+        return self.shown and not node.aside and self.only_shown in (None, node.variable)
+
+    def until(self, deadline: tuple[float, str, bool]) -> Place:
+        return replace(self, deadline=min(deadline, self.deadline or deadline))
+
+    def of(self, node: Node) -> Place:
+        return replace(self, path=f"{self.path}/{node.id}" if self.path else node.id)
+
+    def in_iteration(self, node: Node, number: int, count: int, **built_ins: Ref) -> Place:
+        return replace(
+            self,
+            path=f"{self.path}[{number}]",
+            iteration=number,
+            label=f"{node.label} {number}/{count} · ",
+            built_ins={**self.built_ins, "iteration": number, **built_ins},
+        )
+
+    def in_branch(self, variables: Variables) -> Place:
+        return replace(self, scopes=(variables, *self.scopes), public=False, shown=False)
+
+    def read(self, names: Iterable[str]) -> dict[str, Ref]:
+        found: dict[str, Ref] = {}
+        for name in names:
+            if name == EVERYTHING:
+                found |= {key: self.built_ins[key] for key in _FOR_FUNCTIONS if key in self.built_ins}
+                found[FEEDBACK] = self.built_ins.get("feedback")
+                for scope in reversed(self.scopes):
+                    found |= scope.names
+                found["previous_result"] = self.variables.last
+            elif name == "previous_result":
+                found[name] = self.variables.last
+            elif name == "loops":
+                found[name] = {
+                    key: loop for scope in reversed(self.scopes) for key, loop in scope.loops.items()
+                }
+            else:
+                for layer in (*(scope.names for scope in self.scopes), self.built_ins):
+                    if name in layer:
+                        found[name] = layer[name]
+                        break
+        return found

@@ -1,0 +1,82 @@
+"""The interpreter's position, as plain data, so that continue-as-new can happen at any depth.
+
+A step that is entered again with its frame goes on from where it was. Retries use that too.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from rondel_core.messages.activities import StopReason
+from rondel_core.messages.refs import Ref
+
+
+@dataclass
+class Variables:
+    names: dict[str, Ref] = field(default_factory=dict)
+    loops: dict[str, Ref] = field(default_factory=dict)
+    asked: dict[str, Ref] = field(default_factory=dict)
+    """The prompt behind each variable that a model wrote, for judges."""
+    diverged: bool = False
+    """In a fork: a step here has differed from the original's, so nothing after it is reused."""
+    last: Ref = None
+    before_last: Ref = None
+    stop_reason: StopReason | None = None
+    """That of the last loop to end here."""
+    shortfall: StopReason | None = None
+    """How an item of the last `for_each` here fell short, if one did."""
+
+
+@dataclass
+class LoopState:
+    iteration: int = 0
+    stop_reason: StopReason | None = None
+    kept: Ref = None
+    kept_iteration: int | None = None
+    best_score: float | None = None
+    best: Ref = None
+    previous: Ref = None
+    feedback: Ref = None
+    idle: int = 0
+    """Iterations in a row with no gain."""
+    drafts: list[Ref] = field(default_factory=list)
+    agreed: list[int] = field(default_factory=list)
+    """The parties whose latest turn met the condition."""
+    thread: str | None = None
+    heard: str | None = None
+    """`thread` with the turn that is being checked."""
+    turns: int = 0
+    marker_misses: int = 0
+    marker_doubt: str | None = None
+    items: Ref = None
+    shape: str | None = None
+    count: int = 0
+    available: int = 0
+    shortfall: StopReason | None = None
+
+
+@dataclass
+class Frame:
+    entered: bool = False
+    tries: int = 0
+    rejections: int = 0
+    stop: bool = False
+    diverged: bool = False
+    """One of its branches has. Its siblings may still reuse their own turns."""
+    deadline: float | None = None
+    budget_ends: float | None = None
+    index: int = 0
+    """The next step of a sequence, or the next branch to open."""
+    value: Ref = None
+    child: Frame | None = None
+    branch: bool | None = None
+    variables: Variables | None = None
+    loop: LoopState | None = None
+    open: dict[int, Frame] = field(default_factory=dict)
+    done: dict[int, Variables] = field(default_factory=dict)
+
+
+@dataclass
+class State:
+    root: Frame
+    version: int = 0

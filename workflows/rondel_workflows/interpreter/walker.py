@@ -1,0 +1,210 @@
+"""What all steps share: order, `when`, `timeout`, `retries`, `on_error` and the variable they set."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from temporalio import workflow
+
+from rondel_core.messages.activities import Check, Failure, Outcome, StepStatus, Verdict
+from rondel_core.messages.refs import Ref
+from rondel_core.messages.skeleton import EVERYTHING, Node
+from rondel_workflows.interpreter.effects import Effects
+from rondel_workflows.interpreter.interruptions import Failed, Halted, Suspended
+from rondel_workflows.interpreter.place import Place
+from rondel_workflows.interpreter.state import Frame
+
+Result = TypeVar("Result")
+
+# These spend their `retries` on each iteration or turn, not on the whole.
+_LOOPS = ("repeat", "for_each", "talk")
+_SELF_TIMED = ("prompt", "call", "shell", "approval")
+_LONGEST_PAUSE = 30
+
+
+@dataclass
+class Rider:
+    """A loop's check, offered to the last turn of its body so that it needs no activity of its own."""
+
+    loop: Node
+    verdict: Verdict | None = None
+
+    def check(self, place: Place, *subject_names: str, subject: Ref = None, first: int = 0) -> Check:
+        reads = self.loop.loop.check_reads
+        names = place.read(name for name in reads if name not in subject_names)
+        return Check(
+            self.loop.index, names, subject, [name for name in subject_names if name in reads], first
+        )
+
+
+@dataclass(frozen=True)
+class Visit:
+    """One step being run."""
+
+    walker: Walker
+    node: Node
+    frame: Frame
+    place: Place
+    rider: Rider | None = None
+
+    @property
+    def effects(self) -> Effects:
+        return self.walker.effects
+
+
+class Walker:
+    def __init__(self, effects: Effects, kinds: Mapping[str, Callable[[Visit], Awaitable[Ref]]]) -> None:
+        self.effects = effects
+        self._kinds = kinds
+
+    async def sequence(
+        self, nodes: list[Node], frame: Frame, place: Place, rider: Rider | None = None
+    ) -> Ref:
+        """The value of the last step that ran."""
+        while frame.index < len(nodes):
+            frame.child = frame.child or Frame()
+            node = nodes[frame.index]
+            rides = frame.index == len(nodes) - 1 and not node.aside and not node.guarded
+            if await self.step(node, frame.child, place, rider if rides else None) and (
+                not node.aside or node.kind == "if"
+            ):
+                frame.value = place.variables.last
+            frame.child = None
+            frame.index += 1
+            self.effects.advanced = True
+        return frame.value
+
+    async def step(self, node: Node, frame: Frame, around: Place, rider: Rider | None = None) -> bool:
+        """Run a step and set its variable. False if it was skipped, or failed and left its variable alone."""
+        if any(has_failed() for has_failed in around.abandoned):
+            raise Suspended
+        self.effects.checkpoint()
+        place = around.of(node)
+        try:
+            if not frame.entered and not await self._enter(node, frame, place):
+                return False
+            value = await self.with_retries(node, frame, place, lambda: self._run(node, frame, place, rider))
+            self._note(node, place, "completed", value)
+        except Failed as failed:
+            self._note(node, place, "cancelled" if failed.stop_reason == "budget" else "failed")
+            await self.go_on_after(node, place, failed)
+            if node.on_error == "keep":
+                return False
+            value = None
+        if node.variable:
+            self.set(place, node.variable, value)
+        if not node.aside and value != place.variables.last:
+            place.variables.before_last, place.variables.last = place.variables.last, value
+        if frame.stop:
+            raise Halted("rejected") if node.kind == "approval" else Halted("stopped", value)
+        if node.kind != "approval":
+            self.show(node, place, value)
+        return True
+
+    async def with_retries(
+        self,
+        node: Node,
+        frame: Frame,
+        place: Place,
+        work: Callable[[], Awaitable[Result]],
+        iteration: bool = False,
+    ) -> Result:
+        """A retry goes on from the step that failed: what was finished is kept."""
+        while True:
+            try:
+                return await work()
+            except Failed as failed:
+                failure = failed.failure
+                frame.deadline = None
+                if frame.tries >= (node.retries or 0) or not _may_retry(node, place, failure, iteration):
+                    frame.tries = 0
+                    raise Failed(
+                        replace(failure, owner=None) if failure.owner == place.path else failure
+                    ) from None
+            frame.tries += 1
+            await self.effects.record(forget_failures=place.path)
+            await workflow.sleep(min(_LONGEST_PAUSE, 2.0 ** min(frame.tries, 10) / 4))
+
+    async def go_on_after(self, node: Node, place: Place, failed: Failed) -> None:
+        """Raises the failure again unless the step's `on_error` lets the flow go on."""
+        if node.on_error == "fail" or failed.failure.owner is not None:
+            raise failed
+        await self.effects.record(keep_failures=place.path)
+
+    async def ends_on_budget(self, place: Place, failed: Failed) -> None:
+        """Raises the failure again unless it is this step's own budget running out."""
+        if failed.stop_reason != "budget" or failed.failure.owner != place.path:
+            raise failed
+        await self.effects.record(keep_failures=place.path)
+
+    def set(self, place: Place, name: str, value: Ref) -> None:
+        place.variables.names[name] = value
+        if place.public:
+            self.effects.notes.variables[name] = value
+
+    def set_all(self, place: Place, outcome: Outcome) -> None:
+        for name, value in outcome.variables.items():
+            self.set(place, name, value)
+
+    def show(self, node: Node, place: Place, value: Ref) -> None:
+        if place.shows(node) and value is not None:
+            self.effects.notes.output = value
+
+    def _note(self, node: Node, place: Place, status: StepStatus, value: Ref = None) -> None:
+        if node.listed:
+            number = place.iteration or 1
+            name = node.label.replace("{iteration}", str(number)).replace(
+                "{previous_iteration}", str(number - 1)
+            )
+            self.effects.notes.steps[place.path] = (name, status, value)
+
+    async def _enter(self, node: Node, frame: Frame, place: Place) -> bool:
+        wanted = node.when is None or bool(
+            (await self.effects.evaluate(node, place, "when", node.when)).value
+        )
+        for name in node.introduces:
+            if not wanted or (
+                name != node.variable and name in place.variables.names and node.kind != "prompt"
+            ):
+                self.set(place, name, None)
+            place.variables.loops.pop(name, None)
+        self._note(node, place, "running" if wanted else "skipped")
+        frame.entered = wanted
+        return wanted
+
+    async def _run(self, node: Node, frame: Frame, place: Place, rider: Rider | None) -> Ref:
+        # These time themselves. For the rest, the activities inside enforce the deadline, so that a call
+        # is closed and billed properly and nothing has to be cancelled.
+        if node.timeout is not None and node.kind not in _SELF_TIMED:
+            frame.deadline = frame.deadline or workflow.time() + node.timeout
+            place = place.until((frame.deadline, place.path, False))
+        if node.budgeted:
+            place = replace(place, budgets=(*place.budgets, (node.index, place.path)))
+        if node.seconds is not None:
+            frame.budget_ends = frame.budget_ends or workflow.time() + node.seconds
+            place = place.until((frame.budget_ends, place.path, True))
+        while True:
+            here = replace(place, attempt=f"try{frame.rejections + 1}") if frame.rejections else place
+            value = await self._kinds[node.kind](Visit(self, node, frame, here, rider))
+            if not node.guarded:
+                return value
+            last = frame.tries >= (node.retries or 0)
+            given = {"previous_result": value}
+            outcome = await self.effects.call(
+                node, here, "guard", [EVERYTHING], part="guard", given=given, last=last
+            )
+            self.set_all(place, outcome)
+            if outcome.verdict and outcome.verdict.passed:
+                return value
+            frame.tries += 1
+            frame.rejections += 1
+
+
+def _may_retry(node: Node, place: Place, failure: Failure, iteration: bool) -> bool:
+    if failure.owner is not None:
+        return failure.owner == place.path
+    if node.kind in _LOOPS and not iteration:
+        return False
+    return failure.retry == "yes" or (failure.retry == "outer" and failure.path != place.path)

@@ -1,0 +1,79 @@
+"""Deciding whether a loop is done."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from rondel_core.messages import refs
+from rondel_core.messages.activities import REQUEST, SUBJECT, TALK, StopReason, Verdict
+from rondel_core.messages.refs import Ref
+from rondel_core.messages.skeleton import Node
+from rondel_workflows.interpreter.place import Place
+from rondel_workflows.interpreter.walker import Rider, Visit
+from rondel_workflows.steps.exchange import exchange
+
+
+def rider_for(node: Node) -> Rider | None:
+    tests = node.loop.conditions
+    return Rider(node) if node.loop.scored or (tests and tests[0].kind == "check") else None
+
+
+async def verdict_on(
+    visit: Visit, rider: Rider | None, place: Place, last: Ref, kept: Ref, asked: Ref
+) -> Verdict:
+    """The conditions in order, up to the first that does not hold. `last` is the body's last value."""
+    node, tests = visit.node, visit.node.loop.conditions
+    first = (rider.verdict or await _check(visit, place, last, 0)) if rider else Verdict(passed=True)
+    verdict = first
+    for position, test in enumerate(tests):
+        if not verdict.passed:
+            break
+        given = {"text": last, "previous_result": last} if node.kind == "talk" else {}
+        part = f"until{position}"
+        if test.kind == "judge":
+            given |= {SUBJECT: kept, REQUEST: asked or place.read(["input"]).get("input")}
+            here = replace(place, path=f"{place.path}/judge")
+            outcome = await exchange(
+                visit.effects,
+                node,
+                here,
+                "judge",
+                test.reads,
+                part,
+                role="judge",
+                position=position,
+                given=given,
+            )
+            verdict = outcome.verdict or Verdict()
+        elif test.kind == "call":
+            given |= talk_so_far(visit)
+            outcome = await visit.effects.call(
+                node, place, "condition", test.reads, part=part, position=position, given=given
+            )
+            visit.walker.set_all(place, outcome)
+            verdict = outcome.verdict or Verdict()
+        elif position and tests[position - 1].kind != "check":
+            verdict = await _check(visit, place, last, position)
+    if verdict.marker_doubt and (state := visit.frame.loop):
+        state.marker_misses, state.marker_doubt = state.marker_misses + 1, verdict.marker_doubt
+    return Verdict(
+        verdict.passed and bool(tests), first.score, first.bare or verdict.bare, verdict.feedback or last
+    )
+
+
+def talk_so_far(visit: Visit) -> dict[str, Ref]:
+    state = visit.frame.loop
+    if visit.node.kind != "talk" or state is None:
+        return {}
+    return {TALK: {"transcript": [refs.TURNS, state.heard or state.thread]}}
+
+
+async def _check(visit: Visit, place: Place, last: Ref, first: int) -> Verdict:
+    check = Rider(visit.node).check(place, subject=last, first=first)
+    return (
+        await visit.effects.evaluate(visit.node, place, f"check{first}", [], check=check)
+    ).verdict or Verdict()
+
+
+def reason_at_cap(node: Node) -> StopReason:
+    return "max_iterations" if node.loop.conditions else "finished"

@@ -1,0 +1,160 @@
+"""`for_each` and `parallel`.
+
+When one branch fails, no new one starts. Those already started run to their end, so their work is kept
+and billed, and then the step fails.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+
+from rondel_core.messages import refs
+from rondel_core.messages.activities import SHORTFALLS, UNMET, IterationNote
+from rondel_core.messages.refs import Ref
+from rondel_workflows.interpreter.interruptions import Failed, Halted, Suspended
+from rondel_workflows.interpreter.place import Place
+from rondel_workflows.interpreter.state import Frame, LoopState, Variables
+from rondel_workflows.interpreter.walker import Visit
+from rondel_workflows.steps.loop_progress import note_loop, reporting, with_index
+
+_PRECEDENCE = (Halted, Failed, Suspended)
+
+
+async def run_for_each(visit: Visit) -> Ref:
+    node, frame, place = visit.node, visit.frame, visit.place
+    if frame.loop is None:
+        opened = await visit.effects.evaluate(node, place, "over", node.loop.opening_reads)
+        frame.loop = LoopState(
+            items=opened.value, count=opened.count, shape=opened.shape, available=opened.available
+        )
+        visit.walker.show(node, place, [refs.SO_FAR, place.path, opened.count])
+    state = frame.loop
+    note_loop(visit, state)
+    with reporting(visit, state):
+        await _in_lanes(visit, state.count, node.loop.concurrency, partial(_run_item, visit, state))
+        state.stop_reason = "finished"
+    place.variables.shortfall = state.shortfall
+    return (await visit.effects.record(collect=(place.path, state.count))).value
+
+
+async def run_parallel(visit: Visit) -> Ref:
+    node, frame, place = visit.node, visit.frame, visit.place
+
+    async def run_branch(index: int, branch: Frame, inside: Place) -> None:
+        branch.child = branch.child or Frame()
+        if not await visit.walker.step(node.steps[index], branch.child, inside):
+            inside.variables.last = None
+        frame.done[index] = inside.variables
+
+    await _in_lanes(visit, len(node.steps), len(node.steps), run_branch)
+    # Merged in file order, so the result does not depend on which branch was quicker.
+    ended = [frame.done[index] for index in sorted(frame.done)]
+    for variables in ended:
+        for name, value in variables.names.items():
+            visit.walker.set(place, name, value)
+        place.variables.loops |= variables.loops
+        place.variables.shortfall = variables.shortfall or place.variables.shortfall
+    if reasons := [variables.stop_reason for variables in ended if variables.stop_reason]:
+        place.variables.stop_reason = next((reason for reason in reasons if reason in UNMET), reasons[-1])
+    values = {step.id: variables.last for step, variables in zip(node.steps, ended, strict=True)}
+    return [refs.SEQUENCE, list(values.values())] if node.loop.collect else values
+
+
+async def _run_item(visit: Visit, state: LoopState, index: int, body: Frame, inside: Place) -> None:
+    node = visit.node
+    if index >= state.iteration:
+        state.iteration = index + 1
+        note_loop(visit, state)
+    item: Ref = [refs.ITEM, state.items, index]
+    item = [refs.TYPED, item, state.shape, index] if state.shape else item
+    if node.loop.share_variables:
+        inside = replace(visit.place, shown=False)
+        inside.variables.stop_reason = inside.variables.shortfall = None
+    named = {node.loop.item_as: item} if node.loop.item_as else {}
+    place = with_index(visit, inside.in_iteration(node, index + 1, state.count, item=item, **named), index)
+    for name in named:
+        visit.walker.set(place, name, item)
+    note = IterationNote(visit.place.path, index + 1)
+    try:
+        work = partial(visit.walker.sequence, node.steps, body, place)
+        note.value = await visit.walker.with_retries(node, body, place, work, iteration=True)
+    except Failed as failed:
+        if failed.failure.of_run:
+            raise
+        note.stop_reason, note.failure = failed.stop_reason, failed.failure
+        note.value = _best_so_far(body) if failed.stop_reason == "budget" else None
+        visit.effects.notes.iterations.append(note)
+        await visit.walker.go_on_after(node, place, failed)
+    else:
+        note.stop_reason = place.variables.shortfall or place.variables.stop_reason or "finished"
+        visit.effects.notes.iterations.append(note)
+    if note.stop_reason in SHORTFALLS:
+        state.shortfall = state.shortfall or note.stop_reason
+
+
+def _best_so_far(frame: Frame | None) -> Ref:
+    """What the outermost loop that is still open has kept."""
+    while frame and (frame.loop is None or frame.loop.kept is None):
+        frame = frame.child
+    return frame.loop.kept if frame and frame.loop else None
+
+
+async def _in_lanes(
+    visit: Visit, count: int, width: int, run: Callable[[int, Frame, Place], Awaitable[None]]
+) -> None:
+    """Run branches `0..count`, at most `width` at once. Only the open ones are in the frame."""
+    frame, lanes = visit.frame, min(width, count)
+    reopened = sorted(frame.open)
+    stops: list[Exception] = []
+
+    def abandoned() -> bool:
+        return any(
+            isinstance(stop, Halted) or (isinstance(stop, Failed) and visit.node.loop.fail_fast)
+            for stop in stops
+        )
+
+    place = replace(
+        visit.place, abandoned=(*visit.place.abandoned, abandoned), width=visit.place.width * max(1, lanes)
+    )
+
+    async def lane() -> None:
+        while reopened or (not stops and frame.index < count):
+            if reopened:
+                index = reopened.pop(0)
+            else:
+                index, frame.index = frame.index, frame.index + 1
+            branch = frame.open.setdefault(index, Frame())
+            branch.variables = branch.variables or Variables(
+                last=place.variables.last, diverged=place.variables.diverged
+            )
+            try:
+                await run(index, branch, place.in_branch(branch.variables))
+            except _PRECEDENCE as stop:
+                stops.append(stop)
+                break
+            frame.diverged |= branch.variables.diverged
+            del frame.open[index]
+        if lanes > 1:
+            try:
+                await visit.effects.flush()
+            except _PRECEDENCE as stop:
+                stops.append(stop)
+
+    if lanes == 1:
+        await lane()
+    elif lanes:
+        await asyncio.gather(*(lane() for _ in range(lanes)))
+    ending = min(stops, key=_precedence, default=None)
+    # Not across continue-as-new: the branches still to open would take it for their own.
+    if not isinstance(ending, Suspended):
+        place.variables.diverged |= frame.diverged
+    if ending:
+        raise ending
+
+
+def _precedence(stop: Exception) -> tuple[int, bool]:
+    """The run's own failure comes before an item's, or an `on_error` around the loop would pass over both."""
+    return _PRECEDENCE.index(type(stop)), not (isinstance(stop, Failed) and stop.failure.of_run)

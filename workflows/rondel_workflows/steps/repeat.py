@@ -1,0 +1,115 @@
+"""`repeat`: run the body until a condition holds or the cap is reached, and keep the best."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import partial
+
+from rondel_core.messages import refs
+from rondel_core.messages.activities import IterationNote, Verdict
+from rondel_core.messages.refs import Ref
+from rondel_core.messages.skeleton import Loop
+from rondel_workflows.interpreter.interruptions import Failed
+from rondel_workflows.interpreter.place import Place
+from rondel_workflows.interpreter.state import Frame, LoopState
+from rondel_workflows.interpreter.walker import Visit
+from rondel_workflows.steps.conditions import reason_at_cap, rider_for, verdict_on
+from rondel_workflows.steps.loop_progress import note_loop, reporting, with_index
+
+_DRAFTS_REMEMBERED = 200
+
+
+async def run_repeat(visit: Visit) -> Ref:
+    node, frame, place = visit.node, visit.frame, visit.place
+    state = frame.loop = frame.loop or LoopState()
+    with reporting(visit, state):
+        while state.stop_reason is None:
+            if frame.child is None:
+                frame.child = Frame()
+                state.iteration += 1
+                note_loop(visit, state)
+            try:
+                await _iterate(visit, state, frame.child)
+            except Failed as failed:
+                if failed.stop_reason == "budget":
+                    _keep_unchecked(visit, state, frame.child)
+                await visit.walker.ends_on_budget(place, failed)
+            frame.child = None
+            if state.stop_reason is None and state.iteration >= node.loop.cap:
+                state.stop_reason = reason_at_cap(node)
+            so_far = [refs.SO_FAR, place.path, state.iteration]
+            visit.walker.show(node, place, so_far if node.loop.collect else state.kept)
+    if node.loop.collect:
+        return (await visit.effects.record(collect=(place.path, state.iteration))).value
+    return state.kept
+
+
+async def _iterate(visit: Visit, state: LoopState, body: Frame) -> None:
+    node, loop = visit.node, visit.node.loop
+    place = replace(
+        visit.place.in_iteration(
+            node, state.iteration, loop.cap, previous=state.previous, best=state.best, feedback=state.feedback
+        ),
+        # Until an iteration has ended, its unchecked draft is the best there is.
+        shown=visit.place.shown and state.kept is None and not loop.collect,
+        only_shown=loop.keep,
+    )
+    place = with_index(visit, place, state.iteration - 1)
+    note = IterationNote(visit.place.path, state.iteration)
+    try:
+        verdict = await visit.walker.with_retries(
+            node, body, place, partial(_body, visit, body, place), iteration=True
+        )
+    except Failed as failed:
+        if failed.stop_reason == "budget" or failed.failure.of_run:
+            raise
+        visit.effects.notes.iterations.append(replace(note, stop_reason="failed", failure=failed.failure))
+        await visit.walker.go_on_after(node, place, failed)
+        unreached = {
+            name for step in node.steps[body.index :] for name in (step.variable, *step.introduces) if name
+        }
+        state.previous = place.read(loop.body_names) | dict.fromkeys(sorted(unreached))
+        return
+    value = place.read([loop.keep]).get(loop.keep) if loop.keep else body.value
+    if verdict.bare and value == body.value:
+        # A lone "DONE" approves what came before it.
+        value = place.variables.before_last or place.read(["input"]).get("input") or value
+    visit.effects.notes.iterations.append(replace(note, value=value, score=verdict.score))
+    state.previous, state.feedback = place.read(loop.body_names), verdict.feedback
+    improved = verdict.score is not None and (state.best_score is None or verdict.score > state.best_score)
+    if loop.patience is not None:
+        _count_gain(loop, state, value, verdict.score)
+    if improved:
+        state.best_score, state.best = verdict.score, state.previous
+    if verdict.passed or improved or state.best_score is None:
+        state.kept, state.kept_iteration = value, state.iteration
+    if verdict.passed:
+        state.stop_reason = "passed"
+
+
+def _count_gain(loop: Loop, state: LoopState, draft: Ref, score: float | None) -> None:
+    """Without a `score`, any draft that is new is a gain."""
+    rise = math.inf if score is None or state.best_score is None else round(score - state.best_score, 9)
+    better = not loop.scored or (score is not None and rise > 0 and rise >= loop.min_gain)
+    state.idle = 0 if better and draft not in state.drafts else state.idle + 1
+    state.drafts = [*state.drafts[-_DRAFTS_REMEMBERED:], draft]
+    if state.idle >= (loop.patience or 0):
+        state.stop_reason = "stalled"
+
+
+def _keep_unchecked(visit: Visit, state: LoopState, body: Frame) -> None:
+    """The budget ran out in mid-iteration. If none has ended, that one's draft is the best there is."""
+    keep, state.stop_reason = visit.node.loop.keep, "budget"
+    if state.kept_iteration is None:
+        state.kept = visit.place.read([keep]).get(keep) if keep else body.value
+
+
+async def _body(visit: Visit, body: Frame, place: Place) -> Verdict:
+    rider = rider_for(visit.node)
+    value = await visit.walker.sequence(visit.node.steps, body, place, rider)
+    keep = visit.node.loop.keep or next(
+        (step.variable for step in reversed(visit.node.steps) if not step.aside), None
+    )
+    kept = place.read([keep]).get(keep) if keep and visit.node.loop.keep else value
+    return await verdict_on(visit, rider, place, value, kept, place.variables.asked.get(keep or ""))

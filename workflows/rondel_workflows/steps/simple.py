@@ -1,0 +1,76 @@
+"""The steps that are not loops."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from rondel_core.messages.refs import Ref
+from rondel_core.messages.skeleton import Node
+from rondel_workflows.interpreter.interruptions import Failed
+from rondel_workflows.interpreter.place import Place
+from rondel_workflows.interpreter.state import Frame, Variables
+from rondel_workflows.interpreter.walker import Visit, Walker
+from rondel_workflows.steps.exchange import exchange
+
+
+async def run_prompt(visit: Visit) -> Ref:
+    node, place, rider = visit.node, visit.place, visit.rider
+    check = rider.check(place, node.variable or "", "previous_result") if rider else None
+    outcome = await exchange(visit.effects, node, place, node.label, node.reads, check=check)
+    visit.walker.set_all(place, outcome)
+    place.variables.asked[node.variable or ""] = outcome.asked
+    if rider and not outcome.variables.keys() & set(rider.loop.loop.check_reads):
+        rider.verdict = outcome.verdict
+    return outcome.value
+
+
+async def run_call(visit: Visit) -> Ref:
+    """A function, a command or a question for a person."""
+    effects, place = visit.effects, visit.place
+    while True:
+        wakes = effects.wakes
+        if not (outcome := await effects.call(visit.node, place, "step", visit.node.reads)).pending:
+            break
+        await effects.wait_for_wake(place.path, wakes, outcome.seconds_left)
+    visit.walker.set_all(place, outcome)
+    visit.frame.stop = outcome.stop
+    return outcome.value
+
+
+async def run_set(visit: Visit) -> Ref:
+    return (await visit.effects.evaluate(visit.node, visit.place, "set", visit.node.reads)).value
+
+
+async def run_if(visit: Visit) -> Ref:
+    node, frame = visit.node, visit.frame
+    if frame.branch is None:
+        frame.branch = bool((await visit.effects.evaluate(node, visit.place, "if", node.reads)).value)
+    return await visit.walker.sequence(node.steps if frame.branch else node.otherwise, frame, visit.place)
+
+
+async def run_sub_flow(visit: Visit) -> Ref:
+    node, frame, around = visit.node, visit.frame, visit.place
+    if frame.variables is None:
+        frame.variables = Variables((await visit.effects.evaluate(node, around, "with", node.reads)).value)
+        frame.variables.diverged = around.variables.diverged
+    place = replace(
+        around, scopes=(frame.variables,), built_ins=around.read(["input"]), public=False, only_shown=None
+    )
+    try:
+        value = await run_flow(visit.walker, node, frame, place)
+    except Failed as failed:
+        await visit.walker.ends_on_budget(around, failed)
+        cut_short = frame.child.loop if frame.child else None
+        value, frame.variables.stop_reason = (cut_short and cut_short.kept) or frame.value, "budget"
+    finally:
+        around.variables.diverged = frame.variables.diverged
+    around.variables.stop_reason = frame.variables.stop_reason or around.variables.stop_reason
+    around.variables.shortfall = frame.variables.shortfall or around.variables.shortfall
+    return value
+
+
+async def run_flow(walker: Walker, node: Node, frame: Frame, place: Place) -> Ref:
+    value = await walker.sequence(node.steps, frame, place)
+    if node.output is None:
+        return value
+    return (await walker.effects.evaluate(node, place, "output", node.output)).value

@@ -1,0 +1,77 @@
+"""`talk`: parties take turns in one conversation."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from rondel_core.messages import refs
+from rondel_core.messages.refs import Ref
+from rondel_core.messages.skeleton import EVERYTHING
+from rondel_workflows.interpreter.state import LoopState
+from rondel_workflows.interpreter.walker import Visit
+from rondel_workflows.steps.conditions import reason_at_cap, rider_for, talk_so_far, verdict_on
+from rondel_workflows.steps.exchange import exchange
+from rondel_workflows.steps.loop_progress import note_loop, reporting
+
+
+async def run_talk(visit: Visit) -> Ref:
+    node, place = visit.node, visit.place
+    state = visit.frame.loop = visit.frame.loop or LoopState()
+    if state.thread is None:
+        state.thread = (await visit.effects.evaluate(node, place, "topic", node.loop.opening_reads)).thread
+    with reporting(visit, state):
+        while state.stop_reason is None:
+            visit.effects.checkpoint()
+            await _take_turn(visit, state)
+            visit.effects.advanced = True
+            visit.walker.show(node, place, _value(state))
+    return _value(state)
+
+
+async def _take_turn(visit: Visit, state: LoopState) -> None:
+    node, loop = visit.node, visit.node.loop
+    rounds_done, party = divmod(state.turns, len(loop.parties))
+    if state.iteration == rounds_done:
+        state.iteration += 1
+        note_loop(visit, state)
+    place = visit.place.in_iteration(node, state.iteration, loop.cap)
+    part = ""
+    if loop.selects:
+        # One party may then speak twice in a round, so the address says which turn of it this is.
+        part, given = (
+            f"turn{party}",
+            {"previous_result": state.kept or place.variables.last, **talk_so_far(visit)},
+        )
+        chosen = await visit.effects.call(
+            node, place, "select", [EVERYTHING], part=f"select{party}", given=given
+        )
+        visit.walker.set_all(place, chosen)
+        party = chosen.count
+    name, rider = loop.parties[party], rider_for(node)
+    place = replace(place, path=f"{place.path}/{name}", attempt=part)
+    check = rider.check(place, "text") if rider else None
+    outcome = await exchange(
+        visit.effects, node, place, name, node.reads, party=party, base=state.thread, check=check
+    )
+    if rider:
+        rider.verdict = outcome.verdict
+    state.heard = outcome.thread
+    verdict = await verdict_on(visit, rider, place, outcome.value, outcome.value, outcome.asked)
+    state.thread, state.heard = outcome.thread, None
+    state.turns += 1
+    if not verdict.bare or state.kept is None:
+        state.kept, state.kept_iteration = outcome.value, state.iteration
+    state.agreed = [each for each in state.agreed if each != party] + [party] * verdict.passed
+    if verdict.passed and (not loop.by_all or len(state.agreed) == len(loop.parties)):
+        state.stop_reason = "passed"
+    elif state.turns >= loop.cap * len(loop.parties):
+        state.stop_reason = reason_at_cap(node)
+
+
+def _value(state: LoopState) -> Ref:
+    return {
+        "final": state.kept,
+        "transcript": [refs.TURNS, state.thread],
+        "rounds": state.iteration,
+        "stopped": state.stop_reason == "passed",
+    }
