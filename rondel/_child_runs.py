@@ -18,7 +18,7 @@ from rondel._client import new_run
 from rondel_client.control import operations
 from rondel_client.submit import user_code
 from rondel_core.errors import InputError, RondelError
-from rondel_core.messages.activities import encode
+from rondel_core.messages.codec import encode
 from rondel_formats.settings_files import load_settings
 from rondel_worker.runner import Session
 from rondel_worker.startup import once_servers_answer

@@ -20,8 +20,8 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from rondel._child_runs import OUTCOME, SUBMIT, Child, Children, FlowOutcome
 from rondel._client import RunOptions
-from rondel_core.messages import activities
 from rondel_core.messages.payloads import as_payload, as_summary
+from rondel_core.messages.workflow import WORKFLOW
 
 __all__ = ["FlowOutcome", "RondelPlugin", "run_flow"]
 
@@ -70,7 +70,7 @@ async def run_flow(
     if child.start is not None:
         try:
             await workflow.execute_child_workflow(
-                activities.WORKFLOW,
+                WORKFLOW,
                 as_payload(child.start.encode()),
                 id=child.workflow_id,
                 task_queue=child.queue,

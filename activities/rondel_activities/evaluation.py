@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
-from rondel_activities.execution.context import StoredRun
+from rondel_activities.execution import claiming
+from rondel_activities.execution.context import WorkerContext
+from rondel_activities.execution.stored_run import StoredRun
+from rondel_activities.failures import out_of_time, seconds_left
 from rondel_core.errors import StepError
 from rondel_core.flow.input_types import typed_inputs
 from rondel_core.flow.model import FlowStep, ForEachStep, IfStep, Marker, RepeatStep, SetStep, TalkStep
@@ -15,31 +20,76 @@ from rondel_core.languages.expressions import evaluate, holds, measure
 from rondel_core.languages.templates import render, render_value
 from rondel_core.logs import log
 from rondel_core.messages import refs
-from rondel_core.messages.activities import Check, Outcome, Task, Verdict
 from rondel_core.messages.conversation import Entry, append_entry
 from rondel_core.messages.refs import NewValues
+from rondel_core.messages.results import (
+    EvaluateResult,
+    NoResult,
+    TurnResult,
+    Verdict,
+)
 from rondel_core.messages.skeleton import ROOT, Node
+from rondel_core.messages.tasks import (
+    Check,
+    EvaluateTask,
+    RecallTask,
+    TurnTask,
+)
 from rondel_core.replies.markers import doubt_about, has_marker, is_bare_marker
 from rondel_core.replies.parsing import json_or_none
 from rondel_core.text import as_text, excerpt
+from rondel_store.db.transaction import Transaction
+from rondel_store.runs import results, values
 from rondel_store.runs.values import Values
 
 
-def work_out(task: Task, run: StoredRun, stored: Values, new: NewValues) -> Outcome:
+async def evaluate_step(context: WorkerContext, task: EvaluateTask) -> EvaluateResult | NoResult:
+    """Only a failure is recorded, since the rest can be worked out again."""
+    step, new = await context.name_step(task), NewValues()
+    try:
+        if seconds_left(task) <= 0:
+            raise out_of_time(task)
+        result = await context.read(task, lambda run, stored: _work_out(task, run, stored, new))
+    except Exception as error:
+        return await claiming.fail_unclaimed(context, task, step, error)
+
+    def save(tx: Transaction) -> EvaluateResult | NoResult:
+        if halt := context.admit(tx, task):
+            return halt
+        if earlier_failure := results.get(tx, task.run, task.address, EvaluateResult):
+            return earlier_failure
+        values.save(tx, task.run, new)
+        return result
+
+    return await context.writer.write(task.run, save)
+
+
+async def with_verdict(context: WorkerContext, task: TurnTask | RecallTask, turn: TurnResult) -> TurnResult:
+    """Evaluate a loop's check on the turn that ends its body."""
+    if (check := task.check) is None or turn.unreadable or turn.tool_calls:
+        return turn
+    # With no verdict the workflow asks for one by itself, and the error is then the loop's, not the turn's.
+    with suppress(Exception):
+        verdict = await context.read(task, lambda run, stored: _verdict(check, run, stored, turn.value))
+        return replace(turn, verdict=verdict)
+    return turn
+
+
+def _work_out(task: EvaluateTask, run: StoredRun, stored: Values, new: NewValues) -> EvaluateResult:
     if task.check is not None:
-        return Outcome(verdict=judge(task.check, run, stored, task.check.subject))
+        return EvaluateResult(verdict=_verdict(task.check, run, stored, task.check.subject))
     names = run.variables(stored, task.names)
     step = None if task.node == ROOT else run.step(task.node)
     match task.part.rpartition(".")[2], step:
         case "when", _ if step and step.when:
-            return Outcome(value=holds(step.when, names))
+            return EvaluateResult(value=holds(step.when, names))
         case "if", IfStep(if_=test):
-            return Outcome(value=holds(test, names))
+            return EvaluateResult(value=holds(test, names))
         case "set", SetStep(set=source):
-            return Outcome(value=_value(source, task, names, new))
+            return EvaluateResult(value=_value(source, task, names, new))
         case "output", FlowStep() | None:
             flow = step.flow if isinstance(step, FlowStep) else run.flow
-            return Outcome(value=_value(flow.output or "", task, names, new))
+            return EvaluateResult(value=_value(flow.output or "", task, names, new))
         case "over", ForEachStep(for_each=each):
             key, count = run.submission.files.get(str(task.node)) or new.add_items(
                 _items(each.over or "", names)
@@ -47,26 +97,26 @@ def work_out(task: Task, run: StoredRun, stored: Values, new: NewValues) -> Outc
             ref = task.names.get((each.over or "").strip())
             typed = isinstance(ref, list) and ref[0] == refs.TYPED and len(ref) == 3
             limit = run.submission.limit if task.node in _outermost_batches(run.submission.plan) else None
-            return Outcome(
+            return EvaluateResult(
                 value=key,
-                count=min(count, limit or count),
+                items=min(count, limit or count),
                 available=count,
                 shape=ref[2] if ref and typed else None,
             )
         case "topic", TalkStep(talk=talk):
             topic = _default_topic(names) if talk.topic is None else render(talk.topic, names)
-            return Outcome(
+            return EvaluateResult(
                 thread=append_entry(new, None, Entry("user", topic if topic.strip() else "Begin."))
             )
         case "with", FlowStep(flow=flow, with_=given):
             inputs = typed_inputs(flow.types, flow.inputs | render_value(given, names))
-            return Outcome(
+            return EvaluateResult(
                 value={name: new.add_checked(value, f"`{name}`") for name, value in inputs.items()}
             )
     raise AssertionError(f"nothing to work out for {task.address}")
 
 
-def judge(check: Check, run: StoredRun, stored: Values, subject_ref: refs.Ref) -> Verdict:
+def _verdict(check: Check, run: StoredRun, stored: Values, subject_ref: refs.Ref) -> Verdict:
     step = run.step(check.node)
     assert isinstance(step, RepeatStep | TalkStep)
     subject = stored.resolve(subject_ref)
@@ -104,7 +154,7 @@ def _score(source: str, names: dict[str, Any]) -> float | None:
     return None
 
 
-def _value(source: str, task: Task, names: dict[str, Any], new: NewValues) -> refs.Ref:
+def _value(source: str, task: EvaluateTask, names: dict[str, Any], new: NewValues) -> refs.Ref:
     # A plain name needs no copy, so it keeps its Python type, and a list of large results is not one value.
     if source.strip() in task.names:
         return task.names[source.strip()]

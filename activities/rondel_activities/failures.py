@@ -11,8 +11,13 @@ from typing import Literal
 from rondel_core.billing.budgets import BUDGET
 from rondel_core.errors import RondelError, StepError, UnavailableError
 from rondel_core.logs import log
-from rondel_core.messages.activities import Failure, Outcome, Task
+from rondel_core.messages.endings import Failure
 from rondel_core.messages.refs import NewValues
+from rondel_core.messages.results import NoResult
+from rondel_core.messages.tasks import (
+    ActivityTask,
+    StepTask,
+)
 from rondel_core.redaction import redact
 
 _FAULTS_OF_THE_RUN = frozenset(
@@ -69,22 +74,23 @@ def for_model_of_item(fault: Fault) -> Fault:
     return fault
 
 
-def failed(task: Task, step: str | None, error: BaseException, values: NewValues) -> Outcome:
+def failed(task: ActivityTask, step: str | None, error: BaseException, values: NewValues) -> NoResult:
     fault = as_fault(error)
     log.info("step failed", code=fault.code, reason=fault.message)
+    path = task.path if isinstance(task, StepTask) else None
     failure = Failure(
-        fault.code, values.add(redact(fault.message)), step, task.path or None, fault.retry, fault.owner
+        fault.code, values.add(redact(fault.message)), step, path or None, fault.retry, fault.owner
     )
-    return Outcome(
+    return NoResult(
         failure=replace(failure, retry="never", owner="", of_run=True) if fault.of_run else failure
     )
 
 
-def seconds_left(task: Task) -> float:
+def seconds_left(task: StepTask) -> float:
     return task.deadline[0] - time.time() if task.deadline else float("inf")
 
 
-def out_of_time(task: Task) -> Fault:
+def out_of_time(task: StepTask) -> Fault:
     assert task.deadline is not None
     _, owner, is_budget = task.deadline
     if is_budget:

@@ -6,19 +6,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from rondel_activities.protocols.chat import Completion
-from rondel_core.config.providers import Route
-from rondel_core.messages.activities import Task
+from rondel_core.config.providers import ModelRoute
+from rondel_core.messages.tasks import (
+    StepTask,
+)
 from rondel_store.billing.ledger import Settlement
 from rondel_store.runs.runs import RunRow
 
 
 @dataclass(frozen=True)
 class RequestReport:
-    task: Task
+    task: StepTask
     flow: str
     step: str
     attempt: int
-    route: Route
+    route: ModelRoute
     body: dict[str, Any]
     completion: Completion
     settlement: Settlement
@@ -36,7 +38,7 @@ class Observer:
     def turn_recorded(self, flow: str, model: str) -> None:
         """Once for each turn that this worker adds to a transcript."""
 
-    def tool_ended(self, task: Task, name: str, seconds: float) -> None:
+    def tool_ended(self, task: StepTask, name: str, seconds: float) -> None:
         """A function that a model asked for has returned."""
 
     def run_ended(self, run: RunRow) -> None:

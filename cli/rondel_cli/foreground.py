@@ -12,7 +12,7 @@ from rondel_cli.output import EXIT_CANCELLED, EXIT_FAILED, EXIT_INTERRUPTED, EXI
 from rondel_client.display import wording
 from rondel_client.display.terminal import say, show, until_reader_leaves
 from rondel_client.models import RunStatus
-from rondel_core.messages.activities import UNMET
+from rondel_core.messages.endings import UNMET
 from rondel_formats.pairs import pairs
 from rondel_formats.settings_files import load_settings
 
@@ -82,7 +82,7 @@ class Job:
                 f"--var {name}=" in warning.message for name in variables
             ):
                 self.say(f"warning: {warning}")
-        if loaded.planned.reads_input != (input is not None) and not loaded.flow.open_scope:
+        if loaded.plan.reads_input != (input is not None) and not loaded.flow.open_scope:
             missing = (
                 "reads `input`, but none was given"
                 if input is None

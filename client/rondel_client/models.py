@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, PlainSerializer, WithJsonSchema
 
-from rondel_core.messages.activities import SHORTFALLS, StopReason
+from rondel_core.messages.endings import SHORTFALLS, StopReason
 
 Money = Annotated[
     Decimal,

@@ -25,8 +25,8 @@ from rondel._python.sessions import AgentSession
 from rondel_core.errors import InputError
 from rondel_core.functions import Function, Invocation, Returned
 from rondel_core.languages.templates import literal
-from rondel_core.messages.activities import FEEDBACK
 from rondel_core.messages.conversation import Entry
+from rondel_core.messages.tasks import FEEDBACK
 from rondel_core.replies.markers import doubt_about, has_marker
 from rondel_core.text import as_text
 

@@ -17,7 +17,7 @@ from rondel_core.functions import Function, Returned
 from rondel_core.languages.expressions.syntax import KEYWORDS
 from rondel_core.languages.templates import literal
 from rondel_core.planning.names import RESERVED
-from rondel_formats.flows.loading import Loaded, load_flow
+from rondel_formats.flows.loading import CheckedFlow, load_flow
 
 if TYPE_CHECKING:
     from rondel._python.agents import Agent
@@ -27,7 +27,7 @@ Data = dict[str, Any]
 
 @dataclass
 class Compiled:
-    loaded: Loaded
+    loaded: CheckedFlow
     functions: dict[str, Function]
     variables: dict[str, Any] = field(default_factory=dict)
     flow_name: str | None = None

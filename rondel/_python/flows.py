@@ -12,7 +12,7 @@ from rondel_client.display import wording
 from rondel_client.display.terminal import say
 from rondel_client.models import CostSummary, LoopStatus, RunError, RunStatus, Status
 from rondel_client.submit import user_code
-from rondel_core.messages.activities import StopReason
+from rondel_core.messages.endings import StopReason
 
 if TYPE_CHECKING:
     from rondel._python.agents import Agent

@@ -12,8 +12,8 @@ from typing import Any
 from rondel._python.adapters import settled
 from rondel._python.patterns import Guardrail, Handler, StepResult, WorkflowContext
 from rondel_core.functions import HIDDEN_PREFIX, Function, Invocation, Returned
-from rondel_core.messages.activities import TALK
 from rondel_core.messages.python_values import flatten
+from rondel_core.messages.tasks import TALK
 from rondel_core.text import as_text, encodable
 
 PLACEHOLDER = re.compile(r"\{\{\s*([^\W\d]\w*(?:\.\w+)*)\s*\}\}")

@@ -9,8 +9,8 @@ from typing import Any
 from rondel._python.adapters import FunctionCall
 from rondel_client.models import Approval, CostSummary, RunStatus
 from rondel_core.errors import RondelError
-from rondel_core.messages.activities import StopReason
 from rondel_core.messages.conversation import Entry
+from rondel_core.messages.endings import StopReason
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from rondel_core.flow.queries import file_users
 from rondel_core.messages.submission import Submission
 from rondel_core.planning.plan import Finding
 from rondel_formats.confinement import confined_templates
-from rondel_formats.flows.loading import Sent, load_flow
+from rondel_formats.flows.loading import RemoteFlow, load_flow
 from rondel_worker.runner import Session
 
 FlowBody = str | dict[str, Any] | list[Any]
@@ -40,7 +40,7 @@ class Desk:
     async def validate(self, flow: FlowBody, dialect: str | None = None) -> Validation:
         """As `rondel validate`. What only this server would refuse is a warning: the flow itself is sound."""
         with confined_templates():
-            report = await asyncio.to_thread(validate, Sent(flow), None, dialect, self.session.settings)
+            report = await asyncio.to_thread(validate, RemoteFlow(flow), None, dialect, self.session.settings)
         if not report.valid:
             return report
         refusals = await asyncio.to_thread(self._refusals, flow, dialect)
@@ -50,7 +50,9 @@ class Desk:
         """The run, and whether it is new."""
         await self._require_allowed(flow, options.get("dialect"))
         with confined_templates():
-            new = await asyncio.to_thread(new_run, self.session.settings, (), Sent(flow), input, options)
+            new = await asyncio.to_thread(
+                new_run, self.session.settings, (), RemoteFlow(flow), input, options
+            )
         return await self._submit(new)
 
     async def fork(self, run_id: str, options: ForkOptions) -> tuple[RunStatus, bool]:
@@ -63,7 +65,7 @@ class Desk:
 
     async def _prepare_fork(self, run_id: str, options: ForkOptions) -> NewRun:
         session, sent = self.session, options.get("flow")
-        if isinstance(sent, Sent):
+        if isinstance(sent, RemoteFlow):
             await self._require_allowed(sent.flow, None)
         with confined_templates():
             return await asyncio.to_thread(prepare_fork, session.store, session.settings, run_id, options)
@@ -103,9 +105,9 @@ class Desk:
             raise InvalidFlowError(refusals)
 
     def _refusals(self, flow: FlowBody | Mapping[str, Any], dialect: str | None) -> list[Problem]:
-        loaded = load_flow(Sent(flow), dialect)
+        loaded = load_flow(RemoteFlow(flow), dialect)
         forbidden = [] if self._allow_shell else file_users(loaded.flow)
         shells = (
-            Finding("SHELL_NOT_ALLOWED", _NO_SHELL, loaded.planned.locations[index]) for index in forbidden
+            Finding("SHELL_NOT_ALLOWED", _NO_SHELL, loaded.plan.locations[index]) for index in forbidden
         )
         return [*map(loaded.problem, shells), *unknown_functions(loaded, _NO_CODE)]

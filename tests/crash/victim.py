@@ -14,9 +14,9 @@ from kinds import KINDS
 from rondel import Client, UnavailableError
 from rondel_activities.activities import Activities
 from rondel_activities.protocols.chat import Completion
-from rondel_activities.turns.turn import Turn
+from rondel_activities.turns.turn import TurnRunner
 from rondel_client.submit.validation import validate
-from rondel_core.messages import activities
+from rondel_core.messages import tasks
 from rondel_core.messages.submission import Submission
 from rondel_formats.settings_files import load_settings
 from rondel_store.runs import results, transcript
@@ -28,15 +28,15 @@ SERVER_AWAY = 75
 for each in KINDS.values():
     assert validate(each, settings=load_settings()).valid
 for kind in (
-    activities.Start,
-    activities.Task,
-    activities.Outcome,
-    activities.Finish,
-    activities.Record,
+    tasks.Start,
+    tasks.Task,
+    tasks.Outcome,
+    tasks.Finish,
+    tasks.Record,
     Submission,
     State,
 ):
-    activities._adapter(kind)
+    tasks._adapter(kind)
 
 
 def _first_words(completion, chunk):
@@ -49,11 +49,11 @@ def _continued(running, effects):
 
 # The function, when in it to die, and which of its calls count.
 BOUNDARIES = {
-    "before the row": (Turn, "run", "before", None),
-    "row not committed": (Turn, "_open", "after", None),
-    "after the row": (Turn, "_send", "before", None),
+    "before the row": (TurnRunner, "run", "before", None),
+    "row not committed": (TurnRunner, "_open", "after", None),
+    "after the row": (TurnRunner, "_send", "before", None),
     "mid-stream": (Completion, "add", "after", _first_words),
-    "after the answer": (Turn, "_answered", "before", None),
+    "after the answer": (TurnRunner, "_answered", "before", None),
     "answer not committed": (transcript, "add", "after", None),
     "after the commit": (Activities, "_with_verdict", "before", None),
     "before continue-as-new": (workflow, "continue_as_new", "before", None),

@@ -17,15 +17,16 @@ from temporalio.service import RPCError
 from temporalio.worker import Worker
 
 from rondel_activities.activities import Activities
-from rondel_activities.execution.context import Services
+from rondel_activities.execution.context import WorkerContext
 from rondel_activities.observing import Observer
 from rondel_client.temporal.executions import Executions
 from rondel_core.config.providers import usable_providers
 from rondel_core.config.settings import Settings
 from rondel_core.errors import UnavailableError
 from rondel_store import Store
+from rondel_store.coordination import claims
 from rondel_store.coordination.leases import shell_mark
-from rondel_store.runs import results, runs
+from rondel_store.runs import runs
 from rondel_worker.duties import Duties
 from rondel_worker.notifier import Notifier
 from rondel_worker.polling import Polling
@@ -58,21 +59,21 @@ class WorkerHost:
         self._store = store
         self._temporal = temporal
         self._executions = executions
-        self._services = Services(store, settings, self.id)
-        self._activities = Activities(self._services)
+        self._context = WorkerContext(store, settings, self.id)
+        self._activities = Activities(self._context)
         self._cached_workflows = 0 if settings.get("RONDEL_WORKFLOW_CACHE") == "off" else 1000
         self._workers: dict[str, Polling] = {}
         self._leaving: set[asyncio.Task[None]] = set()
-        loop, flights = asyncio.get_running_loop(), self._activities.flights
+        loop, in_flight = asyncio.get_running_loop(), self._activities.in_flight
         self._duties = Duties()
         self._lease = LeaseKeeper(
             store,
             self._duties,
             self.id,
             {"version": self._version, "providers": usable_providers(settings)},
-            flights.run_ids,
-            lambda ended: loop.call_soon_threadsafe(flights.cut, ended, "the run's end"),
-            lambda followed: setattr(self._services, "followed", followed),
+            in_flight.run_ids,
+            lambda ended: loop.call_soon_threadsafe(in_flight.cut, ended, "the run's end"),
+            lambda followed: setattr(self._context, "followed", followed),
         )
         if endpoint := settings.traces_endpoint:
             from rondel_worker.telemetry.tracing import Tracing
@@ -89,13 +90,13 @@ class WorkerHost:
 
     def excuse_functions(self) -> None:
         """It has been told to stop. If it is killed before they end, no function in flight is to blame."""
-        self._services.stopping = True
+        self._context.stopping = True
         if self.in_flight():
             with suppress(UnavailableError), self._store.write() as tx:
-                results.excuse_functions(tx, self.id)
+                claims.excuse_functions(tx, self.id)
 
     def observe(self, observer: Observer) -> None:
-        self._services.observers.append(observer)
+        self._context.observers.append(observer)
 
     def on_run_ended(self, tell: Callable[[str], None]) -> None:
         class Endings(Observer):
@@ -105,7 +106,7 @@ class WorkerHost:
         self.observe(Endings())
 
     def in_flight(self) -> int:
-        return len(self._activities.flights)
+        return len(self._activities.in_flight)
 
     async def troubles(self) -> list[str]:
         """Why this worker cannot take work now. Empty if it can."""
@@ -132,8 +133,8 @@ class WorkerHost:
         if queue not in self._workers:
             self._workers[queue] = Polling(self._temporal, partial(self._worker_for, queue, concurrency))
             if allow_shell:
-                self._services.shell_queues.add(queue)
-        marked = queue in self._services.shell_queues and queue in self._services.settings.host_queues
+                self._context.shell_queues.add(queue)
+        marked = queue in self._context.shell_queues and queue in self._context.settings.host_queues
         if not self._lease.has_joined(queue):
             await asyncio.to_thread(self._lease.join_queues, [queue, *[shell_mark(queue)] * marked])
 
@@ -162,12 +163,12 @@ class WorkerHost:
     async def leave(self, queue: str, run_id: str) -> None:
         """Stop serving one run's own queue, and close any call that it has open."""
         if (serving := self._workers.pop(queue, None)) is not None:
-            self._services.shell_queues.discard(queue)
+            self._context.shell_queues.discard(queue)
             leaving = asyncio.create_task(serving.stop())
             self._leaving.add(leaving)
             leaving.add_done_callback(self._leaving.discard)
             await asyncio.sleep(0)
-            await self._activities.flights.close(run_id)
+            await self._activities.in_flight.close(run_id)
             await asyncio.to_thread(self._lease.leave_queue, queue)
 
     async def drain(self) -> None:
@@ -176,7 +177,7 @@ class WorkerHost:
         await asyncio.to_thread(self.excuse_functions)
         self._leaving |= {asyncio.create_task(serving.stop()) for serving in self._workers.values()}
         await asyncio.sleep(0.05)
-        while self._activities.flights.run_ids():
+        while self._activities.in_flight.run_ids():
             await asyncio.sleep(0.05)
 
     async def close(self) -> None:
@@ -192,8 +193,8 @@ class WorkerHost:
         # With Temporal away, a worker would wait for ever to report.
         _, stuck = await asyncio.wait([*stopping, *duties], timeout=_GOODBYE_SECONDS)
         await asyncio.to_thread(self._lease.stop, clean=not stuck)
-        self._services.close()
-        for observer in self._services.observers:
+        self._context.close()
+        for observer in self._context.observers:
             await asyncio.to_thread(observer.close)
 
     async def _take_over_from_lost(self) -> None:

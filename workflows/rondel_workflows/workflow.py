@@ -11,9 +11,11 @@ from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
-from rondel_core.messages import activities, refs
-from rondel_core.messages.activities import Failure, Start, from_data
+from rondel_core.messages import refs
+from rondel_core.messages.codec import from_data, to_data
+from rondel_core.messages.endings import Failure
 from rondel_core.messages.payloads import pack, unpack
+from rondel_core.messages.workflow import PROGRESS_QUERY, WAKE_SIGNAL, WORKFLOW, WorkflowInput
 from rondel_workflows.interpreter.effects import Effects
 from rondel_workflows.interpreter.interruptions import Failed, Halted, Suspended
 from rondel_workflows.interpreter.place import Place
@@ -41,7 +43,7 @@ _KINDS = {
 
 # No sandbox: it would pass all of these modules through, and no user's code runs here.
 # TypeError is what a start with the wrong number of arguments raises.
-@workflow.defn(name=activities.WORKFLOW, sandboxed=False, failure_exception_types=[TypeError])
+@workflow.defn(name=WORKFLOW, sandboxed=False, failure_exception_types=[TypeError])
 class RunWorkflow:
     def __init__(self) -> None:
         self._effects: Effects | None = None
@@ -54,20 +56,20 @@ class RunWorkflow:
             return {"stop_reason": await self._interpret(effects)}
         except Halted as halted:
             if workflow.cancellation_reason() is not None:
-                await effects.finish(stop_reason="cancelled", early=True)
+                await effects.finish_early("cancelled")
                 raise asyncio.CancelledError from None
             if halted.reason != "stale":
                 effects.notes.output = halted.output or effects.notes.output
-                await effects.finish(stop_reason=halted.reason, early=True)
+                await effects.finish_early(halted.reason)
             return {"stop_reason": halted.reason}
         except Failed as failed:
             failure = failed.failure
             if failed.stop_reason == "budget":
-                await effects.finish(stop_reason="budget", early=True)
+                await effects.finish_early("budget")
                 return {"stop_reason": "budget"}
         except (Exception, asyncio.CancelledError) as error:
             if workflow.cancellation_reason() is not None:
-                await effects.finish(stop_reason="cancelled", early=True)
+                await effects.finish_early("cancelled")
                 raise asyncio.CancelledError from None
             if isinstance(error, asyncio.CancelledError):
                 raise
@@ -75,7 +77,7 @@ class RunWorkflow:
             failure = Failure(
                 "INTERNAL_ERROR", refs.word(f"The interpreter raised {error!r}. Please report this.")
             )
-        await effects.finish(stop_reason="failed", early=True, failure=failure)
+        await effects.finish_early("failed", failure=failure)
         effects.log("run failed", failure.step, code=failure.code)
         raise ApplicationError(
             f"The run failed at {failure.path or 'its top level'}. `rondel status {self._start.run}` says why.",
@@ -83,13 +85,13 @@ class RunWorkflow:
             non_retryable=True,
         )
 
-    @workflow.signal(name=activities.WAKE_SIGNAL)
+    @workflow.signal(name=WAKE_SIGNAL)
     def wake(self) -> None:
         """Says only that the store has news."""
         if self._effects:
             self._effects.wakes += 1
 
-    @workflow.query(name=activities.PROGRESS_QUERY)
+    @workflow.query(name=PROGRESS_QUERY)
     def progress(self) -> dict[str, Any]:
         steps, root = self._start.plan.steps, self._state.root
         return {
@@ -113,18 +115,16 @@ class RunWorkflow:
             if workflow.cancellation_reason() is not None:
                 raise asyncio.CancelledError from None
             state = State(root, effects.version)
-            workflow.continue_as_new(
-                pack(replace(start, recorded=effects.recorded, state=activities.to_data(state)))
-            )
+            workflow.continue_as_new(pack(replace(start, recorded=effects.recorded, state=to_data(state))))
         reason = variables.stop_reason or "finished"
-        await effects.finish(stop_reason=reason, output=output)
+        await effects.finish(reason, output)
         effects.log("run ended", stop_reason=reason)
         return reason
 
 
-def _read_start(raw: RawValue) -> tuple[Start, State]:
+def _read_start(raw: RawValue) -> tuple[WorkflowInput, State]:
     try:
-        start = unpack(Start, raw)
+        start = unpack(WorkflowInput, raw)
         return start, State(Frame()) if start.state is None else from_data(State, start.state)
     except ValidationError as error:
         fault = error.errors(include_input=False)[0]

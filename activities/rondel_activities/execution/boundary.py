@@ -15,52 +15,58 @@ from temporalio import activity
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from rondel_activities.execution import claims
-from rondel_activities.execution.context import Services
-from rondel_activities.execution.in_flight import Later
+from rondel_activities.execution import claiming
+from rondel_activities.execution.context import WorkerContext
+from rondel_activities.execution.in_flight import RetryAfter
 from rondel_activities.failures import NOT_ERRORS, Fault, as_fault, failed, warn_of_outage
 from rondel_core.errors import UnavailableError
 from rondel_core.logs import log
-from rondel_core.messages.activities import Failure, Finish, Order, Outcome, Task
+from rondel_core.messages.endings import Failure
 from rondel_core.messages.payloads import pack, unpack
 from rondel_core.messages.refs import NewValues, word
+from rondel_core.messages.results import NoResult
+from rondel_core.messages.tasks import (
+    ActivityTask,
+    FinishTask,
+)
 from rondel_store import Transaction
 from rondel_store.runs import runs, values
 
-Ordered = TypeVar("Ordered", bound=Order)
+AnyTask = TypeVar("AnyTask", bound=ActivityTask)
 
 
 def define_activity(
-    services: Services,
-    name: str,
-    kind: type[Ordered],
-    handle: Callable[[Ordered], Awaitable[Outcome | Later]],
+    context: WorkerContext,
+    kind: type[AnyTask],
+    handle: Callable[[AnyTask], Awaitable[object]],
 ) -> Callable[..., Any]:
-    async def answer(raw: RawValue) -> RawValue | Later:
+    """`handle` gives the task's result, a `NoResult` or a `RetryAfter`."""
+
+    async def answer(raw: RawValue) -> RawValue | RetryAfter:
         try:
-            order = unpack(kind, raw)
-            bind_contextvars(run=order.run, step=None, iteration=None, attempt=None)
-            ended = await handle(order)
-            return ended if isinstance(ended, Later) else pack(ended)
+            task = unpack(kind, raw)
+            bind_contextvars(run=task.run, step=None, iteration=None, attempt=None)
+            ended = await handle(task)
+            return ended if isinstance(ended, RetryAfter) else pack(ended)
         except (UnavailableError, *NOT_ERRORS):
             raise
         except BaseException as error:  # A panic in a Rust library is no `Exception`.
-            return pack(await _fail_run(services, kind, raw, error))
+            return pack(await _fail_run(context, kind, raw, error))
 
-    @activity.defn(name=name)
+    @activity.defn(name=kind.activity)
     async def run(raw: RawValue) -> RawValue:
         try:
             ended = await answer(raw)
         except UnavailableError as error:
             warn_of_outage(error)
             # A local activity is only ever tried again on this same worker.
-            ended = pack(Outcome(elsewhere=True)) if activity.info().is_local else Later(error.code, 1)
+            ended = pack(NoResult(elsewhere=True)) if activity.info().is_local else RetryAfter(error.code, 1)
         except asyncio.CancelledError:
             # Temporal has moved on, as it does while a process is frozen. The SDK would log a traceback.
             if not ((why := activity.cancellation_details()) and (why.not_found or why.timed_out)):
                 raise
-            ended = Later("ATTEMPT_OVER", claims.SOON)
-        if not isinstance(ended, Later):
+            ended = RetryAfter("ATTEMPT_OVER", claiming.SOON)
+        if not isinstance(ended, RetryAfter):
             return ended
         # The code alone: a provider's message can quote the prompt, and this goes into the history.
         raise ApplicationError(
@@ -73,31 +79,33 @@ def define_activity(
     return run
 
 
-async def _fail_run(services: Services, kind: type[Order], raw: RawValue, error: BaseException) -> Outcome:
+async def _fail_run(
+    context: WorkerContext, kind: type[ActivityTask], raw: RawValue, error: BaseException
+) -> NoResult:
     try:
-        order, fault, step = unpack(kind, raw), as_fault(error, of_run=True), get_contextvars().get("step")
-        return await services.writer.write(
-            order.run, lambda tx: _store_fault(tx, services, order, step, fault)
-        )
+        task, fault, step = unpack(kind, raw), as_fault(error, of_run=True), get_contextvars().get("step")
+        return await context.writer.write(task.run, lambda tx: _store_fault(tx, context, task, step, fault))
     except UnavailableError:
         raise
     except Exception:
         log.error("a failure could not be stored", exc_info=True)
         # Only its type, since this goes into the history.
         message = f"Rondel raised {type(error).__name__}, and could not store why. The worker's log says."
-        return Outcome(failure=Failure("INTERNAL_ERROR", word(message), retry="never", owner="", of_run=True))
+        return NoResult(
+            failure=Failure("INTERNAL_ERROR", word(message), retry="never", owner="", of_run=True)
+        )
 
 
 def _store_fault(
-    tx: Transaction, services: Services, order: Order, step: str | None, fault: Fault
-) -> Outcome:
-    """The order's notes are left out, as they may be what raised. A resume sends them all again."""
-    run = services.run_row(tx, order, lock=True)
-    if halt := services.halt_for(run, order):
+    tx: Transaction, context: WorkerContext, task: ActivityTask, step: str | None, fault: Fault
+) -> NoResult:
+    """The task's notes are left out, as they may be what raised. A resume sends them all again."""
+    run = context.run_row(tx, task, lock=True)
+    if halt := context.halt_for(run, task):
         return halt
-    task, new = order if isinstance(order, Task) else Task(order.run, order.stamp, order.epoch), NewValues()
-    outcome = failed(task, step, fault, new)
-    values.save(tx, order.run, new)
-    if isinstance(order, Finish):
-        runs.end(tx, order.run, "failed", early=True, failure=outcome.failure)
-    return outcome
+    new = NewValues()
+    result = failed(task, step, fault, new)
+    values.save(tx, task.run, new)
+    if isinstance(task, FinishTask):
+        runs.end(tx, task.run, "failed", early=True, failure=result.failure)
+    return result

@@ -7,29 +7,34 @@ regardless and the next attempt joins it. Only the store (the run ended) or shut
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from temporalio import activity
 
-from rondel_core.messages.activities import Outcome, Task
+from rondel_core.messages.tasks import (
+    RecordedTask,
+)
 
+Ending = TypeVar("Ending")
 _BEATS_A_TIMEOUT = 4
 
 
 @dataclass(frozen=True)
-class Later:
+class RetryAfter:
     """Have Temporal start the activity again after a wait."""
 
     code: str
     seconds: float
 
 
-class Flight:
-    def __init__(self, task: Task) -> None:
-        self.task = task
+class Work:
+    """One turn or function that is being worked on, and the means to cut it short."""
+
+    def __init__(self, run_id: str, epoch: int) -> None:
+        self.run_id, self.epoch = run_id, epoch
         self.cut_by: str | None = None
         self._limit: asyncio.Timeout | None = None
 
@@ -40,7 +45,7 @@ class Flight:
 
     @asynccontextmanager
     async def within(self, seconds: float | None) -> AsyncIterator[None]:
-        """Raises `TimeoutError` when the time is up or the flight is cut."""
+        """Raises `TimeoutError` when the time is up or the work is cut."""
         if self.cut_by:
             raise TimeoutError
         try:
@@ -51,7 +56,7 @@ class Flight:
 
     @asynccontextmanager
     async def holding(self, *places: AbstractAsyncContextManager[Any]) -> AsyncIterator[bool]:
-        """Waits for each in turn, and gives False if the flight is cut meanwhile."""
+        """Waits for each in turn, and gives False if the work is cut meanwhile."""
         async with AsyncExitStack() as held:
             with suppress(TimeoutError):
                 async with self.within(None):
@@ -60,12 +65,9 @@ class Flight:
             yield not self.cut_by
 
 
-Work = Callable[[Flight], Coroutine[Any, Any, Outcome | Later]]
-
-
-class Flights:
+class WorkInFlight:
     def __init__(self) -> None:
-        self._open: dict[tuple[str, str], tuple[Flight, asyncio.Task[Outcome | Later]]] = {}
+        self._open: dict[tuple[str, str], tuple[Work, asyncio.Task[Any]]] = {}
         self._closed = False
 
     def __len__(self) -> int:
@@ -76,12 +78,12 @@ class Flights:
         return {run_id for run_id, _ in list(self._open)}
 
     def cut(self, run_ids: set[str], reason: str) -> None:
-        for flight, _ in self._open.values():
-            if flight.task.run in run_ids:
-                flight.cut(reason)
+        for work, _ in self._open.values():
+            if work.run_id in run_ids:
+                work.cut(reason)
 
     async def close(self, run_id: str | None = None) -> None:
-        """Cut one run's flights, or all from now on, and wait until they are on the ledger."""
+        """Cut one run's work, or all from now on, and wait until it is on the ledger."""
         self._closed |= run_id is None
         run_ids = self.run_ids() if run_id is None else {run_id}
         self.cut(run_ids, "shutdown")
@@ -89,25 +91,27 @@ class Flights:
             *(job for key, (_, job) in self._open.items() if key[0] in run_ids), return_exceptions=True
         )
 
-    async def join(self, task: Task, work: Work) -> Outcome | Later:
+    async def join(self, task: RecordedTask, do: Callable[[Work], Awaitable[Ending]]) -> Ending | RetryAfter:
         key, timeout = (task.run, task.address), activity.info().heartbeat_timeout
         beat = timeout.total_seconds() / _BEATS_A_TIMEOUT if timeout else None
         while True:
             if key not in self._open:
                 if self._closed or activity.is_worker_shutdown():
-                    return Later("WORKER_STOPPING", 0.1)
-                flight = Flight(task)
-                self._open[key] = (flight, asyncio.create_task(self._fly(key, work, flight)))
-            flight, job = self._open[key]
+                    return RetryAfter("WORKER_STOPPING", 0.1)
+                work = Work(task.run, task.epoch)
+                self._open[key] = (work, asyncio.create_task(self._do_and_forget(key, do, work)))
+            work, job = self._open[key]
             while not job.done():
                 await asyncio.wait([job], timeout=beat)
                 if not job.done():
                     activity.heartbeat()
-            if flight.task.epoch == task.epoch:
-                return job.result()
+            if work.epoch == task.epoch:
+                return cast(Ending, job.result())
 
-    async def _fly(self, key: tuple[str, str], work: Work, flight: Flight) -> Outcome | Later:
+    async def _do_and_forget(
+        self, key: tuple[str, str], do: Callable[[Work], Awaitable[Ending]], work: Work
+    ) -> Ending:
         try:
-            return await work(flight)
+            return await do(work)
         finally:
             del self._open[key]

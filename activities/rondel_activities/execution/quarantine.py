@@ -17,11 +17,11 @@ DEATHS_TO_BLAME = 3
 _GIVE_WAY_SECONDS = 30
 
 
-class _Road:
-    """Any number of tasks may be on it, until it is closed."""
+class _SharedPass:
+    """Any number of tasks may hold it at once, until it is closed."""
 
     def __init__(self) -> None:
-        self._on_it = 0
+        self._holders = 0
         self._open, self._may_proceed = asyncio.Event(), asyncio.Event()
         self._open.set()
 
@@ -29,21 +29,21 @@ class _Road:
     async def shared(self) -> AsyncIterator[None]:
         while not self._open.is_set():
             await self._open.wait()
-        self._on_it += 1
+        self._holders += 1
         try:
             yield
         finally:
-            self._on_it -= 1
-            if not self._on_it:
+            self._holders -= 1
+            if not self._holders:
                 self._may_proceed.set()
 
     @asynccontextmanager
     async def closed(self, seconds: float | None) -> AsyncIterator[None]:
-        """Waits until it is empty. After `seconds` it opens again, and the wait ends too."""
+        """Waits until nobody holds it. After `seconds` it opens again, and the wait ends too."""
         self._open.clear()
         timer = asyncio.get_running_loop().call_later(seconds, self._reopen) if seconds else None
         try:
-            if self._on_it:
+            if self._holders:
                 self._may_proceed.clear()
                 await self._may_proceed.wait()
             yield
@@ -59,7 +59,7 @@ class _Road:
 
 class Quarantine:
     def __init__(self) -> None:
-        self._functions, self._requests, self._suspect = _Road(), _Road(), asyncio.Lock()
+        self._functions, self._requests, self._suspect = _SharedPass(), _SharedPass(), asyncio.Lock()
         self.for_request = self._requests.shared
 
     @asynccontextmanager

@@ -4,21 +4,31 @@ from __future__ import annotations
 
 from typing import Any
 
-from rondel_activities.execution import claims
-from rondel_activities.execution.context import Services
+from rondel_activities.execution import claiming
+from rondel_activities.execution.context import WorkerContext
 from rondel_activities.failures import out_of_time, seconds_left
-from rondel_core.messages.activities import Outcome, Task
+from rondel_core.messages.results import (
+    FunctionResult,
+    NoResult,
+)
+from rondel_core.messages.tasks import (
+    FunctionTask,
+)
 from rondel_store import Transaction
 from rondel_store.runs import approvals
 
 
 async def answer_to(
-    services: Services, task: Task, step: str, question: dict[str, Any], timeout: float | None = None
-) -> dict[str, Any] | Outcome:
-    """The answer, or the outcome of a task that has none yet. Asking twice asks once."""
+    context: WorkerContext,
+    task: FunctionTask,
+    step: str,
+    question: dict[str, Any],
+    timeout: float | None = None,
+) -> dict[str, Any] | FunctionResult | NoResult:
+    """The answer, or the result of a task that has none yet. Asking twice asks once."""
 
-    def change(tx: Transaction) -> dict[str, Any] | Outcome:
-        if halt := services.admit(tx, task):
+    def change(tx: Transaction) -> dict[str, Any] | FunctionResult | NoResult:
+        if halt := context.admit(tx, task):
             return halt
         approvals.request(
             tx, task.run, task.address, step, question | {"expires_at": timeout and tx.now + timeout}
@@ -29,8 +39,8 @@ async def answer_to(
             return dict(approval["answer"])
         own_left = approval["expires_at"] - tx.now if approval["expires_at"] else float("inf")
         if (left := min(own_left, seconds_left(task))) > 0:
-            return Outcome(pending=True, seconds_left=None if left == float("inf") else left + 0.01)
+            return FunctionResult(pending=True, seconds_left=None if left == float("inf") else left + 0.01)
         approvals.answer(tx, approval, approved=False, comment=None, by=None, timed_out=True)
-        return change(tx) if own_left <= 0 else claims.record_failure(tx, task, step, out_of_time(task))
+        return change(tx) if own_left <= 0 else claiming.record_failure(tx, task, step, out_of_time(task))
 
-    return await services.writer.write(task.run, change)
+    return await context.writer.write(task.run, change)

@@ -7,13 +7,18 @@ from functools import partial
 from typing import Any
 
 from rondel_activities.builtin.shell import run_command
-from rondel_activities.execution.context import Services, StoredRun
+from rondel_activities.execution.context import WorkerContext
+from rondel_activities.execution.stored_run import StoredRun
 from rondel_core.flow.model import FILE_TOOLS, ApprovalStep, Call, CallStep, ShellStep, Step, TalkStep
 from rondel_core.flow.queries import conditions_of
 from rondel_core.functions import Function, Invocation, Returned, idempotency_key_for
 from rondel_core.languages.templates import render, render_value
-from rondel_core.messages.activities import FEEDBACK, TALK, Task
 from rondel_core.messages.python_values import restore
+from rondel_core.messages.tasks import (
+    FEEDBACK,
+    TALK,
+    FunctionTask,
+)
 from rondel_core.planning.names import RESERVED
 from rondel_core.replies.parsing import parse_json
 from rondel_core.text import as_text
@@ -21,23 +26,23 @@ from rondel_store.runs.values import Values
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedCall:
     step: Step
     name: str
     function: Function
     invocation: Invocation
 
 
-def prepare(task: Task, run: StoredRun, stored: Values, services: Services) -> Prepared:
+def prepare(task: FunctionTask, run: StoredRun, stored: Values, context: WorkerContext) -> PreparedCall:
     step = run.step(task.node)
     key = idempotency_key_for(task.run, task.stamp, task.address)
     invocation = Invocation(
-        task.run, key, services.store, names={"run": {"id": task.run}, **stored.restored(task.names)}
+        task.run, key, context.store, names={"run": {"id": task.run}, **stored.restored(task.names)}
     )
     if task.role == "tool":
         return _prepare_tool(task, run, stored, invocation)
     if isinstance(step, ShellStep | ApprovalStep) and task.role == "step":
-        return _prepare_built_in(step, run, run.variables(stored, task.names), invocation, services)
+        return _prepare_built_in(step, run, run.variables(stored, task.names), invocation, context)
     call = _call_of(task, step)
     if call.context:
         invocation.variables = {
@@ -57,7 +62,7 @@ def prepare(task: Task, run: StoredRun, stored: Values, services: Services) -> P
         invocation.arguments[name] = (
             invocation.names[whole or ""] if passed_whole else restore(render_value(template, plain), None)
         )
-    return Prepared(step, call.call, run.function(call.call), invocation)
+    return PreparedCall(step, call.call, run.function(call.call), invocation)
 
 
 def _prepare_built_in(
@@ -65,11 +70,11 @@ def _prepare_built_in(
     run: StoredRun,
     names: dict[str, Any],
     invocation: Invocation,
-    services: Services,
-) -> Prepared:
+    context: WorkerContext,
+) -> PreparedCall:
     if isinstance(step, ApprovalStep):
         invocation.arguments = {"text": render(step.approval, names)}
-        return Prepared(step, step.kind, Function(Returned), invocation)
+        return PreparedCall(step, step.kind, Function(Returned), invocation)
     env = {name: as_text(render_value(value, names)) for name, value in step.env.items()}
     command = partial(
         run_command,
@@ -77,12 +82,12 @@ def _prepare_built_in(
         env,
         render(step.stdin or "", names),
         run.folder(step.cwd, names),
-        services.settings,
+        context.settings,
     )
-    return Prepared(step, step.kind, Function(command), invocation)
+    return PreparedCall(step, step.kind, Function(command), invocation)
 
 
-def _call_of(task: Task, step: Step) -> Call:
+def _call_of(task: FunctionTask, step: Step) -> Call:
     if task.role == "condition":
         condition = conditions_of(step)[task.position]
         assert isinstance(condition, Call)
@@ -93,7 +98,7 @@ def _call_of(task: Task, step: Step) -> Call:
     return Call.model_validate({"call": name, "context": True})
 
 
-def _prepare_tool(task: Task, run: StoredRun, stored: Values, invocation: Invocation) -> Prepared:
+def _prepare_tool(task: FunctionTask, run: StoredRun, stored: Values, invocation: Invocation) -> PreparedCall:
     """What the model got wrong goes back to it as the tool's answer."""
     asked = stored.conversation(task.thread)[-1].tool_calls[task.position]["function"]
     offered = run.tools(task.node, task.party)
@@ -101,7 +106,7 @@ def _prepare_tool(task: Task, run: StoredRun, stored: Values, invocation: Invoca
         invocation.folder = run.folder(
             run.tool_options(task.node, task.party).workspace, run.variables(stored, task.names)
         )
-    call = Prepared(
+    call = PreparedCall(
         run.step(task.node), asked["name"], offered.get(asked["name"], Function(Returned)), invocation
     )
     if asked["name"] not in offered:
@@ -115,5 +120,5 @@ def _prepare_tool(task: Task, run: StoredRun, stored: Values, invocation: Invoca
     return call
 
 
-def answering(call: Prepared, text: str) -> Prepared:
-    return Prepared(call.step, call.name, Function(lambda _: Returned(text)), call.invocation)
+def answering(call: PreparedCall, text: str) -> PreparedCall:
+    return PreparedCall(call.step, call.name, Function(lambda _: Returned(text)), call.invocation)

@@ -11,13 +11,19 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from rondel_activities.failures import Fault
-from rondel_activities.functions.arguments import Prepared
+from rondel_activities.functions.arguments import PreparedCall
 from rondel_core.errors import StepError
 from rondel_core.flow.model import Step, TalkStep
 from rondel_core.functions import CURRENT, Invocation
-from rondel_core.messages.activities import Outcome, Task, Verdict
 from rondel_core.messages.python_values import flatten
 from rondel_core.messages.refs import NewValues
+from rondel_core.messages.results import (
+    FunctionResult,
+    Verdict,
+)
+from rondel_core.messages.tasks import (
+    FunctionTask,
+)
 from rondel_core.text import as_text, excerpt
 
 Result = TypeVar("Result")
@@ -48,18 +54,18 @@ async def in_thread(invocation: Invocation, work: Callable[[], Result]) -> Resul
         raise
 
 
-def invoke(task: Task, call: Prepared, new: NewValues) -> tuple[Outcome, str]:
-    """The outcome, and a line about it for people who are watching."""
+def invoke(task: FunctionTask, call: PreparedCall, new: NewValues) -> tuple[FunctionResult, str]:
+    """The result, and a line about it for people who are watching."""
     if task.role == "tool":
         try:
             text = as_text(flatten(call.function.call(call.invocation).value)[0]) or "(no output)"
         except Exception as error:
             text = f"Error: {type(error).__name__}: {error}"
-        return Outcome(value=_stored(new, text, "The tool's result")), excerpt(text, 70)
+        return FunctionResult(value=_stored(new, text, "The tool's result")), excerpt(text, 70)
     variables, unchanged = call.invocation.variables, NewValues()
     before = {name: unchanged.add_typed(value, name) for name, value in variables.items()}
     returned = call.function.call(call.invocation)
-    outcome = Outcome(stop=returned.stop)
+    result = FunctionResult(stop=returned.stop)
     for name, value in variables.items():
         if not isinstance(name, str) or not name.isprintable() or len(name) > 200:
             raise Fault(
@@ -69,7 +75,7 @@ def invoke(task: Task, call: Prepared, new: NewValues) -> tuple[Outcome, str]:
             )
         written = NewValues()
         if (ref := _stored(written, value, f"The variable `{name}`")) != before.get(name, ...):
-            outcome.variables[name] = ref
+            result.variables[name] = ref
             new |= written
     if task.role in ("condition", "guard"):
         if task.role == "guard" and task.last and not returned.passed:
@@ -78,16 +84,16 @@ def invoke(task: Task, call: Prepared, new: NewValues) -> tuple[Outcome, str]:
                 "GUARDRAIL_FAILED",
                 "outer",
             )
-        outcome.verdict = Verdict(
+        result.verdict = Verdict(
             returned.passed,
             feedback=_stored(new, returned.feedback, "The feedback"),
             marker_doubt=returned.marker_doubt,
         )
     elif task.role == "select":
-        outcome.count = _party_index(call.step, returned.value)
+        result.next_party = _party_index(call.step, returned.value)
     else:
-        outcome.value = _stored(new, returned.value, f"The output of `{call.step.label}`")
-    return outcome, excerpt(as_text(flatten(returned.value)[0]), 70) if task.role == "step" else ""
+        result.value = _stored(new, returned.value, f"The output of `{call.step.label}`")
+    return result, excerpt(as_text(flatten(returned.value)[0]), 70) if task.role == "step" else ""
 
 
 def _party_index(step: Step, chosen: Any) -> int:

@@ -18,8 +18,8 @@ from rondel_activities.protocols.demo import answer_demo
 from rondel_activities.protocols.provider_errors import ProviderError
 from rondel_core import limits
 from rondel_core.billing.usage import Usage
-from rondel_core.config.providers import DEMO_HOST, Route
-from rondel_core.text import compact_json, encodable
+from rondel_core.config.providers import DEMO_HOST, ModelRoute
+from rondel_core.text import compact_json
 
 _NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError, httpx2.PoolTimeout)
 # The turn has its own deadline. The client's timeout is for each read, which bounds nothing.
@@ -88,7 +88,7 @@ class Completion:
             raise ValueError("the reply ended before it was complete")
 
 
-class Completions:
+class ChatCompletions:
     def __init__(self) -> None:
         self._clients: dict[tuple[str | None, str | None], openai.AsyncOpenAI] = {}
         self._http = openai.DefaultAsyncHttpxClient(
@@ -98,7 +98,7 @@ class Completions:
     async def close(self) -> None:
         await self._http.aclose()
 
-    async def request(self, route: Route, body: dict[str, Any], completion: Completion) -> None:
+    async def request(self, route: ModelRoute, body: dict[str, Any], completion: Completion) -> None:
         """Fills in `completion` as the reply arrives."""
         client, content = self._client(route), _encoded(body)
         completion.sent = True
@@ -121,7 +121,7 @@ class Completions:
             raise
         completion.ended = True
 
-    def _client(self, route: Route) -> openai.AsyncOpenAI:
+    def _client(self, route: ModelRoute) -> openai.AsyncOpenAI:
         key = (route.base_url, route.key)
         if key not in self._clients:
             self._clients[key] = openai.AsyncOpenAI(
@@ -139,10 +139,6 @@ def _encoded(body: dict[str, Any]) -> bytes:
         return to_json(body)  # Several times quicker on a long conversation.
     except ValueError:  # A lone surrogate.
         return compact_json(body).encode()
-
-
-def joined(parts: list[str]) -> str:
-    return encodable("".join(parts))
 
 
 def _add_to_tool_call(calls: list[dict[str, Any]], piece: dict[str, Any]) -> int:
@@ -165,7 +161,7 @@ def _add_to_tool_call(calls: list[dict[str, Any]], piece: dict[str, Any]) -> int
     return len(arguments)
 
 
-async def _read(response: httpx2.Response, completion: Completion, route: Route) -> None:
+async def _read(response: httpx2.Response, completion: Completion, route: ModelRoute) -> None:
     """Lines are split here, as bytes: the client's own splitter also breaks at U+2028 inside JSON."""
     pending, other, streamed = bytearray(), bytearray(), False
     unforeseen: Exception | None = None
@@ -219,7 +215,7 @@ async def _read(response: httpx2.Response, completion: Completion, route: Route)
         raise provider_errors.not_a_completion("no choices", route)
 
 
-def _add(completion: Completion, text: str, route: Route) -> None:
+def _add(completion: Completion, text: str, route: ModelRoute) -> None:
     try:
         chunk = json.loads(text, strict=False)
         if chunk.get("error"):
@@ -239,7 +235,7 @@ def _is_json(data: bytearray) -> bool:
     return True
 
 
-def _connection_error(error: Exception, route: Route) -> ProviderError:
+def _connection_error(error: Exception, route: ModelRoute) -> ProviderError:
     cause = error.__cause__ if isinstance(error, openai.APIConnectionError) and error.__cause__ else error
     reason = str(cause).rstrip(".") or type(cause).__name__
     if isinstance(cause, _NOT_SENT) and is_out_of_files():

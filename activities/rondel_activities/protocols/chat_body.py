@@ -6,7 +6,7 @@ import re
 from collections.abc import Set
 from typing import Any
 
-from rondel_activities.turns.building import Request
+from rondel_activities.protocols.request import ModelRequest
 from rondel_core.languages.schemas import strict_form
 
 _REFUSAL = re.compile(
@@ -17,9 +17,9 @@ _REFUSAL = re.compile(
 _LIMIT_NAMES = ("max_completion_tokens", "max_tokens")
 
 
-def build_body(request: Request, quirks: Set[str], cap: int | None) -> dict[str, Any]:
+def build_body(request: ModelRequest, quirks: Set[str], cap: int | None) -> dict[str, Any]:
     """`quirks` are the settings that this endpoint has refused, and `cap` a budget's `max_tokens`."""
-    options, schema = request.options, request.asking.schema
+    options, schema = request.options, request.question.schema
     body: dict[str, Any] = {"model": request.route.model, "messages": request.messages, "stream": True}
     if "stream_options" not in quirks:
         body["stream_options"] = {"include_usage": True}
@@ -57,7 +57,7 @@ def refused_setting(message: str, body: dict[str, Any]) -> str | None:
     return min(mentions)[1] if mentions else None
 
 
-def quirk_for(setting: str, request: Request, known: Set[str]) -> str | None:
+def quirk_for(setting: str, request: ModelRequest, known: Set[str]) -> str | None:
     """How to avoid a refused setting, or None if Rondel cannot: `params` are never touched."""
     quirk = "json_schema" if setting == "response_format" else setting
     if setting in request.options.params or quirk in known:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from rondel_core.config.providers import Route
+from rondel_core.config.providers import ModelRoute
 from rondel_core.redaction import redact
 from rondel_core.retries.retry_after import stated_wait
 from rondel_core.text import excerpt
@@ -48,7 +48,7 @@ class ProviderError(Exception):
     retry_after: float | None = None
 
 
-def from_response(status: int, body: Any, headers: Mapping[str, str], route: Route) -> ProviderError:
+def from_response(status: int, body: Any, headers: Mapping[str, str], route: ModelRoute) -> ProviderError:
     """`body` is the error's JSON, or else its text."""
     detail = body[0] if isinstance(body, list) and body else body
     detail = detail.get("error", detail) if isinstance(detail, dict) else detail
@@ -92,13 +92,13 @@ def from_response(status: int, body: Any, headers: Mapping[str, str], route: Rou
     return ProviderError("REQUEST_REJECTED", message, "final")
 
 
-def not_a_completion(text: str, route: Route) -> ProviderError:
+def not_a_completion(text: str, route: ModelRoute) -> ProviderError:
     what = "an HTML page" if text.lstrip().startswith("<") else f"`{excerpt(redact(text), 80)}`"
     message = f"The endpoint of `{route.name}` answered with {what}, not a completion. Check its base URL."
     return ProviderError("BAD_RESPONSE", message, "doubtful")
 
 
-def interrupted(what: str, route: Route, *, sent: bool) -> ProviderError:
+def interrupted(what: str, route: ModelRoute, *, sent: bool) -> ProviderError:
     message = f"The call to `{route.name}` {redact(what)}."
     return ProviderError("CONNECTION_LOST" if sent else "PROVIDER_UNREACHABLE", message, "temporary", sent)
 

@@ -7,27 +7,32 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from rondel_activities.execution import claims
-from rondel_activities.execution.context import Services
-from rondel_activities.execution.in_flight import Flight, Later
+from rondel_activities.execution import claiming
+from rondel_activities.execution.context import WorkerContext
+from rondel_activities.execution.in_flight import RetryAfter, Work
 from rondel_activities.observing import RequestReport
-from rondel_activities.protocols.chat import Completions
+from rondel_activities.protocols.chat import ChatCompletions
 from rondel_activities.protocols.chat_body import build_body
 from rondel_activities.protocols.provider_errors import ProviderError
-from rondel_activities.turns.building import Request
+from rondel_activities.protocols.request import ModelRequest
 from rondel_activities.turns.gate import Reservation
 from rondel_activities.turns.live_text import LiveText
-from rondel_activities.turns.replies import Reading
+from rondel_activities.turns.replies import ParsedReply
 from rondel_core.billing.pricing import charge_for, terms_of
 from rondel_core.logs import log
-from rondel_core.messages.activities import Outcome
 from rondel_core.messages.refs import NewValues
+from rondel_core.messages.results import (
+    NoResult,
+    TurnResult,
+)
+from rondel_core.messages.tasks import TurnTask
 from rondel_core.retries.backoff import Pause
 from rondel_store import Transaction
 from rondel_store.billing import ledger
 from rondel_store.billing.ledger import Settlement
-from rondel_store.runs import events, results, runs, transcript, values
-from rondel_store.runs.results import Claim
+from rondel_store.coordination import claims
+from rondel_store.coordination.claims import Claim
+from rondel_store.runs import events, runs, transcript, values
 
 Result = TypeVar("Result")
 
@@ -36,17 +41,18 @@ class Attempt:
     def __init__(
         self,
         tx: Transaction,
-        services: Services,
-        flight: Flight,
+        context: WorkerContext,
+        task: TurnTask,
+        work: Work,
         flow_name: str,
-        request: Request,
+        request: ModelRequest,
         claim: Claim,
         reservation: Reservation,
     ) -> None:
         """Opens the ledger row in `tx`."""
-        self._services, self._flight, self._flow_name, self._request = services, flight, flow_name, request
-        self._task, self._step = flight.task, request.asking.label
-        task, step = self._task, self._step
+        self._context, self._work, self._flow_name, self._request = context, work, flow_name, request
+        self._task, self._step = task, request.question.label
+        step = self._step
         self.claim = claim
         self.capped_by = reservation.owner if reservation.cap else None
         values.save(tx, task.run, request.values)
@@ -61,7 +67,7 @@ class Attempt:
             model=request.route.name,
             provider=request.route.provider,
             scopes=reservation.scopes,
-            worker_id=services.worker_id,
+            worker_id=context.worker_id,
             reserved_usd=reservation.usd,
             reserved_tokens=reservation.tokens,
             prompt_digest=reservation.prompt_digest,
@@ -71,7 +77,7 @@ class Attempt:
         events.add(
             tx, task.run, "turn_started", step, task.path, attempt=claim.attempts, model=request.route.name
         )
-        self._live = LiveText(services, task, step, claim.attempts, bool(runs.followed_among(tx, {task.run})))
+        self._live = LiveText(context, task, step, claim.attempts, bool(runs.followed_among(tx, {task.run})))
         self._endpoint = NewValues().add([request.route.base_url, request.route.model])
         self.completion = self._live.completion
         self.quirks = ledger.quirks(tx, self._endpoint)
@@ -81,8 +87,8 @@ class Attempt:
         self.is_settled = False
         self._provider_error: ProviderError | None = None
 
-    async def send(self, completions: Completions) -> None:
-        throttle = self._services.throttles[self._request.route.provider]
+    async def send(self, completions: ChatCompletions) -> None:
+        throttle = self._context.throttles[self._request.route.provider]
         keeping_up = asyncio.create_task(self._live.keep_up())
         try:
             with throttle.sending():
@@ -120,7 +126,7 @@ class Attempt:
             ledger.settle(tx, self._call_id, settlement)
             return also(tx)
 
-        result = await claims.insist(self._services, self._flight, change)
+        result = await claiming.write_until_stored(self._context, self._work, change)
         self.is_settled = True
         report = RequestReport(
             self._task,
@@ -134,16 +140,16 @@ class Attempt:
             self.error_code,
             time.monotonic() - self.began,
         )
-        self._services.tell_observers(lambda observer: observer.request_ended(report))
+        self._context.tell_observers(lambda observer: observer.request_ended(report))
         return result
 
-    async def record(self, settlement: Settlement, reading: Reading) -> Outcome | Later:
+    async def record(self, settlement: Settlement, reply: ParsedReply) -> TurnResult | NoResult | RetryAfter:
         """Settle, with the reply as the turn's result and in the transcript."""
         task, request, rest = self._task, self._request, self._live.take()
 
-        def change(tx: Transaction) -> Outcome | Later:
-            outcome = claims.conclude(tx, self._services, task, reading.outcome, reading.values, request.key)
-            if outcome is reading.outcome:
+        def change(tx: Transaction) -> TurnResult | NoResult | RetryAfter:
+            result = claiming.conclude(tx, self._context, task, reply.result, reply.values, request.key)
+            if result is reply.result:
                 if rest:
                     self._live.write(tx, rest)
                 transcript.add(
@@ -154,28 +160,28 @@ class Attempt:
                     path=task.path,
                     iteration=task.iteration,
                     party=task.party,
-                    speaker=request.asking.speaker,
+                    speaker=request.question.speaker,
                     model=request.route.name,
                     request_key=request.key,
                     usd=settlement.usd,
-                    **reading.columns,
+                    **reply.columns,
                 )
-            return outcome
+            return result
 
-        if (ended := await self.settle(settlement, change)) is reading.outcome:
-            self._services.cache.remember(task.run, reading.values)
-            self._services.tell_observers(
+        if (ended := await self.settle(settlement, change)) is reply.result:
+            self._context.cache.remember(task.run, reply.values)
+            self._context.tell_observers(
                 lambda observer: observer.turn_recorded(self._flow_name, request.route.name)
             )
         return ended
 
     def release(self, tx: Transaction, reason: str | None, pause: Pause | None = None) -> None:
         """Give the address up for another attempt. With a `pause`, this one counts as a failure."""
-        task, worker_id = self._task, self._services.worker_id
+        task, worker_id = self._task, self._context.worker_id
         if pause:
-            results.release_to_retry(tx, task.run, task.address, worker_id, reason or "", pause)
+            claims.release_to_retry(tx, task.run, task.address, worker_id, reason or "", pause)
         else:
-            results.release(tx, task.run, task.address, worker_id)
+            claims.release(tx, task.run, task.address, worker_id)
         data: dict[str, Any] = {
             "attempt": self.claim.attempts,
             "reason": reason,

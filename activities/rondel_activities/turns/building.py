@@ -3,88 +3,41 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any
 
-from rondel_activities.execution.context import StoredRun
-from rondel_activities.failures import Fault, for_model_of_item
+from rondel_activities.execution.stored_run import StoredRun
+from rondel_activities.protocols.request import ModelRequest, Question
 from rondel_activities.turns.judging import VERDICT_SCHEMA, judge_prompts
 from rondel_core import limits
-from rondel_core.config.providers import Route, route_for
+from rondel_core.config.providers import route_for
 from rondel_core.config.settings import Settings
 from rondel_core.errors import StepError
-from rondel_core.flow.model import Judged, ModelOptions, PromptStep, Step, TalkStep
+from rondel_core.flow.model import Judged, PromptStep, Step, TalkStep
 from rondel_core.flow.queries import conditions_of
 from rondel_core.languages.schemas import Schema, full_schema
 from rondel_core.languages.templates import render, template_reads
 from rondel_core.messages import refs
-from rondel_core.messages.activities import Task
-from rondel_core.messages.conversation import Entry, Message, append_entry, messages_for
+from rondel_core.messages.conversation import Entry, append_entry, messages_for
 from rondel_core.messages.refs import NewValues
-from rondel_store.runs import results, steers
+from rondel_core.messages.tasks import (
+    TurnTask,
+)
+from rondel_store.coordination import claims
+from rondel_store.runs import steers
 from rondel_store.runs.values import Values
 
 
-@dataclass(frozen=True)
-class Asking:
-    """What a step wants of the model, and how the reply is read."""
-
-    label: str
-    system: str
-    prompt: str | None = None
-    """None in a `talk`, where the conversation is the prompt."""
-    reads_as: Literal["text", "json", "verdict", "yes_no"] = "text"
-    schema: Schema | None = None
-    parse: Callable[[Any], Any] | None = None
-    speaker: str | None = None
-    timeout: float | None = None
-    retries: int | None = None
-
-
-@dataclass(frozen=True)
-class Request:
-    asking: Asking
-    route: Route
-    options: ModelOptions
-    messages: list[Message]
-    thread: str
-    """The conversation so far, ending with what this turn answers."""
-    thread_variable: str | None
-    asked: str
-    """The key of the prompt or the topic."""
-    key: str
-    """The stored recipe of this request: equal keys mean equal requests."""
-    values: NewValues
-    tools: list[dict[str, Any]]
-    may_call_tools: bool
-    models: int
-    """How many models take turns at it, with the fallbacks."""
-    model_of_item: bool
-
-    @property
-    def max_tokens(self) -> int | None:
-        """If it is set in several ways, the largest: an endpoint may read any of them."""
-        params = self.options.params
-        stated = (params.get("max_completion_tokens"), params.get("max_tokens") or self.options.max_tokens)
-        limits = [limit for limit in stated if limit is not None]
-        return max(limits) if limits and all(type(limit) is int and limit > 0 for limit in limits) else None
-
-    def blaming(self, fault: Fault) -> Fault:
-        return for_model_of_item(fault) if self.model_of_item else fault
-
-
-def build_request(task: Task, run: StoredRun, stored: Values, settings: Settings) -> Request:
+def build_request(task: TurnTask, run: StoredRun, stored: Values, settings: Settings) -> ModelRequest:
     step, options, new = run.step(task.node), run.speaker(task), NewValues()
     thread_variable = step.thread if isinstance(step, PromptStep) else None
     names = run.variables(stored, task.names)
-    asking = _asking(task, run, step, names)
+    question = _question(task, run, step, names)
     thread = task.thread or task.base or _head_of(task.names.get(thread_variable or ""), thread_variable)
     entries = list(stored.conversation(thread))
     added = (
-        [Entry("user", _checked_prompt(asking.prompt))]
-        if asking.prompt is not None and not task.thread
+        [Entry("user", _checked_prompt(question.prompt))]
+        if question.prompt is not None and not task.thread
         else []
     )
     for key in steers.at(stored.tx, task.run, task.address):
@@ -98,9 +51,7 @@ def build_request(task: Task, run: StoredRun, stored: Values, settings: Settings
     assert thread is not None
     written = [render(each or "", names).strip() for each in (options.model, *options.fallback)]
     models = [run.submission.model] if run.submission.model else written
-    model = models[
-        results.claim_of(stored.tx, task.run, task.address).failures % len(models) if models[1:] else 0
-    ]
+    model = models[claims.get(stored.tx, task.run, task.address).failures % len(models) if models[1:] else 0]
     window = (
         None
         if task.role != "step"
@@ -117,21 +68,21 @@ def build_request(task: Task, run: StoredRun, stored: Values, settings: Settings
     recipe = {
         # As the flow wrote it, so that a fork with another `--model` still finds the turns that it shares.
         "model": written[0],
-        "system": new.add(asking.system),
+        "system": new.add(question.system),
         "thread": thread,
         "party": task.party,
         **options.model_dump(exclude={"model", "fallback"}, exclude_defaults=True),
         **({"window": window} if window else {}),
         **({"tools": new.add(tools)} if tools else {}),
     }
-    return Request(
-        asking,
+    return ModelRequest(
+        question,
         route,
         options,
-        messages_for(asking.system, entries + added, task.party, window),
+        messages_for(question.system, entries + added, task.party, window),
         thread,
         thread_variable,
-        new.add(entries[0].text if asking.prompt is None else asking.prompt),
+        new.add(entries[0].text if question.prompt is None else question.prompt),
         new.add(recipe),
         new,
         tools,
@@ -142,20 +93,20 @@ def build_request(task: Task, run: StoredRun, stored: Values, settings: Settings
     )
 
 
-def _asking(task: Task, run: StoredRun, step: Step, names: dict[str, Any]) -> Asking:
+def _question(task: TurnTask, run: StoredRun, step: Step, names: dict[str, Any]) -> Question:
     if task.role == "judge":
         condition = conditions_of(step)[task.position]
         assert isinstance(condition, Judged)
         if condition.judge.ask is not None:
-            return Asking("judge", "", render(condition.judge.ask, names), "yes_no")
+            return Question("judge", "", render(condition.judge.ask, names), "yes_no")
         system, prompt = judge_prompts(condition.judge, names)
-        return Asking(
+        return Question(
             "judge", _joined(system, _json_instruction(VERDICT_SCHEMA)), prompt, "verdict", VERDICT_SCHEMA
         )
     if isinstance(step, TalkStep):
         party = step.talk.parties[task.party or 0]
         system = _joined(render(step.talk.instructions or "", names), render(party.instructions or "", names))
-        return Asking(step.label, system, speaker=party.name, retries=step.retries)
+        return Question(step.label, system, speaker=party.name, retries=step.retries)
     assert isinstance(step, PromptStep)
     schema = None if step.schema_ is None else _schema(json.dumps(step.schema_))
     wants_json = step.json_ or schema is not None
@@ -163,7 +114,7 @@ def _asking(task: Task, run: StoredRun, step: Step, names: dict[str, Any]) -> As
     system = _joined(render(step.system or "", names), _json_instruction(schema) if wants_json else "")
     parse = run.function(step.parser).parse if step.parser else None
     prompt = render(step.prompt, names)
-    return Asking(
+    return Question(
         step.label,
         system,
         prompt,

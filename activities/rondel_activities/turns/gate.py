@@ -7,16 +7,18 @@ from dataclasses import dataclass, replace
 from decimal import ROUND_UP, Context
 from typing import Literal
 
-from rondel_activities.execution.claims import Wait
-from rondel_activities.execution.context import StoredRun
+from rondel_activities.execution.claiming import Wait
+from rondel_activities.execution.stored_run import StoredRun
 from rondel_activities.failures import Fault
-from rondel_activities.turns.building import Request
+from rondel_activities.protocols.request import ModelRequest
 from rondel_activities.turns.prompt_size import PromptSize
 from rondel_core.billing.budgets import ASSUMED_MAX_TOKENS, BUDGET, Meter, allowance, limit_for_a_call
 from rondel_core.billing.pricing import Ceiling, ceiling_for, terms_of, unpriced_message
 from rondel_core.config.settings import Provider, Settings
 from rondel_core.flow.model import Budget
-from rondel_core.messages.activities import Task
+from rondel_core.messages.tasks import (
+    TurnTask,
+)
 from rondel_core.text import counted
 from rondel_core.units import dollars_to_picodollars, from_picodollars
 from rondel_store import Transaction
@@ -61,8 +63,8 @@ class _Limit:
         return f"{self.scope.name} of {size}"
 
 
-class Gate:
-    def __init__(self, task: Task, run: StoredRun, request: Request, settings: Settings) -> None:
+class BudgetGate:
+    def __init__(self, task: TurnTask, run: StoredRun, request: ModelRequest, settings: Settings) -> None:
         self._task, self._request, self._settings = task, request, settings
         self._provider = settings.config.providers.get(request.route.provider) or Provider.model_construct()
         self.in_flight_limit = self._provider.max_concurrent

@@ -11,7 +11,7 @@ from rondel_core.flow.model import Judge
 from rondel_core.languages.expressions import evaluate
 from rondel_core.languages.schemas import misfit
 from rondel_core.languages.templates import render, render_value
-from rondel_core.messages.activities import REQUEST, SUBJECT
+from rondel_core.messages.tasks import REQUEST, SUBJECT
 from rondel_core.replies.parsing import UnreadableError, read_json
 from rondel_core.text import as_text
 

@@ -6,10 +6,13 @@ import asyncio
 from contextlib import suppress
 from functools import partial
 
-from rondel_activities.execution.context import Services
-from rondel_activities.protocols.chat import Completion, joined
+from rondel_activities.execution.context import WorkerContext
+from rondel_activities.protocols.chat import Completion
+from rondel_activities.protocols.completion import joined
 from rondel_core.errors import UnavailableError
-from rondel_core.messages.activities import Task
+from rondel_core.messages.tasks import (
+    TurnTask,
+)
 from rondel_store import Transaction
 from rondel_store.runs import events, runs
 
@@ -17,8 +20,10 @@ _BATCH_SECONDS = 0.05
 
 
 class LiveText:
-    def __init__(self, services: Services, task: Task, step: str, attempt: int, followed: bool) -> None:
-        self._services, self._task, self._step, self._attempt = services, task, step, attempt
+    def __init__(
+        self, context: WorkerContext, task: TurnTask, step: str, attempt: int, followed: bool
+    ) -> None:
+        self._context, self._task, self._step, self._attempt = context, task, step, attempt
         self._followed = followed
         self._pieces_sent = 0
         self.completion = Completion()
@@ -27,12 +32,12 @@ class LiveText:
         """Runs beside the request until cancelled. The writer keeps its order, so these come before the turn's end."""
         while True:
             await asyncio.sleep(_BATCH_SECONDS if self._followed else 0.25)
-            self._followed = self._task.run in self._services.followed or (
+            self._followed = self._task.run in self._context.followed or (
                 self._followed and not self._pieces_sent
             )
             if text := self.take():
                 with suppress(UnavailableError):
-                    await self._services.writer.write(self._task.run, partial(self.write, text=text))
+                    await self._context.writer.write(self._task.run, partial(self.write, text=text))
 
     def take(self) -> str:
         """The text that followers have not had. One who joins late gets the reply from its start."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Sequence
 
-from rondel_activities.turns.building import Request
+from rondel_activities.protocols.request import ModelRequest
 from rondel_core.messages.conversation import Message
 from rondel_store import Transaction
 from rondel_store.billing import ledger
@@ -18,9 +18,9 @@ _TOOL_PREAMBLE = 1024
 
 
 class PromptSize:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: ModelRequest) -> None:
         self._messages = request.messages
-        self._rest = f"{request.asking.schema or ''}{request.tools or ''}{request.options.params or ''}"
+        self._rest = f"{request.question.schema or ''}{request.tools or ''}{request.options.params or ''}"
         self._reader = f"{request.route.base_url} {request.route.model} {request.may_call_tools}"
         has_tools = request.tools or "tools" in request.options.params
         self._overhead = _AROUND_A_REQUEST + (_TOOL_PREAMBLE if has_tools else 0)

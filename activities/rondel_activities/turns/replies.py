@@ -8,17 +8,25 @@ from functools import partial
 from typing import Any
 
 from rondel_activities.failures import Fault, failed
-from rondel_activities.protocols.chat import Completion, joined
-from rondel_activities.turns.building import Request
+from rondel_activities.protocols.chat import Completion
+from rondel_activities.protocols.completion import joined
+from rondel_activities.protocols.request import ModelRequest
 from rondel_activities.turns.judging import read_verdict, read_yes_or_no
 from rondel_core.billing.budgets import BUDGET
 from rondel_core.errors import StepError
 from rondel_core.languages.schemas import misfit
 from rondel_core.logs import log
 from rondel_core.messages import refs
-from rondel_core.messages.activities import Outcome, Task, Verdict
 from rondel_core.messages.conversation import Entry, append_entry
 from rondel_core.messages.refs import NewValues
+from rondel_core.messages.results import (
+    NoResult,
+    TurnResult,
+    Verdict,
+)
+from rondel_core.messages.tasks import (
+    TurnTask,
+)
 from rondel_core.replies.parsing import UnreadableError, read_json, split_reasoning
 from rondel_core.text import excerpt
 
@@ -26,11 +34,11 @@ MOST_REPAIRS = 2
 
 
 @dataclass(frozen=True)
-class Reading:
+class ParsedReply:
     text_key: str
     reasoning_key: str | None
     tool_calls_key: str | None
-    outcome: Outcome
+    result: TurnResult | NoResult
     values: NewValues
     note: str | None
     """What is odd about the turn: `truncated`, `unreadable`, `filtered`, `refusal` or `unread`."""
@@ -42,7 +50,9 @@ class Reading:
         return {name: getattr(self, name) for name in names}
 
 
-def read_reply(task: Task, request: Request, completion: Completion, capped_by: str | None) -> Reading | None:
+def read_reply(
+    task: TurnTask, request: ModelRequest, completion: Completion, capped_by: str | None
+) -> ParsedReply | None:
     """None for an empty reply. `capped_by` is the owner of a budget that set the request's `max_tokens`."""
     text, thoughts = split_reasoning(joined(completion.content))
     reasoning, refusal = joined([*completion.reasoning, thoughts]), joined(completion.refusal)
@@ -53,6 +63,7 @@ def read_reply(task: Task, request: Request, completion: Completion, capped_by: 
         | {"id": call["id"] or f"call_{task.rounds}_{number}"}
         for number, call in enumerate(completion.tool_calls)
     ]
+    result: TurnResult | NoResult
     try:
         if refusal:
             note = "refusal"
@@ -73,17 +84,17 @@ def read_reply(task: Task, request: Request, completion: Completion, capped_by: 
         if not text.strip() and not calls:
             return None
         try:
-            outcome = _tool_round(request, text, calls, new) if calls else _value_of(task, request, text, new)
+            result = _tool_round(request, text, calls, new) if calls else _value_of(task, request, text, new)
         except UnreadableError as error:
             note = "unreadable"
-            outcome = _repair(task, request, text, f"{error}{', and it was cut at `max_tokens`' * cut}", new)
+            result = _repair(task, request, text, f"{error}{', and it was cut at `max_tokens`' * cut}", new)
     except StepError as error:
-        outcome = failed(task, request.asking.label, error, new)
+        result = failed(task, request.question.label, error, new)
     keys = (new.add(part) if part else None for part in (reasoning, calls))
-    return Reading(new.add(text or refusal), next(keys), next(keys), outcome, new, note)
+    return ParsedReply(new.add(text or refusal), next(keys), next(keys), result, new, note)
 
 
-def _tool_round(request: Request, text: str, calls: list[dict[str, Any]], new: NewValues) -> Outcome:
+def _tool_round(request: ModelRequest, text: str, calls: list[dict[str, Any]], new: NewValues) -> TurnResult:
     if not request.may_call_tools:
         why = (
             "after its last allowed round. Raise `max_tool_rounds`"
@@ -91,36 +102,37 @@ def _tool_round(request: Request, text: str, calls: list[dict[str, Any]], new: N
             else "but this step has none"
         )
         raise Fault(f"The model asked for a tool {why}.", "TOOL_ROUNDS_EXCEEDED")
-    return Outcome(
-        count=len(calls), thread=append_entry(new, request.thread, Entry("assistant", text, tool_calls=calls))
+    return TurnResult(
+        tool_calls=len(calls),
+        thread=append_entry(new, request.thread, Entry("assistant", text, tool_calls=calls)),
     )
 
 
-def _value_of(task: Task, request: Request, text: str, new: NewValues) -> Outcome:
-    asking = request.asking
-    if asking.reads_as in ("verdict", "yes_no"):
-        passed, reason = (read_verdict if asking.reads_as == "verdict" else read_yes_or_no)(text)
-        return Outcome(verdict=Verdict(passed, feedback=new.add(reason)))
+def _value_of(task: TurnTask, request: ModelRequest, text: str, new: NewValues) -> TurnResult:
+    question = request.question
+    if question.reads_as in ("verdict", "yes_no"):
+        passed, reason = (read_verdict if question.reads_as == "verdict" else read_yes_or_no)(text)
+        return TurnResult(verdict=Verdict(passed, feedback=new.add(reason)))
     value: Any = text
-    if asking.reads_as == "json":
-        value = read_json(text, partial(misfit, asking.schema)) if asking.schema else read_json(text)
+    if question.reads_as == "json":
+        value = read_json(text, partial(misfit, question.schema)) if question.schema else read_json(text)
         try:
-            value = asking.parse(value) if asking.parse else value
+            value = question.parse(value) if question.parse else value
         except Exception as error:
             raise UnreadableError(str(error)) from None
-    outcome = Outcome(value=new.add_typed(value, "The reply"), asked=request.asked)
+    result = TurnResult(value=new.add_typed(value, "The reply"), asked=request.asked)
     if task.party is not None:
         # The others hear the answer, not the tool calls that led to it.
-        outcome.thread = append_entry(new, task.base, Entry("assistant", text, task.party, asking.speaker))
+        result.thread = append_entry(new, task.base, Entry("assistant", text, task.party, question.speaker))
     if request.thread_variable:
         head = append_entry(new, request.thread, Entry("assistant", text))
-        outcome.variables[request.thread_variable] = [refs.THREAD, head]
-    return outcome
+        result.variables[request.thread_variable] = [refs.THREAD, head]
+    return result
 
 
-def _repair(task: Task, request: Request, text: str, fault: str, new: NewValues) -> Outcome:
+def _repair(task: TurnTask, request: ModelRequest, text: str, fault: str, new: NewValues) -> TurnResult:
     if task.repairs >= MOST_REPAIRS and task.role == "judge":
-        return Outcome(verdict=Verdict(passed=False, feedback=new.add("")))
+        return TurnResult(verdict=Verdict(passed=False, feedback=new.add("")))
     if task.repairs >= MOST_REPAIRS:
         raise Fault(
             f"The reply was still unreadable after {MOST_REPAIRS} repairs: {fault}. "
@@ -129,28 +141,28 @@ def _repair(task: Task, request: Request, text: str, fault: str, new: NewValues)
         )
     wanted = (
         "Start your answer with yes or no."
-        if request.asking.reads_as == "yes_no"
+        if request.question.reads_as == "yes_no"
         else "Send the corrected JSON and nothing else."
     )
     thread = append_entry(new, request.thread, Entry("assistant", text))
     asked = Entry("user", f"That reply could not be read: {fault}. {wanted}")
-    return Outcome(thread=append_entry(new, thread, asked), unreadable=True)
+    return TurnResult(thread=append_entry(new, thread, asked), unreadable=True)
 
 
 def unread_reply(
-    task: Task, request: Request, completion: Completion, capped_by: str | None, fault: Fault
-) -> Reading:
+    task: TurnTask, request: ModelRequest, completion: Completion, capped_by: str | None, fault: Fault
+) -> ParsedReply:
     """A failure that keeps the reply as it came. Nothing here looks into the reply, since that is what raised."""
     new = NewValues()
-    outcome = failed(task, request.asking.label, fault, new)
+    result = failed(task, request.question.label, fault, new)
     raw = json.dumps(vars(completion) | {"usage": None})  # As text, since it may hold a NaN.
-    outcome.unread = new.add({"request": request.key, "capped_by": capped_by, "completion": raw})
+    result.unread = new.add({"request": request.key, "capped_by": capped_by, "completion": raw})
     calls = [json.dumps(completion.tool_calls)] if completion.tool_calls else []
     text = "\n".join(filter(None, [joined(completion.content), *calls, *completion.unparsed]))
-    return Reading(new.add(text), None, None, outcome, new, "unread")
+    return ParsedReply(new.add(text), None, None, result, new, "unread")
 
 
-def read_again(task: Task, request: Request, unread: dict[str, Any]) -> Reading | None:
+def read_again(task: TurnTask, request: ModelRequest, unread: dict[str, Any]) -> ParsedReply | None:
     """None if the reply that `unread_reply` kept is still of no use, so that the model must be asked again."""
     completion = Completion(**json.loads(unread["completion"]))
     if unread["request"] != request.key:

@@ -10,32 +10,39 @@ from functools import partial
 
 from structlog.contextvars import bind_contextvars
 
-from rondel_activities.execution import claims
-from rondel_activities.execution.claims import Wait
-from rondel_activities.execution.context import Services, StoredRun
-from rondel_activities.execution.in_flight import Flight, Later
+from rondel_activities.execution import claiming
+from rondel_activities.execution.claiming import Wait
+from rondel_activities.execution.context import WorkerContext
+from rondel_activities.execution.in_flight import RetryAfter, Work
+from rondel_activities.execution.stored_run import StoredRun
 from rondel_activities.failures import NOT_ERRORS, Fault, as_fault, failed, out_of_time, seconds_left
-from rondel_activities.protocols.chat import Completions
+from rondel_activities.protocols.chat import ChatCompletions
 from rondel_activities.protocols.chat_body import quirk_for, refused_setting
 from rondel_activities.protocols.provider_errors import ProviderError
+from rondel_activities.protocols.request import ModelRequest
 from rondel_activities.turns.attempt import Attempt
-from rondel_activities.turns.building import Request
-from rondel_activities.turns.gate import Gate
+from rondel_activities.turns.gate import BudgetGate
 from rondel_activities.turns.giving_up import given_up, provider_fault, setback_of
-from rondel_activities.turns.replies import Reading, read_again, read_reply, unread_reply
+from rondel_activities.turns.replies import ParsedReply, read_again, read_reply, unread_reply
+from rondel_activities.turns.steering import request_for
 from rondel_core.errors import UnavailableError
 from rondel_core.functions import FUNCTIONS
 from rondel_core.logs import log
-from rondel_core.messages.activities import Outcome
 from rondel_core.messages.refs import NewValues
+from rondel_core.messages.results import (
+    NoResult,
+    TurnResult,
+)
+from rondel_core.messages.tasks import TurnTask
 from rondel_core.retries.backoff import Patience, Pause, next_pause
 from rondel_core.text import excerpt
 from rondel_core.units import from_picodollars
 from rondel_store import Transaction
 from rondel_store.billing import spending
 from rondel_store.billing.ledger import Settlement
-from rondel_store.runs import results, runs, transcript
-from rondel_store.runs.results import Claim
+from rondel_store.coordination import claims
+from rondel_store.coordination.claims import Claim
+from rondel_store.runs import runs, transcript
 
 _DEFAULT_TIMEOUT = 30 * 60
 _LONGEST_SHARED_WAIT = 60
@@ -43,38 +50,59 @@ _SECOND_CHANCES = 2
 _QUICK_TO_READ = 50_000
 _AGAIN = Wait(0)
 
-_Ending = Outcome | Later | Wait
+_Ending = TurnResult | NoResult | RetryAfter | Wait
 
 
-class Turn:
+async def take_turn(
+    context: WorkerContext, completions: ChatCompletions, task: TurnTask, work: Work
+) -> TurnResult | NoResult | RetryAfter:
+    step = await context.name_step(task)
+    try:
+        request = await request_for(context, task, step)
+    except Exception as error:
+        return await claiming.fail_unclaimed(context, task, step, error)
+    return await TurnRunner(context, completions, task, work, await context.run_of(task), request).run()
+
+
+class TurnRunner:
     def __init__(
-        self, services: Services, completions: Completions, flight: Flight, run: StoredRun, request: Request
+        self,
+        context: WorkerContext,
+        completions: ChatCompletions,
+        task: TurnTask,
+        work: Work,
+        run: StoredRun,
+        request: ModelRequest,
     ) -> None:
-        self._services = services
+        self._context = context
         self._completions = completions
-        self._flight = flight
-        self._task = flight.task
+        self._work = work
+        self._task = task
         self._run = run
         self._request = request
-        self._step = request.asking
-        self._throttle = services.throttles[request.route.provider]
-        self._second_chances = _SECOND_CHANCES if request.asking.retries is None else request.asking.retries
+        self._step = request.question
+        self._throttle = context.throttles[request.route.provider]
+        self._second_chances = (
+            _SECOND_CHANCES if request.question.retries is None else request.question.retries
+        )
 
-    async def run(self) -> Outcome | Later:
-        services, task = self._services, self._task
-        gate = Gate(task, self._run, self._request, services.settings)
+    async def run(self) -> TurnResult | NoResult | RetryAfter:
+        context, task = self._context, self._task
+        gate = BudgetGate(task, self._run, self._request, context.settings)
         self._throttle.configured = gate.in_flight_limit
 
         def take(tx: Transaction) -> Attempt | Claim | _Ending:
             opened = partial(self._open, tx, gate)
-            return claims.try_to_take(tx, services, task, self._step.label, self._request.key, opened)
+            return claiming.try_to_take(tx, context, task, self._step.label, self._request.key, opened)
 
         while True:
-            road = nullcontext() if task.run in FUNCTIONS.nested_runs else services.quarantine.for_request()
-            async with self._flight.holding(self._throttle, services.connections, road) as may_go:
+            not_quarantined = (
+                nullcontext() if task.run in FUNCTIONS.nested_runs else context.quarantine.for_request()
+            )
+            async with self._work.holding(self._throttle, context.connections, not_quarantined) as may_go:
                 if not may_go:
-                    return Later("CALL_CLOSED", claims.SOON)
-                ended = await services.writer.write(task.run, take)
+                    return RetryAfter("CALL_CLOSED", claiming.SOON)
+                ended = await context.writer.write(task.run, take)
                 if isinstance(ended, Attempt):
                     ended = await self._settle_whatever_happens(ended)
                 elif isinstance(ended, Claim):
@@ -83,13 +111,13 @@ class Turn:
                 return ended
             await asyncio.sleep(ended.seconds)
 
-    def _open(self, tx: Transaction, gate: Gate, claim: Claim) -> Attempt | Claim | Wait:
+    def _open(self, tx: Transaction, gate: BudgetGate, claim: Claim) -> Attempt | Claim | Wait:
         if claim.unread_key:
             return claim
         if isinstance(reservation := gate.admit(tx), Wait):
             return reservation
         return Attempt(
-            tx, self._services, self._flight, self._run.flow.name, self._request, claim, reservation
+            tx, self._context, self._task, self._work, self._run.flow.name, self._request, claim, reservation
         )
 
     async def _settle_whatever_happens(self, attempt: Attempt) -> _Ending:
@@ -109,8 +137,8 @@ class Turn:
             return await self._fail(attempt, attempt.as_unanswered(fault.message), fault)
         settlement = attempt.as_answered("unread")
         try:
-            reading = unread_reply(self._task, self._request, completion, attempt.capped_by, fault)
-            return await attempt.record(settlement, reading)
+            reply = unread_reply(self._task, self._request, completion, attempt.capped_by, fault)
+            return await attempt.record(settlement, reply)
         except Exception:
             await attempt.settle(settlement, lambda tx: None)
             raise
@@ -119,12 +147,12 @@ class Turn:
         bind_contextvars(attempt=attempt.claim.attempts)
         log.debug("request sent", model=self._request.route.name)
         try:
-            async with self._flight.within(
+            async with self._work.within(
                 min(self._step.timeout or _DEFAULT_TIMEOUT, seconds_left(self._task))
             ):
                 await attempt.send(self._completions)
         except TimeoutError:
-            attempt.error_code = "CALL_CLOSED" if self._flight.cut_by else "TIMEOUT"
+            attempt.error_code = "CALL_CLOSED" if self._work.cut_by else "TIMEOUT"
             return await self._cut(attempt)
         except ProviderError as error:
             attempt.error_code = error.code
@@ -134,24 +162,24 @@ class Turn:
         return await self._answered(attempt)
 
     async def _answered(self, attempt: Attempt) -> _Ending:
-        if (reading := await self._read(attempt)) is None:
+        if (reply := await self._read(attempt)) is None:
             fault = Fault("The model's reply was empty, each time it was asked.", "EMPTY_REPLY", "outer")
             return await self._second_chance(attempt, attempt.as_answered("empty"), fault)
-        settlement = attempt.as_answered(reading.note)
+        settlement = attempt.as_answered(reply.note)
         log.info(
             "turn answered",
             model=self._request.route.name,
             usd=None if settlement.usd is None else str(from_picodollars(settlement.usd)),
             seconds=round(time.monotonic() - attempt.began, 3),
         )
-        return await attempt.record(settlement, reading)
+        return await attempt.record(settlement, reply)
 
-    async def _read(self, attempt: Attempt) -> Reading | None:
+    async def _read(self, attempt: Attempt) -> ParsedReply | None:
         reply = (self._task, self._request, attempt.completion, attempt.capped_by)
         try:
             if self._step.reads_as == "text" and attempt.completion.size < _QUICK_TO_READ:
                 return read_reply(*reply)
-            return await self._services.off_the_loop(partial(read_reply, *reply))
+            return await self._context.off_the_loop(partial(read_reply, *reply))
         except Exception as error:
             log.error("a reply could not be read", exc_info=True)
             message = (
@@ -160,22 +188,22 @@ class Turn:
             return unread_reply(*reply, Fault(message, "UNREADABLE_REPLY", "never"))
 
     async def _read_again(self, claim: Claim) -> _Ending:
-        services, task, request = self._services, self._task, self._request
-        reading = await services.read(
+        context, task, request = self._context, self._task, self._request
+        reply = await context.read(
             task, lambda _, stored: read_again(task, request, stored.resolve(claim.unread_key))
         )
 
         def change(tx: Transaction) -> _Ending:
-            if reading is None:
-                results.release(tx, task.run, task.address, services.worker_id)
+            if reply is None:
+                claims.release(tx, task.run, task.address, context.worker_id)
                 return _AGAIN
-            transcript.amend_last(tx, task.run, task.address, **reading.columns)
-            return claims.conclude(tx, services, task, reading.outcome, reading.values, request.key)
+            transcript.amend_last(tx, task.run, task.address, **reply.columns)
+            return claiming.conclude(tx, context, task, reply.result, reply.values, request.key)
 
-        return await claims.insist(services, self._flight, change)
+        return await claiming.write_until_stored(context, self._work, change)
 
     async def _cut(self, attempt: Attempt) -> _Ending:
-        if reason := self._flight.cut_by:
+        if reason := self._work.cut_by:
             log.info("call closed", reason=reason)
             return await self._try_again(attempt, Settlement("unconfirmed", f"Closed by {reason}."))
         if seconds_left(self._task) <= 0.01:
@@ -214,11 +242,13 @@ class Turn:
         if error.code == "RATE_LIMITED":
             self._throttle.refused()
         ended = await attempt.settle(settlement, partial(self._wait_or_give_up, attempt, error))
-        if isinstance(ended, Later):
+        if isinstance(ended, RetryAfter):
             log.info("will retry", reason=error.message, seconds=round(ended.seconds, 1))
         return ended
 
-    def _wait_or_give_up(self, attempt: Attempt, error: ProviderError, tx: Transaction) -> Outcome | Later:
+    def _wait_or_give_up(
+        self, attempt: Attempt, error: ProviderError, tx: Transaction
+    ) -> TurnResult | NoResult | RetryAfter:
         task, request, claim = self._task, self._request, attempt.claim
         row = runs.get(tx, task.run)
         patience = Patience(
@@ -234,7 +264,7 @@ class Turn:
         if error.code == "RATE_LIMITED" and error.retry_after and request.models == 1:
             spending.back_off(tx, request.route.provider, min(error.retry_after, _LONGEST_SHARED_WAIT))
         attempt.release(tx, error.message, pause)
-        return Later(error.code, max(claims.SOON, min(pause.seconds, seconds_left(task))))
+        return RetryAfter(error.code, max(claiming.SOON, min(pause.seconds, seconds_left(task))))
 
     async def _second_chance(
         self, attempt: Attempt, settlement: Settlement, fault: Fault, pause: float = 0
@@ -248,11 +278,13 @@ class Turn:
         await attempt.settle(settlement, lambda tx: attempt.release(tx, settlement.note))
         return Wait(pause)
 
-    async def _fail(self, attempt: Attempt, settlement: Settlement, fault: Fault) -> Outcome | Later:
+    async def _fail(
+        self, attempt: Attempt, settlement: Settlement, fault: Fault
+    ) -> TurnResult | NoResult | RetryAfter:
         return await attempt.settle(settlement, partial(self._record_failure, fault))
 
-    def _record_failure(self, fault: Fault, tx: Transaction) -> Outcome | Later:
+    def _record_failure(self, fault: Fault, tx: Transaction) -> TurnResult | NoResult | RetryAfter:
         new = NewValues()
-        return claims.conclude(
-            tx, self._services, self._task, failed(self._task, self._step.label, fault, new), new
+        return claiming.conclude(
+            tx, self._context, self._task, failed(self._task, self._step.label, fault, new), new
         )

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from rondel_client.queries.operations import require_run, require_text
 from rondel_core.errors import InputError
 from rondel_core.flow.difference import first_difference
-from rondel_core.messages.activities import from_data, to_data
+from rondel_core.messages.codec import from_data, to_data
 from rondel_core.messages.refs import NewValues
 from rondel_core.messages.submission import Submission
 from rondel_core.text import compact_json, excerpt, printable

@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import timedelta
 
 from rondel_client.models import Event, Items
-from rondel_core.messages.activities import SHORTFALLS
+from rondel_core.messages.endings import SHORTFALLS
 
 _LINE_SECONDS = 2
 

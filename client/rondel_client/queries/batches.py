@@ -12,7 +12,8 @@ from rondel_client.queries.billing import price_of
 from rondel_client.queries.status import error_of, marker_note
 from rondel_core.errors import InputError
 from rondel_core.messages import refs
-from rondel_core.messages.activities import UNMET, from_data
+from rondel_core.messages.codec import from_data
+from rondel_core.messages.endings import UNMET
 from rondel_core.messages.submission import Submission
 from rondel_store import Transaction
 from rondel_store.billing import ledger

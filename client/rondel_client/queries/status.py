@@ -21,13 +21,14 @@ from rondel_client.queries.billing import cost_summary, price_of
 from rondel_client.queries.explanation import explain
 from rondel_core.errors import StepError
 from rondel_core.functions import HIDDEN_PREFIX
-from rondel_core.messages.activities import SHORTFALLS, Failure, decode
+from rondel_core.messages.codec import decode
+from rondel_core.messages.endings import SHORTFALLS, Failure
 from rondel_core.text import excerpt
 from rondel_core.units import from_picodollars, to_picodollars, utc_time
 from rondel_store import Transaction
 from rondel_store.billing import ledger
-from rondel_store.coordination import leases
-from rondel_store.runs import approvals, progress, results, runs, steers, transcript
+from rondel_store.coordination import claims, leases
+from rondel_store.runs import approvals, progress, runs, steers, transcript
 from rondel_store.runs.runs import RunRow
 from rondel_store.runs.values import Values
 
@@ -41,7 +42,7 @@ def summary_of(
     pending = _pending(tx, run)
     waiting_for, waiting_reason = _waiting(tx, run, live_workers, pending)
     items = _items(tx, run.id, loops)
-    retry = None if run.ended else results.next_retry(tx, run.id)
+    retry = None if run.ended else claims.next_retry(tx, run.id)
     return RunSummary.model_validate(
         {
             "id": run.id,
@@ -149,7 +150,7 @@ def _waiting(
         )
     if live_workers.isdisjoint(leases.pollers_of(tx, run.queue)):
         return "worker", _why_no_worker(tx, run)
-    if (retry := results.next_retry(tx, run.id)) is None:
+    if (retry := claims.next_retry(tx, run.id)) is None:
         return None, None
     reason, due = retry
     return "retry", f"{reason} Trying again {f'at {utc_time(due)}' if due else 'now'}."

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rondel_core.config.providers import Route, route_for
+from rondel_core.config.providers import ModelRoute, route_for
 from rondel_core.config.settings import Settings
 from rondel_core.errors import InputError, Problem, RondelError, StepError, did_you_mean
 from rondel_core.flow.input_types import typed_inputs
@@ -20,7 +20,7 @@ from rondel_core.messages.refs import NewValues, Ref
 from rondel_core.planning.plan import Finding
 from rondel_core.replies.parsing import parse_json
 from rondel_core.text import compact_json, excerpt
-from rondel_formats.flows.loading import Loaded
+from rondel_formats.flows.loading import CheckedFlow
 from rondel_formats.items.reading import read_items
 
 
@@ -77,13 +77,13 @@ def store_value(values: NewValues, value: Any, what: str) -> Ref:
         raise InputError(error.message, code=error.code) from None
 
 
-def read_files(loaded: Loaded, known: Mapping[str, Any], values: NewValues, *, required: bool) -> Files:
+def read_files(loaded: CheckedFlow, known: Mapping[str, Any], values: NewValues, *, required: bool) -> Files:
     """Read each `for_each`'s file. Unless `required`, one whose name is not known yet is passed over."""
     files = Files()
     for index, (step, names) in enumerate(_known_at_each_step(loaded.flow, known)):
         if not isinstance(step, ForEachStep) or (written := step.for_each.file) is None:
             continue
-        at = (*loaded.planned.locations[index], "for_each", "file")
+        at = (*loaded.plan.locations[index], "for_each", "file")
         try:
             if loaded.sent:
                 raise InputError(
@@ -102,7 +102,7 @@ def read_files(loaded: Loaded, known: Mapping[str, Any], values: NewValues, *, r
             )
             each = step.for_each
             read = read_items(
-                path, loaded.planned.item_fields[index], each.format, each.encoding, each.delimiter
+                path, loaded.plan.item_fields[index], each.format, each.encoding, each.delimiter
             )
             files.items[str(index)] = values.add_items(read.items)
             files.notes += [loaded.problem(Finding("FILE_GUESSED", note, at)) for note in read.notes]
@@ -114,7 +114,7 @@ def read_files(loaded: Loaded, known: Mapping[str, Any], values: NewValues, *, r
 
 def routes_of(
     flow: Flow, override: str | None, default: str, known: Mapping[str, Any], settings: Settings
-) -> list[tuple[int, Route]]:
+) -> list[tuple[int, ModelRoute]]:
     """The models that a run will use, as far as they are known before it starts, each with its first step's index."""
     models: dict[str, int] = {}
     for index, ((step, around), (_, names)) in enumerate(

@@ -20,12 +20,12 @@ from rondel_core.functions import FUNCTIONS
 from rondel_core.messages.refs import NewValues
 from rondel_core.messages.submission import App, Submission
 from rondel_formats.confinement import confined_templates
-from rondel_formats.flows.loading import FlowSource, Loaded, Sent, load_flow
+from rondel_formats.flows.loading import CheckedFlow, FlowSource, RemoteFlow, load_flow
 from rondel_formats.host_name import keep_host_name
 
 
 def prepare_run(
-    loaded: Loaded,
+    loaded: CheckedFlow,
     settings: Settings,
     input: Any = None,
     *,
@@ -49,7 +49,7 @@ def prepare_run(
         raise InvalidFlowError(files.problems)
     submission = Submission(
         flow.to_data(),
-        loaded.planned.root,
+        loaded.plan.root,
         input_ref,
         inputs,
         files.items,
@@ -158,9 +158,9 @@ def require_functions(run_id: str, submission: Submission) -> None:
 
 def open_flow(
     source: FlowSource, modules: Sequence[str] = (), dialect: str | None = None
-) -> tuple[Loaded, dict[str, Any], App | None]:
+) -> tuple[CheckedFlow, dict[str, Any], App | None]:
     """A flow in any form, its own variables, and where its code is. `modules` are loaded first."""
-    if isinstance(source, Sent):
+    if isinstance(source, RemoteFlow):
         return load_flow(source, dialect), {}, None
     folder = Path.cwd()
     for module in modules:

@@ -17,7 +17,7 @@ from rondel_core.functions import FUNCTIONS
 from rondel_core.messages.refs import NewValues
 from rondel_core.planning.estimates import max_calls
 from rondel_core.planning.plan import Finding
-from rondel_formats.flows.loading import FlowSource, Loaded
+from rondel_formats.flows.loading import CheckedFlow, FlowSource
 
 
 class Validation(BaseModel):
@@ -62,7 +62,7 @@ def validate(
     )
 
 
-def unknown_functions(loaded: Loaded, advice: str) -> list[Problem]:
+def unknown_functions(loaded: CheckedFlow, advice: str) -> list[Problem]:
     return [
         loaded.problem(
             Finding(
@@ -71,13 +71,13 @@ def unknown_functions(loaded: Loaded, advice: str) -> list[Problem]:
                 place,
             )
         )
-        for place, (step, _) in zip(loaded.planned.locations, walk(loaded.flow), strict=True)
+        for place, (step, _) in zip(loaded.plan.locations, walk(loaded.flow), strict=True)
         for name in functions_of(step)
         if name not in FUNCTIONS.named
     ]
 
 
-def _unpriced(loaded: Loaded, known: Mapping[str, Any], settings: Settings) -> list[Problem]:
+def _unpriced(loaded: CheckedFlow, known: Mapping[str, Any], settings: Settings) -> list[Problem]:
     from rondel_core.billing.pricing import is_priced, unpriced_message
 
     found: dict[str, Problem] = {}
@@ -85,6 +85,6 @@ def _unpriced(loaded: Loaded, known: Mapping[str, Any], settings: Settings) -> l
         if route.name not in found and not is_priced(route):
             message = unpriced_message(route, settings)
             found[route.name] = loaded.problem(
-                Finding("UNPRICED_MODEL", message, (*loaded.planned.locations[index], "model"))
+                Finding("UNPRICED_MODEL", message, (*loaded.plan.locations[index], "model"))
             )
     return list(found.values())

@@ -18,10 +18,10 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from rondel_client.control.operations import submission_of
 from rondel_core.errors import UnavailableError
-from rondel_core.messages import activities
-from rondel_core.messages.activities import Failure, Start
+from rondel_core.messages.endings import Failure
 from rondel_core.messages.payloads import as_summary, pack
 from rondel_core.messages.refs import word
+from rondel_core.messages.workflow import WAKE_SIGNAL, WORKFLOW, WorkflowInput
 from rondel_store import Store
 from rondel_store.runs import approvals, results, runs
 from rondel_store.runs.runs import RunRow
@@ -48,7 +48,7 @@ class Executions:
         start = await asyncio.to_thread(self.start_of, run)
         with _temporal_errors(), suppress(WorkflowAlreadyStartedError):
             await self._temporal.start_workflow(
-                activities.WORKFLOW,
+                WORKFLOW,
                 pack(start),
                 id=run.workflow_id,
                 task_queue=run.queue,
@@ -104,7 +104,7 @@ class Executions:
     async def wake(self, run: RunRow) -> None:
         with _temporal_errors():
             await self._temporal.get_workflow_handle(run.workflow_id).signal(
-                activities.WAKE_SIGNAL, rpc_timeout=RPC_TIMEOUT
+                WAKE_SIGNAL, rpc_timeout=RPC_TIMEOUT
             )
 
     def _has_news(self, run: RunRow) -> bool:
@@ -121,11 +121,11 @@ class Executions:
             else:
                 await handle.terminate(reason="Ended in Rondel's store.", rpc_timeout=timedelta(seconds=2))
 
-    def start_of(self, run: RunRow) -> Start:
+    def start_of(self, run: RunRow) -> WorkflowInput:
         submission = submission_of(self._store, run)
         with self._store.read() as tx:
             recorded = results.count(tx, run.id)
-        start = Start(
+        start = WorkflowInput(
             run.id,
             run.stamp,
             run.epoch,

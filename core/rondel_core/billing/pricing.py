@@ -16,7 +16,7 @@ import genai_prices
 from genai_prices.types import ModelInfo, ModelPrice, PriceCalculation, TieredPrices, TimeOfDateConstraint
 
 from rondel_core.billing.usage import Usage
-from rondel_core.config.providers import Route
+from rondel_core.config.providers import ModelRoute
 from rondel_core.config.settings import Price, Settings
 from rondel_core.units import to_picodollars
 
@@ -52,7 +52,7 @@ def terms_of(params: Mapping[str, Any], served_tier: object = None) -> Terms:
 
 
 def charge_for(
-    usage: Usage, route: Route, served_as: str | None = None, terms: Terms | None = None
+    usage: Usage, route: ModelRoute, served_as: str | None = None, terms: Terms | None = None
 ) -> Charge | None:
     """None if the price is unknown. `served_as` is the name in the reply, which prices an Azure deployment."""
     if (own := route.price) is not None:
@@ -87,7 +87,7 @@ def _at_own_price(usage: Usage, price: Price) -> Charge:
     return Charge(to_picodollars(total / _MILLION), price.model_dump_json(exclude_none=True))
 
 
-def _listed(usage: Usage, model: str, route: Route, terms: Terms | None) -> PriceCalculation | None:
+def _listed(usage: Usage, model: str, route: ModelRoute, terms: Terms | None) -> PriceCalculation | None:
     tokens = genai_prices.Usage(
         input_tokens=usage.input_tokens,
         cache_read_tokens=usage.cached_tokens,
@@ -103,7 +103,7 @@ def _listed(usage: Usage, model: str, route: Route, terms: Terms | None) -> Pric
         return None
 
 
-def _entry_for(model: str, route: Route) -> PriceCalculation | None:
+def _entry_for(model: str, route: ModelRoute) -> PriceCalculation | None:
     # An open model run at home does not cost what its maker's API does.
     return None if route.provider == "ollama" else _entry(model, route.price_list, route.base_url)
 
@@ -126,7 +126,7 @@ def _rate_at(rate: Decimal | TieredPrices, input_tokens: int) -> Decimal:
     return rate
 
 
-def ceiling_for(most_input: int, route: Route, terms: Terms) -> Ceiling | None:
+def ceiling_for(most_input: int, route: ModelRoute, terms: Terms) -> Ceiling | None:
     """Each token at the highest rate that it can meet: any tier, any hour, a long context or a cache write."""
     fee = Decimal(0)
     if (own := route.price) is not None:
@@ -167,12 +167,12 @@ def _rounded_up(usd: Decimal) -> int:
     return math.ceil(usd * 10**12)
 
 
-def unpriced_message(route: Route, settings: Settings) -> str:
+def unpriced_message(route: ModelRoute, settings: Settings) -> str:
     return (
         f"The model `{route.name}` has no known price, so its cost is unknown and no dollar budget can hold it. "
         f'Check its name, or add [prices."{route.name}"] with `input` and `output` to {settings.config_path}.'
     )
 
 
-def is_priced(route: Route) -> bool:
+def is_priced(route: ModelRoute) -> bool:
     return charge_for(Usage(1, 0, 1, 0), route) is not None

@@ -47,7 +47,7 @@ _DEMO = _Preset(
 
 
 @dataclass(frozen=True)
-class Route:
+class ModelRoute:
     name: str
     """The model as the flow wrote it, with aliases resolved. The ledger shows this."""
     provider: str
@@ -81,7 +81,7 @@ class Route:
         return self.base_url
 
 
-def route_for(written: str, settings: Settings) -> Route:
+def route_for(written: str, settings: Settings) -> ModelRoute:
     name = settings.config.aliases.get(written, written)
     provider, model = _split(name, settings)
     preset = _DEMO if name == _DEMO_MODEL else _PRESETS.get(provider, _CUSTOM)
@@ -97,7 +97,7 @@ def route_for(written: str, settings: Settings) -> Route:
     gateway = provider == "openai" and base_url != _OPENAI_URL
     prices = settings.config.prices
     price = prices.get(name) or prices.get(model) or prices.get(f"{provider}/*") or preset.price
-    return Route(
+    return ModelRoute(
         name, provider, model, base_url, key, variable, None if gateway else preset.price_list, price
     )
 

@@ -11,7 +11,7 @@ import json
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 
-from rondel_core.messages.activities import Message, decode, encode
+from rondel_core.messages.codec import Message, decode, encode
 
 _SUMMARY_BYTES = 360  # Of 400, with the payload's own fields.
 

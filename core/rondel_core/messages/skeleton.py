@@ -18,7 +18,7 @@ EVERYTHING = "*"
 
 
 @dataclass
-class Test:
+class ConditionSkeleton:
     """One condition of a loop."""
 
     kind: Literal["check", "judge", "call"]
@@ -27,10 +27,10 @@ class Test:
 
 
 @dataclass
-class Loop:
+class LoopSkeleton:
     cap: int = 0
     """Iterations or rounds at most. A `for_each` learns its count when it starts."""
-    conditions: list[Test] = field(default_factory=list)
+    conditions: list[ConditionSkeleton] = field(default_factory=list)
     scored: bool = False
     check_reads: list[str] = field(default_factory=list)
     body_names: list[str] = field(default_factory=list)
@@ -68,7 +68,7 @@ class Node:
     on_error: Literal["fail", "continue", "keep"] = "fail"
     steps: list[Node] = field(default_factory=list)
     otherwise: list[Node] = field(default_factory=list)
-    loop: Loop = field(default_factory=Loop)
+    loop: LoopSkeleton = field(default_factory=LoopSkeleton)
     introduces: list[str] = field(default_factory=list)
     """Variables that exist only through this step. Cleared, so that no earlier pass shows through."""
     name: str | None = None

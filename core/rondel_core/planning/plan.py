@@ -21,7 +21,7 @@ class Finding:
 
 
 @dataclass
-class Planned:
+class Plan:
     root: Node
     errors: list[Finding] = field(default_factory=list)
     dotted_reads: list[tuple[str, Location]] = field(default_factory=list)

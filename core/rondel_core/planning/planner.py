@@ -26,27 +26,27 @@ from rondel_core.flow.model import (
 from rondel_core.flow.queries import budget_of, tool_users
 from rondel_core.languages.expressions.syntax import KEYWORDS
 from rondel_core.languages.schemas import full_schema
-from rondel_core.messages.skeleton import EVERYTHING, ROOT, Kind, Loop, Node
+from rondel_core.messages.skeleton import EVERYTHING, ROOT, Kind, LoopSkeleton, Node
 from rondel_core.planning.names import IN_FOR_EACH, RESERVED, Visible, variables_of
-from rondel_core.planning.plan import Location, Planned
+from rondel_core.planning.plan import Location, Plan
 from rondel_core.planning.reads import Reads, union
 from rondel_core.text import is_text_encoding
 
 _NOT_VARIABLES = frozenset({"previous_result", "loops"})
 
 
-def plan_flow(flow: Flow, assumed: frozenset[str] = frozenset()) -> Planned:
+def plan_flow(flow: Flow, assumed: frozenset[str] = frozenset()) -> Plan:
     """`assumed` names are taken as defined, so that one broken step does not cause more errors."""
-    planned = Planned(Node(ROOT, flow.name, "flow"))
-    _Planner(flow, planned, assumed).flow_body(flow, planned.root, ())
-    if _width(planned.root) > limits.STEPS_AT_ONCE:
-        planned.refuse(
+    plan = Plan(Node(ROOT, flow.name, "flow"))
+    _Planner(flow, plan, assumed).flow_body(flow, plan.root, ())
+    if _width(plan.root) > limits.STEPS_AT_ONCE:
+        plan.refuse(
             "LIMIT_EXCEEDED",
-            f"The flow could run {_width(planned.root):,} steps at once, over the limit of "
+            f"The flow could run {_width(plan.root):,} steps at once, over the limit of "
             f"{limits.STEPS_AT_ONCE:,}. Lower a `concurrency`: nested ones multiply.",
             ("steps",),
         )
-    return planned
+    return plan
 
 
 def _width(node: Node) -> int:
@@ -55,11 +55,11 @@ def _width(node: Node) -> int:
 
 
 class _Planner:
-    def __init__(self, flow: Flow, planned: Planned, assumed: frozenset[str]) -> None:
-        self._planned = planned
+    def __init__(self, flow: Flow, plan: Plan, assumed: frozenset[str]) -> None:
+        self._plan = plan
         self._assumed = assumed
         self._open = flow.open_scope
-        self._reads = Reads(flow, planned, assumed)
+        self._reads = Reads(flow, plan, assumed)
 
     def flow_body(self, flow: Flow, node: Node, at: Location) -> None:
         for name in flow.inputs:
@@ -80,7 +80,7 @@ class _Planner:
         for name, written in flow.types.items():
             if name not in known:
                 hint = did_you_mean(name, known) or " Add it under `inputs`."
-                self._planned.refuse(
+                self._plan.refuse(
                     "UNKNOWN_NAME", f"`types`: there is no input `{name}`.{hint}", (*at, "types", name)
                 )
             try:
@@ -88,9 +88,9 @@ class _Planner:
                 if flow.inputs.get(name) is not None:
                     typed_input(name, written, flow.inputs[name])
             except ValueError as error:
-                self._planned.refuse("INVALID_SCHEMA", f"The type of `{name}` {error}.", (*at, "types", name))
+                self._plan.refuse("INVALID_SCHEMA", f"The type of `{name}` {error}.", (*at, "types", name))
             except InputError as error:
-                self._planned.refuse(
+                self._plan.refuse(
                     error.code, f"The default does not fit: {error.message}", (*at, "inputs", name)
                 )
 
@@ -102,7 +102,7 @@ class _Planner:
         for position, step in enumerate(steps):
             names = {step.id, *(variables_of([step]) if together and not self._open else ())}
             for name in sorted(names & taken):
-                self._planned.refuse(
+                self._plan.refuse(
                     "DUPLICATE_STEP_ID",
                     f"Two steps here have the id `{name}`. Rename one.",
                     (*at, position, "id"),
@@ -115,8 +115,8 @@ class _Planner:
 
     def _step(self, step: Step, visible: Visible, at: Location) -> Node:
         self._check_name(step.id, "step id", (*at, "id"))
-        node = Node(len(self._planned.locations), step.id, cast(Kind, step.kind))
-        self._planned.locations.append(at)
+        node = Node(len(self._plan.locations), step.id, cast(Kind, step.kind))
+        self._plan.locations.append(at)
         node.timeout, node.retries, node.on_error = step.timeout, step.retries, step.on_error
         node.introduces = [name for name in variables_of([step]) if name not in visible.earlier]
         node.name, node.variable, node.aside, node.listed = step.name, step.variable, step.aside, step.listed
@@ -144,7 +144,7 @@ class _Planner:
                 self._for_each(step, node, visible, (*at, "for_each"))
             case ParallelStep():
                 node.steps = self._sequence(step.parallel, visible, (*at, "parallel"), together=True)
-                node.loop = Loop(collect=step.collect, fail_fast=step.fail_fast)
+                node.loop = LoopSkeleton(collect=step.collect, fail_fast=step.fail_fast)
             case CallStep():
                 node.reads = self._reads.call(step, visible, at)
             case ShellStep():
@@ -161,7 +161,7 @@ class _Planner:
 
     def _prompt(self, step: PromptStep, node: Node, visible: Visible, at: Location) -> None:
         if not step.prompt.strip():
-            self._planned.refuse(
+            self._plan.refuse(
                 "INVALID_VALUE", "`prompt` is empty. Write what to ask the model.", (*at, "prompt")
             )
         node.reads = union(
@@ -175,12 +175,12 @@ class _Planner:
             try:
                 full_schema(step.schema_)
             except ValueError as error:
-                self._planned.refuse("INVALID_SCHEMA", f"`schema` {error}.", (*at, "schema"))
+                self._plan.refuse("INVALID_SCHEMA", f"`schema` {error}.", (*at, "schema"))
 
     def _repeat(self, step: RepeatStep, node: Node, visible: Visible, at: Location) -> None:
         repeat = step.repeat
         if repeat.times and (repeat.until or repeat.max_iterations):
-            self._planned.refuse(
+            self._plan.refuse(
                 "CONFLICTING_KEYS",
                 "`times` is a fixed count. For a loop that may stop early, use `max_iterations` with `until`.",
                 (*at, "times"),
@@ -188,7 +188,7 @@ class _Planner:
         names = variables_of(repeat.steps)
         if repeat.keep is not None and repeat.keep not in names and repeat.keep not in self._assumed:
             hint = did_you_mean(repeat.keep, names) or f" Choose from: {', '.join(names[:12])}."
-            self._planned.refuse(
+            self._plan.refuse(
                 "UNKNOWN_NAME", f"`keep`: this loop has no step `{repeat.keep}`.{hint}", (*at, "keep")
             )
         inside = visible.inside_repeat(repeat.steps).plus(filter(None, [repeat.index_as]))
@@ -196,7 +196,7 @@ class _Planner:
         conditions, reads = self._reads.conditions(repeat.until, inside, at)
         if repeat.score is not None:
             reads = union(reads, self._reads.expression(repeat.score, inside, (*at, "score")))
-        node.loop = Loop(
+        node.loop = LoopSkeleton(
             cap=repeat.cap,
             conditions=conditions,
             scored=repeat.score is not None,
@@ -222,7 +222,7 @@ class _Planner:
         for position, party in enumerate(talk.parties):
             here = (*at, "parties", position)
             if party.name in names[:position]:
-                self._planned.refuse(
+                self._plan.refuse(
                     "DUPLICATE_PARTY", f"Two parties are named `{party.name}`. Rename one.", (*here, "name")
                 )
             own = self._reads.template(party.instructions, inside, (*here, "instructions"))
@@ -230,9 +230,9 @@ class _Planner:
         opening = self._reads.template(talk.topic, visible, (*at, "topic"))
         if talk.topic is None:
             opening = ["input", "previous_result"]
-            self._planned.reads_input |= node.index == 0
+            self._plan.reads_input |= node.index == 0
         conditions, reads = self._reads.conditions(talk.until, inside.plus({"text"}), at)
-        node.loop = Loop(
+        node.loop = LoopSkeleton(
             cap=talk.max_rounds,
             conditions=conditions,
             check_reads=reads,
@@ -244,27 +244,27 @@ class _Planner:
 
     def _for_each(self, step: ForEachStep, node: Node, visible: Visible, at: Location) -> None:
         each = step.for_each
-        node.loop = Loop(
+        node.loop = LoopSkeleton(
             concurrency=each.concurrency,
             index_as=each.index_as,
             item_as=each.item_as,
             share_variables=each.share_variables,
         )
         if each.share_variables and each.concurrency > 1:
-            self._planned.refuse(
+            self._plan.refuse(
                 "CONFLICTING_KEYS", "Items that share variables run one at a time. Remove `concurrency`.", at
             )
         if (each.over is None) == (each.file is None):
             code = "MISSING_KEY" if each.over is None else "CONFLICTING_KEYS"
-            self._planned.refuse(code, "`for_each` needs exactly one of `over` (a list) and `file`.", at)
+            self._plan.refuse(code, "`for_each` needs exactly one of `over` (a list) and `file`.", at)
         for key in ("encoding", "delimiter"):
             if getattr(each, key) is not None and each.file is None:
-                self._planned.refuse("CONFLICTING_KEYS", f"`{key}` is for a `file`. Remove it.", (*at, key))
+                self._plan.refuse("CONFLICTING_KEYS", f"`{key}` is for a `file`. Remove it.", (*at, key))
         if each.encoding and not is_text_encoding(each.encoding):
             message = (
                 f"There is no encoding `{each.encoding}`. Use a name such as utf-8, cp1250 or shift_jis."
             )
-            self._planned.refuse("INVALID_VALUE", message, (*at, "encoding"))
+            self._plan.refuse("INVALID_VALUE", message, (*at, "encoding"))
         if each.over is not None:
             node.loop.opening_reads = self._reads.expression(each.over, visible, (*at, "over"))
         for name in self._reads.template(each.file, visible, (*at, "file")):
@@ -273,14 +273,14 @@ class _Planner:
                 and name not in self._reads.around[-1].inputs
                 and name in visible.earlier | visible.also
             ):
-                self._planned.refuse(
+                self._plan.refuse(
                     "UNKNOWN_NAME",
                     f"`file` is read before the run starts, so it can use inputs but not `{name}`.",
                     (*at, "file"),
                 )
         outer, self._reads.item_fields = (
             self._reads.item_fields,
-            self._planned.item_fields.setdefault(node.index, set()),
+            self._plan.item_fields.setdefault(node.index, set()),
         )
         node.steps = self._sequence(
             each.steps,
@@ -297,7 +297,7 @@ class _Planner:
 
     def _branch(self, step: IfStep, node: Node, visible: Visible, at: Location) -> None:
         if not step.children():
-            self._planned.refuse("MISSING_KEY", "`if` needs steps under `then` or `else`.", at)
+            self._plan.refuse("MISSING_KEY", "`if` needs steps under `then` or `else`.", at)
         node.reads = self._reads.expression(step.if_, visible, (*at, "if"))
         node.steps = self._sequence(step.then, visible, (*at, "then"))
         node.otherwise = self._sequence(step.else_, visible, (*at, "else"))
@@ -307,24 +307,24 @@ class _Planner:
         for name, value in step.with_.items():
             if name != "input" and name not in inputs and name not in step.flow.optional:
                 message = f"The flow `{step.flow.name}` has no input `{name}`.{did_you_mean(name, inputs)}"
-                self._planned.refuse("UNKNOWN_NAME", message, (*at, "with", name))
+                self._plan.refuse("UNKNOWN_NAME", message, (*at, "with", name))
             node.reads = union(node.reads, self._reads.template(value, visible, (*at, "with", name)))
         for name, default in inputs.items():
             if default is None and name not in step.with_:
-                self._planned.refuse(
+                self._plan.refuse(
                     "MISSING_INPUT", f"The flow `{step.flow.name}` needs `{name}`. Give it under `with`.", at
                 )
         self.flow_body(step.flow, node, (*at, "flow"))
 
     def _check_name(self, name: str, what: str, at: Location, reserved: frozenset[str] = RESERVED) -> None:
         if name in reserved or name in KEYWORDS:
-            self._planned.refuse(
+            self._plan.refuse(
                 "RESERVED_NAME",
                 f"`{name}` is a built-in name, so it cannot be this {what}. Pick another.",
                 at,
             )
         elif not name.replace("-", "_").isidentifier():
-            self._planned.refuse(
+            self._plan.refuse(
                 "INVALID_NAME",
                 f"The {what} `{name}` must be letters, digits and `_`, and not start with a digit.",
                 at,

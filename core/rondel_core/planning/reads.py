@@ -10,18 +10,18 @@ from rondel_core.flow.model import Call, Condition, Flow, Judged, ModelOptions, 
 from rondel_core.flow.queries import walk
 from rondel_core.languages.expressions import expression_reads
 from rondel_core.languages.templates import BUILT_IN_NAMES, READ_METHODS, template_reads
-from rondel_core.messages.skeleton import EVERYTHING, Test
+from rondel_core.messages.skeleton import EVERYTHING, ConditionSkeleton
 from rondel_core.planning.names import Visible
-from rondel_core.planning.plan import Location, Planned
+from rondel_core.planning.plan import Location, Plan
 
 _ENGINE_PARAMS = ("messages", "model", "stream", "n")
 
 
 class Reads:
-    """Each method gives the names that are read, and reports the faults to `planned`."""
+    """Each method gives the names that are read, and reports the faults to `plan`."""
 
-    def __init__(self, flow: Flow, planned: Planned, assumed: frozenset[str]) -> None:
-        self._planned = planned
+    def __init__(self, flow: Flow, plan: Plan, assumed: frozenset[str]) -> None:
+        self._plan = plan
         self._assumed = assumed
         self._every_name = frozenset(step.id for step, _ in walk(flow))
         self._open = flow.open_scope
@@ -32,18 +32,18 @@ class Reads:
 
     def conditions(
         self, conditions: list[Condition], visible: Visible, at: Location
-    ) -> tuple[list[Test], list[str]]:
+    ) -> tuple[list[ConditionSkeleton], list[str]]:
         """Each condition's test, and all that the expressions among them read."""
-        tests: list[Test] = []
+        tests: list[ConditionSkeleton] = []
         check_reads: list[str] = []
         for position, condition in enumerate(conditions):
             here = (*at, "until", position)
             if isinstance(condition, Judged):
-                tests.append(Test("judge", self._judge(condition, visible, (*here, "judge"))))
+                tests.append(ConditionSkeleton("judge", self._judge(condition, visible, (*here, "judge"))))
             elif isinstance(condition, Call):
-                tests.append(Test("call", self.call(condition, visible, here)))
+                tests.append(ConditionSkeleton("call", self.call(condition, visible, here)))
             else:
-                tests.append(Test("check"))
+                tests.append(ConditionSkeleton("check"))
                 check_reads += self.expression(condition, visible, here) if isinstance(condition, str) else []
         return tests, union(check_reads)
 
@@ -63,7 +63,7 @@ class Reads:
     def shell(self, step: ShellStep, visible: Visible, at: Location) -> list[str]:
         for name in re.findall(r"\{\{\s*(\w+)", step.shell):
             if name in visible.earlier | visible.also and not step.as_text:
-                self._planned.refuse(
+                self._plan.refuse(
                     "UNSAFE_REFERENCE",
                     f"A command is not a template, so that no value can run as code. Pass `{name}` as "
                     f'`env: {{VALUE: "{{{{ {name} }}}}"}}`, and write "$VALUE" in the command.',
@@ -81,7 +81,7 @@ class Reads:
     def model_options(self, options: ModelOptions, visible: Visible, at: Location) -> list[str]:
         for key in _ENGINE_PARAMS:
             if key in options.params:
-                self._planned.refuse(
+                self._plan.refuse(
                     "INVALID_VALUE", f"`params` cannot set `{key}`: Rondel sets it.", (*at, "params", key)
                 )
         return union(
@@ -109,7 +109,7 @@ class Reads:
         try:
             dotted = sorted(find(source))
         except ValueError as error:
-            self._planned.refuse(
+            self._plan.refuse(
                 code,
                 f"`{key}` cannot be read: {str(error).rstrip('.')}{'' if str(error).endswith('?') else '.'}",
                 at,
@@ -118,13 +118,13 @@ class Reads:
         self.item_fields |= {name.split(".")[1] for name in dotted if name.startswith("item.")} - set(
             READ_METHODS
         )
-        self._planned.dotted_reads += [(name, at) for name in dotted]
+        self._plan.dotted_reads += [(name, at) for name in dotted]
         for name in dotted:
             fault = visible.fault(name, self._every_name)
             if fault and not self._open and self._assumed.isdisjoint(name.split(".")[:2]):
-                self._planned.refuse("UNKNOWN_NAME", fault, at, word=name)
+                self._plan.refuse("UNKNOWN_NAME", fault, at, word=name)
         names = union([name.partition(".")[0] for name in dotted])
-        self._planned.reads_input |= "input" in names and len(self.around) == 1
+        self._plan.reads_input |= "input" in names and len(self.around) == 1
         return names
 
 

@@ -25,18 +25,18 @@ from rondel_core.languages.expressions.syntax import names_not_used_as_text
 from rondel_core.languages.schemas import full_schema
 from rondel_core.messages.skeleton import Node
 from rondel_core.planning.names import variables_of
-from rondel_core.planning.plan import Finding, Location, Planned
+from rondel_core.planning.plan import Finding, Location, Plan
 
 _TESTED_IN_TEMPLATE = re.compile(r"\{%-? *(?:el)?if +(?:not +)?(\w+) *-?%\}")
 _MEMORY = {"previous", "best", "feedback"}
 
 
-def warnings_for(flow: Flow, planned: Planned) -> list[Finding]:
+def warnings_for(flow: Flow, plan: Plan) -> list[Finding]:
     if flow.open_scope:
         return []
     steps = [step for step, _ in walk(flow)]
-    found = [*_unread_inputs(flow, planned), *_unknown_fields(steps, planned), *_untyped_inputs(flow, steps)]
-    for step, node, at in zip(steps, planned.root.descendants(), planned.locations, strict=True):
+    found = [*_unread_inputs(flow, plan), *_unknown_fields(steps, plan), *_untyped_inputs(flow, steps)]
+    for step, node, at in zip(steps, plan.root.descendants(), plan.locations, strict=True):
         found += [*_constant_condition(step, at), *_idle_keys(step, at)]
         if (
             isinstance(step, RepeatStep)
@@ -104,8 +104,8 @@ def _idle_keys(step: Step, at: Location) -> Iterator[Finding]:
         yield Finding("NO_EFFECT", f"`{key}` has no effect here: {reason}.", (*at, key))
 
 
-def _unread_inputs(flow: Flow, planned: Planned) -> Iterator[Finding]:
-    read = {name.partition(".")[0] for name, _ in planned.dotted_reads}
+def _unread_inputs(flow: Flow, plan: Plan) -> Iterator[Finding]:
+    read = {name.partition(".")[0] for name, _ in plan.dotted_reads}
     for name in flow.inputs:
         if name not in read:
             yield Finding("NO_EFFECT", f"Nothing reads the input `{name}`.", ("inputs", name))
@@ -133,7 +133,7 @@ def _untyped_inputs(flow: Flow, steps: list[Step]) -> Iterator[Finding]:
                 yield Finding("UNTYPED_INPUT", message, (key, name))
 
 
-def _unknown_fields(steps: list[Step], planned: Planned) -> Iterator[Finding]:
+def _unknown_fields(steps: list[Step], plan: Plan) -> Iterator[Finding]:
     """A misspelt field is `undefined`, and a loop that waits on one runs to its cap."""
     writers = [step.variable for step in steps]
     fields = {
@@ -141,7 +141,7 @@ def _unknown_fields(steps: list[Step], planned: Planned) -> Iterator[Finding]:
         for step in steps
         if isinstance(step, PromptStep) and step.schema_ and writers.count(step.variable) == 1
     }
-    for dotted, at in planned.dotted_reads:
+    for dotted, at in plan.dotted_reads:
         name, field = [*dotted.removeprefix("previous.").removeprefix("best.").split("."), ""][:2]
         if field and fields.get(name) and field not in (*fields[name], "items", "keys", "values", "get"):
             message = f"The schema of `{name}` has no `{field}`.{did_you_mean(field, fields[name])}"

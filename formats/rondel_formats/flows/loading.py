@@ -13,7 +13,7 @@ from typing import Any
 from rondel_core import limits
 from rondel_core.errors import InputError, InvalidFlowError, Problem
 from rondel_core.flow.model import STEP_KINDS, Flow
-from rondel_core.planning.plan import Finding, Location, Planned
+from rondel_core.planning.plan import Finding, Location, Plan
 from rondel_core.planning.planner import plan_flow
 from rondel_core.planning.warnings import warnings_for
 from rondel_formats.decoding import read_text, without_fence
@@ -25,20 +25,20 @@ from rondel_formats.flows.shape import check_shape, step_lists
 
 
 @dataclass(frozen=True)
-class Sent:
+class RemoteFlow:
     """A flow that came over HTTP or MCP, as text or data. It is never a path, and may name no file."""
 
     flow: str | Mapping[str, Any] | list[Any]
 
 
-FlowSource = str | os.PathLike[str] | Mapping[str, Any] | list[Any] | Sent
+FlowSource = str | os.PathLike[str] | Mapping[str, Any] | list[Any] | RemoteFlow
 """A path, the text of a flow (anything with a line break, or that starts with `{`), or its data."""
 
 
 @dataclass(frozen=True)
-class Loaded:
+class CheckedFlow:
     flow: Flow
-    planned: Planned
+    plan: Plan
     data: Any
     """The flow as written, with its lines."""
     warnings: list[Problem]
@@ -53,21 +53,23 @@ class Loaded:
         return Path(span.file).parent if span and span.file else Path()
 
 
-def load_flow(source: FlowSource, dialect: str | None = None) -> Loaded:
+def load_flow(source: FlowSource, dialect: str | None = None) -> CheckedFlow:
     """Raises `InvalidFlowError` with every error."""
-    assembly = _Assembly(dialect, sent := isinstance(source, Sent))
-    data = assembly.read(source.flow if isinstance(source, Sent) else source)
+    assembly = _Assembly(dialect, sent := isinstance(source, RemoteFlow))
+    data = assembly.read(source.flow if isinstance(source, RemoteFlow) else source)
     flow, findings = check_shape(data)
     assumed = frozenset(assembly.ids if findings or assembly.problems else ())
-    planned = plan_flow(flow, assumed) if flow else None
-    findings += planned.errors if planned else []
+    plan = plan_flow(flow, assumed) if flow else None
+    findings += plan.errors if plan else []
     problems = assembly.problems + [_located(finding, data) for finding in findings]
-    if problems or flow is None or planned is None:
+    if problems or flow is None or plan is None:
         raise InvalidFlowError(
             sorted(dict.fromkeys(problems), key=lambda each: (each.file or "", each.line or 0))
         )
-    warnings = assembly.warnings + [_located(finding, data) for finding in warnings_for(flow, planned)]
-    return Loaded(flow, planned, data, sorted(dict.fromkeys(warnings), key=lambda each: each.line or 0), sent)
+    warnings = assembly.warnings + [_located(finding, data) for finding in warnings_for(flow, plan)]
+    return CheckedFlow(
+        flow, plan, data, sorted(dict.fromkeys(warnings), key=lambda each: each.line or 0), sent
+    )
 
 
 def _located(finding: Finding, data: Any) -> Problem:

@@ -23,13 +23,13 @@ Row = tuple[int, list[str]]
 
 
 @dataclass(frozen=True)
-class Table:
+class CsvTable:
     columns: list[str]
     rows: Iterator[dict[str, str]]
     notes: list[str]
 
 
-def read_table(text: str, name: str, wanted: Set[str], delimiter: str | None = None) -> Table:
+def read_table(text: str, name: str, wanted: Set[str], delimiter: str | None = None) -> CsvTable:
     """`wanted` are the columns that the flow reads, which show the header."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.VALUE_BYTES))
     if declared := _DECLARED.match(text):
@@ -56,7 +56,9 @@ def read_table(text: str, name: str, wanted: Set[str], delimiter: str | None = N
         )
     if len(columns) > 1 and _TOTAL.match(text[-10_000:].rstrip(f"\n {separator}").rpartition("\n")[2]):
         notes.append(f"{name}: its last row looks like a total, and is an item too. Remove it if it is none.")
-    return Table(list(columns.values()), _records(text, separator, name, header_line, header, columns), notes)
+    return CsvTable(
+        list(columns.values()), _records(text, separator, name, header_line, header, columns), notes
+    )
 
 
 def _loosely(column: str) -> str:

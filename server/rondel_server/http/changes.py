@@ -14,7 +14,7 @@ from rondel_client.control import operations
 from rondel_client.models import ForkPreview, RunStatus
 from rondel_client.submit.forking import ForkOptions
 from rondel_client.submit.validation import Validation
-from rondel_formats.flows.loading import Sent, load_flow
+from rondel_formats.flows.loading import RemoteFlow, load_flow
 from rondel_formats.flows.writing import flow_schema, native_yaml
 from rondel_server.http.errors import documented
 from rondel_server.http.inputs import (
@@ -71,7 +71,7 @@ async def fork_run(
     body = body or Fork()
     options = dict(body) | {
         "id": _id(body.id, idempotency_key),
-        "flow": None if body.flow is None else Sent(body.flow),
+        "flow": None if body.flow is None else RemoteFlow(body.flow),
     }
     if options.pop("dry_run"):
         response.status_code = 200
@@ -154,7 +154,7 @@ async def validate_flow(desk: TheDesk, flow: FlowText, dialect: Dialect | None =
 
 @routes.post("/flows/convert", openapi_extra=FLOW_BODY)
 def convert_flow(flow: FlowText, dialect: Dialect | None = None) -> Converted:
-    loaded = load_flow(Sent(flow), dialect).flow
+    loaded = load_flow(RemoteFlow(flow), dialect).flow
     return Converted(flow=loaded.to_data(), yaml=native_yaml(loaded))
 
 

@@ -46,6 +46,9 @@ class Transaction:
     def row(self, sql: str, *values: Any) -> dict[str, Any] | None:
         return next(iter(self.rows(sql, *values)), None)
 
+    def tuples(self, sql: str, *values: Any) -> list[Any]:
+        return list(self._execute(sql, values).fetchall())
+
     def column(self, sql: str, *values: Any) -> list[Any]:
         return [row[0] for row in self._execute(sql, values).fetchall()]
 

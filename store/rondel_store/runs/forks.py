@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
-from rondel_core.messages.activities import Outcome, decode
+from rondel_core.messages.results import (
+    FunctionResult,
+    NoResult,
+    Recorded,
+    decode_result,
+)
 from rondel_store.db.transaction import Transaction
 from rondel_store.runs import results, steers, transcript
 
@@ -50,16 +54,20 @@ def has(tx: Transaction, run_id: str, address: str) -> bool:
     return bool(tx.value("SELECT 1 FROM inherited WHERE run_id = ? AND address = ?", run_id, address))
 
 
-def reuse(tx: Transaction, run_id: str, address: str, request_key: str) -> Outcome | None:
+def reuse(
+    tx: Transaction, run_id: str, address: str, request_key: str, kind: type[Recorded]
+) -> Recorded | NoResult | None:
     """Record the original's result as this run's, unbilled, if it answered the same request."""
     sql = "SELECT outcome, turns FROM inherited WHERE run_id = ? AND address = ? AND request_key IN (?, ?)"
     if (row := tx.row(sql, run_id, address, request_key, _ANY)) is None:
         return None
-    outcome = replace(decode(Outcome, row["outcome"]), reused=True)
-    results.record(tx, run_id, address, outcome, request_key)
+    result = decode_result(kind, row["outcome"])
+    if not isinstance(result, NoResult):
+        result.reused = True
+    results.record(tx, run_id, address, result, request_key)
     for turn in json.loads(row["turns"]):
         transcript.add(tx, run_id, **turn | {"usd": 0 if turn["model"] else None, "reused": 1})
-    return outcome
+    return result
 
 
 def recorded(tx: Transaction, run_id: str) -> list[dict[str, Any]]:
@@ -73,6 +81,5 @@ def recorded(tx: Transaction, run_id: str) -> list[dict[str, Any]]:
 def final_rejections(tx: Transaction, run_id: str) -> set[str]:
     """The addresses of the approvals whose no ended the run."""
     addresses = tx.column("SELECT address FROM approvals WHERE run_id = ?", run_id)
-    return {
-        address for address in addresses if (outcome := results.get(tx, run_id, address)) and outcome.stop
-    }
+    answers = {address: results.get(tx, run_id, address, FunctionResult) for address in addresses}
+    return {address for address, each in answers.items() if isinstance(each, FunctionResult) and each.stop}

@@ -9,7 +9,8 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from rondel_core.messages.activities import IterationNote, LoopNote, Notes, encode
+from rondel_core.messages.codec import encode
+from rondel_core.messages.progress import IterationNote, LoopNote, ProgressNotes
 from rondel_core.messages.refs import Ref
 from rondel_core.text import compact_json
 from rondel_store.db.transaction import Transaction
@@ -20,7 +21,7 @@ _NEXT_POSITION = "(SELECT COALESCE(MAX(seq), 0) + 1 FROM events WHERE run_id = ?
 _VERSIONS_AN_EPOCH = 2**40
 
 
-def apply(tx: Transaction, run_id: str, epoch: int, notes: Notes) -> None:
+def apply(tx: Transaction, run_id: str, epoch: int, notes: ProgressNotes) -> None:
     for ended in notes.iterations:
         _iteration(tx, run_id, ended)
     for loop in notes.loops.values():

@@ -1,42 +1,20 @@
-"""Recorded results, keyed by address, and the claims of those still being worked on."""
+"""Recorded results, keyed by address."""
 
 from __future__ import annotations
 
-import json
-from dataclasses import dataclass, fields
-
-from rondel_core.messages.activities import Failure, Outcome, decode, encode
-from rondel_core.retries.backoff import Pause
-from rondel_core.text import compact_json
+from rondel_core.address import Address
+from rondel_core.messages.codec import Message, decode, encode
+from rondel_core.messages.endings import Failure
+from rondel_core.messages.results import (
+    NoResult,
+    decode_result,
+)
 from rondel_store.db.transaction import Transaction
 
 
-@dataclass(frozen=True)
-class Claim:
-    worker_id: str | None = None
-    """Who is working on the address now."""
-    attempts: int = 0
-    failures: int = 0
-    waited: float = 0.0
-    waited_as_told: float = 0.0
-    """The part of `waited` that a provider asked for."""
-    shortest_wait: float | None = None
-    """Of the models that have failed in this round of fallbacks, the least that one needs."""
-    retry_at: float | None = None
-    unread_key: str | None = None
-    """A reply that was paid for, and whose reading raised."""
-    deaths: int = 0
-    """How many workers died while running this function."""
-    deaths_alone: int = 0
-    """How many of those ran no other."""
-
-
-_CLAIM_COLUMNS = ", ".join(each.name for each in fields(Claim))
-
-
-def get(tx: Transaction, run_id: str, address: str) -> Outcome | None:
+def get(tx: Transaction, run_id: str, address: str, kind: type[Message]) -> Message | NoResult | None:
     stored = tx.value("SELECT outcome FROM results WHERE run_id = ? AND address = ?", run_id, address)
-    return None if stored is None else decode(Outcome, stored)
+    return None if stored is None else decode_result(kind, stored)
 
 
 def count(tx: Transaction, run_id: str) -> int:
@@ -44,7 +22,7 @@ def count(tx: Transaction, run_id: str) -> int:
 
 
 def record(
-    tx: Transaction, run_id: str, address: str, outcome: Outcome, request_key: str | None = None
+    tx: Transaction, run_id: str, address: str, result: object, request_key: str | None = None
 ) -> bool:
     """The first write wins. False for a later one."""
     tx.run("DELETE FROM claims WHERE run_id = ? AND address = ?", run_id, address)
@@ -52,101 +30,31 @@ def record(
         "results",
         run_id=run_id,
         address=address,
-        outcome=encode(outcome).decode(),
-        state="failed" if outcome.failure else "done",
+        outcome=encode(result).decode(),
+        state="failed" if isinstance(result, NoResult) else "done",
         request_key=request_key,
     )
 
 
 def keep_failures(tx: Transaction, run_id: str, path: str) -> list[Failure]:
     """Gives those that were not kept already."""
-    addresses = _failed_under(tx, run_id, path)
-    for address in addresses:
+    failed = _failed_under(tx, run_id, path)
+    for address in failed:
         tx.run("UPDATE results SET state = 'kept' WHERE run_id = ? AND address = ?", run_id, address)
-    return [
-        outcome.failure for address in addresses if (outcome := get(tx, run_id, address)) and outcome.failure
-    ]
+    return [result.failure for result in failed.values() if result.failure]
 
 
 def forget_failures(tx: Transaction, run_id: str, path: str) -> None:
-    for address in _failed_under(tx, run_id, path):
-        outcome = get(tx, run_id, address) or Outcome()
+    for address, result in _failed_under(tx, run_id, path).items():
         tx.run("DELETE FROM results WHERE run_id = ? AND address = ?", run_id, address)
         # Attempts go on counting, so the ledger shows the next request as a further one.
         attempts = tx.value(
             "SELECT MAX(attempt) FROM calls WHERE run_id = ? AND address = ?", run_id, address
         )
         if attempts:
-            tx.insert("claims", run_id=run_id, address=address, attempts=attempts, unread_key=outcome.unread)
+            tx.insert("claims", run_id=run_id, address=address, attempts=attempts, unread_key=result.unread)
 
 
-def claim_of(tx: Transaction, run_id: str, address: str) -> Claim:
-    sql = f"SELECT {_CLAIM_COLUMNS} FROM claims WHERE run_id = ? AND address = ?"
-    return Claim(**(tx.row(sql, run_id, address) or {}))
-
-
-def claim(tx: Transaction, run_id: str, address: str, worker_id: str, *, runs_code: bool = False) -> None:
-    """With `runs_code`, the address is a suspect if its worker dies."""
-    tx.run(
-        "INSERT INTO claims (run_id, address, worker_id, attempts, runs_code) VALUES (?, ?, ?, 1, ?) "
-        "ON CONFLICT (run_id, address) DO UPDATE SET worker_id = excluded.worker_id, attempts = claims.attempts + 1, "
-        "runs_code = excluded.runs_code, retry_at = NULL, unread_key = NULL",
-        *(run_id, address, worker_id, int(runs_code)),
-    )
-
-
-def release(tx: Transaction, run_id: str, address: str, worker_id: str) -> None:
-    tx.run(
-        "UPDATE claims SET worker_id = NULL, retry_reason = NULL, runs_code = 0 "
-        "WHERE run_id = ? AND address = ? AND worker_id = ?",
-        *(run_id, address, worker_id),
-    )
-
-
-def release_to_retry(
-    tx: Transaction, run_id: str, address: str, worker_id: str, reason: str, pause: Pause
-) -> None:
-    """The attempt counts as a failure, and no worker makes the next one before the pause is over."""
-    tx.run(
-        "UPDATE claims SET worker_id = NULL, failures = failures + 1, waited = ?, waited_as_told = ?, "
-        "shortest_wait = ?, retry_at = ?, retry_reason = ? WHERE run_id = ? AND address = ? AND worker_id = ?",
-        *(
-            pause.waited,
-            pause.waited_as_told,
-            pause.shortest_wait,
-            tx.now + pause.seconds,
-            compact_json(reason),
-        ),
-        *(run_id, address, worker_id),
-    )
-
-
-def next_retry(tx: Transaction, run_id: str) -> tuple[str, float | None] | None:
-    """Why the soonest retry is needed, and when it is due. It has no time once it is under way."""
-    row = tx.row(
-        "SELECT retry_reason, retry_at FROM claims WHERE run_id = ? AND retry_reason IS NOT NULL "
-        "ORDER BY retry_at IS NULL, retry_at LIMIT 1",
-        run_id,
-    )
-    return (json.loads(row["retry_reason"]), row["retry_at"]) if row else None
-
-
-def count_death(tx: Transaction, worker_id: str) -> None:
-    """Make suspects of the functions that a lost worker was running. Doing it twice counts once."""
-    running = tx.value("SELECT COUNT(*) FROM claims WHERE worker_id = ? AND runs_code = 1", worker_id)
-    tx.run(
-        "UPDATE claims SET runs_code = 0, deaths = deaths + 1, deaths_alone = deaths_alone + ? "
-        "WHERE worker_id = ? AND runs_code = 1",
-        *(int(running == 1), worker_id),
-    )
-
-
-def excuse_functions(tx: Transaction, worker_id: str) -> None:
-    """The worker was told to stop, so its end is not their doing."""
-    tx.run("UPDATE claims SET runs_code = 0 WHERE worker_id = ?", worker_id)
-
-
-def _failed_under(tx: Transaction, run_id: str, path: str) -> list[str]:
-    failed = tx.column("SELECT address FROM results WHERE run_id = ? AND state = 'failed'", run_id)
-    inside = (f"{path}/", f"{path}[", f"{path}#") if path else ("",)
-    return [address for address in failed if address == path or address.startswith(inside)]
+def _failed_under(tx: Transaction, run_id: str, path: str) -> dict[str, NoResult]:
+    rows = tx.tuples("SELECT address, outcome FROM results WHERE run_id = ? AND state = 'failed'", run_id)
+    return {address: decode(NoResult, stored) for address, stored in rows if Address(address).is_within(path)}

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from rondel_core.messages.activities import Failure, StopReason, encode
+from rondel_core.messages.codec import encode
+from rondel_core.messages.endings import Failure, StopReason
 from rondel_core.messages.refs import Ref
 from rondel_core.text import compact_json
 from rondel_store.db.transaction import Transaction, marks

@@ -15,8 +15,8 @@ from rondel_client.temporal.executions import RPC_TIMEOUT
 from rondel_core.logs import log
 from rondel_store import Store
 from rondel_store.billing import ledger
-from rondel_store.coordination import leases
-from rondel_store.runs import results, runs
+from rondel_store.coordination import claims, leases
+from rondel_store.runs import runs
 from rondel_store.runs.runs import RunRow
 
 _MOST_UNCLAIMED_RUNS = 500
@@ -58,7 +58,7 @@ def _give_up_on(worker_id: str, store: Store) -> list[RunRow]:
         if worker_id in leases.live_workers(tx):
             return []
         ledger.orphan_calls(tx, worker_id)
-        results.count_death(tx, worker_id)
+        claims.count_death(tx, worker_id)
         claimed = leases.claimed_runs(tx, worker_id)
         served = [run for queue in leases.queues_of(tx, worker_id) for run in runs.running_on(tx, queue)]
     return sorted(served, key=lambda run: run.id not in claimed)[: len(claimed) + _MOST_UNCLAIMED_RUNS]

@@ -24,7 +24,11 @@ from opentelemetry.util.re import parse_env_headers
 
 from rondel_activities.observing import Observer, RequestReport
 from rondel_core.config.settings import Settings
-from rondel_core.messages.activities import Failure, Task, decode
+from rondel_core.messages.codec import decode
+from rondel_core.messages.endings import Failure
+from rondel_core.messages.tasks import (
+    StepTask,
+)
 from rondel_core.units import from_picodollars
 from rondel_store.runs.runs import RunRow
 
@@ -91,7 +95,7 @@ class Tracing(Observer):
         }
         self._child(report.task, "chat", route.model, SpanKind.CLIENT, report.seconds, attributes)
 
-    def tool_ended(self, task: Task, name: str, seconds: float) -> None:
+    def tool_ended(self, task: StepTask, name: str, seconds: float) -> None:
         attributes = {"gen_ai.tool.name": name, "gen_ai.tool.type": "function"}
         self._child(task, "execute_tool", name, SpanKind.INTERNAL, seconds, attributes)
 
@@ -113,7 +117,7 @@ class Tracing(Observer):
 
     def _child(
         self,
-        task: Task,
+        task: StepTask,
         operation: str,
         subject: str,
         kind: SpanKind,

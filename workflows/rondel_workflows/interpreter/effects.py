@@ -10,17 +10,39 @@ import asyncio
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypedDict
 
 from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
 
+from rondel_core.address import Address
 from rondel_core.logs import log
-from rondel_core.messages import activities
-from rondel_core.messages.activities import Finish, Notes, Order, Outcome, Record, Start, Task
-from rondel_core.messages.payloads import as_summary, pack, unpack
+from rondel_core.messages.endings import Failure, StopReason
+from rondel_core.messages.payloads import as_summary, pack
+from rondel_core.messages.progress import ProgressNotes
 from rondel_core.messages.refs import Ref
+from rondel_core.messages.results import (
+    EvaluateResult,
+    FunctionResult,
+    NoResult,
+    Recorded,
+    RecordResult,
+    decode_result,
+)
 from rondel_core.messages.skeleton import Node
+from rondel_core.messages.tasks import (
+    ActivityTask,
+    Check,
+    EvaluateTask,
+    FinishTask,
+    FunctionTask,
+    RecallTask,
+    RecordedTask,
+    RecordTask,
+    Result,
+    TurnTask,
+)
+from rondel_core.messages.workflow import WorkflowInput
 from rondel_workflows.interpreter.interruptions import Failed, Halted, Suspended
 from rondel_workflows.interpreter.place import Place
 
@@ -37,11 +59,27 @@ _NARROW = 100
 _MISSES_THAT_END_A_WALK = 64
 
 
+class RunFields(TypedDict):
+    run: str
+    stamp: str
+    epoch: int
+
+
+class StepFields(RunFields):
+    node: int
+    path: Address
+    part: str
+    iteration: int | None
+    names: dict[str, Ref]
+    deadline: tuple[float, str, bool] | None
+
+
 class Effects:
-    def __init__(self, start: Start, version: int) -> None:
+    def __init__(self, start: WorkflowInput, version: int) -> None:
         self._start = start
+        self._run = RunFields(run=start.run, stamp=start.stamp, epoch=start.epoch)
         self.version = version
-        self.notes = Notes()
+        self.notes = ProgressNotes()
         self.recorded = start.recorded
         self.running: dict[str, str] = {}
         self._misses = 0
@@ -68,129 +106,133 @@ class Effects:
 
     async def wait_for_wake(self, path: str, seen: int, seconds: float | None = None) -> None:
         """Wait for a person's answer. `seen` is `wakes` from before the store was last asked."""
-        await self.record(waiting=path)
+        await self._record(RecordTask(**self._run, waiting=path))
         with suppress(TimeoutError):
             await workflow.wait_condition(lambda: self.wakes > seen or self._draining, timeout=seconds)
         if self._draining:
             raise Suspended
 
-    async def turn(self, node: Node, place: Place, voice: str, reads: list[str], **details: Any) -> Outcome:
-        return await self._reusing(
-            place, activities.TURN, self._task(node, place, reads, **details), f"{place.label}{voice}"
-        )
-
-    async def call(self, node: Node, place: Place, role: str, reads: list[str], **details: Any) -> Outcome:
-        summary = f"{place.label}{node.label}" + (f" ({role})" if role != "step" else "")
-        return await self._reusing(
-            place, activities.CALL, self._task(node, place, reads, role=role, **details), summary
-        )
-
-    async def _reusing(self, place: Place, activity: str, task: Task, summary: str) -> Outcome:
-        variables = place.variables
-        task.may_reuse = self._start.forked and not variables.diverged
-        variables.diverged = self._start.forked  # It stays so if this fails.
-        outcome = await self._recorded(activity, task, summary)
-        variables.diverged = self._start.forked and not outcome.reused
-        return outcome
-
-    async def _recorded(self, activity: str, task: Task, summary: str) -> Outcome:
-        if self.recorded > 0 and self._misses < _MISSES_THAT_END_A_WALK:
-            outcome = await self._local(activities.RECALL, task)
-            if not outcome.missing:
-                self.recorded -= 1
-                self._misses = 0
-                return _checked(outcome)
-            self._misses += 1
-        self.running[task.path] = summary
-        self._widest = max(self._widest, len(self.running))
-        try:
-            return _checked(await _queued(activity, self._with_notes(task), as_summary(summary), task.width))
-        finally:
-            del self.running[task.path]
-
-    async def evaluate(
-        self, node: Node, place: Place, part: str, reads: list[str], **details: Any
-    ) -> Outcome:
-        return _checked(
-            await self._local(activities.EVALUATE, self._task(node, place, reads, part=part, **details))
-        )
-
-    async def record(self, **details: Any) -> Outcome:
-        return _checked(await self._local(activities.RECORD, Record(*self._run, **details)))
-
-    async def flush(self) -> None:
-        if self.notes:
-            await self.record()
-
-    async def finish(self, **details: Any) -> None:
-        await self._local(activities.FINISH, Finish(*self._run, **details))
-
-    def log(self, event: str, step: str | None = None, iteration: int | None = None, **fields: Any) -> None:
-        if not workflow.unsafe.is_replaying():
-            log.info(event, run=self._start.run, step=step, iteration=iteration, attempt=None, **fields)
-
-    @property
-    def _run(self) -> tuple[str, str, int]:
-        return self._start.run, self._start.stamp, self._start.epoch
-
-    def _task(
-        self,
-        node: Node,
-        place: Place,
-        reads: list[str],
-        part: str = "",
-        given: dict[str, Ref] | None = None,
-        **details: Any,
-    ) -> Task:
-        return Task(
-            *self._run,
+    def step_fields(
+        self, node: Node, place: Place, reads: list[str], part: str = "", given: dict[str, Ref] | None = None
+    ) -> StepFields:
+        """What every task about a step is told. `given` are names beside those that it `reads`."""
+        return StepFields(
+            **self._run,
             node=node.index,
             path=place.path,
             part=".".join(filter(None, (place.attempt, part))),
             iteration=place.iteration,
             names=place.read(reads) | (given or {}),
             deadline=place.deadline,
-            budgets=list(place.budgets),
-            width=place.width,
-            **details,
         )
 
-    def _with_notes(self, order: Order) -> RawValue:
+    async def run(self, task: RecordedTask[Recorded], place: Place, label: str) -> Recorded:
+        """A turn or a function: recalled from an earlier epoch, reused from a fork's original, or done now."""
+        variables = place.variables
+        task = replace(task, may_reuse=self._start.forked and not variables.diverged, width=place.width)
+        variables.diverged = self._start.forked  # It stays so if this fails.
+        result = await self._recall(task) or await self._schedule(task, f"{place.label}{label}")
+        variables.diverged = self._start.forked and not result.reused
+        return result
+
+    async def call(self, task: FunctionTask, place: Place, node: Node) -> FunctionResult:
+        return await self.run(
+            task, place, node.label if task.role == "step" else f"{node.label} ({task.role})"
+        )
+
+    async def _recall(self, task: RecordedTask[Recorded]) -> Recorded | None:
+        if self.recorded <= 0 or self._misses >= _MISSES_THAT_END_A_WALK:
+            return None
+        recall = RecallTask(**self._run, node=task.node, path=task.path, part=task.part)
+        recall.check = task.check if isinstance(task, TurnTask) else None
+        found = await self._local(recall, task.result_type)
+        if isinstance(found, NoResult) and found.missing:
+            self._misses += 1
+            return None
+        self.recorded -= 1
+        self._misses = 0
+        return _or_raise(found)
+
+    async def _schedule(self, task: RecordedTask[Recorded], summary: str) -> Recorded:
+        self.running[task.path] = summary
+        self._widest = max(self._widest, len(self.running))
+        try:
+            reply = await _queued(task.activity, self._with_notes(task), as_summary(summary), task.width)
+            return _or_raise(decode_result(task.result_type, reply.payload.data))
+        finally:
+            del self.running[task.path]
+
+    async def evaluate(
+        self, node: Node, place: Place, part: str, reads: list[str], check: Check | None = None
+    ) -> EvaluateResult:
+        task = EvaluateTask(**self.step_fields(node, place, reads, part), check=check)
+        return _or_raise(await self._local(task, EvaluateResult))
+
+    async def keep_failures(self, path: str) -> None:
+        await self._record(RecordTask(**self._run, keep_failures=path))
+
+    async def forget_failures(self, path: str) -> None:
+        await self._record(RecordTask(**self._run, forget_failures=path))
+
+    async def collect(self, loop: str, length: int) -> Ref:
+        return (await self._record(RecordTask(**self._run, collect=(loop, length)))).value
+
+    async def flush(self) -> None:
+        if self.notes:
+            await self._record(RecordTask(**self._run))
+
+    async def finish(self, reason: StopReason, output: Ref) -> None:
+        await self._local(FinishTask(**self._run, stop_reason=reason, output=output), RecordResult)
+
+    async def finish_early(self, reason: StopReason, failure: Failure | None = None) -> None:
+        """The run keeps its best output so far."""
+        await self._local(
+            FinishTask(**self._run, stop_reason=reason, early=True, failure=failure), RecordResult
+        )
+
+    def log(self, event: str, step: str | None = None, iteration: int | None = None, **fields: Any) -> None:
+        if not workflow.unsafe.is_replaying():
+            log.info(event, run=self._start.run, step=step, iteration=iteration, attempt=None, **fields)
+
+    async def _record(self, task: RecordTask) -> RecordResult:
+        return _or_raise(await self._local(task, RecordResult))
+
+    def _with_notes(self, task: ActivityTask) -> RawValue:
         self._activities += 1
         if self.notes:
             self.version += 1
-            order, self.notes = replace(order, notes=replace(self.notes, version=self.version)), Notes()
-        return pack(order)
+            task, self.notes = replace(task, notes=replace(self.notes, version=self.version)), ProgressNotes()
+        return pack(task)
 
-    async def _local(self, name: str, order: Order) -> Outcome:
-        packed = self._with_notes(order)
+    async def _local(self, task: ActivityTask, kind: type[Result]) -> Result | NoResult:
+        packed = self._with_notes(task)
         reply = await workflow.execute_local_activity(
-            name,
+            task.activity,
             packed,
             result_type=RawValue,
             start_to_close_timeout=_LOCAL_TIMEOUT,
             retry_policy=_UNTIL_IT_WORKS,
         )
-        outcome = unpack(Outcome, reply)
-        return await _queued(name, packed) if outcome.elsewhere else outcome
+        result = decode_result(kind, reply.payload.data)
+        if isinstance(result, NoResult) and result.elsewhere:
+            return decode_result(kind, (await _queued(task.activity, packed)).payload.data)
+        return result
 
 
-async def _queued(activity: str, order: RawValue, summary: str | None = None, width: int = 1) -> Outcome:
-    reply = await workflow.execute_activity(
+async def _queued(activity: str, task: RawValue, summary: str | None = None, width: int = 1) -> RawValue:
+    reply: RawValue = await workflow.execute_activity(
         activity,
-        order,
+        task,
         result_type=RawValue,
         summary=summary,
         start_to_close_timeout=_NO_LIMIT,
         heartbeat_timeout=_HEARTBEAT_TIMEOUT * max(1, width / _WIDTH_AT_FULL_BEAT),
         retry_policy=_UNTIL_IT_WORKS,
     )
-    return unpack(Outcome, reply)
+    return reply
 
 
-def _checked(outcome: Outcome) -> Outcome:
-    if outcome.halt:
-        raise Halted(outcome.halt)
-    if outcome.failure:
-        raise Failed(outcome.failure)
-    return outcome
+def _or_raise(result: Result | NoResult) -> Result:
+    if not isinstance(result, NoResult):
+        return result
+    raise Failed(result.failure) if result.failure else Halted(result.halt or "stale")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from rondel_core.billing.budgets import BUDGET
-from rondel_core.messages.activities import Failure, StopReason
+from rondel_core.messages.endings import Failure, StopReason
 from rondel_core.messages.refs import Ref
 
 
@@ -19,7 +21,7 @@ class Failed(Exception):
 class Halted(Exception):
     """The run is over for this execution. Nothing catches it but the top."""
 
-    def __init__(self, reason: str, output: Ref = None) -> None:
+    def __init__(self, reason: StopReason | Literal["stale"], output: Ref = None) -> None:
         super().__init__(reason)
         self.reason = reason
         self.output = output

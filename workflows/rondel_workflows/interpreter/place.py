@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
-from rondel_core.messages.activities import FEEDBACK
+from rondel_core.address import Address
 from rondel_core.messages.refs import Ref
 from rondel_core.messages.skeleton import EVERYTHING, Node
+from rondel_core.messages.tasks import FEEDBACK
 from rondel_workflows.interpreter.state import Variables
 
 _FOR_FUNCTIONS = ("input", "iteration", "item")
@@ -18,7 +19,7 @@ class Place:
     scopes: tuple[Variables, ...]
     """Innermost first. Only the first is written to."""
     built_ins: dict[str, Ref] = field(default_factory=dict)
-    path: str = ""
+    path: Address = field(default=Address())
     iteration: int | None = None
     label: str = ""
     """The innermost loop and its count, for Temporal's UI."""
@@ -46,12 +47,12 @@ class Place:
         return replace(self, deadline=min(deadline, self.deadline or deadline))
 
     def of(self, node: Node) -> Place:
-        return replace(self, path=f"{self.path}/{node.id}" if self.path else node.id)
+        return replace(self, path=self.path.step(node.id))
 
     def in_iteration(self, node: Node, number: int, count: int, **built_ins: Ref) -> Place:
         return replace(
             self,
-            path=f"{self.path}[{number}]",
+            path=self.path.iteration(number),
             iteration=number,
             label=f"{node.label} {number}/{count} · ",
             built_ins={**self.built_ins, "iteration": number, **built_ins},

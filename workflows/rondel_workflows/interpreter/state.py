@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from rondel_core.messages.activities import StopReason
+from rondel_core.messages.endings import StopReason
 from rondel_core.messages.refs import Ref
 
 

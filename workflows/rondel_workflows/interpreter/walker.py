@@ -8,9 +8,19 @@ from typing import TypeVar
 
 from temporalio import workflow
 
-from rondel_core.messages.activities import Check, Failure, Outcome, StepStatus, Verdict
+from rondel_core.messages.endings import Failure
+from rondel_core.messages.progress import StepState
 from rondel_core.messages.refs import Ref
+from rondel_core.messages.results import (
+    FunctionResult,
+    TurnResult,
+    Verdict,
+)
 from rondel_core.messages.skeleton import EVERYTHING, Node
+from rondel_core.messages.tasks import (
+    Check,
+    FunctionTask,
+)
 from rondel_workflows.interpreter.effects import Effects
 from rondel_workflows.interpreter.interruptions import Failed, Halted, Suspended
 from rondel_workflows.interpreter.place import Place
@@ -25,8 +35,8 @@ _LONGEST_PAUSE = 30
 
 
 @dataclass
-class Rider:
-    """A loop's check, offered to the last turn of its body so that it needs no activity of its own."""
+class InlineCheck:
+    """A loop's check, which the last turn of its body evaluates, to spare an activity."""
 
     loop: Node
     verdict: Verdict | None = None
@@ -47,7 +57,7 @@ class Visit:
     node: Node
     frame: Frame
     place: Place
-    rider: Rider | None = None
+    inline: InlineCheck | None = None
 
     @property
     def effects(self) -> Effects:
@@ -60,14 +70,14 @@ class Walker:
         self._kinds = kinds
 
     async def sequence(
-        self, nodes: list[Node], frame: Frame, place: Place, rider: Rider | None = None
+        self, nodes: list[Node], frame: Frame, place: Place, inline: InlineCheck | None = None
     ) -> Ref:
         """The value of the last step that ran."""
         while frame.index < len(nodes):
             frame.child = frame.child or Frame()
             node = nodes[frame.index]
-            rides = frame.index == len(nodes) - 1 and not node.aside and not node.guarded
-            if await self.step(node, frame.child, place, rider if rides else None) and (
+            is_last = frame.index == len(nodes) - 1 and not node.aside and not node.guarded
+            if await self.step(node, frame.child, place, inline if is_last else None) and (
                 not node.aside or node.kind == "if"
             ):
                 frame.value = place.variables.last
@@ -76,7 +86,7 @@ class Walker:
             self.effects.advanced = True
         return frame.value
 
-    async def step(self, node: Node, frame: Frame, around: Place, rider: Rider | None = None) -> bool:
+    async def step(self, node: Node, frame: Frame, around: Place, inline: InlineCheck | None = None) -> bool:
         """Run a step and set its variable. False if it was skipped, or failed and left its variable alone."""
         if any(has_failed() for has_failed in around.abandoned):
             raise Suspended
@@ -85,7 +95,7 @@ class Walker:
         try:
             if not frame.entered and not await self._enter(node, frame, place):
                 return False
-            value = await self.with_retries(node, frame, place, lambda: self._run(node, frame, place, rider))
+            value = await self.with_retries(node, frame, place, lambda: self._run(node, frame, place, inline))
             self._note(node, place, "completed", value)
         except Failed as failed:
             self._note(node, place, "cancelled" if failed.stop_reason == "budget" else "failed")
@@ -124,35 +134,35 @@ class Walker:
                         replace(failure, owner=None) if failure.owner == place.path else failure
                     ) from None
             frame.tries += 1
-            await self.effects.record(forget_failures=place.path)
+            await self.effects.forget_failures(place.path)
             await workflow.sleep(min(_LONGEST_PAUSE, 2.0 ** min(frame.tries, 10) / 4))
 
     async def go_on_after(self, node: Node, place: Place, failed: Failed) -> None:
         """Raises the failure again unless the step's `on_error` lets the flow go on."""
         if node.on_error == "fail" or failed.failure.owner is not None:
             raise failed
-        await self.effects.record(keep_failures=place.path)
+        await self.effects.keep_failures(place.path)
 
     async def ends_on_budget(self, place: Place, failed: Failed) -> None:
         """Raises the failure again unless it is this step's own budget running out."""
         if failed.stop_reason != "budget" or failed.failure.owner != place.path:
             raise failed
-        await self.effects.record(keep_failures=place.path)
+        await self.effects.keep_failures(place.path)
 
     def set(self, place: Place, name: str, value: Ref) -> None:
         place.variables.names[name] = value
         if place.public:
             self.effects.notes.variables[name] = value
 
-    def set_all(self, place: Place, outcome: Outcome) -> None:
-        for name, value in outcome.variables.items():
+    def set_all(self, place: Place, result: TurnResult | FunctionResult) -> None:
+        for name, value in result.variables.items():
             self.set(place, name, value)
 
     def show(self, node: Node, place: Place, value: Ref) -> None:
         if place.shows(node) and value is not None:
             self.effects.notes.output = value
 
-    def _note(self, node: Node, place: Place, status: StepStatus, value: Ref = None) -> None:
+    def _note(self, node: Node, place: Place, status: StepState, value: Ref = None) -> None:
         if node.listed:
             number = place.iteration or 1
             name = node.label.replace("{iteration}", str(number)).replace(
@@ -174,7 +184,7 @@ class Walker:
         frame.entered = wanted
         return wanted
 
-    async def _run(self, node: Node, frame: Frame, place: Place, rider: Rider | None) -> Ref:
+    async def _run(self, node: Node, frame: Frame, place: Place, inline: InlineCheck | None) -> Ref:
         # These time themselves. For the rest, the activities inside enforce the deadline, so that a call
         # is closed and billed properly and nothing has to be cancelled.
         if node.timeout is not None and node.kind not in _SELF_TIMED:
@@ -187,16 +197,14 @@ class Walker:
             place = place.until((frame.budget_ends, place.path, True))
         while True:
             here = replace(place, attempt=f"try{frame.rejections + 1}") if frame.rejections else place
-            value = await self._kinds[node.kind](Visit(self, node, frame, here, rider))
+            value = await self._kinds[node.kind](Visit(self, node, frame, here, inline))
             if not node.guarded:
                 return value
             last = frame.tries >= (node.retries or 0)
-            given = {"previous_result": value}
-            outcome = await self.effects.call(
-                node, here, "guard", [EVERYTHING], part="guard", given=given, last=last
-            )
-            self.set_all(place, outcome)
-            if outcome.verdict and outcome.verdict.passed:
+            fields = self.effects.step_fields(node, here, [EVERYTHING], "guard", {"previous_result": value})
+            result = await self.effects.call(FunctionTask(**fields, role="guard", last=last), here, node)
+            self.set_all(place, result)
+            if result.verdict and result.verdict.passed:
                 return value
             frame.tries += 1
             frame.rejections += 1

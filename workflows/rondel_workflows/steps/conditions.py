@@ -5,25 +5,27 @@ from __future__ import annotations
 from dataclasses import replace
 
 from rondel_core.messages import refs
-from rondel_core.messages.activities import REQUEST, SUBJECT, TALK, StopReason, Verdict
+from rondel_core.messages.endings import StopReason
 from rondel_core.messages.refs import Ref
+from rondel_core.messages.results import Verdict
 from rondel_core.messages.skeleton import Node
+from rondel_core.messages.tasks import REQUEST, SUBJECT, TALK, FunctionTask, TurnTask
 from rondel_workflows.interpreter.place import Place
-from rondel_workflows.interpreter.walker import Rider, Visit
+from rondel_workflows.interpreter.walker import InlineCheck, Visit
 from rondel_workflows.steps.exchange import exchange
 
 
-def rider_for(node: Node) -> Rider | None:
+def inline_check_for(node: Node) -> InlineCheck | None:
     tests = node.loop.conditions
-    return Rider(node) if node.loop.scored or (tests and tests[0].kind == "check") else None
+    return InlineCheck(node) if node.loop.scored or (tests and tests[0].kind == "check") else None
 
 
 async def verdict_on(
-    visit: Visit, rider: Rider | None, place: Place, last: Ref, kept: Ref, asked: Ref
+    visit: Visit, inline: InlineCheck | None, place: Place, last: Ref, kept: Ref, asked: Ref
 ) -> Verdict:
     """The conditions in order, up to the first that does not hold. `last` is the body's last value."""
     node, tests = visit.node, visit.node.loop.conditions
-    first = (rider.verdict or await _check(visit, place, last, 0)) if rider else Verdict(passed=True)
+    first = (inline.verdict or await _check(visit, place, last, 0)) if inline else Verdict(passed=True)
     verdict = first
     for position, test in enumerate(tests):
         if not verdict.passed:
@@ -32,26 +34,17 @@ async def verdict_on(
         part = f"until{position}"
         if test.kind == "judge":
             given |= {SUBJECT: kept, REQUEST: asked or place.read(["input"]).get("input")}
-            here = replace(place, path=f"{place.path}/judge")
-            outcome = await exchange(
-                visit.effects,
-                node,
-                here,
-                "judge",
-                test.reads,
-                part,
-                role="judge",
-                position=position,
-                given=given,
-            )
-            verdict = outcome.verdict or Verdict()
+            here = replace(place, path=place.path.step("judge"))
+            fields = visit.effects.step_fields(node, here, test.reads, part, given)
+            judging = TurnTask(**fields, role="judge", position=position)
+            verdict = (await exchange(visit.effects, node, here, "judge", judging)).verdict or Verdict()
         elif test.kind == "call":
-            given |= talk_so_far(visit)
-            outcome = await visit.effects.call(
-                node, place, "condition", test.reads, part=part, position=position, given=given
+            fields = visit.effects.step_fields(node, place, test.reads, part, given | talk_so_far(visit))
+            result = await visit.effects.call(
+                FunctionTask(**fields, role="condition", position=position), place, node
             )
-            visit.walker.set_all(place, outcome)
-            verdict = outcome.verdict or Verdict()
+            visit.walker.set_all(place, result)
+            verdict = result.verdict or Verdict()
         elif position and tests[position - 1].kind != "check":
             verdict = await _check(visit, place, last, position)
     if verdict.marker_doubt and (state := visit.frame.loop):
@@ -69,7 +62,7 @@ def talk_so_far(visit: Visit) -> dict[str, Ref]:
 
 
 async def _check(visit: Visit, place: Place, last: Ref, first: int) -> Verdict:
-    check = Rider(visit.node).check(place, subject=last, first=first)
+    check = InlineCheck(visit.node).check(place, subject=last, first=first)
     return (
         await visit.effects.evaluate(visit.node, place, f"check{first}", [], check=check)
     ).verdict or Verdict()

@@ -5,73 +5,48 @@ It keeps no frame. Entered again, it finds its finished turns and tool calls rec
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import replace
 
-from rondel_core.messages.activities import Outcome
 from rondel_core.messages.refs import Ref
+from rondel_core.messages.results import TurnResult
 from rondel_core.messages.skeleton import Node
+from rondel_core.messages.tasks import FunctionTask, TurnTask
 from rondel_workflows.interpreter.effects import Effects
 from rondel_workflows.interpreter.place import Place
 
 
-async def exchange(
-    effects: Effects,
-    node: Node,
-    place: Place,
-    voice: str,
-    reads: list[str],
-    part: str = "",
-    party: int | None = None,
-    **details: Any,
-) -> Outcome:
-    thread, repairs, rounds = None, 0, 0
-    results: list[Ref] = []
+async def exchange(effects: Effects, node: Node, place: Place, voice: str, first: TurnTask) -> TurnResult:
+    """`first` is the turn that asks the question. Each later one gets its number as part of its address."""
+    task = replace(first, budgets=list(place.budgets))
     while True:
-        turn_part = f"{part}.{repairs + rounds}".lstrip(".") if repairs + rounds else part
-        outcome = await effects.turn(
-            node,
-            place,
-            f"{voice} (repair {repairs})" if repairs else voice,
-            reads,
-            part=turn_part,
-            party=party,
-            thread=thread,
-            tool_results=results,
-            repairs=repairs,
-            rounds=rounds,
-            **details,
-        )
-        if outcome.unreadable:
-            repairs, results = repairs + 1, []
-        elif outcome.count:
-            rounds += 1
-            results = await _run_tools(effects, node, place, outcome, f"{turn_part}.tool".lstrip("."), party)
+        turn = await effects.run(task, place, f"{voice} (repair {task.repairs})" if task.repairs else voice)
+        if turn.unreadable:
+            task = replace(task, repairs=task.repairs + 1, tool_results=[])
+        elif turn.tool_calls:
+            results = await _run_tools(effects, node, place, task, turn)
+            task = replace(task, rounds=task.rounds + 1, tool_results=results)
         else:
-            return outcome
-        thread = outcome.thread
+            return turn
+        task = replace(
+            task, thread=turn.thread, part=f"{first.part}.{task.repairs + task.rounds}".lstrip(".")
+        )
 
 
 async def _run_tools(
-    effects: Effects, node: Node, place: Place, asked: Outcome, part: str, party: int | None
+    effects: Effects, node: Node, place: Place, task: TurnTask, turn: TurnResult
 ) -> list[Ref]:
     """In order. Those that need approval are all asked for before any is waited on."""
     results: dict[int, Ref] = {}
+    fields = effects.step_fields(node, place, node.tool_reads)
+    tool = FunctionTask(**fields, role="tool", thread=turn.thread, party=task.party)
     while True:
         wakes, seconds_left = effects.wakes, None
-        for position in (each for each in range(asked.count) if each not in results):
-            outcome = await effects.call(
-                node,
-                place,
-                "tool",
-                node.tool_reads,
-                part=f"{part}{position}",
-                thread=asked.thread,
-                position=position,
-                party=party,
-            )
-            seconds_left = outcome.seconds_left
-            if not outcome.pending:
-                results[position] = outcome.value
-        if len(results) == asked.count:
-            return [results[position] for position in range(asked.count)]
+        for position in (each for each in range(turn.tool_calls) if each not in results):
+            part = f"{task.part}.tool{position}".lstrip(".")
+            result = await effects.call(replace(tool, part=part, position=position), place, node)
+            seconds_left = result.seconds_left
+            if not result.pending:
+                results[position] = result.value
+        if len(results) == turn.tool_calls:
+            return [results[position] for position in range(turn.tool_calls)]
         await effects.wait_for_wake(place.path, wakes, seconds_left)

@@ -12,7 +12,8 @@ from dataclasses import replace
 from functools import partial
 
 from rondel_core.messages import refs
-from rondel_core.messages.activities import SHORTFALLS, UNMET, IterationNote
+from rondel_core.messages.endings import SHORTFALLS, UNMET
+from rondel_core.messages.progress import IterationNote
 from rondel_core.messages.refs import Ref
 from rondel_workflows.interpreter.interruptions import Failed, Halted, Suspended
 from rondel_workflows.interpreter.place import Place
@@ -28,16 +29,16 @@ async def run_for_each(visit: Visit) -> Ref:
     if frame.loop is None:
         opened = await visit.effects.evaluate(node, place, "over", node.loop.opening_reads)
         frame.loop = LoopState(
-            items=opened.value, count=opened.count, shape=opened.shape, available=opened.available
+            items=opened.value, count=opened.items, shape=opened.shape, available=opened.available
         )
-        visit.walker.show(node, place, [refs.SO_FAR, place.path, opened.count])
+        visit.walker.show(node, place, [refs.SO_FAR, place.path, opened.items])
     state = frame.loop
     note_loop(visit, state)
     with reporting(visit, state):
         await _in_lanes(visit, state.count, node.loop.concurrency, partial(_run_item, visit, state))
         state.stop_reason = "finished"
     place.variables.shortfall = state.shortfall
-    return (await visit.effects.record(collect=(place.path, state.count))).value
+    return await visit.effects.collect(place.path, state.count)
 
 
 async def run_parallel(visit: Visit) -> Ref:

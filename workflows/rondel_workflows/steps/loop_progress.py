@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from rondel_core.messages import refs
-from rondel_core.messages.activities import LoopNote, StopReason
+from rondel_core.messages.endings import StopReason
+from rondel_core.messages.progress import LoopNote
 from rondel_workflows.interpreter.interruptions import Failed, Halted
 from rondel_workflows.interpreter.place import Place
 from rondel_workflows.interpreter.state import LoopState

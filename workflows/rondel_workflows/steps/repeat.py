@@ -7,14 +7,15 @@ from dataclasses import replace
 from functools import partial
 
 from rondel_core.messages import refs
-from rondel_core.messages.activities import IterationNote, Verdict
+from rondel_core.messages.progress import IterationNote
 from rondel_core.messages.refs import Ref
-from rondel_core.messages.skeleton import Loop
+from rondel_core.messages.results import Verdict
+from rondel_core.messages.skeleton import LoopSkeleton
 from rondel_workflows.interpreter.interruptions import Failed
 from rondel_workflows.interpreter.place import Place
 from rondel_workflows.interpreter.state import Frame, LoopState
 from rondel_workflows.interpreter.walker import Visit
-from rondel_workflows.steps.conditions import reason_at_cap, rider_for, verdict_on
+from rondel_workflows.steps.conditions import inline_check_for, reason_at_cap, verdict_on
 from rondel_workflows.steps.loop_progress import note_loop, reporting, with_index
 
 _DRAFTS_REMEMBERED = 200
@@ -41,7 +42,7 @@ async def run_repeat(visit: Visit) -> Ref:
             so_far = [refs.SO_FAR, place.path, state.iteration]
             visit.walker.show(node, place, so_far if node.loop.collect else state.kept)
     if node.loop.collect:
-        return (await visit.effects.record(collect=(place.path, state.iteration))).value
+        return await visit.effects.collect(place.path, state.iteration)
     return state.kept
 
 
@@ -88,7 +89,7 @@ async def _iterate(visit: Visit, state: LoopState, body: Frame) -> None:
         state.stop_reason = "passed"
 
 
-def _count_gain(loop: Loop, state: LoopState, draft: Ref, score: float | None) -> None:
+def _count_gain(loop: LoopSkeleton, state: LoopState, draft: Ref, score: float | None) -> None:
     """Without a `score`, any draft that is new is a gain."""
     rise = math.inf if score is None or state.best_score is None else round(score - state.best_score, 9)
     better = not loop.scored or (score is not None and rise > 0 and rise >= loop.min_gain)
@@ -106,10 +107,10 @@ def _keep_unchecked(visit: Visit, state: LoopState, body: Frame) -> None:
 
 
 async def _body(visit: Visit, body: Frame, place: Place) -> Verdict:
-    rider = rider_for(visit.node)
-    value = await visit.walker.sequence(visit.node.steps, body, place, rider)
+    inline = inline_check_for(visit.node)
+    value = await visit.walker.sequence(visit.node.steps, body, place, inline)
     keep = visit.node.loop.keep or next(
         (step.variable for step in reversed(visit.node.steps) if not step.aside), None
     )
     kept = place.read([keep]).get(keep) if keep and visit.node.loop.keep else value
-    return await verdict_on(visit, rider, place, value, kept, place.variables.asked.get(keep or ""))
+    return await verdict_on(visit, inline, place, value, kept, place.variables.asked.get(keep or ""))

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from rondel_core.messages.refs import Ref
 from rondel_core.messages.skeleton import Node
+from rondel_core.messages.tasks import FunctionTask, TurnTask
 from rondel_workflows.interpreter.interruptions import Failed
 from rondel_workflows.interpreter.place import Place
 from rondel_workflows.interpreter.state import Frame, Variables
@@ -14,27 +15,29 @@ from rondel_workflows.steps.exchange import exchange
 
 
 async def run_prompt(visit: Visit) -> Ref:
-    node, place, rider = visit.node, visit.place, visit.rider
-    check = rider.check(place, node.variable or "", "previous_result") if rider else None
-    outcome = await exchange(visit.effects, node, place, node.label, node.reads, check=check)
-    visit.walker.set_all(place, outcome)
-    place.variables.asked[node.variable or ""] = outcome.asked
-    if rider and not outcome.variables.keys() & set(rider.loop.loop.check_reads):
-        rider.verdict = outcome.verdict
-    return outcome.value
+    node, place, inline = visit.node, visit.place, visit.inline
+    check = inline.check(place, node.variable or "", "previous_result") if inline else None
+    task = TurnTask(**visit.effects.step_fields(node, place, node.reads), check=check)
+    result = await exchange(visit.effects, node, place, node.label, task)
+    visit.walker.set_all(place, result)
+    place.variables.asked[node.variable or ""] = result.asked
+    if inline and not result.variables.keys() & set(inline.loop.loop.check_reads):
+        inline.verdict = result.verdict
+    return result.value
 
 
 async def run_call(visit: Visit) -> Ref:
     """A function, a command or a question for a person."""
-    effects, place = visit.effects, visit.place
+    effects, node, place = visit.effects, visit.node, visit.place
+    task = FunctionTask(**effects.step_fields(node, place, node.reads))
     while True:
         wakes = effects.wakes
-        if not (outcome := await effects.call(visit.node, place, "step", visit.node.reads)).pending:
+        if not (result := await effects.call(task, place, node)).pending:
             break
-        await effects.wait_for_wake(place.path, wakes, outcome.seconds_left)
-    visit.walker.set_all(place, outcome)
-    visit.frame.stop = outcome.stop
-    return outcome.value
+        await effects.wait_for_wake(place.path, wakes, result.seconds_left)
+    visit.walker.set_all(place, result)
+    visit.frame.stop = result.stop
+    return result.value
 
 
 async def run_set(visit: Visit) -> Ref:

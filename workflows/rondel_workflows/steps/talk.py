@@ -7,9 +7,10 @@ from dataclasses import replace
 from rondel_core.messages import refs
 from rondel_core.messages.refs import Ref
 from rondel_core.messages.skeleton import EVERYTHING
+from rondel_core.messages.tasks import FunctionTask, TurnTask
 from rondel_workflows.interpreter.state import LoopState
 from rondel_workflows.interpreter.walker import Visit
-from rondel_workflows.steps.conditions import reason_at_cap, rider_for, talk_so_far, verdict_on
+from rondel_workflows.steps.conditions import inline_check_for, reason_at_cap, talk_so_far, verdict_on
 from rondel_workflows.steps.exchange import exchange
 from rondel_workflows.steps.loop_progress import note_loop, reporting
 
@@ -38,30 +39,30 @@ async def _take_turn(visit: Visit, state: LoopState) -> None:
     part = ""
     if loop.selects:
         # One party may then speak twice in a round, so the address says which turn of it this is.
-        part, given = (
-            f"turn{party}",
-            {"previous_result": state.kept or place.variables.last, **talk_so_far(visit)},
-        )
-        chosen = await visit.effects.call(
-            node, place, "select", [EVERYTHING], part=f"select{party}", given=given
-        )
+        part = f"turn{party}"
+        given = {"previous_result": state.kept or place.variables.last, **talk_so_far(visit)}
+        fields = visit.effects.step_fields(node, place, [EVERYTHING], f"select{party}", given)
+        chosen = await visit.effects.call(FunctionTask(**fields, role="select"), place, node)
         visit.walker.set_all(place, chosen)
-        party = chosen.count
-    name, rider = loop.parties[party], rider_for(node)
-    place = replace(place, path=f"{place.path}/{name}", attempt=part)
-    check = rider.check(place, "text") if rider else None
-    outcome = await exchange(
-        visit.effects, node, place, name, node.reads, party=party, base=state.thread, check=check
+        party = chosen.next_party
+    name, inline = loop.parties[party], inline_check_for(node)
+    place = replace(place, path=place.path.step(name), attempt=part)
+    check = inline.check(place, "text") if inline else None
+    task = TurnTask(
+        **visit.effects.step_fields(node, place, node.reads), party=party, base=state.thread, check=check
     )
-    if rider:
-        rider.verdict = outcome.verdict
-    state.heard = outcome.thread
-    verdict = await verdict_on(visit, rider, place, outcome.value, outcome.value, outcome.asked)
-    state.thread, state.heard = outcome.thread, None
+    result = await exchange(visit.effects, node, place, name, task)
+    if inline:
+        inline.verdict = result.verdict
+    state.heard = result.thread
+    verdict = await verdict_on(visit, inline, place, result.value, result.value, result.asked)
+    state.thread, state.heard = result.thread, None
     state.turns += 1
     if not verdict.bare or state.kept is None:
-        state.kept, state.kept_iteration = outcome.value, state.iteration
-    state.agreed = [each for each in state.agreed if each != party] + [party] * verdict.passed
+        state.kept, state.kept_iteration = result.value, state.iteration
+    state.agreed = [each for each in state.agreed if each != party]
+    if verdict.passed:
+        state.agreed.append(party)
     if verdict.passed and (not loop.by_all or len(state.agreed) == len(loop.parties)):
         state.stop_reason = "passed"
     elif state.turns >= loop.cap * len(loop.parties):

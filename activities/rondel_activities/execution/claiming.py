@@ -1,0 +1,206 @@
+"""Taking an address, so that one worker at a time works on it, and recording what came of it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from rondel_activities.execution.context import WorkerContext
+from rondel_activities.execution.in_flight import RetryAfter, Work
+from rondel_activities.execution.quarantine import DEATHS_TO_BLAME
+from rondel_activities.failures import Fault, as_fault, failed, out_of_time, seconds_left, warn_of_outage
+from rondel_core.billing.budgets import BUDGET
+from rondel_core.errors import UnavailableError
+from rondel_core.messages.refs import NewValues
+from rondel_core.messages.results import FunctionResult, NoResult, Recorded
+from rondel_core.messages.tasks import (
+    FunctionTask,
+    RecordedTask,
+    StepTask,
+)
+from rondel_store import Transaction
+from rondel_store.billing import ledger
+from rondel_store.coordination import claims, leases
+from rondel_store.coordination.claims import Claim
+from rondel_store.runs import erasure, events, forks, results, runs, values
+
+Result = TypeVar("Result")
+_POLL_SECONDS = 0.2
+SOON = 0.01
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Not yet. Ask again after this long."""
+
+    seconds: float
+
+
+def known_result(
+    tx: Transaction, context: WorkerContext, task: RecordedTask[Recorded], request_key: str
+) -> Recorded | NoResult | None:
+    """What makes work needless: a halt, a recorded result, or one that a fork can reuse."""
+    if halt := context.admit(tx, task):
+        return halt
+    found = results.get(tx, task.run, task.address, task.result_type)
+    if found is None and task.may_reuse:
+        return forks.reuse(tx, task.run, task.address, request_key, task.result_type)
+    return found
+
+
+def current_claim(tx: Transaction, context: WorkerContext, task: RecordedTask) -> Claim:
+    """Its `worker_id` is set only if another live worker has it. What a lost one left is put in order."""
+    claim = claims.get(tx, task.run, task.address)
+    if claim.worker_id is None:
+        return claim
+    if claim.worker_id != context.worker_id:
+        if claim.worker_id in leases.live_workers(tx):
+            return claim
+        claims.count_death(tx, claim.worker_id)
+    ledger.orphan_calls(tx, claim.worker_id, (task.run, task.address))
+    return replace(claims.get(tx, task.run, task.address), worker_id=None)
+
+
+def try_to_take(
+    tx: Transaction,
+    context: WorkerContext,
+    task: RecordedTask[Recorded],
+    step: str,
+    request_key: str,
+    opened: Callable[[Claim], Result | Wait | RetryAfter],
+    *,
+    runs_code: bool = False,
+) -> Result | Recorded | NoResult | RetryAfter | Wait:
+    """Claim the address if it has no result yet and `opened` agrees. While another live worker has it, wait."""
+    if known := known_result(tx, context, task, request_key):
+        return known
+    if (claim := current_claim(tx, context, task)).worker_id is not None:
+        return Wait(_POLL_SECONDS)
+    if (run := runs.get(tx, task.run)) and run.paused:
+        return RetryAfter("PAUSED", 1)
+    try:
+        if seconds_left(task) <= 0:
+            raise out_of_time(task)
+        # Temporal keeps the wait, but a new epoch or a takeover knows nothing of it.
+        if claim.retry_at and claim.retry_at > tx.now:
+            return RetryAfter("WAITING_TO_RETRY", max(SOON, min(claim.retry_at - tx.now, seconds_left(task))))
+        result = opened(replace(claim, attempts=claim.attempts + 1))
+    except Fault as fault:
+        return record_failure(tx, task, step, fault)
+    if not isinstance(result, Wait | RetryAfter):
+        claims.take(tx, task.run, task.address, context.worker_id, runs_code=runs_code)
+    return result
+
+
+def record_failure(
+    tx: Transaction, task: StepTask[Result], step: str | None, error: BaseException
+) -> Result | NoResult:
+    new = NewValues()
+    return record(tx, task, failed(task, step, error, new), new)
+
+
+async def fail_unclaimed(
+    context: WorkerContext, task: StepTask[Result], step: str | None, error: Exception
+) -> Result | NoResult:
+    """Record a failure that came before any claim was taken. An outage is no failure, and is raised again."""
+    if isinstance(error, UnavailableError):
+        raise error
+    fault = as_fault(error)
+    return await context.writer.write(
+        task.run, lambda tx: context.admit(tx, task) or record_failure(tx, task, step, fault)
+    )
+
+
+async def take_for_function(
+    context: WorkerContext,
+    task: FunctionTask,
+    work: Work,
+    step: str,
+    request_key: str,
+    deaths: int,
+    *,
+    runs_code: bool,
+) -> Claim | FunctionResult | NoResult | RetryAfter:
+    """`deaths` is the count for which the quarantine made room."""
+
+    def unless_blamed(claim: Claim) -> Claim | RetryAfter:
+        if claim.deaths_alone >= DEATHS_TO_BLAME:
+            raise Fault(
+                f"The worker's process died {claim.deaths_alone} times while it ran `{step}` and no other function. "
+                "Look there for a crash, an exit or a lack of memory.",
+                "STEP_CRASHED_WORKER",
+                "never",
+            )
+        return claim if claim.deaths == deaths else RetryAfter("NEW_SUSPECT", SOON)
+
+    def attempt(tx: Transaction) -> Claim | FunctionResult | NoResult | RetryAfter | Wait:
+        suspected = runs_code and not context.stopping
+        return try_to_take(tx, context, task, step, request_key, unless_blamed, runs_code=suspected)
+
+    while work.cut_by != "shutdown":
+        if not isinstance(taken := await context.writer.write(work.run_id, attempt), Wait):
+            return taken
+        await asyncio.sleep(taken.seconds)
+    return RetryAfter("WORKER_STOPPING", SOON)
+
+
+def record(
+    tx: Transaction,
+    task: StepTask[Result],
+    result: Result | NoResult,
+    new: NewValues,
+    request_key: str | None = None,
+) -> Result | NoResult:
+    """The result that holds: this one, unless another was recorded first."""
+    if results.record(tx, task.run, task.address, result, request_key):
+        values.save(tx, task.run, new)
+        if isinstance(result, NoResult) and (failure := result.failure) and failure.code == BUDGET:
+            reason = values.Values(tx, task.run).resolve(failure.message)
+            events.add(
+                tx,
+                task.run,
+                "budget_spent",
+                failure.step,
+                task.path,
+                reason=reason,
+                loop=failure.owner or None,
+            )
+        return result
+    return results.get(tx, task.run, task.address, task.result_type) or result
+
+
+def conclude(
+    tx: Transaction,
+    context: WorkerContext,
+    task: RecordedTask[Result],
+    result: Result | NoResult,
+    new: NewValues,
+    request_key: str | None = None,
+) -> Result | NoResult | RetryAfter:
+    """As `record`, for a worker that may have lost its claim: its answer still counts, its failure does not."""
+    if isinstance(result, NoResult) and claims.get(tx, task.run, task.address).worker_id != context.worker_id:
+        return RetryAfter("CLAIM_LOST", SOON)
+    return record(tx, task, result, new, request_key)
+
+
+async def write_until_stored(
+    context: WorkerContext, work: Work, change: Callable[[Transaction], Result]
+) -> Result:
+    """Write something that has been paid for. It is held in memory for as long as the store is away."""
+
+    def locked(tx: Transaction) -> Result:
+        run, result = runs.get(tx, work.run_id, lock=True), change(tx)
+        if run and run.deleted:  # It was cancelled and deleted while this was in flight.
+            erasure.erase(tx, run.id)
+        return result
+
+    while True:
+        try:
+            return await context.writer.write(work.run_id, locked)
+        except UnavailableError as error:
+            if work.cut_by == "shutdown":
+                raise
+            warn_of_outage(error)
+            await asyncio.sleep(1)

@@ -1,0 +1,80 @@
+"""A run's flow and options, as a worker holds them."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from rondel_activities.builtin.file_tools import FILE_FUNCTIONS
+from rondel_core.errors import StepError
+from rondel_core.flow.model import Budget, Flow, ModelOptions, PromptStep, Step, TalkStep, ToolOptions
+from rondel_core.flow.queries import budget_of, speakers, walk
+from rondel_core.functions import FUNCTIONS, Function
+from rondel_core.languages.templates import render
+from rondel_core.messages.refs import Ref
+from rondel_core.messages.submission import Submission
+from rondel_core.messages.tasks import (
+    TurnTask,
+)
+from rondel_store.runs.values import Values
+
+
+class StoredRun:
+    """A run's flow and options, parsed once."""
+
+    def __init__(self, run_id: str, submission: Submission) -> None:
+        self.id = run_id
+        self.submission = submission
+        self.flow = Flow.model_validate(submission.flow)
+        self._steps = list(walk(self.flow))
+        self._speakers: dict[int, dict[tuple[str, int], ModelOptions]] = {}
+        self._flow_hash = self.flow.digest()
+
+    def step(self, index: int) -> Step:
+        return self._steps[index][0]
+
+    def budget(self, index: int) -> Budget:
+        own = budget_of(self.step(index)) or Budget()
+        return own.model_copy(update=self.submission.loop_budgets.get(str(index)))
+
+    def max_wait(self, index: int) -> float | None:
+        """That of the innermost flow around the step that sets one."""
+        return next((flow.max_wait for flow in reversed(self._steps[index][1]) if flow.max_wait), None)
+
+    def speaker(self, task: TurnTask) -> ModelOptions:
+        if task.node not in self._speakers:
+            self._speakers[task.node] = speakers(*self._steps[task.node])
+        return self._speakers[task.node][
+            task.role, task.position if task.role == "judge" else task.party or 0
+        ]
+
+    def tool_options(self, index: int, party: int | None) -> ToolOptions:
+        step = self.step(index)
+        if isinstance(step, TalkStep) and party is not None:
+            return step.talk.parties[party]
+        return step if isinstance(step, PromptStep) else ToolOptions()
+
+    def tools(self, index: int, party: int | None) -> dict[str, Function]:
+        """By the names that the model knows. What comes before a dot only keeps agents' tools apart."""
+        return {
+            name.rpartition(".")[2]: self.function(name) for name in self.tool_options(index, party).tools
+        }
+
+    def function(self, name: str) -> Function:
+        if (
+            found := FUNCTIONS.find(name, self.id, self._flow_hash, self.submission)
+            or FILE_FUNCTIONS.get(name)
+        ) is None:
+            app = self.submission.app
+            of_flow = f" of the flow `{app.flow_name}`" if app and app.flow_name else ""
+            raise StepError(
+                f"This worker has no function `{name}`{of_flow}. Give it the module that defines it, with --app.",
+                code="FUNCTION_NOT_FOUND",
+            )
+        return found
+
+    def folder(self, template: str | None, names: dict[str, Any]) -> Path:
+        return Path(self.submission.folder or "") / Path(render(template or "", names)).expanduser()
+
+    def variables(self, values: Values, names: dict[str, Ref]) -> dict[str, Any]:
+        return {"run": {"id": self.id}, **values.resolve(names)}

@@ -1,0 +1,60 @@
+"""The activities that write a run's progress and its end."""
+
+from __future__ import annotations
+
+from rondel_activities.execution.context import WorkerContext
+from rondel_core.billing.budgets import BUDGET
+from rondel_core.messages import refs
+from rondel_core.messages.refs import NewValues
+from rondel_core.messages.results import NoResult, RecordResult
+from rondel_core.messages.tasks import (
+    FinishTask,
+    RecordTask,
+)
+from rondel_store import Transaction
+from rondel_store.runs import approvals, events, results, runs, values
+
+
+async def record(context: WorkerContext, task: RecordTask) -> RecordResult | NoResult:
+    def change(tx: Transaction) -> RecordResult | NoResult:
+        if halt := context.admit(tx, task):
+            return halt
+        if task.keep_failures is not None:
+            for failure in results.keep_failures(tx, task.run, task.keep_failures):
+                if failure.code != BUDGET:
+                    error = values.Values(tx, task.run).resolve(failure.message)
+                    events.add(
+                        tx,
+                        task.run,
+                        "failure_passed_over",
+                        failure.step,
+                        failure.path,
+                        code=failure.code,
+                        error=error,
+                    )
+        if task.forget_failures is not None:
+            results.forget_failures(tx, task.run, task.forget_failures)
+        if task.waiting is not None:
+            approvals.mark_awaited(tx, task.run, task.waiting)
+        if task.collect is None:
+            return RecordResult()
+        new = NewValues()
+        key = new.add(values.iteration_refs(tx, task.run, *task.collect))
+        values.save(tx, task.run, new)
+        return RecordResult(value=[refs.LIST, key])
+
+    return await context.writer.write(task.run, change)
+
+
+async def finish(context: WorkerContext, task: FinishTask) -> RecordResult:
+    def change(tx: Transaction) -> runs.RunRow | None:
+        if halt := context.admit(tx, task):
+            return runs.get(tx, task.run) if halt.halt == "cancelled" else None
+        if not task.early:
+            runs.set_output(tx, task.run, task.output)
+        runs.end(tx, task.run, task.stop_reason, early=task.early, failure=task.failure)
+        return runs.get(tx, task.run)
+
+    if ended := await context.writer.write(task.run, change):
+        context.tell_observers(lambda observer: observer.run_ended(ended))
+    return RecordResult()

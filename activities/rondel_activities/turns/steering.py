@@ -1,0 +1,45 @@
+"""Giving a person's steers to the next turn that can take them."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from rondel_activities.execution.context import WorkerContext
+from rondel_activities.execution.stored_run import StoredRun
+from rondel_activities.protocols.request import ModelRequest
+from rondel_activities.turns.building import build_request
+from rondel_core.messages.results import TurnResult
+from rondel_core.messages.tasks import (
+    TurnTask,
+)
+from rondel_store import Transaction
+from rondel_store.coordination import claims, leases
+from rondel_store.runs import forks, results, runs, steers
+from rondel_store.runs.values import Values
+
+
+async def request_for(context: WorkerContext, task: TurnTask, step: str | None) -> ModelRequest:
+    # A judge, a repair and a tool round are no place for a steer.
+    takes_steers = task.role == "step" and task.thread is None
+
+    def build(run: StoredRun, stored: Values) -> ModelRequest:
+        return build_request(task, run, stored, context.settings)
+
+    def build_unless_steered(run: StoredRun, stored: Values) -> ModelRequest | None:
+        return None if takes_steers and steers.waiting(stored.tx, task.run) else build(run, stored)
+
+    if (request := await context.read(task, build_unless_steered)) is not None:
+        return request
+    await context.writer.write(task.run, partial(_bind_steers, context, task, step))
+    return await context.read(task, build)
+
+
+def _bind_steers(context: WorkerContext, task: TurnTask, step: str | None, tx: Transaction) -> None:
+    """Not to a turn that is answered or being asked, and not to one that a fork may reuse."""
+    if context.admit(tx, task) is not None or results.get(tx, task.run, task.address, TurnResult) is not None:
+        return
+    holder = claims.get(tx, task.run, task.address).worker_id
+    run = runs.get(tx, task.run)
+    inherited = task.may_reuse and forks.has(tx, task.run, task.address)
+    if holder not in leases.live_workers(tx) and run and not run.paused and not inherited:
+        steers.bind(tx, task.run, task.address, step=step, path=task.path, iteration=task.iteration)

@@ -1,0 +1,96 @@
+"""What each activity gives. The results of turns and functions are also stored, by address."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Annotated, Literal, TypeVar
+
+from pydantic import Field
+
+from rondel_core.messages.codec import Message, decode
+from rondel_core.messages.endings import Failure
+from rondel_core.messages.refs import Ref
+
+
+@dataclass
+class Verdict:
+    passed: bool = False
+    score: float | None = None
+    bare: bool = False
+    """The subject is only the marker."""
+    feedback: Ref = None
+    marker_doubt: str | None = None
+    """The subject holds a marker, which did not count for this `markers.Doubt`."""
+
+
+@dataclass
+class TurnResult:
+    value: Ref = None
+    asked: Ref = None
+    """The prompt that the turn answered."""
+    variables: dict[str, Ref] = field(default_factory=dict)
+    thread: str | None = None
+    """The conversation, with this reply."""
+    tool_calls: Annotated[int, Field(alias="count")] = 0
+    """How many tools the reply asks for."""
+    unreadable: bool = False
+    """Ask again: `thread` ends with what was wrong."""
+    verdict: Verdict | None = None
+    reused: bool = False
+
+
+@dataclass
+class FunctionResult:
+    value: Ref = None
+    variables: dict[str, Ref] = field(default_factory=dict)
+    """Those that the function changed."""
+    verdict: Verdict | None = None
+    next_party: Annotated[int, Field(alias="count")] = 0
+    stop: bool = False
+    """End the run here."""
+    pending: bool = False
+    """It waits for a person's answer. Ask again when woken, or after `seconds_left`."""
+    seconds_left: float | None = None
+    reused: bool = False
+
+
+@dataclass
+class EvaluateResult:
+    value: Ref = None
+    verdict: Verdict | None = None
+    thread: str | None = None
+    """For a `talk`: the conversation that opens with its topic."""
+    items: Annotated[int, Field(alias="count")] = 0
+    available: int = 0
+    """For a `for_each`: how many items to run, and how many there were before any limit."""
+    shape: str | None = None
+    """The shape of a list that holds Python values."""
+
+
+@dataclass
+class RecordResult:
+    value: Ref = None
+    """The list that was collected, if one was asked for."""
+
+
+@dataclass
+class NoResult:
+    """What any activity gives in place of its result."""
+
+    failure: Failure | None = None
+    unread: str | None = None
+    """With a failure: the key of the reply whose reading raised. A resume reads it again before it pays again."""
+    halt: Literal["cancelled", "stale"] | None = None
+    """`stale` means that a newer epoch has the run, or that it has ended."""
+    missing: bool = False
+    """Nothing is recorded at the address that was recalled."""
+    elsewhere: bool = False
+    """This worker cannot reach the run's store. Send the task through the queue, for one that can."""
+
+
+Recorded = TypeVar("Recorded", TurnResult, FunctionResult)
+
+
+def decode_result(kind: type[Message], data: bytes | str) -> Message | NoResult:
+    found = decode(NoResult, data)
+    return decode(kind, data) if found == NoResult() else found

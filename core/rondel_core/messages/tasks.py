@@ -1,0 +1,161 @@
+"""What the workflow asks of each activity.
+
+Tasks and their results land in Temporal's history. So they hold names, counters and references but no
+text, and a field can be added with a default, never changed.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, Literal
+
+from typing_extensions import TypeVar
+
+from rondel_core.address import Address
+from rondel_core.messages.endings import Failure, StopReason
+from rondel_core.messages.progress import ProgressNotes
+from rondel_core.messages.refs import Ref
+from rondel_core.messages.results import EvaluateResult, FunctionResult, RecordResult, TurnResult
+
+SUBJECT, REQUEST = "__subject", "__request"
+"""The names under which a judge is given what it judges, and the prompt that made it."""
+TALK = "__talk"
+"""The name under which a function is given the `talk` that it is asked about."""
+FEEDBACK = "__loop_feedback"
+"""The name under which a function is given the loop's `feedback`, which leaves that name to its variables."""
+
+Result = TypeVar("Result", default=Any)
+FunctionRole = Literal["step", "condition", "guard", "select", "tool"]
+
+
+@dataclass
+class Check:
+    """A request to evaluate a loop's `score` and `until` against the value just made."""
+
+    node: int
+    names: dict[str, Ref] = field(default_factory=dict)
+    subject: Ref = None
+    """The body's last value."""
+    subject_names: list[str] = field(default_factory=list)
+    """On a turn: the names under which the check reads that turn's value."""
+    first: int = 0
+    """The condition to start from. The check goes on up to the first judge or function."""
+
+
+class _ForActivity(Generic[Result]):
+    activity: ClassVar[str]
+    result_type: type[Result]
+
+
+@dataclass(kw_only=True)
+class ActivityTask(_ForActivity[Result]):
+    run: str
+    stamp: str
+    """Tells this run from one of the same id in another store, or from one since deleted."""
+    epoch: int
+    notes: ProgressNotes = field(default_factory=ProgressNotes)
+
+
+@dataclass(kw_only=True)
+class StepTask(ActivityTask[Result]):
+    """Work out one value of a step."""
+
+    node: int = 0
+    path: Address = field(default=Address())
+    part: str = ""
+    """Which of the step's values: `when`, `over`, a tool call's number, and so on."""
+    iteration: int | None = None
+    names: dict[str, Ref] = field(default_factory=dict)
+    deadline: tuple[float, str, bool] | None = None
+    """When an enclosing step's time runs out, that step's path, and whether the time is a budget."""
+
+    @property
+    def address(self) -> Address:
+        return self.path.with_part(self.part)
+
+
+@dataclass(kw_only=True)
+class RecordedTask(StepTask[Result]):
+    """Its result is stored, since working it out again would cost money or have effects."""
+
+    may_reuse: bool = False
+    """In a fork: nothing before this has differed from the original."""
+    width: int = 1
+    """How many tasks may be in flight beside this one, itself included."""
+    position: int = 0
+    """Which of a loop's conditions, or which of a reply's tool calls."""
+    party: int | None = None
+    thread: str | None = None
+    """The conversation that a repair, a tool call or a tool round continues."""
+
+
+@dataclass(kw_only=True)
+class TurnTask(RecordedTask[TurnResult]):
+    activity = "rondel.turn"
+    result_type = TurnResult
+
+    role: Literal["step", "judge"] = "step"
+    budgets: list[tuple[int, str]] = field(default_factory=list)
+    """The index and path of each step around this one that has a budget."""
+    base: str | None = None
+    """In a `talk`, the conversation that all parties share."""
+    rounds: int = 0
+    repairs: int = 0
+    tool_results: list[Ref] = field(default_factory=list)
+    check: Check | None = None
+
+
+@dataclass(kw_only=True)
+class FunctionTask(RecordedTask[FunctionResult]):
+    activity = "rondel.call"
+    result_type = FunctionResult
+
+    role: FunctionRole = "step"
+    last: bool = False
+    """For a guard: no attempt is left, so a rejection is a failure."""
+
+
+@dataclass(kw_only=True)
+class RecallTask(StepTask[TurnResult | dict[str, Any]]):
+    """Give the result that an earlier epoch recorded, as it was stored."""
+
+    activity = "rondel.recall"
+
+    check: Check | None = None
+
+
+@dataclass(kw_only=True)
+class EvaluateTask(StepTask[EvaluateResult]):
+    activity = "rondel.evaluate"
+    result_type = EvaluateResult
+
+    check: Check | None = None
+
+
+@dataclass(kw_only=True)
+class RecordTask(ActivityTask[RecordResult]):
+    """Write the notes now, and perhaps one thing more."""
+
+    activity = "rondel.record"
+    result_type = RecordResult
+
+    keep_failures: str | None = None
+    """The flow went on past failures under this path, so a later epoch must meet them again."""
+    forget_failures: str | None = None
+    """Failures under this path are about to be retried."""
+    collect: tuple[str, int] | None = None
+    """Store the values of this loop's iterations as one list of this length."""
+    waiting: str | None = None
+    """The step at this path has asked for all its approvals, and now waits."""
+
+
+@dataclass(kw_only=True)
+class FinishTask(ActivityTask[RecordResult]):
+    activity = "rondel.finish"
+    result_type = RecordResult
+
+    stop_reason: StopReason = "finished"
+    output: Ref = None
+    early: bool = False
+    """Keep the best output so far."""
+    failure: Failure | None = None

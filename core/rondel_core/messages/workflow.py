@@ -1,0 +1,35 @@
+"""The workflow's names in Temporal, and its argument."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from rondel_core.messages.refs import Ref
+from rondel_core.messages.skeleton import Node
+
+WORKFLOW = "rondel.run"
+
+
+PROGRESS_QUERY = "progress"
+
+
+WAKE_SIGNAL = "wake"
+
+
+@dataclass
+class WorkflowInput:
+    run: str
+    stamp: str
+    epoch: int
+    plan: Node
+    inputs: dict[str, Ref] = field(default_factory=dict)
+    input: Ref = None
+    recorded: int = 0
+    """How many results an earlier epoch left, to be looked up before anything is scheduled."""
+    activities_per_history: int = 500
+    forked: bool = False
+    deadline: float | None = None
+    """When the run's time budget ends."""
+    state: Any = None
+    """The interpreter's own state, across continue-as-new."""

@@ -1,0 +1,99 @@
+"""Which worker is working on each address, and how its earlier attempts went."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, fields
+
+from rondel_core.retries.backoff import Pause
+from rondel_core.text import compact_json
+from rondel_store.db.transaction import Transaction
+
+
+@dataclass(frozen=True)
+class Claim:
+    worker_id: str | None = None
+    """Who is working on the address now."""
+    attempts: int = 0
+    failures: int = 0
+    waited: float = 0.0
+    waited_as_told: float = 0.0
+    """The part of `waited` that a provider asked for."""
+    shortest_wait: float | None = None
+    """Of the models that have failed in this round of fallbacks, the least that one needs."""
+    retry_at: float | None = None
+    unread_key: str | None = None
+    """A reply that was paid for, and whose reading raised."""
+    deaths: int = 0
+    """How many workers died while running this function."""
+    deaths_alone: int = 0
+    """How many of those ran no other."""
+
+
+_CLAIM_COLUMNS = ", ".join(each.name for each in fields(Claim))
+
+
+def get(tx: Transaction, run_id: str, address: str) -> Claim:
+    sql = f"SELECT {_CLAIM_COLUMNS} FROM claims WHERE run_id = ? AND address = ?"
+    return Claim(**(tx.row(sql, run_id, address) or {}))
+
+
+def take(tx: Transaction, run_id: str, address: str, worker_id: str, *, runs_code: bool = False) -> None:
+    """With `runs_code`, the address is a suspect if its worker dies."""
+    tx.run(
+        "INSERT INTO claims (run_id, address, worker_id, attempts, runs_code) VALUES (?, ?, ?, 1, ?) "
+        "ON CONFLICT (run_id, address) DO UPDATE SET worker_id = excluded.worker_id, attempts = claims.attempts + 1, "
+        "runs_code = excluded.runs_code, retry_at = NULL, unread_key = NULL",
+        *(run_id, address, worker_id, int(runs_code)),
+    )
+
+
+def release(tx: Transaction, run_id: str, address: str, worker_id: str) -> None:
+    tx.run(
+        "UPDATE claims SET worker_id = NULL, retry_reason = NULL, runs_code = 0 "
+        "WHERE run_id = ? AND address = ? AND worker_id = ?",
+        *(run_id, address, worker_id),
+    )
+
+
+def release_to_retry(
+    tx: Transaction, run_id: str, address: str, worker_id: str, reason: str, pause: Pause
+) -> None:
+    """The attempt counts as a failure, and no worker makes the next one before the pause is over."""
+    tx.run(
+        "UPDATE claims SET worker_id = NULL, failures = failures + 1, waited = ?, waited_as_told = ?, "
+        "shortest_wait = ?, retry_at = ?, retry_reason = ? WHERE run_id = ? AND address = ? AND worker_id = ?",
+        *(
+            pause.waited,
+            pause.waited_as_told,
+            pause.shortest_wait,
+            tx.now + pause.seconds,
+            compact_json(reason),
+        ),
+        *(run_id, address, worker_id),
+    )
+
+
+def next_retry(tx: Transaction, run_id: str) -> tuple[str, float | None] | None:
+    """Why the soonest retry is needed, and when it is due. It has no time once it is under way."""
+    row = tx.row(
+        "SELECT retry_reason, retry_at FROM claims WHERE run_id = ? AND retry_reason IS NOT NULL "
+        "ORDER BY retry_at IS NULL, retry_at LIMIT 1",
+        run_id,
+    )
+    return (json.loads(row["retry_reason"]), row["retry_at"]) if row else None
+
+
+def count_death(tx: Transaction, worker_id: str) -> None:
+    """Make suspects of the functions that a lost worker was running. Doing it twice counts once."""
+    running = tx.value("SELECT COUNT(*) FROM claims WHERE worker_id = ? AND runs_code = 1", worker_id)
+    tx.run(
+        "UPDATE claims SET runs_code = 0, deaths = deaths + 1, deaths_alone = deaths_alone + ? "
+        "WHERE worker_id = ? AND runs_code = 1",
+        *(int(running == 1), worker_id),
+    )
+
+
+def excuse_functions(tx: Transaction, worker_id: str) -> None:
+    """The worker was told to stop, so its end is not their doing."""
+    tx.run("UPDATE claims SET runs_code = 0 WHERE worker_id = ?", worker_id)
