@@ -12,6 +12,7 @@ from rondel_cli.output import EXIT_CANCELLED, EXIT_FAILED, EXIT_INTERRUPTED, EXI
 from rondel_client.display import wording
 from rondel_client.display.terminal import say, show, until_reader_leaves
 from rondel_client.models import RunStatus
+from rondel_core.address import Address
 from rondel_core.messages.endings import UNMET
 from rondel_formats.pairs import pairs
 from rondel_formats.settings_files import load_settings
@@ -169,7 +170,7 @@ class Job:
             return EXIT_INTERRUPTED
         self.say(wording.summary_line(run))
         for loop in run.loops:
-            if loop.note and "[" not in loop.path:
+            if loop.note and not Address(loop.path).is_in_loop:
                 self.say(loop.note)
             if loop.items and (projected := loop.items.projected_usd) is not None:
                 usd = round(projected, 2 if projected >= 1 else 6).normalize()

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, PlainSerializer, WithJsonSchema
 
 from rondel_core.messages.endings import SHORTFALLS, StopReason
+from rondel_store.billing.ledger import CallState
 
 Money = Annotated[
     Decimal,
@@ -16,7 +17,6 @@ Money = Annotated[
     WithJsonSchema({"type": "string", "description": "Dollars, as an exact decimal."}),
 ]
 Status = Literal["running", "waiting", "completed", "failed", "cancelled"]
-CallState = Literal["in_flight", "answered", "refused", "unconfirmed"]
 
 
 class _Result(BaseModel):

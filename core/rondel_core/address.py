@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic_core import core_schema
 
-_ITERATION = re.compile(r"\[(\d+)\]")
+_STEP_END = re.compile(r"\[(\d+)\]|(?<!\])(?:/|$)")
 
 
 class Address(str):
@@ -48,9 +48,13 @@ class Address(str):
     def is_in_loop(self) -> bool:
         return "[" in self
 
+    def steps(self) -> Iterator[tuple[Address, int | None]]:
+        """Each step from the outermost down to this one, with its iteration if it is a loop around the rest."""
+        for end in _STEP_END.finditer(self.path):
+            yield Address(self[: end.start()]), int(end[1]) if end[1] else None
+
     def loops(self) -> Iterator[tuple[Address, int]]:
-        """Each loop around it and that loop's iteration, outermost first."""
-        return ((Address(self[: found.start()]), int(found[1])) for found in _ITERATION.finditer(self))
+        return ((step, number) for step, number in self.steps() if number is not None)
 
     def iteration_of(self, loop: str) -> int | None:
         return dict[str, int](self.loops()).get(loop)

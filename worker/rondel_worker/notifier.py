@@ -26,6 +26,7 @@ from rondel_core.text import excerpt
 from rondel_store import Store
 from rondel_store.coordination import leases
 from rondel_store.runs import notices
+from rondel_store.runs.notices import NoticeRow
 from rondel_worker.duties import Duties
 
 _TIMEOUT_SECONDS = 20  # The Standard Webhooks spec asks for 15 to 30.
@@ -65,7 +66,7 @@ class Notifier:
         if self._sending:
             await asyncio.wait(self._sending)
 
-    def _take_due(self, run_id: str | None) -> list[dict[str, Any]]:
+    def _take_due(self, run_id: str | None) -> list[NoticeRow]:
         with self._store.read() as tx:
             due = notices.due(tx, self._receivers, run_id)
         if not due:
@@ -73,36 +74,36 @@ class Notifier:
         with self._store.write(synced=False) as tx:
             return [notice for notice in due if notices.take(tx, notice, _TIMEOUT_SECONDS + 5)]
 
-    async def _deliver(self, notice: dict[str, Any]) -> None:
-        receiver = self._receivers[notice["target"]]
+    async def _deliver(self, notice: NoticeRow) -> None:
+        receiver = self._receivers[notice.target]
         with self._duties.guarding("notifying"):
             request = await asyncio.to_thread(self._request_for, notice, receiver)
             answer = await _post(receiver.url, *request) if request else _Answer()
             await asyncio.to_thread(self._conclude, notice, receiver, answer)
 
-    def _request_for(self, notice: dict[str, Any], receiver: Receiver) -> tuple[bytes, dict[str, str]] | None:
+    def _request_for(self, notice: NoticeRow, receiver: Receiver) -> tuple[bytes, dict[str, str]] | None:
         """None if the receiver does not want it."""
         with self._store.read() as tx:
-            if notice["event"] not in receiver.config.events:
+            if notice.event not in receiver.config.events:
                 return None
             if notices.is_gone(tx, receiver.digest):
-                log.warning(receiver.gone_message, run=notice["run_id"])
+                log.warning(receiver.gone_message, run=notice.run_id)
                 return None
-            row = require_run(tx, notice["run_id"])
+            row = require_run(tx, notice.run_id)
             run = summary_of(tx, row, leases.live_workers(tx), 20)
         body = json.dumps(
             (_for_slack if receiver.config.format == "slack" else _as_json)(notice, run)
         ).encode()
-        return body, receiver.headers(f"msg_{row.stamp}_{notice['id']}", int(time.time()), body)
+        return body, receiver.headers(f"msg_{row.stamp}_{notice.id}", int(time.time()), body)
 
-    def _conclude(self, notice: dict[str, Any], receiver: Receiver, answer: _Answer) -> None:
+    def _conclude(self, notice: NoticeRow, receiver: Receiver, answer: _Answer) -> None:
         is_gone = answer.status == 410
-        again = bool(answer.problem) and not is_gone and time.time() - notice["at"] < _GIVE_UP_SECONDS
+        again = bool(answer.problem) and not is_gone and time.time() - notice.at < _GIVE_UP_SECONDS
         if answer.problem:
             reason = receiver.gone_message if is_gone else answer.problem
             log.warning(
                 "a notification was not delivered",
-                run=notice["run_id"],
+                run=notice.run_id,
                 receiver=receiver.name,
                 reason=reason,
                 will_retry=again,
@@ -111,11 +112,11 @@ class Notifier:
             if is_gone:
                 notices.mark_gone(tx, receiver.digest)
             if not again:
-                notices.remove(tx, notice["id"])
+                notices.remove(tx, notice.id)
                 return
-            own = min(_LONGEST_WAIT, 2 ** min(notice["attempts"], 12)) * random.uniform(1, 1.2)
+            own = min(_LONGEST_WAIT, 2 ** min(notice.attempts, 12)) * random.uniform(1, 1.2)
             wait = max(own, min(answer.retry_after or 0, _GIVE_UP_SECONDS))
-            notices.postpone(tx, notice["id"], wait)
+            notices.postpone(tx, notice.id, wait)
             if answer.status in _OVERLOADED or answer.retry_after:
                 notices.hold_back(tx, receiver.name, wait)
 
@@ -133,15 +134,15 @@ async def _post(url: str, body: bytes, headers: dict[str, str]) -> _Answer:
         return _Answer(type(error).__name__)
 
 
-def _as_json(notice: dict[str, Any], run: RunSummary) -> dict[str, Any]:
+def _as_json(notice: NoticeRow, run: RunSummary) -> dict[str, Any]:
     """The notice's own facts win, since a failed run may have been resumed by now."""
-    data = run.model_dump(mode="json", exclude={"steps"}) | notice["data"]
-    return {"type": notice["event"], "timestamp": moment(notice["at"]).isoformat(), "data": data}
+    data = run.model_dump(mode="json", exclude={"steps"}) | notice.data
+    return {"type": notice.event, "timestamp": moment(notice.at).isoformat(), "data": data}
 
 
-def _for_slack(notice: dict[str, Any], run: RunSummary) -> dict[str, Any]:
-    data, cost = notice["data"], "an unknown amount" if run.cost.usd is None else f"${run.cost.usd:f}"
-    if notice["event"] == "ended":
+def _for_slack(notice: NoticeRow, run: RunSummary) -> dict[str, Any]:
+    data, cost = notice.data, "an unknown amount" if run.cost.usd is None else f"${run.cost.usd:f}"
+    if notice.event == "ended":
         text = f"ended: {data['stop_reason']}. It cost {cost}. {excerpt(run.error.message, 300) if run.error else ''}"
     else:
         text = (

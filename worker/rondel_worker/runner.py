@@ -246,7 +246,7 @@ class Session:
         with suppress(UnavailableError):
             if executions := await self.running_executions():
                 await executions.wake(await self._row(run_id))
-        return int(asked["after_turn"])
+        return asked.after_turn
 
     async def serve(self, concurrency: int | None = None, *, allow_shell: bool = False) -> WorkerHost:
         """Serve the shared queue from this process until it closes."""

@@ -35,9 +35,9 @@ async def answer_to(
         )
         approval = approvals.get(tx, task.run, task.address)
         assert approval is not None
-        if approval["answer"] is not None:
-            return dict(approval["answer"])
-        own_left = approval["expires_at"] - tx.now if approval["expires_at"] else float("inf")
+        if approval.answer is not None:
+            return dict(approval.answer)
+        own_left = approval.seconds_left(tx.now)
         if (left := min(own_left, seconds_left(task))) > 0:
             return FunctionResult(pending=True, seconds_left=None if left == float("inf") else left + 0.01)
         approvals.answer(tx, approval, approved=False, comment=None, by=None, timed_out=True)

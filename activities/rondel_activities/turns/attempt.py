@@ -152,20 +152,7 @@ class Attempt:
             if result is reply.result:
                 if rest:
                     self._live.write(tx, rest)
-                transcript.add(
-                    tx,
-                    task.run,
-                    address=task.address,
-                    step=self._step,
-                    path=task.path,
-                    iteration=task.iteration,
-                    party=task.party,
-                    speaker=request.question.speaker,
-                    model=request.route.name,
-                    request_key=request.key,
-                    usd=settlement.usd,
-                    **reply.columns,
-                )
+                transcript.add(tx, task.run, reply.row(task, request, settlement.usd))
             return result
 
         if (ended := await self.settle(settlement, change)) is reply.result:

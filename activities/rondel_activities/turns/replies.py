@@ -29,6 +29,7 @@ from rondel_core.messages.tasks import (
 )
 from rondel_core.replies.parsing import UnreadableError, read_json, split_reasoning
 from rondel_core.text import excerpt
+from rondel_store.runs.transcript import TurnRow
 
 MOST_REPAIRS = 2
 
@@ -43,11 +44,18 @@ class ParsedReply:
     note: str | None
     """What is odd about the turn: `truncated`, `unreadable`, `filtered`, `refusal` or `unread`."""
 
-    @property
-    def columns(self) -> dict[str, str | None]:
-        """Its part of the turn's row in the transcript."""
-        names = ("text_key", "reasoning_key", "tool_calls_key", "note")
-        return {name: getattr(self, name) for name in names}
+    def row(self, task: TurnTask, request: ModelRequest, usd: int | None = None) -> TurnRow:
+        return TurnRow(
+            *(task.address, request.question.label, task.path, task.iteration, self.text_key),
+            party=task.party,
+            speaker=request.question.speaker,
+            model=request.route.name,
+            reasoning_key=self.reasoning_key,
+            request_key=request.key,
+            tool_calls_key=self.tool_calls_key,
+            usd=usd,
+            note=self.note,
+        )
 
 
 def read_reply(

@@ -42,4 +42,4 @@ def _bind_steers(context: WorkerContext, task: TurnTask, step: str | None, tx: T
     run = runs.get(tx, task.run)
     inherited = task.may_reuse and forks.has(tx, task.run, task.address)
     if holder not in leases.live_workers(tx) and run and not run.paused and not inherited:
-        steers.bind(tx, task.run, task.address, step=step, path=task.path, iteration=task.iteration)
+        steers.bind(tx, task.run, task.address, step, task.iteration)

@@ -197,7 +197,7 @@ class TurnRunner:
             if reply is None:
                 claims.release(tx, task.run, task.address, context.worker_id)
                 return _AGAIN
-            transcript.amend_last(tx, task.run, task.address, **reply.columns)
+            transcript.amend_last(tx, task.run, reply.row(task, request))
             return claiming.conclude(tx, context, task, reply.result, reply.values, request.key)
 
         return await claiming.write_until_stored(context, self._work, change)

@@ -12,6 +12,7 @@ from rondel_cli.output import print_json, table
 from rondel_client.display import wording
 from rondel_client.display.terminal import say, show
 from rondel_client.models import RunStatus, Turn
+from rondel_core.address import Address
 from rondel_core.text import as_text, excerpt
 from rondel_formats.pairs import pairs
 
@@ -120,7 +121,7 @@ def diff(
 
 
 def describe(run: RunStatus) -> str:
-    loops = sorted(run.loops, key=lambda loop: ("[" not in loop.path, loop.stop_reason is None))[
+    loops = sorted(run.loops, key=lambda loop: (not Address(loop.path).is_in_loop, loop.stop_reason is None))[
         -_LOOPS_SHOWN:
     ]
     running = [step.path for step in run.steps if step.status == "running"]

@@ -6,10 +6,10 @@ import re
 import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from math import inf
 from typing import TYPE_CHECKING, Any
 
 from rondel_client.queries.operations import require_run, require_text
+from rondel_core.address import Address
 from rondel_core.errors import InputError
 from rondel_core.flow.difference import first_difference
 from rondel_core.messages.codec import from_data, to_data
@@ -20,6 +20,7 @@ from rondel_core.units import parse_duration
 from rondel_store import Store
 from rondel_store.coordination import leases
 from rondel_store.runs import approvals, erasure, forks, progress, runs, steers, values
+from rondel_store.runs.approvals import ApprovalRow
 from rondel_store.runs.runs import RunRow
 from rondel_store.runs.values import Values
 
@@ -40,7 +41,7 @@ class NewRun:
     id: str = field(default_factory=lambda: secrets.token_hex(6))
     tags: Mapping[str, str] = field(default_factory=dict)
     original: str | None = None
-    reusable: Callable[[str], bool] | None = None
+    reusable: Callable[[Address], bool] | None = None
     """For a fork: the run that it comes from, and which of that run's addresses it may reuse."""
     keeps_failures: bool = False
     notify: Sequence[str] = ()
@@ -87,7 +88,7 @@ def submit(store: Store, new: NewRun, queue: str | None) -> RunRow:
                 if effects := forks.inherit(
                     tx, new.original, new.id, new.reusable, failures=new.keeps_failures
                 ):
-                    steps = ", ".join(dict.fromkeys(address.partition("#")[0] for address in effects[:5]))
+                    steps = ", ".join(dict.fromkeys(address.path for address in effects[:5]))
                     new.warnings.append(
                         f"The original ran functions, tools, commands or approvals ({steps}). Where the fork reuses "
                         "their results it does not run them again, and it undoes nothing that the original did."
@@ -218,22 +219,18 @@ def _require_live(run: RunRow) -> RunRow:
 
 def answer(
     store: Store, run_id: str, approved: bool, request: str | None, comment: str | None, by: str | None
-) -> dict[str, Any]:
+) -> ApprovalRow:
     """Answer a pending approval, and give it. The same answer to the same request twice is one answer."""
     with store.write() as tx:
-        run, asked = require_run(tx, run_id, lock=True), approvals.of_run(tx, run_id, pending=False)
-        pending = [
-            each
-            for each in asked
-            if each["answer"] is None and not run.ended and (each["expires_at"] or inf) > tx.now
-        ]
-        fitting = [each for each in asked if each["id"] == request] if request else pending
-        if not (request or pending) and asked and asked[-1]["answer"]:
+        run, asked = require_run(tx, run_id, lock=True), approvals.of_run(tx, run_id)
+        pending = [] if run.ended else approvals.pending(tx, run_id)
+        fitting = [each for each in asked if each.id == request] if request else pending
+        if not (request or pending) and asked and asked[-1].answer:
             raise InputError(
                 f"The run `{run_id}` has no pending approval. {_too_late(asked[-1])}", code="NO_SUCH_APPROVAL"
             )
         if len(fitting) != 1:
-            choices = "".join(f"\n  {each['id']}: {excerpt(each['text'])}" for each in pending)
+            choices = "".join(f"\n  {each.id}: {excerpt(each.question['text'])}" for each in pending)
             raise InputError(
                 f"Say which approval, with the option `request`. These are pending:{choices}"
                 if pending
@@ -242,7 +239,7 @@ def answer(
             )
         if fitting[0] in pending:
             approvals.answer(tx, fitting[0], approved=approved, comment=comment, by=by)
-        elif not _is_same_answer(fitting[0]["answer"], approved, comment):
+        elif not _is_same_answer(fitting[0].answer, approved, comment):
             raise InputError(_too_late(fitting[0]), code="ALREADY_ANSWERED")
         return fitting[0]
 
@@ -253,12 +250,12 @@ def _is_same_answer(given: dict[str, Any] | None, approved: bool, comment: str |
     return (given["approved"], given["comment"] or None) == (approved, comment or None)
 
 
-def _too_late(approval: dict[str, Any]) -> str:
-    given, what = approval["answer"], "is no longer pending"
+def _too_late(approval: ApprovalRow) -> str:
+    given, what = approval.answer, "is no longer pending"
     if given and not given["timed_out"]:
         what = f"was already {'approved' if given['approved'] else 'rejected'} by {given['by'] or 'someone'}"
         what += f' ("{excerpt(given["comment"])}")' if given["comment"] else ""
-    return f"This answer came too late, and was not taken: the approval {approval['id']} {what}."
+    return f"This answer came too late, and was not taken: the approval {approval.id} {what}."
 
 
 def _own_queue(run_id: str, stamp: str) -> str:

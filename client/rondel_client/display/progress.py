@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import re
 import sys
 import time
 from collections.abc import AsyncIterator
@@ -15,6 +14,7 @@ from rondel_client.display.batch import BatchProgress
 from rondel_client.display.terminal import say
 from rondel_client.models import Event
 from rondel_client.queries.operations import Reader
+from rondel_core.address import Address
 from rondel_core.errors import UnavailableError
 from rondel_core.logs import log
 from rondel_core.text import excerpt, printable
@@ -141,7 +141,7 @@ class _Display:
                 return f"{self._place(path)}: {data['reason']} Trying again {_when(event)}."
             case "iteration_ended" if data["score"] is not None:
                 self._score = f"score {data['score']:g}"
-                return self._place(f"{path}[{data['iteration']}]") + f" · {self._score}"
+                return self._place(Address(path).iteration(data["iteration"])) + f" · {self._score}"
             case "failure_passed_over":
                 return f"{self._place(path)} failed, and the flow goes on: {excerpt(data['error'], 300)}"
             case "call_ended":
@@ -169,12 +169,13 @@ class _Display:
 
     def _place(self, path: str) -> str:
         """`refine[2]/draft` as `refine 2/5 · draft`."""
-
-        def count(found: re.Match[str]) -> str:
-            cap = self._caps.get(path[: found.start()]) if found[1] else None
-            return " · " if not found[1] else f" {found[1]}/{cap}" if cap else f" {found[1]}"
-
-        return re.sub(r"\[(\d+)\]|/", count, path)
+        words = []
+        for step, number in Address(path).steps():
+            cap = self._caps.get(step)
+            words.append(
+                step.step_id + ("" if number is None else f" {number}/{cap}" if cap else f" {number}")
+            )
+        return " · ".join(words)
 
 
 def _when(failure: Event) -> str:

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
 
 from rondel_client.models import Call, Cost, CostGroup, CostSummary, moment
 from rondel_core.errors import InputError
 from rondel_core.text import excerpt
 from rondel_core.units import from_picodollars
 from rondel_store import Transaction
-from rondel_store.billing import bills
-from rondel_store.billing.bills import Row, Selection
+from rondel_store.billing import bills, ledger
+from rondel_store.billing.bills import Selection, Totals
+from rondel_store.billing.ledger import CallPrice, CallRow, CallState
 from rondel_store.billing.spending import DAY
 from rondel_store.coordination import leases
 
@@ -51,45 +50,48 @@ def cost(tx: Transaction, selection: Selection, by: str | None, listed: Listing)
     )
 
 
-def price_of(calls: Collection[Row]) -> Decimal | None:
+def price_of(calls: Collection[CallPrice]) -> Decimal | None:
     """None if one of them was answered and has no price."""
-    if any(call["state"] == "answered" and call["usd"] is None for call in calls):
+    if any(call.state == "answered" and call.usd is None for call in calls):
         return None
-    return from_picodollars(sum(call["usd"] or 0 for call in calls))
+    return from_picodollars(sum(call.usd or 0 for call in calls))
 
 
-def _groups(sums: list[Row], by: str, live_workers: set[str]) -> list[CostGroup]:
-    grouped: dict[str | None, list[Row]] = defaultdict(list)
+def calls_by_iteration(tx: Transaction, run_id: str, loop: str) -> dict[int | None, list[CallPrice]]:
+    calls = defaultdict(list)
+    for call in ledger.prices_under(tx, run_id, loop):
+        calls[call.path.iteration_of(loop)].append(call)
+    return calls
+
+
+def _groups(sums: list[Totals], by: str, live_workers: set[str]) -> list[CostGroup]:
+    grouped: dict[str | None, list[Totals]] = defaultdict(list)
     for row in sums:
-        key = moment(row["key"] * DAY).date().isoformat() if by == "day" else row["key"]
+        key = moment(row.key * DAY).date().isoformat() if by == "day" else row.key
         grouped[key].append(row)
     keys = sorted(grouped, key=lambda key: (key is None, key))
     return [CostGroup(key=key, **dict(_add_up(grouped[key], live_workers))) for key in keys]
 
 
-def _state(row: Row, live_workers: set[str]) -> Any:
+def _state(row: CallRow | Totals, live_workers: set[str]) -> CallState:
     """With no survivor to say so in the store, a lost worker's open call still reads as unconfirmed."""
-    return (
-        "unconfirmed"
-        if row["state"] == "in_flight" and row["worker_id"] not in live_workers
-        else row["state"]
-    )
+    return "unconfirmed" if row.state == "in_flight" and row.worker_id not in live_workers else row.state
 
 
-def _add_up(groups: Iterable[Row], live_workers: set[str]) -> CostSummary:
+def _add_up(groups: Iterable[Totals], live_workers: set[str]) -> CostSummary:
     calls = usd = read = written = unpriced = unconfirmed = at_most = unbounded = 0
     for group in groups:
-        calls += group["calls"]
-        usd += int(group["usd"] or 0)
-        read += int(group["input_tokens"] or 0)
-        written += int(group["output_tokens"] or 0)
+        calls += group.calls
+        usd += int(group.usd or 0)
+        read += int(group.input_tokens or 0)
+        written += int(group.output_tokens or 0)
         state = _state(group, live_workers)
         if state == "answered":
-            unpriced += group["calls"] - group["priced"]
+            unpriced += group.calls - group.priced
         elif state == "unconfirmed":
-            unconfirmed += group["calls"]
-            at_most += int(group["reserved_usd"] or 0)
-            unbounded += group["calls"] - group["bounded"]
+            unconfirmed += group.calls
+            at_most += int(group.reserved_usd or 0)
+            unbounded += group.calls - group.bounded
     return CostSummary(
         usd=None if unpriced else from_picodollars(usd),
         priced_usd=from_picodollars(usd),
@@ -102,13 +104,11 @@ def _add_up(groups: Iterable[Row], live_workers: set[str]) -> CostSummary:
     )
 
 
-def _call(row: Row, live_workers: set[str]) -> Call:
+def _call(row: CallRow, live_workers: set[str]) -> Call:
     read = {
-        "run": row["run_id"],
-        "at": moment(row["at"]),
+        "run": row.run_id,
+        "at": moment(row.at),
         "state": _state(row, live_workers),
-        "usd": None if row["usd"] is None else from_picodollars(row["usd"]),
-        "rates": row["rates"] and json.loads(row["rates"]),
-        "note": row["note"] and json.loads(row["note"]),
+        "usd": None if row.usd is None else from_picodollars(row.usd),
     }
-    return Call.model_validate(row | read)
+    return Call.model_validate(vars(row) | read)

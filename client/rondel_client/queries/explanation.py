@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from rondel_client.models import LoopStatus, RunSummary
+from rondel_core.address import Address
 from rondel_core.text import counted
 from rondel_store import Transaction
 from rondel_store.runs import events
@@ -11,7 +12,7 @@ UNITS = {"repeat": "iteration", "talk": "round", "for_each": "item"}
 
 
 def explain(tx: Transaction, run: RunSummary) -> str:
-    loop = next((each for each in reversed(run.loops) if "[" not in each.path), None)
+    loop = next((each for each in reversed(run.loops) if not Address(each.path).is_in_loop), None)
     match run.stop_reason:
         case None:
             return run.waiting_reason or _position(run, loop)

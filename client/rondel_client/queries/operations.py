@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterable
 from itertools import islice, takewhile
@@ -35,6 +34,7 @@ from rondel_store.billing.bills import Selection
 from rondel_store.coordination import leases
 from rondel_store.runs import approvals, events, notices, progress, runs, transcript
 from rondel_store.runs.runs import RunRow
+from rondel_store.runs.transcript import TurnRow
 from rondel_store.runs.values import Values
 
 _ROWS_IN_A_LISTING = 20
@@ -71,9 +71,16 @@ class Reader:
 
     def step_outputs(self, run_id: str) -> list[dict[str, Any]]:
         with self._store.read() as tx:
-            values, rows = Values(tx, run_id), progress.latest_steps(tx, run_id, MOST_ROWS)
-            outputs = [values.restored(json.loads(row.pop("value_ref"))) for row in rows]
-        return [row | {"output": output} for row, output in zip(rows, outputs, strict=True)]
+            values = Values(tx, run_id)
+            return [
+                {
+                    "name": row.name,
+                    "path": str(row.path),
+                    "status": row.status,
+                    "output": values.restored(row.value_ref),
+                }
+                for row in progress.latest_steps(tx, run_id, MOST_ROWS)
+            ]
 
     def exchanges(self, run_id: str, after: int) -> list[tuple[Turn, list[Entry]]]:
         """Each turn but the judges', with what was new in its request and then its reply."""
@@ -81,10 +88,10 @@ class Reader:
         with self._store.read() as tx:
             values = Values(tx, run_id)
             for row in transcript.after(tx, run_id, after):
-                if row["model"] and "#until" not in row["address"]:
+                if row.model and not row.address.part.startswith("until"):
                     turn, sent = (
                         _turn(row, values),
-                        values.conversation(values.resolve(row["request_key"])["thread"]),
+                        values.conversation(values.resolve(row.request_key)["thread"]),
                     )
                     new = list(takewhile(lambda entry: entry.role != "assistant", reversed(sent)))
                     found.append((turn, [*reversed(new), Entry("assistant", turn.text)]))
@@ -142,9 +149,7 @@ class Reader:
         with self._store.read() as tx:
             values = Values(tx, run_id)
             rows = [] if require_run(tx, run_id).deleted else transcript.after(tx, run_id, after, limit)
-            return [
-                _turn(row | ({"prompt": _prompt(row, values)} if prompts else {}), values) for row in rows
-            ]
+            return [_turn(row, values, prompts) for row in rows]
 
     def diff(self, run_id: str, first: int, second: int, loop: str | None = None) -> Diff:
         with self._store.read() as tx:
@@ -177,7 +182,7 @@ class Reader:
         """The next events, and whether they are the last that the run will have."""
         with self._store.read() as tx:
             run, rows = require_run(tx, run_id), events.after(tx, run_id, after, limit)
-        return [Event.model_validate(row | {"at": moment(row["at"])}) for row in rows], run.ended and len(
+        return [Event.model_validate(vars(row) | {"at": moment(row.at)}) for row in rows], run.ended and len(
             rows
         ) < limit
 
@@ -217,8 +222,8 @@ def _is_plainly_short_for(run_id: str, prefix: str) -> bool:
     return len(prefix) >= _SHORTEST_PREFIX and (is_generated or run_id[len(prefix)].isalpha())
 
 
-def _prompt(row: dict[str, Any], values: Values) -> list[dict[str, Any]] | None:
-    if (recipe := values.resolve(row["request_key"])) is None:
+def _prompt(row: TurnRow, values: Values) -> list[dict[str, Any]] | None:
+    if (recipe := values.resolve(row.request_key)) is None:
         return None
     return messages_for(
         values.resolve(recipe["system"]),
@@ -228,13 +233,14 @@ def _prompt(row: dict[str, Any], values: Values) -> list[dict[str, Any]] | None:
     )
 
 
-def _turn(row: dict[str, Any], values: Values) -> Turn:
+def _turn(row: TurnRow, values: Values, with_prompt: bool = False) -> Turn:
     read = {
-        "at": moment(row["at"]),
-        "text": values.resolve(row["text_key"]),
-        "reasoning": values.resolve(row["reasoning_key"]),
-        "usd": None if row["usd"] is None else from_picodollars(row["usd"]),
-        "tool_calls": [call["function"] for call in values.resolve(row["tool_calls_key"]) or []],
-        "truncated": row["note"] == "truncated",
+        "at": moment(row.at),
+        "text": values.resolve(row.text_key),
+        "reasoning": values.resolve(row.reasoning_key),
+        "usd": None if row.usd is None else from_picodollars(row.usd),
+        "tool_calls": [call["function"] for call in values.resolve(row.tool_calls_key) or []],
+        "prompt": _prompt(row, values) if with_prompt else None,
+        "truncated": row.note == "truncated",
     }
-    return Turn.model_validate(row | read)
+    return Turn.model_validate(vars(row) | read)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -34,20 +33,20 @@ def stats_of(tx: Transaction, only: Filter) -> list[LoopStats]:
             {},
             (None, "failed", "cancelled", "budget" if run.stop_reason == "budget" else None),
         )
-        for loop in progress.latest_loops(tx, run.id, None):
-            if loop["kind"] != "for_each" and loop["stop_reason"] not in cut_short:
-                counted_loops[loop["path"]] = by_number = tallies[run.flow, loop["id"]]
+        for loop in progress.latest_loops(tx, run.id):
+            if loop.kind != "for_each" and loop.stop_reason not in cut_short:
+                counted_loops[loop.path] = by_number = tallies[run.flow, loop.id]
                 _count(
                     by_number,
-                    loop["iterations"],
-                    loop["stop_reason"] == "passed",
-                    progress.scores(tx, run.id, loop["path"]),
+                    loop.iterations,
+                    loop.stop_reason == "passed",
+                    progress.scores(tx, run.id, loop.path),
                 )
         for call in ledger.prices_under(tx, run.id):
-            for found in re.finditer(r"\[(\d+)\]", call["path"]):
-                if (owner := counted_loops.get(call["path"][: found.start()])) is not None:
-                    owner[int(found[1])].usd += call["usd"] or 0
-                    owner[int(found[1])].unpriced |= call["state"] == "answered" and call["usd"] is None
+            for around, number in call.path.loops():
+                if (owner := counted_loops.get(around)) is not None:
+                    owner[number].usd += call.usd or 0
+                    owner[number].unpriced |= call.state == "answered" and call.usd is None
     return [
         _summed(flow, loop, [by_number[n] for n in sorted(by_number)])
         for (flow, loop), by_number in sorted(tallies.items())

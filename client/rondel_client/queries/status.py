@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
 from contextlib import suppress
-from math import inf
 from typing import Any, Literal
 
 from rondel_client.models import (
@@ -14,11 +12,11 @@ from rondel_client.models import (
     RunStatus,
     RunSummary,
     SteerStatus,
-    StepStatus,
     moment,
 )
 from rondel_client.queries.billing import cost_summary, price_of
 from rondel_client.queries.explanation import explain
+from rondel_core.address import Address
 from rondel_core.errors import StepError
 from rondel_core.functions import HIDDEN_PREFIX
 from rondel_core.messages.codec import decode
@@ -29,6 +27,8 @@ from rondel_store import Transaction
 from rondel_store.billing import ledger
 from rondel_store.coordination import claims, leases
 from rondel_store.runs import approvals, progress, runs, steers, transcript
+from rondel_store.runs.approvals import ApprovalRow
+from rondel_store.runs.progress import LoopRow
 from rondel_store.runs.runs import RunRow
 from rondel_store.runs.values import Values
 
@@ -61,9 +61,11 @@ def summary_of(
             "waiting_for": waiting_for,
             "waiting_reason": waiting_reason,
             "retry_at": retry and retry[1] and moment(retry[1]),
-            "approvals": [each | {"requested_at": moment(each["requested_at"])} for each in pending],
-            "loops": [_loop(tx, run.id, loop, items.get(loop["path"])) for loop in loops],
-            "steps": [StepStatus(**step) for step in progress.latest_steps(tx, run.id, most_rows)],
+            "approvals": [
+                vars(each) | each.question | {"requested_at": moment(each.requested_at)} for each in pending
+            ],
+            "loops": [_loop(tx, run.id, loop, items.get(loop.path)) for loop in loops],
+            "steps": [vars(step) for step in progress.latest_steps(tx, run.id, most_rows)],
             "cost": cost_summary(tx, run.id, live_workers),
         }
     )
@@ -76,7 +78,7 @@ def status_of(tx: Transaction, run: RunRow, *, restored: bool = False, hidden: b
     variables = read(
         {name: ref for name, ref in stored.items() if hidden or not name.startswith(HIDDEN_PREFIX)}
     )
-    output = read(json.loads(run.output_ref or "null"))
+    output = read(run.output_ref)
     if run.ended_early and output is not None:
         output = _early_output(values, run, summary, variables, output)
     # A failed run takes its steers up when it is resumed.
@@ -119,7 +121,9 @@ def _early_output(
     from rondel_core.languages.expressions import evaluate
 
     unfinished = {
-        loop.id: best for loop in summary.loops if loop.id not in variables and "[" not in loop.path
+        loop.id: best
+        for loop in summary.loops
+        if loop.id not in variables and not Address(loop.path).is_in_loop
     }
     with suppress(StepError):
         if (output := evaluate(source, variables | unfinished)) is not None:
@@ -131,13 +135,12 @@ def is_waiting(tx: Transaction, run: RunRow, live_workers: set[str]) -> bool:
     return _waiting(tx, run, live_workers, _pending(tx, run))[0] is not None
 
 
-def _pending(tx: Transaction, run: RunRow) -> list[dict[str, Any]]:
-    unanswered = [] if run.ended else approvals.of_run(tx, run.id, pending=True)
-    return [each for each in unanswered if (each["expires_at"] or inf) > tx.now]
+def _pending(tx: Transaction, run: RunRow) -> list[ApprovalRow]:
+    return [] if run.ended else approvals.pending(tx, run.id)
 
 
 def _waiting(
-    tx: Transaction, run: RunRow, live_workers: set[str], pending: list[dict[str, Any]]
+    tx: Transaction, run: RunRow, live_workers: set[str], pending: list[ApprovalRow]
 ) -> tuple[str | None, str | None]:
     if run.ended:
         return None, None
@@ -146,7 +149,7 @@ def _waiting(
     if pending:
         return (
             "approval",
-            f"{excerpt(pending[0]['text'], 300)} Answer with `rondel approve {run.id}` or `rondel reject {run.id}`.",
+            f"{excerpt(pending[0].question['text'], 300)} Answer with `rondel approve {run.id}` or `rondel reject {run.id}`.",
         )
     if live_workers.isdisjoint(leases.pollers_of(tx, run.queue)):
         return "worker", _why_no_worker(tx, run)
@@ -175,46 +178,44 @@ def _why_no_worker(tx: Transaction, run: RunRow) -> str:
     return f"No worker has this run. {fix} `rondel resume {run.id}`."
 
 
-def _loop(tx: Transaction, run_id: str, row: dict[str, Any], items: Items | None) -> LoopStatus:
-    scores = progress.scores(tx, run_id, row["path"]) if row["scored"] else []
+def _loop(tx: Transaction, run_id: str, row: LoopRow, items: Items | None) -> LoopStatus:
+    scores = progress.scores(tx, run_id, row.path) if row.scored else []
     whole = [int(score) if score is not None and score.is_integer() else score for score in scores]
     return LoopStatus.model_validate(
-        row | {"max_iterations": row["cap"], "scores": whole, "items": items, "note": marker_note(row)}
+        vars(row) | {"max_iterations": row.cap, "scores": whole, "items": items, "note": marker_note(row)}
     )
 
 
-def marker_note(loop: dict[str, Any]) -> str | None:
-    if not loop["marker_misses"] or loop["stop_reason"] == "passed":
+def marker_note(loop: LoopRow) -> str | None:
+    if not loop.marker_misses or loop.stop_reason == "passed":
         return None
     from rondel_core.replies.markers import DOUBTS
 
-    replies = "One reply" if loop["marker_misses"] == 1 else f"{loop['marker_misses']:,} replies"
-    last = "there" if loop["marker_misses"] == 1 else "in the last,"
-    return f"{replies} held the marker without passing: {last} {DOUBTS[loop['marker_doubt']]}."
+    replies = "One reply" if loop.marker_misses == 1 else f"{loop.marker_misses:,} replies"
+    last = "there" if loop.marker_misses == 1 else "in the last,"
+    return f"{replies} held the marker without passing: {last} {DOUBTS[loop.marker_doubt or '']}."
 
 
-def _items(tx: Transaction, run_id: str, loops: list[dict[str, Any]]) -> dict[str, Items]:
+def _items(tx: Transaction, run_id: str, loops: list[LoopRow]) -> dict[str, Items]:
     """By path, for the latest of each `for_each` that is inside no other."""
-    latest: dict[str, dict[str, Any]] = {}
+    latest: dict[str, LoopRow] = {}
     for loop in loops:
-        if loop["kind"] == "for_each" and not any(
-            loop["path"].startswith(f"{each['path']}[") for each in latest.values()
-        ):
-            latest[loop["id"]] = loop
+        if loop.kind == "for_each" and not any(loop.path.iteration_of(each.path) for each in latest.values()):
+            latest[loop.id] = loop
     counts: dict[str, Items] = {}
     for loop in latest.values():
-        endings = progress.item_endings(tx, run_id, loop["path"])
+        endings = progress.item_endings(tx, run_id, loop.path)
         failed = sum(count for reason, count in endings.items() if reason in SHORTFALLS)
         done, projected = sum(endings.values()), None
         # An item that a budget cut short says nothing of what a whole one costs.
-        if done and loop["available"] > loop["cap"] and "budget" not in endings:
-            usd = price_of(ledger.prices_under(tx, run_id, f"{loop['path']}["))
-            projected = usd and from_picodollars(to_picodollars(usd * loop["available"] / done))
-        counts[loop["path"]] = Items(
-            total=loop["cap"],
+        if done and loop.available > loop.cap and "budget" not in endings:
+            usd = price_of(ledger.prices_under(tx, run_id, loop.path))
+            projected = usd and from_picodollars(to_picodollars(usd * loop.available / done))
+        counts[loop.path] = Items(
+            total=loop.cap,
             passed=done - failed,
             failed=failed,
-            available=loop["available"],
+            available=loop.available,
             projected_usd=projected,
         )
     return counts

@@ -11,6 +11,7 @@ from typing import Any
 from rondel_client.control.operations import NewRun, submission_of
 from rondel_client.models import ForkPreview
 from rondel_client.queries.operations import require_run
+from rondel_core.address import Address
 from rondel_core.flow.model import Flow, Step
 from rondel_core.flow.queries import walk
 from rondel_core.messages.skeleton import Node
@@ -18,7 +19,8 @@ from rondel_core.messages.submission import Submission
 from rondel_core.text import counted
 from rondel_core.units import from_picodollars
 from rondel_store import Store, Transaction
-from rondel_store.runs import forks, progress
+from rondel_store.runs import forks, progress, transcript
+from rondel_store.runs.forks import ResultRow
 
 _PLACES_LISTED = 20
 _CUT_SHORT = (None, "failed", "cancelled", "budget", "rejected")
@@ -36,7 +38,7 @@ def preview_fork(store: Store, new: NewRun) -> ForkPreview:
     with store.read() as tx:
         original = require_run(tx, new.original or "")
         tally = _Tally(tx, new, submission_of(store, original))
-        diverged = tally.sequence(new.submission.plan.steps, "", diverged=False)
+        diverged = tally.sequence(new.submission.plan.steps, Address(), diverged=False)
     if original.stop_reason in _CUT_SHORT and not diverged:
         tally.paid_from.append("where the original stopped")
     usd = None if None in tally.prices else from_picodollars(sum(filter(None, tally.prices)))
@@ -58,10 +60,13 @@ class _Tally:
 
     def __init__(self, tx: Transaction, new: NewRun, before: Submission) -> None:
         self._tx, self._new, self._original = tx, new, new.original or ""
-        self._results: dict[str, list[dict[str, Any]]] = defaultdict(list)
+        self._results: dict[str, list[ResultRow]] = defaultdict(list)
         for row in forks.recorded(tx, self._original):
-            self._results[row["address"].partition("#")[0]].append(row)
-        self._loops = {row["path"]: row for row in progress.latest_loops(tx, self._original, None)}
+            self._results[row.address.path].append(row)
+        self._turn_prices = {
+            turn.address: turn.usd for turn in transcript.after(tx, self._original, 0) if turn.model
+        }
+        self._loops = {row.path: row for row in progress.latest_loops(tx, self._original)}
         old_flow = Flow.model_validate(before.flow)
         old = {_gist(step, around) for step, around in walk(old_flow)}
         self._edited = {
@@ -91,12 +96,12 @@ class _Tally:
         within = f"within its own budget ({limits})" if limits else "with no budget"
         return " ".join([*sentences, f"It would pay for the calls from {places} on, {within}."])
 
-    def sequence(self, nodes: list[Node], prefix: str, diverged: bool) -> bool:
+    def sequence(self, nodes: list[Node], around: Address, diverged: bool) -> bool:
         for node in nodes:
-            diverged = self._step(node, f"{prefix}{node.id}", diverged)
+            diverged = self._step(node, around.step(node.id), diverged)
         return diverged
 
-    def _step(self, node: Node, path: str, diverged: bool) -> bool:
+    def _step(self, node: Node, path: Address, diverged: bool) -> bool:
         if node.index in self._edited:
             diverged = self._pay_from(path, diverged)
         if node.kind == "for_each":
@@ -104,37 +109,37 @@ class _Tally:
         elif node.kind in ("repeat", "talk"):
             diverged = self._loop(node, path, diverged)
         elif node.kind == "parallel":
-            branches = [self._step(each, f"{path}/{each.id}", diverged) for each in node.steps]
+            branches = [self._step(each, path.step(each.id), diverged) for each in node.steps]
             diverged = any(branches)
         else:
-            diverged = self.sequence(node.steps + node.otherwise, f"{path}/", diverged)
+            diverged = self.sequence(node.steps + node.otherwise, path, diverged)
         return self._calls_at(path, diverged)
 
-    def _loop(self, node: Node, path: str, diverged: bool) -> bool:
+    def _loop(self, node: Node, path: Address, diverged: bool) -> bool:
         if (loop := self._loops.get(path)) is None:
             return diverged
-        for number in range(1, min(loop["iterations"], node.loop.cap) + 1):
-            diverged = self.sequence(node.steps, f"{path}[{number}]/", diverged)
+        for number in range(1, min(loop.iterations, node.loop.cap) + 1):
+            diverged = self.sequence(node.steps, path.iteration(number), diverged)
             for voice in (*node.loop.parties, None):
-                place = f"{path}[{number}]/{voice}" if voice else f"{path}[{number}]"
-                diverged = self._calls_at(f"{place}/judge", self._calls_at(place, diverged))
-        if loop["stop_reason"] in _CUT_SHORT:
-            return self._pay_from(f"{path}[{loop['iterations']}]", diverged)
-        if node.loop.cap > loop["iterations"] and loop["stop_reason"] in ("max_iterations", "finished"):
-            return self._pay_from(f"{path}[{loop['iterations'] + 1}]", diverged)
+                place = path.iteration(number).step(voice) if voice else path.iteration(number)
+                diverged = self._calls_at(place.step("judge"), self._calls_at(place, diverged))
+        if loop.stop_reason in _CUT_SHORT:
+            return self._pay_from(path.iteration(loop.iterations), diverged)
+        if node.loop.cap > loop.iterations and loop.stop_reason in ("max_iterations", "finished"):
+            return self._pay_from(path.iteration(loop.iterations + 1), diverged)
         return diverged
 
-    def _batch(self, node: Node, path: str, diverged: bool) -> bool:
+    def _batch(self, node: Node, path: Address, diverged: bool) -> bool:
         loop, file = self._loops.get(path), self._new.submission.files.get(str(node.index))
-        count = file[1] if file else loop["available"] if loop else 0
+        count = file[1] if file else loop.available if loop else 0
         is_outermost, self._in_batch = not self._in_batch, True
         count = min(count, self._new.submission.limit or count) if is_outermost else count
         ended, any_diverged = progress.iterations(self._tx, self._original, path), diverged
         for number in range(1, count + 1):
             so_far = any_diverged if node.loop.share_variables else diverged
-            is_new = self.sequence(node.steps, f"{path}[{number}]/", so_far)
+            is_new = self.sequence(node.steps, path.iteration(number), so_far)
             if number not in ended:
-                is_new = self._pay_from(f"{path}[{number}]", is_new)
+                is_new = self._pay_from(path.iteration(number), is_new)
             any_diverged |= is_new
             if is_outermost:
                 self.items_to_do += is_new
@@ -142,17 +147,17 @@ class _Tally:
         self._in_batch = not is_outermost
         return any_diverged
 
-    def _calls_at(self, path: str, diverged: bool) -> bool:
+    def _calls_at(self, path: Address, diverged: bool) -> bool:
         states = ("done", "kept") if self._new.keeps_failures else ("done",)
         is_lost = False
         for row in () if diverged else self._results.get(path, ()):
-            if row["state"] not in states or not (self._new.reusable and self._new.reusable(row["address"])):
+            if row.state not in states or not (self._new.reusable and self._new.reusable(row.address)):
                 is_lost = True
-            elif row["is_turn"]:
-                self.prices.append(row["usd"])
+            elif row.address in self._turn_prices:
+                self.prices.append(self._turn_prices[row.address])
         return self._pay_from(path, diverged) if is_lost else diverged
 
-    def _pay_from(self, path: str, diverged: bool) -> bool:
+    def _pay_from(self, path: Address, diverged: bool) -> bool:
         if not diverged:
             self.paid_from.append(path)
         return True

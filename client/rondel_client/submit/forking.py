@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypedDict
 
@@ -21,6 +20,7 @@ from rondel_client.submit.preparing import (
     require_known_options,
     run_budget,
 )
+from rondel_core.address import Address
 from rondel_core.config.settings import Settings
 from rondel_core.errors import InputError, did_you_mean
 from rondel_core.flow.model import Flow
@@ -106,9 +106,6 @@ def prepare_fork(store: Store, settings: Settings, run_id: str, options: ForkOpt
         submission = _with_loop_limits(submission, options.get("loop"), limits)
     with store.read() as tx:
         rejections = forks.final_rejections(tx, run_id)
-    reusable = _except_addresses(
-        _up_to(loops[0].id, after) if after is not None else lambda address: True, rejections
-    )
     chosen: dict[str, Any] = {"id": options["id"]} if options.get("id") else {}
     chosen["max_wait"] = operations.seconds_to_wait(options.get("max_wait")) or original.max_wait
     if before.limit and not submission.limit:
@@ -116,12 +113,18 @@ def prepare_fork(store: Store, settings: Settings, run_id: str, options: ForkOpt
             f"The original had a limit of {counted(before.limit, 'item')}. The fork has none, and pays for all the rest."
         )
     notify = options.get("notify")
-    chosen["notify"] = json.loads(original.notify or "[]") if notify is None else receivers(notify, settings)
+    chosen["notify"] = (original.notify or []) if notify is None else receivers(notify, settings)
+    redone: set[tuple[Address, int]] = set()
     if (redo := options.get("redo")) is not None:
         with store.read() as tx:
             for path in _batches_meant(tx, original, options.get("loop"), every=redo == "failed"):
-                reusable = _except_items(reusable, path, _numbers(redo, items_of(tx, original, path)))
+                redone |= {(Address(path), number) for number in _numbers(redo, items_of(tx, original, path))}
         chosen["keeps_failures"] = True
+
+    def reusable(address: Address) -> bool:
+        around = set(address.loops())
+        is_late = after is not None and any(loop.step_id == loops[0].id and n > after for loop, n in around)
+        return not (is_late or address in rejections or around & redone)
 
     return replace(new, submission=submission, original=run_id, reusable=reusable, **chosen)
 
@@ -172,22 +175,4 @@ def _batches_meant(tx: Transaction, run: RunRow, name: str | None, *, every: boo
     """The paths of the `for_each` that is named, or else of the last one, or of `every` one."""
     batches = [loop for loop in summary_of(tx, run, set()).loops if loop.items]
     named = [loop.path for loop in batches if name in (loop.id, loop.path)]
-    return named or ([loop.path for loop in batches] if every else []) or [batch_of(tx, run.id)["path"]]
-
-
-def _except_addresses(reusable: Callable[[str], bool], addresses: set[str]) -> Callable[[str], bool]:
-    return lambda address: reusable(address) and address not in addresses
-
-
-def _up_to(loop_id: str, last: int) -> Callable[[str], bool]:
-    iteration = re.compile(rf"(?:^|/){re.escape(loop_id)}\[(\d+)\]")
-    return lambda address: all(int(number) <= last for number in iteration.findall(address))
-
-
-def _except_items(
-    reusable: Callable[[str], bool], loop_path: str, numbers: set[int]
-) -> Callable[[str], bool]:
-    item = re.compile(rf"{re.escape(loop_path)}\[(\d+)\]")
-    return lambda address: (
-        reusable(address) and not ((found := item.match(address)) and int(found[1]) in numbers)
-    )
+    return named or ([loop.path for loop in batches] if every else []) or [batch_of(tx, run.id).path]

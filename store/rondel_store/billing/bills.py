@@ -4,19 +4,35 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
+from rondel_store.billing.ledger import CallRow, CallState
 from rondel_store.billing.spending import DAY
 from rondel_store.db.transaction import Transaction
 from rondel_store.runs.runs import Filter
 
-Row = dict[str, Any]
 Sort = Literal["all", "irregular", "unpriced"]
 """`irregular`: retried, refused or unconfirmed. `unpriced`: with its tokens known, but not its price."""
 
 _COLUMNS = {"model": "model", "flow": "runs.flow", "run": "calls.run_id"}
+_CALL_COLUMNS = ", ".join(f"calls.{each.name}" for each in fields(CallRow))
 GROUPINGS = (*_COLUMNS, "day")
+
+
+@dataclass(frozen=True)
+class Totals:
+    key: Any
+    state: CallState
+    worker_id: str
+    calls: int
+    priced: int
+    usd: int | None
+    bounded: int
+    """How many have a reservation in dollars."""
+    reserved_usd: int | None
+    input_tokens: int | None
+    output_tokens: int | None
 
 
 @dataclass(frozen=True)
@@ -36,7 +52,7 @@ class Selection:
         return f"FROM calls JOIN runs ON runs.id = calls.run_id WHERE {where}", values
 
 
-def totals(tx: Transaction, selection: Selection, by: str | None = None) -> list[Row]:
+def totals(tx: Transaction, selection: Selection, by: str | None = None) -> list[Totals]:
     """Sums for each `key`, state and worker, since a reader counts a lost worker's open calls as unconfirmed.
 
     `by` is one of `GROUPINGS`, or `tag:KEY`. A day's key is its number since 1970.
@@ -51,10 +67,11 @@ def totals(tx: Transaction, selection: Selection, by: str | None = None) -> list
         )
     clause, values = selection.clause(tx)
     return tx.rows(
+        Totals,
         f"SELECT {key} AS key, state, worker_id, COUNT(*) AS calls, COUNT(usd) AS priced, SUM(usd) AS usd, "
         "COUNT(reserved_usd) AS bounded, SUM(CASE WHEN usd IS NULL THEN reserved_usd END) AS reserved_usd, "
         f"SUM(input_tokens) AS input_tokens, SUM(output_tokens) AS output_tokens {clause} "
-        f"GROUP BY {'1, ' * bool(by)}state, worker_id",
+        f"GROUP BY {'1, ' if by else ''}state, worker_id",
         *tag,
         *values,
     )
@@ -72,7 +89,7 @@ def calls(
     live_workers: Collection[str],
     after: int,
     most: int | None,
-) -> list[Row]:
+) -> list[CallRow]:
     clause, values = selection.clause(tx)
     if sort == "irregular":
         clause += (
@@ -82,5 +99,5 @@ def calls(
         values.append(json.dumps(list(live_workers)))
     elif sort == "unpriced":
         clause += " AND usd IS NULL AND input_tokens IS NOT NULL"
-    sql = f"SELECT calls.* {clause} AND calls.id > ? ORDER BY calls.id LIMIT ?"
-    return tx.rows(sql, *values, after, 2**62 if most is None else most)
+    sql = f"SELECT {_CALL_COLUMNS} {clause} AND calls.id > ? ORDER BY calls.id LIMIT ?"
+    return tx.rows(CallRow, sql, *values, after, 2**62 if most is None else most)

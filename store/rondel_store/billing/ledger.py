@@ -5,12 +5,42 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from rondel_core.address import Address
 from rondel_core.billing.usage import Usage
 from rondel_core.text import compact_json
 from rondel_store.billing import spending
-from rondel_store.db.transaction import Transaction
+from rondel_store.db.transaction import Json, Transaction
 
 _QUIRK_SECONDS = 86400
+
+
+CallState = Literal["in_flight", "answered", "refused", "unconfirmed"]
+
+
+@dataclass(frozen=True)
+class CallPrice:
+    path: Address
+    state: CallState
+    usd: int | None
+
+
+@dataclass(frozen=True)
+class CallRow(CallPrice):
+    id: int
+    run_id: str
+    at: float
+    step: str
+    iteration: int | None
+    attempt: int
+    model: str
+    worker_id: str
+    input_tokens: int | None
+    cached_tokens: int | None
+    cache_write_tokens: int | None
+    output_tokens: int | None
+    reasoning_tokens: int | None
+    rates: Json
+    note: Json
 
 
 @dataclass(frozen=True)
@@ -34,13 +64,12 @@ def open_call(tx: Transaction, **columns: Any) -> int:
 def settle(tx: Transaction, call_id: int, outcome: Settlement) -> bool:
     """False if the row was settled already. A late answer still settles an unconfirmed one."""
     usage = outcome.usage
-    row = tx.row(
-        "SELECT scopes, reserved_usd, reserved_tokens FROM calls WHERE id = ? AND settled_at IS NULL", call_id
-    )
-    if row and row["scopes"] and (usage or outcome.state == "refused"):
-        used = usage.input_tokens + usage.output_tokens if usage else 0
-        usd = 0 if usage and outcome.usd is None else (outcome.usd or 0) - (row["reserved_usd"] or 0)
-        spending.add(tx, row["scopes"], spending.Amount(usd, used - row["reserved_tokens"]))
+    sql = "SELECT scopes, reserved_usd, reserved_tokens FROM calls WHERE id = ? AND settled_at IS NULL"
+    for scopes, reserved_usd, reserved_tokens in tx.tuples(sql, call_id):
+        if scopes and (usage or outcome.state == "refused"):
+            used = usage.input_tokens + usage.output_tokens if usage else 0
+            usd = 0 if usage and outcome.usd is None else (outcome.usd or 0) - (reserved_usd or 0)
+            spending.add(tx, scopes, spending.Amount(usd, used - reserved_tokens))
     tokens = tuple(vars(usage).values()) if usage else (None,) * 5
     return bool(
         tx.run(
@@ -60,9 +89,11 @@ def orphan_calls(tx: Transaction, worker_id: str, at: tuple[str, str] | None = N
     return tx.run(sql + narrower, compact_json("Its worker was lost."), worker_id, *(at or ()))
 
 
-def prices_under(tx: Transaction, run_id: str, prefix: str = "") -> list[dict[str, Any]]:
+def prices_under(tx: Transaction, run_id: str, loop: str | None = None) -> list[CallPrice]:
+    """The calls of one loop's iterations, or of the whole run."""
+    prefix = f"{loop}[" if loop else ""
     sql = "SELECT path, state, usd FROM calls WHERE run_id = ? AND substr(path, 1, ?) = ?"
-    return tx.rows(sql, run_id, len(prefix), prefix)
+    return tx.rows(CallPrice, sql, run_id, len(prefix), prefix)
 
 
 def tokens_of_prompt(tx: Transaction, digest: str) -> int | None:

@@ -35,20 +35,20 @@ def today(tx: Transaction) -> str:
 def committed(tx: Transaction, scope: str) -> Amount:
     """Locks the total until the transaction ends."""
     tx.insert("totals", scope=scope, usd=0, tokens=0, calls=0)
-    return Amount(
-        **tx.rows(f"SELECT usd, tokens, calls FROM totals WHERE scope = ? {tx.driver.row_lock}", scope)[0]
-    )
+    return tx.rows(
+        Amount, f"SELECT usd, tokens, calls FROM totals WHERE scope = ? {tx.driver.row_lock}", scope
+    )[0]
 
 
 def held(tx: Transaction) -> dict[str, Amount]:
     amounts: dict[str, Amount] = {}
     live = leases.live_workers(tx)
     sql = "SELECT worker_id, scopes, reserved_usd, reserved_tokens FROM calls WHERE state = 'in_flight' AND scopes IS NOT NULL"
-    for row in tx.rows(sql):
-        for scope in json.loads(row["scopes"]) if row["worker_id"] in live else ():
+    for worker_id, scopes, usd, tokens in tx.tuples(sql):
+        for scope in json.loads(scopes) if worker_id in live else ():
             amount = amounts.setdefault(scope, Amount())
-            amount.usd += row["reserved_usd"] or 0
-            amount.tokens += row["reserved_tokens"]
+            amount.usd += usd or 0
+            amount.tokens += tokens
     return amounts
 
 

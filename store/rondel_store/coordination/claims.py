@@ -35,7 +35,7 @@ _CLAIM_COLUMNS = ", ".join(each.name for each in fields(Claim))
 
 def get(tx: Transaction, run_id: str, address: str) -> Claim:
     sql = f"SELECT {_CLAIM_COLUMNS} FROM claims WHERE run_id = ? AND address = ?"
-    return Claim(**(tx.row(sql, run_id, address) or {}))
+    return tx.row(Claim, sql, run_id, address) or Claim()
 
 
 def take(tx: Transaction, run_id: str, address: str, worker_id: str, *, runs_code: bool = False) -> None:
@@ -76,12 +76,12 @@ def release_to_retry(
 
 def next_retry(tx: Transaction, run_id: str) -> tuple[str, float | None] | None:
     """Why the soonest retry is needed, and when it is due. It has no time once it is under way."""
-    row = tx.row(
+    rows = tx.tuples(
         "SELECT retry_reason, retry_at FROM claims WHERE run_id = ? AND retry_reason IS NOT NULL "
         "ORDER BY retry_at IS NULL, retry_at LIMIT 1",
         run_id,
     )
-    return (json.loads(row["retry_reason"]), row["retry_at"]) if row else None
+    return next(((json.loads(reason), due) for reason, due in rows), None)
 
 
 def count_death(tx: Transaction, worker_id: str) -> None:

@@ -80,7 +80,7 @@ def remove(tx: Transaction, worker_id: str) -> None:
 
 
 def every(tx: Transaction) -> list[Lease]:
-    return [Lease(**row) for row in tx.rows("SELECT id, host, pid, seen_at FROM workers")]
+    return tx.rows(Lease, "SELECT id, host, pid, seen_at FROM workers")
 
 
 def live_workers(tx: Transaction) -> set[str]:
@@ -94,8 +94,8 @@ def pollers_of(tx: Transaction, queue: str) -> set[str]:
 def serving(tx: Transaction, queue: str) -> dict[str, dict[str, Any]]:
     """What each live worker of a queue says about itself."""
     live = pollers_of(tx, queue) & live_workers(tx)
-    rows = tx.rows("SELECT id, about FROM workers")
-    return {row["id"]: json.loads(row["about"]) for row in rows if row["id"] in live}
+    rows = tx.tuples("SELECT id, about FROM workers")
+    return {worker_id: json.loads(about) for worker_id, about in rows if worker_id in live}
 
 
 def queues_of(tx: Transaction, worker_id: str) -> list[str]:

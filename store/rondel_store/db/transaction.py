@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from dataclasses import fields
+from functools import cache
+from typing import Any, TypeVar, cast
 
+from rondel_core.address import Address
 from rondel_store.db.drivers import Driver
+
+Row = TypeVar("Row")
+Json = Any
+"""In a row: a column of JSON text, which is read for the caller."""
 
 
 class Transaction:
@@ -38,13 +46,19 @@ class Transaction:
         sql = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({marks(columns)}) ON CONFLICT DO NOTHING"
         return self.run(sql, *columns.values()) == 1
 
-    def rows(self, sql: str, *values: Any) -> list[dict[str, Any]]:
+    def rows(self, kind: type[Row], sql: str, *values: Any) -> list[Row]:
+        """`kind` is a dataclass with a field for each column selected."""
         cursor = self._execute(sql, values)
         names = [column[0] for column in cursor.description]
-        return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+        rows = [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+        for name, read in _readers(cast(type, kind)):
+            for row in rows:
+                if row[name] is not None:
+                    row[name] = read(row[name])
+        return [kind(**row) for row in rows]
 
-    def row(self, sql: str, *values: Any) -> dict[str, Any] | None:
-        return next(iter(self.rows(sql, *values)), None)
+    def row(self, kind: type[Row], sql: str, *values: Any) -> Row | None:
+        return next(iter(self.rows(kind, sql, *values)), None)
 
     def tuples(self, sql: str, *values: Any) -> list[Any]:
         return list(self._execute(sql, values).fetchall())
@@ -62,3 +76,9 @@ class Transaction:
 
 def marks(values: Iterable[Any]) -> str:
     return ", ".join("?" for _ in values)
+
+
+@cache
+def _readers(kind: type) -> list[tuple[str, Callable[[Any], Any]]]:
+    known: dict[object, Callable[[Any], Any]] = {"Address": Address, "Json": json.loads}
+    return [(each.name, known[each.type]) for each in fields(kind) if each.type in known]

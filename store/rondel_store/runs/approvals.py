@@ -3,21 +3,38 @@
 from __future__ import annotations
 
 import hashlib
-import json
+from dataclasses import dataclass
 from typing import Any
 
+from rondel_core.address import Address
 from rondel_core.text import compact_json
-from rondel_store.db.transaction import Transaction
+from rondel_store.db.transaction import Json, Transaction
 from rondel_store.runs import events, notices, transcript
 
 
-def get(tx: Transaction, run_id: str, address: str) -> dict[str, Any] | None:
-    row = tx.row("SELECT * FROM approvals WHERE run_id = ? AND address = ?", run_id, address)
-    return _read(row) if row else None
+@dataclass(frozen=True)
+class ApprovalRow:
+    run_id: str
+    address: Address
+    id: str
+    step: str
+    question: Json
+    """`text`, `expires_at` and, for a tool, `tool` and `arguments`."""
+    requested_at: float
+    after_turn: int
+    awaited: int
+    answer: Json
+    """None until there is one. Then `approved`, `comment`, `by` and `timed_out`."""
+
+    def seconds_left(self, now: float) -> float:
+        return float(self.question["expires_at"] or "inf") - now
 
 
-def request(tx: Transaction, run_id: str, address: str, step: str, question: dict[str, Any]) -> None:
-    """`question` has `text` and, for a tool, `tool` and `arguments`."""
+def get(tx: Transaction, run_id: str, address: str) -> ApprovalRow | None:
+    return tx.row(ApprovalRow, "SELECT * FROM approvals WHERE run_id = ? AND address = ?", run_id, address)
+
+
+def request(tx: Transaction, run_id: str, address: Address, step: str, question: dict[str, Any]) -> None:
     approval_id = hashlib.sha256(f"{run_id} {address}".encode()).hexdigest()[:8]
     columns = {"step": step, "question": compact_json(question), "after_turn": transcript.count(tx, run_id)}
     if tx.insert("approvals", run_id=run_id, address=address, id=approval_id, requested_at=tx.now, **columns):
@@ -32,20 +49,26 @@ def request(tx: Transaction, run_id: str, address: str, step: str, question: dic
             run_id,
             "approval_requested",
             step,
-            address.partition("#")[0],
+            address.path,
             id=approval_id,
             text=question["text"],
         )
 
 
-def of_run(tx: Transaction, run_id: str, *, pending: bool) -> list[dict[str, Any]]:
-    sql = f"SELECT * FROM approvals WHERE run_id = ? {'AND answer IS NULL' * pending} ORDER BY requested_at, address"
-    return [_read(row) for row in tx.rows(sql, run_id)]
+def of_run(tx: Transaction, run_id: str) -> list[ApprovalRow]:
+    return tx.rows(
+        ApprovalRow, "SELECT * FROM approvals WHERE run_id = ? ORDER BY requested_at, address", run_id
+    )
+
+
+def pending(tx: Transaction, run_id: str) -> list[ApprovalRow]:
+    sql = "SELECT * FROM approvals WHERE run_id = ? AND answer IS NULL ORDER BY requested_at, address"
+    return [each for each in tx.rows(ApprovalRow, sql, run_id) if each.seconds_left(tx.now) > 0]
 
 
 def answer(
     tx: Transaction,
-    approval: dict[str, Any],
+    approval: ApprovalRow,
     *,
     approved: bool,
     comment: str | None,
@@ -53,7 +76,7 @@ def answer(
     timed_out: bool = False,
 ) -> None:
     given: dict[str, Any] = {"approved": approved, "comment": comment, "by": by, "timed_out": timed_out}
-    run_id, address = approval["run_id"], approval["address"]
+    run_id, address = approval.run_id, approval.address
     if tx.run(
         "UPDATE approvals SET answer = ? WHERE run_id = ? AND address = ? AND answer IS NULL",
         compact_json(given),
@@ -64,9 +87,9 @@ def answer(
             tx,
             run_id,
             "approval_answered",
-            approval["step"],
-            address.partition("#")[0],
-            id=approval["id"],
+            approval.step,
+            address.path,
+            id=approval.id,
             **given,
         )
 
@@ -102,8 +125,3 @@ def _answered_and_unfinished(tx: Transaction, run_id: str) -> set[str]:
         "AND NOT EXISTS (SELECT 1 FROM results WHERE run_id = a.run_id AND address = a.address)"
     )
     return set(tx.column(sql, run_id))
-
-
-def _read(row: dict[str, Any]) -> dict[str, Any]:
-    read: dict[str, Any] = row | json.loads(row["question"])
-    return read | {"answer": row["answer"] and json.loads(row["answer"])}

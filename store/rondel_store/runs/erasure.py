@@ -42,15 +42,15 @@ def erase(tx: Transaction, run_id: str) -> None:
 def _find_owners_of_old_items(tx: Transaction, run_id: str) -> None:
     """0.1.0 kept no run on a session's items. Their keys and data tell."""
     sql = "SELECT position, kind, key, data FROM session_items WHERE run_id IS NULL AND session_id IN (?, ?)"
-    items = tx.rows(sql, runs.tags_of(tx, run_id).get("session", ""), f"run-{run_id}")
+    items = tx.tuples(sql, runs.tags_of(tx, run_id).get("session", ""), f"run-{run_id}")
     if not items or (run := runs.get(tx, run_id)) is None:
         return
     addresses = tx.column("SELECT address FROM results WHERE run_id = ?", run_id)
     calls = {idempotency_key_for(run_id, run.stamp, address) for address in addresses}
-    for item in items:
-        parent = json.loads(item["data"])["parent"] if item["kind"] == "task" else None
-        if run_id in (item["key"], parent) or item["key"].partition(".")[0] in calls:
-            tx.run("UPDATE session_items SET run_id = ? WHERE position = ?", run_id, item["position"])
+    for position, kind, key, data in items:
+        parent = json.loads(data)["parent"] if kind == "task" else None
+        if run_id in (key, parent) or key.partition(".")[0] in calls:
+            tx.run("UPDATE session_items SET run_id = ? WHERE position = ?", run_id, position)
 
 
 def ended_before(tx: Transaction, moment: float) -> list[str]:

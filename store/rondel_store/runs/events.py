@@ -4,10 +4,21 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Any
 
 from rondel_core.text import compact_json
-from rondel_store.db.transaction import Transaction, marks
+from rondel_store.db.transaction import Json, Transaction, marks
+
+
+@dataclass(frozen=True)
+class EventRow:
+    seq: int
+    at: float
+    type: str
+    step: str | None
+    path: str | None
+    data: Json
 
 
 def add(
@@ -40,16 +51,16 @@ def last_data(tx: Transaction, run_id: str, type: str) -> dict[str, Any]:
 
 def latest_of(tx: Transaction, run_ids: Collection[str]) -> dict[str, tuple[int, str]]:
     """The number and type of each run's last event."""
-    rows = tx.rows(
+    rows = tx.tuples(
         "SELECT id, seq, type FROM runs JOIN events ON run_id = id "
         f"AND seq = (SELECT MAX(seq) FROM events WHERE run_id = id) WHERE id IN ({marks(run_ids)})",
         *run_ids,
     )
-    return {row["id"]: (row["seq"], row["type"]) for row in rows}
+    return {run_id: (seq, type) for run_id, seq, type in rows}
 
 
-def after(tx: Transaction, run_id: str, seq: int, most: int) -> list[dict[str, Any]]:
+def after(tx: Transaction, run_id: str, seq: int, most: int) -> list[EventRow]:
     sql = (
         "SELECT seq, at, type, step, path, data FROM events WHERE run_id = ? AND seq > ? ORDER BY seq LIMIT ?"
     )
-    return [row | {"data": json.loads(row["data"])} for row in tx.rows(sql, run_id, seq, most)]
+    return tx.rows(EventRow, sql, run_id, seq, most)

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import json
+from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Literal
 
+from rondel_core.address import Address
 from rondel_core.messages.results import (
     FunctionResult,
     NoResult,
@@ -14,13 +17,22 @@ from rondel_core.messages.results import (
 )
 from rondel_store.db.transaction import Transaction
 from rondel_store.runs import results, steers, transcript
+from rondel_store.runs.transcript import TurnRow
 
 _ANY = "any"
 
 
+@dataclass(frozen=True)
+class ResultRow:
+    address: Address
+    state: Literal["done", "failed", "kept"]
+    outcome: str
+    request_key: str | None
+
+
 def inherit(
-    tx: Transaction, original: str, fork: str, wanted: Callable[[str], bool], *, failures: bool
-) -> list[str]:
+    tx: Transaction, original: str, fork: str, wanted: Callable[[Address], bool], *, failures: bool
+) -> list[Address]:
     """Gives the addresses of the inherited results that were not model turns.
 
     With `failures`, those that the original went past are met again, whatever the request.
@@ -29,25 +41,31 @@ def inherit(
         "INSERT INTO texts (run_id, key, body) SELECT ?, key, body FROM texts WHERE run_id = ? ON CONFLICT DO NOTHING",
         *(fork, original),
     )
-    turns: dict[str, list[dict[str, Any]]] = {}
+    turns: dict[str, list[TurnRow]] = defaultdict(list)
     for turn in transcript.after(tx, original, 0):
-        turns.setdefault(turn["address"], []).append(
-            {key: turn[key] for key in turn.keys() - {"run_id", "n", "at"}}
+        turns[turn.address].append(turn)
+    not_turns = []
+    for result in recorded(tx, original):
+        key = result.request_key if result.state == "done" else _ANY
+        is_usable = result.state == "done" or (failures and result.state == "kept")
+        if not (key and is_usable and wanted(result.address)):
+            continue
+        own = turns[result.address]
+        steered = [turn for turn in own[:-1] if turn.model is None]
+        shown = json.dumps([vars(turn) for turn in steered + own[-1:]])
+        tx.insert(
+            "inherited",
+            run_id=fork,
+            address=result.address,
+            outcome=result.outcome,
+            request_key=key,
+            turns=shown,
         )
-    sql = "SELECT address, outcome, request_key FROM results WHERE run_id = ? AND state = ?"
-    done = [row for row in tx.rows(sql, original, "done") if row["request_key"] and wanted(row["address"])]
-    kept = [
-        row | {"request_key": _ANY}
-        for row in tx.rows(sql, original, "kept")
-        if failures and wanted(row["address"])
-    ]
-    for row in done + kept:
-        *earlier, last = turns.get(row["address"]) or [{}]
-        steered = [turn for turn in earlier if turn["model"] is None]
-        tx.insert("inherited", run_id=fork, turns=json.dumps([*steered, last] if last else []), **row)
         for turn in steered:
-            steers.add(tx, fork, turn["text_key"], row["address"])
-    return [row["address"] for row in done if row["address"] not in turns]
+            steers.add(tx, fork, turn.text_key, result.address)
+        if result.state == "done" and not own:
+            not_turns.append(result.address)
+    return not_turns
 
 
 def has(tx: Transaction, run_id: str, address: str) -> bool:
@@ -59,23 +77,22 @@ def reuse(
 ) -> Recorded | NoResult | None:
     """Record the original's result as this run's, unbilled, if it answered the same request."""
     sql = "SELECT outcome, turns FROM inherited WHERE run_id = ? AND address = ? AND request_key IN (?, ?)"
-    if (row := tx.row(sql, run_id, address, request_key, _ANY)) is None:
+    if not (rows := tx.tuples(sql, run_id, address, request_key, _ANY)):
         return None
-    result = decode_result(kind, row["outcome"])
+    stored, turns = rows[0]
+    result = decode_result(kind, stored)
     if not isinstance(result, NoResult):
         result.reused = True
     results.record(tx, run_id, address, result, request_key)
-    for turn in json.loads(row["turns"]):
-        transcript.add(tx, run_id, **turn | {"usd": 0 if turn["model"] else None, "reused": 1})
+    for turn in json.loads(turns):
+        transcript.add(tx, run_id, replace(TurnRow(**turn), usd=0 if turn["model"] else None, reused=1))
     return result
 
 
-def recorded(tx: Transaction, run_id: str) -> list[dict[str, Any]]:
-    """Each result's `address` and `state`, and the `usd` of its turn if it `is_turn`."""
-    sql = "SELECT address, usd FROM turns WHERE run_id = ? AND model IS NOT NULL ORDER BY n"
-    prices = {row["address"]: row["usd"] for row in tx.rows(sql, run_id)}
-    rows = tx.rows("SELECT address, state FROM results WHERE run_id = ?", run_id)
-    return [row | {"is_turn": row["address"] in prices, "usd": prices.get(row["address"])} for row in rows]
+def recorded(tx: Transaction, run_id: str) -> list[ResultRow]:
+    return tx.rows(
+        ResultRow, "SELECT address, state, outcome, request_key FROM results WHERE run_id = ?", run_id
+    )
 
 
 def final_rejections(tx: Transaction, run_id: str) -> set[str]:

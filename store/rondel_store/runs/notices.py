@@ -4,10 +4,23 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Any
 
 from rondel_core.text import compact_json
-from rondel_store.db.transaction import Transaction, marks
+from rondel_store.db.transaction import Json, Transaction, marks
+
+
+@dataclass(frozen=True)
+class NoticeRow:
+    id: int
+    run_id: str
+    target: str
+    event: str
+    data: Json
+    at: float
+    due_at: float
+    attempts: int
 
 
 def add(tx: Transaction, run_id: str, event: str, **data: Any) -> None:
@@ -23,18 +36,18 @@ def add(tx: Transaction, run_id: str, event: str, **data: Any) -> None:
         )
 
 
-def due(tx: Transaction, targets: Collection[str], run_id: str | None = None) -> list[dict[str, Any]]:
+def due(tx: Transaction, targets: Collection[str], run_id: str | None = None) -> list[NoticeRow]:
     sql = (
         f"SELECT * FROM notices WHERE due_at <= ? AND target IN ({marks(targets)}) "
         "AND COALESCE(?, run_id) = run_id ORDER BY id LIMIT 32"
     )
-    return [row | {"data": json.loads(row["data"])} for row in tx.rows(sql, tx.now, *targets, run_id)]
+    return tx.rows(NoticeRow, sql, tx.now, *targets, run_id)
 
 
-def take(tx: Transaction, notice: dict[str, Any], seconds: float) -> bool:
+def take(tx: Transaction, notice: NoticeRow, seconds: float) -> bool:
     """Keep other workers off it for a while. False if one was quicker."""
     sql = "UPDATE notices SET attempts = attempts + 1, due_at = ? WHERE id = ? AND attempts = ?"
-    return bool(tx.run(sql, tx.now + seconds, notice["id"], notice["attempts"]))
+    return bool(tx.run(sql, tx.now + seconds, notice.id, notice.attempts))
 
 
 def postpone(tx: Transaction, notice_id: int, seconds: float) -> None:

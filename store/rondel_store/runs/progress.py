@@ -7,18 +7,59 @@ moves a row forward, and an event is added only when a row did move.
 from __future__ import annotations
 
 import json
+from dataclasses import dataclass
 from typing import Any
 
+from rondel_core.address import Address
 from rondel_core.messages.codec import encode
+from rondel_core.messages.endings import StopReason
 from rondel_core.messages.progress import IterationNote, LoopNote, ProgressNotes
 from rondel_core.messages.refs import Ref
 from rondel_core.text import compact_json
-from rondel_store.db.transaction import Transaction
+from rondel_store.db.transaction import Json, Transaction
 from rondel_store.runs import events
 from rondel_store.runs.values import Values
 
 _NEXT_POSITION = "(SELECT COALESCE(MAX(seq), 0) + 1 FROM events WHERE run_id = ?)"
+_ITERATIONS = (
+    "SELECT number, value_ref, score, stop_reason, failure FROM iterations WHERE run_id = ? AND loop = ?"
+)
 _VERSIONS_AN_EPOCH = 2**40
+
+
+@dataclass(frozen=True)
+class StepRow:
+    name: str
+    path: Address
+    status: str
+    value_ref: Json
+
+
+@dataclass(frozen=True)
+class LoopRow:
+    run_id: str
+    path: Address
+    position: int
+    id: str
+    kind: str
+    cap: int
+    scored: int
+    iterations: int
+    stop_reason: StopReason | None
+    best_iteration: int | None
+    items_key: str | None
+    available: int
+    marker_misses: int
+    marker_doubt: str | None
+
+
+@dataclass(frozen=True)
+class IterationRow:
+    number: int
+    value_ref: Json
+    score: float | None
+    stop_reason: StopReason | None
+    failure: str | None
 
 
 def apply(tx: Transaction, run_id: str, epoch: int, notes: ProgressNotes) -> None:
@@ -55,19 +96,19 @@ def set_variables(tx: Transaction, run_id: str, variables: dict[str, Ref], versi
 
 
 def variables(tx: Transaction, run_id: str) -> dict[str, Ref]:
-    rows = tx.rows("SELECT name, value_ref FROM variables WHERE run_id = ? ORDER BY position", run_id)
-    return {row["name"]: json.loads(row["value_ref"]) for row in rows}
+    rows = tx.tuples("SELECT name, value_ref FROM variables WHERE run_id = ? ORDER BY position", run_id)
+    return {name: json.loads(ref) for name, ref in rows}
 
 
-def latest_steps(tx: Transaction, run_id: str, most: int) -> list[dict[str, Any]]:
+def latest_steps(tx: Transaction, run_id: str, most: int) -> list[StepRow]:
     sql = "SELECT name, path, status, value_ref FROM steps WHERE run_id = ? ORDER BY position DESC LIMIT ?"
-    return tx.rows(sql, run_id, most)[::-1]
+    return tx.rows(StepRow, sql, run_id, most)[::-1]
 
 
-def latest_loops(tx: Transaction, run_id: str, most: int | None) -> list[dict[str, Any]]:
+def latest_loops(tx: Transaction, run_id: str, most: int | None = None) -> list[LoopRow]:
     """Outermost loops come before the cut, however many inner ones ran."""
     sql = "SELECT * FROM loops WHERE run_id = ? ORDER BY path LIKE '%[%', position DESC LIMIT ?"
-    return sorted(tx.rows(sql, run_id, most or 2**62), key=lambda row: row["position"])
+    return sorted(tx.rows(LoopRow, sql, run_id, most or 2**62), key=lambda row: row.position)
 
 
 def scores(tx: Transaction, run_id: str, loop: str) -> list[float | None]:
@@ -76,20 +117,17 @@ def scores(tx: Transaction, run_id: str, loop: str) -> list[float | None]:
     )
 
 
-def iteration(tx: Transaction, run_id: str, loop: str, number: int) -> dict[str, Any] | None:
-    return tx.row(
-        "SELECT * FROM iterations WHERE run_id = ? AND loop = ? AND number = ?", run_id, loop, number
-    )
+def iteration(tx: Transaction, run_id: str, loop: str, number: int) -> IterationRow | None:
+    return tx.row(IterationRow, f"{_ITERATIONS} AND number = ?", run_id, loop, number)
 
 
-def iterations(tx: Transaction, run_id: str, loop: str) -> dict[int, dict[str, Any]]:
-    sql = "SELECT number, score, stop_reason FROM iterations WHERE run_id = ? AND loop = ?"
-    return {row["number"]: row for row in tx.rows(sql, run_id, loop)}
+def iterations(tx: Transaction, run_id: str, loop: str) -> dict[int, IterationRow]:
+    return {row.number: row for row in tx.rows(IterationRow, _ITERATIONS, run_id, loop)}
 
 
 def item_endings(tx: Transaction, run_id: str, loop: str) -> dict[str, int]:
     sql = "SELECT stop_reason, COUNT(*) AS items FROM iterations WHERE run_id = ? AND loop = ? GROUP BY stop_reason"
-    return {row["stop_reason"]: row["items"] for row in tx.rows(sql, run_id, loop)}
+    return dict(tx.tuples(sql, run_id, loop))
 
 
 def _loop(tx: Transaction, run_id: str, note: LoopNote) -> None:
@@ -122,7 +160,6 @@ def _iteration(tx: Transaction, run_id: str, note: IterationNote) -> None:
         *(run_id, note.loop, note.number, compact_json(note.value), note.score, note.stop_reason),
         encode(note.failure).decode() if note.failure else None,
     ):
-        step = note.loop.rpartition("/")[2]
         error = note.failure and Values(tx, run_id).resolve(note.failure.message)
         data = {
             "iteration": note.number,
@@ -130,4 +167,4 @@ def _iteration(tx: Transaction, run_id: str, note: IterationNote) -> None:
             "stop_reason": note.stop_reason,
             "error": error,
         }
-        events.add(tx, run_id, "iteration_ended", step, note.loop, **data)
+        events.add(tx, run_id, "iteration_ended", note.loop.step_id, note.loop, **data)

@@ -10,7 +10,7 @@ from rondel_core.messages.codec import encode
 from rondel_core.messages.endings import Failure, StopReason
 from rondel_core.messages.refs import Ref
 from rondel_core.text import compact_json
-from rondel_store.db.transaction import Transaction, marks
+from rondel_store.db.transaction import Json, Transaction, marks
 from rondel_store.runs import events, notices, results
 
 
@@ -32,11 +32,11 @@ class RunRow:
     forked_from: str | None
     parent: str | None
     """The id of a user's workflow that starts the first epoch as its child."""
-    output_ref: str | None
+    output_ref: Json
     output_version: int
     ended_early: int
     failure: str | None
-    notify: str | None
+    notify: Json
     paused: int
     deleted: int
     followed_until: float
@@ -89,8 +89,7 @@ def create(tx: Transaction, tags: Mapping[str, str], **columns: Any) -> bool:
 
 def get(tx: Transaction, run_id: str, *, lock: bool = False) -> RunRow | None:
     """Every write to a run takes its lock first."""
-    row = tx.row(f"SELECT * FROM runs WHERE id = ? {tx.driver.row_lock if lock else ''}", run_id)
-    return RunRow(**row) if row else None
+    return tx.row(RunRow, f"SELECT * FROM runs WHERE id = ? {tx.driver.row_lock if lock else ''}", run_id)
 
 
 def ids_starting(tx: Transaction, prefix: str, most: int) -> list[str]:
@@ -106,12 +105,12 @@ def newest(
     if before:
         where, values = f"{where} AND (created_at, id) < (?, ?)", [*values, before.created_at, before.id]
     sql = f"SELECT * FROM runs WHERE {where} ORDER BY created_at DESC, id DESC LIMIT ?"
-    return [RunRow(**row) for row in tx.rows(sql, *values, 2**62 if most is None else most)]
+    return tx.rows(RunRow, sql, *values, 2**62 if most is None else most)
 
 
 def running_on(tx: Transaction, queue: str) -> list[RunRow]:
     sql = "SELECT * FROM runs WHERE status = 'running' AND queue = ? ORDER BY created_at"
-    return [RunRow(**row) for row in tx.rows(sql, queue)]
+    return tx.rows(RunRow, sql, queue)
 
 
 def ended_among(tx: Transaction, run_ids: set[str]) -> set[str]:
@@ -138,8 +137,7 @@ def set_max_wait(tx: Transaction, run_id: str, seconds: float) -> None:
 
 
 def tags_of(tx: Transaction, run_id: str) -> dict[str, str]:
-    rows = tx.rows("SELECT name, value FROM tags WHERE run_id = ? ORDER BY name", run_id)
-    return {row["name"]: row["value"] for row in rows}
+    return dict(tx.tuples("SELECT name, value FROM tags WHERE run_id = ? ORDER BY name", run_id))
 
 
 def set_output(tx: Transaction, run_id: str, output: Ref) -> None:

@@ -23,12 +23,12 @@ def put(tx: Transaction, session_id: str, kind: str, key: str, data: Any, run_id
 
 def items(tx: Transaction, session_id: str, kind: str) -> dict[str, Any]:
     """By key, oldest first."""
-    rows = tx.rows(
+    rows = tx.tuples(
         "SELECT key, data FROM session_items WHERE session_id = ? AND kind = ? ORDER BY position",
         session_id,
         kind,
     )
-    return {row["key"]: json.loads(row["data"]) for row in rows}
+    return {key: json.loads(data) for key, data in rows}
 
 
 def exists(tx: Transaction, session_id: str) -> bool:

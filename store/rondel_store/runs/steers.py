@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
+from rondel_core.address import Address
 from rondel_store.db.transaction import Transaction
 from rondel_store.runs import events, transcript
+from rondel_store.runs.transcript import TurnRow
 
 
 def add(tx: Transaction, run_id: str, text_key: str, address: str | None = None) -> None:
@@ -24,19 +24,19 @@ def at(tx: Transaction, run_id: str, address: str | None) -> list[str]:
     return tx.column(sql, run_id, address or "")
 
 
-def bind(tx: Transaction, run_id: str, address: str, **place: Any) -> None:
+def bind(tx: Transaction, run_id: str, address: Address, step: str | None, iteration: int | None) -> None:
     for key in at(tx, run_id, None):
-        transcript.add(tx, run_id, address=address, text_key=key, note="steer", **place)
+        transcript.add(tx, run_id, TurnRow(address, step, address.path, iteration, key, note="steer"))
     tx.run("UPDATE steers SET address = ? WHERE run_id = ? AND address IS NULL", address, run_id)
 
 
 def of_run(tx: Transaction, run_id: str) -> list[tuple[str, bool]]:
     """The key of each one's text, and whether a request has carried it."""
-    rows = tx.rows("SELECT text_key, address FROM steers WHERE run_id = ? ORDER BY id", run_id)
+    rows = tx.tuples("SELECT text_key, address FROM steers WHERE run_id = ? ORDER BY id", run_id)
     # A fork may have reused the turn, which then has no call.
     sql = (
         "SELECT address FROM calls WHERE run_id = ? AND state <> 'refused' "
         "UNION SELECT address FROM turns WHERE run_id = ? AND reused = 1"
     )
     asked = set(tx.column(sql, run_id, run_id)) if rows else set()
-    return [(row["text_key"], row["address"] in asked) for row in rows]
+    return [(text_key, address in asked) for text_key, address in rows]

@@ -2,10 +2,35 @@
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import dataclass, replace
 
+from rondel_core.address import Address
 from rondel_store.db.transaction import Transaction
 from rondel_store.runs import events
+
+
+@dataclass(frozen=True)
+class TurnRow:
+    """A reply, or with no `model` a steer."""
+
+    address: Address
+    step: str | None
+    path: str
+    iteration: int | None
+    text_key: str
+    party: int | None = None
+    speaker: str | None = None
+    model: str | None = None
+    reasoning_key: str | None = None
+    request_key: str | None = None
+    tool_calls_key: str | None = None
+    usd: int | None = None
+    note: str | None = None
+    reused: int = 0
+    run_id: str = ""
+    n: int = 0
+    at: float = 0
+    """These three are set as it is added."""
 
 
 def count(tx: Transaction, run_id: str) -> int:
@@ -16,20 +41,21 @@ def model_turns(tx: Transaction, run_id: str) -> int:
     return int(tx.value("SELECT COUNT(model) FROM turns WHERE run_id = ?", run_id))
 
 
-def add(tx: Transaction, run_id: str, **columns: Any) -> None:
-    number = count(tx, run_id) + 1
-    tx.insert("turns", run_id=run_id, n=number, at=tx.now, **columns)
-    events.add(tx, run_id, "turn_ended", columns["step"], columns["path"], n=number)
+def add(tx: Transaction, run_id: str, turn: TurnRow) -> None:
+    turn = replace(turn, run_id=run_id, n=count(tx, run_id) + 1, at=tx.now)
+    tx.insert("turns", **vars(turn))
+    events.add(tx, run_id, "turn_ended", turn.step, turn.path, n=turn.n)
 
 
-def amend_last(tx: Transaction, run_id: str, address: str, **columns: Any) -> None:
+def amend_last(tx: Transaction, run_id: str, turn: TurnRow) -> None:
+    """Put a reply that has now been read in place of the one that was kept as it came."""
     tx.run(
-        f"UPDATE turns SET {', '.join(f'{name} = ?' for name in columns)} "
+        "UPDATE turns SET text_key = ?, reasoning_key = ?, tool_calls_key = ?, note = ? "
         "WHERE run_id = ? AND n = (SELECT MAX(n) FROM turns WHERE run_id = ? AND address = ?)",
-        *(*columns.values(), run_id, run_id, address),
+        *(turn.text_key, turn.reasoning_key, turn.tool_calls_key, turn.note, run_id, run_id, turn.address),
     )
 
 
-def after(tx: Transaction, run_id: str, number: int, most: int | None = None) -> list[dict[str, Any]]:
+def after(tx: Transaction, run_id: str, number: int, most: int | None = None) -> list[TurnRow]:
     sql = "SELECT * FROM turns WHERE run_id = ? AND n > ? ORDER BY n LIMIT ?"
-    return tx.rows(sql, run_id, number, 2**62 if most is None else most)
+    return tx.rows(TurnRow, sql, run_id, number, 2**62 if most is None else most)

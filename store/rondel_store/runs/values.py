@@ -35,8 +35,8 @@ def save(tx: Transaction, run_id: str, values: Mapping[str, str]) -> None:
 def iteration_refs(tx: Transaction, run_id: str, loop: str, length: int) -> list[Ref]:
     found: list[Ref] = [None] * length
     sql = "SELECT number, value_ref FROM iterations WHERE run_id = ? AND loop = ? AND number <= ?"
-    for row in tx.rows(sql, run_id, loop, length):
-        found[row["number"] - 1] = json.loads(row["value_ref"])
+    for number, ref in tx.tuples(sql, run_id, loop, length):
+        found[number - 1] = json.loads(ref)
     return found
 
 
