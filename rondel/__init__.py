@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from rondel._client import AsyncClient, AsyncRun
     from rondel._flow_builder import FlowBuilder
     from rondel._python.adapters import FunctionCall, function, idempotency_key, tool
-    from rondel._python.agents import Agent, ChatClient, LoopAgent
+    from rondel._python.agents import Agent, LoopAgent
+    from rondel._python.chat_client import ChatClient
     from rondel._python.flows import AgentFlow, FlowResult
     from rondel._python.harness import (
         background_tasks_running,

@@ -1,3 +1,4 @@
-from rondel_cli.main import main
+import runpy
 
-main()
+# By name, since the command is a layer above this package.
+runpy.run_module("rondel_cli", run_name="__main__")

@@ -14,26 +14,14 @@ from temporalio import activity
 from temporalio.client import Client
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from rondel._client import new_run
-from rondel_client.control import operations
 from rondel_client.submit import user_code
+from rondel_client.submit.new_run import ChildRun
 from rondel_core.errors import InputError, RondelError
-from rondel_core.messages.codec import encode
 from rondel_formats.settings_files import load_settings
-from rondel_worker.runner import Session
-from rondel_worker.startup import once_servers_answer
+from rondel_worker.runner import Runner
 
 SUBMIT, OUTCOME = "rondel.submit", "rondel.outcome"
 _LARGEST_OUTPUT_BYTES = 1_000_000  # Temporal refuses a payload of 2 MB.
-
-
-@dataclass(frozen=True)
-class Child:
-    flow: str
-    workflow_id: str
-    queue: str
-    start: str | None
-    """None if the run was there already, and is not this workflow's to start."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +43,7 @@ class Children:
     ) -> None:
         self._modules, self._concurrency, self._allow_shell = modules, concurrency, allow_shell
         self._env = env
-        self._sessions: list[Session] = []
+        self._runners: list[Runner] = []
 
     @asynccontextmanager
     async def serving(self, theirs: Client) -> AsyncIterator[None]:
@@ -65,36 +53,30 @@ class Children:
         client = Client(
             theirs.service_client, namespace=theirs.namespace, data_converter=theirs.data_converter
         )
-        self._sessions.append(session := Session(load_settings(self._env), client))
+        self._runners.append(runner := Runner(load_settings(self._env), client))
         try:
-            await once_servers_answer(
-                session, lambda: session.serve(self._concurrency, allow_shell=self._allow_shell)
+            await runner.once_servers_answer(
+                lambda: runner.serve(self._concurrency, allow_shell=self._allow_shell)
             )
             yield
-            await session.drain()
+            await runner.drain()
         finally:
-            self._sessions.remove(session)
-            await session.close()
+            self._runners.remove(runner)
+            await runner.close()
 
     @activity.defn(name=SUBMIT)
-    async def submit(self, asked: dict[str, Any]) -> Child:
-        session, parent = self._sessions[0], activity.info().workflow_id
+    async def submit(self, asked: dict[str, Any]) -> ChildRun:
+        submit = self._runners[0].service.submit
         with _as_temporal_errors():
             new = await asyncio.to_thread(
-                new_run, session.settings, self._modules, asked["flow"], asked["input"], asked["options"]
+                submit.prepare, asked["flow"], asked["input"], asked["options"], self._modules
             )
-            queue = session.settings.queue_for(new.submission.host)
-            run = await asyncio.to_thread(
-                operations.submit, session.store, replace(new, parent=parent), queue
-            )
-            start = await asyncio.to_thread((await session.executions()).start_of, run)
-        ours = run.parent == parent and not run.ended
-        return Child(run.flow, run.workflow_id, run.queue, encode(start).decode() if ours else None)
+            return await submit.as_child(replace(new, parent=activity.info().workflow_id))
 
     @activity.defn(name=OUTCOME)
     async def outcome(self, run_id: str) -> FlowOutcome:
         with _as_temporal_errors():
-            run = await asyncio.to_thread(self._sessions[0].reader.status, run_id)
+            run = await asyncio.to_thread(self._runners[0].service.queries.status, run_id)
         if run.ended_at is None:
             raise ApplicationError(
                 "The run goes on.", type="RUN_NOT_ENDED", category=ApplicationErrorCategory.BENIGN

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
+from typing import Any, Literal, Self, Unpack, overload
 
-from rondel._client import AsyncClient, AsyncRun, RunOptions
+from rondel._client import AsyncClient, AsyncRun
 from rondel._portal import Portal, at_exit
 from rondel_client.models import (
     Cost,
@@ -21,11 +21,10 @@ from rondel_client.models import (
     Turn,
 )
 from rondel_client.queries.filters import RunFilter
-
-if TYPE_CHECKING:
-    from rondel_client.submit.forking import ForkOptions
-    from rondel_client.submit.validation import Validation
-    from rondel_formats.flows.loading import FlowSource
+from rondel_client.submit.forking import ForkOptions
+from rondel_client.submit.preparing import RunOptions
+from rondel_client.submit.validation import Validation
+from rondel_formats.flows.loading import FlowSource
 
 
 class Run:

@@ -18,8 +18,9 @@ from temporalio.plugin import SimplePlugin
 from temporalio.worker import Worker, WorkerConfig, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
-from rondel._child_runs import OUTCOME, SUBMIT, Child, Children, FlowOutcome
-from rondel._client import RunOptions
+from rondel._child_runs import OUTCOME, SUBMIT, Children, FlowOutcome
+from rondel_client.submit.new_run import ChildRun
+from rondel_client.submit.preparing import RunOptions
 from rondel_core.messages.payloads import as_payload, as_summary
 from rondel_core.messages.workflow import WORKFLOW
 
@@ -66,7 +67,7 @@ async def run_flow(
     variables raise `ActivityError`. The arguments and the outcome are in the caller's history.
     """
     options["id"] = options.get("id") or workflow.uuid4().hex[-12:]
-    child = await _ask(SUBMIT, {"flow": flow, "input": input, "options": options}, Child)
+    child = await _ask(SUBMIT, {"flow": flow, "input": input, "options": options}, ChildRun)
     if child.start is not None:
         try:
             await workflow.execute_child_workflow(

@@ -5,7 +5,7 @@ from hypothesis import settings
 
 from rondel import Client
 from rondel._python.runtime import close_runtimes
-from rondel_client.queries.operations import Reader
+from rondel_client.queries.operations import Queries
 from rondel_store import Store
 from servers import Postgres
 from support import Cli
@@ -86,7 +86,7 @@ def cli(rondel_env, tmp_path):
 @pytest.fixture
 def reader(rondel_env):
     store = Store(rondel_env["RONDEL_DATABASE_URL"])
-    yield Reader(store)
+    yield Queries(store)
     store.close()
 
 

@@ -14,27 +14,27 @@ from rondel_client.display.terminal import say, show, until_reader_leaves
 from rondel_client.models import RunStatus
 from rondel_core.address import Address
 from rondel_core.messages.endings import UNMET
-from rondel_formats.pairs import pairs
 from rondel_formats.settings_files import load_settings
 
 if TYPE_CHECKING:
-    from rondel_client.control.operations import NewRun
-    from rondel_core.messages.submission import App
-    from rondel_worker.runner import Session
+    from rondel_client.submit.new_run import NewRun
+    from rondel_client.submit.preparing import RunOptions
+    from rondel_worker.runner import Runner
 
 
-class Job:
-    """What the commands here share: a session, how much to say, and how to end."""
+class Foreground:
+    """A command that stays with its runs: what it says meanwhile, and how it ends."""
 
     def __init__(
         self, json: bool, quiet: bool = False, log_level: str | None = None, log_format: str | None = None
     ) -> None:
         from rondel_cli.logs import set_up_logs
-        from rondel_worker.runner import Session
+        from rondel_worker.runner import Runner
 
-        self.session: Session = Session(load_settings())
+        self.runner: Runner = Runner(load_settings())
+        self.service, self.queries = self.runner.service, self.runner.service.queries
         self.json = json
-        self._logs_only = set_up_logs(self.session.settings, log_level, log_format)
+        self._logs_only = set_up_logs(self.service.settings, log_level, log_format)
         self.quiet = quiet or self._logs_only
         self.run_ids: list[str] = []
 
@@ -45,45 +45,23 @@ class Job:
     def prepare(
         self,
         flow: str,
-        input: str | None = None,
-        var: list[str] | None = None,
-        tag: list[str] | None = None,
-        id: str | None = None,
-        model: str | None = None,
-        modules: list[str] | None = None,
-        dialect: str | None = None,
-        max_usd: float | None = None,
-        max_calls: int | None = None,
-        limit: int | None = None,
-        notify: list[str] | None = None,
-        max_wait: str | None = None,
+        input: str | None,
+        var: list[str] | None,
+        modules: list[str] | None,
+        options: RunOptions,
     ) -> NewRun:
         from rondel_client.submit.binding import typed_variables
-        from rondel_client.submit.preparing import open_flow, prepare_run
 
-        loaded, own, app = open_flow(Path(flow), modules or (), dialect)
-        variables = own | typed_variables(loaded.flow, loaded.flow.inputs | own, variables_from(var))
-        new = prepare_run(
-            loaded,
-            self.session.settings,
-            input_from(input),
-            variables=variables,
-            id=id,
-            model=model,
-            tags=pairs(tag, "--tag"),
-            app=app,
-            max_usd=max_usd,
-            max_calls=max_calls,
-            max_wait=max_wait,
-            limit=limit,
-            notify=notify,
-        )
-        for warning in loaded.warnings:
+        opened = self.service.submit.open(Path(flow), modules or (), options.get("dialect"))
+        checked = opened.checked
+        variables = typed_variables(checked.flow, checked.flow.inputs | opened.variables, variables_from(var))
+        new = self.service.submit.prepare(opened, input_from(input), {**options, "variables": variables})
+        for warning in checked.warnings:
             if warning.code not in ("REQUIRED_INPUT", "READ_BEFORE_WRITE") or not any(
                 f"--var {name}=" in warning.message for name in variables
             ):
                 self.say(f"warning: {warning}")
-        if loaded.plan.reads_input != (input is not None) and not loaded.flow.open_scope:
+        if checked.plan.reads_input != (input is not None) and not checked.flow.open_scope:
             missing = (
                 "reads `input`, but none was given"
                 if input is None
@@ -98,33 +76,35 @@ class Job:
         self.run_ids.append(run_id)
         prefix = "" if alone else f"{run_id} · "
         async with (
-            nullcontext() if self.quiet else showing_progress(self.session, run_id, prefix=prefix, live=alone)
+            nullcontext() if self.quiet else showing_progress(self.service, run_id, prefix=prefix, live=alone)
         ):
-            await self.session.work(run_id)
-
-    def app_of(self, run_id: str) -> App | None:
-        from rondel_client.control import operations
-
-        return operations.submission_of(self.session.store, self.session.reader.row(run_id)).app
+            await self.runner.work(run_id)
 
     def adopt(self, run_id: str) -> None:
-        if app := self.app_of(run_id):
+        """Take on the folder and the arguments that the run's code was started with."""
+        if app := self.queries.submission(run_id).app:
             from rondel_client.submit.user_code import adopt_surroundings
 
             adopt_surroundings(app)
 
     async def run(self, new: NewRun) -> None:
-        run = await self.session.open(new)
-        self.say(f"Run {run.id} ({run.flow})")
+        await self.runner.start(new)
+        self.say(f"Run {new.id} ({new.flow.name})")
         for warning in new.warnings:
             say(f"warning: {warning}")
-        await self.work(run.id)
+        await self.work(new.id)
+
+    async def resume(self, run_id: str, max_wait: str | None, *, alone: bool = True) -> None:
+        self.adopt(run_id)
+        await self.runner.resume(run_id, max_wait)
+        await self.work(run_id, alone=alone)
 
     def hand_over(self, new: NewRun) -> int:
         """Submit a run to the workers, and give the exit status."""
 
         async def submit() -> None:
-            self.run_ids.append((await self.session.submit(new)).id)
+            await self.service.submit.hand_over(new)
+            self.run_ids.append(new.id)
 
         runs = self.carry_out(submit)
         for warning in new.warnings:
@@ -140,7 +120,7 @@ class Job:
             if run.waiting_for == "worker":
                 self.say(run.waiting_reason or "")
         unserved = any(run.waiting_for == "worker" for run in runs)
-        if unserved and self.session.settings.shares_temporal_but_no_store:
+        if unserved and self.service.settings.shares_temporal_but_no_store:
             self.say(
                 "Temporal is shared, but this store is not. Workers on other hosts need RONDEL_DATABASE_URL set here too."
             )
@@ -149,8 +129,8 @@ class Job:
     def carry_out(self, work: Callable[[], Awaitable[object]]) -> list[RunStatus]:
         from rondel_cli.signals import run_with
 
-        run_with(self.session, work)
-        return [self.session.reader.status(run_id) for run_id in self.run_ids]
+        run_with(self.runner, work)
+        return [self.queries.status(run_id) for run_id in self.run_ids]
 
     def finish(self, runs: list[RunStatus]) -> int:
         """Print one run's result, and give the exit status."""
@@ -178,12 +158,12 @@ class Job:
                 self.say(f"{whole}. To do the rest, reusing these: rondel fork {run.id}")
         for line in wording.unsent_steers(run):
             self.say(f"The steer {line}")
-        if self.session.reader.notifications_owed(run.id):
+        if self.queries.notifications_owed(run.id):
             self.say(
                 f"A notification is not delivered yet. A worker keeps trying, and `rondel resume {run.id}` tries once more."
             )
         if run.stop_reason == "budget":
-            flag = "--loop-max" if self.session.reader.stopped_by_loop_budget(run.id) else "--max"
+            flag = "--loop-max" if self.queries.stopped_by_loop_budget(run.id) else "--max"
             self.say(f"To go on with a new budget: rondel fork {run.id} {flag}-usd N (or {flag}-calls N)")
         if run.error and not self._logs_only:
             say(f"error: {wording.error_line(run)}\nOnce that is fixed, go on with: rondel resume {run.id}")

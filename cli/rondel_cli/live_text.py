@@ -8,15 +8,15 @@ import json
 from rondel_client.display import wording
 from rondel_client.display.terminal import say
 from rondel_client.models import Event
+from rondel_client.service import Service
 from rondel_core.text import printable
-from rondel_worker.runner import Session
 
 
-async def show_live(session: Session, run_id: str, *, as_json: bool) -> None:
-    keeping_in_step = asyncio.create_task(session.wait(run_id))
-    screen = _Screen(session, run_id)
+async def show_live(service: Service, run_id: str, *, as_json: bool) -> None:
+    keeping_in_step = asyncio.create_task(service.following.wait(run_id))
+    screen = _Screen(service, run_id)
     try:
-        async for event in session.follow(run_id):
+        async for event in service.following.events(run_id):
             print(json.dumps(event.model_dump(mode="json")), flush=True) if as_json else screen.show(event)
     finally:
         keeping_in_step.cancel()
@@ -25,8 +25,8 @@ async def show_live(session: Session, run_id: str, *, as_json: bool) -> None:
 class _Screen:
     """One reply streams at a time. Those written beside it are printed whole when they end."""
 
-    def __init__(self, session: Session, run_id: str) -> None:
-        self._reader, self._run_id = session.reader, run_id
+    def __init__(self, service: Service, run_id: str) -> None:
+        self._queries, self._run_id = service.queries, run_id
         self._streaming: str | None = None
         self._waiting: dict[str | None, str] = {}
 
@@ -49,7 +49,7 @@ class _Screen:
                 )
                 self._streaming = None
             elif event.type == "turn_ended":
-                for turn in self._reader.transcript(self._run_id, event.data["n"] - 1, 1):
+                for turn in self._queries.transcript(self._run_id, event.data["n"] - 1, 1):
                     _write(
                         "\n" * (self._streaming is not None)
                         + f"── {path}{' (steer)' * (turn.model is None)}\n{wording.turn_text(turn)}\n\n"

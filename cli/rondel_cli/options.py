@@ -8,13 +8,12 @@ from typing import Annotated
 
 import typer
 
-from rondel_client.queries.operations import Reader
+from rondel_client.service import Service
 from rondel_core import limits
 from rondel_core.errors import InputError
 from rondel_formats.decoding import decode, read_text
 from rondel_formats.pairs import pairs
 from rondel_formats.settings_files import load_settings
-from rondel_store import Store
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or the start of one.")]
@@ -68,8 +67,8 @@ LogLevel = Annotated[str | None, typer.Option("--log-level", help="debug, info, 
 LogFormat = Annotated[str | None, typer.Option("--log-format", help="text or json.")]
 
 
-def open_reader() -> Reader:
-    return Reader(Store(load_settings().database_url))
+def open_service() -> Service:
+    return Service(load_settings())
 
 
 def variables_from(written: list[str] | None) -> dict[str, str]:

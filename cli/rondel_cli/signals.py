@@ -1,4 +1,4 @@
-"""Running a command's coroutine with a session, and what signals do to it."""
+"""Running a command's coroutine with a runner, and what signals do to it."""
 
 from __future__ import annotations
 
@@ -10,14 +10,12 @@ from typing import TypeVar
 
 from rondel_cli.output import EXIT_INTERRUPTED
 from rondel_core.logs import log
-from rondel_worker.runner import Session
+from rondel_worker.runner import Runner
 
 Result = TypeVar("Result")
 
 
-def run_with(
-    session: Session, work: Callable[[], Awaitable[Result]], *, gentle: bool = False
-) -> Result | None:
+def run_with(runner: Runner, work: Callable[[], Awaitable[Result]], *, gentle: bool = False) -> Result | None:
     """None if a signal ended the work.
 
     SIGTERM lets the calls in flight finish first. So does the first Ctrl-C if `gentle`; otherwise it
@@ -36,7 +34,7 @@ def run_with(
                 return
             if gentle:
                 log.warning("Finishing the calls in flight. Ctrl-C closes them now.")
-            draining.append(asyncio.create_task(session.drain()))
+            draining.append(asyncio.create_task(runner.drain()))
             draining[0].add_done_callback(lambda _: job.cancel())
 
         loop.add_signal_handler(signal.SIGINT, on_signal, gentle)
@@ -45,6 +43,6 @@ def run_with(
             await asyncio.wait([job])
             return None if job.cancelled() else job.result()
         finally:
-            await session.close()
+            await runner.close()
 
     return asyncio.run(main())

@@ -5,6 +5,23 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """An operation that would help. Each front end has its own name for it, which goes in the sentence's `{}`."""
+
+    sentence: str
+    operation: Literal["list", "status", "resume", "fork"]
+    run_id: str = ""
+
+    @property
+    def as_command(self) -> str:
+        return f"rondel {self.operation} {self.run_id}".rstrip()
+
+    def naming(self, operation: str) -> str:
+        return self.sentence.format(f"`{operation}`")
 
 
 class RondelError(Exception):
@@ -12,10 +29,11 @@ class RondelError(Exception):
 
     code = "ERROR"
 
-    def __init__(self, message: str, *, code: str | None = None) -> None:
-        super().__init__(message)
-        self.message = message
+    def __init__(self, message: str, *, code: str | None = None, remedy: Remedy | None = None) -> None:
+        self.cause, self.remedy = message, remedy
+        self.message = f"{message} {remedy.naming(remedy.as_command)}" if remedy else message
         self.code = code or self.code
+        super().__init__(self.message)
 
 
 class InputError(RondelError):
@@ -61,6 +79,9 @@ class Problem:
     path: str = ""
     line: int | None = None
     file: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "line", self.line or None)  # A flow that was given as data has no lines.
 
     def __str__(self) -> str:
         place = ":".join(str(part) for part in (self.file, self.line) if part)

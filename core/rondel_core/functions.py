@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import hashlib
+import threading
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from cachetools import FIFOCache
 
 from rondel_core.messages.submission import App, Submission
 
@@ -73,12 +76,13 @@ class Functions:
         """Of the runs that this process is working on."""
         self.nested_runs: set[str] = set()
         """The runs that a function has started, while this process works on them."""
-        self._started_here: dict[tuple[str, str], FunctionTable] = {}
+        self._started_here: FIFOCache[tuple[str, str], FunctionTable] = FIFOCache(_RUNS_REMEMBERED)
+        self._lock = threading.Lock()
 
-    def remember_for_forks(self, run_id: str, flow_hash: str, functions: FunctionTable) -> None:
-        self._started_here[run_id, flow_hash] = functions
-        if len(self._started_here) > _RUNS_REMEMBERED:
-            self._started_here.pop(next(iter(self._started_here)), None)
+    def remember(self, run_id: str, flow_hash: str, functions: FunctionTable) -> None:
+        """For the run and its forks, for as long as it is among the latest."""
+        with self._lock:
+            self._started_here[run_id, flow_hash] = functions
 
     def find(self, name: str, run_id: str, flow_hash: str, submission: Submission) -> Function | None:
         modules = reversed(submission.app.modules) if submission.app else ()

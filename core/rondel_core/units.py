@@ -6,6 +6,8 @@ import re
 from datetime import UTC, datetime
 from decimal import ROUND_HALF_EVEN, Decimal
 
+from rondel_core.errors import InputError
+
 _DURATION = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)?")
 _SECONDS = {"ms": 0.001, "s": 1, None: 1, "m": 60, "h": 3600, "d": 86400}
 _LONGEST = 3650 * 86400
@@ -24,6 +26,13 @@ def parse_duration(value: object) -> float:
             "must be a duration above zero and up to ten years: seconds, or text such as 30s, 5m or 2h"
         )
     return float(seconds)
+
+
+def duration_option(name: str, value: object) -> float:
+    try:
+        return parse_duration(value)
+    except ValueError as error:
+        raise InputError(f"`{name}` {error}.") from None
 
 
 def utc_time(seconds: float) -> str:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -54,6 +54,9 @@ class Span:
         return self.first
 
 
+_NO_LINE = Span(0, 0)
+
+
 class Table(dict[str, Any]):
     def __init__(self, span: Span) -> None:
         self.span = span
@@ -91,6 +94,41 @@ def parse_document(text: str, file: str | None) -> tuple[Any, list[Problem]]:
         return builder.document(), builder.problems
     except yaml.YAMLError as error:
         raise InvalidFlowError([*builder.problems, _syntax_problem(error, text, file)]) from None
+
+
+def from_data(data: Any) -> tuple[Any, int]:
+    """Python data in the form that `parse_document` gives, but with no lines, and the length of its text."""
+    size = 0
+
+    def convert(value: Any, depth: int) -> Any:
+        nonlocal size
+        size += len(value) + 1 if isinstance(value, str) else 2
+        if depth > _DEEPEST or size > limits.FLOW_FILE_BYTES:
+            too_large = f"The flow is over the limit of {limits.FLOW_FILE_BYTES // limits.MEGABYTE} MB."
+            raise InvalidFlowError([Problem("LIMIT_EXCEEDED", _TOO_DEEP if depth > _DEEPEST else too_large)])
+        if isinstance(value, Mapping):
+            table = Table(_NO_LINE)
+            for key, part in value.items():
+                table.put(
+                    key if isinstance(key, str) else json.dumps(key), convert(part, depth + 1), _NO_LINE
+                )
+            return table
+        if isinstance(value, list | tuple):
+            rows = Rows(_NO_LINE)
+            for part in value:
+                rows.add(convert(part, depth + 1), _NO_LINE)
+            return rows
+        if isinstance(value, str):
+            return encodable(value)
+        json.dumps(value, allow_nan=False)  # Raises for what JSON cannot hold.
+        return value
+
+    try:
+        return convert(data, 0), size
+    except (TypeError, ValueError) as error:
+        raise InvalidFlowError(
+            [Problem("INVALID_VALUE", f"A flow must be plain JSON data: {error}.")]
+        ) from None
 
 
 def _yaml_safe(text: str) -> str:

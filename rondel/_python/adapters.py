@@ -234,3 +234,16 @@ def _arguments_model(marked: Tool[..., Any]) -> type[BaseModel]:
     open_ended = any(each.kind is each.VAR_KEYWORD for each in parameters)
     config = ConfigDict(extra="allow" if open_ended else "forbid", arbitrary_types_allowed=True)
     return create_model(marked.name, __config__=config, **fields)
+
+
+def verdict_of(result: Any) -> tuple[bool, Any]:
+    """From `ok`, or from `(ok, feedback)`, which as a tuple would always be true."""
+    return (
+        (bool(result[0]), result[1])
+        if isinstance(result, tuple) and len(result) == 2
+        else (bool(result), None)
+    )
+
+
+def listed(given: Any) -> Sequence[Any]:
+    return given if isinstance(given, list | tuple) else [] if given is None else [given]

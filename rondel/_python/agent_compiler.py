@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
-from rondel._python.adapters import call_with_known, settled
-from rondel._python.compiled import Builder, Compiled, Data, listed
-from rondel._python.handlers import verdict_of
+from rondel._python.adapters import call_with_known, listed, settled, verdict_of
+from rondel._python.agent_settings import AgentSettings
+from rondel._python.builder import Builder, Data
+from rondel._python.chat_client import as_client
 from rondel._python.loops import (
     AgentLoopMiddleware,
     AIJudgeLoopEvaluator,
@@ -22,6 +23,9 @@ from rondel._python.loops import (
 )
 from rondel._python.responses import AgentResponse, Message, messages_of, replies_in, text_of
 from rondel._python.sessions import AgentSession
+from rondel_client.sessions import Sessions
+from rondel_client.submit import user_code
+from rondel_client.submit.user_code import CompiledFlow
 from rondel_core.errors import InputError
 from rondel_core.functions import Function, Invocation, Returned
 from rondel_core.languages.templates import literal
@@ -30,9 +34,6 @@ from rondel_core.messages.tasks import FEEDBACK
 from rondel_core.replies.markers import doubt_about, has_marker
 from rondel_core.text import as_text
 
-if TYPE_CHECKING:
-    from rondel._python.agents import Agent
-
 SESSION, THREAD, REPLY = "__session", "__thread", "__reply"
 _BEFORE, _NEXT = "__before", "__next"
 _NO_CAP = 1_000_000_000
@@ -40,7 +41,7 @@ _NUDGE = "Continue working on the task. If it is complete, say so."
 _GLUE = {"aside": True, "listed": False, "save_as": False}
 
 
-def compile_agent(agent: Agent) -> Compiled:
+def compile_agent(agent: AgentSettings) -> CompiledFlow:
     builder, loop = Builder(), agent.loop
     step_id = builder.unique(agent.name)
     ask = {"id": step_id, "name": agent.name, "save_as": REPLY, "thread": THREAD, "window": agent.window}
@@ -82,18 +83,19 @@ def compile_agent(agent: Agent) -> Compiled:
             "steps": steps,
         },
         variables,
+        user_code.name_in_module(agent, agent._module),
     )
 
 
 def session_of(invocation: Invocation) -> AgentSession:
     """The run's session. One without it gets one of its own, for todos and background tasks."""
-    return AgentSession(invocation.store, invocation.names.get(SESSION) or f"run-{invocation.run_id}")
+    return AgentSession(
+        Sessions(invocation.store), invocation.names.get(SESSION) or f"run-{invocation.run_id}"
+    )
 
 
-def _condition(builder: Builder, agent: Agent, evaluator: Any, number: int) -> Data:
+def _condition(builder: Builder, agent: AgentSettings, evaluator: Any, number: int) -> Data:
     if isinstance(evaluator, AIJudgeLoopEvaluator):
-        from rondel._python.agents import as_client
-
         judge = as_client(evaluator.client)._settings() | {"request": "input"}
         judge["criteria"] = [literal(each) for each in listed(evaluator.criteria)]
         return {
@@ -132,7 +134,7 @@ def _call_back(callback: Callable[..., Any], context: LoopContext) -> Any:
     return call_with_known(callback, **vars(context))
 
 
-def _context(agent: Agent, invocation: Invocation, iteration: int, feedback: Any) -> LoopContext:
+def _context(agent: AgentSettings, invocation: Invocation, iteration: int, feedback: Any) -> LoopContext:
     names = invocation.names
     entries: list[Entry] = names[THREAD]
     asked = max(n for n, entry in enumerate(entries) if entry.role == "user")
@@ -146,7 +148,7 @@ def _context(agent: Agent, invocation: Invocation, iteration: int, feedback: Any
         messages_of([entries[asked]]),
         [Message("user", as_text(names["input"]))],
         session_of(invocation) if names[SESSION] or agent.has_harness else None,
-        agent,
+        cast(Any, agent),
         list(invocation.variables.get("progress") or []),
         feedback or None,
     )
@@ -162,7 +164,7 @@ def _record_progress(loop: AgentLoopMiddleware, context: LoopContext, invocation
     return entry
 
 
-def _record_last(agent: Agent, loop: AgentLoopMiddleware, invocation: Invocation) -> Returned:
+def _record_last(agent: AgentSettings, loop: AgentLoopMiddleware, invocation: Invocation) -> Returned:
     names = invocation.names
     _record_progress(
         loop, _context(agent, invocation, names["iterations"], names.get("__feedback")), invocation
@@ -170,7 +172,7 @@ def _record_last(agent: Agent, loop: AgentLoopMiddleware, invocation: Invocation
     return Returned()
 
 
-def _write_next_input(agent: Agent, loop: AgentLoopMiddleware, invocation: Invocation) -> Returned:
+def _write_next_input(agent: AgentSettings, loop: AgentLoopMiddleware, invocation: Invocation) -> Returned:
     context = _context(agent, invocation, invocation.names["iteration"] - 1, invocation.names.get(FEEDBACK))
     entry = _record_progress(loop, context, invocation)
     request, nudge = text_of(context.original_messages), context.feedback or _NUDGE

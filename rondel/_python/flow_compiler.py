@@ -9,12 +9,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rondel._python import handlers
-from rondel._python.adapters import name_of
+from rondel._python.adapters import listed, name_of
 from rondel._python.agents import Agent
-from rondel._python.compiled import Builder, Compiled, Data, listed
-from rondel._python.flows import AgentFlow
+from rondel._python.builder import Builder, Data
 from rondel._python.handlers import PLACEHOLDER
-from rondel._python.patterns import Discussion, Loop, Parallel, Repeat, Route, Task, When
+from rondel._python.patterns import Discussion, FlowSettings, Loop, Parallel, Repeat, Route, Task, When
+from rondel_client.submit import user_code
+from rondel_client.submit.user_code import CompiledFlow
 from rondel_core.errors import InputError
 from rondel_core.functions import HIDDEN_PREFIX
 from rondel_core.languages.templates import literal
@@ -24,7 +25,7 @@ _ON_FAILURE = ("partial_ok", "fail_fast", "fail_all")
 _JOINED = r"parallel_outputs.filter(x => x != null).map(x => typeof x == 'string' ? x : JSON.stringify(x)).join('\n---\n')"
 
 
-def compile_flow(flow: AgentFlow) -> Compiled:
+def compile_flow(flow: FlowSettings) -> CompiledFlow:
     compiler = _Compiler(flow)
     steps = compiler.steps(flow.steps) or [compiler.pass_on()]
     model = {"model": literal(flow.llm)} if flow.llm else {}
@@ -38,11 +39,12 @@ def compile_flow(flow: AgentFlow) -> Compiled:
             "steps": steps,
         },
         compiler.variables,
+        user_code.name_in_module(flow, flow._module),
     )
 
 
 class _Compiler(Builder):
-    def __init__(self, flow: AgentFlow) -> None:
+    def __init__(self, flow: FlowSettings) -> None:
         super().__init__()
         self.variables = dict(flow.variables)
         self._default_agent = next(iter(flow.agents), None) or Agent()
@@ -59,7 +61,7 @@ class _Compiler(Builder):
         match given:
             case list() | tuple():
                 return self.steps(given)
-            case AgentFlow():
+            case FlowSettings():
                 self.variables = dict(given.variables) | self.variables
                 return self.steps(given.steps)
             case Repeat():

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from rondel._python.adapters import settled
+from rondel._python.adapters import settled, verdict_of
 from rondel._python.patterns import Guardrail, Handler, StepResult, WorkflowContext
 from rondel_core.functions import HIDDEN_PREFIX, Function, Invocation, Returned
 from rondel_core.messages.python_values import flatten
@@ -64,15 +64,6 @@ def guard_function(guardrails: Sequence[Guardrail], output_file: str | None) -> 
         return Returned()
 
     return Function(call)
-
-
-def verdict_of(result: Any) -> tuple[bool, Any]:
-    """From `ok`, or from `(ok, feedback)`, which as a tuple would always be true."""
-    return (
-        (bool(result[0]), result[1])
-        if isinstance(result, tuple) and len(result) == 2
-        else (bool(result), None)
-    )
 
 
 def _readable_names(invocation: Invocation) -> dict[str, Any]:

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
-from rondel._python.adapters import FunctionCall, Tool
+from rondel._python.adapters import FunctionCall, Tool, listed
 from rondel._python.agent_compiler import session_of
-from rondel._python.agent_runs import job_for
-from rondel._python.agents import Agent, ChatClient, LoopAgent
-from rondel._python.compiled import listed
+from rondel._python.agent_runs import agent_run_for
+from rondel._python.agent_settings import AgentSettings
+from rondel._python.agents import Agent, LoopAgent
+from rondel._python.chat_client import ChatClient
 from rondel._python.loops import AgentLoopMiddleware, Callback, LoopEvaluator
 from rondel._python.runtime import runtime
 from rondel._python.sessions import AgentSession
-from rondel_client.control import operations
 from rondel_core.errors import InputError
 from rondel_core.functions import CURRENT
 from rondel_core.text import as_text
@@ -159,22 +158,17 @@ def _running_tasks(session: AgentSession | None, agent: Agent) -> list[dict[str,
     )
 
 
-def _tasks(session: AgentSession, agents: Sequence[Agent]) -> list[dict[str, Any]]:
+def _tasks(session: AgentSession, agents: Sequence[AgentSettings]) -> list[dict[str, Any]]:
     """Each task is a run of its own. Looking at one also sets it going, which is how it survives a crash."""
     engine, found = runtime(), []
     for run_id, task in session._items("task").items():
         helper = next(agent for agent in agents if agent.name == task["agent"])
-        job = job_for(helper, [task["input"]], None, run_id, parent=task["parent"])
-        assert job.new is not None
-        parent = engine.session.reader.row(task["parent"])
-        if not parent.deleted and (budget := operations.submission_of(engine.session.store, parent).budget):
-            job.new = replace(
-                job.new,
-                submission=replace(job.new.submission, budget=budget, payer=f"{parent.id} {parent.stamp}"),
-            )
-        if not engine.portal.call(engine.session.open(job.new, job.compiled.functions)).ended:
-            engine.portal.call(engine.work_in_background(job.compiled, run_id))
-        run = engine.session.reader.status(run_id)
+        agent_run = agent_run_for(helper, [task["input"]], None, run_id, parent=task["parent"])
+        assert agent_run.new is not None
+        engine.portal.call(engine.runner.start(engine.service.submit.paid_by(agent_run.new, task["parent"])))
+        if not engine.service.queries.has_ended(run_id):
+            engine.portal.call(engine.work_in_background(agent_run.compiled, run_id))
+        run = engine.service.queries.status(run_id)
         result = run.error.message if run.error else as_text(run.output) if run.ended_at else None
         found.append(task | {"status": run.status if run.ended_at else "running", "result": result})
     return found

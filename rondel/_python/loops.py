@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
+from rondel._python.chat_client import ChatClient
 from rondel._python.responses import AgentResponse, Message
 from rondel._python.sessions import AgentSession
 
 if TYPE_CHECKING:
-    from rondel._python.agents import Agent, ChatClient
+    from rondel._python.agents import Agent
 
 Callback = Callable[..., Any]
 """Takes any of `LoopContext`'s fields as keyword arguments. It may be a coroutine function."""

@@ -5,11 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, Union
+from typing import Any, Literal, Union
 
-if TYPE_CHECKING:
-    from rondel._python.agents import Agent
-    from rondel._python.flows import AgentFlow
+from rondel._python.agents import Agent
+from rondel_client.submit import user_code
 
 
 @dataclass
@@ -42,9 +41,35 @@ Handler = Callable[[WorkflowContext], Any]
 Guardrail = Callable[[StepResult], Any]
 Until = Union[Handler, str, Mapping[str, Any], Sequence[Handler | str | Mapping[str, Any]]]  # noqa: UP007
 Step = Union[
-    Handler, "Agent", "AgentFlow", "Task", "Discussion", "Repeat", "Loop", "Parallel", "Route", "When"
+    Handler, Agent, "FlowSettings", "Task", "Discussion", "Repeat", "Loop", "Parallel", "Route", "When"
 ]
 Steps = Union[Step, Sequence[Step]]  # noqa: UP007
+
+
+class FlowSettings:
+    """What a flow is made of. The compiler reads this, and `AgentFlow` adds the ways to run it."""
+
+    def __init__(
+        self,
+        steps: Sequence[Steps] = (),
+        *,
+        agents: Sequence[Agent] | None = None,
+        variables: Mapping[str, Any] | None = None,
+        name: str = "flow",
+        llm: str | None = None,
+        budget: Mapping[str, Any] | None = None,
+        max_wait: str | float | None = None,
+        verbose: bool = True,
+    ) -> None:
+        self.agents = list(agents or ())
+        self.steps: list[Steps] = list(steps or self.agents)
+        self.variables = dict(variables or {})
+        self.name = name
+        self.llm = llm
+        self.budget = dict(budget) if budget else None
+        self.max_wait = max_wait
+        self.verbose = verbose
+        self._module = user_code.enclosing_module()
 
 
 @dataclass

@@ -4,76 +4,77 @@ from __future__ import annotations
 
 import asyncio
 import threading
-import warnings
 from collections import Counter
 from collections.abc import Awaitable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
+from rondel._client import warn_of
 from rondel._portal import Portal, at_exit
 from rondel._python.adapters import caller_loops
-from rondel_client.control.operations import NewRun
 from rondel_client.display.progress import showing_progress
 from rondel_client.display.terminal import say
 from rondel_client.submit import user_code
-from rondel_client.submit.preparing import prepare_run
+from rondel_client.submit.new_run import NewRun
+from rondel_client.submit.preparing import OpenedFlow, RunOptions
+from rondel_client.submit.user_code import CompiledFlow
 from rondel_core.functions import CURRENT, FUNCTIONS
 from rondel_core.messages.submission import App
 from rondel_formats.settings_files import load_settings
-from rondel_worker.runner import Session
-
-if TYPE_CHECKING:
-    from rondel._python.compiled import Compiled
+from rondel_worker.runner import Runner
 
 Result = TypeVar("Result")
 
 
 class Runtime:
     def __init__(self) -> None:
-        self.session = Session(load_settings())
+        self.runner = Runner(load_settings())
+        self.service = self.runner.service
         self.portal = Portal()
         self.surroundings = _surroundings()
         self._busy: Counter[str] = Counter()
         self._callers = 0
 
-    def prepare(self, compiled: Compiled, input: Any, run_id: str | None, **options: Any) -> NewRun:
-        new = prepare_run(
-            compiled.loaded, self.session.settings, input, variables=compiled.variables, id=run_id, **options
+    def prepare(
+        self, compiled: CompiledFlow, input: Any, run_id: str | None, tags: Mapping[str, str] | None
+    ) -> NewRun:
+        app = replace(user_code.this_script() or App(str(Path.cwd())), flow_name=compiled.flow_name)
+        opened = OpenedFlow(
+            compiled.checked,
+            compiled.variables,
+            app if app.script or app.flow_name else None,
+            compiled.functions,
         )
+        new = self.service.submit.prepare(opened, input, RunOptions(id=run_id, tags=tags))
         user_code.intercept(compiled, new, named=run_id is not None)
-        for warning in new.warnings:
-            warnings.warn(warning, stacklevel=3)
+        warn_of(new)
         if CURRENT.get(None):
             FUNCTIONS.nested_runs.add(new.id)
-        app = replace(user_code.this_script() or App(str(Path.cwd())), flow_name=compiled.flow_name)
-        return replace(
-            new, submission=replace(new.submission, app=app if app.script or app.flow_name else None)
-        )
+        return new
 
-    async def open(self, compiled: Compiled, new: NewRun) -> None:
-        """Create the run, or make the one of that id ready to go on."""
-        run = await self.session.open(new, compiled.functions)
-        FUNCTIONS.remember_for_forks(run.id, run.flow_hash, compiled.functions)
-        await self.session.revive(new.id)
+    async def start_or_resume(self, new: NewRun) -> None:
+        if not await self.runner.start(new):
+            await self.runner.resume(new.id)
 
     async def work(
-        self, compiled: Compiled, run_id: str, *, shown: bool = False, until_asked: bool = False
+        self, compiled: CompiledFlow, run_id: str, *, shown: bool = False, until_asked: bool = False
     ) -> None:
         FUNCTIONS.of_run[run_id] = compiled.functions
         self._busy[run_id] += 1
         try:
-            async with showing_progress(self.session, run_id) if shown else nullcontext():
-                await self.session.work(run_id, until_asked=until_asked)
+            async with showing_progress(self.service, run_id) if shown else nullcontext():
+                await self.runner.work(run_id, until_asked=until_asked)
         finally:
             self._busy -= Counter([run_id])
             if run_id not in self._busy:
                 FUNCTIONS.of_run.pop(run_id, None)
                 FUNCTIONS.nested_runs.discard(run_id)
 
-    async def work_in_background(self, compiled: Compiled, run_id: str) -> None:
-        self.session.work_in_background(run_id, lambda: self.work(compiled, run_id))
+    async def work_in_background(self, compiled: CompiledFlow, run_id: str) -> None:
+        self.runner.work_in_background(run_id, partial(self.work, compiled))
 
     def block_on(self, run_id: str, work: Awaitable[Result]) -> Result:
         with self._saying_how_to_go_on(run_id):
@@ -92,7 +93,7 @@ class Runtime:
         return not self._busy and not self._callers
 
     def close(self) -> None:
-        self.portal.call(self.session.close())
+        self.portal.call(self.runner.close())
 
     @contextmanager
     def _saying_how_to_go_on(self, run_id: str) -> Iterator[None]:
@@ -101,7 +102,7 @@ class Runtime:
             yield
         except (KeyboardInterrupt, asyncio.CancelledError) as interruption:
             with suppress(Exception):
-                if not self.session.reader.row(run_id).ended:
+                if not self.service.queries.has_ended(run_id):
                     command = f", or run: rondel resume {run_id}" if user_code.this_script() else "."
                     say(
                         f'Interrupted. Nothing recorded is lost. To go on, start it again with run_id="{run_id}"{command}'

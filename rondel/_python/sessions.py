@@ -6,18 +6,14 @@ from dataclasses import asdict
 from typing import Any
 
 from rondel._python.responses import ApprovalRequest, Message, messages_of, requests_of
-from rondel_client.queries.operations import Reader
+from rondel_client.sessions import Sessions
 from rondel_core.errors import InputError
 from rondel_core.messages.conversation import Entry
-from rondel_store import Store
-from rondel_store.runs import runs, sessions
-
-SESSION_TAG = "session"
 
 
 class AgentSession:
-    def __init__(self, store: Store, session_id: str) -> None:
-        self._store = store
+    def __init__(self, sessions: Sessions, session_id: str) -> None:
+        self._sessions = sessions
         self.session_id = self.id = session_id
         self._is_fresh = False
         """Its id was made up, and no run has used it yet."""
@@ -33,7 +29,7 @@ class AgentSession:
     @property
     def user_input_requests(self) -> list[ApprovalRequest]:
         """The approvals that its runs are waiting for."""
-        waiting = Reader(self._store).runs(status="waiting", tags={SESSION_TAG: self.id})
+        waiting = self._sessions.waiting_runs(self.id)
         return [request for run in waiting for request in requests_of(run.id, run.approvals)]
 
     @property
@@ -43,8 +39,7 @@ class AgentSession:
 
     def _join(self, run_id: str) -> None:
         """A script that is run again makes a fresh session. Given a run that exists, that becomes the run's own."""
-        with self._store.read() as tx:
-            theirs = runs.tags_of(tx, run_id).get(SESSION_TAG) if runs.get(tx, run_id) else self.id
+        theirs = self._sessions.of_run(run_id, if_new=self.id)
         if theirs and self._is_fresh:
             self.session_id = self.id = theirs
         self._is_fresh = False
@@ -66,9 +61,7 @@ class AgentSession:
         self._put("messages", run_id, [asdict(entry) for entry in entries], run_id)
 
     def _items(self, kind: str) -> dict[str, Any]:
-        with self._store.read() as tx:
-            return sessions.items(tx, self.id, kind)
+        return self._sessions.items(self.id, kind)
 
     def _put(self, kind: str, key: str, data: Any, run_id: str | None = None) -> None:
-        with self._store.write() as tx:
-            sessions.put(tx, self.id, kind, key, data, run_id)
+        self._sessions.put(self.id, kind, key, data, run_id)

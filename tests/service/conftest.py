@@ -9,7 +9,7 @@ from rondel._portal import Portal
 from rondel_formats.settings_files import load_settings
 from rondel_server.http.app import serve_http
 from rondel_server.remote import Desk
-from rondel_worker.runner import Session
+from rondel_worker.runner import Runner
 
 
 @pytest.fixture
@@ -17,7 +17,7 @@ def serve(rondel_env):
     """What `rondel serve` runs, on a real port but in this process. Gives an HTTP client that has the token."""
 
     def start(allow_shell=False, aliases=()):
-        portal, session, listener = Portal(), Session(load_settings()), socket.create_server(("127.0.0.1", 0))
+        portal, session, listener = Portal(), Runner(load_settings()), socket.create_server(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
 
         async def begin():

@@ -5,10 +5,10 @@ import asyncio
 import httpx2
 import pytest
 
-from rondel_client.queries.operations import Reader
+from rondel_client.queries.operations import Queries
 from rondel_core.errors import UnavailableError
 from rondel_formats.settings_files import load_settings
-from rondel_worker.runner import Session
+from rondel_worker.runner import Runner
 from support import ONE_PROMPT, echo, eventually, free_port
 
 
@@ -38,7 +38,7 @@ def test_a_queue_taken_up_while_temporal_is_away_is_served_when_it_returns(clien
     run = client.start(ONE_PROMPT)
 
     async def main():
-        session, loop = Session(load_settings()), asyncio.get_running_loop()
+        session, loop = Runner(load_settings()), asyncio.get_running_loop()
 
         def serve():
             asyncio.run_coroutine_threadsafe(session.serve(), loop).result()
@@ -56,20 +56,20 @@ def test_a_queue_taken_up_while_temporal_is_away_is_served_when_it_returns(clien
 
 def test_a_resume_outlasts_an_outage_that_comes_as_it_takes_the_run(client, model, postgres, monkeypatch):
     model.script(echo)
-    run, is_served, outages = client.start(ONE_PROMPT), Reader.is_served, [postgres.crash]
+    run, is_served, outages = client.start(ONE_PROMPT), Queries.is_served, [postgres.crash]
 
     def at_the_worst_moment(*arguments):
         if outages:
             outages.pop()(lambda: is_served(*arguments))
         return is_served(*arguments)
 
-    monkeypatch.setattr(Reader, "is_served", at_the_worst_moment)
+    monkeypatch.setattr(Queries, "is_served", at_the_worst_moment)
     assert (run.resume().output, outages) == ("Hello", [])
 
 
 def test_queues_joined_and_left_while_the_store_is_away_are_put_right(postgres, reader, rondel_env):
     async def main():
-        session, loop = Session(load_settings()), asyncio.get_running_loop()
+        session, loop = Runner(load_settings()), asyncio.get_running_loop()
 
         async def change_queues():
             await host.leave("old", "no-run")

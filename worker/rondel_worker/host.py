@@ -56,7 +56,7 @@ class WorkerHost:
         self.id = f"{os.getpid()}@{platform.node()}.{secrets.token_hex(3)}/{store_id}"
         self._version = version("rondel")
         self._draining = False
-        self._store = store
+        self._store, self.store_place = store, store.driver.place
         self._temporal = temporal
         self._executions = executions
         self._context = WorkerContext(store, settings, self.id)
@@ -136,7 +136,9 @@ class WorkerHost:
                 self._context.shell_queues.add(queue)
         marked = queue in self._context.shell_queues and queue in self._context.settings.host_queues
         if not self._lease.has_joined(queue):
-            await asyncio.to_thread(self._lease.join_queues, [queue, *[shell_mark(queue)] * marked])
+            await asyncio.to_thread(
+                self._lease.join_queues, [queue, shell_mark(queue)] if marked else [queue]
+            )
 
     def _worker_for(self, queue: str, concurrency: int | None) -> Worker:
         return Worker(

@@ -15,7 +15,7 @@ from typing import Any
 import httpx2
 
 from rondel_client.models import RunSummary, moment
-from rondel_client.queries.operations import require_run
+from rondel_client.queries.lookup import require_run
 from rondel_client.queries.status import summary_of
 from rondel_core.config.settings import Settings
 from rondel_core.config.webhooks import Receiver, receiver_for

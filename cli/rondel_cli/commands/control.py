@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Annotated
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from rondel_cli.options import Json, RunId, note_from
+from rondel_cli.options import Json, RunId, note_from, open_service
 from rondel_cli.output import print_json
-from rondel_client.control import operations
 from rondel_client.display import wording
 from rondel_client.display.terminal import say, show
-from rondel_client.queries.operations import Reader
+from rondel_client.models import RunStatus
+from rondel_client.service import Service
 from rondel_core.text import counted
-from rondel_formats.settings_files import load_settings
-from rondel_store import Store
 
+if TYPE_CHECKING:
+    from rondel_client.control.operations import Control
+
+Result = TypeVar("Result")
 commands = typer.Typer()
 
-Request = Annotated[str | None, typer.Option(metavar="ID", help="Which approval, if several are pending.")]
+ApprovalId = Annotated[str | None, typer.Option(metavar="ID", help="Which approval, if several are pending.")]
 Comment = Annotated[
     str | None, typer.Option(help="A note that the flow, or the model, will read. @PATH reads a file.")
 ]
@@ -31,23 +33,17 @@ def cancel(run: RunId, json: Json = False) -> None:
 
     Example: rondel cancel 3f2a
     """
-    from rondel_cli.signals import run_with
-    from rondel_worker.runner import Session
-
-    session = Session(load_settings())
-    run_id = session.reader.id_from_prefix(run, to_change=True)
-    run_with(session, lambda: session.cancel(run_id))
-    ended = session.reader.status(run_id)
+    ended = _change(run, lambda control, run_id: control.cancel(run_id))
     if json:
         print_json(ended)
     elif ended.status == "cancelled":
-        show(f"Run {run_id} cancelled · {wording.spend(ended.cost)}")
+        show(f"Run {ended.id} cancelled · {wording.spend(ended.cost)}")
     else:
-        show(f"Run {run_id} had already ended: {wording.state(ended)}.")
+        show(f"Run {ended.id} had already ended: {wording.state(ended)}.")
 
 
 @commands.command()
-def approve(run: RunId, request: Request = None, comment: Comment = None, json: Json = False) -> None:
+def approve(run: RunId, request: ApprovalId = None, comment: Comment = None, json: Json = False) -> None:
     """Say yes to a run's pending approval.
 
     Example: rondel approve 3f2a
@@ -56,7 +52,7 @@ def approve(run: RunId, request: Request = None, comment: Comment = None, json: 
 
 
 @commands.command()
-def reject(run: RunId, request: Request = None, comment: Comment = None, json: Json = False) -> None:
+def reject(run: RunId, request: ApprovalId = None, comment: Comment = None, json: Json = False) -> None:
     """Say no to a run's pending approval.
 
     Example: rondel reject 3f2a --comment "Too costly"
@@ -65,13 +61,9 @@ def reject(run: RunId, request: Request = None, comment: Comment = None, json: J
 
 
 def _answer(run: str, approved: bool, request: str | None, comment: str | None, json: bool) -> None:
-    from rondel_cli.signals import run_with
-    from rondel_worker.runner import Session
-
-    session = Session(load_settings())
-    run_id = session.reader.id_from_prefix(run, to_change=True)
-    run_with(session, lambda: session.answer(run_id, approved, request, comment and note_from(comment)))
-    status = session.reader.status(run_id)
+    status = _change(
+        run, lambda control, run_id: control.answer(run_id, approved, request, comment and note_from(comment))
+    )
     print_json(status) if json else show("Approved." if approved else "Rejected.")
     if status.waiting_reason:
         say(status.waiting_reason)
@@ -83,7 +75,7 @@ def pause(run: RunId, json: Json = False) -> None:
 
     Example: rondel pause 3f2a
     """
-    _change(run, json, "Paused.", lambda store, run_id: operations.set_paused(store, run_id, True))
+    _report(_change(run, lambda control, run_id: control.pause(run_id)), json, "Paused.")
 
 
 @commands.command()
@@ -92,7 +84,7 @@ def unpause(run: RunId, json: Json = False) -> None:
 
     Example: rondel unpause 3f2a
     """
-    _change(run, json, "Unpaused.", lambda store, run_id: operations.set_paused(store, run_id, False))
+    _report(_change(run, lambda control, run_id: control.unpause(run_id)), json, "Unpaused.")
 
 
 @commands.command()
@@ -105,11 +97,10 @@ def steer(
 
     Example: rondel steer 3f2a "Keep it under ten words"
     """
-    _change(
-        run,
+    _report(
+        _change(run, lambda control, run_id: control.steer(run_id, note_from(text))),
         json,
         "The next turn will be told.",
-        lambda store, run_id: operations.steer(store, run_id, note_from(text)),
     )
 
 
@@ -119,11 +110,10 @@ def delete(run: RunId, json: Json = False) -> None:
 
     Example: rondel delete 3f2a
     """
-    _change(
-        run,
+    _report(
+        _change(run, lambda control, run_id: control.delete(run_id)),
         json,
         "Its text is deleted. A fork of it keeps its own copy.",
-        lambda store, run_id: operations.delete(store, [run_id]),
     )
 
 
@@ -137,16 +127,31 @@ def prune(
 
     Example: rondel prune --older-than 7d
     """
-    pruned = operations.prune(Store(load_settings().database_url), older_than, dry_run=dry_run)
+    pruned = _with_service(lambda service: service.control.prune(older_than, dry_run=dry_run))
     summary = f"The text of {counted(len(pruned), 'run')} {'would be' if dry_run else 'was'} deleted."
     print_json({"runs": pruned, "dry_run": dry_run}) if json else show("\n".join([*pruned, summary]))
 
 
-def _change(run: str, json: bool, done: str, change: Callable[[Store, str], None]) -> None:
-    store = Store(load_settings().database_url)
-    reader = Reader(store)
-    change(store, run_id := reader.id_from_prefix(run, to_change=True))
-    status = reader.status(run_id)
+def _change(run: str, change: Callable[[Control, str], Awaitable[RunStatus]]) -> RunStatus:
+    return _with_service(
+        lambda service: change(service.control, service.queries.id_from_prefix(run, to_change=True))
+    )
+
+
+def _with_service(use: Callable[[Service], Awaitable[Result]]) -> Result:
+    import asyncio
+
+    async def main() -> Result:
+        try:
+            return await use(service)
+        finally:
+            await service.close()
+
+    service = open_service()
+    return asyncio.run(main())
+
+
+def _report(status: RunStatus, json: bool, done: str) -> None:
     print_json(status) if json else show(done)
     if status.waiting_for == "worker":
         say(status.waiting_reason or "")

@@ -8,13 +8,21 @@ from typing import Annotated
 
 import typer
 
-from rondel_cli.options import Apps, Dialect, FlowFile, Json, Variables, load_apps, variables_from
+from rondel_cli.options import (
+    Apps,
+    Dialect,
+    FlowFile,
+    Json,
+    Variables,
+    load_apps,
+    open_service,
+    variables_from,
+)
 from rondel_cli.output import EXIT_BAD_INPUT, print_json
 from rondel_client.display.terminal import show
 from rondel_core.errors import InputError
 from rondel_core.text import counted
 from rondel_formats import samples
-from rondel_formats.settings_files import load_settings
 
 commands = typer.Typer()
 
@@ -27,10 +35,10 @@ def validate(
 
     Example: rondel validate examples/essay.yaml
     """
-    from rondel_client.submit.validation import validate
-
     load_apps(app)
-    report = validate(Path(flow), variables_from(var), dialect, load_settings(), check_functions=bool(app))
+    report = open_service().submit.validate(
+        Path(flow), variables_from(var), dialect, check_functions=bool(app)
+    )
     if json:
         print_json(report)
     else:
@@ -54,11 +62,10 @@ def convert(flow: FlowFile, dialect: Dialect = None, json: Json = False) -> None
 
     Example: rondel convert theirs.json > ours.yaml
     """
-    from rondel_formats.flows.loading import load_flow
     from rondel_formats.flows.writing import native_yaml
 
-    loaded = load_flow(Path(flow), dialect).flow
-    print_json(loaded.to_data()) if json else print(native_yaml(loaded), end="")
+    native = open_service().submit.convert(Path(flow), dialect)
+    print_json(native.to_data()) if json else print(native_yaml(native), end="")
 
 
 @commands.command()

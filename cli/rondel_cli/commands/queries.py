@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from rondel_cli.options import FlowName, Json, LoopId, RunId, Since, Status, Tags, Until, open_reader
+from rondel_cli.options import FlowName, Json, LoopId, RunId, Since, Status, Tags, Until, open_service
 from rondel_cli.output import print_json, table
 from rondel_client.display import wording
 from rondel_client.display.terminal import say, show
@@ -28,8 +28,8 @@ def status(run: RunId, json: Json = False) -> None:
 
     Example: rondel status 3f2a
     """
-    reader = open_reader()
-    found = reader.status(reader.id_from_prefix(run))
+    queries = open_service().queries
+    found = queries.status(queries.id_from_prefix(run))
     print_json(found) if json else show(describe(found))
 
 
@@ -50,7 +50,7 @@ def list_runs(
     Example: rondel list --status waiting
     """
     most = limit or (None if json else _RUNS_SHOWN)
-    found = open_reader().runs(
+    found = open_service().queries.runs(
         status=status, flow=flow, tags=pairs(tag, "--tag"), since=since, until=until, limit=most
     )
     if json:
@@ -90,14 +90,18 @@ def transcript(
 
     Example: rondel transcript 3f2a --after 4
     """
-    reader = open_reader()
-    turns = reader.transcript(reader.id_from_prefix(run), after, prompts=prompts)
+    queries = open_service().queries
+    turns = queries.transcript(queries.id_from_prefix(run), after, prompts=prompts)
     if json:
         print_json(turns)
     elif turns:
         show("\n\n".join(_turn(turn, markdown) for turn in turns))
     else:
-        say("Its text was deleted." if reader.row(reader.id_from_prefix(run)).deleted else "No turns yet.")
+        say(
+            "Its text was deleted."
+            if queries.status(queries.id_from_prefix(run)).deleted
+            else "No turns yet."
+        )
 
 
 @commands.command()
@@ -112,8 +116,8 @@ def diff(
 
     Example: rondel diff 3f2a 1 3
     """
-    reader = open_reader()
-    found = reader.diff(reader.id_from_prefix(run), first, second, loop)
+    queries = open_service().queries
+    found = queries.diff(queries.id_from_prefix(run), first, second, loop)
     marks = {"same": "{}", "removed": "[-{}-]", "added": "{{+{}+}}"}
     print_json(found) if json else show(
         "".join(marks[change.kind].format(change.text) for change in found.changes)

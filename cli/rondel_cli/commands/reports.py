@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from rondel_cli.options import Csv, FlowName, Json, LoopId, RunId, Since, Status, Tags, Until, open_reader
+from rondel_cli.options import Csv, FlowName, Json, LoopId, RunId, Since, Status, Tags, Until, open_service
 from rondel_cli.output import print_csv, print_json, table
 from rondel_client.display import wording
 from rondel_client.display.terminal import say, show
@@ -37,11 +37,11 @@ def cost(
 
     Example: rondel cost --by tag:customer --since 2026-01-01
     """
-    reader = open_reader()
+    queries = open_service().queries
     only = RunFilter(flow=flow, status=status, tags=pairs(tag, "--tag"), since=since, until=until)
     prints_calls = json or (not by and (csv or run is not None))
     listed = Listing() if prints_calls else Listing(limit=1, sort="unpriced")
-    bill = reader.cost(run and reader.id_from_prefix(run), by=by, listed=listed, **only)
+    bill = queries.cost(run and queries.id_from_prefix(run), by=by, listed=listed, **only)
     if json:
         print_json(bill)
     elif csv:
@@ -97,8 +97,8 @@ def items(
 
     Example: rondel items 3f2a --csv > results.csv
     """
-    reader = open_reader()
-    found = reader.items(reader.id_from_prefix(run), loop=loop)
+    queries = open_service().queries
+    found = queries.items(queries.id_from_prefix(run), loop=loop)
     rows = [item.as_row() for item in found if item.failed or not failed]
     ours = ["output", "stop_reason", "iterations", "score", "usd", "error"]
     columns = [*dict.fromkeys(key for item in found for key in item.as_row() if key not in ours), *ours]
@@ -118,7 +118,7 @@ def stats(
 
     Example: rondel stats --flow tagline
     """
-    found = open_reader().stats(flow=flow, tags=pairs(tag, "--tag"), since=since, until=until)
+    found = open_service().queries.stats(flow=flow, tags=pairs(tag, "--tag"), since=since, until=until)
     if json:
         print_json(found)
         return

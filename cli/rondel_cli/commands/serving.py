@@ -16,7 +16,7 @@ from rondel_formats.settings_files import load_settings
 
 if TYPE_CHECKING:
     from rondel_worker.host import WorkerHost
-    from rondel_worker.runner import Session
+    from rondel_worker.runner import Runner
 
 commands = typer.Typer()
 
@@ -45,7 +45,7 @@ def worker(
 
     Example: rondel worker --concurrency 16 --monitor 9464
     """
-    _work(_open(app, log_level, log_format, "info"), concurrency, allow_shell, monitor)
+    _work(_open(app, allow_shell, log_level, log_format, "info"), concurrency, allow_shell, monitor)
 
 
 @commands.command()
@@ -71,20 +71,21 @@ def serve(
 
     from rondel_server.http.guard import api_token
 
-    session = _open(app, log_level, log_format, "warning")
-    listener, token = listen_on(host, port, "--port"), api_token(session.settings)
+    runner = _open(app, allow_shell, log_level, log_format, "warning")
+    listener, token = listen_on(host, port, "--port"), api_token(runner.service.settings)
     shown = LOOPBACK if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
     url = f"http://{shown}:{listener.getsockname()[1]}"
     link = f"{url}/?token={quote(token, safe='')}"
 
     async def http() -> None:
         from rondel_server.http.app import serve_http
-        from rondel_server.remote import Desk
 
         print_json({"url": url, "token": token, "link": link}) if json else print(f"Open {link}", flush=True)
-        await serve_http(Desk(session, allow_shell=allow_shell), listener, token, host, allow_host or ())
+        await serve_http(
+            runner.service, (await runner.host()).troubles, listener, token, host, allow_host or ()
+        )
 
-    _work(session, concurrency, allow_shell, monitor, http)
+    _work(runner, concurrency, allow_shell, monitor, http)
 
 
 @commands.command()
@@ -98,31 +99,35 @@ def mcp(
 ) -> None:
     """Serve MCP over standard input and output, with a worker."""
     with redirect_stdout(sys.stderr):  # A module that prints as it loads would garble the protocol.
-        session = _open(app, log_level, log_format, "warning")
+        runner = _open(app, allow_shell, log_level, log_format, "warning")
 
     async def stdio() -> None:
         from rondel_server.mcp.tools import serve_stdio
-        from rondel_server.remote import Desk
 
-        await serve_stdio(Desk(session, allow_shell=allow_shell))
+        await serve_stdio(runner.service)
 
-    _work(session, concurrency, allow_shell, monitor, stdio)
+    _work(runner, concurrency, allow_shell, monitor, stdio)
 
 
 def _open(
-    app: list[str] | None, log_level: str | None, log_format: str | None, default_level: str
-) -> Session:
+    app: list[str] | None,
+    allow_shell: bool,
+    log_level: str | None,
+    log_format: str | None,
+    default_level: str,
+) -> Runner:
     from rondel_cli.logs import set_up_logs
-    from rondel_worker.runner import Session
+    from rondel_client.submit.readiness import RemoteCallers
+    from rondel_worker.runner import Runner
 
-    session = Session(load_settings())
-    set_up_logs(session.settings, log_level, log_format, default_level)
+    runner = Runner(load_settings(), remote=RemoteCallers(allow_shell))
+    set_up_logs(runner.service.settings, log_level, log_format, default_level)
     load_apps(app)
-    return session
+    return runner
 
 
 def _work(
-    session: Session,
+    runner: Runner,
     concurrency: int | None,
     allow_shell: bool,
     monitor: str | None,
@@ -133,9 +138,11 @@ def _work(
 
     from rondel_cli.signals import run_with
     from rondel_core.logs import log
-    from rondel_worker.startup import once_servers_answer
 
-    address, queue = monitor or session.settings.get("RONDEL_MONITOR"), session.settings.task_queue
+    address, queue = (
+        monitor or runner.service.settings.get("RONDEL_MONITOR"),
+        runner.service.settings.task_queue,
+    )
     flag = "--monitor" if monitor else "RONDEL_MONITOR"
     listener = listen_on(*host_and_port(address, flag), flag) if address else None
 
@@ -149,19 +156,19 @@ def _work(
 
             async def start() -> WorkerHost:
                 if attach:
-                    attach(await session.host())
-                return await session.serve(concurrency, allow_shell=allow_shell)
+                    attach(await runner.host())
+                return await runner.serve(concurrency, allow_shell=allow_shell)
 
-            host = await once_servers_answer(session, start)
-            log.info("worker ready", worker=host.id, queue=queue, store=session.store.driver.place)
+            host = await runner.once_servers_answer(start)
+            log.info("worker ready", worker=host.id, queue=queue, store=host.store_place)
             other = asyncio.ensure_future(beside() if beside else asyncio.Event().wait())
             try:
                 while host.serves(queue) and not other.done():
                     await asyncio.wait([other], timeout=0.5)
                 other.result()
-                await session.drain()
+                await runner.drain()
             finally:
                 other.cancel()
                 await asyncio.wait([other], timeout=5)
 
-    run_with(session, work, gentle=True)
+    run_with(runner, work, gentle=True)

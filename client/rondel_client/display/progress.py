@@ -13,14 +13,13 @@ from rondel_client.display import wording
 from rondel_client.display.batch import BatchProgress
 from rondel_client.display.terminal import say
 from rondel_client.models import Event
-from rondel_client.queries.operations import Reader
+from rondel_client.queries.operations import Queries
+from rondel_client.service import Service
 from rondel_core.address import Address
 from rondel_core.errors import UnavailableError
 from rondel_core.logs import log
 from rondel_core.text import excerpt, printable
 from rondel_core.units import utc_time
-from rondel_store.coordination.watching import Bell
-from rondel_worker.runner import Session
 
 if TYPE_CHECKING:
     from rich.status import Status
@@ -33,7 +32,7 @@ _ROUTINE = ("turn_ended", "iteration_ended", "loop_ended", "call_ended")
 
 @asynccontextmanager
 async def showing_progress(
-    session: Session, run_id: str, *, prefix: str = "", live: bool = True
+    service: Service, run_id: str, *, prefix: str = "", live: bool = True
 ) -> AsyncIterator[None]:
     spinner = None
     if live and sys.stderr.isatty():
@@ -41,11 +40,11 @@ async def showing_progress(
 
         spinner = Console(stderr=True).status("starting")
         spinner.start()
-    display, done = _Display(session.reader, run_id, prefix, spinner), asyncio.Event()
+    display, done = _Display(service.queries, run_id, prefix, spinner), asyncio.Event()
 
-    async def keep_up(bell: Bell) -> None:
+    async def keep_up() -> None:
         while not done.is_set():
-            await bell.wait(1)
+            await subscription.wait(1)
             with suppress(TimeoutError):  # Events come in bursts, which are shown together.
                 await asyncio.wait_for(done.wait(), _BURST_SECONDS)
             try:
@@ -55,23 +54,23 @@ async def showing_progress(
             except Exception:
                 log.error("progress could not be shown", exc_info=True)
 
-    with session.watcher.bell(run_id, every_event=True) as bell:
-        following = asyncio.create_task(keep_up(bell))
+    with service.following.watcher.subscribe(run_id, every_event=True) as subscription:
+        following = asyncio.create_task(keep_up())
         try:
             yield
         finally:
             done.set()
-            bell.ring()
+            subscription.notify()
             await following
             if spinner:
                 spinner.stop()
 
 
 class _Display:
-    def __init__(self, reader: Reader, run_id: str, prefix: str, spinner: Status | None) -> None:
-        self._reader, self._run_id, self._prefix, self._spinner = reader, run_id, prefix, spinner
-        self._seen = reader.latest_event(run_id)
-        status = reader.status(run_id)
+    def __init__(self, queries: Queries, run_id: str, prefix: str, spinner: Status | None) -> None:
+        self._queries, self._run_id, self._prefix, self._spinner = queries, run_id, prefix, spinner
+        self._seen = queries.latest_event(run_id)
+        status = queries.status(run_id)
         loops = status.loops
         for approval in status.approvals:
             say(prefix + self._asking(dict(approval)))
@@ -91,7 +90,7 @@ class _Display:
         return "cost unknown" if self._usd is None else wording.dollars(self._usd.normalize())
 
     def catch_up(self) -> None:
-        while events := self._reader.events(self._run_id, self._seen)[0]:
+        while events := self._queries.events(self._run_id, self._seen)[0]:
             self._seen = events[-1].seq
             for event in events:
                 line, batch = self._line(event), self._batch
@@ -128,7 +127,7 @@ class _Display:
                 self._speaking[path] = None
             case "turn_ended":
                 self._speaking.pop(path, None)
-                turn = self._reader.transcript(self._run_id, data["n"] - 1, 1)[0]
+                turn = self._queries.transcript(self._run_id, data["n"] - 1, 1)[0]
                 self._usd = (
                     None
                     if self._usd is None or (turn.model and turn.usd is None)

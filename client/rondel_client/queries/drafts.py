@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rondel_client.models import Change, Diff, Iteration
 from rondel_client.queries.billing import calls_by_iteration, price_of
-from rondel_core.errors import InputError
+from rondel_core.errors import InputError, Remedy
 from rondel_core.text import as_text
 from rondel_store import Transaction
 from rondel_store.runs import progress
@@ -47,7 +47,8 @@ def diff_of(tx: Transaction, run_id: str, first: int, second: int, loop: str | N
     for number in (first, second):
         if (row := progress.iteration(tx, run_id, path, number)) is None:
             raise InputError(
-                f"`{path}` has no finished iteration {number}. `rondel status {run_id}` shows how many ran."
+                f"`{path}` has no finished iteration {number}.",
+                remedy=Remedy("{} shows how many ran.", "status", run_id),
             )
         texts.append(as_text(Values(tx, run_id).resolve(row.value_ref)))
         scores.append(row.score)

@@ -1,11 +1,11 @@
-"""Every read of a run. None of them needs a worker or a Temporal server."""
+"""The operations that read runs. None of them needs a worker or a Temporal server."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable
 from itertools import islice, takewhile
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from rondel_client.models import (
     Cost,
@@ -23,31 +23,56 @@ from rondel_client.queries import billing
 from rondel_client.queries.batches import items_so_far
 from rondel_client.queries.drafts import diff_of, iterations_of
 from rondel_client.queries.filters import RunFilter, store_filter
+from rondel_client.queries.lookup import require_run, require_text, submission_of
 from rondel_client.queries.stats import stats_of
 from rondel_client.queries.status import MOST_ROWS, is_waiting, status_of, summary_of
+from rondel_client.queries.turns import turn_of
 from rondel_core.errors import InputError, RunNotFoundError
-from rondel_core.messages.conversation import Entry, messages_for
-from rondel_core.text import excerpt
-from rondel_core.units import from_picodollars
-from rondel_store import Store, Transaction
+from rondel_core.messages.conversation import Entry
+from rondel_core.messages.submission import Submission
+from rondel_store import Store
 from rondel_store.billing.bills import Selection
 from rondel_store.coordination import leases
-from rondel_store.runs import approvals, events, notices, progress, runs, transcript
+from rondel_store.runs import approvals, erasure, events, notices, progress, runs, transcript
 from rondel_store.runs.runs import RunRow
-from rondel_store.runs.transcript import TurnRow
 from rondel_store.runs.values import Values
+
+if TYPE_CHECKING:
+    from rondel_core.flow.model import Flow
 
 _ROWS_IN_A_LISTING = 20
 _SHORTEST_PREFIX = 4
 
 
-class Reader:
+class Queries:
     def __init__(self, store: Store) -> None:
         self._store = store
 
     def row(self, run_id: str) -> RunRow:
         with self._store.read() as tx:
             return require_run(tx, run_id)
+
+    def has_ended(self, run_id: str) -> bool:
+        return self.row(run_id).ended
+
+    def submission(self, run_id: str) -> Submission:
+        return submission_of(self._store, self.row(run_id))
+
+    def submitted(self, run_id: str) -> tuple[Flow, Submission]:
+        from rondel_core.flow.model import (
+            Flow,  # Building it would add a sixth to the time of `rondel status`.
+        )
+
+        submission = self.submission(run_id)
+        return Flow.model_validate(submission.flow), submission
+
+    def ended_before(self, seconds_ago: float) -> list[str]:
+        with self._store.read() as tx:
+            return erasure.ended_before(tx, tx.now - seconds_ago)
+
+    def turn_before_approval(self, run_id: str, request: str) -> int:
+        with self._store.read() as tx:
+            return next(each.after_turn for each in approvals.of_run(tx, run_id) if each.id == request)
 
     def id_from_prefix(self, prefix: str, *, to_change: bool = False) -> str:
         with self._store.read() as tx:
@@ -90,7 +115,7 @@ class Reader:
             for row in transcript.after(tx, run_id, after):
                 if row.model and not row.address.part.startswith("until"):
                     turn, sent = (
-                        _turn(row, values),
+                        turn_of(row, values),
                         values.conversation(values.resolve(row.request_key)["thread"]),
                     )
                     new = list(takewhile(lambda entry: entry.role != "assistant", reversed(sent)))
@@ -135,21 +160,24 @@ class Reader:
             if run.waiting_for == "worker" or (failed and run.status == "failed" and not run.deleted)
         ]
 
-    def last_turn(self, run_id: str) -> int:
-        with self._store.read() as tx:
-            return transcript.count(tx, require_run(tx, run_id).id)
-
     def iterations(self, run_id: str, loop: str | None = None) -> list[Iteration]:
         with self._store.read() as tx:
             return iterations_of(tx, require_run(tx, run_id).id, loop)
 
     def transcript(
-        self, run_id: str, after: int = 0, limit: int | None = None, *, prompts: bool = False
+        self,
+        run_id: str,
+        after: int = 0,
+        limit: int | None = None,
+        *,
+        last: int | None = None,
+        prompts: bool = False,
     ) -> list[Turn]:
         with self._store.read() as tx:
+            after = max(after, transcript.count(tx, run_id) - last) if last else after
             values = Values(tx, run_id)
             rows = [] if require_run(tx, run_id).deleted else transcript.after(tx, run_id, after, limit)
-            return [_turn(row, values, prompts) for row in rows]
+            return [turn_of(row, values, prompts) for row in rows]
 
     def diff(self, run_id: str, first: int, second: int, loop: str | None = None) -> Diff:
         with self._store.read() as tx:
@@ -199,48 +227,7 @@ class Reader:
             return leases.is_served(tx, queue)
 
 
-def require_run(tx: Transaction, run_id: str, *, lock: bool = False) -> RunRow:
-    if not run_id.isprintable() or (run := runs.get(tx, run_id, lock=lock)) is None:
-        raise RunNotFoundError(
-            f"There is no run `{excerpt(run_id)}` in {tx.driver.place}. `rondel list` shows the runs."
-        )
-    return run
-
-
-def require_text(run: RunRow) -> RunRow:
-    if run.deleted:
-        raise InputError(
-            f"The text of the run `{run.id}` was deleted. Start a new run, with another id.",
-            code="RUN_DELETED",
-        )
-    return run
-
-
 def _is_plainly_short_for(run_id: str, prefix: str) -> bool:
     """`d4` may begin a generated id by chance, and `job-1` is more likely another run's name than short for `job-12`."""
     is_generated = re.fullmatch("[0-9a-f]{12,16}", run_id) is not None
     return len(prefix) >= _SHORTEST_PREFIX and (is_generated or run_id[len(prefix)].isalpha())
-
-
-def _prompt(row: TurnRow, values: Values) -> list[dict[str, Any]] | None:
-    if (recipe := values.resolve(row.request_key)) is None:
-        return None
-    return messages_for(
-        values.resolve(recipe["system"]),
-        values.conversation(recipe["thread"]),
-        recipe["party"],
-        recipe.get("window"),
-    )
-
-
-def _turn(row: TurnRow, values: Values, with_prompt: bool = False) -> Turn:
-    read = {
-        "at": moment(row.at),
-        "text": values.resolve(row.text_key),
-        "reasoning": values.resolve(row.reasoning_key),
-        "usd": None if row.usd is None else from_picodollars(row.usd),
-        "tool_calls": [call["function"] for call in values.resolve(row.tool_calls_key) or []],
-        "prompt": _prompt(row, values) if with_prompt else None,
-        "truncated": row.note == "truncated",
-    }
-    return Turn.model_validate(vars(row) | read)

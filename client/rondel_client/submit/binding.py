@@ -77,15 +77,15 @@ def store_value(values: NewValues, value: Any, what: str) -> Ref:
         raise InputError(error.message, code=error.code) from None
 
 
-def read_files(loaded: CheckedFlow, known: Mapping[str, Any], values: NewValues, *, required: bool) -> Files:
+def read_files(checked: CheckedFlow, known: Mapping[str, Any], values: NewValues, *, required: bool) -> Files:
     """Read each `for_each`'s file. Unless `required`, one whose name is not known yet is passed over."""
     files = Files()
-    for index, (step, names) in enumerate(_known_at_each_step(loaded.flow, known)):
+    for index, (step, names) in enumerate(_known_at_each_step(checked.flow, known)):
         if not isinstance(step, ForEachStep) or (written := step.for_each.file) is None:
             continue
-        at = (*loaded.plan.locations[index], "for_each", "file")
+        at = (*checked.plan.locations[index], "for_each", "file")
         try:
-            if loaded.sent:
+            if checked.sent:
                 raise InputError(
                     "A flow sent over HTTP or MCP cannot read the server's files. Send the items as a variable, "
                     "and name it in `over`.",
@@ -98,17 +98,17 @@ def read_files(loaded: CheckedFlow, known: Mapping[str, Any], values: NewValues,
                     f"`file` is read before the run starts, when `{unknown[0]}` has no value yet."
                 )
             path = _find(
-                Path(render(written, names).strip()).expanduser(), loaded.folder_of(at), is_template(written)
+                Path(render(written, names).strip()).expanduser(), checked.folder_of(at), is_template(written)
             )
             each = step.for_each
             read = read_items(
-                path, loaded.plan.item_fields[index], each.format, each.encoding, each.delimiter
+                path, checked.plan.item_fields[index], each.format, each.encoding, each.delimiter
             )
             files.items[str(index)] = values.add_items(read.items)
-            files.notes += [loaded.problem(Finding("FILE_GUESSED", note, at)) for note in read.notes]
+            files.notes += [checked.problem(Finding("FILE_GUESSED", note, at)) for note in read.notes]
             files.counts[id(step)] = files.items[str(index)][1]
         except RondelError as error:
-            files.problems.append(loaded.problem(Finding(error.code, error.message, at)))
+            files.problems.append(checked.problem(Finding(error.code, error.message, at)))
     return files
 
 

@@ -8,9 +8,9 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
-from rondel_client.control.operations import NewRun, submission_of
 from rondel_client.models import ForkPreview
-from rondel_client.queries.operations import require_run
+from rondel_client.queries.lookup import require_run, submission_of
+from rondel_client.submit.new_run import NewRun
 from rondel_core.address import Address
 from rondel_core.flow.model import Flow, Step
 from rondel_core.flow.queries import walk

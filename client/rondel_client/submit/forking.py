@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypedDict
 
-from rondel_client.control import operations
-from rondel_client.control.operations import NewRun
 from rondel_client.models import Item
 from rondel_client.queries.batches import batch_of, items_of
-from rondel_client.queries.operations import require_run
+from rondel_client.queries.lookup import require_run, submission_of
 from rondel_client.queries.status import summary_of
+from rondel_client.submit.new_run import NewRun
 from rondel_client.submit.preparing import (
-    open_flow,
+    OpenedFlow,
+    RunOptions,
     prepare_run,
     receivers,
     require_known_options,
@@ -28,6 +28,7 @@ from rondel_core.messages.refs import NewValues
 from rondel_core.messages.skeleton import Node
 from rondel_core.messages.submission import Submission
 from rondel_core.text import counted
+from rondel_core.units import duration_option
 from rondel_formats.flows.loading import FlowSource
 from rondel_store import Store, Transaction
 from rondel_store.runs import forks, runs
@@ -60,32 +61,21 @@ class ForkOptions(TypedDict, total=False):
     """In place of the original's."""
 
 
-def prepare_fork(store: Store, settings: Settings, run_id: str, options: ForkOptions) -> NewRun:
+OpenEdited = Callable[[FlowSource, Sequence[str]], OpenedFlow]
+"""Opens an edited flow, given the modules that the original was started with."""
+
+
+def prepare_fork(
+    store: Store, settings: Settings, run_id: str, options: ForkOptions, open_edited: OpenEdited
+) -> NewRun:
     require_known_options(options, ForkOptions, "a fork")
     with store.read() as tx:
         original, tags = require_run(tx, run_id), runs.tags_of(tx, run_id) | dict(options.get("tags") or {})
-    before = operations.submission_of(store, original)
+    before = submission_of(store, original)
     new = NewRun(Flow.model_validate(before.flow), before, NewValues(), tags=tags)
     if (source := options.get("flow")) is not None:
-        loaded, own, app = open_flow(source, before.app.modules if before.app else ())
-        with store.read() as tx:
-            given, input = (
-                Values(tx, run_id).restored(before.inputs),
-                Values(tx, run_id).restored(before.input),
-            )
-        # What was only a default follows the edited flow.
-        kept = {name: value for name, value in given.items() if value != new.flow.inputs.get(name)}
-        kept = {
-            name: value
-            for name, value in kept.items()
-            if name in (*loaded.flow.inputs, *loaded.flow.optional, *own)
-        }
-        new = prepare_run(
-            loaded, settings, input, variables=own | kept, model=before.model, tags=tags, app=app
-        )
-        new = replace(
-            new,
-            submission=replace(new.submission, budget=(before.budget or {}) | (new.submission.budget or {})),
+        new = _with_edited_flow(
+            store, settings, run_id, new, open_edited(source, before.app.modules if before.app else ())
         )
     submission = replace(
         new.submission,
@@ -107,7 +97,9 @@ def prepare_fork(store: Store, settings: Settings, run_id: str, options: ForkOpt
     with store.read() as tx:
         rejections = forks.final_rejections(tx, run_id)
     chosen: dict[str, Any] = {"id": options["id"]} if options.get("id") else {}
-    chosen["max_wait"] = operations.seconds_to_wait(options.get("max_wait")) or original.max_wait
+    chosen["max_wait"] = (
+        original.max_wait if (wait := options.get("max_wait")) is None else duration_option("max_wait", wait)
+    )
     if before.limit and not submission.limit:
         new.warnings.append(
             f"The original had a limit of {counted(before.limit, 'item')}. The fork has none, and pays for all the rest."
@@ -127,6 +119,26 @@ def prepare_fork(store: Store, settings: Settings, run_id: str, options: ForkOpt
         return not (is_late or address in rejections or around & redone)
 
     return replace(new, submission=submission, original=run_id, reusable=reusable, **chosen)
+
+
+def _with_edited_flow(
+    store: Store, settings: Settings, run_id: str, original: NewRun, edited: OpenedFlow
+) -> NewRun:
+    before, flow = original.submission, edited.checked.flow
+    with store.read() as tx:
+        given, input = Values(tx, run_id).restored(before.inputs), Values(tx, run_id).restored(before.input)
+    # What was only a default follows the edited flow.
+    kept = {
+        name: value
+        for name, value in given.items()
+        if value != original.flow.inputs.get(name)
+        and name in (*flow.inputs, *flow.optional, *edited.variables)
+    }
+    new = prepare_run(
+        edited, settings, input, RunOptions(variables=kept, model=before.model, tags=original.tags)
+    )
+    budget = (before.budget or {}) | (new.submission.budget or {})
+    return replace(new, submission=replace(new.submission, budget=budget))
 
 
 def _numbers(redo: str | Sequence[int], items: list[Item]) -> set[int]:

@@ -12,20 +12,30 @@ import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from rondel_client.submit.new_run import NewRun
 from rondel_core.errors import InputError, RondelError, did_you_mean
 from rondel_core.flow.difference import first_difference
-from rondel_core.functions import FUNCTIONS, module_key
+from rondel_core.functions import FUNCTIONS, Function, module_key
 from rondel_core.messages.submission import App, Submission
+from rondel_formats.flows.loading import CheckedFlow
 
-if TYPE_CHECKING:
-    from rondel._python.compiled import Compiled
-    from rondel_client.control.operations import NewRun
 
-Watcher = Callable[["Compiled", "NewRun", bool], None]
-_watchers: list[Watcher] = []
+@dataclass
+class CompiledFlow:
+    """What a Python flow or agent gives when it is asked for its `Flow`."""
+
+    checked: CheckedFlow
+    functions: dict[str, Function]
+    variables: dict[str, Any] = field(default_factory=dict)
+    flow_name: str | None = None
+
+
+_OnStart = Callable[[CompiledFlow, NewRun, bool], None]
+_watchers: list[_OnStart] = []
 _loading = threading.Lock()
 _in_script: ContextVar[bool] = ContextVar("in_script")
 
@@ -34,7 +44,7 @@ class _Reached(BaseException):
     """Ends a script at the point where it would start a run. Not an `Exception`, so its handlers let it by."""
 
 
-def intercept(compiled: Compiled, new: NewRun, *, named: bool) -> None:
+def intercept(compiled: CompiledFlow, new: NewRun, *, named: bool) -> None:
     if _watchers and (_in_script.get(False) or threading.current_thread().name != "rondel-call"):
         _watchers[-1](compiled, new, named)
 
@@ -60,7 +70,7 @@ def load_module(written: str, folder: Path) -> types.ModuleType:
 
     marked_before = dict(FUNCTIONS.named)
 
-    def stop(compiled: Compiled, new: NewRun, named: bool) -> None:
+    def stop(compiled: CompiledFlow, new: NewRun, named: bool) -> None:
         raise _Reached
 
     with _running(written, stop, path.parent if written.endswith(".py") else folder):
@@ -80,7 +90,7 @@ def load_module(written: str, folder: Path) -> types.ModuleType:
         if _is_flow(value):
             compiled = value._compile()
             name = compiled.flow_name or f"{module_key(written)}:{variable}"
-            FUNCTIONS.of_flow.setdefault(compiled.loaded.flow.digest(), {})[name] = compiled.functions
+            FUNCTIONS.of_flow.setdefault(compiled.checked.flow.digest(), {})[name] = compiled.functions
     return module
 
 
@@ -106,7 +116,7 @@ def name_in_module(flow: object, module_name: str | None) -> str | None:
     return f"{module_key(names['__file__'])}:{variable}" if variable and names.get("__file__") else None
 
 
-def load_target(file: str, name: str, folder: Path) -> Compiled:
+def load_target(file: str, name: str, folder: Path) -> CompiledFlow:
     flows = {key: value for key, value in vars(load_module(file, folder)).items() if _is_flow(value)}
     if name not in flows and (name or len(flows) != 1):
         hint = (
@@ -115,7 +125,7 @@ def load_target(file: str, name: str, folder: Path) -> Compiled:
         )
         raise InputError(f"{file} has no AgentFlow or Agent named `{name}`.{hint}", code="APP_FAILED")
     variable = name or next(iter(flows))
-    compiled: Compiled = flows[variable]._compile()
+    compiled: CompiledFlow = flows[variable]._compile()
     compiled.flow_name = compiled.flow_name or f"{module_key(file)}:{variable}"
     return compiled
 
@@ -137,7 +147,7 @@ def _load_app(run_id: str, submission: Submission, app: App) -> None:
         compiled = _rerun_script(run_id, submission, app)
     else:
         return
-    if change := first_difference(submission.flow, compiled.loaded.flow.to_data()):
+    if change := first_difference(submission.flow, compiled.checked.flow.to_data()):
         raise InputError(
             f"The flow in {app.target or app.script} has changed since the run `{run_id}` began: {change}. "
             "Undo that to go on with the run, or start a new one.",
@@ -146,11 +156,11 @@ def _load_app(run_id: str, submission: Submission, app: App) -> None:
     FUNCTIONS.of_run[run_id] = compiled.functions
 
 
-def _rerun_script(run_id: str, submission: Submission, app: App) -> Compiled:
+def _rerun_script(run_id: str, submission: Submission, app: App) -> CompiledFlow:
     """Run the script up to where it starts this run. Earlier runs with an id give their stored results."""
-    found: list[Compiled] = []
+    found: list[CompiledFlow] = []
 
-    def watch(compiled: Compiled, new: NewRun, named: bool) -> None:
+    def watch(compiled: CompiledFlow, new: NewRun, named: bool) -> None:
         if named and new.id != (submission.origin or run_id):
             return
         if not named and new.submission.flow == submission.flow and new.submission.input != submission.input:
@@ -184,7 +194,7 @@ def _execute(path: Path, module: types.ModuleType) -> None:
 
 
 @contextmanager
-def _running(name: str, watcher: Watcher, import_folder: Path) -> Iterator[None]:
+def _running(name: str, watcher: _OnStart, import_folder: Path) -> Iterator[None]:
     if str(import_folder) not in sys.path:
         sys.path.insert(0, str(import_folder))
     _watchers.append(watcher)

@@ -12,11 +12,11 @@ from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, DescribeTaskQueueRequest
 from temporalio.client import Client, WorkflowExecutionStatus
-from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
+from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from rondel_client.control.operations import submission_of
+from rondel_client.queries.lookup import submission_of
 from rondel_core.errors import UnavailableError
 from rondel_core.messages.endings import Failure
 from rondel_core.messages.payloads import as_summary, pack
@@ -43,8 +43,8 @@ class Executions:
         with _temporal_errors():
             await self._temporal.workflow_service.describe_namespace(request, timeout=RPC_TIMEOUT)
 
-    async def launch(self, run: RunRow) -> None:
-        """Start the run's current epoch. Doing it twice is harmless."""
+    async def launch(self, run: RunRow) -> bool:
+        """Start the run's current epoch. False if it was started before."""
         start = await asyncio.to_thread(self.start_of, run)
         with _temporal_errors(), suppress(WorkflowAlreadyStartedError):
             await self._temporal.start_workflow(
@@ -52,11 +52,12 @@ class Executions:
                 pack(start),
                 id=run.workflow_id,
                 task_queue=run.queue,
-                id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                 static_summary=as_summary(run.flow),
                 rpc_timeout=RPC_TIMEOUT,
             )
+            return True
+        return False
 
     async def reconcile(self, run: RunRow) -> bool:
         """Mend a live run whose workflow was never started, or was ended behind the store's back."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections import Counter
 from collections.abc import Mapping
@@ -20,7 +19,7 @@ from rondel_formats.decoding import read_text, without_fence
 from rondel_formats.dialects.detection import to_native
 from rondel_formats.dialects.iterate import iterate_talk
 from rondel_formats.dialects.source import Source, native
-from rondel_formats.document import Rows, Span, Table, parse_document, span_at
+from rondel_formats.document import Rows, Span, Table, from_data, parse_document, span_at
 from rondel_formats.flows.shape import check_shape, step_lists
 
 
@@ -100,17 +99,12 @@ class _Assembly:
 
     def read(self, source: str | os.PathLike[str] | Mapping[str, Any] | list[Any]) -> Any:
         if isinstance(source, Mapping | list):
-            try:
-                text = json.dumps(source if isinstance(source, list) else dict(source), allow_nan=False)
-            except (TypeError, ValueError, RecursionError) as error:
-                raise InvalidFlowError(
-                    [Problem("INVALID_VALUE", f"A flow must be plain JSON data: {error}.")]
-                ) from None
-            return self._flow(text, None, (), 0)
+            data, self._bytes = from_data(source)
+            return self._flow(data, None, (), 0)
         if isinstance(source, str) and (
             self._sent or "\n" in source or source.lstrip().startswith(("{", "["))
         ):
-            return self._flow(source, None, (), 0)
+            return self._text(source, None, (), 0)
         try:
             return self._file(Path(source), (), 0)
         except InvalidFlowError:
@@ -129,17 +123,21 @@ class _Assembly:
             raise InputError(
                 f"{path} includes itself, directly or through another flow.", code="CIRCULAR_FLOW"
             )
-        return self._flow(text, path, (*including, path.resolve()), depth)
+        return self._text(text, path, (*including, path.resolve()), depth)
 
-    def _flow(self, text: str, path: Path | None, including: tuple[Path, ...], depth: int) -> Any:
+    def _text(self, text: str, path: Path | None, including: tuple[Path, ...], depth: int) -> Any:
         file = str(path) if path else None
         self._bytes += len(text)
         if self._bytes > limits.FLOW_FILE_BYTES:
             raise self._over(f"{limits.FLOW_FILE_BYTES // limits.MEGABYTE} MB", Span(1, 1, file))
         data, problems = parse_document(without_fence(text), file)
-        source = Source()
+        self.problems += problems
+        return self._flow(data, path, including, depth)
+
+    def _flow(self, data: Any, path: Path | None, including: tuple[Path, ...], depth: int) -> Any:
+        source, file = Source(), str(path) if path else None
         data = to_native(data, None if depth else self._dialect, source)
-        self.problems += problems + source.errors
+        self.problems += source.errors
         self.warnings += source.warnings
         if not isinstance(data, Table):
             what = "is empty" if data is None else "is not a mapping"

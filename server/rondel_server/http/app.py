@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import socket
-from collections.abc import Collection, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from typing import Any
@@ -14,12 +14,12 @@ from fastapi import Depends, FastAPI
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
 
+from rondel_client.service import Service
 from rondel_server.http import changes, queries
 from rondel_server.http.errors import ErrorBody, documented, handle_errors
 from rondel_server.http.guard import Guard
-from rondel_server.http.inputs import TheDesk, known_parameters
+from rondel_server.http.inputs import known_parameters
 from rondel_server.page import routes
-from rondel_server.remote import Desk
 
 
 def build_app() -> FastAPI:
@@ -46,8 +46,8 @@ def build_app() -> FastAPI:
     app.include_router(routes.routes)
 
     @app.get("/healthz", responses={503: {"description": "The worker, its store or Temporal is in trouble."}})
-    async def get_health(desk: TheDesk) -> JSONResponse:
-        troubles = await (await desk.session.host()).troubles()
+    async def get_health() -> JSONResponse:
+        troubles = await app.state.troubles()
         return JSONResponse({"ok": not troubles, "troubles": troubles}, 503 if troubles else 200)
 
     @app.get("/openapi.json", include_in_schema=False)
@@ -78,10 +78,15 @@ class _Server(uvicorn.Server):
 
 
 async def serve_http(
-    desk: Desk, listener: socket.socket, token: str, host: str, aliases: Collection[str]
+    service: Service,
+    troubles: Callable[[], Awaitable[list[str]]],
+    listener: socket.socket,
+    token: str,
+    host: str,
+    aliases: Collection[str],
 ) -> None:
     app = build_app()
-    app.state.desk = desk
+    app.state.service, app.state.troubles = service, troubles
     config = uvicorn.Config(
         Guard(app, token, host, aliases),
         log_config=None,
@@ -96,6 +101,6 @@ async def serve_http(
     try:
         await asyncio.shield(serving)
     finally:
-        desk.closing.set()
+        service.following.stop()
         server.should_exit = True
         await serving

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import hashlib
 from typing import Annotated, Any, cast
 from urllib.parse import quote
@@ -9,12 +10,12 @@ from urllib.parse import quote
 from fastapi import APIRouter, Header, Response
 from pydantic import BaseModel
 
-from rondel._client import RunOptions
-from rondel_client.control import operations
 from rondel_client.models import ForkPreview, RunStatus
+from rondel_client.service import Service
 from rondel_client.submit.forking import ForkOptions
+from rondel_client.submit.new_run import NewRun
+from rondel_client.submit.preparing import RunOptions
 from rondel_client.submit.validation import Validation
-from rondel_formats.flows.loading import RemoteFlow, load_flow
 from rondel_formats.flows.writing import flow_schema, native_yaml
 from rondel_server.http.errors import documented
 from rondel_server.http.inputs import (
@@ -27,7 +28,7 @@ from rondel_server.http.inputs import (
     Resume,
     Start,
     Steer,
-    TheDesk,
+    TheService,
 )
 
 routes = APIRouter(responses=documented(404, 409, 413))
@@ -50,11 +51,12 @@ class Converted(BaseModel):
 
 @routes.post("/runs", status_code=201, responses=_OR_THE_SAME)
 async def start_run(
-    desk: TheDesk, body: Start, response: Response, idempotency_key: _Key = None
+    service: TheService, body: Start, response: Response, idempotency_key: _Key = None
 ) -> RunStatus:
     options = {name: value for name, value in body if name not in ("flow", "input")}
     options["id"] = _id(body.id, idempotency_key)
-    return _created(response, *await desk.start(body.flow, body.input, cast(RunOptions, options)))
+    new = await asyncio.to_thread(service.submit.prepare, body.flow, body.input, cast(RunOptions, options))
+    return await _hand_over(service, new, response)
 
 
 @routes.post(
@@ -65,97 +67,89 @@ async def start_run(
     },
 )
 async def fork_run(
-    desk: TheDesk, id: str, response: Response, body: Fork | None = None, idempotency_key: _Key = None
+    service: TheService, id: str, response: Response, body: Fork | None = None, idempotency_key: _Key = None
 ) -> RunStatus | ForkPreview:
     """A new run that reuses this one's turns, unbilled, up to the first that differs."""
     body = body or Fork()
-    options = dict(body) | {
-        "id": _id(body.id, idempotency_key),
-        "flow": None if body.flow is None else RemoteFlow(body.flow),
-    }
-    if options.pop("dry_run"):
+    options = cast(ForkOptions, body.model_dump(exclude={"dry_run"}) | {"id": _id(body.id, idempotency_key)})
+    if body.dry_run:
         response.status_code = 200
-        return await desk.preview_fork(id, cast(ForkOptions, options))
-    return _created(response, *await desk.fork(id, cast(ForkOptions, options)))
+        return await asyncio.to_thread(service.submit.preview_fork, id, options)
+    return await _hand_over(
+        service, await asyncio.to_thread(service.submit.prepare_fork, id, options), response
+    )
 
 
 def _id(given: str | None, key: str | None) -> str | None:
     return hashlib.sha256(key.encode()).hexdigest()[:16] if given is None and key else given
 
 
-def _created(response: Response, run: RunStatus, is_new: bool) -> RunStatus:
-    response.status_code = 201 if is_new else 200
-    response.headers["Location"] = f"/v1/runs/{quote(run.id)}"
-    return run
+async def _hand_over(service: Service, new: NewRun, response: Response) -> RunStatus:
+    response.status_code = 201 if await service.submit.hand_over(new) else 200
+    response.headers["Location"] = f"/v1/runs/{quote(new.id)}"
+    return await asyncio.to_thread(service.queries.status, new.id)
 
 
 @routes.post("/runs/{id}/cancel")
-async def cancel_run(desk: TheDesk, id: str) -> RunStatus:
-    return await desk.run(id).cancel()
+async def cancel_run(service: TheService, id: str) -> RunStatus:
+    return await service.control.cancel(id)
 
 
 @routes.post("/runs/{id}/pause")
-async def pause_run(desk: TheDesk, id: str) -> RunStatus:
-    return await desk.run(id).pause()
+async def pause_run(service: TheService, id: str) -> RunStatus:
+    return await service.control.pause(id)
 
 
 @routes.post("/runs/{id}/unpause")
-async def unpause_run(desk: TheDesk, id: str) -> RunStatus:
-    return await desk.run(id).unpause()
+async def unpause_run(service: TheService, id: str) -> RunStatus:
+    return await service.control.unpause(id)
 
 
 @routes.post("/runs/{id}/resume")
-async def resume_run(desk: TheDesk, id: str, body: Resume | None = None) -> RunStatus:
+async def resume_run(service: TheService, id: str, body: Resume | None = None) -> RunStatus:
     """Hand a failed run, or one whose process is gone, to the workers."""
-    return await desk.resume(id, body.max_wait if body else None)
+    return await service.control.resume(id, body.max_wait if body else None)
 
 
 @routes.post("/runs/{id}/steer")
-async def steer_run(desk: TheDesk, id: str, body: Steer) -> RunStatus:
-    return await desk.run(id).steer(body.text)
+async def steer_run(service: TheService, id: str, body: Steer) -> RunStatus:
+    return await service.control.steer(id, body.text)
 
 
 @routes.post("/runs/{id}/approve")
-async def approve_run(desk: TheDesk, id: str, body: Answer | None = None) -> RunStatus:
-    return await desk.run(id).approve(**_answer(body))
+async def approve_run(service: TheService, id: str, body: Answer | None = None) -> RunStatus:
+    return await service.control.answer(id, True, **dict(body or Answer()))
 
 
 @routes.post("/runs/{id}/reject")
-async def reject_run(desk: TheDesk, id: str, body: Answer | None = None) -> RunStatus:
-    return await desk.run(id).reject(**_answer(body))
-
-
-def _answer(body: Answer | None) -> dict[str, Any]:
-    """Left empty, `by` would be the user that the server runs as."""
-    given = dict(body or Answer())
-    return given | {"by": given["by"] or "api"}
+async def reject_run(service: TheService, id: str, body: Answer | None = None) -> RunStatus:
+    return await service.control.answer(id, False, **dict(body or Answer()))
 
 
 @routes.post("/runs/{id}/delete")
-async def delete_run(desk: TheDesk, id: str) -> RunStatus:
+async def delete_run(service: TheService, id: str) -> RunStatus:
     """Remove an ended run's text. Its costs and scores stay."""
-    await desk.run(id).delete()
-    return await desk.run(id).status()
+    return await service.control.delete(id)
 
 
 @routes.post("/prune")
-def prune_runs(desk: TheDesk, body: Prune) -> Pruned:
+async def prune_runs(service: TheService, body: Prune) -> Pruned:
     return Pruned(
-        runs=operations.prune(desk.session.store, body.older_than, dry_run=body.dry_run), dry_run=body.dry_run
+        runs=await service.control.prune(body.older_than, dry_run=body.dry_run), dry_run=body.dry_run
     )
 
 
 @routes.post("/flows/validate", openapi_extra=FLOW_BODY)
 @routes.post("/public/flows/validate", openapi_extra=FLOW_BODY, operation_id="validate_public_flow")
-async def validate_flow(desk: TheDesk, flow: FlowText, dialect: Dialect | None = None) -> Validation:
+def validate_flow(service: TheService, flow: FlowText, dialect: Dialect | None = None) -> Validation:
     """200 whether or not the flow is valid."""
-    return await desk.validate(flow, dialect)
+    return service.submit.validate(flow, dialect=dialect)
 
 
 @routes.post("/flows/convert", openapi_extra=FLOW_BODY)
-def convert_flow(flow: FlowText, dialect: Dialect | None = None) -> Converted:
-    loaded = load_flow(RemoteFlow(flow), dialect).flow
-    return Converted(flow=loaded.to_data(), yaml=native_yaml(loaded))
+def convert_flow(service: TheService, flow: FlowText, dialect: Dialect | None = None) -> Converted:
+    native = service.submit.convert(flow, dialect)
+    return Converted(flow=native.to_data(), yaml=native_yaml(native))
 
 
 @routes.get("/flows/schema")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
@@ -14,7 +13,8 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.routing import Match
 
-from rondel_core.errors import InputError, InvalidFlowError, Problem, RondelError, RunNotFoundError
+from rondel_core.errors import InputError, InvalidFlowError, Problem, Remedy, RondelError
+from rondel_server.wording import worded
 
 BODY_BYTES = 10 * 1024 * 1024
 _STATUSES = {"RUN_NOT_FOUND": 404} | dict.fromkeys(
@@ -58,7 +58,7 @@ def handle_errors(app: FastAPI) -> None:
     async def ours(request: Request, error: RondelError) -> Response:
         status = _STATUSES.get(error.code, 400) if isinstance(error, InputError) else 503
         problems = error.problems if isinstance(error, InvalidFlowError) else ()
-        return refusal(status, error.code, _naming_routes(error), problems)
+        return refusal(status, error.code, worded(error, _route_for), problems)
 
     @app.exception_handler(RequestValidationError)
     async def misshapen(request: Request, error: RequestValidationError) -> Response:
@@ -70,6 +70,8 @@ def handle_errors(app: FastAPI) -> None:
 
     @app.exception_handler(HTTPException)
     async def of_the_framework(request: Request, error: HTTPException) -> Response:
+        if error.status_code == 204:
+            return Response(status_code=204)
         code, message = _OF_THE_FRAMEWORK.get(error.status_code, ("BAD_INPUT", f"{error.detail}."))
         headers = {"Allow": _methods_for(request)} if error.status_code == 405 else error.headers
         return refusal(error.status_code, code, message, headers=headers)
@@ -79,12 +81,9 @@ def handle_errors(app: FastAPI) -> None:
         return refusal(500, "INTERNAL_ERROR", "The server failed, and its log says how. Please report this.")
 
 
-def _naming_routes(error: RondelError) -> str:
-    """The client's messages name commands, and where the store is."""
-    if isinstance(error, RunNotFoundError):
-        return "No run has that id. `GET /v1/runs` lists the runs."
-    message = re.sub(r"`rondel (resume|fork) (\S+)`", r"`POST /v1/runs/\2/\1`", error.message)
-    return re.sub(r"`rondel status (\S+)`", r"`GET /v1/runs/\1`", message)
+def _route_for(remedy: Remedy) -> str:
+    known = {"list": "GET /v1/runs", "status": f"GET /v1/runs/{remedy.run_id}"}
+    return known.get(remedy.operation, f"POST /v1/runs/{remedy.run_id}/{remedy.operation}")
 
 
 def _methods_for(request: Request) -> str:

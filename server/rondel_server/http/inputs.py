@@ -12,12 +12,13 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from rondel_client.models import Status
 from rondel_client.queries.filters import RunFilter
+from rondel_client.service import Service
 from rondel_core.errors import InputError, did_you_mean
 from rondel_core.text import excerpt
 from rondel_formats.decoding import decode
 from rondel_formats.pairs import pairs
-from rondel_server.remote import Desk, FlowBody
 
+FlowBody = str | dict[str, Any] | list[Any]
 Dialect = Literal["native", "zen", "runtype", "iterate"]
 Count = Annotated[int, Field(ge=1, le=1_000_000_000)]
 Dollars = Annotated[float, Field(gt=0, le=1_000_000)]
@@ -26,7 +27,7 @@ After = Annotated[int, Query(ge=0, le=2**53, description="The number of the last
 Limit = Annotated[
     int | None, Query(ge=1, le=1_000_000, description="With more left, `Link` names the next page.")
 ]
-Loop = Annotated[str | None, Query(description="A loop's id or path, if the run has several.")]
+LoopName = Annotated[str | None, Query(description="A loop's id or path, if the run has several.")]
 
 FLOW_BODY = {
     "requestBody": {
@@ -116,9 +117,9 @@ async def known_parameters(request: Request) -> None:
             raise InputError(f"The parameter `{name}` is given more than once. Keep one.")
 
 
-async def _desk(request: Request) -> Desk:
-    desk: Desk = request.app.state.desk
-    return desk
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
 
 
 async def _filters(
@@ -144,6 +145,6 @@ async def _flow_text(request: Request) -> FlowBody:
     return text
 
 
-TheDesk = Annotated[Desk, Depends(_desk)]
+TheService = Annotated[Service, Depends(_service)]
 Filters = Annotated[RunFilter, Depends(_filters)]
 FlowText = Annotated[FlowBody, Depends(_flow_text)]

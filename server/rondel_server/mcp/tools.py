@@ -16,12 +16,13 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import BaseModel, Field
 
-from rondel._client import RunOptions
 from rondel_client.models import RunStatus, RunSummary, Status, Turn
+from rondel_client.service import Service
+from rondel_client.submit.preparing import RunOptions
 from rondel_client.submit.validation import Validation
-from rondel_core.errors import RondelError, RunNotFoundError
+from rondel_core.errors import Remedy, RondelError
 from rondel_formats.flows.writing import flow_schema
-from rondel_server.remote import Desk, FlowBody
+from rondel_server.wording import worded
 
 EXAMPLE = """\
 inputs: {topic: }
@@ -52,7 +53,10 @@ A flow is YAML. Prompts are Jinja templates, and `until` is a JavaScript express
 Other steps are talk, for_each, parallel, if, set and approval. The resource rondel://flow-schema has them all.
 """
 _READS = ToolAnnotations(read_only_hint=True, open_world_hint=False)
-_Flow = Annotated[FlowBody, Field(description="The flow itself, as YAML or JSON; never a file's name.")]
+_Flow = Annotated[
+    str | dict[str, Any] | list[Any],
+    Field(description="The flow itself, as YAML or JSON; never a file's name."),
+]
 _Limit = Annotated[int, Field(ge=1, le=1000)]
 
 
@@ -79,7 +83,7 @@ class _StrictServer(MCPServer[Any]):
         return await super().call_tool(name, arguments, context)
 
 
-async def serve_stdio(desk: Desk) -> None:
+async def serve_stdio(service: Service) -> None:
     """The SDK reads on a thread that only the end of its input stops. So it gets an input that can be ended."""
     real_input, (ours, theirs) = os.dup(0), socket.socketpair()
     os.dup2(theirs.fileno(), 0)
@@ -92,7 +96,7 @@ async def serve_stdio(desk: Desk) -> None:
         ours.shutdown(socket.SHUT_WR)
 
     threading.Thread(target=pass_on, daemon=True).start()
-    serving = asyncio.create_task(build_server(desk).run_stdio_async())
+    serving = asyncio.create_task(build_server(service).run_stdio_async())
     try:
         await asyncio.shield(serving)
     finally:
@@ -100,9 +104,8 @@ async def serve_stdio(desk: Desk) -> None:
         await asyncio.wait([serving], timeout=2)
 
 
-def build_server(desk: Desk) -> MCPServer[Any]:
+def build_server(service: Service) -> MCPServer[Any]:
     server = _StrictServer("rondel", instructions=_INSTRUCTIONS, version=version("rondel"))
-    reader = desk.session.reader
 
     @server.resource("rondel://flow-schema", mime_type="application/schema+json")
     def schema() -> dict[str, Any]:
@@ -112,8 +115,8 @@ def build_server(desk: Desk) -> MCPServer[Any]:
     @server.tool(annotations=_READS)
     async def validate_flow(flow: _Flow) -> Validation:
         """Every error in a flow, with its line, and the most calls that it can make. Costs nothing."""
-        with _told():
-            return await desk.validate(flow)
+        with _as_tool_errors():
+            return await asyncio.to_thread(service.submit.validate, flow)
 
     @server.tool(annotations=ToolAnnotations(read_only_hint=False, destructive_hint=False))
     async def start_run(
@@ -145,8 +148,10 @@ def build_server(desk: Desk) -> MCPServer[Any]:
             max_wait=max_wait,
             tags=tags,
         )
-        with _told():
-            return (await desk.start(flow, input, options))[0]
+        with _as_tool_errors():
+            new = await asyncio.to_thread(service.submit.prepare, flow, input, options)
+            await service.submit.hand_over(new)
+            return await asyncio.to_thread(service.queries.status, new.id)
 
     @server.tool(annotations=_READS)
     async def get_run(
@@ -154,16 +159,16 @@ def build_server(desk: Desk) -> MCPServer[Any]:
         wait_seconds: Annotated[float, Field(ge=0, le=300, description="Wait this long for its end.")] = 0,
     ) -> RunStatus:
         """Where a run is or why it stopped, its best output so far, and its cost."""
-        with _told():
-            return await (desk.wait(id, wait_seconds) if wait_seconds else desk.run(id).status())
+        with _as_tool_errors():
+            return await service.following.wait(id, wait_seconds)
 
     @server.tool(annotations=_READS)
     async def get_transcript(
         id: str, after: Annotated[int, Field(ge=0, le=2**31)] = 0, limit: _Limit = 50, prompts: bool = False
     ) -> Transcript:
         """A run's turns, in order. If `more` is true, ask again with the last turn's `n` as `after`."""
-        with _told():
-            turns = await asyncio.to_thread(reader.transcript, id, after, limit + 1, prompts=prompts)
+        with _as_tool_errors():
+            turns = await asyncio.to_thread(service.queries.transcript, id, after, limit + 1, prompts=prompts)
         return Transcript(turns=turns[:limit], more=len(turns) > limit)
 
     @server.tool(annotations=_READS)
@@ -175,9 +180,9 @@ def build_server(desk: Desk) -> MCPServer[Any]:
         before: str | None = None,
     ) -> Runs:
         """Runs, newest first. If `more` is true, ask again with the last run's id as `before`."""
-        with _told():
+        with _as_tool_errors():
             runs = await asyncio.to_thread(
-                reader.runs, limit=limit + 1, before=before, status=status, flow=flow, tags=tags
+                service.queries.runs, limit=limit + 1, before=before, status=status, flow=flow, tags=tags
             )
         return Runs(runs=runs[:limit], more=len(runs) > limit)
 
@@ -186,18 +191,20 @@ def build_server(desk: Desk) -> MCPServer[Any]:
     )
     async def cancel_run(id: str) -> RunStatus:
         """End a run for good. Its transcript, bill and best output are kept."""
-        with _told():
-            return await desk.run(id).cancel()
+        with _as_tool_errors():
+            return await service.control.cancel(id)
 
     return server
 
 
 @contextmanager
-def _told() -> Iterator[None]:
+def _as_tool_errors() -> Iterator[None]:
     """The SDK hides the message of any other exception from the caller."""
     try:
         yield
-    except RunNotFoundError as error:
-        raise ToolError(f"No run has that id. `list_runs` lists the runs. [{error.code}]") from None
     except RondelError as error:
-        raise ToolError(f"{error.message} [{error.code}]") from None
+        raise ToolError(f"{worded(error, _tool_for)} [{error.code}]") from None
+
+
+def _tool_for(remedy: Remedy) -> str:
+    return {"list": "list_runs", "status": "get_run"}.get(remedy.operation, remedy.as_command)

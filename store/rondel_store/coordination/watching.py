@@ -29,65 +29,73 @@ _ROUTINE = frozenset(
 )
 
 
-class Bell:
+class Subscription:
     def __init__(self, every_event: bool) -> None:
         self.every_event = every_event
-        self._rung = asyncio.Event()
+        self._notified = asyncio.Event()
 
-    def ring(self, event_type: str | None = None) -> None:
+    def notify(self, event_type: str | None = None) -> None:
         if self.every_event or event_type not in _ROUTINE:
-            self._rung.set()
+            self._notified.set()
 
     async def wait(self, seconds: float) -> None:
         """Until there may be news since the last wait, or for that long: word can be lost on its way."""
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                await self._rung.wait()
-        self._rung.clear()
+                await self._notified.wait()
+        self._notified.clear()
 
 
 class Watcher:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._bells: dict[str, set[Bell]] = {}
+        self._subscriptions: dict[str, set[Subscription]] = {}
         self._watching: asyncio.Task[None] | None = None
 
     @contextmanager
-    def bell(self, run_id: str, *, every_event: bool) -> Iterator[Bell]:
-        """Without `every_event`, it does not ring for the routine of turns, steps and iterations."""
-        if not self._bells:
+    def subscribe(self, run_id: str, *, every_event: bool) -> Iterator[Subscription]:
+        """Without `every_event`, it is not woken by the routine of turns, steps and iterations."""
+        if not self._subscriptions:
             driver = self._store.driver
             self._watching = asyncio.create_task(
                 self._listen(driver) if isinstance(driver, PostgreSQL) else self._look()
             )
-        self._bells.setdefault(run_id, set()).add(bell := Bell(every_event))
+        self._subscriptions.setdefault(run_id, set()).add(subscription := Subscription(every_event))
         try:
-            yield bell
+            yield subscription
         finally:
-            self._bells[run_id].discard(bell)
-            if not self._bells[run_id]:
-                del self._bells[run_id]
-            if not self._bells and self._watching:
+            self._subscriptions[run_id].discard(subscription)
+            if not self._subscriptions[run_id]:
+                del self._subscriptions[run_id]
+            if not self._subscriptions and self._watching:
                 self._watching.cancel()
 
     def __len__(self) -> int:
-        return len(self._bells)
+        return len(self._subscriptions)
 
-    def ring(self, run_id: str, event_type: str | None = None) -> None:
-        for bell in self._bells.get(run_id, ()):
-            bell.ring(event_type)
+    def notify(self, run_id: str, event_type: str | None = None) -> None:
+        for subscription in self._subscriptions.get(run_id, ()):
+            subscription.notify(event_type)
+
+    def notify_all(self) -> None:
+        for run_id in self._subscriptions:
+            self.notify(run_id)
 
     async def _look(self) -> None:
         seen: dict[str, tuple[int, str]] = {}
         while True:
-            followed = any(bell.every_event for bells in self._bells.values() for bell in bells)
+            followed = any(
+                subscription.every_event
+                for subscriptions in self._subscriptions.values()
+                for subscription in subscriptions
+            )
             await asyncio.sleep(
-                (_FOLLOWING_SECONDS if followed else _WAITING_SECONDS) + len(self._bells) / 500
+                (_FOLLOWING_SECONDS if followed else _WAITING_SECONDS) + len(self._subscriptions) / 500
             )
             with suppress(RondelError), self._store.read() as tx:  # Those who wait meet it themselves.
-                before, seen = seen, events.latest_of(tx, self._bells)
+                before, seen = seen, events.latest_of(tx, self._subscriptions)
                 for run_id, latest in seen.items() - before.items():
-                    self.ring(run_id, latest[1])
+                    self.notify(run_id, latest[1])
 
     async def _listen(self, driver: PostgreSQL) -> None:
         from psycopg import AsyncConnection
@@ -96,9 +104,8 @@ class Watcher:
             with suppress(*driver.errors):
                 async with await AsyncConnection.connect(**driver.options, autocommit=True) as connection:
                     await connection.execute(f"LISTEN {CHANNEL}")
-                    for run_id in self._bells:  # For whatever happened while nobody listened.
-                        self.ring(run_id)
+                    self.notify_all()  # For whatever happened while nobody listened.
                     async for notice in connection.notifies():
                         event_type, _, run_id = notice.payload.partition(" ")
-                        self.ring(run_id, event_type)
+                        self.notify(run_id, event_type)
             await asyncio.sleep(_RECONNECT_SECONDS)

@@ -87,6 +87,11 @@ def create(tx: Transaction, tags: Mapping[str, str], **columns: Any) -> bool:
     return True
 
 
+def own_queue(run_id: str, stamp: str) -> str:
+    """The queue of a run that one process works on alone."""
+    return f"rondel-run.{run_id}.{stamp}"
+
+
 def get(tx: Transaction, run_id: str, *, lock: bool = False) -> RunRow | None:
     """Every write to a run takes its lock first."""
     return tx.row(RunRow, f"SELECT * FROM runs WHERE id = ? {tx.driver.row_lock if lock else ''}", run_id)

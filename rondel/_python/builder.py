@@ -1,36 +1,25 @@
-"""What both Python front ends compile to: a flow, and its functions by name."""
+"""What the compilers of flows and of agents share."""
 
 from __future__ import annotations
 
 import json
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from rondel._python.adapters import as_tool, faults_of, identifier, keyword_function
-from rondel_core.errors import InputError, InvalidFlowError, Problem
+from rondel._python.agent_settings import AgentSettings
+from rondel_client.submit.user_code import CompiledFlow
+from rondel_core.errors import InputError
 from rondel_core.functions import Function, Returned
 from rondel_core.languages.expressions.syntax import KEYWORDS
 from rondel_core.languages.templates import literal
 from rondel_core.planning.names import RESERVED
-from rondel_formats.flows.loading import CheckedFlow, load_flow
-
-if TYPE_CHECKING:
-    from rondel._python.agents import Agent
+from rondel_formats.flows.loading import load_flow
 
 Data = dict[str, Any]
-
-
-@dataclass
-class Compiled:
-    loaded: CheckedFlow
-    functions: dict[str, Function]
-    variables: dict[str, Any] = field(default_factory=dict)
-    flow_name: str | None = None
 
 
 class Builder:
@@ -52,7 +41,7 @@ class Builder:
         self.functions[name] = function
         return name
 
-    def voice(self, agent: Agent, owner: str) -> Data:
+    def voice(self, agent: AgentSettings, owner: str) -> Data:
         """An agent's settings, as a `prompt` step and a party both take them."""
         tools = [as_tool(each) for each in agent.tools]
         for name, count in Counter(each.name for each in tools).items():
@@ -67,7 +56,7 @@ class Builder:
         rounds = {"tools": names, "max_tool_rounds": agent.max_tool_rounds} if names else {}
         return agent.client._settings() | rounds
 
-    def prompt(self, agent: Agent, step_id: str, prompt: str) -> Data:
+    def prompt(self, agent: AgentSettings, step_id: str, prompt: str) -> Data:
         step = {"prompt": prompt, **self.voice(agent, step_id)}
         if agent._system_prompt:
             step["system"] = literal(agent._system_prompt)
@@ -82,18 +71,8 @@ class Builder:
             )
         return step
 
-    def finish(self, flow: Data, variables: dict[str, Any] | None = None) -> Compiled:
-        try:
-            return Compiled(load_flow(flow), self.functions, variables or {})
-        except InvalidFlowError as error:
-            # Lines would be those of generated text.
-            raise InvalidFlowError(
-                [Problem(each.code, each.message, each.path) for each in error.problems]
-            ) from None
-
-
-def listed(given: Any) -> Sequence[Any]:
-    return given if isinstance(given, list | tuple) else [] if given is None else [given]
+    def finish(self, flow: Data, variables: dict[str, Any], flow_name: str | None) -> CompiledFlow:
+        return CompiledFlow(load_flow(flow, "native"), self.functions, variables, flow_name)
 
 
 def _parsed(adapter: TypeAdapter[Any], data: Any) -> Any:

@@ -1,0 +1,3 @@
+from rondel_cli.main import main
+
+main()

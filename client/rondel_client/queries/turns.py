@@ -1,0 +1,38 @@
+"""A transcript's rows, with their text."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rondel_client.models import (
+    Turn,
+    moment,
+)
+from rondel_core.messages.conversation import messages_for
+from rondel_core.units import from_picodollars
+from rondel_store.runs.transcript import TurnRow
+from rondel_store.runs.values import Values
+
+
+def _prompt(row: TurnRow, values: Values) -> list[dict[str, Any]] | None:
+    if (recipe := values.resolve(row.request_key)) is None:
+        return None
+    return messages_for(
+        values.resolve(recipe["system"]),
+        values.conversation(recipe["thread"]),
+        recipe["party"],
+        recipe.get("window"),
+    )
+
+
+def turn_of(row: TurnRow, values: Values, with_prompt: bool = False) -> Turn:
+    read = {
+        "at": moment(row.at),
+        "text": values.resolve(row.text_key),
+        "reasoning": values.resolve(row.reasoning_key),
+        "usd": None if row.usd is None else from_picodollars(row.usd),
+        "tool_calls": [call["function"] for call in values.resolve(row.tool_calls_key) or []],
+        "prompt": _prompt(row, values) if with_prompt else None,
+        "truncated": row.note == "truncated",
+    }
+    return Turn.model_validate(vars(row) | read)

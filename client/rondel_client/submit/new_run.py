@@ -1,0 +1,137 @@
+"""A checked request for a run, and storing it."""
+
+from __future__ import annotations
+
+import re
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from rondel_client.queries.lookup import require_run, require_text, submission_of
+from rondel_core.address import Address
+from rondel_core.errors import InputError, Remedy
+from rondel_core.flow.difference import first_difference
+from rondel_core.flow.model import Flow
+from rondel_core.functions import Function
+from rondel_core.messages.codec import to_data
+from rondel_core.messages.refs import NewValues
+from rondel_core.messages.submission import Submission
+from rondel_core.text import compact_json, excerpt, printable
+from rondel_store import Store
+from rondel_store.runs import forks, progress, runs, values
+from rondel_store.runs.runs import RunRow
+
+_RUN_ID = re.compile(r"\w[\w.:@+=-]{0,127}")
+
+
+_LONGEST_TAG = 256
+
+
+@dataclass(frozen=True)
+class NewRun:
+    """A checked request for a run."""
+
+    flow: Flow
+    submission: Submission
+    values: NewValues
+    id: str = field(default_factory=lambda: secrets.token_hex(6))
+    tags: Mapping[str, str] = field(default_factory=dict)
+    original: str | None = None
+    reusable: Callable[[Address], bool] | None = None
+    """For a fork: the run that it comes from, and which of that run's addresses it may reuse."""
+    keeps_failures: bool = False
+    notify: Sequence[str] = ()
+    parent: str | None = None
+    max_wait: float | None = None
+    functions: Mapping[str, Function] | None = None
+    """Those of a Python flow that this process holds."""
+    warnings: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.id, str) or not _RUN_ID.fullmatch(self.id):
+            raise InputError(
+                f"`{excerpt(str(self.id))}` cannot be a run id. Use up to 128 letters, digits and `_ . : @ + = -`.",
+                code="INVALID_RUN_ID",
+            )
+        for part in (*self.tags, *self.tags.values()):
+            if not isinstance(part, str) or not part.isprintable() or len(part) > _LONGEST_TAG:
+                raise InputError(
+                    f"A tag's name and value must each be one line of text, up to {_LONGEST_TAG} characters."
+                )
+
+
+def create(store: Store, new: NewRun, queue: str | None) -> RunRow:
+    """Create the run, on `queue` or on one of its own. An equal run under that id is returned instead."""
+    stored, stamp = NewValues(new.values), secrets.token_hex(4)
+    submission_key = stored.add(to_data(new.submission))
+    with store.write() as tx:
+        if runs.create(
+            tx,
+            new.tags,
+            id=new.id,
+            stamp=stamp,
+            flow=printable(new.flow.name),
+            flow_hash=new.flow.digest(),
+            submission_key=submission_key,
+            queue=queue or runs.own_queue(new.id, stamp),
+            own_queue=int(queue is None),
+            forked_from=new.original,
+            parent=new.parent,
+            max_wait=new.max_wait,
+            notify=compact_json(sorted(set(new.notify))),
+        ):
+            values.save(tx, new.id, stored)
+            if new.original and new.reusable:
+                require_text(require_run(tx, new.original, lock=True))
+                if effects := forks.inherit(
+                    tx, new.original, new.id, new.reusable, failures=new.keeps_failures
+                ):
+                    steps = ", ".join(dict.fromkeys(address.path for address in effects[:5]))
+                    new.warnings.append(
+                        f"The original ran functions, tools, commands or approvals ({steps}). Where the fork reuses "
+                        "their results it does not run them again, and it undoes nothing that the original did."
+                    )
+            progress.set_variables(tx, new.id, new.submission.inputs | new.submission.carried, version=0)
+            return require_run(tx, new.id)
+    return existing(store, new) or create(store, new, queue)
+
+
+def existing(store: Store, new: NewRun) -> RunRow | None:
+    """The run that already has this id. Raises if it was asked to do something else."""
+    with store.read() as tx:
+        if (run := runs.get(tx, new.id)) is None:
+            return None
+    before, now = submission_of(store, run), new.submission
+    parts = {
+        "flow": before.flow == now.flow,
+        "input": before.input == now.input,
+        "variables": before.inputs == now.inputs,
+        "file of items": before.files == now.files,
+        "limit": before.limit == now.limit,
+        "model": before.model == now.model,
+        # Left out, it stays as it was. Another one must not be dropped without a word.
+        "budget": now.budget in (before.budget, now.flow.get("budget")),
+        "original": run.forked_from == new.original,
+        "loop's budget": before.loop_budgets == now.loop_budgets,
+        "cap": not new.original or before.flow != now.flow or before.plan == now.plan,
+    }
+    if changed := [name for name, same in parts.items() if not same]:
+        how = f" ({change})" if (change := first_difference(before.flow, now.flow)) else ""
+        raise InputError(
+            f"The run `{run.id}` already exists, and its {' and '.join(changed)} differed{how}.",
+            remedy=Remedy("Pick another id, or go on with it as it was: {}.", "resume", run.id),
+            code="RUN_ID_TAKEN",
+        )
+    if new.max_wait and new.max_wait != run.max_wait:
+        with store.write() as tx:
+            runs.set_max_wait(tx, run.id, new.max_wait)
+    return run
+
+
+@dataclass(frozen=True)
+class ChildRun:
+    flow: str
+    workflow_id: str
+    queue: str
+    start: str | None
+    """None if the run was there already, and is not this workflow's to start."""

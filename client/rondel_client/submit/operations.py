@@ -1,0 +1,121 @@
+"""The operations that make a run. A flow goes one way: opened and checked, prepared as a run, stored."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, cast
+
+from rondel_client.models import ForkPreview
+from rondel_client.queries.lookup import require_run, submission_of
+from rondel_client.submit.fork_preview import preview_fork
+from rondel_client.submit.forking import ForkOptions, prepare_fork
+from rondel_client.submit.new_run import ChildRun, NewRun, create, existing
+from rondel_client.submit.preparing import (
+    OpenedFlow,
+    RunOptions,
+    open_flow,
+    prepare_run,
+    require_known_options,
+)
+from rondel_client.submit.readiness import RemoteCallers
+from rondel_client.submit.validation import Validation, validate
+from rondel_client.temporal.link import TemporalLink
+from rondel_core.config.settings import Settings
+from rondel_core.errors import InvalidFlowError, UnavailableError
+from rondel_core.flow.model import Flow
+from rondel_core.messages.codec import encode
+from rondel_formats.confinement import confined_templates
+from rondel_formats.flows.loading import FlowSource, RemoteFlow, load_flow
+from rondel_store import Store
+from rondel_store.runs.runs import RunRow
+
+
+class Submit:
+    def __init__(
+        self, settings: Settings, store: Store, temporal: TemporalLink, remote: RemoteCallers | None
+    ) -> None:
+        self._settings, self._store, self._temporal, self._remote = settings, store, temporal, remote
+
+    def validate(
+        self,
+        source: FlowSource,
+        variables: Mapping[str, Any] | None = None,
+        dialect: str | None = None,
+        *,
+        check_functions: bool = False,
+    ) -> Validation:
+        with confined_templates(self._remote is not None):
+            return validate(
+                self._marked(source),
+                variables,
+                dialect,
+                self._settings,
+                check_functions=check_functions,
+                remote=self._remote,
+            )
+
+    def convert(self, source: FlowSource, dialect: str | None = None) -> Flow:
+        return load_flow(self._marked(source), dialect).flow
+
+    def open(self, source: FlowSource, modules: Sequence[str] = (), dialect: str | None = None) -> OpenedFlow:
+        opened = open_flow(self._marked(source), () if self._remote else modules, dialect)
+        if self._remote and (refusals := self._remote.refusals(opened.checked)):
+            raise InvalidFlowError(refusals)
+        return opened
+
+    def prepare(
+        self, flow: FlowSource | OpenedFlow, input: Any, options: RunOptions, modules: Sequence[str] = ()
+    ) -> NewRun:
+        require_known_options(options, RunOptions, "a run")
+        opened = flow if isinstance(flow, OpenedFlow) else self.open(flow, modules, options.get("dialect"))
+        with confined_templates(self._remote is not None):
+            return prepare_run(opened, self._settings, input, options)
+
+    def prepare_fork(self, run_id: str, options: ForkOptions) -> NewRun:
+        with confined_templates(self._remote is not None):
+            return prepare_fork(self._store, self._settings, run_id, options, self.open)
+
+    def preview_fork(self, run_id: str, options: ForkOptions) -> ForkPreview:
+        return preview_fork(self._store, self.prepare_fork(run_id, options))
+
+    async def hand_over(self, new: NewRun) -> bool:
+        """Give a run to the workers of the shared queue. False if it was there already."""
+        if (found := await asyncio.to_thread(existing, self._store, new)) and found.ended:
+            return False
+        if self._remote and not found:
+            await asyncio.to_thread(
+                self._remote.require_ready, new.id, new.flow, new.submission, self._settings
+            )
+        executions = await self._temporal.executions()
+        run = await self._create_on_shared_queue(new)
+        with suppress(UnavailableError):  # The run exists now. A worker or a `wait` will tell Temporal.
+            await executions.launch(run)
+        return found is None
+
+    async def as_child(self, new: NewRun) -> ChildRun:
+        """Store a run that the user's workflow, its `parent`, will start."""
+        run = await self._create_on_shared_queue(new)
+        start = await asyncio.to_thread((await self._temporal.executions()).start_of, run)
+        is_theirs = run.parent == new.parent and not run.ended
+        return ChildRun(run.flow, run.workflow_id, run.queue, encode(start).decode() if is_theirs else None)
+
+    def paid_by(self, new: NewRun, parent_id: str) -> NewRun:
+        """The same run, spending from another's budget if that has one."""
+        with self._store.read() as tx:
+            parent = require_run(tx, parent_id)
+        if parent.deleted or not (budget := submission_of(self._store, parent).budget):
+            return new
+        return replace(
+            new, submission=replace(new.submission, budget=budget, payer=f"{parent.id} {parent.stamp}")
+        )
+
+    async def _create_on_shared_queue(self, new: NewRun) -> RunRow:
+        return await asyncio.to_thread(
+            create, self._store, new, self._settings.queue_for(new.submission.host)
+        )
+
+    def _marked(self, source: FlowSource) -> FlowSource:
+        return RemoteFlow(cast(Any, source)) if self._remote else source

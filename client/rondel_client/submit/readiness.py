@@ -1,0 +1,112 @@
+"""Whether this process can work on a run. It is asked before anything is spent."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from rondel_client.submit import user_code
+from rondel_client.submit.binding import routes_of
+from rondel_core.config.settings import Settings
+from rondel_core.errors import InputError, Problem, StepError, did_you_mean
+from rondel_core.flow.model import Flow
+from rondel_core.flow.queries import budget_of, file_users, functions_of, walk
+from rondel_core.functions import FUNCTIONS
+from rondel_core.messages.submission import Submission
+from rondel_core.planning.plan import Finding
+from rondel_formats.confinement import confined_templates
+from rondel_formats.flows.loading import CheckedFlow
+
+_NO_SHELL = "Shell steps and file tools need a server that was started with --allow-shell."
+_NO_CODE = "This server loads no code for a caller. Start it with --app."
+
+
+def require_ready(run_id: str, flow: Flow, submission: Submission, settings: Settings) -> None:
+    """For this process's own user. The run's code is loaded if need be."""
+    if submission.host and not settings.is_this_host(submission.host):
+        raise InputError(
+            f"The run `{run_id}` works on files of the host {submission.host}. Go on with it there.",
+            code="WRONG_HOST",
+        )
+    _require_providers(flow, submission, settings)
+    _require_functions(run_id, flow, submission)
+
+
+@dataclass(frozen=True)
+class RemoteCallers:
+    """Those who reach the service over HTTP or MCP. They may not read this machine's files, or load code."""
+
+    allow_shell: bool
+
+    def require_ready(self, run_id: str, flow: Flow, submission: Submission, settings: Settings) -> None:
+        if submission.host and not self.allow_shell:
+            raise InputError(_NO_SHELL, code="SHELL_NOT_ALLOWED")
+        if missing := _missing_functions(run_id, flow, submission):
+            raise InputError(f"There is no function `{missing[0]}`. {_NO_CODE}", code="FUNCTION_NOT_FOUND")
+        _require_providers(flow, submission, settings)
+
+    def refusals(self, checked: CheckedFlow) -> list[Problem]:
+        forbidden = [] if self.allow_shell else file_users(checked.flow)
+        shells = (
+            Finding("SHELL_NOT_ALLOWED", _NO_SHELL, checked.plan.locations[index]) for index in forbidden
+        )
+        return [*map(checked.problem, shells), *unknown_functions(checked, _NO_CODE)]
+
+
+def _require_providers(flow: Flow, submission: Submission, settings: Settings) -> None:
+    """Raises unless this process has an endpoint and a key for each model that the flow names outright."""
+    default = submission.default_model or settings.default_model
+    with confined_templates(submission.sent):
+        routes = [route for _, route in routes_of(flow, submission.model, default, {}, settings)]
+    for route in routes:
+        try:
+            route.require_usable()
+        except StepError as error:
+            raise InputError(error.message, code=error.code) from None
+    budgets = [
+        submission.budget or {},
+        *submission.loop_budgets.values(),
+        *(vars(budget) for step, _ in walk(flow) if (budget := budget_of(step))),
+    ]
+    if settings.config.budget.daily_usd is not None or any(budget.get("usd") for budget in budgets):
+        from rondel_core.billing.pricing import is_priced, unpriced_message
+
+        for route in (route for route in routes if not is_priced(route)):
+            raise InputError(unpriced_message(route, settings), code="UNPRICED_MODEL")
+
+
+def _missing_functions(run_id: str, flow: Flow, submission: Submission) -> list[str]:
+    names = {name for step, _ in walk(flow) for name in functions_of(step)}
+    digest = flow.digest() if names else ""
+    return sorted(name for name in names if FUNCTIONS.find(name, run_id, digest, submission) is None)
+
+
+def _require_functions(run_id: str, flow: Flow, submission: Submission) -> None:
+    """Load the run's code if this process lacks it. Raises if that does not supply every function."""
+    user_code.load_modules_if_there(submission.app)
+    if _missing_functions(run_id, flow, submission):
+        user_code.load_for_resume(run_id, submission)
+    if missing := _missing_functions(run_id, flow, submission):
+        if submission.flow.get("open_scope"):
+            fix = f'It was started from Python: start it again there, with run_id="{run_id}".'
+        else:
+            hint = did_you_mean(missing[0], FUNCTIONS.named)
+            fix = f"{hint} Mark it with @rondel.function, and name its module with --app.".strip()
+        raise InputError(
+            f"The flow needs the function `{missing[0]}`, which is not loaded. {fix}",
+            code="FUNCTION_NOT_FOUND",
+        )
+
+
+def unknown_functions(checked: CheckedFlow, advice: str) -> list[Problem]:
+    return [
+        checked.problem(
+            Finding(
+                "FUNCTION_NOT_FOUND",
+                f"There is no function `{name}`.{did_you_mean(name, FUNCTIONS.named)} {advice}",
+                place,
+            )
+        )
+        for place, (step, _) in zip(checked.plan.locations, walk(checked.flow), strict=True)
+        for name in functions_of(step)
+        if name not in FUNCTIONS.named
+    ]
