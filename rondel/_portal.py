@@ -5,8 +5,11 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import wait
+from contextlib import ExitStack, suppress
 from typing import TypeVar
+
+from anyio.from_thread import start_blocking_portal
 
 Result = TypeVar("Result")
 _UNWIND_SECONDS = 10
@@ -20,56 +23,46 @@ def at_exit(close: Callable[[], None]) -> None:
 
 
 class Portal:
-    """An event loop on a thread of its own."""
+    """anyio's event loop on a thread of its own. Work whose caller is interrupted is cancelled, and waited for."""
 
     def __init__(self) -> None:
-        self.loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self.loop.run_forever, name="rondel-loop", daemon=True)
-        self._thread.start()
+        self._running = ExitStack()
+        self._portal = self._running.enter_context(start_blocking_portal(name="rondel-loop"))
+        self.loop = self._portal.call(asyncio.get_running_loop)
 
     def call(self, work: Awaitable[Result]) -> Result:
-        """On Ctrl-C the work is cancelled, and given time to put its affairs in order."""
-        unwound = threading.Event()
-
-        async def run() -> Result:
-            try:
-                return await work
-            finally:
-                unwound.set()
-
-        future = asyncio.run_coroutine_threadsafe(run(), self.loop)
+        interrupted = asyncio.Event()
+        done = self._portal.start_task_soon(_unless, interrupted, work)
         try:
-            return future.result()
-        except BaseException:
-            if future.cancel():
-                unwound.wait(_UNWIND_SECONDS)
-            raise
+            return done.result()
+        finally:
+            self.loop.call_soon_threadsafe(interrupted.set)
+            wait([done], _UNWIND_SECONDS)
 
     async def call_async(self, work: Awaitable[Result]) -> Result:
         """As `call`, from another event loop."""
-        unwound: Future[None] = Future()
-
-        async def run() -> Result:
-            try:
-                return await work
-            finally:
-                unwound.set_result(None)
-
+        interrupted = asyncio.Event()
+        done = asyncio.wrap_future(self._portal.start_task_soon(_unless, interrupted, work))
         try:
-            return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(run(), self.loop))
-        except asyncio.CancelledError:
-            await asyncio.wait([asyncio.wrap_future(unwound)], timeout=_UNWIND_SECONDS)
-            raise
+            return await asyncio.shield(done)
+        finally:
+            self.loop.call_soon_threadsafe(interrupted.set)
+            await asyncio.wait([done], timeout=_UNWIND_SECONDS)
 
     def iterate(self, source: AsyncIterator[Result]) -> Iterator[Result]:
-        while True:
-            try:
+        with suppress(StopAsyncIteration):
+            while True:
                 yield self.call(anext(source))
-            except StopAsyncIteration:
-                return
 
     def close(self) -> None:
-        self.call(self.loop.shutdown_asyncgens())
-        self.loop.call_soon_threadsafe(self.loop.stop)
-        self._thread.join()
-        self.loop.close()
+        self._running.close()
+
+
+async def _unless(interrupted: asyncio.Event, work: Awaitable[Result]) -> Result:
+    """In a task of asyncio's, since anyio would also cancel each wait of the work's own clean-up."""
+    task, waiting = asyncio.ensure_future(work), asyncio.create_task(interrupted.wait())
+    waiting.add_done_callback(lambda _: task.cancel())
+    await asyncio.wait([task])
+    if task.cancelled():
+        raise InterruptedError
+    return task.result()

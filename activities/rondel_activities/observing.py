@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from rondel_activities.protocols.chat import Completion
+from rondel_activities.protocols.completion import Completion
 from rondel_core.config.providers import ModelRoute
 from rondel_core.messages.tasks import (
     StepTask,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import logging
 import os
 from collections.abc import Mapping
 from decimal import Decimal
@@ -33,20 +34,23 @@ def load_settings(overrides: Mapping[str, str] | None = None, *, with_config: bo
 def _dotenv(path: Path) -> dict[str, str]:
     if not os.access(path, os.R_OK) or path.is_dir():
         return {}
-    from dotenv.parser import parse_stream
-    from dotenv.variables import parse_variables
+    from dotenv.main import DotEnv, logger
 
-    found: dict[str, str] = {}
-    for binding in parse_stream(io.StringIO(read_text(path, "settings file"))):
-        if binding.error:
-            # The line is not shown, since it may hold a key.
-            written = binding.original.string
-            line = binding.original.line + written[: len(written) - len(written.lstrip())].count("\n")
-            raise InputError(f".env, line {line}: expected NAME=value. Check its quotes.", code="BAD_SETTING")
-        if binding.key and binding.value is not None and binding.key not in _NOT_FROM_DOTENV:
-            known = {**found, **os.environ}
-            found[binding.key] = "".join(part.resolve(known) for part in parse_variables(binding.value))
-    return found
+    logger.addFilter(_refuse_line)
+    try:
+        # `dotenv_values`, but that the environment wins inside `${NAME}` too.
+        found = DotEnv(None, io.StringIO(read_text(path, "settings file")), override=False).dict()
+    finally:
+        logger.removeFilter(_refuse_line)
+    return {
+        name: value for name, value in found.items() if value is not None and name not in _NOT_FROM_DOTENV
+    }
+
+
+def _refuse_line(warning: logging.LogRecord) -> bool:
+    """dotenv would only warn. The line is not shown, since it may hold a key."""
+    line = warning.getMessage().split()[-1]
+    raise InputError(f".env, line {line}: expected NAME=value. Check its quotes.", code="BAD_SETTING")
 
 
 def _config(path: Path) -> Config:

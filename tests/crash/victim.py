@@ -13,7 +13,7 @@ import rondel_worker.host  # noqa: F401  # Loaded once, before the forks.
 from kinds import KINDS
 from rondel import Client, UnavailableError
 from rondel_activities.activities import Activities
-from rondel_activities.protocols.chat import Completion
+from rondel_activities.protocols.completion import Completion
 from rondel_activities.turns.turn import TurnRunner
 from rondel_client.submit.validation import validate
 from rondel_core.messages import tasks

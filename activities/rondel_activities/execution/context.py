@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import threading
-from collections import OrderedDict, defaultdict
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from typing import TypeVar
 
+from cachetools import LRUCache, cachedmethod
 from structlog.contextvars import bind_contextvars
 
 from rondel_activities import open_files
@@ -58,7 +59,7 @@ class WorkerContext:
         self.cache = Cache()
         # Its own threads, so that slow expressions cannot take those that the rest of the process needs.
         self._readers = ThreadPoolExecutor(_READING_THREADS, "rondel-read")
-        self._runs: OrderedDict[tuple[str, str], StoredRun] = OrderedDict()
+        self._runs: LRUCache[tuple[str, str], StoredRun] = LRUCache(_CACHED_FLOWS)
         self._runs_lock = threading.Lock()
 
     def close(self) -> None:
@@ -77,7 +78,7 @@ class WorkerContext:
         def in_transaction() -> Result:
             with self.store.read() as tx:
                 values = Values(tx, task.run, self.cache)
-                run = self._stored_run(tx, values, task)
+                run = self._stored_run(values, task)
                 with confined_templates(run.submission.sent):
                     return use(run, values)
 
@@ -88,7 +89,9 @@ class WorkerContext:
         return await asyncio.get_running_loop().run_in_executor(self._readers, copy_context().run, work)
 
     async def run_of(self, task: ActivityTask) -> StoredRun:
-        return self._runs.get((task.run, task.stamp)) or await self.read(task, lambda run, _: run)
+        with self._runs_lock:
+            cached = self._runs.get((task.run, task.stamp))
+        return cached or await self.read(task, lambda run, _: run)
 
     async def name_step(self, task: StepTask) -> str | None:
         """The step's name, which every log line of this activity then carries."""
@@ -108,18 +111,15 @@ class WorkerContext:
             return NoResult(halt="cancelled" if run.status == "cancelled" else "stale")
         return None
 
-    def _stored_run(self, tx: Transaction, values: Values, task: ActivityTask) -> StoredRun:
-        key = (task.run, task.stamp)
-        if (run := self._runs.get(key)) is None:
-            run = StoredRun(
-                task.run, from_data(Submission, values.resolve(self.run_row(tx, task).submission_key))
-            )
-        with self._runs_lock:
-            self._runs[key] = run
-            self._runs.move_to_end(key)
-            if len(self._runs) > _CACHED_FLOWS:
-                self._runs.popitem(last=False)
-        return run
+    @cachedmethod(
+        lambda self: self._runs,
+        key=lambda _, values, task: (task.run, task.stamp),
+        lock=lambda self: self._runs_lock,
+    )
+    def _stored_run(self, values: Values, task: ActivityTask) -> StoredRun:
+        return StoredRun(
+            task.run, from_data(Submission, values.resolve(self.run_row(values.tx, task).submission_key))
+        )
 
     def run_row(self, tx: Transaction, task: ActivityTask, lock: bool = False) -> runs.RunRow:
         run = runs.get(tx, task.run, lock=lock)

@@ -7,8 +7,7 @@ from contextlib import suppress
 from functools import partial
 
 from rondel_activities.execution.context import WorkerContext
-from rondel_activities.protocols.chat import Completion
-from rondel_activities.protocols.completion import joined
+from rondel_activities.protocols.completion import Completion, joined
 from rondel_core.errors import UnavailableError
 from rondel_core.messages.tasks import (
     TurnTask,

@@ -8,8 +8,7 @@ from functools import partial
 from typing import Any
 
 from rondel_activities.failures import Fault, failed
-from rondel_activities.protocols.chat import Completion
-from rondel_activities.protocols.completion import joined
+from rondel_activities.protocols.completion import Completion, joined
 from rondel_activities.protocols.request import ModelRequest
 from rondel_activities.turns.judging import read_verdict, read_yes_or_no
 from rondel_core.billing.budgets import BUDGET

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import base64
-import binascii
 import hashlib
-import hmac
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from standardwebhooks.webhooks import EmptyWebhookSecretError, Webhook
 
 from rondel_core.config.settings import Notify, Settings
 from rondel_core.errors import InputError, did_you_mean
@@ -17,7 +17,7 @@ class Receiver:
     name: str
     config: Notify
     url: str = field(repr=False)
-    secret: bytes | None = field(repr=False)
+    signer: Webhook | None = field(repr=False)
 
     @property
     def digest(self) -> str:
@@ -37,9 +37,10 @@ class Receiver:
             "webhook-id": message_id,
             "webhook-timestamp": str(timestamp),
         }
-        if self.secret:
-            digest = hmac.digest(self.secret, f"{message_id}.{timestamp}.".encode() + body, "sha256")
-            headers["webhook-signature"] = f"v1,{base64.b64encode(digest).decode()}"
+        if self.signer:
+            headers["webhook-signature"] = self.signer.sign(
+                message_id, datetime.fromtimestamp(timestamp, UTC), body
+            )
         return headers
 
 
@@ -58,12 +59,9 @@ def receiver_for(name: str, settings: Settings) -> Receiver:
     if config.secret_env is None:
         return Receiver(name, config, url, None)
     try:
-        key = base64.b64decode((secret or "").removeprefix("whsec_") + "==")
-    except (binascii.Error, ValueError):
-        key = b""
-    if not key:
+        return Receiver(name, config, url, Webhook(secret or ""))
+    except (ValueError, EmptyWebhookSecretError):
         raise InputError(
             f"Set {config.secret_env} to `whsec_` and some base64, as from `openssl rand -base64 32`.",
             code="BAD_SETTING",
-        )
-    return Receiver(name, config, url, key)
+        ) from None

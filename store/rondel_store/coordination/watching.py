@@ -8,9 +8,9 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import cast
 
 from rondel_core.errors import RondelError
-from rondel_store.db.drivers import CHANNEL, PostgreSQL
 from rondel_store.db.store import Store
 from rondel_store.runs import events
 
@@ -56,10 +56,7 @@ class Watcher:
     def subscribe(self, run_id: str, *, every_event: bool) -> Iterator[Subscription]:
         """Without `every_event`, it is not woken by the routine of turns, steps and iterations."""
         if not self._subscriptions:
-            driver = self._store.driver
-            self._watching = asyncio.create_task(
-                self._listen(driver) if isinstance(driver, PostgreSQL) else self._look()
-            )
+            self._watching = asyncio.create_task(self._look() if self._store.driver.local else self._listen())
         self._subscriptions.setdefault(run_id, set()).add(subscription := Subscription(every_event))
         try:
             yield subscription
@@ -97,9 +94,12 @@ class Watcher:
                 for run_id, latest in seen.items() - before.items():
                     self.notify(run_id, latest[1])
 
-    async def _listen(self, driver: PostgreSQL) -> None:
+    async def _listen(self) -> None:
         from psycopg import AsyncConnection
 
+        from rondel_store.db.postgresql import CHANNEL, PostgreSQL
+
+        driver = cast(PostgreSQL, self._store.driver)
         while True:
             with suppress(*driver.errors):
                 async with await AsyncConnection.connect(**driver.options, autocommit=True) as connection:

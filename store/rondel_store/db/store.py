@@ -6,7 +6,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import partial
-from typing import Any
 
 from rondel_core.errors import RondelError, StoreError, UnavailableError, WrongSettingError
 from rondel_core.redaction import redact
@@ -15,15 +14,12 @@ from rondel_store.db import migrations
 from rondel_store.db.drivers import driver_for
 from rondel_store.db.transaction import Transaction
 
-_MOST_IDLE = 10
-
 
 class Store:
     """Safe to share between threads. It opens, and migrates, on first use."""
 
     def __init__(self, url: str) -> None:
         self.driver = driver_for(url)
-        self._idle: list[Any] = []
         self._opening = threading.Lock()
         self._migrated = False
 
@@ -65,9 +61,7 @@ class Store:
         self.scrub()
 
     def close(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self._idle.pop().close()
+        self.driver.close()
 
     def _ensure_open(self) -> None:
         if self._migrated:
@@ -82,7 +76,7 @@ class Store:
 
     @contextmanager
     def _transaction(self, *, write: bool, synced: bool) -> Iterator[Transaction]:
-        tx = Transaction(self.driver, partial(self._begin, write=write, synced=synced))
+        tx = Transaction(self.driver, partial(self.driver.begin, write=write, synced=synced))
         try:
             if write:
                 _ = tx.connection  # So that `now` is read with SQLite's lock held.
@@ -95,8 +89,9 @@ class Store:
             if not isinstance(error, self.driver.errors):
                 raise
             raise self._explained(error) from None
-        if tx.begun:
-            self._idle.append(tx.begun) if len(self._idle) < _MOST_IDLE else tx.begun.close()
+        finally:
+            if tx.begun:
+                self.driver.release(tx.begun)
 
     def _explained(self, error: BaseException) -> RondelError:
         store, reason = f"The store at {self.driver.place}", excerpt(redact(str(error)), 300).rstrip(".")
@@ -111,18 +106,3 @@ class Store:
         elif self.driver.lacks_room():  # Even a read needs room, and SQLite then reports only an I/O error.
             fix = "The disk that holds the store is full. Make room."
         return kind(f"{store} cannot be used: {reason}. {fix}", code="STORE_UNAVAILABLE")
-
-    def _begin(self, *, write: bool, synced: bool) -> Any:
-        while True:
-            try:
-                connection, fresh = self._idle.pop(), False
-            except IndexError:
-                connection, fresh = self.driver.connect(), True
-            try:
-                self.driver.begin(connection, write=write, synced=synced)
-                return connection
-            except self.driver.errors:
-                connection.close()
-                if fresh or self.driver.local:
-                    raise
-                self.close()  # The server was restarted, so the other idle ones are dead too.

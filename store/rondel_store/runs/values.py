@@ -5,9 +5,11 @@ from __future__ import annotations
 import json
 import threading
 from bisect import bisect_right
-from collections import OrderedDict
 from collections.abc import Mapping
+from operator import itemgetter
 from typing import Any
+
+from cachetools import LRUCache
 
 from rondel_core.errors import StepError
 from rondel_core.messages import refs
@@ -16,7 +18,7 @@ from rondel_core.messages.python_values import restore
 from rondel_core.messages.refs import Ref
 from rondel_store.db.transaction import Transaction
 
-_ABSENT = object()
+_CACHED_BYTES = 48 * 1024 * 1024
 _ENTRY_OVERHEAD = 200
 _ROWS_A_STATEMENT = 16
 
@@ -41,23 +43,11 @@ def iteration_refs(tx: Transaction, run_id: str, loop: str, length: int) -> list
 
 
 class Cache:
-    """Recently used values. A key is a hash of its value, so nothing here can go stale."""
+    """Recently used values, by their size. A key is a hash of its value, so nothing here can go stale."""
 
-    def __init__(self, most_bytes: int = 48 * 1024 * 1024) -> None:
-        self._room = most_bytes
-        self._entries: OrderedDict[Any, tuple[Any, int]] = OrderedDict()
-        self._lock = threading.Lock()
-
-    def get(self, key: Any, *, take: bool = False) -> Any:
-        with self._lock:
-            if key not in self._entries:
-                return _ABSENT
-            value, size = self._entries[key]
-            self._entries.move_to_end(key)
-            if take:
-                self._room += size
-                del self._entries[key]
-            return value
+    def __init__(self) -> None:
+        self.entries: LRUCache[Any, tuple[Any, int]] = LRUCache(_CACHED_BYTES, getsizeof=itemgetter(1))
+        self.lock = threading.Lock()
 
     def remember(self, run_id: str, saved: Mapping[str, str]) -> None:
         """Values that were just stored, and that the next step is likely to read."""
@@ -65,13 +55,8 @@ class Cache:
             self.put((run_id, key), json.loads(body), len(body))
 
     def put(self, key: Any, value: Any, size: int) -> None:
-        with self._lock:
-            if key in self._entries:
-                return
-            self._entries[key] = (value, size + _ENTRY_OVERHEAD)
-            self._room -= size + _ENTRY_OVERHEAD
-            while self._room < 0 and len(self._entries) > 1:
-                self._room += self._entries.popitem(last=False)[1][1]
+        with self.lock:
+            self.entries[key] = (value, min(size + _ENTRY_OVERHEAD, _CACHED_BYTES))
 
 
 class Values:
@@ -133,8 +118,10 @@ class Values:
         older: tuple[Entry, ...] = ()
         key = head
         while key is not None:
-            if (known := self._cache.get((self._run_id, "conversation", key), take=True)) is not _ABSENT:
-                older = known
+            with self._cache.lock:
+                known = self._cache.entries.pop((self._run_id, "conversation", key), None)
+            if known:
+                older = known[0]
                 break
             link = self._load(key)
             fields = {name: part for name, part in link.items() if name != "before"}
@@ -147,13 +134,15 @@ class Values:
         return entries
 
     def _load(self, key: str) -> Any:
-        if (value := self._cache.get((self._run_id, key))) is _ABSENT:
-            body = self.tx.value("SELECT body FROM texts WHERE run_id = ? AND key = ?", self._run_id, key)
-            if body is None:
-                raise StepError(
-                    "A value of this run is missing from the store. Was the store restored from an older backup?",
-                    code="VALUE_MISSING",
-                )
-            value = json.loads(body)
-            self._cache.put((self._run_id, key), value, len(body))
+        with self._cache.lock:
+            if known := self._cache.entries.get((self._run_id, key)):
+                return known[0]
+        if (
+            body := self.tx.value("SELECT body FROM texts WHERE run_id = ? AND key = ?", self._run_id, key)
+        ) is None:
+            raise StepError(
+                "A value of this run is missing from the store. Was the store restored from an older backup?",
+                code="VALUE_MISSING",
+            )
+        self._cache.put((self._run_id, key), value := json.loads(body), len(body))
         return value

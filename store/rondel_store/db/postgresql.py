@@ -1,0 +1,173 @@
+"""The store in a PostgreSQL database."""
+
+from __future__ import annotations
+
+import logging
+import re
+import threading
+import weakref
+from functools import lru_cache
+from typing import Any
+from urllib.parse import unquote
+
+import psycopg
+from psycopg import errors
+from psycopg.conninfo import conninfo_to_dict
+from psycopg_pool import ConnectionPool, PoolTimeout
+
+from rondel_core.errors import InputError
+from rondel_core.redaction import keep_secret
+
+# A failed connection has no SQLSTATE, only its words.
+_WRONG_SETTING = re.compile(
+    r'authentication failed|no password supplied|(?:role|database) "[^"]*" does not exist|no pg_hba\.conf entry|'
+    r"no such (?:user|database)|Name or service not known|nodename nor servname|certificate verify failed"
+)
+
+
+CHANNEL = "rondel"
+"""PostgreSQL announces each event here, as its type and its run's id."""
+
+
+_MOST_CONNECTIONS = 100
+_POOL_SECONDS = 0.5
+_Connection = psycopg.Connection[Any]
+# Its warnings would repeat what each transaction raises.
+logging.getLogger("psycopg.pool").setLevel(logging.ERROR)
+
+
+class PostgreSQL:
+    local = False
+    serial_key = "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"
+    clustered = ""
+    row_lock = "FOR UPDATE"
+    announcing = f"RETURNING pg_notify('{CHANNEL}', type || ' ' || run_id)"
+    each_text = "SELECT json_array_elements_text(CAST(? AS json))"
+    rounded_down = "FLOOR({})"
+    _SCHEMA_LOCK = int.from_bytes(b"rondel")
+    # Left to the system, a connection that the network has cut would hang for a quarter of an hour.
+    _DEFAULTS = (
+        ("application_name", "rondel"),
+        ("connect_timeout", 10),
+        ("keepalives_idle", 10),
+        ("keepalives_interval", 5),
+        ("keepalives_count", 2),
+        ("tcp_user_timeout", 20_000),
+    )
+    # A worker that is frozen or cut off in mid-transaction must not keep its run locked.
+    _BEGIN_WRITE = (
+        "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s'"
+    )
+
+    def __init__(self, url: str) -> None:
+        for password in re.findall(r"//[^:/]*:(.*)@", url) + re.findall(r"password=([^&]*)", url):
+            keep_secret(password)
+            keep_secret(unquote(password))
+        self.place = re.sub(r"//.*@", "//", url).partition("?")[0]
+        try:
+            given = conninfo_to_dict(url)
+        except psycopg.ProgrammingError as error:
+            given = None
+            if (odd := re.search(r'query parameter: "(\w+)"', str(error))) and "@" not in url.partition("?")[
+                2
+            ]:
+                raise InputError(
+                    f"RONDEL_DATABASE_URL has `{odd[1]}`, which is no option of libpq's.", code="BAD_SETTING"
+                ) from None
+        # libpq's own message would quote the password, or take part of it for the host.
+        if given is None or url.partition("?")[0].count("@") > 1 or re.search(r"//[^@]*/[^?]*@", url):
+            raise InputError(
+                "RONDEL_DATABASE_URL cannot be read. Check its options, and in the password write @ as %40, "
+                "/ as %2F, % as %25 and a space as %20.",
+                code="BAD_SETTING",
+            )
+        self.options: dict[str, Any] = {**dict(self._DEFAULTS), **given, "client_encoding": "utf8"}
+        # Nothing is prepared, since a pooler may give each transaction another session.
+        self._connecting: dict[str, Any] = self.options | {"autocommit": True, "prepare_threshold": None}
+        self._pool: ConnectionPool[_Connection] | None = None
+        self._opening = threading.Lock()
+        self.errors: tuple[type[Exception], ...] = (psycopg.Error,)
+        self._outages = (
+            psycopg.OperationalError,
+            psycopg.InterfaceError,
+            errors.IdleInTransactionSessionTimeout,
+            errors.ReadOnlySqlTransaction,  # A standby, in the middle of a failover.
+            errors.InsufficientPrivilege,
+        )
+        self.refusals: tuple[type[Exception], ...] = (psycopg.ProgrammingError,)
+
+    def is_outage(self, error: BaseException) -> bool:
+        # Class 54 is a statement that is over a limit, which psycopg also files under OperationalError.
+        return isinstance(error, self._outages) and not (error.sqlstate or "").startswith("54")
+
+    def is_wrong_setting(self, error: BaseException) -> bool:
+        return _WRONG_SETTING.search(str(error)) is not None
+
+    def lacks_room(self) -> bool:
+        return False
+
+    def connect(self) -> _Connection:
+        return psycopg.connect(**self._connecting)
+
+    def begin(self, *, write: bool, synced: bool) -> _Connection:
+        unsynced = "" if synced else "; SET LOCAL synchronous_commit = off"
+        sql = self._BEGIN_WRITE + unsynced if write else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+        while True:
+            try:
+                connection = self._open_pool().getconn()
+            except PoolTimeout:
+                self.connect().close()  # The pool does not say why it has none. This raises the reason.
+                continue
+            try:
+                connection.execute(sql.encode())
+                return connection
+            except psycopg.Error:
+                was_dead = connection.closed  # As each idle one is, once the server has restarted.
+                self.release(connection)
+                if not was_dead:
+                    raise
+
+    def release(self, connection: _Connection) -> None:
+        try:
+            self._open_pool().putconn(connection)
+        except ValueError:  # Its pool was closed while it was in use.
+            connection.close()
+
+    def close(self) -> None:
+        pool, self._pool = self._pool, None
+        if pool:
+            pool.close(timeout=0)
+
+    def _open_pool(self) -> ConnectionPool[_Connection]:
+        with self._opening:
+            if self._pool is None:
+                self._pool = ConnectionPool(
+                    kwargs=self._connecting,
+                    min_size=1,
+                    max_size=_MOST_CONNECTIONS,
+                    timeout=_POOL_SECONDS,
+                    reconnect_timeout=_POOL_SECONDS,
+                    # A pooler's session may be one that listens. With no handler, psycopg keeps each notification.
+                    configure=lambda connection: connection.add_notify_handler(lambda _: None),
+                    open=True,
+                )
+                weakref.finalize(self, self._pool.close, timeout=0)
+            return self._pool
+
+    def lock_schema(self, connection: Any) -> None:
+        connection.execute("SELECT pg_advisory_xact_lock(%s)", (self._SCHEMA_LOCK,))
+
+    def has_table(self, connection: Any, name: str) -> bool:
+        sql = "SELECT 1 FROM pg_tables WHERE tablename = %s AND schemaname = current_schema()"
+        return bool(connection.execute(sql, (name,)).fetchall())
+
+    def translate(self, sql: str) -> str:
+        return _with_percent_marks(sql)
+
+    def now(self, connection: Any) -> float:
+        return float(connection.execute("SELECT extract(epoch FROM clock_timestamp())").fetchone()[0])
+
+
+@lru_cache(maxsize=512)
+def _with_percent_marks(sql: str) -> str:
+    return sql.replace("%", "%%").replace("?", "%s")
