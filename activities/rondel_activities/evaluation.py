@@ -14,27 +14,17 @@ from rondel_activities.execution.stored_run import StoredRun
 from rondel_activities.failures import out_of_time, seconds_left
 from rondel_core.errors import StepError
 from rondel_core.flow.input_types import typed_inputs
-from rondel_core.flow.model import FlowStep, ForEachStep, IfStep, Marker, RepeatStep, SetStep, TalkStep
-from rondel_core.flow.queries import conditions_of
+from rondel_core.flow.model import FlowStep, ForEachStep, IfStep, RepeatStep, SetStep, TalkStep
+from rondel_core.flow.parts import Marker
 from rondel_core.languages.expressions import evaluate, holds, measure
 from rondel_core.languages.templates import render, render_value
 from rondel_core.logs import log
 from rondel_core.messages import refs
 from rondel_core.messages.conversation import Entry, append_entry
 from rondel_core.messages.refs import NewValues
-from rondel_core.messages.results import (
-    EvaluateResult,
-    NoResult,
-    TurnResult,
-    Verdict,
-)
+from rondel_core.messages.results import EvaluateResult, NoResult, TurnResult, Verdict
 from rondel_core.messages.skeleton import ROOT, Node
-from rondel_core.messages.tasks import (
-    Check,
-    EvaluateTask,
-    RecallTask,
-    TurnTask,
-)
+from rondel_core.messages.tasks import Check, EvaluateTask, RecallTask, TurnTask
 from rondel_core.replies.markers import doubt_about, has_marker, is_bare_marker
 from rondel_core.replies.parsing import json_or_none
 from rondel_core.text import as_text, excerpt
@@ -124,7 +114,7 @@ def _verdict(check: Check, run: StoredRun, stored: Values, subject_ref: refs.Ref
     if isinstance(step, TalkStep):
         names["text"] = subject
     text = as_text(subject) if isinstance(subject, str | dict) else ""
-    until = conditions_of(step)
+    until = step.conditions()
     stop_words = [each.marker for each in until if isinstance(each, Marker)]
     stop_words += [step.talk.stop_word or ""] if isinstance(step, TalkStep) else []
     own = list(takewhile(lambda each: isinstance(each, str | Marker), until[check.first :]))

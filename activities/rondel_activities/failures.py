@@ -14,10 +14,7 @@ from rondel_core.logs import log
 from rondel_core.messages.endings import Failure
 from rondel_core.messages.refs import NewValues
 from rondel_core.messages.results import NoResult
-from rondel_core.messages.tasks import (
-    ActivityTask,
-    StepTask,
-)
+from rondel_core.messages.tasks import ActivityTask, StepTask
 from rondel_core.redaction import redact
 
 _FAULTS_OF_THE_RUN = frozenset(

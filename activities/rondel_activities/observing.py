@@ -7,9 +7,7 @@ from typing import Any
 
 from rondel_activities.protocols.completion import Completion
 from rondel_core.config.providers import ModelRoute
-from rondel_core.messages.tasks import (
-    StepTask,
-)
+from rondel_core.messages.tasks import StepTask
 from rondel_store.billing.ledger import Settlement
 from rondel_store.runs.runs import RunRow
 

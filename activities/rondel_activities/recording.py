@@ -7,10 +7,7 @@ from rondel_core.billing.budgets import BUDGET
 from rondel_core.messages import refs
 from rondel_core.messages.refs import NewValues
 from rondel_core.messages.results import NoResult, RecordResult
-from rondel_core.messages.tasks import (
-    FinishTask,
-    RecordTask,
-)
+from rondel_core.messages.tasks import FinishTask, RecordTask
 from rondel_store import Transaction
 from rondel_store.runs import approvals, events, results, runs, values
 

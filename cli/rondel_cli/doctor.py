@@ -36,17 +36,17 @@ _VARIABLES = (
 )
 
 
-class Check(BaseModel):
+class CheckResult(BaseModel):
     name: str
     state: Health
     detail: str
 
 
-async def examine() -> list[Check]:
+async def examine() -> list[CheckResult]:
     try:
         service = Service(load_settings())
     except RondelError as error:
-        return [Check(name="settings", state="error", detail=error.message)]
+        return [CheckResult(name="settings", state="error", detail=error.message)]
     diagnosis = service.diagnosis
     probes: dict[str, Callable[[], Awaitable[Diagnosed]]] = {
         "settings": partial(_settings, service.settings),
@@ -56,14 +56,14 @@ async def examine() -> list[Check]:
         "model": diagnosis.model,
         "runs": diagnosis.runs,
     }
-    checks: list[Check] = []
+    checks: list[CheckResult] = []
     for name, probe in probes.items():
         try:
             state, detail = await probe()
         except RondelError as error:
             same = next((check.name for check in checks if check.detail == error.message), None)
             state, detail = "error", f"As for `{same}`." if same else error.message
-        checks.append(Check(name=name, state=state, detail=detail))
+        checks.append(CheckResult(name=name, state=state, detail=detail))
     await service.close()
     return checks
 

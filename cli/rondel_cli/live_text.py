@@ -51,8 +51,8 @@ class _Screen:
             elif event.type == "turn_ended":
                 for turn in self._queries.transcript(self._run_id, event.data["n"] - 1, 1):
                     _write(
-                        "\n" * (self._streaming is not None)
-                        + f"── {path}{' (steer)' * (turn.model is None)}\n{wording.turn_text(turn)}\n\n"
+                        ("\n" if self._streaming is not None else "")
+                        + f"── {path}{' (steer)' if turn.model is None else ''}\n{wording.turn_text(turn)}\n\n"
                     )
         elif event.type == "approval_requested":
             say(f"Approval needed: {event.data['text']} Answer with: rondel approve {self._run_id}")

@@ -10,7 +10,7 @@ import structlog
 
 from rondel_core.config.settings import Settings
 from rondel_core.errors import InputError
-from rondel_core.logs import Fields
+from rondel_core.logs import LogFields
 from rondel_core.redaction import redact
 from rondel_core.text import printable
 
@@ -32,7 +32,7 @@ class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         fields = (
             dict(record.msg)
-            if isinstance(record.msg, Fields)
+            if isinstance(record.msg, LogFields)
             else {"event": record.getMessage(), "logger": record.name}
         )
         if record.exc_info:

@@ -96,7 +96,7 @@ def _text_or_file(written: str) -> str:
     try:
         return read_text(Path(written[1:]).expanduser(), "file", limits.VALUE_BYTES).removesuffix("\n")
     except InputError as error:
-        literal = " For text that starts with @, write @@." * (error.code == "FILE_NOT_FOUND")
+        literal = " For text that starts with @, write @@." if error.code == "FILE_NOT_FOUND" else ""
         raise InputError(error.message + literal, code=error.code) from None
 
 

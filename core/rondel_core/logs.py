@@ -13,7 +13,7 @@ from rondel_core.redaction import redact
 from rondel_core.text import printable
 
 
-class Fields(dict[str, Any]):
+class LogFields(dict[str, Any]):
     """A log record's message. Handlers that know nothing of structlog print it as `event key=value`."""
 
     def __str__(self) -> str:
@@ -24,7 +24,9 @@ class Fields(dict[str, Any]):
 def _to_record(logger: Any, method: str, event: MutableMapping[str, Any]) -> Any:
     if event.pop("exc_info", None):
         event["exception"] = traceback.format_exc()
-    fields = Fields({key: redact(value) if isinstance(value, str) else value for key, value in event.items()})
+    fields = LogFields(
+        {key: redact(value) if isinstance(value, str) else value for key, value in event.items()}
+    )
     return (fields,), {}
 
 

@@ -73,6 +73,10 @@ def _fault(location: tuple[int | str, ...], kind: str, message: str) -> str:
         return f"`{place}`: keep the key in an environment variable, and give that variable's name as `api_key_env`."
     if kind == "extra_forbidden":
         known = [name for table in (Config, Provider, Price, Spending, Notify) for name in table.model_fields]
-        dotted = ' Put a name that has a dot in quotes, as in [prices."gpt-4.1"].' * (location[0] == "prices")
+        dotted = (
+            ' Put a name that has a dot in quotes, as in [prices."gpt-4.1"].'
+            if location[0] == "prices"
+            else ""
+        )
         return f"`{place}` is not a setting.{did_you_mean(key, known) or dotted}"
     return f"`{place}`: {message}."

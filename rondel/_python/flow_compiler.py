@@ -13,7 +13,16 @@ from rondel._python.adapters import listed, name_of
 from rondel._python.agents import Agent
 from rondel._python.builder import Builder, Data
 from rondel._python.handlers import PLACEHOLDER
-from rondel._python.patterns import Discussion, FlowSettings, Loop, Parallel, Repeat, Route, Task, When
+from rondel._python.patterns import (
+    Discussion,
+    FlowSettings,
+    LoopPattern,
+    ParallelPattern,
+    RepeatPattern,
+    RoutePattern,
+    Task,
+    WhenPattern,
+)
 from rondel_client.submit import user_code
 from rondel_client.submit.user_code import CompiledFlow
 from rondel_core.errors import InputError
@@ -64,15 +73,15 @@ class _Compiler(Builder):
             case FlowSettings():
                 self.variables = dict(given.variables) | self.variables
                 return self.steps(given.steps)
-            case Repeat():
+            case RepeatPattern():
                 return self._repeat(given)
-            case Loop():
+            case LoopPattern():
                 return self._loop(given)
-            case Parallel():
+            case ParallelPattern():
                 return self._parallel(given)
-            case Route():
+            case RoutePattern():
                 return self._route(given)
-            case When():
+            case WhenPattern():
                 return self._when(given)
             case Discussion():
                 return self._discussion(given)
@@ -138,7 +147,7 @@ class _Compiler(Builder):
             if name not in mentioned
         )
 
-    def _repeat(self, given: Repeat) -> list[Data]:
+    def _repeat(self, given: RepeatPattern) -> list[Data]:
         step_id = self.unique("repeat")
         cap = given.max_iterations if given.times is None else given.times
         if not (body := self.steps(given.steps)) or cap == 0:
@@ -191,7 +200,7 @@ class _Compiler(Builder):
             "save_as": HIDDEN_PREFIX + step_id,
         }
 
-    def _loop(self, given: Loop) -> list[Data]:
+    def _loop(self, given: LoopPattern) -> list[Data]:
         step_id = self.unique("loop")
         if [given.over, given.from_csv, given.from_file].count(None) != 2:
             raise InputError("loop() needs exactly one of `over`, `from_csv` and `from_file`.")
@@ -216,7 +225,7 @@ class _Compiler(Builder):
             steps.append(self.pass_on() | {"save_as": given.output_variable})
         return steps
 
-    def _parallel(self, given: Parallel) -> list[Data]:
+    def _parallel(self, given: ParallelPattern) -> list[Data]:
         if given.on_failure not in _ON_FAILURE:
             raise InputError(f"`on_failure` is one of {', '.join(_ON_FAILURE)}, not {given.on_failure!r}.")
         step_id, branches = self.unique("parallel"), []
@@ -237,7 +246,7 @@ class _Compiler(Builder):
         }
         return [{"id": step_id, "parallel": branches, **options}, self.pass_on() | {"set": _JOINED}]
 
-    def _route(self, given: Route) -> list[Data]:
+    def _route(self, given: RoutePattern) -> list[Data]:
         keys = [key for key in given.routes if key != "default"]
         choice_id = self.unique("route")
         chosen = HIDDEN_PREFIX + choice_id
@@ -257,7 +266,7 @@ class _Compiler(Builder):
                 )
         return steps
 
-    def _when(self, given: When) -> list[Data]:
+    def _when(self, given: WhenPattern) -> list[Data]:
         steps = []
         if callable(given.condition):
             steps.append(
@@ -353,6 +362,8 @@ def _as_expression(condition: str) -> str:
         in_text = f"String({whole} ?? '').toLowerCase().includes(String({part}).toLowerCase())"
         within = f"(Array.isArray({whole}) ? {whole}.includes({part}) : {in_text})"
         clauses[n] = (
-            "!" * (symbol == "not in") + within if symbol[:1].isalpha() else f"{left} {symbol} {right}"
+            ("!" if symbol == "not in" else "") + within
+            if symbol[:1].isalpha()
+            else f"{left} {symbol} {right}"
         )
     return " ".join(clauses)

@@ -41,7 +41,16 @@ Handler = Callable[[WorkflowContext], Any]
 Guardrail = Callable[[StepResult], Any]
 Until = Union[Handler, str, Mapping[str, Any], Sequence[Handler | str | Mapping[str, Any]]]  # noqa: UP007
 Step = Union[
-    Handler, Agent, "FlowSettings", "Task", "Discussion", "Repeat", "Loop", "Parallel", "Route", "When"
+    Handler,
+    Agent,
+    "FlowSettings",
+    "Task",
+    "Discussion",
+    "RepeatPattern",
+    "LoopPattern",
+    "ParallelPattern",
+    "RoutePattern",
+    "WhenPattern",
 ]
 Steps = Union[Step, Sequence[Step]]  # noqa: UP007
 
@@ -103,7 +112,7 @@ class Discussion:
 
 
 @dataclass
-class Repeat:
+class RepeatPattern:
     steps: Steps
     until: Until | None
     max_iterations: int
@@ -114,7 +123,7 @@ class Repeat:
 
 
 @dataclass
-class Loop:
+class LoopPattern:
     steps: Steps
     over: str | list[Any] | None
     from_csv: str | os.PathLike[str] | None
@@ -128,18 +137,18 @@ class Loop:
 
 
 @dataclass
-class Parallel:
+class ParallelPattern:
     steps: Sequence[Steps]
     on_failure: str
 
 
 @dataclass
-class Route:
+class RoutePattern:
     routes: Mapping[str, Steps]
 
 
 @dataclass
-class When:
+class WhenPattern:
     condition: Handler | str
     then_steps: Steps
     else_steps: Steps
@@ -156,10 +165,10 @@ def repeat(
     patience: int | None = None,
     min_gain: float | None = None,
     budget: Mapping[str, Any] | None = None,
-) -> Repeat:
+) -> RepeatPattern:
     """Run a step, or a list of them, until `until` holds after an iteration or the cap is reached."""
     limits = {"patience": patience, "min_gain": min_gain, "budget": budget and dict(budget)}
-    return Repeat(
+    return RepeatPattern(
         step,
         until,
         max_iterations,
@@ -183,10 +192,10 @@ def loop(
     steps: Steps = (),
     encoding: str | None = None,
     delimiter: str | None = None,
-) -> Loop:
+) -> LoopPattern:
     """Run steps once for each item of a list, of the variable named by `over`, or of a file."""
     items = over if over is None or isinstance(over, str) else list(over)
-    return Loop(
+    return LoopPattern(
         step or steps,
         items,
         from_csv,
@@ -201,16 +210,16 @@ def loop(
 
 def parallel(
     steps: Sequence[Steps], on_failure: Literal["partial_ok", "fail_fast", "fail_all"] = "partial_ok"
-) -> Parallel:
+) -> ParallelPattern:
     """Run steps at the same time. Their outputs are the list `parallel_outputs`."""
-    return Parallel(steps, on_failure)
+    return ParallelPattern(steps, on_failure)
 
 
-def route(routes: Mapping[str, Steps], default: Steps | None = None) -> Route:
+def route(routes: Mapping[str, Steps], default: Steps | None = None) -> RoutePattern:
     """Run the steps of the first key that is a word of the last output, else those of `"default"`."""
-    return Route({**routes, **({} if default is None else {"default": default})})
+    return RoutePattern({**routes, **({} if default is None else {"default": default})})
 
 
-def when(condition: Handler | str, then_steps: Steps, else_steps: Steps | None = None) -> When:
+def when(condition: Handler | str, then_steps: Steps, else_steps: Steps | None = None) -> WhenPattern:
     """`condition` is a function of the context, or text such as `"{{score}} > 80"`."""
-    return When(condition, then_steps, else_steps or ())
+    return WhenPattern(condition, then_steps, else_steps or ())

@@ -18,8 +18,8 @@ def read_file(folder: Path, path: str) -> str:
     """Read a text file. The path is relative to the workspace."""
     with _regular(_inside(folder, path)).open("rb") as file:
         data = file.read(_MOST_BYTES + 1)
-    return redact_content(data[:_MOST_BYTES].decode(errors="replace")) + "\n[The rest was left out.]" * (
-        len(data) > _MOST_BYTES
+    return redact_content(data[:_MOST_BYTES].decode(errors="replace")) + (
+        "\n[The rest was left out.]" if len(data) > _MOST_BYTES else ""
     )
 
 
@@ -51,12 +51,12 @@ def edit_file(folder: Path, path: str, old: str, new: str) -> str:
 def list_files(folder: Path, path: str = ".") -> str:
     """List a folder. Names of folders end with a slash."""
     names = sorted(
-        each.name + "/" * each.is_dir()
+        each.name + ("/" if each.is_dir() else "")
         for each in _inside(folder, path).iterdir()
         if not _is_private(each.name)
     )
-    return "\n".join(names[:_MOST_ENTRIES]) + f"\n[and {len(names) - _MOST_ENTRIES} more]" * (
-        len(names) > _MOST_ENTRIES
+    return "\n".join(names[:_MOST_ENTRIES]) + (
+        f"\n[and {len(names) - _MOST_ENTRIES} more]" if len(names) > _MOST_ENTRIES else ""
     )
 
 

@@ -25,10 +25,7 @@ from rondel_core.messages.endings import Failure
 from rondel_core.messages.payloads import pack, unpack
 from rondel_core.messages.refs import NewValues, word
 from rondel_core.messages.results import NoResult
-from rondel_core.messages.tasks import (
-    ActivityTask,
-    FinishTask,
-)
+from rondel_core.messages.tasks import ActivityTask, FinishTask
 from rondel_store import Transaction
 from rondel_store.runs import runs, values
 

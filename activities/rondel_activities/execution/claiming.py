@@ -15,11 +15,7 @@ from rondel_core.billing.budgets import BUDGET
 from rondel_core.errors import UnavailableError
 from rondel_core.messages.refs import NewValues
 from rondel_core.messages.results import FunctionResult, NoResult, Recorded
-from rondel_core.messages.tasks import (
-    FunctionTask,
-    RecordedTask,
-    StepTask,
-)
+from rondel_core.messages.tasks import FunctionTask, RecordedTask, StepTask
 from rondel_store import Transaction
 from rondel_store.billing import ledger
 from rondel_store.coordination import claims, leases

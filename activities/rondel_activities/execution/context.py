@@ -25,10 +25,7 @@ from rondel_core.messages.codec import from_data
 from rondel_core.messages.results import NoResult
 from rondel_core.messages.skeleton import ROOT
 from rondel_core.messages.submission import Submission
-from rondel_core.messages.tasks import (
-    ActivityTask,
-    StepTask,
-)
+from rondel_core.messages.tasks import ActivityTask, StepTask
 from rondel_formats.confinement import confined_templates
 from rondel_store import Store, Transaction
 from rondel_store.db.writer import Writer

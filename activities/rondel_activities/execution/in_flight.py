@@ -14,9 +14,7 @@ from typing import Any, TypeVar, cast
 
 from temporalio import activity
 
-from rondel_core.messages.tasks import (
-    RecordedTask,
-)
+from rondel_core.messages.tasks import RecordedTask
 
 Ending = TypeVar("Ending")
 _BEATS_A_TIMEOUT = 4

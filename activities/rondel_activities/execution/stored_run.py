@@ -7,15 +7,14 @@ from typing import Any
 
 from rondel_activities.builtin.file_tools import FILE_FUNCTIONS
 from rondel_core.errors import StepError
-from rondel_core.flow.model import Budget, Flow, ModelOptions, PromptStep, Step, TalkStep, ToolOptions
-from rondel_core.flow.queries import budget_of, speakers, walk
+from rondel_core.flow.model import Flow, PromptStep, Step, TalkStep
+from rondel_core.flow.parts import Budget, ModelOptions, ToolOptions
+from rondel_core.flow.queries import speakers, walk
 from rondel_core.functions import FUNCTIONS, Function
 from rondel_core.languages.templates import render
 from rondel_core.messages.refs import Ref
 from rondel_core.messages.submission import Submission
-from rondel_core.messages.tasks import (
-    TurnTask,
-)
+from rondel_core.messages.tasks import TurnTask
 from rondel_store.runs.values import Values
 
 
@@ -34,7 +33,7 @@ class StoredRun:
         return self._steps[index][0]
 
     def budget(self, index: int) -> Budget:
-        own = budget_of(self.step(index)) or Budget()
+        own = self.step(index).own_budget() or Budget()
         return own.model_copy(update=self.submission.loop_budgets.get(str(index)))
 
     def max_wait(self, index: int) -> float | None:

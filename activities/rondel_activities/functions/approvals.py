@@ -7,13 +7,8 @@ from typing import Any
 from rondel_activities.execution import claiming
 from rondel_activities.execution.context import WorkerContext
 from rondel_activities.failures import out_of_time, seconds_left
-from rondel_core.messages.results import (
-    FunctionResult,
-    NoResult,
-)
-from rondel_core.messages.tasks import (
-    FunctionTask,
-)
+from rondel_core.messages.results import FunctionResult, NoResult
+from rondel_core.messages.tasks import FunctionTask
 from rondel_store import Transaction
 from rondel_store.runs import approvals
 

@@ -9,16 +9,12 @@ from typing import Any
 from rondel_activities.builtin.shell import run_command
 from rondel_activities.execution.context import WorkerContext
 from rondel_activities.execution.stored_run import StoredRun
-from rondel_core.flow.model import FILE_TOOLS, ApprovalStep, Call, CallStep, ShellStep, Step, TalkStep
-from rondel_core.flow.queries import conditions_of
+from rondel_core.flow.model import ApprovalStep, CallStep, ShellStep, Step, TalkStep
+from rondel_core.flow.parts import FILE_TOOLS, Call
 from rondel_core.functions import Function, Invocation, Returned, idempotency_key_for
 from rondel_core.languages.templates import render, render_value
 from rondel_core.messages.python_values import restore
-from rondel_core.messages.tasks import (
-    FEEDBACK,
-    TALK,
-    FunctionTask,
-)
+from rondel_core.messages.tasks import FEEDBACK, TALK, FunctionTask
 from rondel_core.planning.names import RESERVED
 from rondel_core.replies.parsing import parse_json
 from rondel_core.text import as_text
@@ -89,7 +85,7 @@ def _prepare_built_in(
 
 def _call_of(task: FunctionTask, step: Step) -> Call:
     if task.role == "condition":
-        condition = conditions_of(step)[task.position]
+        condition = step.conditions()[task.position]
         assert isinstance(condition, Call)
         return condition
     if isinstance(step, CallStep) and task.role == "step":

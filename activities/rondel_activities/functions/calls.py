@@ -16,17 +16,12 @@ from rondel_activities.functions.approvals import answer_to
 from rondel_activities.functions.arguments import PreparedCall, answering, prepare
 from rondel_activities.functions.invoking import in_thread, invoke
 from rondel_core.errors import StepError
-from rondel_core.flow.model import ApprovalStep, CallStep, Part, ShellStep, Step
-from rondel_core.flow.queries import conditions_of
+from rondel_core.flow.model import ApprovalStep, CallStep, ShellStep, Step
+from rondel_core.flow.parts import Part
 from rondel_core.functions import FUNCTIONS, Function, Returned
 from rondel_core.messages.refs import NewValues
-from rondel_core.messages.results import (
-    FunctionResult,
-    NoResult,
-)
-from rondel_core.messages.tasks import (
-    FunctionTask,
-)
+from rondel_core.messages.results import FunctionResult, NoResult
+from rondel_core.messages.tasks import FunctionTask
 from rondel_core.text import as_text
 from rondel_store import Transaction
 from rondel_store.coordination import claims
@@ -112,9 +107,7 @@ async def _run_and_record(
 
 def _request_key(task: FunctionTask, step: Step) -> str:
     """Equal for a fork's call and its original's if they would do the same. A loop's cap is no part of that."""
-    what = (
-        conditions_of(step)[task.position] if task.role == "condition" else None if step.children() else step
-    )
+    what = step.conditions()[task.position] if task.role == "condition" else None if step.children() else step
     return NewValues().add(
         [what.model_dump(exclude={"talk"}) if isinstance(what, Part) else None, task.names, task.thread]
     )

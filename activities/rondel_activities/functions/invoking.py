@@ -17,13 +17,8 @@ from rondel_core.flow.model import Step, TalkStep
 from rondel_core.functions import CURRENT, Invocation
 from rondel_core.messages.python_values import flatten
 from rondel_core.messages.refs import NewValues
-from rondel_core.messages.results import (
-    FunctionResult,
-    Verdict,
-)
-from rondel_core.messages.tasks import (
-    FunctionTask,
-)
+from rondel_core.messages.results import FunctionResult, Verdict
+from rondel_core.messages.tasks import FunctionTask
 from rondel_core.text import as_text, excerpt
 
 Result = TypeVar("Result")

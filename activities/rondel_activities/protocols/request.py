@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from rondel_activities.failures import Fault, for_model_of_item
 from rondel_core.config.providers import ModelRoute
-from rondel_core.flow.model import ModelOptions
+from rondel_core.flow.parts import ModelOptions
 from rondel_core.languages.schemas import Schema
 from rondel_core.messages.conversation import Message
 from rondel_core.messages.refs import NewValues

@@ -21,10 +21,7 @@ from rondel_activities.turns.replies import ParsedReply
 from rondel_core.billing.pricing import charge_for, terms_of
 from rondel_core.logs import log
 from rondel_core.messages.refs import NewValues
-from rondel_core.messages.results import (
-    NoResult,
-    TurnResult,
-)
+from rondel_core.messages.results import NoResult, TurnResult
 from rondel_core.messages.tasks import TurnTask
 from rondel_core.retries.backoff import Pause
 from rondel_store import Transaction

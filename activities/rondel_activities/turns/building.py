@@ -13,16 +13,14 @@ from rondel_core import limits
 from rondel_core.config.providers import route_for
 from rondel_core.config.settings import Settings
 from rondel_core.errors import StepError
-from rondel_core.flow.model import Judged, PromptStep, Step, TalkStep
-from rondel_core.flow.queries import conditions_of
+from rondel_core.flow.model import PromptStep, Step, TalkStep
+from rondel_core.flow.parts import Judged
 from rondel_core.languages.schemas import Schema, full_schema
 from rondel_core.languages.templates import render, template_reads
 from rondel_core.messages import refs
 from rondel_core.messages.conversation import Entry, append_entry, messages_for
 from rondel_core.messages.refs import NewValues
-from rondel_core.messages.tasks import (
-    TurnTask,
-)
+from rondel_core.messages.tasks import TurnTask
 from rondel_store.coordination import claims
 from rondel_store.runs import steers
 from rondel_store.runs.values import Values
@@ -95,7 +93,7 @@ def build_request(task: TurnTask, run: StoredRun, stored: Values, settings: Sett
 
 def _question(task: TurnTask, run: StoredRun, step: Step, names: dict[str, Any]) -> Question:
     if task.role == "judge":
-        condition = conditions_of(step)[task.position]
+        condition = step.conditions()[task.position]
         assert isinstance(condition, Judged)
         if condition.judge.ask is not None:
             return Question("judge", "", render(condition.judge.ask, names), "yes_no")

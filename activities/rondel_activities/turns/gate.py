@@ -15,10 +15,8 @@ from rondel_activities.turns.prompt_size import PromptSize
 from rondel_core.billing.budgets import ASSUMED_MAX_TOKENS, BUDGET, Meter, allowance, limit_for_a_call
 from rondel_core.billing.pricing import Ceiling, ceiling_for, terms_of, unpriced_message
 from rondel_core.config.settings import Provider, Settings
-from rondel_core.flow.model import Budget
-from rondel_core.messages.tasks import (
-    TurnTask,
-)
+from rondel_core.flow.parts import Budget
+from rondel_core.messages.tasks import TurnTask
 from rondel_core.text import counted
 from rondel_core.units import dollars_to_picodollars, from_picodollars
 from rondel_store import Transaction

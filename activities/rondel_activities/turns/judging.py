@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from rondel_core.flow.model import Judge
+from rondel_core.flow.parts import Judge
 from rondel_core.languages.expressions import evaluate
 from rondel_core.languages.schemas import misfit
 from rondel_core.languages.templates import render, render_value

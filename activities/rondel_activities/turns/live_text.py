@@ -9,9 +9,7 @@ from functools import partial
 from rondel_activities.execution.context import WorkerContext
 from rondel_activities.protocols.completion import Completion, joined
 from rondel_core.errors import UnavailableError
-from rondel_core.messages.tasks import (
-    TurnTask,
-)
+from rondel_core.messages.tasks import TurnTask
 from rondel_store import Transaction
 from rondel_store.runs import events, runs
 

@@ -18,14 +18,8 @@ from rondel_core.logs import log
 from rondel_core.messages import refs
 from rondel_core.messages.conversation import Entry, append_entry
 from rondel_core.messages.refs import NewValues
-from rondel_core.messages.results import (
-    NoResult,
-    TurnResult,
-    Verdict,
-)
-from rondel_core.messages.tasks import (
-    TurnTask,
-)
+from rondel_core.messages.results import NoResult, TurnResult, Verdict
+from rondel_core.messages.tasks import TurnTask
 from rondel_core.replies.parsing import UnreadableError, read_json, split_reasoning
 from rondel_core.text import excerpt
 from rondel_store.runs.transcript import TurnRow
@@ -94,7 +88,9 @@ def read_reply(
             result = _tool_round(request, text, calls, new) if calls else _value_of(task, request, text, new)
         except UnreadableError as error:
             note = "unreadable"
-            result = _repair(task, request, text, f"{error}{', and it was cut at `max_tokens`' * cut}", new)
+            result = _repair(
+                task, request, text, f"{error}{', and it was cut at `max_tokens`' if cut else ''}", new
+            )
     except StepError as error:
         result = failed(task, request.question.label, error, new)
     keys = (new.add(part) if part else None for part in (reasoning, calls))

@@ -9,9 +9,7 @@ from rondel_activities.execution.stored_run import StoredRun
 from rondel_activities.protocols.request import ModelRequest
 from rondel_activities.turns.building import build_request
 from rondel_core.messages.results import TurnResult
-from rondel_core.messages.tasks import (
-    TurnTask,
-)
+from rondel_core.messages.tasks import TurnTask
 from rondel_store import Transaction
 from rondel_store.coordination import claims, leases
 from rondel_store.runs import forks, results, runs, steers

@@ -29,10 +29,7 @@ from rondel_core.errors import UnavailableError
 from rondel_core.functions import FUNCTIONS
 from rondel_core.logs import log
 from rondel_core.messages.refs import NewValues
-from rondel_core.messages.results import (
-    NoResult,
-    TurnResult,
-)
+from rondel_core.messages.results import NoResult, TurnResult
 from rondel_core.messages.tasks import TurnTask
 from rondel_core.retries.backoff import Patience, Pause, next_pause
 from rondel_core.text import excerpt

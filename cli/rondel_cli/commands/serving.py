@@ -150,7 +150,7 @@ def _work(
         with ExitStack() as stack:
             attach = None
             if listener:
-                from rondel_worker.telemetry.monitor import monitoring
+                from rondel_worker.monitor import monitoring
 
                 attach = stack.enter_context(monitoring(listener))
 

@@ -107,7 +107,11 @@ class _Display:
             from rich.text import Text
 
             speakers = [self._place(path) for path in list(self._speaking)[:_SPEAKERS_SHOWN]]
-            more = f" and {len(self._speaking) - len(speakers)} more" * (len(self._speaking) > len(speakers))
+            more = (
+                f" and {len(self._speaking) - len(speakers)} more"
+                if len(self._speaking) > len(speakers)
+                else ""
+            )
             parts = (
                 str(self._batch or ""),
                 f"{', '.join(speakers)}{more} speaking" if speakers else "working",

@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 from rondel_client.models import Cost, CostSummary, Items, LoopStatus, RunStatus, RunSummary, Turn
-from rondel_client.queries.explanation import UNITS
+from rondel_core.messages.skeleton import LOOP_UNITS
 from rondel_core.text import counted, excerpt
 
 _ENDINGS = {
@@ -51,27 +51,27 @@ def spend(cost: CostSummary | Cost) -> str:
 def loop_ending(kind: str, reason: str, iterations: int, best: int | None) -> str:
     kept = f", keeping iteration {best}" if kind == "repeat" and best else ""
     if reason in ("budget", "failed", "cancelled") and kind != "for_each":
-        return f"{_ENDINGS[reason]} in {UNITS[kind]} {iterations:,}{kept}"
-    return f"{_ENDINGS[reason]} after {counted(iterations, UNITS[kind])}{kept}"
+        return f"{_ENDINGS[reason]} in {LOOP_UNITS[kind]} {iterations:,}{kept}"
+    return f"{_ENDINGS[reason]} after {counted(iterations, LOOP_UNITS[kind])}{kept}"
 
 
 def loop_line(loop: LoopStatus) -> str:
     if loop.stop_reason:
         state = loop_ending(loop.kind, loop.stop_reason, loop.iterations, loop.best_iteration)
     else:
-        state = f"{UNITS[loop.kind]} {loop.iterations:,} of {loop.max_iterations:,}"
+        state = f"{LOOP_UNITS[loop.kind]} {loop.iterations:,} of {loop.max_iterations:,}"
     scores = ", ".join("none" if score is None else f"{score:g}" for score in loop.scores[-20:])
     return f"{loop.path}: {state}" + (
-        f" · scores {'…, ' * (len(loop.scores) > 20)}{scores}" if scores else ""
+        f" · scores {'…, ' if len(loop.scores) > 20 else ''}{scores}" if scores else ""
     )
 
 
 def state(run: RunSummary) -> str:
     if run.waiting_for:
         return f"waiting for {'an' if run.waiting_for in ('approval', 'unpause') else 'a'} {run.waiting_for}"
-    return (
-        f"completed ({run.stop_reason})" if run.status == "completed" else run.status
-    ) + ", text deleted" * run.deleted
+    return (f"completed ({run.stop_reason})" if run.status == "completed" else run.status) + (
+        ", text deleted" if run.deleted else ""
+    )
 
 
 def items_line(run: RunSummary) -> str | None:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from rondel_client.models import LoopStatus, RunSummary
 from rondel_core.address import Address
+from rondel_core.messages.skeleton import LOOP_UNITS
 from rondel_core.text import counted
 from rondel_store import Transaction
 from rondel_store.runs import events
-
-UNITS = {"repeat": "iteration", "talk": "round", "for_each": "item"}
 
 
 def explain(tx: Transaction, run: RunSummary) -> str:
@@ -33,13 +32,13 @@ def explain(tx: Transaction, run: RunSummary) -> str:
 
 def _position(run: RunSummary, loop: LoopStatus | None) -> str:
     if loop and not loop.stop_reason:
-        return f"`{loop.id}` is at {UNITS[loop.kind]} {loop.iterations:,} of {loop.max_iterations:,}."
+        return f"`{loop.id}` is at {LOOP_UNITS[loop.kind]} {loop.iterations:,} of {loop.max_iterations:,}."
     running = [step.name for step in run.steps if step.status == "running"]
     return f"It is at the step `{running[-1]}`." if running else "It is starting."
 
 
 def _ending(run: RunSummary, loop: LoopStatus) -> str:
-    unit = UNITS[loop.kind]
+    unit = LOOP_UNITS[loop.kind]
     done = counted(loop.iterations, unit)
     if loop.items:
         return " ".join(

@@ -50,7 +50,7 @@ def _seconds(written: str | date | None, *, day_end: bool) -> float | None:
             return time.time() - parse_duration(text)
         moment = datetime.fromisoformat(text)
         whole_day = day_end and re.fullmatch(r"[\d-]+", text) is not None
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() + 86400 * whole_day
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() + (86400 if whole_day else 0)
     raise InputError(
         f"`{text}` is not a time. Write 2026-01-31, 2026-01-31T09:00+01:00, or a span such as 7d."
     )

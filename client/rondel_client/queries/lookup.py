@@ -7,9 +7,7 @@ from rondel_core.messages.codec import from_data
 from rondel_core.messages.submission import Submission
 from rondel_core.text import excerpt
 from rondel_store import Store, Transaction
-from rondel_store.runs import (
-    runs,
-)
+from rondel_store.runs import runs
 from rondel_store.runs.runs import RunRow
 from rondel_store.runs.values import Values
 

@@ -5,15 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any, Literal
 
-from rondel_client.models import (
-    Items,
-    LoopStatus,
-    RunError,
-    RunStatus,
-    RunSummary,
-    SteerStatus,
-    moment,
-)
+from rondel_client.models import Items, LoopStatus, RunError, RunStatus, RunSummary, SteerStatus, moment
 from rondel_client.queries.billing import cost_summary, price_of
 from rondel_client.queries.explanation import explain
 from rondel_core.address import Address

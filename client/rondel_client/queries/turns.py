@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from rondel_client.models import (
-    Turn,
-    moment,
-)
+from rondel_client.models import Turn, moment
 from rondel_core.messages.conversation import messages_for
 from rondel_core.units import from_picodollars
 from rondel_store.runs.transcript import TurnRow

@@ -14,7 +14,8 @@ from rondel_client.submit.new_run import NewRun
 from rondel_core.config.settings import Settings
 from rondel_core.config.webhooks import notify_config
 from rondel_core.errors import InputError, InvalidFlowError
-from rondel_core.flow.model import Budget, ForEachStep
+from rondel_core.flow.model import ForEachStep
+from rondel_core.flow.parts import Budget
 from rondel_core.flow.queries import file_users, walk
 from rondel_core.functions import Function
 from rondel_core.messages.refs import NewValues

@@ -9,7 +9,7 @@ from rondel_client.submit.binding import routes_of
 from rondel_core.config.settings import Settings
 from rondel_core.errors import InputError, Problem, StepError, did_you_mean
 from rondel_core.flow.model import Flow
-from rondel_core.flow.queries import budget_of, file_users, functions_of, walk
+from rondel_core.flow.queries import file_users, functions_of, walk
 from rondel_core.functions import FUNCTIONS
 from rondel_core.messages.submission import Submission
 from rondel_core.planning.plan import Finding
@@ -65,7 +65,7 @@ def _require_providers(flow: Flow, submission: Submission, settings: Settings) -
     budgets = [
         submission.budget or {},
         *submission.loop_budgets.values(),
-        *(vars(budget) for step, _ in walk(flow) if (budget := budget_of(step))),
+        *(vars(budget) for step, _ in walk(flow) if (budget := step.own_budget())),
     ]
     if settings.config.budget.daily_usd is not None or any(budget.get("usd") for budget in budgets):
         from rondel_core.billing.pricing import is_priced, unpriced_message

@@ -5,22 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from rondel_core.flow.model import (
-    FILE_TOOLS,
-    Budget,
-    Call,
-    Condition,
-    Flow,
-    FlowStep,
-    Judged,
-    ModelOptions,
-    PromptStep,
-    RepeatStep,
-    ShellStep,
-    Step,
-    TalkStep,
-    ToolOptions,
-)
+from rondel_core.flow.model import Flow, FlowStep, PromptStep, ShellStep, Step, TalkStep
+from rondel_core.flow.parts import FILE_TOOLS, Call, Judged, ModelOptions
 
 
 def walk(flow: Flow) -> Iterator[tuple[Step, tuple[Flow, ...]]]:
@@ -38,26 +24,6 @@ def walk(flow: Flow) -> Iterator[tuple[Step, tuple[Flow, ...]]]:
         yield from visit(step, (flow,))
 
 
-def budget_of(step: Step) -> Budget | None:
-    return (
-        step.repeat.budget
-        if isinstance(step, RepeatStep)
-        else step.flow.budget
-        if isinstance(step, FlowStep)
-        else None
-    )
-
-
-def conditions_of(step: Step) -> list[Condition]:
-    return (
-        step.repeat.until
-        if isinstance(step, RepeatStep)
-        else step.talk.until
-        if isinstance(step, TalkStep)
-        else []
-    )
-
-
 def speakers(step: Step, around: tuple[Flow, ...]) -> dict[tuple[str, int], ModelOptions]:
     """The model settings of each voice in a step, by role and position, with what they inherit filled in."""
     inherited = ModelOptions(model=next((flow.model for flow in reversed(around) if flow.model), None))
@@ -65,7 +31,7 @@ def speakers(step: Step, around: tuple[Flow, ...]) -> dict[tuple[str, int], Mode
     for position, party in enumerate(step.talk.parties if isinstance(step, TalkStep) else ()):
         assert isinstance(step, TalkStep)
         voices["step", position] = _merged(inherited, step.talk, party)
-    for position, condition in enumerate(conditions_of(step)):
+    for position, condition in enumerate(step.conditions()):
         if isinstance(condition, Judged):
             voices["judge", position] = _merged(inherited, condition.judge)
     return voices
@@ -77,26 +43,11 @@ def functions_of(step: Step) -> list[str]:
 
 
 def _names_called(step: Step) -> list[str]:
-    names = [step.guard, *(each.call for each in (step, *conditions_of(step)) if isinstance(each, Call))]
-    names += [name for user in tool_users(step) for name in user.tools]
-    names += (
-        [step.parser]
-        if isinstance(step, PromptStep)
-        else [step.talk.select]
-        if isinstance(step, TalkStep)
-        else []
-    )
+    names = [step.guard, *(each.call for each in (step, *step.conditions()) if isinstance(each, Call))]
+    names += [name for user in step.tool_users() for name in user.tools]
+    if isinstance(step, PromptStep | TalkStep):
+        names.append(step.parser if isinstance(step, PromptStep) else step.talk.select)
     return [name for name in names if name]
-
-
-def tool_users(step: Step) -> list[ToolOptions]:
-    return (
-        [step]
-        if isinstance(step, PromptStep)
-        else list(step.talk.parties)
-        if isinstance(step, TalkStep)
-        else []
-    )
 
 
 def file_users(flow: Flow) -> list[int]:

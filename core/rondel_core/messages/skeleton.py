@@ -9,9 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-Kind = Literal[
-    "prompt", "repeat", "talk", "for_each", "parallel", "if", "set", "call", "shell", "approval", "flow"
-]
+LOOP_UNITS = {"repeat": "iteration", "talk": "round", "for_each": "item"}
+"""The kinds of step that are loops, and what each calls one time round."""
 ROOT = -1
 EVERYTHING = "*"
 """Among the names that something reads: every variable."""
@@ -57,7 +56,7 @@ class Node:
     index: int
     """The step's position in `flow.walk`, or `ROOT`."""
     id: str
-    kind: Kind
+    kind: str
     reads: list[str] = field(default_factory=list)
     when: list[str] | None = None
     """What `when` reads; None if the step has none."""

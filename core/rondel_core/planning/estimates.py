@@ -5,18 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from rondel_core.errors import StepError
-from rondel_core.flow.model import (
-    Flow,
-    ForEachStep,
-    IfStep,
-    Judged,
-    PromptStep,
-    RepeatStep,
-    Step,
-    TalkStep,
-    ToolOptions,
-)
-from rondel_core.flow.queries import conditions_of
+from rondel_core.flow.model import Flow, ForEachStep, IfStep, PromptStep, RepeatStep, Step, TalkStep
+from rondel_core.flow.parts import Judged, ToolOptions
 from rondel_core.languages.expressions import evaluate, expression_reads
 
 
@@ -31,7 +21,7 @@ def _of_steps(steps: Iterable[Step], item_counts: dict[int, int]) -> int | None:
 
 
 def _of_step(step: Step, item_counts: dict[int, int]) -> int | None:
-    judges = sum(isinstance(condition, Judged) for condition in conditions_of(step))
+    judges = sum(isinstance(condition, Judged) for condition in step.conditions())
     match step:
         case PromptStep():
             return _of_turn(step)

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from rondel_core.errors import did_you_mean
-from rondel_core.flow.model import FlowStep, ForEachStep, PromptStep, RepeatStep, Step, TalkStep
+from rondel_core.flow.model import FlowStep, ForEachStep, PromptStep, RepeatStep, Step
 from rondel_core.languages.templates import READ_METHODS
+from rondel_core.messages.skeleton import LOOP_UNITS
 
 EVERYWHERE = frozenset({"input", "previous_result", "run", "loops"})
 IN_REPEAT = frozenset({"iteration", "previous", "best", "feedback"})
@@ -52,7 +53,7 @@ class Visible:
 
     def after(self, steps: list[Step]) -> Visible:
         inside = same_scope(steps)
-        loops = {step.id for step in inside if isinstance(step, RepeatStep | TalkStep | ForEachStep)}
+        loops = {step.id for step in inside if step.kind in LOOP_UNITS}
         return replace(self, earlier=self.earlier | set(variables_of(steps)), loops=self.loops | loops)
 
     def plus(self, names: Iterable[str]) -> Visible:

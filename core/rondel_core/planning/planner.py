@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import cast
-
 from rondel_core import limits
 from rondel_core.errors import InputError, did_you_mean
 from rondel_core.flow.input_types import typed_input
@@ -14,7 +12,6 @@ from rondel_core.flow.model import (
     FlowStep,
     ForEachStep,
     IfStep,
-    Marker,
     ParallelStep,
     PromptStep,
     RepeatStep,
@@ -23,10 +20,10 @@ from rondel_core.flow.model import (
     Step,
     TalkStep,
 )
-from rondel_core.flow.queries import budget_of, tool_users
+from rondel_core.flow.parts import Marker
 from rondel_core.languages.expressions.syntax import KEYWORDS
 from rondel_core.languages.schemas import full_schema
-from rondel_core.messages.skeleton import EVERYTHING, ROOT, Kind, LoopSkeleton, Node
+from rondel_core.messages.skeleton import EVERYTHING, ROOT, LoopSkeleton, Node
 from rondel_core.planning.names import IN_FOR_EACH, RESERVED, Visible, variables_of
 from rondel_core.planning.plan import Location, Plan
 from rondel_core.planning.reads import Reads, union
@@ -115,19 +112,19 @@ class _Planner:
 
     def _step(self, step: Step, visible: Visible, at: Location) -> Node:
         self._check_name(step.id, "step id", (*at, "id"))
-        node = Node(len(self._plan.locations), step.id, cast(Kind, step.kind))
+        node = Node(len(self._plan.locations), step.id, step.kind)
         self._plan.locations.append(at)
         node.timeout, node.retries, node.on_error = step.timeout, step.retries, step.on_error
         node.introduces = [name for name in variables_of([step]) if name not in visible.earlier]
         node.name, node.variable, node.aside, node.listed = step.name, step.variable, step.aside, step.listed
-        if budget := budget_of(step):
+        if budget := step.own_budget():
             node.budgeted, node.seconds = True, budget.time
         node.guarded = step.guard is not None
         if self._open:
-            node.introduces, node.tool_reads = [], [EVERYTHING] * (step.kind in ("prompt", "talk"))
+            node.introduces, node.tool_reads = [], ([EVERYTHING] if step.kind in ("prompt", "talk") else [])
         elif step.save_as:
             self._check_name(step.save_as, "variable", (*at, "save_as"), reserved=_NOT_VARIABLES)
-        for user in tool_users(step):
+        for user in step.tool_users():
             node.tool_reads = union(
                 node.tool_reads, self._reads.template(user.workspace, visible, (*at, "workspace"))
             )

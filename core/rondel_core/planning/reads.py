@@ -6,7 +6,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from rondel_core.flow.model import Call, Condition, Flow, Judged, ModelOptions, ShellStep
+from rondel_core.flow.model import Flow, ShellStep
+from rondel_core.flow.parts import Call, Condition, Judged, ModelOptions
 from rondel_core.flow.queries import walk
 from rondel_core.languages.expressions import expression_reads
 from rondel_core.languages.templates import BUILT_IN_NAMES, READ_METHODS, template_reads

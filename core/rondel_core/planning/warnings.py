@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 from rondel_core.errors import did_you_mean
 from rondel_core.flow.model import (
-    FILE_TOOLS,
     ApprovalStep,
     CallStep,
     Flow,
@@ -19,7 +18,8 @@ from rondel_core.flow.model import (
     Step,
     TalkStep,
 )
-from rondel_core.flow.queries import conditions_of, tool_users, walk
+from rondel_core.flow.parts import FILE_TOOLS
+from rondel_core.flow.queries import walk
 from rondel_core.languages.expressions import expression_reads
 from rondel_core.languages.expressions.syntax import names_not_used_as_text
 from rondel_core.languages.schemas import full_schema
@@ -53,7 +53,7 @@ def warnings_for(flow: Flow, plan: Plan) -> list[Finding]:
 
 
 def _constant_condition(step: Step, at: Location) -> Iterator[Finding]:
-    until = conditions_of(step)
+    until = step.conditions()
     changing = {"iteration", "previous_result", "loops", "text", *_MEMORY, *variables_of([step])}
     reads = {
         name.partition(".")[0] for each in until if isinstance(each, str) for name in expression_reads(each)
@@ -70,7 +70,7 @@ def _is_forgetful(loop: RepeatStep, node: Node, steps: list[Step]) -> bool:
         step = steps[inner.index]
         reads = {*inner.reads, *inner.loop.opening_reads, *(inner.when or ())}
         has_effects = isinstance(step, ShellStep | CallStep | ApprovalStep) or any(
-            user.tools for user in tool_users(step)
+            user.tools for user in step.tool_users()
         )
         if has_effects or reads & (_MEMORY | unset) or ("previous_result" in reads and not has_value):
             return False
@@ -115,7 +115,7 @@ def _untyped_inputs(flow: Flow, steps: list[Step]) -> Iterator[Finding]:
     """`--var publish=false` gives the text "false", which is true."""
     used: set[str] = set()
     for step in steps:
-        tests = (step.when, step.if_ if isinstance(step, IfStep) else None, *conditions_of(step))
+        tests = (step.when, step.if_ if isinstance(step, IfStep) else None, *step.conditions())
         for test in tests:
             used |= names_not_used_as_text(test, is_condition=True) if isinstance(test, str) else set()
         if isinstance(step, SetStep):

@@ -132,7 +132,7 @@ def _early_stop(config: Table, source: Source) -> dict[str, At]:
             )
         test = f"{as_words} !== '' && Number({as_words}) {_OPERATORS[op]} Number({quoted(text)})"
     elif op in _METHODS:
-        test = f"{'!' * op.startswith('not')}{as_words}.{_METHODS[op]}({quoted(text)})"
+        test = f"{'!' if op.startswith('not') else ''}{as_words}.{_METHODS[op]}({quoted(text)})"
     elif op in ("equals", "not_equals"):
         same = (
             f"{as_words} !== '' && Number({as_words}) === {text}"

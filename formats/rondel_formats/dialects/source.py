@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rondel_core.errors import Problem, did_you_mean
-from rondel_core.flow.model import as_number
+from rondel_core.flow.parts import as_number
 from rondel_core.languages.expressions.syntax import KEYWORDS
 from rondel_core.planning.names import RESERVED
 from rondel_core.text import excerpt

@@ -46,7 +46,7 @@ class References:
                 opened.append(name)
                 value = self.resolve(name, span, around, optional=True)[0]
                 value = around.previous if name == "previous" and around.body else value
-                parts.append(f"{{% if {'not ' * (mark == '^')}({value}) %}}")
+                parts.append(f"{{% if {'not ' if mark == '^' else ''}({value}) %}}")
             elif opened and opened[-1] == name:
                 opened.pop()
                 parts.append("{% endif %}")
@@ -102,7 +102,7 @@ class References:
         if name in ("iteration", "previous", "item"):
             self._source.error(
                 "UNKNOWN_NAME",
-                f"`${name}` exists only inside a loop{' with `over`' * (name == 'item')}.",
+                f"`${name}` exists only inside a loop{' with `over`' if name == 'item' else ''}.",
                 span,
             )
             return "none", tail

@@ -142,7 +142,9 @@ class _Assembly:
         if not isinstance(data, Table):
             what = "is empty" if data is None else "is not a mapping"
             message = f"The flow {what}. It needs `steps:`, with a list of steps under it."
-            message += " Send the flow itself, not a file's name." * (self._sent and isinstance(data, str))
+            message += (
+                " Send the flow itself, not a file's name." if self._sent and isinstance(data, str) else ""
+            )
             raise InvalidFlowError([Problem("INVALID_VALUE", message, line=1, file=file)])
         data.pop("$schema", None)
         if path and "name" not in data:

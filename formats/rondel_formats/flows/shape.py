@@ -13,30 +13,15 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from rondel_core.errors import did_you_mean
-from rondel_core.flow.model import (
-    STEP_KINDS,
-    BaseStep,
-    Budget,
-    Call,
-    Flow,
-    ForEach,
-    Judge,
-    Judged,
-    Marker,
-    Party,
-    Repeat,
-    Talk,
-)
+from rondel_core.flow.model import OPTIONS_OF_KINDS, STEP_KINDS, BaseStep, Flow, Party
+from rondel_core.flow.parts import Budget, Call, Judge, Judged, Marker
 from rondel_core.planning.plan import Finding, Location
 from rondel_core.text import excerpt
 
-_MODELS: dict[str | int, type[BaseModel]] = {
+_MODELS: dict[str, type[BaseModel]] = {
     **{f"<{kind}>": step for kind, step in STEP_KINDS.items()},
-    "repeat": Repeat,
-    "talk": Talk,
+    **OPTIONS_OF_KINDS,
     "parties": Party,
-    "for_each": ForEach,
-    "flow": Flow,
     "<marker>": Marker,
     "<judged>": Judged,
     "judge": Judge,
@@ -79,7 +64,7 @@ def step_lists(step: dict[str, Any]) -> Iterator[tuple[Location, list[Any]]]:
     for key in ("steps", "parallel", "then", "else"):
         if isinstance(step.get(key), list):
             yield (key,), step[key]
-    for key in ("repeat", "for_each", "flow"):
+    for key in OPTIONS_OF_KINDS:
         if isinstance(step.get(key), dict) and isinstance(step[key].get("steps"), list):
             yield (key, "steps"), step[key]["steps"]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from rondel_core.flow.model import STEP_KINDS, Flow
+from rondel_core.flow.model import OPTIONS_OF_KINDS, STEP_KINDS, Flow
 from rondel_formats.document import plain_scalar
 
 _FIRST = ("id", "name", "description", "when", "if", "model", "inputs", "types", "optional", "system")
@@ -54,7 +54,7 @@ def _tidied(holder: dict[str, Any]) -> dict[str, Any]:
         value = holder[key]
         if key in ("steps", "then", "else", "parallel", "parties"):
             value = [_tidied(step) for step in value]
-        elif key in ("repeat", "for_each", "talk", "flow"):
+        elif key in OPTIONS_OF_KINDS:
             value = _tidied(value)
         tidied[key] = value[0] if key == "until" and len(value) == 1 else value
     return tidied

@@ -9,12 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from rondel_core.address import Address
-from rondel_core.messages.results import (
-    FunctionResult,
-    NoResult,
-    Recorded,
-    decode_result,
-)
+from rondel_core.messages.results import FunctionResult, NoResult, Recorded, decode_result
 from rondel_store.db.transaction import Transaction
 from rondel_store.runs import results, steers, transcript
 from rondel_store.runs.transcript import TurnRow

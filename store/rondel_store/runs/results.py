@@ -5,10 +5,7 @@ from __future__ import annotations
 from rondel_core.address import Address
 from rondel_core.messages.codec import Message, decode, encode
 from rondel_core.messages.endings import Failure
-from rondel_core.messages.results import (
-    NoResult,
-    decode_result,
-)
+from rondel_core.messages.results import NoResult, decode_result
 from rondel_store.db.transaction import Transaction
 
 

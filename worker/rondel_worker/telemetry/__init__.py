@@ -1,1 +1,1 @@
-"""Metrics, traces and the health check."""
+"""Metrics and traces."""

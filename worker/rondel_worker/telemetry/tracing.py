@@ -26,9 +26,7 @@ from rondel_activities.observing import Observer, RequestReport
 from rondel_core.config.settings import Settings
 from rondel_core.messages.codec import decode
 from rondel_core.messages.endings import Failure
-from rondel_core.messages.tasks import (
-    StepTask,
-)
+from rondel_core.messages.tasks import StepTask
 from rondel_core.units import from_picodollars
 from rondel_store.runs.runs import RunRow
 

@@ -11,16 +11,9 @@ from temporalio import workflow
 from rondel_core.messages.endings import Failure
 from rondel_core.messages.progress import StepState
 from rondel_core.messages.refs import Ref
-from rondel_core.messages.results import (
-    FunctionResult,
-    TurnResult,
-    Verdict,
-)
-from rondel_core.messages.skeleton import EVERYTHING, Node
-from rondel_core.messages.tasks import (
-    Check,
-    FunctionTask,
-)
+from rondel_core.messages.results import FunctionResult, TurnResult, Verdict
+from rondel_core.messages.skeleton import EVERYTHING, LOOP_UNITS, Node
+from rondel_core.messages.tasks import Check, FunctionTask
 from rondel_workflows.interpreter.effects import Effects
 from rondel_workflows.interpreter.interruptions import Failed, Halted, Suspended
 from rondel_workflows.interpreter.place import Place
@@ -28,8 +21,6 @@ from rondel_workflows.interpreter.state import Frame
 
 Result = TypeVar("Result")
 
-# These spend their `retries` on each iteration or turn, not on the whole.
-_LOOPS = ("repeat", "for_each", "talk")
 _SELF_TIMED = ("prompt", "call", "shell", "approval")
 _LONGEST_PAUSE = 30
 
@@ -213,6 +204,6 @@ class Walker:
 def _may_retry(node: Node, place: Place, failure: Failure, iteration: bool) -> bool:
     if failure.owner is not None:
         return failure.owner == place.path
-    if node.kind in _LOOPS and not iteration:
+    if node.kind in LOOP_UNITS and not iteration:  # A loop spends its `retries` on each iteration.
         return False
     return failure.retry == "yes" or (failure.retry == "outer" and failure.path != place.path)

@@ -1,0 +1,150 @@
+"""What several kinds of step are made of."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag
+
+from rondel_core.units import parse_duration
+
+
+def _as_expression(written: Any) -> Any:
+    # YAML reads `set: 0` and `over: [a, b]` as values; their JSON is the expression for them.
+    return written if isinstance(written, str) else json.dumps(written, ensure_ascii=False)
+
+
+def _as_text(written: Any) -> Any:
+    return json.dumps(written) if isinstance(written, int | float) else written
+
+
+def as_number(written: Any) -> Any:
+    """`"4"` and `4.0` are 4, as forms and spreadsheets write it."""
+    if isinstance(written, str) and re.fullmatch(r"\s*-?[0-9]{1,12}(\.[0-9]{1,12})?\s*", written):
+        written = float(written)
+    return (
+        int(written)
+        if isinstance(written, float) and written.is_integer() and abs(written) < 1e15
+        else written
+    )
+
+
+def as_list(written: Any) -> Any:
+    return written if isinstance(written, list) else [written]
+
+
+FILE_TOOLS = ("read_file", "write_file", "edit_file", "list_files")
+
+
+NO_NUL = r"^[^\x00]*$"
+
+
+Expression = Annotated[str, BeforeValidator(_as_expression, json_schema_input_type=Any)]
+
+
+Text = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float | bool)]
+
+
+Word = Annotated[str, Field(min_length=1, max_length=200, pattern=NO_NUL), BeforeValidator(_as_text)]
+
+
+Duration = Annotated[float, BeforeValidator(parse_duration, json_schema_input_type=float | str)]
+
+
+Count = Annotated[int, Field(ge=1, le=1_000_000_000), BeforeValidator(as_number)]
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", strict=True, frozen=True, defer_build=True, use_attribute_docstrings=True
+    )
+
+
+class Budget(Part):
+    """Hard limits. When one runs out, the run or the loop ends with its best value so far."""
+
+    usd: Annotated[float, Field(gt=0, le=1_000_000), BeforeValidator(as_number)] | None = None
+    tokens: Count | None = None
+    calls: Count | None = None
+    time: Duration | None = None
+
+
+class ModelOptions(Part):
+    model: Word | None = None
+    """A model's name, `provider/model`, or an alias from config.toml."""
+    temperature: Annotated[float, Field(ge=0, le=2), BeforeValidator(as_number)] | None = None
+    max_tokens: Count | None = None
+    """The most tokens in one reply. A reply cut here is kept and marked."""
+    params: dict[str, Any] = {}
+    """More request fields, sent to the provider as they are."""
+    fallback: Annotated[list[Word], BeforeValidator(as_list)] = []
+    """Models to try in turn while `model` is down."""
+
+
+class ToolOptions(Part):
+    tools: list[Word] = []
+    """Functions that the model may call."""
+    max_tool_rounds: Count = 10
+    """After this many rounds of calls, the model must answer."""
+    workspace: Text | None = None
+    """The one folder that the file tools can touch; by default the folder of submission."""
+
+
+class Marker(Part):
+    marker: Word
+    """A word that ends the loop when it opens or closes the reply and stands alone."""
+    by: Literal["any", "all"] = "any"
+    """In a `talk`, the same as `by` beside `until`."""
+
+
+class Judge(ModelOptions):
+    criteria: Annotated[list[Text], BeforeValidator(as_list)] = []
+    instructions: Text | None = None
+    """Replaces the judge's standing instructions."""
+    of: Expression | None = None
+    """What is judged; by default the `keep` value."""
+    request: Expression | None = None
+    """What was asked for; by default the prompt that made the `keep` value."""
+    ask: Text | None = None
+    """A yes-or-no question, sent as written in place of all the above."""
+
+
+class Judged(Part):
+    judge: Judge
+    """A model decides, and its reasons become `feedback`."""
+
+
+class Call(Part):
+    call: Word
+    """A function marked `@rondel.function`."""
+    with_: dict[str, Any] = Field({}, alias="with")
+    """Its arguments."""
+    context: bool = False
+    """Give it every variable, and store those that it changes. Python flows compile to this."""
+
+
+def _condition_kind(written: Any) -> str:
+    keys = (
+        written
+        if isinstance(written, dict)
+        else type(written).model_fields
+        if isinstance(written, Part)
+        else None
+    )
+    if keys is None:
+        return "<expression>"
+    return "<judged>" if "judge" in keys else "<called>" if "call" in keys else "<marker>"
+
+
+Condition = Annotated[
+    Annotated[Expression, Tag("<expression>")]
+    | Annotated[Marker, Tag("<marker>")]
+    | Annotated[Judged, Tag("<judged>")]
+    | Annotated[Call, Tag("<called>")],
+    Discriminator(_condition_kind),
+]
+
+
+Conditions = Annotated[list[Condition], BeforeValidator(as_list)]
