@@ -99,12 +99,12 @@ def test_an_answer_that_was_stored_before_temporal_heard_is_not_asked_for_again(
     dies_after_the_commit = """
 import os
 from rondel import Client
-from rondel_activities.activities import Activities
+from rondel_activities import activities
 
-async def die(self, task, outcome):
+async def die(*_):
     os.kill(os.getpid(), 9)
 
-Activities._with_verdict = die
+activities.with_verdict = die
 Client().run("flow.yaml", id="r")
 """
     model.script(ANSWER)
@@ -178,13 +178,14 @@ def test_with_a_full_disk_an_answer_waits_and_no_request_goes_without_its_row(
     client, model, monkeypatch, caplog
 ):
     full = threading.Event()
-    driver = type(client._client._session.store.driver)
+    driver = type(client._client._runner._store.driver)
     begin = driver.begin
 
-    def begin_with_no_room(self, connection, *, write, synced):
+    def begin_with_no_room(self, *, write, synced):
+        connection = begin(self, write=write, synced=synced)
         # SQLite's own limit, so the error is the real "database or disk is full".
         connection.execute(f"PRAGMA max_page_count = {1 if full.is_set() else 2**30}")
-        begin(self, connection, write=write, synced=synced)
+        return connection
 
     def make_room():
         eventually(lambda: "disk is full" in caplog.text)

@@ -12,12 +12,14 @@ from temporalio import workflow
 import rondel_worker.host  # noqa: F401  # Loaded once, before the forks.
 from kinds import KINDS
 from rondel import Client, UnavailableError
-from rondel_activities.activities import Activities
+from rondel_activities import activities
 from rondel_activities.protocols.completion import Completion
 from rondel_activities.turns.turn import TurnRunner
 from rondel_client.submit.validation import validate
-from rondel_core.messages import tasks
+from rondel_core.messages import codec, tasks
+from rondel_core.messages.results import NoResult, TurnResult
 from rondel_core.messages.submission import Submission
+from rondel_core.messages.workflow import WorkflowInput
 from rondel_formats.settings_files import load_settings
 from rondel_store.runs import results, transcript
 from rondel_workflows.interpreter.state import State
@@ -28,15 +30,16 @@ SERVER_AWAY = 75
 for each in KINDS.values():
     assert validate(each, settings=load_settings()).valid
 for kind in (
-    tasks.Start,
-    tasks.Task,
-    tasks.Outcome,
-    tasks.Finish,
-    tasks.Record,
+    WorkflowInput,
+    tasks.TurnTask,
+    TurnResult,
+    NoResult,
+    tasks.FinishTask,
+    tasks.RecordTask,
     Submission,
     State,
 ):
-    tasks._adapter(kind)
+    codec._adapter(kind)
 
 
 def _first_words(completion, chunk):
@@ -55,10 +58,10 @@ BOUNDARIES = {
     "mid-stream": (Completion, "add", "after", _first_words),
     "after the answer": (TurnRunner, "_answered", "before", None),
     "answer not committed": (transcript, "add", "after", None),
-    "after the commit": (Activities, "_with_verdict", "before", None),
+    "after the commit": (activities, "with_verdict", "before", None),
     "before continue-as-new": (workflow, "continue_as_new", "before", None),
     "after continue-as-new": (RunWorkflow, "_interpret", "before", _continued),
-    "before the end": (Activities, "_finish", "before", None),
+    "before the end": (activities, "finish", "before", None),
 }
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import dataclasses
 import inspect
-import types
 import typing
 from importlib import import_module
 
@@ -16,6 +15,7 @@ from rondel_server.http.app import build_app
 from rondel_server.mcp.tools import build_server
 from rondel_worker.telemetry.metrics import Metrics
 
+_NOT_PROMISED = ("Run.__init__", "AsyncRun.__init__")  # They take internal objects.
 _SPECIAL = ("__init__", "__call__", "__getitem__", "__enter__", "__aenter__", "__aiter__", "__await__")
 
 
@@ -50,6 +50,8 @@ def _members(name, thing, seen):
         yield from (f"python {name}.{each.name}" for each in dataclasses.fields(thing) if each.name[0] != "_")
     for owner in (each for each in thing.__mro__ if each.__module__.startswith("rondel")):
         for member in vars(owner):
+            if f"{name}.{member}" in _NOT_PROMISED:
+                continue
             if (member[0] != "_" or member in _SPECIAL) and not member.startswith("model_"):
                 yield f"python {name}.{member}"
                 if inspect.isroutine(found := getattr(thing, member, None)):
@@ -79,7 +81,8 @@ def _arguments(name, function):
 
 def _options(name):
     homes = map(
-        import_module, ("rondel._client", "rondel_client.submit.forking", "rondel_client.queries.filters")
+        import_module,
+        ("rondel_client.submit.preparing", "rondel_client.submit.forking", "rondel_client.queries.filters"),
     )
     return next(getattr(home, name) for home in homes if hasattr(home, name)).__annotations__
 
@@ -106,8 +109,7 @@ def _http():
 
 
 def _mcp():
-    desk = types.SimpleNamespace(session=types.SimpleNamespace(reader=None))
-    for tool in asyncio.run(build_server(desk).list_tools()):
+    for tool in asyncio.run(build_server(None).list_tools()):
         yield from (f"mcp {tool.name} {name}" for name in tool.input_schema["properties"])
 
 

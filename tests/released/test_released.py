@@ -42,6 +42,13 @@ def replay(histories):
 
 def test_no_public_name_has_gone_and_none_came_unnoticed():
     known, now = set((HERE / "surface.txt").read_text().splitlines()), set(surface())
+    for line in [line for line in known - now if " needs only:" in line]:
+        name, _, needed = line.partition(" needs only:")
+        (today,) = [each for each in now if each.startswith(f"{name} needs only:")] or [None]
+        if today and set(today.partition(":")[2].split()) <= set(
+            needed.split()
+        ):  # Needing less breaks nobody.
+            known = known - {line} | {today}
     assert sorted(known - now) == [], "Users' programs rely on these."
     assert sorted(now - known) == [], "If these are meant to be public for good, see record.py."
 

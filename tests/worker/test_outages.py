@@ -38,18 +38,18 @@ def test_a_queue_taken_up_while_temporal_is_away_is_served_when_it_returns(clien
     run = client.start(ONE_PROMPT)
 
     async def main():
-        session, loop = Runner(load_settings()), asyncio.get_running_loop()
+        runner, loop = Runner(load_settings()), asyncio.get_running_loop()
 
         def serve():
-            asyncio.run_coroutine_threadsafe(session.serve(), loop).result()
+            asyncio.run_coroutine_threadsafe(runner.serve(), loop).result()
             eventually(lambda: "waiting for Temporal" in caplog.text, seconds=40)
 
         try:
-            await session.host()
+            await runner.host()
             await asyncio.to_thread(temporal.crash, serve)
             return await asyncio.to_thread(run.result, timeout=90)
         finally:
-            await session.close()
+            await runner.close()
 
     assert asyncio.run(main()).output == "Hello"
 
@@ -69,7 +69,7 @@ def test_a_resume_outlasts_an_outage_that_comes_as_it_takes_the_run(client, mode
 
 def test_queues_joined_and_left_while_the_store_is_away_are_put_right(postgres, reader, rondel_env):
     async def main():
-        session, loop = Runner(load_settings()), asyncio.get_running_loop()
+        runner, loop = Runner(load_settings()), asyncio.get_running_loop()
 
         async def change_queues():
             await host.leave("old", "no-run")
@@ -77,7 +77,7 @@ def test_queues_joined_and_left_while_the_store_is_away_are_put_right(postgres, 
                 await host.serve("new", allow_shell=False)
 
         try:
-            host = await session.host()
+            host = await runner.host()
             await host.serve("old", allow_shell=False)
             await asyncio.to_thread(
                 postgres.crash, lambda: asyncio.run_coroutine_threadsafe(change_queues(), loop).result()
@@ -85,6 +85,6 @@ def test_queues_joined_and_left_while_the_store_is_away_are_put_right(postgres, 
             await asyncio.to_thread(eventually, lambda: reader.is_served("new"), UnavailableError)
             assert not reader.is_served("old")
         finally:
-            await session.close()
+            await runner.close()
 
     asyncio.run(main())

@@ -6,9 +6,9 @@ import httpx2
 import pytest
 
 from rondel._portal import Portal
+from rondel_client.submit.readiness import RemoteCallers
 from rondel_formats.settings_files import load_settings
 from rondel_server.http.app import serve_http
-from rondel_server.remote import Desk
 from rondel_worker.runner import Runner
 
 
@@ -17,18 +17,23 @@ def serve(rondel_env):
     """What `rondel serve` runs, on a real port but in this process. Gives an HTTP client that has the token."""
 
     def start(allow_shell=False, aliases=()):
-        portal, session, listener = Portal(), Runner(load_settings()), socket.create_server(("127.0.0.1", 0))
+        portal, runner, listener = (
+            Portal(),
+            Runner(load_settings(), remote=RemoteCallers(allow_shell)),
+            socket.create_server(("127.0.0.1", 0)),
+        )
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
 
         async def begin():
-            await session.serve(allow_shell=allow_shell)
-            desk = Desk(session, allow_shell=allow_shell)
-            return asyncio.create_task(serve_http(desk, listener, "the-token", "127.0.0.1", aliases))
+            host = await runner.serve(allow_shell=allow_shell)
+            return asyncio.create_task(
+                serve_http(runner.service, host.troubles, listener, "the-token", "127.0.0.1", aliases)
+            )
 
         async def end():
             serving.cancel()
             await asyncio.wait([serving])
-            await session.close()
+            await runner.close()
 
         serving = portal.call(begin())
         stack.callback(portal.close)
