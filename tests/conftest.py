@@ -7,7 +7,7 @@ from rondel import Client
 from rondel._python.runtime import close_runtimes
 from rondel_client.queries.operations import Queries
 from rondel_store import Store
-from servers import Postgres
+from servers import Postgres, Temporal
 from support import Cli
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=150, database=None)
@@ -40,8 +40,14 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture
-def store_kind():
-    return "sqlite"
+def store_kind(request):
+    return "postgresql" if request.node.get_closest_marker("team") else "sqlite"
+
+
+@pytest.fixture(scope="session")
+def temporal():
+    with Temporal() as server:
+        yield server
 
 
 @pytest.fixture(scope="session")
@@ -55,6 +61,9 @@ def rondel_env(rondel_env, store_kind, request, monkeypatch):
     if store_kind == "postgresql":
         rondel_env["RONDEL_DATABASE_URL"] = request.getfixturevalue("postgres").new_database()
         monkeypatch.setenv("RONDEL_DATABASE_URL", rondel_env["RONDEL_DATABASE_URL"])
+    if request.node.get_closest_marker("team"):
+        rondel_env["TEMPORAL_ADDRESS"] = request.getfixturevalue("temporal").address
+        monkeypatch.setenv("TEMPORAL_ADDRESS", rondel_env["TEMPORAL_ADDRESS"])
     return rondel_env
 
 

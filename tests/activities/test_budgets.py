@@ -275,3 +275,9 @@ def test_an_item_that_the_budget_cuts_short_keeps_its_best_draft(client, model, 
     run = client.run(rows, max_calls=calls, limit=2)
     assert (run.stop_reason, run.output, run.items.projected_usd) == ("budget", ["draft 1", None], None)
     assert [item.output for item in client.get(run.id).items()] == ["draft 1", None, None]
+
+
+def test_a_budget_that_missing_token_counts_have_used_up_says_so(client, model):
+    model.script(Reply("x", usage=None))
+    run = client.run(flow({"repeat": {"times": 5, "steps": [{"prompt": "x"}]}}), max_usd=0.001)
+    assert "no token count came" in run.explanation

@@ -237,13 +237,13 @@ def test_tokens_written_to_the_cache_cost_more_and_a_budget_allows_for_it(config
     config(prices)
     details = {"cached_tokens": 100, "cache_write_tokens": 800}
     model.script(
-        Reply("x", usage={"prompt_tokens": 1000, "completion_tokens": 0, "prompt_tokens_details": details})
+        Reply("x", usage={"prompt_tokens": 1000, "completion_tokens": 2, "prompt_tokens_details": details})
     )
     with Client() as client:
         (call,) = client.get(client.run(ONE_PROMPT, model="gpt-6-luna").id).cost().calls
         assert (call.cache_write_tokens, call.usd, call.rates["cache_write"]) == (
             800,
-            Decimal("0.000111"),
+            Decimal("0.000112"),
             "0.125",
         )
         long = flow({"prompt": "x" * 100_000, "max_tokens": 1})
@@ -292,3 +292,8 @@ def test_the_row_is_written_before_the_request_is_answered(rondel_client, model)
     assert [call.state for call in run.cost().calls] == ["in_flight"]
     release.set()
     assert run.result().output == "x"
+
+
+def test_a_reply_with_text_and_no_output_tokens_has_no_known_price(client, model):
+    model.script(Reply("a whole draft", usage={"prompt_tokens": 10, "completion_tokens": 0}))
+    assert client.run(ONE_PROMPT).cost.usd is None

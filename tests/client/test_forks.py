@@ -112,3 +112,10 @@ def test_the_command_names_the_flag_that_goes_on_and_shows_a_dry_run(cli, model)
     assert "rondel fork r --loop-max-usd N (or --loop-max-calls N)" in stopped.stderr
     assert "would reuse 2 turns" in cli("fork", "r", "--loop-max-calls", 9, "--dry-run").stdout
     assert cli("fork", "r", "--loop-max-calls", 9).stdout == "4\n"
+
+
+def test_a_dry_run_refuses_a_model_that_the_forks_budget_cannot_hold(client, model):
+    model.script("x")
+    run = client.get(client.run(flow({"prompt": "a"})).id)
+    with pytest.raises(InputError, match="no known price"):
+        run.fork(dry_run=True, model="home-made", max_usd=1)

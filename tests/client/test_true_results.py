@@ -334,3 +334,20 @@ def test_an_agent_at_its_cap_says_why_its_marker_did_not_pass(engine, client, mo
 def test_nothing_is_said_of_a_marker_that_was_never_given_or_passed_in_the_end(client, model, replies):
     model.script(*replies)
     assert "marker" not in client.run(flow({"repeat": UNTIL_DONE})).explanation
+
+
+@pytest.mark.parametrize(
+    ("later", "reason"), [({"times": 1}, "max_iterations"), ({"until": "true"}, "passed")]
+)
+def test_an_item_that_missed_its_check_passes_only_by_a_later_check(client, later, reason):
+    missed = {"repeat": {"max_iterations": 1, "until": "false", "steps": [{"set": "1"}]}}
+    steps = [missed, {"repeat": later | {"steps": [{"set": "2"}]}}]
+    run = client.run(flow({"for_each": {"over": [1], "steps": steps}}))
+    assert client.get(run.id).items()[0].stop_reason == reason
+
+
+def test_an_item_that_is_null_because_its_step_failed_has_failed(client, model):
+    model.script(Reply.error(400, "too odd"))
+    run = client.run(flow({"for_each": {"over": [1], "steps": [{"prompt": "x", "on_error": "continue"}]}}))
+    assert run.items.failed == 1
+    assert "too odd" in client.get(run.id).items()[0].error

@@ -155,3 +155,15 @@ def test_a_marker_for_all_of_the_work_passes(reply):
 )
 def test_a_marker_that_does_not_pass_has_a_reason(reply, doubt):
     assert doubt_about(reply, "DONE") == doubt
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "DONE. However, the price is wrong and must be fixed.",
+        "DONE\nActually wait, the second paragraph is still wrong.",
+        "Remaining work:\n1. Fix the date\n2. DONE",
+    ],
+)
+def test_a_second_thought_or_a_list_of_work_is_no_verdict(reply):
+    assert not has_marker(reply, "DONE")

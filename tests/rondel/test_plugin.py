@@ -17,6 +17,8 @@ from rondel.testing import Reply
 from support import TAGLINE, eventually, tagline_answer
 from team_app import Publish
 
+pytestmark = pytest.mark.team
+
 
 class Reversing(PayloadCodec):
     async def encode(self, payloads):

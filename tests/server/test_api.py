@@ -7,8 +7,8 @@ from pathlib import Path
 
 import httpx2
 import pytest
-from formats.dialects.samples import RUNTYPE, runtype_loop, step
 
+from formats.dialects.samples import RUNTYPE, runtype_loop, step
 from rondel.testing import Reply
 from support import ONE_PROMPT, TAGLINE, echo, eventually, flow, tagline_answer
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import httpx2
 import pytest
-from formats.dialects.samples import ZEN_BASH
 
+from formats.dialects.samples import ZEN_BASH
 from support import ONE_PROMPT, echo, flow
 
 

@@ -9,6 +9,8 @@ from rondel import Client
 from servers import pgbouncer
 from support import echo, flow
 
+pytestmark = pytest.mark.team
+
 ITEMS = [str(number) for number in range(20)]
 BATCH = flow({"for_each": {"over": ITEMS, "concurrency": 8, "steps": [{"prompt": "{{ item }}"}]}})
 

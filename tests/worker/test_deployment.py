@@ -7,6 +7,7 @@ import subprocess
 import threading
 from pathlib import Path
 
+import pytest
 import yaml
 
 from rondel.testing import Reply
@@ -14,6 +15,8 @@ from rondel_client.temporal.embedded.binary import find_or_fetch_binary
 from rondel_client.temporal.embedded.engine import TUNING
 from rondel_formats.settings_files import load_settings
 from support import ROOT, echo, flow, lacking
+
+pytestmark = pytest.mark.team
 
 
 def test_the_compose_file():

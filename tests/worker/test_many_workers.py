@@ -15,6 +15,8 @@ from rondel.testing import Reply
 from servers import Link
 from support import ONE_PROMPT, TAGLINE, echo, eventually, flow, free_port, sized, tagline_answer
 
+pytestmark = pytest.mark.team
+
 RUNS = sized(30, 300)
 CHAIN = flow(
     {

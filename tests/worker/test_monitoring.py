@@ -11,6 +11,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from rondel.testing import Reply
 from support import TAGLINE, eventually, flow, free_port, tagline_answer
 
+pytestmark = pytest.mark.team
+
 
 @pytest.fixture
 def collector():

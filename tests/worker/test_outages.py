@@ -11,6 +11,8 @@ from rondel_formats.settings_files import load_settings
 from rondel_worker.runner import Runner
 from support import ONE_PROMPT, echo, eventually, free_port
 
+pytestmark = pytest.mark.team
+
 
 @pytest.mark.parametrize("server", ["postgres", "temporal"])
 def test_a_worker_that_starts_in_an_outage_says_why_and_waits(cli, client, model, server, request):

@@ -9,6 +9,8 @@ import trustme
 from rondel._portal import Portal
 from support import ONE_PROMPT, echo, eventually
 
+pytestmark = pytest.mark.team
+
 KEY = "temporal-key-1234567890"
 
 

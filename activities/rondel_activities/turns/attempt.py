@@ -106,7 +106,8 @@ class Attempt:
     def as_answered(self, note: str | None) -> Settlement:
         """If pricing raises, the tokens are kept and the price is unknown."""
         completion, request = self.completion, self._request
-        if (usage := completion.salvaged_usage()) is None:
+        # No tokens for a reply that has text is no count at all, and must not be billed as free.
+        if (usage := completion.salvaged_usage()) is None or (completion.content and not usage.output_tokens):
             return Settlement("answered", note)
         try:
             terms = terms_of(request.options.params, completion.service_tier)

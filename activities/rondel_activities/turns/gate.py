@@ -20,7 +20,7 @@ from rondel_core.messages.tasks import TurnTask
 from rondel_core.text import counted
 from rondel_core.units import dollars_to_picodollars, from_picodollars
 from rondel_store import Transaction
-from rondel_store.billing import spending
+from rondel_store.billing import ledger, spending
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ class BudgetGate:
         limits = self._limits(tx, scopes, most_input, ceiling)
         allowed = allowance([limit.meter for limit in limits], request.max_tokens, self._task.width)
         if isinstance(allowed, Meter):
-            raise self._spent(next(limit for limit in limits if limit.meter is allowed), most_input)
+            raise self._spent(tx, next(limit for limit in limits if limit.meter is allowed), most_input)
         if allowed == "wait":
             return Wait(0.05)
         reservation = replace(
@@ -135,7 +135,7 @@ class BudgetGate:
                 limits.append(_Limit(scope, "usd", meter))
         return limits
 
-    def _spent(self, limit: _Limit, most_input: int) -> Fault:
+    def _spent(self, tx: Transaction, limit: _Limit, most_input: int) -> Fault:
         meter, message = limit.meter, f"{limit.name} cannot pay for another call."
         if limit.unit != "calls":
             enough = limit_for_a_call(meter, self._request.max_tokens)
@@ -145,4 +145,6 @@ class BudgetGate:
                 f"{limit.amount(enough - meter.spent)}: up to {most_input:,} tokens in, and its reply{rates}. "
                 f"A limit of {limit.amount(enough)} would send it."
             )
+            if unknown := ledger.calls_with_no_count(tx, self._task.run):
+                message += f" For {counted(unknown, 'earlier call')} no token count came, so the whole reservation counts."
         return Fault(message, BUDGET, "never", limit.scope.owner)

@@ -94,7 +94,12 @@ class _Tally:
         places = ", ".join(self.paid_from[:3]) + (" and more" if len(self.paid_from) > 3 else "")
         limits = ", ".join(f"{name}: {limit:g}" for name, limit in (budget or {}).items())
         within = f"within its own budget ({limits})" if limits else "with no budget"
-        return " ".join([*sentences, f"It would pay for the calls from {places} on, {within}."])
+        return " ".join(
+            [
+                *sentences,
+                f"It {'may' if self._edited else 'would'} pay for the calls from {places} on, {within}.",
+            ]
+        )
 
     def sequence(self, nodes: list[Node], around: Address, diverged: bool) -> bool:
         for node in nodes:

@@ -20,7 +20,7 @@ from rondel_client.submit.preparing import (
     prepare_run,
     require_known_options,
 )
-from rondel_client.submit.readiness import RemoteCallers
+from rondel_client.submit.readiness import RemoteCallers, require_prices
 from rondel_client.submit.validation import Validation, validate
 from rondel_client.temporal.link import TemporalLink
 from rondel_core.config.settings import Settings
@@ -79,7 +79,9 @@ class Submit:
             return prepare_fork(self._store, self._settings, run_id, options, self.open)
 
     def preview_fork(self, run_id: str, options: ForkOptions) -> ForkPreview:
-        return preview_fork(self._store, self.prepare_fork(run_id, options))
+        new = self.prepare_fork(run_id, options)
+        require_prices(new.flow, new.submission, self._settings)
+        return preview_fork(self._store, new)
 
     async def hand_over(self, new: NewRun) -> bool:
         """Give a run to the workers of the shared queue. False if it was there already."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from rondel_client.submit import user_code
 from rondel_client.submit.binding import routes_of
+from rondel_core.config.providers import ModelRoute
 from rondel_core.config.settings import Settings
 from rondel_core.errors import InputError, Problem, StepError, did_you_mean
 from rondel_core.flow.model import Flow
@@ -54,14 +55,18 @@ class RemoteCallers:
 
 def _require_providers(flow: Flow, submission: Submission, settings: Settings) -> None:
     """Raises unless this process has an endpoint and a key for each model that the flow names outright."""
-    default = submission.default_model or settings.default_model
-    with confined_templates(submission.sent):
-        routes = [route for _, route in routes_of(flow, submission.model, default, {}, settings)]
-    for route in routes:
+    for route in require_prices(flow, submission, settings):
         try:
             route.require_usable()
         except StepError as error:
             raise InputError(error.message, code=error.code) from None
+
+
+def require_prices(flow: Flow, submission: Submission, settings: Settings) -> list[ModelRoute]:
+    """Raises if a dollar budget would have to hold a model with no price. Gives the models that the flow names."""
+    default = submission.default_model or settings.default_model
+    with confined_templates(submission.sent):
+        routes = [route for _, route in routes_of(flow, submission.model, default, {}, settings)]
     budgets = [
         submission.budget or {},
         *submission.loop_budgets.values(),
@@ -72,6 +77,7 @@ def _require_providers(flow: Flow, submission: Submission, settings: Settings) -
 
         for route in (route for route in routes if not is_priced(route)):
             raise InputError(unpriced_message(route, settings), code="UNPRICED_MODEL")
+    return routes
 
 
 def _missing_functions(run_id: str, flow: Flow, submission: Submission) -> list[str]:

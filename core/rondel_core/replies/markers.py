@@ -20,7 +20,7 @@ DOUBTS: dict[str, str] = {
     "sentence": "it is part of a sentence, or a question",
     "negated": "it is denied, or only promised",
     "partial": "it is said of only a part of the work",
-    "contradicted": "the reply's end says otherwise",
+    "contradicted": "what follows it says otherwise",
 }
 
 _MARK = "\ue000"
@@ -60,6 +60,8 @@ _SHORTFALL = re.compile(
     r"in progress|except|fail(?:s|ed|ing)?|needs? (?:more )?(?:work|revision|changes))\b|[❌✗✘🚫]",
     re.IGNORECASE,
 )
+_SECOND_THOUGHT = re.compile(r"\W*(?:however|but|actually|wait|although|except|on second thought)\b", re.I)
+_NUMBERED = re.compile(r"\d{1,3}[.)]? ")
 _NONE_OF_IT = re.compile(r"\b(?:no|none|nothing|zero|0|fixed|resolved)\b", re.IGNORECASE)
 _BAD_VERDICT = re.compile(
     r":\s*(?:no|not|more|continue|revise|retry|false)\b(?! (?:changes|issues|further))|未|不", re.I
@@ -108,9 +110,13 @@ def _verdict(reply: str, marker: str) -> bool | Doubt:
         if _NEGATION.search(closing.partition(_MARK)[0]):
             return "negated"
         withheld = len(lines) > 1 and closing == lines[-1] and _runs_on(lines[-2][-_EDGE:])
+        if len(lines) > 1 and all(_NUMBERED.match(line) for line in lines[-2:]) and ":" not in lines[-1]:
+            return "partial"
         doubts.append("negated" if withheld else _doubt_in(closing, closing, lines[:-1]))
     if _MARK in opening:
-        taken_back = len(lines) > 1 and _MARK not in closing and _is_failing_verdict(lines[-1][-_EDGE:])
+        after = [*_SENTENCE_END.split(lines[0][:_EDGE])[1:], *lines[1:2]][:1]
+        fails_at_end = len(lines) > 1 and _is_failing_verdict(lines[-1][-_EDGE:])
+        taken_back = _MARK not in closing and (fails_at_end or any(map(_SECOND_THOUGHT.match, after)))
         doubts.append("contradicted" if taken_back else _doubt_in(opening, lines[0][:_EDGE], lines[1:]))
     if not doubts:
         return "middle"

@@ -96,6 +96,11 @@ def prices_under(tx: Transaction, run_id: str, loop: str | None = None) -> list[
     return tx.rows(CallPrice, sql, run_id, len(prefix), prefix)
 
 
+def calls_with_no_count(tx: Transaction, run_id: str) -> int:
+    sql = "SELECT COUNT(*) FROM calls WHERE run_id = ? AND state IN ('answered', 'unconfirmed') AND input_tokens IS NULL"
+    return int(tx.value(sql, run_id))
+
+
 def tokens_of_prompt(tx: Transaction, digest: str) -> int | None:
     """How many tokens the provider counted when it was last sent this very prompt."""
     sql = (

@@ -3,9 +3,9 @@
 import json
 
 import pytest
-from formats.dialects.samples import ITERATE, RUNTYPE, ZEN_BASH, ZEN_UNTIL, runtype_loop, step
 from jsonschema import Draft202012Validator
 
+from formats.dialects.samples import ITERATE, RUNTYPE, ZEN_BASH, ZEN_UNTIL, runtype_loop, step
 from rondel_client.submit.validation import validate
 from rondel_formats.document import parse_document
 from rondel_formats.flows.writing import flow_schema

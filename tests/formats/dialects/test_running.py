@@ -3,9 +3,9 @@
 import json
 
 import pytest
-from formats.dialects.samples import ITERATE, RUNTYPE, ZEN_BASH, ZEN_OVER, ZEN_UNTIL, runtype_loop, step
 
 import rondel
+from formats.dialects.samples import ITERATE, RUNTYPE, ZEN_BASH, ZEN_OVER, ZEN_UNTIL, runtype_loop, step
 from rondel import FlowBuilder, InputError
 from rondel.testing import Reply
 from rondel_formats.flows.loading import load_flow

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from rondel_core.messages.endings import StopReason
+from rondel_core.messages.endings import Failure, StopReason
 from rondel_core.messages.refs import Ref
 
 
@@ -25,6 +25,10 @@ class Variables:
     """That of the last loop to end here."""
     shortfall: StopReason | None = None
     """How an item of the last `for_each` here fell short, if one did."""
+    unmet: StopReason | None = None
+    """How a loop here missed its check, unless a later one has passed its own."""
+    passed_over: Failure | None = None
+    """The failure for which `last` is null."""
 
 
 @dataclass

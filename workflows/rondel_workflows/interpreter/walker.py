@@ -82,7 +82,7 @@ class Walker:
         if any(has_failed() for has_failed in around.abandoned):
             raise Suspended
         self.effects.checkpoint()
-        place = around.of(node)
+        place, failure = around.of(node), None
         try:
             if not frame.entered and not await self._enter(node, frame, place):
                 return False
@@ -93,9 +93,11 @@ class Walker:
             await self.go_on_after(node, place, failed)
             if node.on_error == "keep":
                 return False
-            value = None
+            value, failure = None, failed.failure
         if node.variable:
             self.set(place, node.variable, value)
+        if not node.aside and (failure or value is not None):
+            place.variables.passed_over = failure
         if not node.aside and value != place.variables.last:
             place.variables.before_last, place.variables.last = place.variables.last, value
         if frame.stop:

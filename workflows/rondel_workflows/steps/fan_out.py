@@ -74,6 +74,7 @@ async def _run_item(visit: Visit, state: LoopState, index: int, body: Frame, ins
     if node.loop.share_variables:
         inside = replace(visit.place, shown=False)
         inside.variables.stop_reason = inside.variables.shortfall = None
+        inside.variables.unmet = inside.variables.passed_over = None
     named = {node.loop.item_as: item} if node.loop.item_as else {}
     place = with_index(visit, inside.in_iteration(node, index + 1, state.count, item=item, **named), index)
     for name in named:
@@ -90,7 +91,10 @@ async def _run_item(visit: Visit, state: LoopState, index: int, body: Frame, ins
         visit.effects.notes.iterations.append(note)
         await visit.walker.go_on_after(node, place, failed)
     else:
-        note.stop_reason = place.variables.shortfall or place.variables.stop_reason or "finished"
+        ended = place.variables
+        note.stop_reason = ended.shortfall or ended.unmet or ended.stop_reason or "finished"
+        if note.value is None and ended.passed_over:
+            note.stop_reason, note.failure = "failed", ended.passed_over
         visit.effects.notes.iterations.append(note)
     if note.stop_reason in SHORTFALLS:
         state.shortfall = state.shortfall or note.stop_reason
