@@ -10,6 +10,7 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from temporalio import activity
@@ -97,19 +98,10 @@ class WorkInFlight:
                 if self._closed or activity.is_worker_shutdown():
                     return RetryAfter("WORKER_STOPPING", 0.1)
                 work = Work(task.run, task.epoch)
-                self._open[key] = (work, asyncio.create_task(self._do_and_forget(key, do, work)))
+                self._open[key] = (work, job := asyncio.ensure_future(do(work)))
+                job.add_done_callback(partial(self._open.pop, key))
             work, job = self._open[key]
-            while not job.done():
-                await asyncio.wait([job], timeout=beat)
-                if not job.done():
-                    activity.heartbeat()
+            while (await asyncio.wait([job], timeout=beat))[1]:
+                activity.heartbeat()
             if work.epoch == task.epoch:
                 return cast(Ending, job.result())
-
-    async def _do_and_forget(
-        self, key: tuple[str, str], do: Callable[[Work], Awaitable[Ending]], work: Work
-    ) -> Ending:
-        try:
-            return await do(work)
-        finally:
-            del self._open[key]
