@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from temporalio import activity
 
@@ -104,4 +104,4 @@ class WorkInFlight:
             while (await asyncio.wait([job], timeout=beat))[1]:
                 activity.heartbeat()
             if work.epoch == task.epoch:
-                return cast(Ending, job.result())
+                return job.result()
