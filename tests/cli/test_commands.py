@@ -47,8 +47,8 @@ def test_a_run_and_every_way_to_read_it(cli, model):
     assert "#3 refine[2]/draft" in cli("transcript", "ket").stdout
     assert cli.json("cost", "ket")["usd"] == run["cost"]["usd"]
     assert f"${run['cost']['usd']} for 8 calls" in cli("cost", "ket").stdout
-    assert cli("resume", "ket", status=3).stdout == cli("wait", "ket", status=3).stdout == "draft 2\n"
-    assert "already ended" in cli("cancel", "ket").stdout
+    assert cli("resume", "kettle-1", status=3).stdout == cli("wait", "ket", status=3).stdout == "draft 2\n"
+    assert "already ended" in cli("cancel", "kettle-1").stdout
     assert len(model.requests) == 8
 
 
