@@ -126,7 +126,8 @@ _HOMES = {
     "rondel._flow_builder": "FlowBuilder",
     "rondel_client.submit.validation": "Validation",
     "rondel._python.adapters": "FunctionCall function idempotency_key tool",
-    "rondel._python.agents": "Agent ChatClient LoopAgent",
+    "rondel._python.agents": "Agent LoopAgent",
+    "rondel._python.chat_client": "ChatClient",
     "rondel._python.flows": "AgentFlow FlowResult",
     "rondel._python.harness": (
         "background_tasks_running background_tasks_running_message "

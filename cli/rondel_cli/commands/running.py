@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -70,13 +70,15 @@ def run(
     Example: rondel run examples/essay.yaml @examples/essay.md
     """
     command = Foreground(json, quiet, log_level, log_format)
-    new = command.prepare(
-        flow,
-        input,
-        var,
-        app,
-        _run_options(id, model, max_usd, max_calls, max_wait, limit, notify, tag, dialect),
-    )
+    options: RunOptions = {
+        "id": id,
+        "model": model,
+        "limit": limit,
+        "dialect": dialect,
+        "notify": notify or (),
+    }
+    options |= {"max_usd": max_usd, "max_calls": max_calls, "max_wait": max_wait, "tags": pairs(tag, "--tag")}
+    new = command.prepare(flow, input, var, app, options)
     raise typer.Exit(command.finish(command.carry_out(lambda: command.run(new))))
 
 
@@ -191,13 +193,15 @@ def start(
     Example: rondel start examples/plan.yaml "Move the team to a new office"
     """
     command = Foreground(json)
-    new = command.prepare(
-        flow,
-        input,
-        var,
-        app,
-        _run_options(id, model, max_usd, max_calls, max_wait, limit, notify, tag, dialect),
-    )
+    options: RunOptions = {
+        "id": id,
+        "model": model,
+        "limit": limit,
+        "dialect": dialect,
+        "notify": notify or (),
+    }
+    options |= {"max_usd": max_usd, "max_calls": max_calls, "max_wait": max_wait, "tags": pairs(tag, "--tag")}
+    new = command.prepare(flow, input, var, app, options)
     raise typer.Exit(command.hand_over(new))
 
 
@@ -299,10 +303,3 @@ def fork(
         raise typer.Exit(command.hand_over(new))
     command.adopt(run_id)
     raise typer.Exit(command.finish(command.carry_out(lambda: command.run(new))))
-
-
-def _run_options(*given: Any) -> RunOptions:
-    """From the flags that `run` and `start` share, in their order."""
-    names = ("id", "model", "max_usd", "max_calls", "max_wait", "limit", "notify", "tags", "dialect")
-    options = dict(zip(names, given, strict=True))
-    return cast("RunOptions", options | {"tags": pairs(options["tags"], "--tag")})
