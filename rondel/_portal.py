@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import wait
@@ -29,6 +30,7 @@ class Portal:
         self._running = ExitStack()
         self._portal = self._running.enter_context(start_blocking_portal(name="rondel-loop"))
         self.loop = self._portal.call(asyncio.get_running_loop)
+        _open.add(self)
 
     def call(self, work: Awaitable[Result]) -> Result:
         interrupted = asyncio.Event()
@@ -55,7 +57,24 @@ class Portal:
                 yield self.call(anext(source))
 
     def close(self) -> None:
-        self._running.close()
+        if self in _open:
+            _open.remove(self)
+            self._portal.call(self._portal.stop, True)
+            self._running.close()
+
+
+_open: set[Portal] = set()
+
+
+def _close_the_rest() -> None:
+    """Left to the garbage collector, anyio would wait for ever for a thread that Python has already stopped."""
+    for portal in list(_open):
+        portal.close()
+
+
+at_exit(_close_the_rest)  # The oldest of Rondel's hooks, so it runs after those that still use a portal.
+# A forked child has none of the threads.
+os.register_at_fork(after_in_child=_open.clear)
 
 
 async def _unless(interrupted: asyncio.Event, work: Awaitable[Result]) -> Result:

@@ -110,7 +110,9 @@ def from_data(data: Any) -> tuple[Any, int]:
             table = Table(_NO_LINE)
             for key, part in value.items():
                 table.put(
-                    key if isinstance(key, str) else json.dumps(key), convert(part, depth + 1), _NO_LINE
+                    encodable(key) if isinstance(key, str) else json.dumps(key),
+                    convert(part, depth + 1),
+                    _NO_LINE,
                 )
             return table
         if isinstance(value, list | tuple):

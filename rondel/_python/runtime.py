@@ -94,6 +94,7 @@ class Runtime:
 
     def close(self) -> None:
         self.portal.call(self.runner.close())
+        self.portal.close()
 
     @contextmanager
     def _saying_how_to_go_on(self, run_id: str) -> Iterator[None]:

@@ -12,8 +12,8 @@ from rondel_core.messages.conversation import Entry
 
 
 class AgentSession:
-    def __init__(self, sessions: Sessions, session_id: str) -> None:
-        self._sessions = sessions
+    def __init__(self, store: Sessions, session_id: str) -> None:
+        self._sessions = store
         self.session_id = self.id = session_id
         self._is_fresh = False
         """Its id was made up, and no run has used it yet."""

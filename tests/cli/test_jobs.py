@@ -34,7 +34,7 @@ from support import (
 
 ROWS = sized(60, 2000)
 SECRET = "whsec_" + base64.b64encode(b"a secret of some length").decode()
-A_CENT = {"prompt_tokens": 4000, "completion_tokens": 0}  # At gpt-4o's $2.50 a million.
+A_CENT = {"prompt_tokens": 3600, "completion_tokens": 100}  # At gpt-4o's $2.50 and $10 a million.
 
 
 @pytest.fixture

@@ -161,3 +161,9 @@ def test_a_new_process_approves_after_every_process_was_killed(cli, model):
     cli("down")
     assert printed(python(cli)) == "Paid\nDONE"
     assert (Path("paid.txt").read_text(), len(model.requests)) == ("5\n", 3)
+
+
+def test_a_program_that_closes_nothing_still_ends(cli):
+    source = "import rondel, rondel.testing\nkept = rondel.Client(), rondel.testing.ScriptedModel()\nprint(kept[0].list())"
+    cli.file(source, "script.py")
+    assert printed(python(cli)) == []

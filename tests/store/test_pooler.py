@@ -33,4 +33,5 @@ def test_notifications_that_a_pooler_misdelivers_do_not_pile_up(rondel_env, mode
     model.script(echo)
     with Client(worker=True) as client:
         client.start(BATCH).result(timeout=90)
-        assert sum(type(each) is psycopg.Notify for each in gc.get_objects()) == 0
+        held = sum(type(each) is psycopg.Notify for each in gc.get_objects())
+    assert held <= 1  # The listener's latest.

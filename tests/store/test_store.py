@@ -9,7 +9,6 @@ import pytest
 
 from rondel import Client, InputError, UnavailableError
 from rondel.testing import Reply
-from rondel_client.control import operations
 from rondel_store import Store
 from rondel_store.coordination.watching import Watcher
 from rondel_store.db import migrations
@@ -88,21 +87,21 @@ def test_a_password_that_breaks_the_url_is_not_shown(password):
 
 
 def test_a_follower_is_woken_by_an_event_and_by_nothing_else(url, client):
-    async def rings(bell, seconds):
+    async def is_woken(subscription, seconds):
         try:
-            await asyncio.wait_for(bell.wait(600), seconds)
+            await asyncio.wait_for(subscription.wait(600), seconds)
         except TimeoutError:
             return False
         return True
 
     async def listen(store):
         watcher = Watcher(store)
-        with watcher.bell("r", every_event=True) as bell:
-            heard = [await rings(bell, 30)]  # Once, when it begins to listen.
-            operations.steer(store, "another", "Shorter")
-            heard.append(await rings(bell, 0.5))
-            operations.steer(store, "r", "Shorter")
-            return [*heard, await rings(bell, 30)]
+        with watcher.subscribe("r", every_event=True) as subscription:
+            heard = [await is_woken(subscription, 30)]  # Once, when it begins to listen.
+            await asyncio.to_thread(client.get("another").steer, "Shorter")
+            heard.append(await is_woken(subscription, 0.5))
+            await asyncio.to_thread(client.get("r").steer, "Shorter")
+            return [*heard, await is_woken(subscription, 30)]
 
     for name in ("r", "another"):
         client.start(TAGLINE, id=name)
