@@ -20,7 +20,7 @@ def _own_surroundings(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in os.environ:
         if (
-            name.startswith(("OPENAI_", "TEMPORAL_", "OTEL_"))
+            name.startswith(("OPENAI_", "ANTHROPIC_", "TEMPORAL_", "OTEL_"))
             or name.endswith("_API_KEY")
             or name in ("RONDEL_MODEL", "RONDEL_DATABASE_URL", "RONDEL_MONITOR", "RONDEL_API_TOKEN")
         ):

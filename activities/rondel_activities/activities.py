@@ -18,7 +18,7 @@ from rondel_activities.execution.context import WorkerContext
 from rondel_activities.execution.in_flight import RetryAfter, WorkInFlight
 from rondel_activities.failures import Fault
 from rondel_activities.functions.calls import run_call
-from rondel_activities.protocols.chat import ChatCompletions
+from rondel_activities.protocols.transport import Endpoints
 from rondel_activities.recording import finish, record
 from rondel_activities.turns.turn import take_turn
 from rondel_core.messages.results import FunctionResult, NoResult, TurnResult
@@ -40,7 +40,7 @@ from rondel_store.runs import results
 class Activities:
     def __init__(self, context: WorkerContext) -> None:
         self._context = context
-        self._completions = ChatCompletions()
+        self._endpoints = Endpoints()
         self.in_flight = WorkInFlight()
 
     def definitions(self) -> list[Callable[..., Any]]:
@@ -56,10 +56,10 @@ class Activities:
 
     async def close(self) -> None:
         await self.in_flight.close()
-        await self._completions.close()
+        await self._endpoints.close()
 
     async def turn(self, task: TurnTask) -> TurnResult | NoResult | RetryAfter:
-        do = partial(take_turn, self._context, self._completions, task)
+        do = partial(take_turn, self._context, self._endpoints, task)
         ended = await self._refusal(task) or await self.in_flight.join(task, do)
         return await with_verdict(self._context, task, ended) if isinstance(ended, TurnResult) else ended
 
@@ -87,5 +87,5 @@ class Activities:
         allowed_elsewhere = leases.shell_mark(info.task_queue)
         if await context.read(task, lambda _, stored: leases.is_served(stored.tx, allowed_elsewhere)):
             return RetryAfter("SHELL_NOT_ALLOWED", 0.2)
-        message = "The flow has shell steps or file tools, and no worker here was started with --allow-shell."
+        message = "The flow has shell steps, file tools or files to attach, and no worker here was started with --allow-shell."
         return await claiming.fail_unclaimed(context, task, step, Fault(message, "SHELL_NOT_ALLOWED"))

@@ -142,6 +142,8 @@ class CostSummary(_Result):
     output_tokens: int
     unpriced_calls: int
     unconfirmed_calls: int
+    saved_usd: Money = Decimal(0)
+    """What caching saved. Below zero where writes were never read."""
 
 
 class RunSummary(_Result):
@@ -238,6 +240,7 @@ class Call(_Result):
     output_tokens: int | None
     reasoning_tokens: int | None
     usd: Money | None
+    saved_usd: Money | None = None
     rates: dict[str, str] | None
     """The dollars for a million tokens at which the call was priced."""
     note: str | None
@@ -256,6 +259,7 @@ class Cost(_Result):
     output_tokens: int
     unpriced_calls: int
     unconfirmed_calls: int
+    saved_usd: Money = Decimal(0)
     total_calls: int
     """All of them, even if `calls` is one page."""
     total_runs: int

@@ -17,8 +17,8 @@ _PICO = 12
 def parse_duration(value: object) -> float:
     """Seconds, from a number or from text such as `30s`, `5m` or `2h`."""
     seconds = 0.0
-    if isinstance(value, int | float) and not isinstance(value, bool):
-        seconds = min(value, _LONGEST + 1)
+    if isinstance(value, int | float | Decimal) and not isinstance(value, bool):
+        seconds = float(min(value, _LONGEST + 1)) if value == value else 0
     elif isinstance(value, str) and (found := _DURATION.fullmatch(value.strip())):
         seconds = float(found[1]) * _SECONDS[found[2]]
     if not 0 < seconds <= _LONGEST:

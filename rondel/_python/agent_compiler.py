@@ -30,11 +30,12 @@ from rondel_core.errors import InputError
 from rondel_core.functions import Function, Invocation, Returned
 from rondel_core.languages.templates import literal
 from rondel_core.messages.conversation import Entry
+from rondel_core.messages.submission import SESSION
 from rondel_core.messages.tasks import FEEDBACK
 from rondel_core.replies.markers import doubt_about, has_marker
 from rondel_core.text import as_text
 
-SESSION, THREAD, REPLY = "__session", "__thread", "__reply"
+THREAD, REPLY = "__thread", "__reply"
 _BEFORE, _NEXT = "__before", "__next"
 _NO_CAP = 1_000_000_000
 _NUDGE = "Continue working on the task. If it is complete, say so."
@@ -193,6 +194,7 @@ def _write_next_input(agent: AgentSettings, loop: AgentLoopMiddleware, invocatio
 
 
 def _keep_session(invocation: Invocation) -> Returned:
-    names = invocation.names
-    session_of(invocation)._add_entries(invocation.run_id, names[THREAD][len(names[_BEFORE] or ()) :])
+    before = invocation.names[_BEFORE] or []
+    kept_already = len(before) - (1 if before and before[-1].is_files_alone else 0)
+    session_of(invocation)._add_entries(invocation.run_id, invocation.names[THREAD][kept_already:])
     return Returned()

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import os
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
-from rondel._python.agent_compiler import REPLY, SESSION, THREAD, compile_agent
+from rondel._python.agent_compiler import REPLY, THREAD, compile_agent
 from rondel._python.agent_settings import AgentSettings
 from rondel._python.responses import (
     AgentResponse,
@@ -27,7 +29,9 @@ from rondel_client.submit.user_code import CompiledFlow
 from rondel_core.errors import InputError
 from rondel_core.flow.difference import first_difference
 from rondel_core.messages import refs
-from rondel_core.messages.conversation import append_entry
+from rondel_core.messages.conversation import Entry, append_entry
+from rondel_core.messages.submission import SESSION
+from rondel_formats.attachments import read_attachment
 
 _POLL_SECONDS = 0.03
 
@@ -68,6 +72,7 @@ class AgentRun:
             (turn.n, turn.iteration, Message(entry.role, entry.text))
             for turn, entries in exchanges
             for entry in (entries[-1:] if turn.n == 1 else entries)
+            if not entry.is_files_alone
         ]
 
     def response(self) -> AgentResponse:
@@ -106,17 +111,25 @@ def agent_run_for(
                 f"This is not the agent that asked for the approval: {change}.", code="FLOW_CHANGED"
             )
         return AgentRun(agent, engine, compiled, waiting_id, answers=answers)
-    if not (text := text_of(given)).strip():
-        raise InputError("The agent was given no message.")
+    paths = [Path(part) for part in given if isinstance(part, os.PathLike)]
+    if not (text := text_of([part for part in given if not isinstance(part, os.PathLike)])).strip():
+        raise InputError(f"The agent was given {'files, but no text about them' if paths else 'no message'}.")
     if session:
         session._join(run_id or "")
     new = engine.prepare(compiled, text, run_id, tags | ({SESSION_TAG: session.id} if session else {}))
-    if session:
-        head = None
-        for entry in session._entries():
-            head = append_entry(new.values, head, entry)
-        carried = {SESSION: new.values.add(session.id), THREAD: head and [refs.THREAD, head]}
-        new = replace(new, submission=replace(new.submission, carried=carried))
+    files = [read_attachment(path.expanduser(), new.values) for path in paths]
+    head = None
+    # The files are an entry of their own, so that a loop which starts afresh each time keeps them.
+    for entry in (session._entries() if session else []) + (
+        [Entry("user", "", attachments=files)] if files else []
+    ):
+        head = append_entry(new.values, head, entry)
+    if session or files:
+        carried = {THREAD: head and [refs.THREAD, head]} | (
+            {SESSION: new.values.add(session.id)} if session else {}
+        )
+        attached = {"message": new.values.add(files)} if files else {}
+        new = replace(new, submission=replace(new.submission, carried=carried, attached=attached))
     return AgentRun(agent, engine, compiled, new.id, new)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import AsyncIterator, Coroutine, Sequence
+from pathlib import Path
 from typing import Any, Literal, overload
 
 from rondel._python import agent_runs
@@ -18,7 +19,8 @@ from rondel_client.submit import user_code
 from rondel_client.submit.user_code import CompiledFlow
 from rondel_core.errors import InputError
 
-AgentInput = str | Message | ApprovalResponse | Sequence[str | Message | ApprovalResponse]
+AgentInput = str | Message | ApprovalResponse | Sequence[str | Path | Message | ApprovalResponse]
+"""A `Path` in a list is an image or a PDF to attach."""
 
 
 class Agent(AgentSettings):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from rondel_core.errors import InputError
 from rondel_core.languages.templates import literal
@@ -20,6 +20,8 @@ class ChatClient:
     max_tokens: int | None = None
     params: Mapping[str, Any] = field(default_factory=dict)
     fallback: Sequence[str] | None = None
+    reasoning: Literal["none", "low", "medium", "high"] | None = None
+    cache: bool | None = None
 
     def _settings(self) -> dict[str, Any]:
         given = vars(self) | {

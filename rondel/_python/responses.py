@@ -85,7 +85,7 @@ class RunFailedError(RondelError):
 
 
 def messages_of(entries: Iterable[Entry]) -> list[Message]:
-    return [Message(entry.role, entry.text) for entry in entries]
+    return [Message(entry.role, entry.text) for entry in entries if not entry.is_files_alone]
 
 
 def replies_in(messages: Iterable[Message]) -> str:

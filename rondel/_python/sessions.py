@@ -55,7 +55,14 @@ class AgentSession:
             )
 
     def _entries(self) -> list[Entry]:
-        return [Entry(**entry) for entries in self._items("messages").values() for entry in entries]
+        """A file's bytes stay with the run that it was given to."""
+        return [
+            Entry(
+                **entry | {"attachments": [file | {"run": run_id} for file in entry.get("attachments", ())]}
+            )
+            for run_id, entries in self._items("messages").items()
+            for entry in entries
+        ]
 
     def _add_entries(self, run_id: str, entries: list[Entry]) -> None:
         self._put("messages", run_id, [asdict(entry) for entry in entries], run_id)

@@ -1,4 +1,4 @@
-"""A scripted OpenAI-compatible server, and pytest fixtures for testing your own flows.
+"""A scripted model on loopback, and pytest fixtures for testing your own flows.
 
 The fixtures `scripted_model` and `rondel_client` are there in any pytest run once Rondel is installed.
 """

@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from rondel.testing._reading import as_chat
+
 
 @dataclass(kw_only=True)
 class Request:
@@ -21,7 +23,9 @@ class Request:
     closed: threading.Event = field(default_factory=threading.Event)
     """Set if the client hung up before the answer was complete."""
     usage: Mapping[str, Any] | None = None
-    """What the server reported for it."""
+    """What the server reported for it, under Chat Completions' names."""
+    protocol: str = "chat"
+    """`chat`, `responses` or `messages`."""
 
     @property
     def model(self) -> str:
@@ -29,7 +33,8 @@ class Request:
 
     @property
     def messages(self) -> list[dict[str, Any]]:
-        return list(self.body.get("messages", []))
+        """As Chat Completions has them, whatever the protocol, with their text alone as `content`."""
+        return as_chat(self.protocol, self.body)
 
     @property
     def prompt(self) -> str:
@@ -50,7 +55,7 @@ class Reply:
     usage: Mapping[str, Any] | Literal["counted"] | None = "counted"
     """By default a token is four characters. None reports no usage."""
     delta: Mapping[str, Any] = field(default_factory=dict)
-    """More fields for the message, such as `refusal` or `reasoning_content`."""
+    """More fields for the message, such as `refusal` or `reasoning_content`. Each protocol gets them in its own form."""
     tool_calls: Sequence[tuple[str, Any]] = ()
     """Pairs of a tool's name and its arguments."""
     delay: float = 0

@@ -1,4 +1,4 @@
-"""An OpenAI-compatible server on loopback that answers from a script.
+"""A server on loopback that answers from a script, in Chat Completions, Responses and Messages.
 
 It writes HTTP itself because its job includes misbehaving: hanging, and cutting a stream short.
 """
@@ -9,16 +9,17 @@ import asyncio
 import json
 import threading
 import time
-from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Self
 
 from rondel._portal import Portal
 from rondel.testing._script import Answer, Reply, Request
+from rondel.testing._writing import WRITERS
 
 __all__ = ["Reply", "Request", "ScriptedModel"]
 
 _PIECES = 8
+_PATHS = {"/chat/completions": "chat", "/responses": "responses", "/messages": "messages"}
 
 
 class ScriptedModel:
@@ -104,10 +105,12 @@ class ScriptedModel:
                     for name, _, value in (line.partition(":") for line in lines[1:])
                 }
                 body = await reader.readexactly(int(headers.get("content-length", 0)))
-                if "/chat/completions" not in lines[0]:
-                    _send_whole(writer, Reply.error(404, "Only /chat/completions is served."))
+                if not (protocol := next((name for path, name in _PATHS.items() if path in lines[0]), None)):
+                    _send_whole(writer, Reply.error(404, f"Only {', '.join(_PATHS)} are served."))
                     continue
-                request = Request(number=len(self.requests) + 1, body=json.loads(body), headers=headers)
+                request = Request(
+                    number=len(self.requests) + 1, body=json.loads(body), headers=headers, protocol=protocol
+                )
                 self.requests.append(request)
                 await _answer(request, self._reply_to(request), reader, writer)
         writer.transport.abort()
@@ -133,27 +136,15 @@ async def _answer(
 
     if reply.breaks == "before":
         raise ConnectionResetError
-    usage = _usage(request, reply)
-    envelope = {"id": f"scripted-{request.number}", "created": int(time.time()), "model": request.model}
-    extra = dict(reply.delta) | ({"tool_calls": _tool_calls(request, reply)} if reply.tool_calls else {})
-    finish_reason = "tool_calls" if reply.tool_calls else reply.finish_reason
+    script = WRITERS[request.protocol](request, reply)
     if reply.body is not None or reply.status != 200 or not request.body.get("stream"):
         await pause(reply.delay, reply.hold)
-        message = {"role": "assistant", "content": reply.text, **extra}
-        choices = [{"index": 0, "message": message, "finish_reason": finish_reason}]
-        request.usage = usage if reply.body is None and reply.status == 200 else None
-        _send_whole(
-            writer, reply, envelope | {"object": "chat.completion", "choices": choices, "usage": usage}
-        )
+        request.usage = script.usage if reply.body is None and reply.status == 200 else None
+        _send_whole(writer, reply, script.whole())
         return
 
-    def event(**fields: Any) -> bytes:
-        return _chunked(json.dumps(envelope | {"object": "chat.completion.chunk", **fields}))
-
-    def delta(fields: dict[str, Any], finish: str | None = None) -> bytes:
-        return event(choices=[{"index": 0, "delta": fields, "finish_reason": finish}])
-
     out = [b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"]
+    out += map(_chunked, script.opening())
     count = _PIECES if reply.delay else 2
     for piece in range(count):
         if reply.delay or (piece == count // 2 and (reply.hold or reply.breaks)):
@@ -167,17 +158,15 @@ async def _answer(
             await asyncio.sleep(0.02)
             raise ConnectionResetError
         text = reply.text[len(reply.text) * piece // count : len(reply.text) * (piece + 1) // count]
-        out.append(delta({"role": "assistant", "content": text} if piece == 0 else {"content": text}))
-    out.append(delta(extra, finish_reason))
-    if usage and request.body.get("stream_options", {}).get("include_usage"):
-        out.append(event(choices=[], usage=usage))
-    request.usage = usage
-    writer.write(b"".join([*out, _chunked("[DONE]"), b"0\r\n\r\n"]))
+        out += map(_chunked, script.text(text))
+    request.usage = script.usage
+    writer.write(b"".join([*out, *map(_chunked, script.closing()), b"0\r\n\r\n"]))
     await writer.drain()
 
 
-def _chunked(data: str) -> bytes:
-    line = f"data: {data}\n\n".encode()
+def _chunked(event: dict[str, Any] | str) -> bytes:
+    name = f"event: {event['type']}\n" if isinstance(event, dict) and "type" in event else ""
+    line = f"{name}data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode()
     return b"%x\r\n%b\r\n" % (len(line), line)
 
 
@@ -188,26 +177,3 @@ def _send_whole(writer: asyncio.StreamWriter, reply: Reply, otherwise: Any = Non
     headers = {"content-type": kind, "content-length": len(data), **reply.headers}
     head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
     writer.write(f"HTTP/1.1 {reply.status} Scripted\r\n{head}\r\n".encode() + data)
-
-
-def _usage(request: Request, reply: Reply) -> Mapping[str, Any] | None:
-    if not isinstance(reply.usage, str):
-        return reply.usage
-    read = sum(len(str(message.get("content") or "")) for message in request.messages) // 4 + 1
-    written = len(reply.text) // 4 + 1
-    return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
-
-
-def _tool_calls(request: Request, reply: Reply) -> list[dict[str, Any]]:
-    return [
-        {
-            "index": index,
-            "id": f"call_{len(request.messages)}_{index}",
-            "type": "function",
-            "function": {
-                "name": name,
-                "arguments": arguments if isinstance(arguments, str) else json.dumps(arguments),
-            },
-        }
-        for index, (name, arguments) in enumerate(reply.tool_calls)
-    ]

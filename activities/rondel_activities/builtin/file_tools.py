@@ -16,7 +16,7 @@ _MOST_ENTRIES = 500
 
 def read_file(folder: Path, path: str) -> str:
     """Read a text file. The path is relative to the workspace."""
-    with _regular(_inside(folder, path)).open("rb") as file:
+    with _regular(inside(folder, path)).open("rb") as file:
         data = file.read(_MOST_BYTES + 1)
     return redact_content(data[:_MOST_BYTES].decode(errors="replace")) + (
         "\n[The rest was left out.]" if len(data) > _MOST_BYTES else ""
@@ -25,7 +25,7 @@ def read_file(folder: Path, path: str) -> str:
 
 def write_file(folder: Path, path: str, content: str) -> str:
     """Create a text file, or replace all of one."""
-    target = _inside(folder, path)
+    target = inside(folder, path)
     if REDACTED in content and target.is_file() and _holds_secret(target):
         raise ValueError(
             f"{path} holds a secret that you saw as {REDACTED}, and this would erase it; use edit_file"
@@ -36,7 +36,7 @@ def write_file(folder: Path, path: str, content: str) -> str:
 
 def edit_file(folder: Path, path: str, old: str, new: str) -> str:
     """Replace one piece of text in a file. `old` must occur exactly once."""
-    target = _regular(_inside(folder, path))
+    target = _regular(inside(folder, path))
     text = target.read_bytes().decode()
     if "\r\n" in text and "\r" not in old:
         old, new = old.replace("\n", "\r\n"), new.replace("\n", "\r\n")
@@ -52,7 +52,7 @@ def list_files(folder: Path, path: str = ".") -> str:
     """List a folder. Names of folders end with a slash."""
     names = sorted(
         each.name + ("/" if each.is_dir() else "")
-        for each in _inside(folder, path).iterdir()
+        for each in inside(folder, path).iterdir()
         if not _is_private(each.name)
     )
     return "\n".join(names[:_MOST_ENTRIES]) + (
@@ -60,7 +60,7 @@ def list_files(folder: Path, path: str = ".") -> str:
     )
 
 
-def _inside(folder: Path, path: str) -> Path:
+def inside(folder: Path, path: str) -> Path:
     """Links are followed first, so one that points outside is refused too."""
     target = (folder / path).resolve()
     if not target.is_relative_to(folder.resolve()):

@@ -14,6 +14,7 @@ from cachetools import LRUCache, cachedmethod
 from structlog.contextvars import bind_contextvars
 
 from rondel_activities import open_files
+from rondel_activities.execution.cache_warming import CacheWarming
 from rondel_activities.execution.quarantine import Quarantine
 from rondel_activities.execution.stored_run import StoredRun
 from rondel_activities.execution.throttle import Throttle
@@ -50,6 +51,7 @@ class WorkerContext:
         self.throttles: defaultdict[str, Throttle] = defaultdict(Throttle)
         self.connections = open_files.Connections()
         self.quarantine = Quarantine()
+        self.warming = CacheWarming()
         self.stopping = False
         """The worker has been told to stop, so no function is to blame for its end."""
         self.observers: list[Observer] = []

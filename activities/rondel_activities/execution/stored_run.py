@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from rondel_core.languages.templates import render
 from rondel_core.messages.refs import Ref
 from rondel_core.messages.submission import Submission
 from rondel_core.messages.tasks import TurnTask
+from rondel_core.planning.constancy import constant_in, nesting
 from rondel_store.runs.values import Values
 
 
@@ -27,10 +29,20 @@ class StoredRun:
         self.flow = Flow.model_validate(submission.flow)
         self._steps = list(walk(self.flow))
         self._speakers: dict[int, dict[tuple[str, int], ModelOptions]] = {}
+        self._constant: dict[tuple[int, int], frozenset[str]] = {}
         self._flow_hash = self.flow.digest()
 
     def step(self, index: int) -> Step:
         return self._steps[index][0]
+
+    @cached_property
+    def nesting(self) -> list[tuple[Step, ...]]:
+        return list(nesting(self.flow))
+
+    def constant_in(self, depth: int, index: int) -> frozenset[str]:
+        if (depth, index) not in self._constant:
+            self._constant[depth, index] = constant_in(depth, self.flow, self.nesting[index])
+        return self._constant[depth, index]
 
     def budget(self, index: int) -> Budget:
         own = self.step(index).own_budget() or Budget()

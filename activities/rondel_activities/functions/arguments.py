@@ -9,15 +9,17 @@ from typing import Any
 from rondel_activities.builtin.shell import run_command
 from rondel_activities.execution.context import WorkerContext
 from rondel_activities.execution.stored_run import StoredRun
-from rondel_core.flow.model import ApprovalStep, CallStep, ShellStep, Step, TalkStep
+from rondel_core.flow.model import ApprovalStep, CallStep, PromptStep, ShellStep, Step, TalkStep
 from rondel_core.flow.parts import FILE_TOOLS, Call
 from rondel_core.functions import Function, Invocation, Returned, idempotency_key_for
 from rondel_core.languages.templates import render, render_value
 from rondel_core.messages.python_values import restore
 from rondel_core.messages.tasks import FEEDBACK, TALK, FunctionTask
+from rondel_core.planning.constancy import late_paths
 from rondel_core.planning.names import RESERVED
 from rondel_core.replies.parsing import parse_json
-from rondel_core.text import as_text
+from rondel_core.text import as_text, excerpt
+from rondel_formats.attachments import paths_in
 from rondel_store.runs.values import Values
 
 
@@ -37,6 +39,13 @@ def prepare(task: FunctionTask, run: StoredRun, stored: Values, context: WorkerC
     )
     if task.role == "tool":
         return _prepare_tool(task, run, stored, invocation)
+    if task.role == "attach":
+        assert isinstance(step, PromptStep)
+        names = run.variables(stored, task.names)
+        templates = [step.attach[position] for position in late_paths(run.flow, run.nesting[task.node])]
+        invocation.folder = run.folder(step.workspace, names)
+        invocation.arguments = {"paths": [path for each in templates for path in paths_in(each, names)]}
+        return PreparedCall(step, "attach", Function(Returned), invocation)
     if isinstance(step, ShellStep | ApprovalStep) and task.role == "step":
         return _prepare_built_in(step, run, run.variables(stored, task.names), invocation, context)
     call = _call_of(task, step)
@@ -112,7 +121,8 @@ def _prepare_tool(task: FunctionTask, run: StoredRun, stored: Values, invocation
     try:
         invocation.arguments = {**parse_json(asked["arguments"].strip() or "{}")}
     except (ValueError, TypeError) as error:
-        return answering(call, f"Error: the arguments must be one JSON object ({error}).")
+        wrote = excerpt(asked["arguments"], 500)
+        return answering(call, f"Error: the arguments must be one JSON object ({error}). You wrote: {wrote}")
     return call
 
 

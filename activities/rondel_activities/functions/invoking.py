@@ -8,18 +8,22 @@ import threading
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
+from pathlib import Path
 from typing import Any, TypeVar
 
+from rondel_activities.builtin.file_tools import inside
 from rondel_activities.failures import Fault
 from rondel_activities.functions.arguments import PreparedCall
-from rondel_core.errors import StepError
+from rondel_core.errors import InputError, StepError
 from rondel_core.flow.model import Step, TalkStep
 from rondel_core.functions import CURRENT, Invocation
+from rondel_core.messages.conversation import Attachment
 from rondel_core.messages.python_values import flatten
 from rondel_core.messages.refs import NewValues
 from rondel_core.messages.results import FunctionResult, Verdict
 from rondel_core.messages.tasks import FunctionTask
 from rondel_core.text import as_text, excerpt
+from rondel_formats.attachments import read_attachment
 
 Result = TypeVar("Result")
 
@@ -51,6 +55,8 @@ async def in_thread(invocation: Invocation, work: Callable[[], Result]) -> Resul
 
 def invoke(task: FunctionTask, call: PreparedCall, new: NewValues) -> tuple[FunctionResult, str]:
     """The result, and a line about it for people who are watching."""
+    if task.role == "attach":
+        return FunctionResult(value=new.add(_attachments(call.invocation, new))), ""
     if task.role == "tool":
         try:
             text = as_text(flatten(call.function.call(call.invocation).value)[0]) or "(no output)"
@@ -89,6 +95,18 @@ def invoke(task: FunctionTask, call: PreparedCall, new: NewValues) -> tuple[Func
     else:
         result.value = _stored(new, returned.value, f"The output of `{call.step.label}`")
     return result, excerpt(as_text(flatten(returned.value)[0]), 70) if task.role == "step" else ""
+
+
+def _attachments(invocation: Invocation, new: NewValues) -> list[Attachment]:
+    try:
+        paths = [inside(invocation.folder or Path(), str(path)) for path in invocation.arguments["paths"]]
+        return [read_attachment(path, new) | {"after_text": True} for path in paths]
+    except InputError as error:
+        raise Fault(error.message, error.code) from None
+    except (OSError, ValueError) as error:
+        raise Fault(
+            f"`attach`: {error}. Set `workspace` to the folder that holds the files.", "BAD_ATTACHMENT"
+        ) from None
 
 
 def _party_index(step: Step, chosen: Any) -> int:

@@ -1,166 +1,161 @@
-"""One streamed request through the `openai` client, which never retries by itself."""
+"""Chat Completions: OpenAI's older protocol, which most other servers speak, each in its own way."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import AsyncIterator
-from contextlib import aclosing
+from collections.abc import Set
+from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import urlsplit
 
-import httpx2
-import openai
-from pydantic_core import to_json
+from rondel_activities.protocols import fields
+from rondel_activities.protocols.chat_calls import add_to_calls
+from rondel_activities.protocols.completion import UNSTATED, Chunk, Completion, count_in, joined
+from rondel_activities.protocols.fields import Body
+from rondel_activities.protocols.request import ModelRequest
+from rondel_core.billing.usage import Usage
+from rondel_core.messages.conversation import Message, Piece
 
-from rondel_activities.open_files import is_out_of_files, out_of_files_message
-from rondel_activities.protocols import provider_errors
-from rondel_activities.protocols.completion import Completion
-from rondel_activities.protocols.demo import answer_demo
-from rondel_activities.protocols.provider_errors import ProviderError
-from rondel_core import limits
-from rondel_core.config.providers import DEMO_HOST, ModelRoute
-from rondel_core.text import compact_json
-
-_NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError, httpx2.PoolTimeout)
-# The turn has its own deadline. The client's timeout is for each read, which bounds nothing.
-_TIMEOUT = httpx2.Timeout(None, connect=10)
-_EVENTS = "text/event-stream"
-_AS_JSON: openai.RequestOptions = {"headers": {"Content-Type": "application/json"}}
-_LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=64)
+# What Gemini's docs say to send with a call that it did not make.
+_NO_SIGNATURE = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
 
-class ChatCompletions:
-    def __init__(self) -> None:
-        self._clients: dict[tuple[str | None, str | None], openai.AsyncOpenAI] = {}
-        self._http = openai.DefaultAsyncHttpxClient(
-            timeout=_TIMEOUT, limits=_LIMITS, mounts={DEMO_HOST: httpx2.MockTransport(answer_demo)}
-        )
+def build_body(request: ModelRequest, quirks: Set[str], own_limit: int | None) -> Body:
+    options, route = request.options, request.route
+    messages = [_message(message, request, quirks) for message in request.messages]
+    body: Body = {"model": route.model, "messages": messages, "stream": True}
+    if "stream_options" not in quirks:
+        body["stream_options"] = {"include_usage": True}
+    if options.temperature is not None and "temperature" not in quirks:
+        body["temperature"] = options.temperature
+    if (most := own_limit or options.max_tokens) is not None:
+        # Other servers may ignore the newer name without a word, and so set no limit at all.
+        preferred, other = fields.LIMIT_NAMES[:2][:: 1 if route.price_list in ("openai", "azure") else -1]
+        body[other if preferred in quirks else preferred] = most
+    if effort := fields.effort_for(request, quirks):
+        body |= {"reasoning": {"effort": effort}} if route.is_openrouter else {"reasoning_effort": effort}
+    if options.cache is False and route.traits.takes_cache_options and "cache" not in quirks:
+        body["prompt_cache_options"] = {"mode": "explicit"}
+    if schema := fields.enforced_schema(request, quirks):
+        body["response_format"] = {"type": "json_schema", "json_schema": fields.named_schema(schema)}
+    if request.tools:
+        body |= {"tools": request.tools} | ({} if request.may_call_tools else {"tool_choice": "none"})
+    return fields.with_params(body, request, own_limit)
 
-    async def close(self) -> None:
-        await self._http.aclose()
 
-    async def request(self, route: ModelRoute, body: dict[str, Any], completion: Completion) -> None:
-        """Fills in `completion` as the reply arrives."""
-        client, content = self._client(route), _encoded(body)
-        completion.sent = True
-        try:
-            # Posted as bytes: `chat.completions.create` would walk every message to check its type.
-            response = await client.post(
-                "/chat/completions", cast_to=httpx2.Response, content=content, stream=True, options=_AS_JSON
+def _message(message: Message, request: ModelRequest, quirks: Set[str]) -> Body:
+    written, route = message.as_chat(), request.route
+    if message.role != "assistant":
+        if fields.marks_cache(route) or (request.files and message.files):
+            parts = (_part(piece, request) | fields.cache_control(piece, quirks) for piece in message.pieces)
+            written["content"] = list(parts)
+        return written
+    if request.tools:  # Reasoning matters to a provider only where it led to a tool call.
+        if "deepseek" in f"{route.base_url}{route.provider}" or route.model.startswith("deepseek-"):
+            written["reasoning_content"] = ""
+        for part in message.opaque["parts"] if message.opaque else ():
+            written |= part
+    if message.tool_calls and route.price_list == "google":
+        written["tool_calls"][0] = _NO_SIGNATURE | message.tool_calls[0]
+    return written
+
+
+def _part(piece: Piece, request: ModelRequest) -> Body:
+    if (file := piece.file) is None:
+        return {"type": "text", "text": piece.text}
+    if "pages" in file:
+        return {"type": "file", "file": {"filename": file["name"], "file_data": request.data_url(file)}}
+    return {"type": "image_url", "image_url": {"url": request.data_url(file)}}
+
+
+@dataclass
+class ChatCompletion(Completion):
+    details: list[dict[str, Any]] = field(default_factory=list)
+    """OpenRouter's `reasoning_details`."""
+    wants_reasoning_back: bool = False
+
+    def _count(self, chunk: Chunk) -> None:
+        choice = (chunk.get("choices") or [{}])[0]
+        reported = chunk.get("usage") or (chunk.get("x_groq") or {}).get("usage") or choice.get("usage")
+        if reported:
+            self.usage = _usage(reported) or self.usage
+            self.charged_usd = _charge(reported)
+        elif self.usage is None and choice.get("finish_reason") and (timings := chunk.get("timings")):
+            cached, read, written = (
+                count_in(timings, f"{name}_n") or 0 for name in ("cache", "prompt", "predicted")
             )
-            async with aclosing(response):
-                await _read(response, completion, route)
-        except openai.APIStatusError as error:
-            raise provider_errors.from_response(
-                error.status_code, error.body or "", error.response.headers, route
-            ) from None
-        except (openai.APIConnectionError, httpx2.HTTPError) as error:
-            if completion.finish_reason is None:
-                raise _connection_error(error, route) from None
-        except ProviderError as error:
-            error.maybe_charged |= completion.has_choices or completion.usage is not None
-            raise
-        completion.ended = True
+            self.usage = Usage(cached + read, cached, written, 0) if written else None
 
-    def _client(self, route: ModelRoute) -> openai.AsyncOpenAI:
-        key = (route.base_url, route.key)
-        if key not in self._clients:
-            self._clients[key] = openai.AsyncOpenAI(
-                base_url=route.base_url,
-                api_key=route.key or "none",
-                max_retries=0,
-                timeout=_TIMEOUT,
-                http_client=self._http,
-            )
-        return self._clients[key]
+    def _read(self, chunk: Chunk) -> None:
+        self.id = chunk.get("id") or self.id
+        self.model = chunk.get("model") or self.model
+        self.service_tier = chunk.get("service_tier") or self.service_tier
+        for choice in (chunk.get("choices") or [])[:1]:
+            self.began = True
+            delta = choice.get("delta") or choice.get("message") or {}
+            content = delta.get("content")
+            if isinstance(content, list):
+                content = "".join(part.get("text", "") for part in content if part.get("type") == "text")
+            details = [dict(each) for each in delta.get("reasoning_details") or ()]
+            if pieces := delta.get("tool_calls"):
+                calls = [call | {"function": dict(call["function"])} for call in self.tool_calls]
+                self.size += sum(add_to_calls(calls, piece) for piece in pieces)
+                self.tool_calls = calls
+            for detail in details:
+                self._add_detail(detail)
+            self._append(self.content, content)
+            self._append(self.reasoning, delta.get("reasoning_content") or delta.get("reasoning"))
+            self._append(self.refusal, delta.get("refusal"))
+            self.wants_reasoning_back |= bool(delta.get("reasoning_content"))
+            self.finish_reason = choice.get("finish_reason") or self.finish_reason
 
+    def _add_detail(self, detail: dict[str, Any]) -> None:
+        """A block of reasoning comes in fragments, and its signature holds only for the whole."""
+        last, key = self.details[-1] if self.details else {}, str(detail.get("type")).rpartition(".")[2]
+        self.size += len(str(detail.get(key) or detail.get("data") or ""))
+        is_same = all(last.get(name) == detail.get(name) for name in ("type", "index"))
+        if key in ("text", "summary") and is_same and not last.get("signature"):
+            whole = f"{last.get(key) or ''}{detail.get(key) or ''}"
+            last |= {name: value for name, value in detail.items() if value} | {key: whole}
+        else:
+            self.details.append(detail)
 
-def _encoded(body: dict[str, Any]) -> bytes:
-    try:
-        return to_json(body)  # Several times quicker on a long conversation.
-    except ValueError:  # A lone surrogate.
-        return compact_json(body).encode()
+    def end(self, *, in_one_piece: bool) -> None:
+        # A proxy may write [DONE] after a break upstream, but then it has no count to give.
+        if self.finish_reason is None and self.began and (in_one_piece or self.usage):
+            self.finish_reason = UNSTATED
 
+    def opaque_parts(self) -> list[dict[str, Any]]:
+        if self.details:
+            return [{"reasoning_details": self.details}]
+        return [{"reasoning_content": joined(self.reasoning)}] if self.wants_reasoning_back else []
 
-async def _read(response: httpx2.Response, completion: Completion, route: ModelRoute) -> None:
-    unforeseen: Exception | None = None
-    async for text in _chunks(response, completion):
-        if unforeseen is None:
-            try:
-                _add(completion, text, route)
-            except ProviderError:
-                raise
-            except Exception as error:
-                unforeseen = error
-        if (
-            unforeseen
-        ):  # The reply is being paid for, and its usage comes last, so the rest is received first.
-            completion.unparsed.append(text)
-            completion.size += len(text)
-        _require_within_limit(completion.size)
-    if unforeseen:
-        completion.ended = True
-        raise unforeseen
-    if not completion.has_choices and (completion.id or completion.usage or completion.finish_reason):
-        raise provider_errors.not_a_completion("no choices", route)
-    if completion.finish_reason in (None, "error"):
-        raise provider_errors.interrupted("ended before its reply was complete", route, sent=True)
+    @property
+    def has_final_count(self) -> bool:
+        """Some servers give a running count in every chunk."""
+        return self.usage is not None and self.finish_reason is not None
 
 
-async def _chunks(response: httpx2.Response, completion: Completion) -> AsyncIterator[str]:
-    """Some servers answer a request for a stream in one piece, which is then the only chunk."""
-    blocks = response.aiter_bytes()
-    body = bytearray(await anext(blocks, b""))
-
-    async def stream() -> AsyncIterator[bytes]:
-        yield bytes(body)
-        async for block in blocks:
-            yield block
-
-    # Told by its start, since servers mislabel both kinds.
-    if not body.lstrip().startswith((b"{", b"<")) and (
-        b"data:" in body or _EVENTS in response.headers.get("content-type", "")
-    ):
-        events = httpx2.Response(
-            200, headers={"content-type": _EVENTS}, content=stream(), request=response.request
-        )
-        async for event in httpx2.EventSource(events, max_event_size=limits.VALUE_BYTES):
-            if event.data.strip() not in ("", "[DONE]"):
-                yield event.data
-        return
-    async for block in blocks:
-        body += block
-        _require_within_limit(len(body))
-    yield body.decode(errors="replace")
-    completion.finish_reason = completion.finish_reason or "stop"
+def _usage(reported: Any) -> Usage | None:
+    read, written = count_in(reported, "prompt_tokens"), count_in(reported, "completion_tokens")
+    if read is None or written is None or read + written == 0:
+        return None
+    details = reported.get("prompt_tokens_details")
+    elsewhere = count_in(reported, "prompt_cache_hit_tokens") or count_in(reported, "cached_tokens")
+    cached = min(count_in(details, "cached_tokens") or elsewhere or 0, read)
+    newly_cached = min(count_in(details, "cache_write_tokens") or 0, read - cached)
+    reasoning = count_in(reported.get("completion_tokens_details"), "reasoning_tokens")
+    # Gemini and xAI leave reasoning out of `completion_tokens`, but count it in the total and bill it.
+    hidden = max(0, (count_in(reported, "total_tokens") or 0) - read - written)
+    return Usage(read, cached, written + hidden, min(reasoning or hidden, written + hidden), newly_cached)
 
 
-def _require_within_limit(size: int) -> None:
-    if size > limits.VALUE_BYTES:
-        message = (
-            f"The reply is over the limit of {limits.VALUE_BYTES // limits.MEGABYTE} MB. Set `max_tokens`."
-        )
-        raise ProviderError("LIMIT_EXCEEDED", message, "final", maybe_charged=True)
-
-
-def _add(completion: Completion, text: str, route: ModelRoute) -> None:
-    try:
-        chunk = json.loads(text, strict=False)
-        if chunk.get("error"):
-            raise provider_errors.from_response(200, chunk, {}, route)
-        completion.add(chunk)
-    except (ValueError, AttributeError, TypeError, KeyError, RecursionError):
-        if completion.has_choices or completion.usage:  # It is a reply after all, and will be billed.
-            raise
-        raise provider_errors.not_a_completion(text, route) from None
-
-
-def _connection_error(error: Exception, route: ModelRoute) -> ProviderError:
-    cause = error.__cause__ if isinstance(error, openai.APIConnectionError) and error.__cause__ else error
-    reason = str(cause).rstrip(".") or type(cause).__name__
-    if isinstance(cause, _NOT_SENT) and is_out_of_files():
-        return ProviderError("TOO_MANY_OPEN_FILES", out_of_files_message(), "temporary")
-    if isinstance(cause, _NOT_SENT):
-        host = urlsplit(route.base_url or "").netloc.rpartition("@")[2]
-        return provider_errors.interrupted(f"could not connect to {host} ({reason})", route, sent=False)
-    return provider_errors.interrupted(f"lost its connection ({reason})", route, sent=True)
+def _charge(reported: Any) -> float | None:
+    """With the user's own key at the maker, OpenRouter's `cost` is only its fee."""
+    if count_in(reported, "cost") is None:
+        return None
+    details = reported.get("cost_details") if reported.get("is_byok") else None
+    upstream = (
+        details["upstream_inference_cost"]
+        if details and count_in(details, "upstream_inference_cost") is not None
+        else 0
+    )
+    return float(reported["cost"] + upstream)

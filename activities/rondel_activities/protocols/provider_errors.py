@@ -7,16 +7,17 @@ import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import date
 from typing import Any, Literal
 
 from rondel_core.config.providers import ModelRoute
 from rondel_core.redaction import redact
 from rondel_core.retries.retry_after import stated_wait
-from rondel_core.text import excerpt
+from rondel_core.text import as_text, excerpt
 
 _OVERFLOW = re.compile(
     r"context[_ ](?:length|size|window)|maximum context|prompt is too long|too many (?:input )?tokens|"
-    r"input token count|request too large",
+    r"input token count|request too large|context limit",
     re.IGNORECASE,
 )
 _NO_CREDIT = re.compile(
@@ -32,9 +33,12 @@ _BAD_ACCOUNT = re.compile(
 )
 _MODERATED = re.compile(r"moderation|flagged", re.IGNORECASE)
 _PASSING = re.compile(
-    r"overloaded|rate.?limit|server.?error|unavailable|timed? ?out|try again", re.IGNORECASE
+    r"overloaded|rate.?limit|server.?error|api_error|unavailable|timed? ?out|try again", re.IGNORECASE
 )
 _OVER_THE_WHOLE_LIMIT = re.compile("request too large", re.IGNORECASE)
+_NO_CAPACITY = re.compile(r"resource[_ ]unavailable|flex_unavailable|sufficient resources", re.IGNORECASE)
+_PROTOCOLS = {"responses": "responses", "chat/completions": "chat", "messages": "messages"}
+_PATH = re.compile(r"v1/(responses|chat/completions|messages)")
 _TEMPORARY_STATUSES = (408, 409, 425, 429)
 
 
@@ -55,6 +59,9 @@ def from_response(status: int, body: Any, headers: Mapping[str, str], route: Mod
     whole = detail if isinstance(detail, str) else json.dumps(detail)
     said = detail.get("message") if isinstance(detail, dict) else None
     reason = excerpt(redact(said if isinstance(said, str) else whole), 500).rstrip(".") or "no reason given"
+    metadata = detail.get("metadata") if isinstance(detail, dict) else None
+    if isinstance(metadata, dict) and metadata.get("raw"):  # Where OpenRouter puts what the maker said.
+        reason += f": {excerpt(redact(as_text(metadata['raw'])), 500).rstrip('.')}"
     labels = [detail.get(key) for key in ("code", "param")] if isinstance(detail, dict) else []
     if extra := [label for label in labels if isinstance(label, str) and label not in reason]:
         reason += f" ({excerpt(redact(', '.join(extra)))})"
@@ -66,6 +73,8 @@ def from_response(status: int, body: Any, headers: Mapping[str, str], route: Mod
     if status == 429 and _OVER_THE_WHOLE_LIMIT.search(whole):
         advice = "No wait would help: send less, lower `max_tokens`, or have the limit raised."
         return ProviderError("REQUEST_REJECTED", f"{message} {advice}", "final")
+    if status in (200, 429) and _NO_CAPACITY.search(whole):
+        return ProviderError("NO_CAPACITY", message, "temporary", retry_after=wait)
     if _is_spent_quota(status, whole):
         return ProviderError(
             "QUOTA_EXHAUSTED", f"{message} Its quota is spent.", "temporary", retry_after=wait
@@ -80,16 +89,42 @@ def from_response(status: int, body: Any, headers: Mapping[str, str], route: Mod
         key = route.key_variable or "the provider's `api_key_env` in config.toml"
         return ProviderError("AUTHENTICATION_FAILED", f"{message} Check {key}.", "final")
     if status == 404:
-        return ProviderError(
-            "MODEL_NOT_FOUND", f"{message} Check the model's name and the base URL.", "final"
-        )
+        return ProviderError("MODEL_NOT_FOUND", f"{message} {_advice_on_404(whole, route)}", "final")
     passing = status in _TEMPORARY_STATUSES or status >= 500 or (status == 200 and _PASSING.search(whole))
     if {"true": True, "false": False}.get(headers.get("x-should-retry", ""), passing):
         code = "RATE_LIMITED" if status == 429 else "PROVIDER_UNAVAILABLE"
         return ProviderError(code, message, "temporary", retry_after=wait)
     if status == 200:
         return ProviderError("BAD_RESPONSE", message, "doubtful")
-    return ProviderError("REQUEST_REJECTED", message, "final")
+    return ProviderError("REQUEST_REJECTED", f"{message} {_other_protocol(whole, route)}".rstrip(), "final")
+
+
+def _other_protocol(said: str, route: ModelRoute) -> str:
+    found = _PATH.findall(said)
+    cure = next((name for path, name in _PROTOCOLS.items() if path in found and name != route.protocol), None)
+    return f"Another protocol would take it: {how_to_choose(cure, route)}" if cure else ""
+
+
+def how_to_choose(protocol: str, route: ModelRoute) -> str:
+    return f'set `protocol = "{protocol}"` under [providers.{route.provider}] in config.toml.'
+
+
+def _advice_on_404(said: str, route: ModelRoute) -> str:
+    advice = [route.shutdown_warning(date.today()) or "Check the model's name and the base URL."]
+    if route.name.startswith("openai/") and "/" not in route.model and route.price_list is None:
+        advice.append(f"If `{route.name}` is its whole name there, write `openai/{route.name}`.")
+    if route.protocol != "chat" and "model" not in said.lower():
+        advice.append(f"If the server has only Chat Completions, {how_to_choose('chat', route)}")
+    return _other_protocol(said, route) or " ".join(advice)
+
+
+def unfinished(reason: str, route: ModelRoute, *, may_pass: bool) -> ProviderError:
+    message = (
+        f"The reply of `{route.name}` ended with `{excerpt(str(reason), 60)}`, so it is not a whole one."
+    )
+    return ProviderError(
+        "REPLY_INCOMPLETE", message, "temporary" if may_pass else "doubtful", maybe_charged=True
+    )
 
 
 def not_a_completion(text: str, route: ModelRoute) -> ProviderError:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,7 +10,7 @@ from rondel_activities.failures import Fault, for_model_of_item
 from rondel_core.config.providers import ModelRoute
 from rondel_core.flow.parts import ModelOptions
 from rondel_core.languages.schemas import Schema
-from rondel_core.messages.conversation import Message
+from rondel_core.messages.conversation import Attachment, Message
 from rondel_core.messages.refs import NewValues
 
 
@@ -28,6 +28,8 @@ class Question:
     speaker: str | None = None
     timeout: float | None = None
     retries: int | None = None
+    templates: tuple[str, str | None] = ("", None)
+    """What `system` and `prompt` were made from, which tells how much of them other requests share."""
 
 
 @dataclass(frozen=True)
@@ -49,12 +51,33 @@ class ModelRequest:
     models: int
     """How many models take turns at it, with the fallbacks."""
     model_of_item: bool
+    files: Mapping[str, str]
+    """Each attachment in base64, by its key."""
+    shared_start: str | None = None
+    """A digest of what it asks to have cached for other requests."""
+    room: int | None = None
+    """A lower limit for the reply, after one of Rondel's own did not fit the model's context."""
+
+    @property
+    def is_flex(self) -> bool:
+        return self.options.params.get("service_tier") == "flex"
+
+    @property
+    def effort(self) -> str | None:
+        wanted = self.options.reasoning
+        return wanted and self.route.traits.nearest_effort(wanted)
+
+    def data_url(self, file: Attachment) -> str:
+        return f"data:{file['media_type']};base64,{self.files[file['key']]}"
 
     @property
     def max_tokens(self) -> int | None:
         """If it is set in several ways, the largest: an endpoint may read any of them."""
         params = self.options.params
-        stated = (params.get("max_completion_tokens"), params.get("max_tokens") or self.options.max_tokens)
+        stated = (
+            *map(params.get, ("max_completion_tokens", "max_output_tokens")),
+            params.get("max_tokens") or self.options.max_tokens,
+        )
         limits = [limit for limit in stated if limit is not None]
         return max(limits) if limits and all(type(limit) is int and limit > 0 for limit in limits) else None
 

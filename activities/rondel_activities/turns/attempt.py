@@ -5,25 +5,31 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from rondel_activities.execution import claiming
 from rondel_activities.execution.context import WorkerContext
 from rondel_activities.execution.in_flight import RetryAfter, Work
 from rondel_activities.observing import RequestReport
-from rondel_activities.protocols.chat import ChatCompletions
-from rondel_activities.protocols.chat_body import build_body
+from rondel_activities.protocols.adapting import own_limit
+from rondel_activities.protocols.completion import UNSTATED
 from rondel_activities.protocols.provider_errors import ProviderError
+from rondel_activities.protocols.registry import PROTOCOLS
 from rondel_activities.protocols.request import ModelRequest
+from rondel_activities.protocols.transport import Endpoint
 from rondel_activities.turns.gate import Reservation
 from rondel_activities.turns.live_text import LiveText
+from rondel_activities.turns.quirks import Quirks
 from rondel_activities.turns.replies import ParsedReply
 from rondel_core.billing.pricing import charge_for, terms_of
+from rondel_core.errors import UnavailableError
 from rondel_core.logs import log
-from rondel_core.messages.refs import NewValues
 from rondel_core.messages.results import NoResult, TurnResult
 from rondel_core.messages.tasks import TurnTask
 from rondel_core.retries.backoff import Pause
+from rondel_core.units import dollars_to_picodollars
 from rondel_store import Transaction
 from rondel_store.billing import ledger
 from rondel_store.billing.ledger import Settlement
@@ -32,6 +38,8 @@ from rondel_store.coordination.claims import Claim
 from rondel_store.runs import events, runs, transcript, values
 
 Result = TypeVar("Result")
+
+_MAX_SILENCE, _NOTED_SILENCE = 600, 15
 
 
 class Attempt:
@@ -45,13 +53,16 @@ class Attempt:
         request: ModelRequest,
         claim: Claim,
         reservation: Reservation,
+        quirks: Quirks,
     ) -> None:
         """Opens the ledger row in `tx`."""
         self._context, self._work, self._flow_name, self._request = context, work, flow_name, request
         self._task, self._step = task, request.question.label
         step = self._step
         self.claim = claim
-        self.capped_by = reservation.owner if reservation.cap else None
+        self.quirks = quirks
+        self.own_limit = own_limit(request, quirks.known, reservation.cap)
+        self.capped_by = reservation.owner if reservation.cap and reservation.cap == self.own_limit else None
         values.save(tx, task.run, request.values)
         self._call_id = ledger.open_call(
             tx,
@@ -74,28 +85,63 @@ class Attempt:
         events.add(
             tx, task.run, "turn_started", step, task.path, attempt=claim.attempts, model=request.route.name
         )
-        self._live = LiveText(context, task, step, claim.attempts, bool(runs.followed_among(tx, {task.run})))
-        self._endpoint = NewValues().add([request.route.base_url, request.route.model])
-        self.completion = self._live.completion
-        self.quirks = ledger.quirks(tx, self._endpoint)
-        self.body = build_body(request, self.quirks, reservation.cap)
-        self.began = time.monotonic()
+        protocol, followed = PROTOCOLS[request.route.protocol], bool(runs.followed_among(tx, {task.run}))
+        self.completion = protocol.completion()
+        self._live = LiveText(context, task, step, claim.attempts, followed, self.completion)
+        self.body = protocol.build_body(request, quirks.known, self.own_limit)
+        self.began = self._heard_at = time.monotonic()
         self.error_code: str | None = None
         self.is_settled = False
         self._provider_error: ProviderError | None = None
 
-    async def send(self, completions: ChatCompletions) -> None:
-        throttle = self._context.throttles[self._request.route.provider]
-        keeping_up = asyncio.create_task(self._live.keep_up())
+    async def send(self, endpoint: Endpoint) -> None:
+        request, completion = self._request, self.completion
+        throttle = self._context.throttles[request.route.provider]
+        # On the flex tier, a reply that has begun may still wait long for its turn.
+        max_silence = self._context.settings.provider(request.route.provider).max_silence
+        max_silence = max_silence or (None if request.is_flex else _MAX_SILENCE)
+        watchers = [
+            asyncio.create_task(self._live.keep_up()),
+            asyncio.create_task(self._note_silence(max_silence)),
+        ]
         try:
             with throttle.sending():
-                await completions.request(self._request.route, self.body, self.completion)
+                await endpoint.request(self.body, completion, max_silence, self._heard)
         except ProviderError as error:
             self._provider_error = error
             raise
         finally:
-            keeping_up.cancel()
+            for watcher in watchers:
+                watcher.cancel()
         throttle.answered()
+        limit, usage = self.own_limit or request.max_tokens, completion.usage
+        if completion.finish_reason == UNSTATED and limit and usage and usage.output_tokens >= limit:
+            completion.finish_reason = "length"
+
+    def _heard(self) -> None:
+        self._heard_at = time.monotonic()
+        if self.completion.began:
+            self._context.warming.reply_began(self._request.shared_start)
+
+    async def _note_silence(self, max_silence: float | None) -> None:
+        """So that `status` can tell a long reply from a stalled one."""
+        period, was_silent = min(_NOTED_SILENCE, (max_silence or _MAX_SILENCE) / 4), False
+        while True:
+            await asyncio.sleep(period)
+            seconds = time.monotonic() - self._heard_at
+            if (is_silent := seconds >= period) or was_silent:
+                note = partial(
+                    ledger.note_silence, call_id=self._call_id, seconds=seconds if is_silent else None
+                )
+                with suppress(UnavailableError):
+                    await self._context.writer.write(self._task.run, note)
+            was_silent = is_silent
+
+    def as_failed(self, error: ProviderError) -> Settlement:
+        """A reply that is of no use is still billed, if the provider gave its count."""
+        if self.completion.has_final_count:
+            return self.as_answered(error.message)
+        return Settlement("unconfirmed" if error.maybe_charged else "refused", error.message)
 
     def as_unanswered(self, note: str) -> Settlement:
         """Free only if it is known that the request was not sent, or that the provider refused it."""
@@ -115,13 +161,19 @@ class Attempt:
         except Exception as error:
             log.error("a call could not be priced", exc_info=True)
             return Settlement("answered", f"Pricing raised {type(error).__name__}.", usage)
-        return Settlement("answered", note, usage, *((charge.picodollars, charge.rates) if charge else ()))
+        if request.route.is_openrouter and completion.charged_usd is not None:
+            # It picks among hosts with prices of their own, so its word is the bill.
+            usd = dollars_to_picodollars(completion.charged_usd)
+            return Settlement("answered", note, usage, usd, None, charge.saved if charge else None)
+        return Settlement("answered", note, usage, *(vars(charge).values() if charge else ()))
 
     async def settle(self, settlement: Settlement, also: Callable[[Transaction], Result]) -> Result:
         """Close the ledger row, in one commit with whatever came of it."""
 
         def change(tx: Transaction) -> Result:
             ledger.settle(tx, self._call_id, settlement)
+            if self._request.route.provider == "azure":
+                self.quirks.note_served(tx, self.completion.model)
             return also(tx)
 
         result = await claiming.write_until_stored(self._context, self._work, change)
@@ -173,6 +225,3 @@ class Attempt:
             "retry_in": pause and pause.seconds,
         }
         events.add(tx, task.run, "attempt_failed", self._step, task.path, **data)
-
-    def remember_quirk(self, tx: Transaction, quirk: str) -> None:
-        ledger.add_quirk(tx, self._endpoint, quirk)

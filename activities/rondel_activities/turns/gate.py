@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from decimal import ROUND_UP, Context
 from typing import Literal
@@ -10,11 +11,12 @@ from typing import Literal
 from rondel_activities.execution.claiming import Wait
 from rondel_activities.execution.stored_run import StoredRun
 from rondel_activities.failures import Fault
+from rondel_activities.protocols.registry import PROTOCOLS
 from rondel_activities.protocols.request import ModelRequest
 from rondel_activities.turns.prompt_size import PromptSize
 from rondel_core.billing.budgets import ASSUMED_MAX_TOKENS, BUDGET, Meter, allowance, limit_for_a_call
 from rondel_core.billing.pricing import Ceiling, ceiling_for, terms_of, unpriced_message
-from rondel_core.config.settings import Provider, Settings
+from rondel_core.config.settings import Settings
 from rondel_core.flow.parts import Budget
 from rondel_core.messages.tasks import TurnTask
 from rondel_core.text import counted
@@ -64,8 +66,7 @@ class _Limit:
 class BudgetGate:
     def __init__(self, task: TurnTask, run: StoredRun, request: ModelRequest, settings: Settings) -> None:
         self._task, self._request, self._settings = task, request, settings
-        self._provider = settings.config.providers.get(request.route.provider) or Provider.model_construct()
-        self.in_flight_limit = self._provider.max_concurrent
+        self._provider = settings.provider(request.route.provider)
         self._size = PromptSize(request)
         own = f"{task.run} {task.stamp}"
         self._scopes: list[_Scope] = []
@@ -74,28 +75,32 @@ class BudgetGate:
         for index, path in task.budgets:
             self._scopes.append(_Scope(f"{own} {path}", f"The budget of `{path}`", path, run.budget(index)))
 
-    def admit(self, tx: Transaction) -> Reservation | Wait:
-        """Raises the `Fault` of a budget that has run out."""
-        reservation = self._reserve(tx)
+    def admit(self, tx: Transaction, served_as: Iterable[str]) -> Reservation | Wait:
+        """Raises the `Fault` of a budget that has run out. `served_as` are models that have answered in this one's place."""
+        reservation = self._reserve(tx, served_as)
         limits = (self._provider.max_concurrent, self._provider.requests_per_minute)
         seconds = spending.seconds_until_free(tx, self._request.route.provider, *limits)
         return Wait(min(seconds, 1)) if seconds else reservation
 
-    def _reserve(self, tx: Transaction) -> Reservation | Wait:
+    def _reserve(self, tx: Transaction, served_as: Iterable[str]) -> Reservation | Wait:
         request, scopes = self._request, list(self._scopes)
         if (daily := self._settings.config.budget.daily_usd) is not None:
             scopes.append(
                 _Scope(spending.today(tx), "The daily cap", "", Budget.model_construct(usd=float(daily)))
             )
         most_input, digest = self._size.by_last_count(tx) if scopes else (self._size.by_bytes(), None)
-        ceiling = ceiling_for(most_input, request.route, terms_of(request.options.params))
+        routes = [request.route, *(replace(request.route, model=model) for model in served_as)]
+        ceilings = (ceiling_for(most_input, route, terms_of(request.options.params)) for route in routes)
+        ceiling = max(filter(None, ceilings), key=lambda each: each.per_output_token, default=None)
 
         def reserving(most_output: int) -> Reservation:
             usd = ceiling.fixed + ceiling.per_output_token * most_output if ceiling else None
             return Reservation(usd, most_input + most_output)
 
         if not scopes:
-            return reserving(request.max_tokens or ASSUMED_MAX_TOKENS)
+            return reserving(
+                request.max_tokens or PROTOCOLS[request.route.protocol].default_limit or ASSUMED_MAX_TOKENS
+            )
         limits = self._limits(tx, scopes, most_input, ceiling)
         allowed = allowance([limit.meter for limit in limits], request.max_tokens, self._task.width)
         if isinstance(allowed, Meter):

@@ -18,12 +18,18 @@ _BATCH_SECONDS = 0.05
 
 class LiveText:
     def __init__(
-        self, context: WorkerContext, task: TurnTask, step: str, attempt: int, followed: bool
+        self,
+        context: WorkerContext,
+        task: TurnTask,
+        step: str,
+        attempt: int,
+        followed: bool,
+        completion: Completion,
     ) -> None:
         self._context, self._task, self._step, self._attempt = context, task, step, attempt
         self._followed = followed
         self._pieces_sent = 0
-        self.completion = Completion()
+        self._completion = completion
 
     async def keep_up(self) -> None:
         """Runs beside the request until cancelled. The writer keeps its order, so these come before the turn's end."""
@@ -40,7 +46,10 @@ class LiveText:
         """The text that followers have not had. One who joins late gets the reply from its start."""
         if not (self._followed or self._pieces_sent):
             return ""
-        pieces, self._pieces_sent = self.completion.content[self._pieces_sent :], len(self.completion.content)
+        pieces, self._pieces_sent = (
+            self._completion.content[self._pieces_sent :],
+            len(self._completion.content),
+        )
         return joined(pieces)
 
     def write(self, tx: Transaction, text: str) -> None:

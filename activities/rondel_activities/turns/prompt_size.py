@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
+import math
 from collections.abc import Sequence
 
+from rondel_activities.protocols.origins import RollingDigest, origin_of
 from rondel_activities.protocols.request import ModelRequest
-from rondel_core.messages.conversation import Message
+from rondel_core.config.model_traits import Traits
+from rondel_core.messages.conversation import Attachment, Message
 from rondel_store import Transaction
 from rondel_store.billing import ledger
 
@@ -17,16 +19,26 @@ _TOOL_PREAMBLE = 1024
 """Providers add instructions of their own to a request that has tools."""
 
 
+_SCANNED_PAGE = 2000
+"""The text that a provider may read from a page that has none of its own."""
+_PAGE_PIXELS = (1700, 2200)
+
+
 class PromptSize:
     def __init__(self, request: ModelRequest) -> None:
-        self._messages = request.messages
+        self._messages, self._traits = request.messages, request.route.traits
         self._rest = f"{request.question.schema or ''}{request.tools or ''}{request.options.params or ''}"
-        self._reader = f"{request.route.base_url} {request.route.model} {request.may_call_tools}"
-        has_tools = request.tools or "tools" in request.options.params
-        self._overhead = _AROUND_A_REQUEST + (_TOOL_PREAMBLE if has_tools else 0)
+        self._reader = (origin_of(request.route), request.may_call_tools, request.options.reasoning)
+        has_tools = (
+            request.tools
+            or "tools" in request.options.params
+            or any(each.tool_calls for each in self._messages)
+        )
+        has_preamble = has_tools or (request.question.schema and request.route.protocol == "messages")
+        self._overhead = _AROUND_A_REQUEST + (_TOOL_PREAMBLE if has_preamble else 0)
 
     def by_bytes(self) -> int:
-        return self._overhead + _bytes_of(self._rest) + _size_of(self._messages)
+        return self._overhead + _bytes_of(self._rest) + self._size_of(self._messages)
 
     def by_last_count(self, tx: Transaction) -> tuple[int, str]:
         """The bound, and the digest under which the provider's count of this prompt will be found.
@@ -34,24 +46,50 @@ class PromptSize:
         A conversation's last request is all that comes before its last reply. Where the provider has
         counted that, only what is new since is taken by the byte.
         """
-        roles = [message["role"] for message in self._messages]
-        sent_before = max((n for n, role in enumerate(roles) if role == "assistant"), default=0)
-        digest = hashlib.blake2b(ascii([self._reader, self._rest]).encode(), digest_size=16)
-        counted = None
+        sent_before = max((n for n, each in enumerate(self._messages) if each.role == "assistant"), default=0)
+        digest, counted = RollingDigest(self._reader, self._rest), None
         for position, message in enumerate(self._messages):
             if position and position == sent_before:
-                counted = ledger.tokens_of_prompt(tx, digest.hexdigest())
-            digest.update(ascii(message).encode())
-        most = self.by_bytes() if counted is None else counted + _size_of(self._messages[sent_before:])
-        return most, digest.hexdigest()
+                counted = ledger.tokens_of_prompt(tx, str(digest))
+            digest.add(message)
+        most = self.by_bytes() if counted is None else counted + self._size_of(self._messages[sent_before:])
+        return most, str(digest)
+
+    def _size_of(self, messages: Sequence[Message]) -> int:
+        size = _AROUND_A_MESSAGE * len(messages)
+        for message in messages:
+            for text, file, _ in message.pieces:
+                size += most_tokens_of(file, self._traits) if file else _bytes_of(text)
+            if message.tool_calls or message.tool_call_id:
+                size += _bytes_of(f"{message.tool_calls or ''}{message.tool_call_id or ''}")
+            size += message.opaque["tokens"] if message.opaque else 0
+        return size
 
 
-def _size_of(messages: Sequence[Message]) -> int:
-    texts = (
-        f"{each['content'] or ''}{each.get('tool_calls', '')}{each.get('tool_call_id', '')}"
-        for each in messages
-    )
-    return sum(_bytes_of(text) + _AROUND_A_MESSAGE for text in texts)
+def most_tokens_of(file: Attachment, traits: Traits) -> int:
+    """A file is billed by its pixels or its pages, whatever its bytes. A PDF's page is sent as text and as an image."""
+    around = _AROUND_A_REQUEST + _bytes_of(file["name"])
+    if "pages" not in file:
+        return around + _image_tokens(file["pixels"], traits)
+    return around + file["text_bytes"] + file["pages"] * (_image_tokens(_PAGE_PIXELS, traits) + _SCANNED_PAGE)
+
+
+def _image_tokens(pixels: Sequence[int], traits: Traits) -> int:
+    """By each maker's own formula, at the highest detail."""
+
+    def patches(side: int) -> int:
+        return math.ceil(pixels[0] / side) * math.ceil(pixels[1] / side)
+
+    if traits.claude:
+        return min(math.ceil(patches(28) * 1.1), 4784)
+    if "gpt-4o-mini" in traits.name:
+        return 2833 + 5667 * min(patches(512), 8)
+    if traits.gpt and traits.gpt >= (5, 6):
+        return min(math.ceil(patches(32) * 1.2), 36_000)
+    if traits.gpt:
+        return min(max(math.ceil(patches(32) * 2.46), 85 + 170 * min(patches(512), 8)), 36_000)
+    # Open models cut an image as finely as this, or scale any image up to a fixed grid.
+    return min(max(patches(16), 6500), 36_000)
 
 
 def _bytes_of(text: str) -> int:

@@ -9,6 +9,8 @@ from typing import Any
 
 from rondel_activities.failures import Fault, failed
 from rondel_activities.protocols.completion import Completion, joined
+from rondel_activities.protocols.origins import opaque_of
+from rondel_activities.protocols.registry import PROTOCOLS
 from rondel_activities.protocols.request import ModelRequest
 from rondel_activities.turns.judging import read_verdict, read_yes_or_no
 from rondel_core.billing.budgets import BUDGET
@@ -16,7 +18,7 @@ from rondel_core.errors import StepError
 from rondel_core.languages.schemas import misfit
 from rondel_core.logs import log
 from rondel_core.messages import refs
-from rondel_core.messages.conversation import Entry, append_entry
+from rondel_core.messages.conversation import Entry, ToolCall, append_entry
 from rondel_core.messages.refs import NewValues
 from rondel_core.messages.results import NoResult, TurnResult, Verdict
 from rondel_core.messages.tasks import TurnTask
@@ -57,21 +59,25 @@ def read_reply(
     """None for an empty reply. `capped_by` is the owner of a budget that set the request's `max_tokens`."""
     text, thoughts = split_reasoning(joined(completion.content))
     reasoning, refusal = joined([*completion.reasoning, thoughts]), joined(completion.refusal)
-    new, cut = NewValues(), completion.finish_reason == "length"
+    new, ending = NewValues(), completion.ending
+    cut = ending in ("length", "window")
     note = "truncated" if cut else None
-    calls = [
-        {key: part for key, part in call.items() if key != "index"}
-        | {"id": call["id"] or f"call_{task.rounds}_{number}"}
-        for number, call in enumerate(completion.tool_calls)
-    ]
+    calls, opaque = _with_own_ids(completion.tool_calls, task), opaque_of(completion, request)
     result: TurnResult | NoResult
     try:
-        if refusal:
+        if refusal or ending == "refused":
             note = "refusal"
-            raise Fault(f"The model refused: {excerpt(refusal, 300)}", "REPLY_REFUSED")
-        if completion.finish_reason == "content_filter":
-            note = "filtered"
-            raise Fault("The provider's content filter stopped the reply (content_filter).", "REPLY_FILTERED")
+            raise Fault(
+                f"The model refused: {excerpt(refusal, 300) or 'it gave no reason.'}", "REPLY_REFUSED"
+            )
+        if ending == "filtered":
+            note, reason = "filtered", excerpt(str(completion.finish_reason), 60)
+            raise Fault(f"The provider's content filter stopped the reply ({reason}).", "REPLY_FILTERED")
+        if ending == "window":
+            raise Fault(
+                "The reply was cut when the model's context was full. Send less, or use a model with a larger one.",
+                "REPLY_CUT",
+            )
         if cut and capped_by is not None:
             raise Fault(
                 "The reply was cut at the length that the budget could pay for.", BUDGET, "never", capped_by
@@ -85,7 +91,8 @@ def read_reply(
         if not text.strip() and not calls:
             return None
         try:
-            result = _tool_round(request, text, calls, new) if calls else _value_of(task, request, text, new)
+            said = Entry("assistant", text, tool_calls=calls, opaque=opaque)
+            result = _tool_round(request, said, new) if calls else _value_of(task, request, said, new)
         except UnreadableError as error:
             note = "unreadable"
             result = _repair(
@@ -97,7 +104,16 @@ def read_reply(
     return ParsedReply(new.add(text or refusal), next(keys), next(keys), result, new, note)
 
 
-def _tool_round(request: ModelRequest, text: str, calls: list[dict[str, Any]], new: NewValues) -> TurnResult:
+def _with_own_ids(calls: list[ToolCall], task: TurnTask) -> list[ToolCall]:
+    """Some servers give no id, or the same to every call."""
+    named: dict[str, ToolCall] = {}
+    for number, call in enumerate(calls):
+        call_id = call["id"] if call["id"] and call["id"] not in named else f"call_{task.rounds}_{number}"
+        named[call_id] = {key: part for key, part in call.items() if key != "index"} | {"id": call_id}
+    return list(named.values())
+
+
+def _tool_round(request: ModelRequest, said: Entry, new: NewValues) -> TurnResult:
     if not request.may_call_tools:
         why = (
             "after its last allowed round. Raise `max_tool_rounds`"
@@ -105,14 +121,11 @@ def _tool_round(request: ModelRequest, text: str, calls: list[dict[str, Any]], n
             else "but this step has none"
         )
         raise Fault(f"The model asked for a tool {why}.", "TOOL_ROUNDS_EXCEEDED")
-    return TurnResult(
-        tool_calls=len(calls),
-        thread=append_entry(new, request.thread, Entry("assistant", text, tool_calls=calls)),
-    )
+    return TurnResult(tool_calls=len(said.tool_calls), thread=append_entry(new, request.thread, said))
 
 
-def _value_of(task: TurnTask, request: ModelRequest, text: str, new: NewValues) -> TurnResult:
-    question = request.question
+def _value_of(task: TurnTask, request: ModelRequest, said: Entry, new: NewValues) -> TurnResult:
+    question, text = request.question, said.text
     if question.reads_as in ("verdict", "yes_no"):
         passed, reason = (read_verdict if question.reads_as == "verdict" else read_yes_or_no)(text)
         return TurnResult(verdict=Verdict(passed, feedback=new.add(reason)))
@@ -128,7 +141,7 @@ def _value_of(task: TurnTask, request: ModelRequest, text: str, new: NewValues) 
         # The others hear the answer, not the tool calls that led to it.
         result.thread = append_entry(new, task.base, Entry("assistant", text, task.party, question.speaker))
     if request.thread_variable:
-        head = append_entry(new, request.thread, Entry("assistant", text))
+        head = append_entry(new, request.thread, said)
         result.variables[request.thread_variable] = [refs.THREAD, head]
     return result
 
@@ -159,7 +172,14 @@ def unread_reply(
     new = NewValues()
     result = failed(task, request.question.label, fault, new)
     raw = json.dumps(vars(completion) | {"usage": None})  # As text, since it may hold a NaN.
-    result.unread = new.add({"request": request.key, "capped_by": capped_by, "completion": raw})
+    result.unread = new.add(
+        {
+            "request": request.key,
+            "protocol": request.route.protocol,
+            "capped_by": capped_by,
+            "completion": raw,
+        }
+    )
     calls = [json.dumps(completion.tool_calls)] if completion.tool_calls else []
     text = "\n".join(filter(None, [joined(completion.content), *calls, *completion.unparsed]))
     return ParsedReply(new.add(text), None, None, result, new, "unread")
@@ -167,8 +187,8 @@ def unread_reply(
 
 def read_again(task: TurnTask, request: ModelRequest, unread: dict[str, Any]) -> ParsedReply | None:
     """None if the reply that `unread_reply` kept is still of no use, so that the model must be asked again."""
-    completion = Completion(**json.loads(unread["completion"]))
-    if unread["request"] != request.key:
+    completion = PROTOCOLS[unread["protocol"]].completion(**json.loads(unread["completion"]))
+    if unread["request"] != request.key or unread["protocol"] != request.route.protocol:
         return None
     try:
         completion.parse_the_rest()

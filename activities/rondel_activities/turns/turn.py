@@ -16,13 +16,14 @@ from rondel_activities.execution.context import WorkerContext
 from rondel_activities.execution.in_flight import RetryAfter, Work
 from rondel_activities.execution.stored_run import StoredRun
 from rondel_activities.failures import NOT_ERRORS, Fault, as_fault, failed, out_of_time, seconds_left
-from rondel_activities.protocols.chat import ChatCompletions
-from rondel_activities.protocols.chat_body import quirk_for, refused_setting
+from rondel_activities.protocols.adapting import Refused, adaptation
 from rondel_activities.protocols.provider_errors import ProviderError
 from rondel_activities.protocols.request import ModelRequest
+from rondel_activities.protocols.transport import Endpoint, Endpoints
 from rondel_activities.turns.attempt import Attempt
 from rondel_activities.turns.gate import BudgetGate
 from rondel_activities.turns.giving_up import given_up, provider_fault, setback_of
+from rondel_activities.turns.quirks import Quirks
 from rondel_activities.turns.replies import ParsedReply, read_again, read_reply, unread_reply
 from rondel_activities.turns.steering import request_for
 from rondel_core.errors import UnavailableError
@@ -43,6 +44,7 @@ from rondel_store.runs import runs, transcript
 
 _DEFAULT_TIMEOUT = 30 * 60
 _LONGEST_SHARED_WAIT = 60
+_FLEX_WAIT = 6 * 3600
 _SECOND_CHANCES = 2
 _QUICK_TO_READ = 50_000
 _AGAIN = Wait(0)
@@ -51,28 +53,29 @@ _Ending = TurnResult | NoResult | RetryAfter | Wait
 
 
 async def take_turn(
-    context: WorkerContext, completions: ChatCompletions, task: TurnTask, work: Work
+    context: WorkerContext, endpoints: Endpoints, task: TurnTask, work: Work
 ) -> TurnResult | NoResult | RetryAfter:
     step = await context.name_step(task)
     try:
         request = await request_for(context, task, step)
+        endpoint = await endpoints.of(request.route)
     except Exception as error:
         return await claiming.fail_unclaimed(context, task, step, error)
-    return await TurnRunner(context, completions, task, work, await context.run_of(task), request).run()
+    return await TurnRunner(context, endpoint, task, work, await context.run_of(task), request).run()
 
 
 class TurnRunner:
     def __init__(
         self,
         context: WorkerContext,
-        completions: ChatCompletions,
+        endpoint: Endpoint,
         task: TurnTask,
         work: Work,
         run: StoredRun,
         request: ModelRequest,
     ) -> None:
         self._context = context
-        self._completions = completions
+        self._endpoint = endpoint
         self._work = work
         self._task = task
         self._run = run
@@ -85,18 +88,21 @@ class TurnRunner:
 
     async def run(self) -> TurnResult | NoResult | RetryAfter:
         context, task = self._context, self._task
-        gate = BudgetGate(task, self._run, self._request, context.settings)
-        self._throttle.configured = gate.in_flight_limit
+        self._throttle.configured = context.settings.provider(self._request.route.provider).max_concurrent
 
         def take(tx: Transaction) -> Attempt | Claim | _Ending:
-            opened = partial(self._open, tx, gate)
-            return claiming.try_to_take(tx, context, task, self._step.label, self._request.key, opened)
+            return claiming.try_to_take(
+                tx, context, task, self._step.label, self._request.key, partial(self._open, tx)
+            )
 
         while True:
+            warm = context.warming.in_turn(self._request.shared_start)
             not_quarantined = (
                 nullcontext() if task.run in FUNCTIONS.nested_runs else context.quarantine.for_request()
             )
-            async with self._work.holding(self._throttle, context.connections, not_quarantined) as may_go:
+            async with self._work.holding(
+                warm, self._throttle, context.connections, not_quarantined
+            ) as may_go:
                 if not may_go:
                     return RetryAfter("CALL_CLOSED", claiming.SOON)
                 ended = await context.writer.write(task.run, take)
@@ -108,13 +114,15 @@ class TurnRunner:
                 return ended
             await asyncio.sleep(ended.seconds)
 
-    def _open(self, tx: Transaction, gate: BudgetGate, claim: Claim) -> Attempt | Claim | Wait:
+    def _open(self, tx: Transaction, claim: Claim) -> Attempt | Claim | Wait:
         if claim.unread_key:
             return claim
-        if isinstance(reservation := gate.admit(tx), Wait):
+        context, task, request = self._context, self._task, self._request
+        quirks, gate = Quirks(tx, request), BudgetGate(task, self._run, request, context.settings)
+        if isinstance(reservation := gate.admit(tx, quirks.served_as), Wait):
             return reservation
         return Attempt(
-            tx, self._context, self._task, self._work, self._run.flow.name, self._request, claim, reservation
+            tx, context, task, self._work, self._run.flow.name, request, claim, reservation, quirks
         )
 
     async def _settle_whatever_happens(self, attempt: Attempt) -> _Ending:
@@ -147,14 +155,16 @@ class TurnRunner:
             async with self._work.within(
                 min(self._step.timeout or _DEFAULT_TIMEOUT, seconds_left(self._task))
             ):
-                await attempt.send(self._completions)
+                await attempt.send(self._endpoint)
         except TimeoutError:
             attempt.error_code = "CALL_CLOSED" if self._work.cut_by else "TIMEOUT"
             return await self._cut(attempt)
         except ProviderError as error:
             attempt.error_code = error.code
-            if error.code == "REQUEST_REJECTED" and (setting := refused_setting(error.message, attempt.body)):
-                return await self._adapt(attempt, error, setting)
+            if change := adaptation(
+                error, self._request, attempt.body, attempt.quirks.known, attempt.own_limit
+            ):
+                return await self._adapt(attempt, error, change)
             return await self._provider_failed(attempt, error)
         return await self._answered(attempt)
 
@@ -215,22 +225,27 @@ class TurnRunner:
             attempt, ProviderError("TIMEOUT", message, "temporary", maybe_charged=True)
         )
 
-    async def _adapt(self, attempt: Attempt, error: ProviderError, setting: str) -> _Ending:
-        settlement = Settlement("refused", error.message)
-        if (quirk := quirk_for(setting, self._request, attempt.quirks)) is None:
-            fault = Fault(f"{error.message} Remove or change `{setting}` in the flow.", error.code, "never")
-            return await self._fail(attempt, settlement, fault)
-        log.warning("the endpoint refuses a setting, so requests to it are adapted", setting=setting)
+    async def _adapt(
+        self, attempt: Attempt, error: ProviderError, change: str | ModelRequest | Refused
+    ) -> _Ending:
+        settlement = attempt.as_failed(error)
+        if isinstance(change, Refused):
+            message = f"{error.message} Remove or change `{change.setting}` in the flow."
+            return await self._fail(attempt, settlement, Fault(message, error.code, "never"))
+        log.warning("the endpoint refused a request, so it is adapted", reason=error.message)
+        if isinstance(change, ModelRequest):
+            self._request = change
 
-        def change(tx: Transaction) -> Wait:
-            attempt.remember_quirk(tx, quirk)
+        def release(tx: Transaction) -> Wait:
+            if isinstance(change, str):
+                attempt.quirks.add(tx, change)
             attempt.release(tx, settlement.note)
             return _AGAIN
 
-        return await attempt.settle(settlement, change)
+        return await attempt.settle(settlement, release)
 
     async def _provider_failed(self, attempt: Attempt, error: ProviderError) -> _Ending:
-        settlement = Settlement("unconfirmed" if error.maybe_charged else "refused", error.message)
+        settlement = attempt.as_failed(error)
         fault = self._request.blaming(provider_fault(error, self._step.retries))
         if error.outlook == "final":
             return await self._fail(attempt, settlement, fault)
@@ -248,9 +263,9 @@ class TurnRunner:
     ) -> TurnResult | NoResult | RetryAfter:
         task, request, claim = self._task, self._request, attempt.claim
         row = runs.get(tx, task.run)
-        patience = Patience(
-            self._step.retries, (row and row.max_wait) or self._run.max_wait(task.node), request.models
-        )
+        max_wait = (row and row.max_wait) or self._run.max_wait(task.node)
+        max_wait = max_wait or (_FLEX_WAIT if request.is_flex and error.code == "NO_CAPACITY" else None)
+        patience = Patience(self._step.retries, max_wait, request.models)
         before = Pause(
             0, claim.waited + time.monotonic() - attempt.began, claim.waited_as_told, claim.shortest_wait
         )

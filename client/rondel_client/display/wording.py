@@ -40,6 +40,8 @@ def spend(cost: CostSummary | Cost) -> str:
         f"{total} for {counted(calls, 'call')}",
         f"{cost.input_tokens:,} tokens in, {cost.output_tokens:,} out",
     ]
+    if saved := cost.saved_usd:
+        parts.append(f"caching saved {dollars(saved)}" if saved > 0 else f"caching added {dollars(-saved)}")
     if cost.unpriced_calls:
         parts.append(f"{cost.unpriced_calls:,} with no price or no token count")
     if cost.unconfirmed_calls:

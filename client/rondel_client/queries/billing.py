@@ -79,10 +79,11 @@ def _state(row: CallRow | Totals, live_workers: set[str]) -> CallState:
 
 
 def _add_up(groups: Iterable[Totals], live_workers: set[str]) -> CostSummary:
-    calls = usd = read = written = unpriced = unconfirmed = at_most = unbounded = 0
+    calls = usd = saved = read = written = unpriced = unconfirmed = at_most = unbounded = 0
     for group in groups:
         calls += group.calls
         usd += int(group.usd or 0)
+        saved += int(group.saved_usd or 0)
         read += int(group.input_tokens or 0)
         written += int(group.output_tokens or 0)
         state = _state(group, live_workers)
@@ -101,6 +102,7 @@ def _add_up(groups: Iterable[Totals], live_workers: set[str]) -> CostSummary:
         output_tokens=written,
         unpriced_calls=unpriced,
         unconfirmed_calls=unconfirmed,
+        saved_usd=from_picodollars(saved),
     )
 
 
@@ -110,5 +112,6 @@ def _call(row: CallRow, live_workers: set[str]) -> Call:
         "at": moment(row.at),
         "state": _state(row, live_workers),
         "usd": None if row.usd is None else from_picodollars(row.usd),
+        "saved_usd": None if row.saved_usd is None else from_picodollars(row.saved_usd),
     }
     return Call.model_validate(vars(row) | read)

@@ -7,6 +7,7 @@ from rondel_core.address import Address
 from rondel_core.messages.skeleton import LOOP_UNITS
 from rondel_core.text import counted
 from rondel_store import Transaction
+from rondel_store.billing import ledger
 from rondel_store.runs import events
 
 
@@ -14,7 +15,7 @@ def explain(tx: Transaction, run: RunSummary) -> str:
     loop = next((each for each in reversed(run.loops) if not Address(each.path).is_in_loop), None)
     match run.stop_reason:
         case None:
-            return run.waiting_reason or _position(run, loop)
+            return run.waiting_reason or f"{_position(run, loop)}{_silence(tx, run)}"
         case "failed" if run.error:
             headline = run.error.message.partition("\n")[0]
             return f"It failed{f' at `{run.error.path}`' if run.error.path else ''}: {headline}"
@@ -35,6 +36,12 @@ def _position(run: RunSummary, loop: LoopStatus | None) -> str:
         return f"`{loop.id}` is at {LOOP_UNITS[loop.kind]} {loop.iterations:,} of {loop.max_iterations:,}."
     running = [step.name for step in run.steps if step.status == "running"]
     return f"It is at the step `{running[-1]}`." if running else "It is starting."
+
+
+def _silence(tx: Transaction, run: RunSummary) -> str:
+    if (silence := ledger.longest_silence(tx, run.id)) is None:
+        return ""
+    return f" The provider of `{silence[0]}` has sent nothing for {silence[1]:.0f} s."
 
 
 def _ending(run: RunSummary, loop: LoopStatus) -> str:

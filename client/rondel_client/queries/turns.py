@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from rondel_client.models import Turn, moment
-from rondel_core.messages.conversation import messages_for
+from rondel_core.messages.conversation import in_window, messages_for
 from rondel_core.units import from_picodollars
 from rondel_store.runs.transcript import TurnRow
 from rondel_store.runs.values import Values
@@ -14,12 +14,13 @@ from rondel_store.runs.values import Values
 def _prompt(row: TurnRow, values: Values) -> list[dict[str, Any]] | None:
     if (recipe := values.resolve(row.request_key)) is None:
         return None
-    return messages_for(
-        values.resolve(recipe["system"]),
-        values.conversation(recipe["thread"]),
-        recipe["party"],
-        recipe.get("window"),
+    entries = in_window(
+        values.conversation(recipe["thread"]), recipe.get("window"), with_question="with_question" in recipe
     )
+    return [
+        message.as_chat() | ({"attached": [file["name"] for file in message.files]} if message.files else {})
+        for message in messages_for(values.resolve(recipe["system"]), entries, recipe["party"])
+    ]
 
 
 def turn_of(row: TurnRow, values: Values, with_prompt: bool = False) -> Turn:

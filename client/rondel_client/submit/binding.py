@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,17 @@ from rondel_core.config.providers import ModelRoute, route_for
 from rondel_core.config.settings import Settings
 from rondel_core.errors import InputError, Problem, RondelError, StepError, did_you_mean
 from rondel_core.flow.input_types import typed_inputs
-from rondel_core.flow.model import Flow, FlowStep, ForEachStep, Step
+from rondel_core.flow.model import Flow, FlowStep, ForEachStep, PromptStep, Step
+from rondel_core.flow.parts import ModelOptions
 from rondel_core.flow.queries import speakers, walk
-from rondel_core.languages.templates import is_template, render, render_value, template_reads
+from rondel_core.languages.templates import is_template, render, render_value, root_reads
 from rondel_core.messages.python_values import flatten
 from rondel_core.messages.refs import NewValues, Ref
+from rondel_core.planning.constancy import late_paths, nesting
 from rondel_core.planning.plan import Finding
 from rondel_core.replies.parsing import parse_json
 from rondel_core.text import compact_json, excerpt
+from rondel_formats.attachments import paths_in, read_attachment
 from rondel_formats.flows.loading import CheckedFlow
 from rondel_formats.items.reading import read_items
 
@@ -27,6 +31,7 @@ from rondel_formats.items.reading import read_items
 @dataclass
 class Files:
     items: dict[str, tuple[str, int]] = field(default_factory=dict)
+    attached: dict[str, str] = field(default_factory=dict)
     counts: dict[int, int] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
     notes: list[Problem] = field(default_factory=list)
@@ -78,9 +83,14 @@ def store_value(values: NewValues, value: Any, what: str) -> Ref:
 
 
 def read_files(checked: CheckedFlow, known: Mapping[str, Any], values: NewValues, *, required: bool) -> Files:
-    """Read each `for_each`'s file. Unless `required`, one whose name is not known yet is passed over."""
-    files = Files()
+    """Read each `for_each`'s file, and what is attached. Unless `required`, a name not known yet is passed over."""
+    files, lines = Files(), list(nesting(checked.flow))
     for index, (step, names) in enumerate(_known_at_each_step(checked.flow, known)):
+        if isinstance(step, PromptStep) and step.attach:
+            late = late_paths(checked.flow, lines[index])
+            for position, template in enumerate(step.attach):
+                if position not in late and (required or root_reads(template) <= names.keys()):
+                    _attach(checked, (index, position), template, names, values, files)
         if not isinstance(step, ForEachStep) or (written := step.for_each.file) is None:
             continue
         at = (*checked.plan.locations[index], "for_each", "file")
@@ -91,7 +101,7 @@ def read_files(checked: CheckedFlow, known: Mapping[str, Any], values: NewValues
                     "and name it in `over`.",
                     code="FILES_NOT_ALLOWED",
                 )
-            if unknown := sorted(_roots(written) - names.keys()):
+            if unknown := sorted(root_reads(written) - names.keys()):
                 if not required:
                     continue
                 raise InputError(
@@ -112,25 +122,59 @@ def read_files(checked: CheckedFlow, known: Mapping[str, Any], values: NewValues
     return files
 
 
+def _attach(
+    checked: CheckedFlow,
+    place: tuple[int, int],
+    template: str,
+    names: Mapping[str, Any],
+    values: NewValues,
+    files: Files,
+) -> None:
+    at = (*checked.plan.locations[place[0]], "attach")
+    try:
+        paths = [
+            _find(path, checked.folder_of(at), is_template(template)) for path in paths_in(template, names)
+        ]
+        if paths and checked.sent:
+            raise InputError(
+                "A flow sent over HTTP or MCP cannot attach the server's files.", code="FILES_NOT_ALLOWED"
+            )
+        files.attached["{}.{}".format(*place)] = values.add([read_attachment(path, values) for path in paths])
+    except RondelError as error:
+        files.problems.append(checked.problem(Finding(error.code, error.message, at)))
+
+
 def routes_of(
     flow: Flow, override: str | None, default: str, known: Mapping[str, Any], settings: Settings
-) -> list[tuple[int, ModelRoute]]:
-    """The models that a run will use, as far as they are known before it starts, each with its first step's index."""
-    models: dict[str, int] = {}
+) -> list[tuple[int, ModelRoute, ModelOptions]]:
+    """The models that a run will use, as far as they are known before it starts, with a step's index and settings."""
+    found: dict[tuple[str, str | None, bool], tuple[int, ModelRoute, ModelOptions]] = {}
     for index, ((step, around), (_, names)) in enumerate(
         zip(walk(flow), _known_at_each_step(flow, known), strict=True)
     ):
-        for written in (
-            each for voice in speakers(step, around).values() for each in (voice.model, *voice.fallback)
+        for voice in speakers(step, around).values():
+            for written in (voice.model, *voice.fallback):
+                if override or root_reads(written) <= names.keys():
+                    with suppress(StepError):
+                        model, for_chat = (
+                            override or render(written or "", names).strip() or default,
+                            voice.is_written_for_chat,
+                        )
+                        if (key := (model, voice.reasoning, for_chat)) not in found:
+                            found[key] = index, route_for(model, settings, written_for_chat=for_chat), voice
+    return list(found.values())
+
+
+def model_warnings(checked: CheckedFlow, routes: list[tuple[int, ModelRoute, ModelOptions]]) -> list[Problem]:
+    found: dict[str, Finding] = {}
+    for index, route, voice in routes:
+        for code, key, message in (
+            ("RETIRING_MODEL", "model", route.shutdown_warning(date.today())),
+            ("REASONING_ADAPTED", "reasoning", route.reasoning_warning(voice.reasoning)),
         ):
-            if override or _roots(written) <= names.keys():
-                with suppress(StepError):
-                    models.setdefault(override or render(written or "", names).strip() or default, index)
-    return [(index, route_for(model, settings)) for model, index in models.items()]
-
-
-def _roots(template: Any) -> set[str]:
-    return {name.partition(".")[0] for name in template_reads(template)}
+            if message:
+                found.setdefault(message, Finding(code, message, (*checked.plan.locations[index], key)))
+    return [checked.problem(finding) for finding in found.values()]
 
 
 def _known_at_each_step(flow: Flow, known: Mapping[str, Any]) -> Iterator[tuple[Step, Mapping[str, Any]]]:
@@ -146,7 +190,7 @@ def _known_at_each_step(flow: Flow, known: Mapping[str, Any]) -> Iterator[tuple[
                 if name not in step.with_
             }
             for name, template in step.with_.items():
-                if _roots(template) <= names.keys():
+                if root_reads(template) <= names.keys():
                     with suppress(StepError):
                         inner[name] = render_value(template, names)
             by_flow[id(step.flow)] = inner

@@ -75,6 +75,11 @@ class _Tally:
         self._edited |= {
             int(n) for n, items in new.submission.files.items() if items not in before.files.values()
         }
+        self._edited |= {
+            int(place.partition(".")[0])
+            for place, key in new.submission.attached.items()
+            if key not in before.attached.values()
+        }
         if new.submission.inputs != before.inputs:
             self._edited.add(0)
         self._in_batch = False

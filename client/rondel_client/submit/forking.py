@@ -26,7 +26,7 @@ from rondel_core.errors import InputError, did_you_mean
 from rondel_core.flow.model import Flow
 from rondel_core.messages.refs import NewValues
 from rondel_core.messages.skeleton import Node
-from rondel_core.messages.submission import Submission
+from rondel_core.messages.submission import FORMAT, Submission
 from rondel_core.text import counted
 from rondel_core.units import duration_option
 from rondel_formats.flows.loading import FlowSource
@@ -84,6 +84,7 @@ def prepare_fork(
         origin=before.origin or run_id,
         carried=before.carried,
         payer=None,
+        format=FORMAT,
         limit=options.get("limit") or (before.limit if options.get("redo") else None),
     )
     after, cap = options.get("after_iteration"), options.get("max_iterations")

@@ -107,6 +107,7 @@ def existing(store: Store, new: NewRun) -> RunRow | None:
         "input": before.input == now.input,
         "variables": before.inputs == now.inputs,
         "file of items": before.files == now.files,
+        "attached files": before.attached == now.attached,
         "limit": before.limit == now.limit,
         "model": before.model == now.model,
         # Left out, it stays as it was. Another one must not be dropped without a word.

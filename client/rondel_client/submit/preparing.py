@@ -9,18 +9,20 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from rondel_client.submit import user_code
-from rondel_client.submit.binding import all_variables, read_files, store_value
+from rondel_client.submit.binding import all_variables, model_warnings, read_files, routes_of, store_value
 from rondel_client.submit.new_run import NewRun
 from rondel_core.config.settings import Settings
 from rondel_core.config.webhooks import notify_config
 from rondel_core.errors import InputError, InvalidFlowError
 from rondel_core.flow.model import ForEachStep
 from rondel_core.flow.parts import Budget
-from rondel_core.flow.queries import file_users, walk
+from rondel_core.flow.queries import walk
 from rondel_core.functions import Function
 from rondel_core.messages.refs import NewValues
-from rondel_core.messages.submission import App, Submission
+from rondel_core.messages.submission import FORMAT, App, Submission
+from rondel_core.planning.constancy import file_users
 from rondel_core.units import duration_option
+from rondel_formats.confinement import confined_templates
 from rondel_formats.flows.loading import CheckedFlow, FlowSource, load_flow
 from rondel_formats.host_name import keep_host_name
 
@@ -72,10 +74,14 @@ def prepare_run(opened: OpenedFlow, settings: Settings, input: Any, options: Run
         budget=run_budget(data.get("budget"), options.get("max_usd"), options.get("max_calls")),
         limit=limit,
         sent=checked.sent,
+        attached=files.attached,
+        format=FORMAT,
     )
     if file_users(flow):
         keep_host_name(settings)
         submission = replace(submission, folder=str(Path.cwd()), host=settings.host)
+    with confined_templates(checked.sent):
+        routes = routes_of(flow, submission.model, settings.default_model, known, settings)
     max_wait, run_id = options.get("max_wait"), options.get("id")
     new = NewRun(
         flow,
@@ -85,7 +91,7 @@ def prepare_run(opened: OpenedFlow, settings: Settings, input: Any, options: Run
         notify=receivers(options.get("notify") or (), settings),
         max_wait=None if max_wait is None else duration_option("max_wait", max_wait),
         functions=opened.functions,
-        warnings=[note.message for note in files.notes],
+        warnings=[note.message for note in (*files.notes, *model_warnings(checked, routes))],
     )
     return new if run_id is None else replace(new, id=run_id)
 

@@ -10,14 +10,15 @@ from rondel_core.config.providers import ModelRoute
 from rondel_core.config.settings import Settings
 from rondel_core.errors import InputError, Problem, StepError, did_you_mean
 from rondel_core.flow.model import Flow
-from rondel_core.flow.queries import file_users, functions_of, walk
+from rondel_core.flow.queries import functions_of, walk
 from rondel_core.functions import FUNCTIONS
 from rondel_core.messages.submission import Submission
+from rondel_core.planning.constancy import file_users
 from rondel_core.planning.plan import Finding
 from rondel_formats.confinement import confined_templates
 from rondel_formats.flows.loading import CheckedFlow
 
-_NO_SHELL = "Shell steps and file tools need a server that was started with --allow-shell."
+_NO_SHELL = "Shell steps, file tools and paths to attach that are read later need a server that was started with --allow-shell."
 _NO_CODE = "This server loads no code for a caller. Start it with --app."
 
 
@@ -66,7 +67,7 @@ def require_prices(flow: Flow, submission: Submission, settings: Settings) -> li
     """Raises if a dollar budget would have to hold a model with no price. Gives the models that the flow names."""
     default = submission.default_model or settings.default_model
     with confined_templates(submission.sent):
-        routes = [route for _, route in routes_of(flow, submission.model, default, {}, settings)]
+        routes = [route for _, route, _ in routes_of(flow, submission.model, default, {}, settings)]
     budgets = [
         submission.budget or {},
         *submission.loop_budgets.values(),

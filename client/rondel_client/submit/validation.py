@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from rondel_client.submit.binding import read_files, routes_of
+from rondel_client.submit.binding import model_warnings, read_files, routes_of
 from rondel_client.submit.preparing import open_flow
 from rondel_client.submit.readiness import RemoteCallers, unknown_functions
 from rondel_core.config.settings import Settings
@@ -63,19 +63,20 @@ def validate(
         warnings=refusals
         + checked.warnings
         + files.notes
-        + (_unpriced(checked, defaults, settings) if settings else []),
+        + (_about_models(checked, defaults, settings) if settings else []),
         max_calls=max_calls(checked.flow, files.counts),
     )
 
 
-def _unpriced(checked: CheckedFlow, known: Mapping[str, Any], settings: Settings) -> list[Problem]:
+def _about_models(checked: CheckedFlow, known: Mapping[str, Any], settings: Settings) -> list[Problem]:
     from rondel_core.billing.pricing import is_priced, unpriced_message
 
-    found: dict[str, Problem] = {}
-    for index, route in routes_of(checked.flow, None, settings.default_model, known, settings):
-        if route.name not in found and not is_priced(route):
+    routes = routes_of(checked.flow, None, settings.default_model, known, settings)
+    unpriced: dict[str, Problem] = {}
+    for index, route, _ in routes:
+        if route.name not in unpriced and not is_priced(route):
             message = unpriced_message(route, settings)
-            found[route.name] = checked.problem(
+            unpriced[route.name] = checked.problem(
                 Finding("UNPRICED_MODEL", message, (*checked.plan.locations[index], "model"))
             )
-    return list(found.values())
+    return [*unpriced.values(), *model_warnings(checked, routes)]

@@ -5,8 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
@@ -16,6 +15,7 @@ import genai_prices
 from genai_prices.types import ModelInfo, ModelPrice, PriceCalculation, TieredPrices, TimeOfDateConstraint
 
 from rondel_core.billing.usage import Usage
+from rondel_core.config.model_traits import traits_of
 from rondel_core.config.providers import ModelRoute
 from rondel_core.config.settings import Price, Settings
 from rondel_core.units import to_picodollars
@@ -34,6 +34,8 @@ class Charge:
     picodollars: int
     rates: str
     """The dollars for a million tokens that were used, as JSON."""
+    saved: int = 0
+    """What the same tokens would have cost more with no cache. Below zero for a write."""
 
 
 @dataclass(frozen=True)
@@ -48,19 +50,28 @@ class Ceiling:
 def terms_of(params: Mapping[str, Any], served_tier: object = None) -> Terms:
     """What was asked for holds, unless the reply says that it was served on another tier."""
     said = {**params, "service_tier": served_tier or params.get("service_tier")}
-    return {name: value for name, value in said.items() if isinstance(value, str)}
+    return {name: str(value) for name, value in said.items() if isinstance(value, str | dict)}
 
 
 def charge_for(
     usage: Usage, route: ModelRoute, served_as: str | None = None, terms: Terms | None = None
 ) -> Charge | None:
     """None if the price is unknown. `served_as` is the name in the reply, which prices an Azure deployment."""
+    charge = _charge(usage, route, served_as, terms)
+    if charge is None or not (usage.cached_tokens or usage.cache_write_tokens):
+        return charge
+    uncached = replace(usage, cached_tokens=0, cache_write_tokens=0, hour_write_tokens=0)
+    plain = _charge(uncached, route, served_as, terms) or charge
+    return replace(charge, saved=plain.picodollars - charge.picodollars)
+
+
+def _charge(usage: Usage, route: ModelRoute, served_as: str | None, terms: Terms | None) -> Charge | None:
     if (own := route.price) is not None:
         return _at_own_price(usage, own)
-    listed = _listed(usage, route.model, route, terms)
-    if listed is None and isinstance(served_as, str) and route.price_list:
-        listed = _listed(usage, served_as, route, terms)
-    if listed is None:
+    names = [route.model, served_as] if isinstance(served_as, str) and route.price_list else [route.model]
+    if route.provider == "azure":  # A deployment can be named anything, even for another model.
+        names.reverse()
+    if (listed := next(filter(None, (_listed(usage, name, route, terms) for name in names)), None)) is None:
         return None
     rates = {
         name: str(_rate_at(rate, usage.input_tokens))
@@ -92,6 +103,7 @@ def _listed(usage: Usage, model: str, route: ModelRoute, terms: Terms | None) ->
         input_tokens=usage.input_tokens,
         cache_read_tokens=usage.cached_tokens,
         cache_write_tokens=usage.cache_write_tokens,
+        cache_write_1h_tokens=usage.hour_write_tokens,
         output_tokens=usage.output_tokens,
         output_reasoning_tokens=usage.reasoning_tokens,
     )
@@ -111,13 +123,21 @@ def _entry_for(model: str, route: ModelRoute) -> PriceCalculation | None:
 @lru_cache(maxsize=256)
 def _entry(model: str, price_list: str | None, base_url: str | None) -> PriceCalculation | None:
     """Finding a model in the list takes far longer than pricing its tokens."""
-    nothing = genai_prices.Usage()
     if not price_list:
-        with suppress(LookupError):
-            return genai_prices.calc_price(nothing, model, provider_api_url=base_url)
-    with suppress(LookupError):
-        return genai_prices.calc_price(nothing, model, provider_id=price_list)
-    return None
+        at_host = _looked_up(model, provider_api_url=base_url)
+        return at_host or (None if traits_of(model).has_open_weights else _looked_up(model))
+    entry = _looked_up(model, provider_id=price_list)
+    # Azure has OpenAI's tiers, which its own entries in the list lack.
+    makers = _looked_up(model, provider_id="openai") if price_list == "azure" else None
+    is_same = entry and makers and entry.model_price.input_mtok == makers.model_price.input_mtok
+    return makers if is_same and entry and not entry.model.price_variants else entry
+
+
+def _looked_up(model: str, **where: Any) -> PriceCalculation | None:
+    try:
+        return genai_prices.calc_price(genai_prices.Usage(), model, **where)
+    except LookupError:
+        return None
 
 
 def _rate_at(rate: Decimal | TieredPrices, input_tokens: int) -> Decimal:
@@ -133,7 +153,8 @@ def ceiling_for(most_input: int, route: ModelRoute, terms: Terms) -> Ceiling | N
         input_rate, output_rate = max(own.input, own.cached_input or 0, own.cache_write or 0), own.output
     elif (entry := _entry_for(route.model, route)) is not None:
         possible = list(_possible_prices(entry.model, terms))
-        input_rate = _highest(possible, _INPUT_RATES, most_input)
+        for_an_hour = ["cache_write_1h_mtok"] if "cache_control" in terms else []
+        input_rate = _highest(possible, [*_INPUT_RATES, *for_an_hour], most_input)
         output_rate = _highest(possible, _OUTPUT_RATES, most_input)
         fee = _highest(possible, ["requests_kcount"], most_input) / 1000
     else:

@@ -15,3 +15,5 @@ class Usage:
     """Part of `output_tokens`."""
     cache_write_tokens: int = 0
     """Part of `input_tokens`. Some models charge more for them."""
+    hour_write_tokens: int = 0
+    """Part of `cache_write_tokens`: those kept for an hour, which cost more again."""

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import ipaddress
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import date
 from decimal import Decimal
 from urllib.parse import urlsplit
 
-from rondel_core.config.settings import Price, Provider, Settings
+from rondel_core.config.model_traits import Reasoning, Traits, traits_of
+from rondel_core.config.settings import Price, ProtocolName, Settings
 from rondel_core.errors import StepError
 from rondel_core.redaction import keep_secret
 
@@ -22,12 +25,16 @@ class _Preset:
     url_variable: str | None = None
     price: Price | None = None
     """For a provider that no price list has."""
+    protocol: ProtocolName = "chat"
+    """The best that `base_url` speaks."""
 
 
 _OPENAI_URL = "https://api.openai.com/v1"
 _PRESETS = {
-    "openai": _Preset(_OPENAI_URL, ("OPENAI_API_KEY",), "openai", "OPENAI_BASE_URL"),
-    "anthropic": _Preset("https://api.anthropic.com/v1", ("ANTHROPIC_API_KEY",), "anthropic"),
+    "openai": _Preset(_OPENAI_URL, ("OPENAI_API_KEY",), "openai", "OPENAI_BASE_URL", protocol="responses"),
+    "anthropic": _Preset(
+        "https://api.anthropic.com/v1", ("ANTHROPIC_API_KEY",), "anthropic", protocol="messages"
+    ),
     "gemini": _Preset(
         "https://generativelanguage.googleapis.com/v1beta/openai",
         ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
@@ -38,6 +45,7 @@ _PRESETS = {
     "ollama": _Preset("http://localhost:11434/v1", (), None),
 }
 _FAMILIES = {"claude-": "anthropic", "gemini-": "gemini"}
+_CHAT_ONLY = re.compile("-search-|-audio")
 _CUSTOM = _Preset(None, (), None)
 DEMO_HOST = "http://demo.invalid"
 _DEMO_MODEL = "scripted/demo"
@@ -59,6 +67,27 @@ class ModelRoute:
     price_list: str | None
     price: Price | None
     """From config.toml or the preset. It comes before the price list."""
+    protocol: ProtocolName = "chat"
+
+    @property
+    def traits(self) -> Traits:
+        return traits_of(self.model)
+
+    def shutdown_warning(self, today: date) -> str | None:
+        """Only at the maker's own API: other hosts keep their own dates."""
+        if self.price_list not in ("openai", "anthropic") or (day := self.traits.shutdown) is None:
+            return None
+        return f"The maker of `{self.name}` {'shuts' if today < day else 'shut'} it down on {day}. Name a newer model."
+
+    def reasoning_warning(self, wanted: Reasoning | None) -> str | None:
+        if wanted is None or ((nearest := self.traits.nearest_effort(wanted)) or "none") == wanted:
+            return None
+        instead = f"so it gets `{nearest}`" if nearest else "as it does not reason"
+        return f"The model `{self.name}` does not take `reasoning: {wanted}`, {instead}."
+
+    @property
+    def is_openrouter(self) -> bool:
+        return self.price_list == "openrouter" or "//openrouter.ai/" in (self.base_url or "")
 
     def require_usable(self) -> str:
         """The base URL. Raises unless a request can be sent to it."""
@@ -81,25 +110,30 @@ class ModelRoute:
         return self.base_url
 
 
-def route_for(written: str, settings: Settings) -> ModelRoute:
+def route_for(written: str, settings: Settings, *, written_for_chat: bool = False) -> ModelRoute:
+    """A step that is `written_for_chat` stays on Chat Completions, unless its provider names a protocol."""
     name = settings.config.aliases.get(written, written)
     provider, model = _split(name, settings)
     preset = _DEMO if name == _DEMO_MODEL else _PRESETS.get(provider, _CUSTOM)
-    named = settings.config.providers.get(provider, Provider())
+    named = settings.provider(provider)
     from_env = settings.get(preset.url_variable) if preset.url_variable else None
-    if provider == "azure" and from_env and "/openai" not in from_env:
+    if provider == "azure" and from_env and "/openai" not in from_env.rpartition("//")[2]:
         from_env = f"{from_env.rstrip('/')}/openai/v1"
-    base_url = from_env or named.base_url or preset.base_url
+    own_url = from_env or named.base_url
+    base_url = own_url or preset.base_url
+    protocol = named.protocol or (
+        "chat" if own_url or written_for_chat or _CHAT_ONLY.search(model) else preset.protocol
+    )
     variables = (named.api_key_env,) if named.api_key_env else preset.key_variables
     variable = next((each for each in variables if settings.get(each)), variables[0] if variables else None)
     key = settings.get(variable) if variable else None
     # A gateway in OpenAI's place may serve anyone's models, so they are priced by name.
-    gateway = provider == "openai" and base_url != _OPENAI_URL
+    price_list = None if provider == "openai" and base_url != _OPENAI_URL else preset.price_list
     prices = settings.config.prices
     price = prices.get(name) or prices.get(model) or prices.get(f"{provider}/*") or preset.price
-    return ModelRoute(
-        name, provider, model, base_url, key, variable, None if gateway else preset.price_list, price
-    )
+    if base_url and protocol == "messages":
+        base_url = base_url.rstrip("/").removesuffix("/v1")
+    return ModelRoute(name, provider, model, base_url, key, variable, price_list, price, protocol)
 
 
 def _split(name: str, settings: Settings) -> tuple[str, str]:

@@ -9,13 +9,15 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from rondel_core.errors import InputError
+from rondel_core.units import parse_duration
 
 DEFAULT_MODEL = "gpt-6-luna"
 
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+ProtocolName = Literal["chat", "responses", "messages"]
 Rate = Annotated[Decimal, Field(ge=0, le=1_000_000)]
 
 
@@ -29,6 +31,9 @@ class Provider(_Table):
     """The name of the variable that holds the key."""
     max_concurrent: Annotated[int, Field(ge=1)] | None = None
     requests_per_minute: Annotated[int, Field(ge=1)] | None = None
+    protocol: ProtocolName | None = None
+    max_silence: Annotated[float, BeforeValidator(parse_duration)] | None = None
+    """How long a reply that has begun may send nothing."""
 
 
 class Notify(_Table):
@@ -76,6 +81,9 @@ class Settings:
             return float(self.get(name) or default)
         except ValueError:
             raise InputError(f"{name} must be a number.", code="BAD_SETTING") from None
+
+    def provider(self, name: str) -> Provider:
+        return self.config.providers.get(name) or Provider.model_construct()
 
     @property
     def default_model(self) -> str:

@@ -22,6 +22,8 @@ from rondel_core.flow.parts import (
     Text,
     ToolOptions,
     Word,
+    added,
+    as_list,
     as_number,
 )
 from rondel_core.text import compact_json
@@ -97,6 +99,10 @@ class PromptStep(BaseStep, ModelOptions, ToolOptions):
     """A variable that holds a conversation. The step sends it, and adds its own exchange to it."""
     window: Count | None = None
     """Of a `thread`, send only the first message and this many of the latest."""
+    attach: Annotated[list[Text], BeforeValidator(as_list, json_schema_input_type=str | list[str])] = added(
+        []
+    )
+    """Paths of images and PDFs to send with the prompt. Each is a template, and may give a list."""
 
     def tool_users(self) -> list[ToolOptions]:
         return [self]

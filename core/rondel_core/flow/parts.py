@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag
 
+from rondel_core.config.model_traits import Reasoning
 from rondel_core.units import parse_duration
 
 
@@ -56,6 +57,11 @@ Duration = Annotated[float, BeforeValidator(parse_duration, json_schema_input_ty
 Count = Annotated[int, Field(ge=1, le=1_000_000_000), BeforeValidator(as_number)]
 
 
+def added(default: Any) -> Any:
+    """A field that is in no dump until it is set, so that the keys by which a fork finds older runs' calls hold."""
+    return Field(default, exclude_if=lambda value: value == default)
+
+
 class Part(BaseModel):
     model_config = ConfigDict(
         extra="forbid", strict=True, frozen=True, defer_build=True, use_attribute_docstrings=True
@@ -81,6 +87,15 @@ class ModelOptions(Part):
     """More request fields, sent to the provider as they are."""
     fallback: Annotated[list[Word], BeforeValidator(as_list)] = []
     """Models to try in turn while `model` is down."""
+    reasoning: Reasoning | None = added(None)
+    """How much the model thinks before it answers; by default as its maker chose."""
+    cache: bool | None = added(None)
+    """`false` asks for no cache writes. Otherwise a prompt is cached where a later request will share its start."""
+
+    @property
+    def is_written_for_chat(self) -> bool:
+        """`params` are Chat Completions' fields, and Responses takes no limit under 16 tokens."""
+        return bool(self.params.keys() - {"service_tier"}) or (self.max_tokens or 16) < 16
 
 
 class ToolOptions(Part):

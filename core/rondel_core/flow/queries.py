@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from rondel_core.flow.model import Flow, FlowStep, PromptStep, ShellStep, Step, TalkStep
+from rondel_core.flow.model import Flow, FlowStep, PromptStep, Step, TalkStep
 from rondel_core.flow.parts import FILE_TOOLS, Call, Judged, ModelOptions
 
 
@@ -50,13 +50,8 @@ def _names_called(step: Step) -> list[str]:
     return [name for name in names if name]
 
 
-def file_users(flow: Flow) -> list[int]:
-    """The positions of the steps that need permission, and the host that the flow was submitted on."""
-    return [
-        index
-        for index, (step, _) in enumerate(walk(flow))
-        if isinstance(step, ShellStep) or any(name in FILE_TOOLS for name in _names_called(step))
-    ]
+def uses_file_tools(step: Step) -> bool:
+    return any(name in FILE_TOOLS for name in _names_called(step))
 
 
 def _merged(*layers: ModelOptions) -> ModelOptions:
@@ -64,7 +59,7 @@ def _merged(*layers: ModelOptions) -> ModelOptions:
         "params": {key: value for layer in layers for key, value in layer.params.items()}
     }
     for layer in layers:
-        for name in ("model", "temperature", "max_tokens", "fallback"):
+        for name in ("model", "temperature", "max_tokens", "fallback", "reasoning", "cache"):
             if (value := getattr(layer, name)) not in (None, []):
                 chosen[name] = value
     return ModelOptions(**chosen)

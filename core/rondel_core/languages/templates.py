@@ -6,8 +6,10 @@ import json
 import re
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, lru_cache
+from itertools import islice
 from typing import Any
 
 from minijinja import Environment, TemplateError
@@ -24,6 +26,7 @@ _STRING = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
 _FILTER = re.compile(r"\|\s*([A-Za-z_]\w*)")
 _COMMON_FILTERS = "default first join last length list lower map replace sort tojson trim truncate upper"
 READ_METHODS = ("items", "keys", "values", "get")
+_MOST_TAGS_TRIED = 100
 _FUEL = 3_000_000
 _rendering = threading.local()
 # Tags that only print a variable or choose by one, and so can build nothing large.
@@ -124,6 +127,25 @@ def template_reads(source: Any) -> set[str]:
             if not _environment().eval_expr("name is filter", name=name):
                 raise ValueError(f"there is no filter `{name}`.{did_you_mean(name, _COMMON_FILTERS.split())}")
     return names
+
+
+def root_reads(source: Any) -> set[str]:
+    """As `template_reads`, without the fields."""
+    return {name.partition(".")[0] for name in template_reads(source)}
+
+
+@lru_cache(maxsize=512)
+def constant_start(source: str, constant: frozenset[str]) -> str:
+    """The longest start of a template that is a template itself, and reads only these names."""
+    if root_reads(source) <= constant:
+        return source
+    start = ""
+    for tag in islice(_TAG.finditer(source), _MOST_TAGS_TRIED):
+        with suppress(ValueError):  # The tag is inside a block.
+            if not root_reads(source[: tag.start()]) <= constant:
+                break
+            start = source[: tag.start()]
+    return start
 
 
 def _printed(value: Any) -> str:

@@ -4,11 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 from rondel_core.messages.refs import NewValues
 
-Message = dict[str, Any]
+ToolCall = dict[str, Any]
+"""As Chat Completions writes one: `id`, and `function` with `name` and `arguments`."""
+
+
+class Attachment(TypedDict):
+    key: str
+    """Of the stored value that holds its bytes, in base64."""
+    name: str
+    media_type: str
+    pixels: NotRequired[list[int]]
+    pages: NotRequired[int]
+    text_bytes: NotRequired[int]
+    after_text: NotRequired[bool]
+    """A file that differs between requests comes last, so that they still share their start."""
+    run: NotRequired[str]
+    """In a session, the earlier run that holds the bytes."""
+
+
+class Opaque(TypedDict):
+    """What a provider wants back with its own reply, such as signed reasoning. No other is sent it."""
+
+    origin: str
+    parts: list[dict[str, Any]]
+    tokens: int
+    """The most that the parts count for as input."""
+    before: NotRequired[str]
+    """A digest of the request that it answered, if it is valid only after that."""
 
 
 @dataclass(frozen=True)
@@ -17,8 +43,51 @@ class Entry:
     text: str
     party: int | None = None
     name: str | None = None
-    tool_calls: Sequence[dict[str, Any]] = ()
+    tool_calls: Sequence[ToolCall] = ()
     tool_call_id: str | None = None
+    attachments: Sequence[Attachment] = ()
+    opaque: Opaque | None = None
+
+    @property
+    def is_files_alone(self) -> bool:
+        return bool(self.attachments) and not self.text
+
+
+class Piece(NamedTuple):
+    """Some of a message: text, or a file."""
+
+    text: str = ""
+    file: Attachment | None = None
+    cached: bool = False
+    """The provider is asked to cache the request up to the end of this."""
+
+
+class Message(NamedTuple):
+    """What is sent, in no protocol in particular."""
+
+    role: str
+    pieces: Sequence[Piece]
+    tool_calls: Sequence[ToolCall] = ()
+    tool_call_id: str | None = None
+    opaque: Opaque | None = None
+
+    @property
+    def text(self) -> str:
+        return "".join([piece.text for piece in self.pieces])
+
+    @property
+    def files(self) -> list[Attachment]:
+        return [piece.file for piece in self.pieces if piece.file]
+
+    def as_chat(self) -> dict[str, Any]:
+        """Without its files."""
+        message: dict[str, Any] = {"role": self.role}
+        if self.tool_calls:
+            message["tool_calls"] = list(self.tool_calls)
+        if self.tool_call_id:
+            message["tool_call_id"] = self.tool_call_id
+        message["content"] = self.text or (None if self.tool_calls else "")
+        return message
 
 
 def append_entry(values: NewValues, head: str | None, entry: Entry) -> str:
@@ -28,39 +97,62 @@ def append_entry(values: NewValues, head: str | None, entry: Entry) -> str:
         **vars(entry),
         "text": values.add(entry.text),
         "tool_calls": entry.tool_calls or None,
+        "attachments": entry.attachments or None,
     }
     return values.add({key: part for key, part in link.items() if part is not None})
 
 
-def messages_for(
-    system: str, entries: Sequence[Entry], party: int | None, window: int | None = None
-) -> list[Message]:
+def in_window(entries: Sequence[Entry], window: int | None, *, with_question: bool) -> Sequence[Entry]:
+    """The first message and the latest. `with_question` also keeps what a long tool round is in answer to."""
+    if window is None or len(entries) <= window + 1:
+        return entries
+    opening = 2 if entries[0].is_files_alone else 1
+    start = len(entries) - window
+    while entries[start].role == "tool":  # A tool's answer means nothing without the call.
+        start -= 1
+    asked_to = len(entries)
+    while with_question and (entries[asked_to - 1].role == "tool" or entries[asked_to - 1].tool_calls):
+        asked_to -= 1
+    asked_from = asked_to - 1
+    while with_question and asked_from > 0 and entries[asked_from - 1].role == "user":
+        asked_from -= 1
+    kept = {*range(opening), *range(asked_from, asked_to), *range(start, len(entries))}
+    return [entries[position] for position in sorted(kept)]
+
+
+def messages_for(system: str, entries: Sequence[Entry], party: int | None) -> list[Message]:
     """What one voice sees: its own turns as `assistant`, the others' as `user` under their names.
 
     Some endpoints insist that roles alternate from `user` to `user`, so neighbours of one role are joined.
     """
-    if window is not None and len(entries) > window + 1:
-        start = len(entries) - window
-        while entries[start].role == "tool":  # A tool's answer means nothing without the call.
-            start -= 1
-        entries = [entries[0], *entries[start:]]
-    groups: list[tuple[Message, list[str]]] = [({"role": "system"}, [system])] if system else []
+    messages = [Message("system", [Piece(system)])] if system else []
     for entry in entries:
-        own = entry.party is None or entry.party == party
-        message: Message = {"role": entry.role if own else "user"}
-        if entry.tool_calls:
-            message["tool_calls"] = list(entry.tool_calls)
-        if entry.tool_call_id:
-            message["tool_call_id"] = entry.tool_call_id
-        text = entry.text if own else f"{entry.name}: {entry.text}"
-        if groups and groups[-1][0] == message and len(message) == 1:
-            groups[-1][1].append(text)
+        if entry.party is None or entry.party == party:
+            message = Message(entry.role, _pieces(entry), entry.tool_calls, entry.tool_call_id, entry.opaque)
         else:
-            groups.append((message, [text]))
+            message = Message("user", [Piece(f"{entry.name}: {entry.text}")])
+        last = messages[-1] if messages else None
+        if last and last.role == message.role != "tool" and not (last.tool_calls or message.tool_calls):
+            messages[-1] = Message(last.role, _joined(last.pieces, message.pieces))
+        else:
+            messages.append(message)
     # A party that is chosen twice running still needs something to answer.
-    if groups[-1][0]["role"] == "assistant":
-        groups.append(({"role": "user"}, ["Continue."]))
+    if messages[-1].role == "assistant":
+        messages.append(Message("user", [Piece("Continue.")]))
+    return messages
+
+
+def _pieces(entry: Entry) -> list[Piece]:
+    if not entry.attachments:
+        return [Piece(entry.text)]
     return [
-        message | {"content": "\n\n".join(texts) or (None if "tool_calls" in message else "")}
-        for message, texts in groups
+        *(Piece(file=file) for file in entry.attachments if not file.get("after_text")),
+        *([Piece(entry.text)] if entry.text else []),
+        *(Piece(file=file) for file in entry.attachments if file.get("after_text")),
     ]
+
+
+def _joined(first: Sequence[Piece], second: Sequence[Piece]) -> list[Piece]:
+    if first[-1].file or second[0].file:
+        return [*first, *second]
+    return [*first[:-1], Piece(f"{first[-1].text}\n\n{second[0].text}"), *second[1:]]

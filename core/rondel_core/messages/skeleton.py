@@ -79,6 +79,8 @@ class Node:
     seconds: float | None = None
     """The `time` of its budget."""
     tool_reads: list[str] = field(default_factory=list)
+    attach_reads: list[str] | None = None
+    """What the paths of its files read; None unless some are read when the step starts."""
 
     @property
     def label(self) -> str:

@@ -8,6 +8,10 @@ from typing import Any
 from rondel_core.messages.refs import Ref
 from rondel_core.messages.skeleton import Node
 
+FORMAT = 2
+SESSION = "__session"
+"""Among the `carried` variables: the id of the session that later runs will go on with."""
+
 
 @dataclass(frozen=True)
 class App:
@@ -54,3 +58,7 @@ class Submission:
     """For a fork: limits in place of a loop's own, by its step's index."""
     sent: bool = False
     """It came over HTTP or MCP, so its templates are rendered where they cannot take a worker down."""
+    attached: dict[str, str] = field(default_factory=dict)
+    """For each `attach` path that was read at submission, by `step index.position`: the key of its attachments."""
+    format: int = 1
+    """`FORMAT` when it was submitted. Runs of format 1 knew only Chat Completions, and stay on it."""

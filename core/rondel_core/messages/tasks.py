@@ -24,8 +24,11 @@ TALK = "__talk"
 FEEDBACK = "__loop_feedback"
 """The name under which a function is given the loop's `feedback`, which leaves that name to its variables."""
 
+ATTACHED = "__attached"
+"""The name under which a turn is given the files that were read when its step started."""
+
 Result = TypeVar("Result", default=Any)
-FunctionRole = Literal["step", "condition", "guard", "select", "tool"]
+FunctionRole = Literal["step", "condition", "guard", "select", "tool", "attach"]
 
 
 @dataclass

@@ -24,6 +24,7 @@ from rondel_core.flow.parts import Marker
 from rondel_core.languages.expressions.syntax import KEYWORDS
 from rondel_core.languages.schemas import full_schema
 from rondel_core.messages.skeleton import EVERYTHING, ROOT, LoopSkeleton, Node
+from rondel_core.planning.constancy import late_paths, nesting
 from rondel_core.planning.names import IN_FOR_EACH, RESERVED, Visible, variables_of
 from rondel_core.planning.plan import Location, Plan
 from rondel_core.planning.reads import Reads, union
@@ -36,6 +37,9 @@ def plan_flow(flow: Flow, assumed: frozenset[str] = frozenset()) -> Plan:
     """`assumed` names are taken as defined, so that one broken step does not cause more errors."""
     plan = Plan(Node(ROOT, flow.name, "flow"))
     _Planner(flow, plan, assumed).flow_body(flow, plan.root, ())
+    if not plan.errors:
+        for node, line in zip(plan.root.descendants(), nesting(flow), strict=True):
+            node.attach_reads = node.attach_reads if late_paths(flow, line) else None
     if _width(plan.root) > limits.STEPS_AT_ONCE:
         plan.refuse(
             "LIMIT_EXCEEDED",
@@ -168,6 +172,10 @@ class _Planner:
             self._reads.inherited_model([step], visible),
             [step.thread] if step.thread else [],
         )
+        if step.attach:
+            node.attach_reads = union(
+                self._reads.template(step.attach, visible, (*at, "attach")), node.tool_reads
+            )
         if step.schema_ is not None:
             try:
                 full_schema(step.schema_)

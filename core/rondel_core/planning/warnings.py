@@ -18,8 +18,7 @@ from rondel_core.flow.model import (
     Step,
     TalkStep,
 )
-from rondel_core.flow.parts import FILE_TOOLS
-from rondel_core.flow.queries import walk
+from rondel_core.flow.queries import uses_file_tools, walk
 from rondel_core.languages.expressions import expression_reads
 from rondel_core.languages.expressions.syntax import names_not_used_as_text
 from rondel_core.languages.schemas import full_schema
@@ -68,7 +67,7 @@ def _is_forgetful(loop: RepeatStep, node: Node, steps: list[Step]) -> bool:
     unset, asks, has_value = set(node.loop.body_names) - {loop.repeat.index_as}, False, False
     for inner in node.descendants():
         step = steps[inner.index]
-        reads = {*inner.reads, *inner.loop.opening_reads, *(inner.when or ())}
+        reads = {*inner.reads, *inner.loop.opening_reads, *(inner.when or ()), *(inner.attach_reads or ())}
         has_effects = isinstance(step, ShellStep | CallStep | ApprovalStep) or any(
             user.tools for user in step.tool_users()
         )
@@ -88,8 +87,8 @@ def _idle_keys(step: Step, at: Location) -> Iterator[Finding]:
         )
     if isinstance(step, PromptStep) and "max_tool_rounds" in step.model_fields_set and not step.tools:
         idle["max_tool_rounds"] = "the step has no `tools`"
-    if isinstance(step, PromptStep) and step.workspace and set(step.tools).isdisjoint(FILE_TOOLS):
-        idle["workspace"] = "the step has no file tools"
+    if isinstance(step, PromptStep) and step.workspace and not (step.attach or uses_file_tools(step)):
+        idle["workspace"] = "the step has no file tools and no `attach`"
     if (
         isinstance(step, RepeatStep)
         and step.repeat.min_gain

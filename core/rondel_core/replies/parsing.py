@@ -11,7 +11,8 @@ from typing import Any
 
 _THINKING = re.compile(r"^[ \t]*<(think|thinking)>(.*?)(?:</\1>|\Z)\s*", re.DOTALL | re.MULTILINE)
 # Some chat templates put the opening tag in the prompt, so the reply has only the closing one.
-_UNOPENED = re.compile(r"\A(.*?)^</think>\s*", re.DOTALL | re.MULTILINE)
+# After a space or a quote, the tag is being written about.
+_UNOPENED = re.compile(r"""\A(.*?)(?<![ \t`"'(])</think>(?![`"'])\s*""", re.DOTALL)
 _FENCE = re.compile(r"^[ \t]*```(?:json\w*)?[ \t]*\r?\n(.*?)```[ \t]*\r?$", re.DOTALL | re.M | re.IGNORECASE)
 _JSON_START = re.compile(r"""\{\s*["'}]|\{\s*\w+\s*:|\[\s*(?:[\[\]{"\d-]|true|false|null)""")
 _STRUCTURE = re.compile(r'"(?:[^"\\]|\\.)*+"|[\[\]{}]', re.DOTALL)
@@ -29,7 +30,8 @@ def split_reasoning(reply: str) -> tuple[str, str]:
         return reply, ""
     thoughts = [found[2] for found in _THINKING.finditer(reply)]
     answer = _THINKING.sub("", reply)
-    if not thoughts and "<think>" not in reply and (unopened := _UNOPENED.match(reply)):
+    unopened = None if thoughts or "<think>" in reply else _UNOPENED.match(reply)
+    if unopened and unopened[1].count("```") % 2 == 0 and not is_json_object(reply):
         thoughts, answer = [unopened[1]], reply[unopened.end() :]
     return answer, "\n".join(thought.strip() for thought in thoughts)
 
@@ -88,6 +90,13 @@ def json_or_none(text: str) -> Any:
     with suppress(UnreadableError):
         return read_json(text)
     return None
+
+
+def is_json_object(text: str) -> bool:
+    try:
+        return isinstance(parse_json(text), dict)
+    except ValueError:
+        return False
 
 
 def _finite(literal: str) -> float:

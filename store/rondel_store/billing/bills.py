@@ -33,6 +33,7 @@ class Totals:
     reserved_usd: int | None
     input_tokens: int | None
     output_tokens: int | None
+    saved_usd: int | None
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,8 @@ def totals(tx: Transaction, selection: Selection, by: str | None = None) -> list
         Totals,
         f"SELECT {key} AS key, state, worker_id, COUNT(*) AS calls, COUNT(usd) AS priced, SUM(usd) AS usd, "
         "COUNT(reserved_usd) AS bounded, SUM(CASE WHEN usd IS NULL THEN reserved_usd END) AS reserved_usd, "
-        f"SUM(input_tokens) AS input_tokens, SUM(output_tokens) AS output_tokens {clause} "
+        "SUM(input_tokens) AS input_tokens, SUM(output_tokens) AS output_tokens, "
+        f"SUM(saved_usd) AS saved_usd {clause} "
         f"GROUP BY {'1, ' if by else ''}state, worker_id",
         *tag,
         *values,

@@ -39,6 +39,7 @@ class CallRow(CallPrice):
     cache_write_tokens: int | None
     output_tokens: int | None
     reasoning_tokens: int | None
+    saved_usd: int | None
     rates: Json
     note: Json
 
@@ -50,6 +51,7 @@ class Settlement:
     usage: Usage | None = None
     usd: int | None = None
     rates: str | None = None
+    saved_usd: int | None = None
 
 
 def open_call(tx: Transaction, **columns: Any) -> int:
@@ -70,14 +72,14 @@ def settle(tx: Transaction, call_id: int, outcome: Settlement) -> bool:
             used = usage.input_tokens + usage.output_tokens if usage else 0
             usd = 0 if usage and outcome.usd is None else (outcome.usd or 0) - (reserved_usd or 0)
             spending.add(tx, scopes, spending.Amount(usd, used - reserved_tokens))
-    tokens = tuple(vars(usage).values()) if usage else (None,) * 5
+    tokens = tuple(vars(usage).values())[:5] if usage else (None,) * 5
     return bool(
         tx.run(
             "UPDATE calls SET state = ?, input_tokens = ?, cached_tokens = ?, output_tokens = ?, "
-            "reasoning_tokens = ?, cache_write_tokens = ?, usd = ?, rates = ?, note = ?, settled_at = ? "
-            "WHERE id = ? AND settled_at IS NULL",
+            "reasoning_tokens = ?, cache_write_tokens = ?, usd = ?, rates = ?, saved_usd = ?, note = ?, "
+            "settled_at = ? WHERE id = ? AND settled_at IS NULL",
             *(outcome.state, *tokens, 0 if outcome.state == "refused" else outcome.usd, outcome.rates),
-            *(outcome.note and compact_json(outcome.note), tx.now, call_id),
+            *(outcome.saved_usd, outcome.note and compact_json(outcome.note), tx.now, call_id),
         )
     )
 
@@ -87,6 +89,21 @@ def orphan_calls(tx: Transaction, worker_id: str, at: tuple[str, str] | None = N
     sql = "UPDATE calls SET state = 'unconfirmed', note = ? WHERE worker_id = ? AND state = 'in_flight'"
     narrower = " AND run_id = ? AND address = ?" if at else ""
     return tx.run(sql + narrower, compact_json("Its worker was lost."), worker_id, *(at or ()))
+
+
+def note_silence(tx: Transaction, call_id: int, seconds: float | None) -> None:
+    """None once the provider is heard again."""
+    tx.run("UPDATE calls SET silent_since = ? WHERE id = ?", seconds and tx.now - seconds, call_id)
+
+
+def longest_silence(tx: Transaction, run_id: str) -> tuple[str, float] | None:
+    """Of the run's open calls: the model, and the seconds for which it has sent nothing."""
+    rows = tx.tuples(
+        "SELECT model, silent_since FROM calls WHERE run_id = ? AND state = 'in_flight' "
+        "AND silent_since IS NOT NULL ORDER BY silent_since LIMIT 1",
+        run_id,
+    )
+    return next(((model, tx.now - since) for model, since in rows), None)
 
 
 def prices_under(tx: Transaction, run_id: str, loop: str | None = None) -> list[CallPrice]:

@@ -199,7 +199,16 @@ CREATE INDEX session_items_by_run ON session_items (run_id);
 CREATE TABLE gone_receivers (digest TEXT PRIMARY KEY, at DOUBLE PRECISION NOT NULL)
 """
 
-MIGRATIONS = {"runs_and_ledger": _RUNS_AND_LEDGER, "waits_and_deaths": _WAITS_AND_DEATHS}
+_SAVINGS_AND_SILENCE = """
+ALTER TABLE calls ADD COLUMN saved_usd BIGINT;
+ALTER TABLE calls ADD COLUMN silent_since DOUBLE PRECISION
+"""
+
+MIGRATIONS = {
+    "runs_and_ledger": _RUNS_AND_LEDGER,
+    "waits_and_deaths": _WAITS_AND_DEATHS,
+    "savings_and_silence": _SAVINGS_AND_SILENCE,
+}
 
 
 def pending(tx: Transaction) -> list[str]:

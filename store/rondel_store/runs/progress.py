@@ -111,6 +111,11 @@ def latest_loops(tx: Transaction, run_id: str, most: int | None = None) -> list[
     return sorted(tx.rows(LoopRow, sql, run_id, most or 2**62), key=lambda row: row.position)
 
 
+def loop_cap(tx: Transaction, run_id: str, path: str) -> int | None:
+    cap: int | None = tx.value("SELECT cap FROM loops WHERE run_id = ? AND path = ?", run_id, path)
+    return cap
+
+
 def scores(tx: Transaction, run_id: str, loop: str) -> list[float | None]:
     return tx.column(
         "SELECT score FROM iterations WHERE run_id = ? AND loop = ? ORDER BY number", run_id, loop

@@ -67,6 +67,9 @@ class Values:
         self._run_id = run_id
         self._cache = cache or Cache()
 
+    def of_run(self, run_id: str | None) -> Values:
+        return Values(self.tx, run_id or self._run_id, self._cache)
+
     def resolve(self, ref: Ref) -> Any:
         match ref:
             case str():

@@ -23,6 +23,7 @@ from opentelemetry.trace import SpanContext, SpanKind, StatusCode
 from opentelemetry.util.re import parse_env_headers
 
 from rondel_activities.observing import Observer, RequestReport
+from rondel_activities.protocols.fields import LIMIT_NAMES
 from rondel_core.config.settings import Settings
 from rondel_core.messages.codec import decode
 from rondel_core.messages.endings import Failure
@@ -73,8 +74,10 @@ class Tracing(Observer):
             "gen_ai.request.model": route.model,
             "gen_ai.request.stream": True,
             "gen_ai.request.temperature": body.get("temperature"),
-            "gen_ai.request.max_tokens": body.get("max_completion_tokens") or body.get("max_tokens"),
-            "gen_ai.output.type": "json" if "response_format" in body else None,
+            "gen_ai.request.max_tokens": next(filter(None, map(body.get, LIMIT_NAMES)), None),
+            "gen_ai.output.type": "json"
+            if body.keys() & {"response_format", "text"} or "format" in body.get("output_config", ())
+            else None,
             "gen_ai.response.id": reply.id,
             "gen_ai.response.model": reply.model,
             "gen_ai.response.finish_reasons": reply.finish_reason and [reply.finish_reason],

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from rondel_core.messages.refs import Ref
 from rondel_core.messages.skeleton import Node
-from rondel_core.messages.tasks import FunctionTask, TurnTask
+from rondel_core.messages.tasks import ATTACHED, FunctionTask, TurnTask
 from rondel_workflows.interpreter.interruptions import Failed
 from rondel_workflows.interpreter.place import Place
 from rondel_workflows.interpreter.state import Frame, Variables
@@ -17,7 +17,13 @@ from rondel_workflows.steps.exchange import exchange
 async def run_prompt(visit: Visit) -> Ref:
     node, place, inline = visit.node, visit.place, visit.inline
     check = inline.check(place, node.variable or "", "previous_result") if inline else None
-    task = TurnTask(**visit.effects.step_fields(node, place, node.reads), check=check)
+    given = {}
+    if node.attach_reads is not None:
+        reading = FunctionTask(
+            **visit.effects.step_fields(node, place, node.attach_reads, "attach"), role="attach"
+        )
+        given[ATTACHED] = (await visit.effects.call(reading, place, node)).value
+    task = TurnTask(**visit.effects.step_fields(node, place, node.reads, given=given), check=check)
     result = await exchange(visit.effects, node, place, node.label, task)
     visit.walker.set_all(place, result)
     place.variables.asked[node.variable or ""] = result.asked

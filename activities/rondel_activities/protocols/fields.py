@@ -1,0 +1,49 @@
+"""What more than one protocol writes the same way."""
+
+from __future__ import annotations
+
+from collections.abc import Set
+from typing import Any
+
+from rondel_activities.protocols.request import ModelRequest
+from rondel_core.config.providers import ModelRoute
+from rondel_core.languages.schemas import Schema, strict_form
+from rondel_core.messages.conversation import Piece
+
+Body = dict[str, Any]
+
+LIMIT_NAMES = ("max_completion_tokens", "max_tokens", "max_output_tokens")
+
+
+def marks_cache(route: ModelRoute) -> bool:
+    """Whether a request can say how far to cache. Elsewhere the provider decides, if it caches at all."""
+    if route.protocol == "chat":
+        return route.is_openrouter and route.traits.claude is not None
+    return route.protocol == "messages" or route.traits.takes_cache_options
+
+
+def with_params(body: Body, request: ModelRequest, own_limit: int | None) -> Body:
+    """The user's `params` have the last word, except over a limit that a budget sets."""
+    params = request.options.params
+    return body | {key: value for key, value in params.items() if own_limit is None or key not in LIMIT_NAMES}
+
+
+def enforced_schema(request: ModelRequest, quirks: Set[str]) -> Schema | None:
+    schema = request.question.schema
+    is_refused = "json_schema" in quirks or (request.tools and "json_schema_with_tools" in quirks)
+    return schema if schema and schema.get("type") == "object" and not is_refused else None
+
+
+def named_schema(schema: Schema) -> Body:
+    strict = strict_form(schema)
+    return {"name": "reply", "schema": strict or schema, "strict": strict is not None}
+
+
+def effort_for(request: ModelRequest, quirks: Set[str]) -> str | None:
+    if "reasoning" in quirks:
+        return None
+    return "low" if "reasoning_none" in quirks else request.effort
+
+
+def cache_control(piece: Piece, quirks: Set[str]) -> Body:
+    return {"cache_control": {"type": "ephemeral"}} if piece.cached and "cache" not in quirks else {}

@@ -1,0 +1,75 @@
+"""What a step asks its model, with its templates rendered."""
+
+from __future__ import annotations
+
+import json
+from functools import lru_cache
+from typing import Any
+
+from rondel_activities.execution.stored_run import StoredRun
+from rondel_activities.protocols.request import Question
+from rondel_activities.turns.judging import VERDICT_SCHEMA, judge_prompts
+from rondel_core.flow.model import PromptStep, Step, TalkStep
+from rondel_core.flow.parts import Judged
+from rondel_core.languages.schemas import Schema, full_schema
+from rondel_core.languages.templates import render
+from rondel_core.messages.tasks import TurnTask
+
+
+def question_of(task: TurnTask, run: StoredRun, step: Step, names: dict[str, Any]) -> Question:
+    if task.role == "judge":
+        condition = step.conditions()[task.position]
+        assert isinstance(condition, Judged)
+        if (judge := condition.judge).ask is not None:
+            return Question("judge", "", render(judge.ask, names), "yes_no", templates=("", judge.ask))
+        system, prompt = judge_prompts(judge, names)
+        written = _joined(judge.instructions or "", *judge.criteria)
+        return Question(
+            "judge",
+            _joined(system, _json_instruction(VERDICT_SCHEMA)),
+            prompt,
+            "verdict",
+            VERDICT_SCHEMA,
+            templates=(written, None),
+        )
+    if isinstance(step, TalkStep):
+        party = step.talk.parties[task.party or 0]
+        system = _joined(render(step.talk.instructions or "", names), render(party.instructions or "", names))
+        written = _joined(step.talk.instructions or "", party.instructions or "")
+        return Question(
+            step.label, system, speaker=party.name, retries=step.retries, templates=(written, None)
+        )
+    assert isinstance(step, PromptStep)
+    schema = None if step.schema_ is None else _schema(json.dumps(step.schema_))
+    wants_json = step.json_ or schema is not None
+    # Some endpoints ignore `response_format` without a word, so the prompt says it too.
+    system = _joined(render(step.system or "", names), _json_instruction(schema) if wants_json else "")
+    parse = run.function(step.parser).parse if step.parser else None
+    prompt = render(step.prompt, names)
+    return Question(
+        step.label,
+        system,
+        prompt,
+        "json" if wants_json else "text",
+        schema,
+        parse,
+        None,
+        step.timeout,
+        step.retries,
+        (step.system or "", step.prompt),
+    )
+
+
+def _joined(*parts: str) -> str:
+    return "\n\n".join(part.rstrip("\n") for part in parts if part.strip())
+
+
+def _json_instruction(schema: Schema | None) -> str:
+    if schema is None:
+        return "Reply with JSON and nothing else."
+    return f"Reply with JSON and nothing else. It must fit this JSON Schema: {json.dumps(schema, ensure_ascii=False)}"
+
+
+@lru_cache(maxsize=512)
+def _schema(written: str) -> dict[str, Any]:
+    return full_schema(json.loads(written))

@@ -1,0 +1,30 @@
+"""What an endpoint has lately shown of itself: settings that it refuses, and the model that it really serves."""
+
+from __future__ import annotations
+
+from rondel_activities.protocols.request import ModelRequest
+from rondel_core.messages.refs import NewValues
+from rondel_store.billing import ledger
+from rondel_store.db.transaction import Transaction
+
+_SERVES = "serves:"
+
+
+class Quirks:
+    def __init__(self, tx: Transaction, request: ModelRequest) -> None:
+        route = request.route
+        # What a model takes depends on these two as well.
+        more = filter(None, (route.protocol != "chat" and route.protocol, request.options.reasoning))
+        self._endpoint = NewValues().add([route.base_url, route.model, *more])
+        self.known = ledger.quirks(tx, self._endpoint)
+
+    @property
+    def served_as(self) -> list[str]:
+        return [quirk.removeprefix(_SERVES) for quirk in self.known if quirk.startswith(_SERVES)]
+
+    def add(self, tx: Transaction, quirk: str) -> None:
+        ledger.add_quirk(tx, self._endpoint, quirk)
+
+    def note_served(self, tx: Transaction, model: object) -> None:
+        if isinstance(model, str) and model.isprintable() and model not in self.served_as:
+            self.add(tx, f"{_SERVES}{model[:200]}")

@@ -1,0 +1,91 @@
+"""What the makers' docs say of their models, by name. What is not known here is learnt from a refusal."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from datetime import date
+from functools import lru_cache
+from typing import Literal
+
+Reasoning = Literal["none", "low", "medium", "high"]
+Version = tuple[int, int]
+
+_GPT = re.compile(r"(?:^|[/:])gpt-(\d)(?:\.(\d))?(?![\d.])")
+_O_SERIES = re.compile(r"(?:^|/)o\d(?:-|$)")
+_CLAUDE = re.compile(r"claude-(?:[a-z]+-)?(\d)(?:[-.](\d)(?!\d))?(?!\d)")
+_ALWAYS_THINKS = re.compile(r"claude-(?:fable|mythos)|gemini-(?:2\.5-pro|[3-9])|gpt-oss|codex|-astra")
+_OPEN_WEIGHTS = re.compile(
+    r"gpt-oss|gguf|distill|[-_:]\d+(?:\.\d+)?b\b|deepseek-(?:r\d|v\d|coder)|kimi-k|glm-|minimax-m|command-[ra]|"
+    r"(?:stral|mixtral|pixtral)(?!.*-latest$)",
+    re.IGNORECASE,
+)
+_SNAPSHOT = re.compile(r"-(?:\d{4}-\d\d-\d\d|\d{8}|\d{4}|latest)$")
+
+_SHUTDOWNS = {
+    date(2026, 6, 15): "claude-sonnet-4 claude-sonnet-4-0 claude-opus-4 claude-opus-4-0",
+    date(2026, 8, 5): "claude-opus-4-1",
+    date(2026, 8, 10): "gpt-5.2-chat gpt-5.3-chat",
+    date(
+        2026, 10, 23
+    ): "gpt-3.5-turbo gpt-4 gpt-4-turbo gpt-4o-2024-05-13 gpt-4.1-nano o1 o1-pro o3-mini o4-mini",
+    date(2026, 11, 30): "claude-sonnet-4-5",
+    date(2026, 12, 11): "gpt-5 gpt-5-mini gpt-5-nano gpt-5-pro o3 o3-pro",
+    date(2027, 1, 14): "gpt-4o gpt-4o-mini gpt-4.1 gpt-4.1-mini",
+    date(2027, 1, 22): "claude-opus-4-5",
+    date(2027, 4, 1): "gpt-5.1",
+}
+_SHUTDOWN_OF = {name: day for day, names in _SHUTDOWNS.items() for name in names.split()}
+
+
+@dataclass(frozen=True)
+class Traits:
+    name: str
+    gpt: Version | None
+    claude: Version | None
+
+    @property
+    def has_open_weights(self) -> bool:
+        """Anyone can serve it, so its name says nothing of its price."""
+        return _OPEN_WEIGHTS.search(self.name) is not None
+
+    @property
+    def takes_cache_options(self) -> bool:
+        """OpenAI's models that charge for a cache write, and let a request say where to make one."""
+        return self.gpt is not None and self.gpt >= (5, 6)
+
+    @property
+    def thinks_adaptively(self) -> bool:
+        return self.claude is not None and self.claude >= (4, 6)
+
+    @property
+    def takes_temperature(self) -> bool:
+        return self.claude is None or self.claude <= (4, 6)
+
+    @property
+    def shutdown(self) -> date | None:
+        return _SHUTDOWN_OF.get(self.name) or _SHUTDOWN_OF.get(_SNAPSHOT.sub("", self.name))
+
+    def nearest_effort(self, wanted: Reasoning) -> str | None:
+        """None for a model that does not reason."""
+        gpt, claude = self.gpt, self.claude
+        if (gpt and gpt < (5, 0)) or (claude and claude < (3, 7)):
+            return None
+        if gpt and "-pro" in self.name:
+            return "high" if gpt == (5, 0) or wanted == "high" else "medium"
+        if wanted != "none":
+            return wanted
+        is_too_new = (gpt and gpt >= (6, 1)) or (claude and claude >= (5, 5) and "haiku" not in self.name)
+        if is_too_new or _O_SERIES.search(self.name) or _ALWAYS_THINKS.search(self.name):
+            return "low"
+        return "minimal" if gpt == (5, 0) else "none"
+
+
+@lru_cache(maxsize=256)
+def traits_of(model: str) -> Traits:
+    return Traits(model, _version(_GPT, model), _version(_CLAUDE, model))
+
+
+def _version(pattern: re.Pattern[str], model: str) -> Version | None:
+    found = pattern.search(model)
+    return (int(found[1]), int(found[2] or 0)) if found else None

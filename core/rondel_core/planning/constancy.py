@@ -1,0 +1,85 @@
+"""What stays the same through a run, or through a loop. It decides when a file is read and what is cached."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from rondel_core.flow.model import Flow, FlowStep, ForEachStep, PromptStep, ShellStep, Step
+from rondel_core.flow.queries import uses_file_tools, walk
+from rondel_core.languages.templates import BUILT_IN_NAMES, root_reads
+from rondel_core.planning.names import IN_FOR_EACH, IN_REPEAT, variables_of
+
+Names = frozenset[str]
+
+
+def nesting(flow: Flow) -> Iterator[tuple[Step, ...]]:
+    """For each step in `walk` order: the steps around it, outermost first, and then itself."""
+
+    def visit(steps: Iterable[Step], around: tuple[Step, ...]) -> Iterator[tuple[Step, ...]]:
+        for step in steps:
+            yield (*around, step)
+            yield from visit(step.children(), (*around, step))
+
+    return visit(flow.steps, ())
+
+
+def known_at_submission(flow: Flow, line: Sequence[Step]) -> Names:
+    """The names that have their final value before the run starts, for the last step of a `nesting`."""
+    if flow.open_scope:
+        return BUILT_IN_NAMES
+    names = frozenset([*flow.inputs, *flow.optional, "input"]) - _written(flow.steps)
+    for step in line[:-1]:
+        names = _passed_into(step, names) if isinstance(step, FlowStep) else names
+    return names | BUILT_IN_NAMES
+
+
+def late_paths(flow: Flow, line: Sequence[Step]) -> list[int]:
+    """The positions in `attach` of the paths that are not known until the step starts."""
+    if not isinstance(step := line[-1], PromptStep) or not step.attach:
+        return []
+    known = known_at_submission(flow, line)
+    return [position for position, path in enumerate(step.attach) if not root_reads(path) <= known]
+
+
+def file_users(flow: Flow) -> list[int]:
+    """The positions of the steps that need permission, and the host that the flow was submitted on."""
+    return [
+        index
+        for index, line in enumerate(nesting(flow))
+        if isinstance(line[-1], ShellStep) or late_paths(flow, line) or uses_file_tools(line[-1])
+    ]
+
+
+def constant_in(loop: int, flow: Flow, line: Sequence[Step]) -> Names:
+    """The names that are the same each time round `line[loop]`, for the last step of the line."""
+    if flow.open_scope:
+        return BUILT_IN_NAMES
+    every = {"input", "run"}
+    for step, around in walk(flow):
+        every |= {*variables_of([step]), *around[-1].inputs, *around[-1].optional}
+    for step in line[:loop]:
+        every |= _set_by_loop(step)
+    names = frozenset(every) - _written([line[loop]])
+    for step in line[loop:]:
+        names = _passed_into(step, names) if isinstance(step, FlowStep) else names - _set_by_loop(step)
+    return names | BUILT_IN_NAMES
+
+
+def _set_by_loop(step: Step) -> Names:
+    if isinstance(step, ForEachStep):
+        return IN_FOR_EACH | set(filter(None, [step.for_each.item_as, step.for_each.index_as]))
+    return {"repeat": IN_REPEAT, "talk": frozenset({"iteration", "text"})}.get(step.kind, frozenset())
+
+
+def _written(steps: Sequence[Step]) -> Names:
+    names = set(variables_of(steps))
+    for step in steps:
+        if not isinstance(step, FlowStep):
+            names |= _written(step.children()) | (_set_by_loop(step) - IN_REPEAT - IN_FOR_EACH)
+    return frozenset(names)
+
+
+def _passed_into(step: FlowStep, constant: Names) -> Names:
+    given = {"input": "{{ input }}", **dict.fromkeys([*step.flow.inputs, *step.flow.optional]), **step.with_}
+    passed = (name for name, template in given.items() if root_reads(template) <= constant | BUILT_IN_NAMES)
+    return frozenset(passed) - _written(step.flow.steps)

@@ -1,0 +1,85 @@
+"""Reading an image or a PDF that goes to a model. Its content says what it is, whatever its name."""
+
+from __future__ import annotations
+
+import base64
+import io
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rondel_core import limits
+from rondel_core.errors import InputError
+from rondel_core.languages.templates import render_value
+from rondel_core.messages.conversation import Attachment
+from rondel_core.messages.refs import NewValues
+from rondel_core.text import excerpt, printable
+
+_IMAGE_TYPES = {"PNG": "png", "JPEG": "jpeg", "MPO": "jpeg", "GIF": "gif", "WEBP": "webp"}
+_KINDS = "a PNG, JPEG, GIF, WebP or PDF"
+
+
+def paths_in(template: str, names: Mapping[str, Any]) -> list[Path]:
+    """An empty path is refused, since the model would then answer about a file that it never saw."""
+    given = render_value(template, names)
+    paths = given if isinstance(given, list) else [given]
+    if not all(isinstance(path, str) and path.strip() for path in paths):
+        message = (
+            f"`attach`: `{excerpt(template)}` gave `{excerpt(str(given))}`, not a path or a list of paths."
+        )
+        raise InputError(message, code="BAD_ATTACHMENT")
+    return [Path(path.strip()).expanduser() for path in paths]
+
+
+def read_attachment(path: Path, values: NewValues) -> Attachment:
+    """Its bytes are added to `values`."""
+    try:
+        if not path.is_file():
+            raise ValueError("there is no such file. Check the path")
+        if path.stat().st_size > limits.ATTACHMENT_BYTES:
+            most = limits.ATTACHMENT_BYTES // limits.MEGABYTE
+            raise ValueError(f"it is over the limit of {most} MB. Scale it down, or split it")
+        data = path.read_bytes()
+        found = Attachment(
+            key=values.add(base64.b64encode(data).decode()), name=printable(path.name), media_type=""
+        )
+        return _as_pdf(data, found) if b"%PDF-" in data[:1024] else _as_image(data, found)
+    except (OSError, ValueError) as error:
+        reason = error.strerror if isinstance(error, OSError) else error
+        raise InputError(f"`{path}` cannot be attached: {reason}.", code="BAD_ATTACHMENT") from None
+
+
+def _as_image(data: bytes, found: Attachment) -> Attachment:
+    from PIL import Image, UnidentifiedImageError
+
+    try:
+        with Image.open(io.BytesIO(data)) as image:
+            kind, pixels = image.format or "", list(image.size)
+            if kind in _IMAGE_TYPES:
+                image.load()
+    except UnidentifiedImageError:
+        raise ValueError(f"it is not {_KINDS}. Convert it, or put its text in the prompt") from None
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise ValueError(f"the image cannot be read ({excerpt(str(error))}). Save it again") from None
+    if kind not in _IMAGE_TYPES:
+        raise ValueError(f"it is a {kind}, which providers do not take. Convert it to {_KINDS}")
+    return found | {"media_type": f"image/{_IMAGE_TYPES[kind]}", "pixels": pixels}
+
+
+def _as_pdf(data: bytes, found: Attachment) -> Attachment:
+    from pypdf import PdfReader
+
+    logging.getLogger("pypdf").setLevel(logging.CRITICAL)  # It remarks on each fault that it mends.
+    try:
+        reader = PdfReader(io.BytesIO(data))
+        pages = 0 if reader.is_encrypted else len(reader.pages)
+        texts = [page.extract_text() for page in reader.pages] if 0 < pages <= limits.PDF_PAGES else []
+    except Exception as error:  # A damaged file can make it raise anything.
+        raise ValueError(f"the PDF cannot be read ({excerpt(str(error))}). Save it again") from None
+    if reader.is_encrypted:
+        raise ValueError("the PDF is encrypted. Save it with no password")
+    if not texts:
+        raise ValueError(f"it has {pages:,} pages, and a PDF may have 1 to {limits.PDF_PAGES}")
+    text_bytes = sum(len(text.encode(errors="replace")) for text in texts)
+    return found | {"media_type": "application/pdf", "pages": pages, "text_bytes": text_bytes}
