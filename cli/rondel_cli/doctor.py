@@ -42,7 +42,7 @@ class CheckResult(BaseModel):
     detail: str
 
 
-async def examine() -> list[CheckResult]:
+async def examine(*, live: bool = False) -> list[CheckResult]:
     try:
         service = Service(load_settings())
     except RondelError as error:
@@ -65,6 +65,18 @@ async def examine() -> list[CheckResult]:
             state, detail = "error", f"As for `{same}`." if same else error.message
         checks.append(CheckResult(name=name, state=state, detail=detail))
     await service.close()
+    return checks + await _live_checks(service.settings) if live else checks
+
+
+async def _live_checks(settings: Settings) -> list[CheckResult]:
+    from rondel_cli.live_check import LiveCheck
+
+    checks: list[CheckResult] = []
+    try:
+        async for name, (state, detail) in LiveCheck(settings).results():
+            checks.append(CheckResult(name=name, state=state, detail=detail))
+    except RondelError as error:
+        checks.append(CheckResult(name="live", state="error", detail=error.message))
     return checks
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from contextlib import suppress
+from datetime import date
 from typing import Any, Literal
 
 import httpx2
@@ -108,6 +109,8 @@ class Diagnosis:
         with suppress(RondelError):  # The store has its own line.
             workers = self._serving()
         default = f"The default is `{route.name}`, at the provider `{route.provider}`"
+        if retiring := route.shutdown_warning(date.today()):
+            return "warning", f"{retiring} RONDEL_MODEL sets the default."
         if keyless := sorted(
             name for name, about in workers.items() if route.provider not in about["providers"]
         ):
@@ -127,8 +130,10 @@ class Diagnosis:
         key = f"with the key in {route.key_variable}" if route.key else "with no key"
         try:
             async with httpx2.AsyncClient(timeout=_PROVIDER_SECONDS) as http:
-                headers = {"Authorization": f"Bearer {route.key or 'none'}"}
-                listing = await http.get(f"{base_url.rstrip('/')}/models", headers=headers)
+                path, headers = "/models", {"Authorization": f"Bearer {route.key or 'none'}"}
+                if route.protocol == "messages":
+                    path, headers = "/v1/models", headers | {"anthropic-version": "2023-06-01"}
+                listing = await http.get(f"{base_url.rstrip('/')}{path}", headers=headers)
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             return (
                 "error",
@@ -137,7 +142,7 @@ class Diagnosis:
         if listing.status_code == 401:
             # Not an error: a key may be allowed to chat but not to list, and some providers list by another header.
             return "warning", f"{default}, which refuses to list its models {key} (401). Check the key."
-        return "ok", f"{default}, which answers, {key}. No model was called."
+        return "ok", f"{default}, which answers, {key}."
 
     async def runs(self) -> Diagnosed:
         with self._store.read() as tx:

@@ -12,6 +12,7 @@ import yaml
 import rondel
 from rondel import Client, InputError
 from rondel.testing import Reply
+from rondel.testing._writing import WRITERS
 from support import ONE_PROMPT, TAGLINE, eventually, flow, sized, tagline_answer
 
 LONG_CONTEXT = 272_000
@@ -43,22 +44,25 @@ class Meter:
             return Reply.error(500)
         tier = request.body.get("service_tier", self.account_tier)
         read, wanted = len(request.prompt.encode()), self.pick.choice([5, 80, 400, 900])
-        written = min(wanted, request.body["max_tokens"])
+        written = min(wanted, request.body.get("max_tokens") or request.body["max_output_tokens"])
         to_cache, from_cache = self.pick.choice([(0, 0), (read, 0), (read, 0), (read // 3, read // 2)])
         self.usd += price(tier, read - to_cache - from_cache, to_cache, from_cache, written)
         self.tokens += read + written
         if self.pick.random() < self.failures / 2:
             return Reply(f"reply {request.number}", breaks="midway")
-        choice = {"message": {"content": "reply"}, "finish_reason": "length" if written < wanted else "stop"}
         details = {"cache_write_tokens": to_cache, "cached_tokens": from_cache}
         usage = {"prompt_tokens": read, "completion_tokens": written, "prompt_tokens_details": details}
-        body = {"choices": [choice], "usage": usage, "service_tier": tier}
+        reply = Reply("reply", "length" if written < wanted else "stop", usage)
+        body = WRITERS[request.protocol](request, reply).whole()
+        (body["usage"] if request.protocol == "messages" else body)["service_tier"] = tier
         return Reply(body=body, delay=self.pick.random() / 20)
 
 
 @pytest.mark.parametrize("seed", range(sized(14, 100)))
-def test_the_endpoints_own_bill_never_passes_the_budget(rondel_client, model, seed):
-    pick = random.Random(seed)
+def test_the_endpoints_own_bill_never_passes_the_budget(config, request, model, seed):
+    pick, protocol = random.Random(seed), ("chat", "responses", "messages")[seed // 2 % 3]
+    config(f'[providers.openai]\nprotocol = "{protocol}"\n')
+    rondel_client = request.getfixturevalue("rondel_client")
     if is_long := seed % 4 == 1:
         unit, limit = "usd", pick.choice([0.2, 0.35, 0.5])
         items = ["x" * pick.randrange(LONG_CONTEXT - 9000, LONG_CONTEXT + 30_000)] * 40
@@ -73,7 +77,9 @@ def test_the_endpoints_own_bill_never_passes_the_budget(rondel_client, model, se
         "prompt": "{{ item }}",
         "model": "gpt-6-luna",
         "max_tokens": pick.choice([None, 300, 2000]),
-        "params": pick.choice([{}, {}, *({"service_tier": tier} for tier in TIERS)]),
+        "params": pick.choice(
+            [{}, {}, *({"service_tier": tier} for tier in TIERS if protocol != "messages")]
+        ),
     }
     each = {"over": "input", "concurrency": pick.choice([1, 3, 8, 30]), "steps": [ask]}
     run = rondel_client.start(flow({"for_each": each, "on_error": "continue"}, budget={unit: limit}), items)
@@ -84,6 +90,7 @@ def test_the_endpoints_own_bill_never_passes_the_budget(rondel_client, model, se
     rondel_client.close()
     used = {"usd": meter.usd, "tokens": meter.tokens, "calls": len(model.requests)}[unit]
     assert 0 < used <= Decimal(str(limit))
+    assert {each.protocol for each in model.requests} == {protocol}
     if not cancelled:
         assert ended.stop_reason == "budget"
         assert len(run.cost().calls) == len(model.requests)

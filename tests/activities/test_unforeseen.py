@@ -154,7 +154,9 @@ def _draw_victims(package, model, seed, count):
     ended, _ = _run_to_its_end(model, clean)
     assert ended.output == "after last after TOOL 9"
     pick = random.Random(seed)
-    places = sorted(clean.calls)
+    places = sorted(
+        place for place in clean.calls if "WorkInFlight.close" not in place
+    )  # Not in an activity.
     return [
         (place, pick.randint(1, clean.calls[place])) for place in pick.sample(places, min(count, len(places)))
     ]

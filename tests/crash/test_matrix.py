@@ -17,6 +17,7 @@ from multiprocessing import connection, forkserver
 from pathlib import Path
 
 import pytest
+from providers.stand_in import config_for
 
 from crash import victim
 from kinds import KINDS, RUN_ID, WIDE, answer, run_of
@@ -26,6 +27,7 @@ from support import eventually
 
 WHOLE = os.environ.get("RONDEL_TEST_KILLS") == "all"
 LANES = 10
+PROTOCOLS = ("chat", "responses", "messages")
 PATIENCE = 180
 # What one kill adds to a run that makes one call at a time: requests, and ledger rows.
 EXTRA = {
@@ -43,6 +45,7 @@ class Case:
     nth: int
     outage: str | None = None
     forgetful: bool = False
+    protocol: str = "chat"
 
 
 def times_reached(kind, boundary):
@@ -63,6 +66,8 @@ def cases_for(store_kind):
         pairs = zip(victim.BOUNDARIES, itertools.cycle(chance.sample(list(KINDS), len(KINDS))))
         cases = [next(case for case in cases if (case.boundary, case.kind) == pair) for pair in pairs]
         cases = cases[store_kind == "sqlite" :: 2]  # The two stores share the boundaries between them.
+    for case, protocol in zip(cases, itertools.cycle(PROTOCOLS)):
+        case.protocol = protocol
     # SQLite has no server: each kill is already a crash of the store.
     servers = ["temporal", "postgresql"] if store_kind == "postgresql" else ["temporal"]
     for case, server in zip(
@@ -91,7 +96,7 @@ class Matrix:
     def faults_of(self, case):
         """What went wrong, as counts."""
         run_id = f"case-{next(self.numbers)}"
-        env = self.env | {"RONDEL_TASK_QUEUE": run_id}
+        env, model = self.env | {"RONDEL_TASK_QUEUE": run_id}, f"{case.protocol}/gpt-6-luna"
         if "continue" in case.boundary:
             env["RONDEL_ACTIVITIES_PER_HISTORY"] = "1"
         # A server that is away as the victim starts makes it give up, having done nothing.
@@ -99,7 +104,9 @@ class Matrix:
             with self.one_outage:
                 pass
             if (
-                ending := self.process(victim.start_and_die, env, run_id, case.kind, case.boundary, case.nth)
+                ending := self.process(
+                    victim.start_and_die, env, run_id, case.kind, model, case.boundary, case.nth
+                )
             ) != victim.SERVER_AWAY:
                 break
         assert ending == -signal.SIGKILL, case
@@ -172,7 +179,8 @@ def as_key(messages):
 
 
 @pytest.fixture
-def matrix(rondel_env, model, store_kind, request, monkeypatch):
+def matrix(rondel_env, model, config, store_kind, request, monkeypatch):
+    config(config_for(model.url))
     model.script(answer)
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent.parent))  # For the fork server.
     with Temporal() as temporal:
@@ -200,6 +208,7 @@ def test_no_run_is_lost_no_recorded_call_repeated_and_no_request_unbilled(matrix
         f"\n{store_kind}: {len(cases)} kills, server crashes {dict(outages)}, {dict(figures)}\n{dict(faults)}"
     )
     assert +faults == {}
+    assert {request.protocol for request in matrix.model.requests} == set(PROTOCOLS)
     assert figures["inexact"] == 0
 
 

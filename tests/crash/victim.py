@@ -7,6 +7,8 @@ import signal
 import sys
 from contextlib import contextmanager
 
+import anthropic  # noqa: F401  # Loaded once, for every worker that is forked from here.
+import openai  # noqa: F401
 from temporalio import workflow
 
 import rondel_worker.host  # noqa: F401  # Loaded once, before the forks.
@@ -76,7 +78,7 @@ def _worker(env, folder):
         sys.exit(SERVER_AWAY)
 
 
-def start_and_die(env, folder, run_id, kind, boundary, nth):
+def start_and_die(env, folder, run_id, kind, model, boundary, nth):
     owner, name, when, counts = BOUNDARIES[boundary]
     real, reached = getattr(owner, name), itertools.count(1)
 
@@ -92,7 +94,7 @@ def start_and_die(env, folder, run_id, kind, boundary, nth):
 
     setattr(owner, name, fatal)
     with _worker(env, folder) as client:
-        client.start(KINDS[kind], run_id, id=run_id).result()
+        client.start(KINDS[kind], run_id, id=run_id, model=model).result()
 
 
 def survive(env, folder, run_id, forgetful):

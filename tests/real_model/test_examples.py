@@ -47,14 +47,19 @@ def server_log(tmp_path, rondel_env, monkeypatch):
             server.kill()
 
 
+@pytest.mark.parametrize("protocol", ["chat", "responses", "messages"])
 @pytest.mark.parametrize(
     ("flow", "text"),
     [
         ("essay.yaml", f"@{EXAMPLES / 'essay.md'}"),
         ("plan.yaml", "Move a 12-person office across town in one day"),
     ],
+    ids=["essay", "plan"],
 )
-def test_an_example_survives_a_kill_and_its_tokens_match_the_servers(flow, text, server_log, cli, reader):
+def test_an_example_survives_a_kill_and_its_tokens_match_the_servers(
+    flow, text, protocol, server_log, config, cli, reader
+):
+    config(f'[providers.openai]\nprotocol = "{protocol}"\n')
     began = time.monotonic()
     running = cli.spawn("run", EXAMPLES / flow, text, "--id", "real")
     eventually(lambda: server_log.read_text().count("processing task") == 2, seconds=600)
@@ -77,6 +82,5 @@ def test_an_example_survives_a_kill_and_its_tokens_match_the_servers(flow, text,
     assert run["status"] == "completed"
     assert run["turns"] == len(answered)
     assert len(run["output"].split()) > 5
-    print(
-        f"\n{flow}: {run['stop_reason']} in {time.monotonic() - began:.0f} s, {run['cost']}, {run['loops']}\n{run['output']}"
-    )
+    print(f"\n{flow} over {protocol}: {run['stop_reason']} in {time.monotonic() - began:.0f} s")
+    print(run["cost"], run["loops"], run["output"], sep="\n")

@@ -28,7 +28,7 @@ def applied(url):
     with store.read() as tx:
         names = tx.column("SELECT name FROM rondel_migrations")
     store.close()
-    return names
+    return sorted(names)
 
 
 def test_a_run_is_stored_resumed_and_read(url, model):
@@ -55,7 +55,7 @@ def test_a_run_is_stored_resumed_and_read(url, model):
 
 def test_processes_that_start_together_migrate_once(url):
     with ThreadPoolExecutor(6) as pool:
-        assert list(pool.map(applied, [url] * 6)) == [list(migrations.MIGRATIONS)] * 6
+        assert list(pool.map(applied, [url] * 6)) == [sorted(migrations.MIGRATIONS)] * 6
 
 
 def test_a_store_from_a_newer_rondel_is_refused_untouched(url, cli):

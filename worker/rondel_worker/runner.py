@@ -1,6 +1,6 @@
 """Working on runs in this process: on one run alone, or on the shared queue.
 
-The worker, with Temporal and `openai`, is imported only when there is work.
+The worker, with Temporal and the providers' SDKs, is imported only when there is work.
 """
 
 from __future__ import annotations
@@ -9,14 +9,16 @@ import asyncio
 import gc
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import aclosing, suppress
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from rondel_client.service import Service
 from rondel_client.submit.new_run import NewRun, create, existing
 from rondel_client.submit.readiness import RemoteCallers, require_ready
+from rondel_core.config.providers import ModelRoute, route_for
 from rondel_core.config.settings import Settings
 from rondel_core.config.webhooks import receiver_for
 from rondel_core.errors import UnavailableError, WrongSettingError
@@ -111,7 +113,7 @@ class Runner:
 
     async def serve(self, concurrency: int | None = None, *, allow_shell: bool = False) -> WorkerHost:
         """Serve the shared queue until this runner closes."""
-        host = await self.host()
+        host = await self.host([route_for(self._settings.default_model, self._settings)])
         for queue in (self._settings.task_queue, *self._settings.host_queues):
             await host.serve(queue, concurrency, allow_shell=allow_shell)
         return host
@@ -132,15 +134,15 @@ class Runner:
                 told = error.code
             await asyncio.sleep(0.5)
 
-    async def host(self) -> WorkerHost:
+    async def host(self, routes: Sequence[ModelRoute] = ()) -> WorkerHost:
+        """The SDKs of `routes` load while the engine starts. Any other loads at its first request."""
         async with self._starting_host:
             if self._host is None:
-                # The engine starts while `openai` loads. Temporal's modules import each other, so two
-                # threads must not load them at once: they come first.
+                # Temporal's modules import each other, so two threads must not load them at once.
                 connection = self.service.temporal.connection()
                 connecting = asyncio.create_task(self.service.temporal.executions())
                 try:
-                    host_class = await asyncio.to_thread(_import_host)
+                    host_class = await asyncio.to_thread(_import_host, routes)
                     executions = await connecting
                 finally:
                     connecting.cancel()
@@ -165,8 +167,7 @@ class Runner:
         await self.service.close()
 
     async def _get_ready(self, run_id: str, flow: Flow, submission: Submission) -> None:
-        await asyncio.to_thread(require_ready, run_id, flow, submission, self._settings)
-        await self.host()
+        await self.host(await asyncio.to_thread(require_ready, run_id, flow, submission, self._settings))
         self._just_checked.add(run_id)
 
     async def _take(self, run: RunRow) -> RunRow | None:
@@ -209,12 +210,16 @@ class Runner:
             )
 
 
-def _import_host() -> type[WorkerHost]:
+def _import_host(routes: Sequence[ModelRoute]) -> type[WorkerHost]:
     """Thousands of classes are made here, none of them garbage. Looking for some would take a fifth of the time."""
     collecting = gc.isenabled()
     gc.disable()
     try:
+        from rondel_activities.protocols.registry import PROTOCOLS
         from rondel_worker.host import WorkerHost
+
+        for route in routes:
+            import_module(PROTOCOLS[route.protocol].sdk)
     finally:
         if collecting:
             gc.enable()

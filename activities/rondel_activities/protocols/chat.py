@@ -48,7 +48,9 @@ def _message(message: Message, request: ModelRequest, quirks: Set[str]) -> Body:
             parts = (_part(piece, request) | fields.cache_control(piece, quirks) for piece in message.pieces)
             written["content"] = list(parts)
         return written
-    if request.tools:  # Reasoning matters to a provider only where it led to a tool call.
+    if (
+        request.tools or message.tool_calls
+    ):  # Reasoning matters to a provider only where it led to a tool call.
         if "deepseek" in f"{route.base_url}{route.provider}" or route.model.startswith("deepseek-"):
             written["reasoning_content"] = ""
         for part in message.opaque["parts"] if message.opaque else ():

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 import typer
 
 from rondel_cli.options import Json
@@ -13,13 +15,22 @@ commands = typer.Typer()
 
 
 @commands.command()
-def doctor(json: Json = False) -> None:
-    """Check the settings, the store, Temporal, the workers and the default provider. Spends nothing."""
+def doctor(
+    live: Annotated[
+        bool,
+        typer.Option("--live", help="Also try a stream, a tool and a schema on the model, for a few cents."),
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Check the settings, the store, Temporal, the workers and the default provider. Only --live spends.
+
+    Example: RONDEL_MODEL=claude-sonnet-5-5 rondel doctor --live
+    """
     import asyncio
 
     from rondel_cli.doctor import examine
 
-    checks = asyncio.run(examine())
+    checks = asyncio.run(examine(live=live))
     healthy = all(check.state != "error" for check in checks)
     if json:
         print_json({"ok": healthy, "checks": checks})

@@ -22,15 +22,16 @@ _NO_SHELL = "Shell steps, file tools and paths to attach that are read later nee
 _NO_CODE = "This server loads no code for a caller. Start it with --app."
 
 
-def require_ready(run_id: str, flow: Flow, submission: Submission, settings: Settings) -> None:
-    """For this process's own user. The run's code is loaded if need be."""
+def require_ready(run_id: str, flow: Flow, submission: Submission, settings: Settings) -> list[ModelRoute]:
+    """For this process's own user. The run's code is loaded if need be. Gives the models that the flow names."""
     if submission.host and not settings.is_this_host(submission.host):
         raise InputError(
             f"The run `{run_id}` works on files of the host {submission.host}. Go on with it there.",
             code="WRONG_HOST",
         )
-    _require_providers(flow, submission, settings)
+    routes = _require_providers(flow, submission, settings)
     _require_functions(run_id, flow, submission)
+    return routes
 
 
 @dataclass(frozen=True)
@@ -54,13 +55,14 @@ class RemoteCallers:
         return [*map(checked.problem, shells), *unknown_functions(checked, _NO_CODE)]
 
 
-def _require_providers(flow: Flow, submission: Submission, settings: Settings) -> None:
+def _require_providers(flow: Flow, submission: Submission, settings: Settings) -> list[ModelRoute]:
     """Raises unless this process has an endpoint and a key for each model that the flow names outright."""
-    for route in require_prices(flow, submission, settings):
+    for route in (routes := require_prices(flow, submission, settings)):
         try:
             route.require_usable()
         except StepError as error:
             raise InputError(error.message, code=error.code) from None
+    return routes
 
 
 def require_prices(flow: Flow, submission: Submission, settings: Settings) -> list[ModelRoute]:

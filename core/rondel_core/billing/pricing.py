@@ -127,10 +127,10 @@ def _entry(model: str, price_list: str | None, base_url: str | None) -> PriceCal
         at_host = _looked_up(model, provider_api_url=base_url)
         return at_host or (None if traits_of(model).has_open_weights else _looked_up(model))
     entry = _looked_up(model, provider_id=price_list)
-    # Azure has OpenAI's tiers, which its own entries in the list lack.
+    # Azure has OpenAI's service tiers, but the list applies them only at OpenAI.
     makers = _looked_up(model, provider_id="openai") if price_list == "azure" else None
     is_same = entry and makers and entry.model_price.input_mtok == makers.model_price.input_mtok
-    return makers if is_same and entry and not entry.model.price_variants else entry
+    return makers if is_same else entry
 
 
 def _looked_up(model: str, **where: Any) -> PriceCalculation | None:

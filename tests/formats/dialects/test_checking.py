@@ -78,8 +78,8 @@ def test_the_most_calls_count_judges():
     ],
     ids=lambda value: str(value)[:20],
 )
-def test_warnings(source, codes):
-    report = validate(source, settings=load_settings())
+def test_warnings(source, codes, model):
+    report = validate(source, settings=load_settings(model.env))
     assert (report.errors, [warning.code for warning in report.warnings]) == ([], codes)
 
 

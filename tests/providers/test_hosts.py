@@ -1,0 +1,154 @@
+"""Which protocol, path, headers and price each provider gets. Every host's requests are led to the stand-in."""
+
+import json
+from decimal import Decimal
+
+import httpx2
+import pytest
+from providers.stand_in import StandIn
+
+import rondel
+from rondel import Client
+from rondel.testing import Reply
+from rondel_client.submit import preparing
+from rondel_core.billing.pricing import is_priced
+from rondel_core.config.providers import route_for
+from rondel_formats.settings_files import load_settings
+
+COUNT = {"prompt_tokens": 1000, "completion_tokens": 1000}
+KEYS = {f"{name}_API_KEY": f"key-of-{name}" for name in ("OPENAI", "ANTHROPIC", "OPENROUTER", "AZURE_OPENAI")}
+
+
+@rondel.function
+def todays_date() -> str:
+    """What day it is."""
+    return "Tuesday"
+
+
+@pytest.fixture
+def provider(config, monkeypatch):
+    """With no URL set. `urls` has where each request was meant to go."""
+    config("")
+    monkeypatch.delenv("OPENAI_BASE_URL")
+    for name, key in KEYS.items():
+        monkeypatch.setenv(name, key)
+    send = httpx2.AsyncHTTPTransport.handle_async_request
+
+    async def to_the_stand_in(transport, request):
+        provider.urls.append(str(request.url))
+        request.url = httpx2.URL(provider.url).copy_with(path=request.url.path)
+        return await send(transport, request)
+
+    for name in ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+        monkeypatch.delenv(name.lower(), raising=False)
+    monkeypatch.setattr(httpx2.AsyncHTTPTransport, "handle_async_request", to_the_stand_in)
+    with StandIn() as provider:
+        provider.urls = []
+        provider.script("fine")
+        yield provider
+
+
+def prompts(*steps):
+    return {"steps": [{"prompt": "Hello", **step} for step in steps]}
+
+
+def test_the_makers_hosts_get_their_own_protocols_unless_a_step_was_written_for_chat(client, provider):
+    claude = "claude-sonnet-5-5"
+    steps = (
+        {},
+        {"params": {"service_tier": "flex"}},
+        {"params": {"seed": 1}},
+        {"model": claude},
+        {"model": claude, "params": {"seed": 1}},
+    )
+    assert client.run(prompts(*steps)).output == "fine"
+    assert provider.urls == [
+        "https://api.openai.com/v1/responses",
+        "https://api.openai.com/v1/responses",
+        "https://api.openai.com/v1/chat/completions",
+        "https://api.anthropic.com/v1/messages",
+        "https://api.anthropic.com/v1/chat/completions",
+    ]
+
+
+def test_a_run_that_was_submitted_in_the_first_format_stays_on_chat(client, provider, monkeypatch):
+    monkeypatch.setattr(preparing, "FORMAT", 1)  # What a submission with no `format` is read as.
+    assert client.run(prompts({}, {"model": "claude-sonnet-5-5"})).output == "fine"
+    assert [request.protocol for request in provider.requests] == ["chat", "chat"]
+
+
+def test_tools_work_on_the_default_model(client, provider):
+    provider.script(Reply(tool_calls=[("todays_date", {})], delta={"reasoning_content": "Hm."}), "Tuesday")
+    assert client.run(prompts({"tools": ["todays_date"]})).output == "Tuesday"
+    assert provider.refused == []
+
+
+def test_openais_own_headers_go_only_to_openai(client, provider, monkeypatch):
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "Authorization: Bearer gateway\nX-Team: ours")
+    monkeypatch.setenv("OPENAI_ORG_ID", "org-ours")
+    client.run(prompts({}, {"model": "openrouter/openai/gpt-6-luna"}))
+    own, other = (request.headers for request in provider.requests)
+    assert (own["x-team"], own["openai-organization"]) == ("ours", "org-ours")
+    assert other["authorization"] == "Bearer key-of-OPENROUTER"
+    assert "ours" not in json.dumps(other)
+
+
+def test_openrouters_own_charge_is_the_bill_and_its_402_with_a_time_is_retried(client, provider):
+    provider.script(
+        Reply.error(402, "In-flight budget is full", retry_after=0.01),
+        Reply("fine", usage=COUNT | {"cost": 0.000425}),
+    )
+    run = client.run(prompts({"model": "openrouter/openai/gpt-4o-mini"}))
+    assert (run.output, run.cost.usd) == ("fine", Decimal("0.000425"))
+
+
+@pytest.mark.parametrize(
+    ("status", "error", "shown"),
+    [
+        (
+            400,
+            {"message": "Provider returned error", "metadata": {"raw": "top_k is wrong"}},
+            "top_k is wrong",
+        ),
+        (403, {"message": "This model requires moderation. Your input was flagged."}, "flagged"),
+    ],
+)
+def test_openrouters_refusals_are_named_rightly(client, provider, status, error, shown):
+    provider.script(Reply(status=status, body={"error": error}))
+    run = client.run(prompts({"model": "openrouter/openai/gpt-6-luna"}))
+    assert run.error.code == "REQUEST_REJECTED"
+    assert shown in run.error.message
+
+
+@pytest.mark.parametrize(
+    ("deployment", "served", "usd"),
+    [
+        ("gpt-4o-mini", {"model": "gpt-4o"}, "0.0125"),
+        ("ours", {"model": "gpt-6-luna", "service_tier": "priority"}, "0.0012"),
+    ],
+)
+def test_azure_is_billed_for_what_it_served(provider, deployment, served, usd):
+    choice = {"message": {"content": "fine"}, "finish_reason": "stop"}
+    provider.script(Reply(body={"choices": [choice], "usage": COUNT, **served}))
+    with Client(env={"AZURE_OPENAI_ENDPOINT": "https://openai-prod.example"}) as client:
+        assert client.run(prompts({"model": f"azure/{deployment}"})).cost.usd == Decimal(usd)
+    assert provider.urls == ["https://openai-prod.example/openai/v1/chat/completions"]
+
+
+@pytest.mark.parametrize(
+    ("written", "sent", "priced"),
+    [
+        ("gpt-oss-120b", "gpt-oss-120b", False),
+        ("openai/openai/gpt-oss-120b", "openai/gpt-oss-120b", False),
+        ("gpt-6-luna", "gpt-6-luna", True),
+    ],
+)
+def test_on_loopback_only_a_makers_own_model_has_a_price(written, sent, priced):
+    route = route_for(written, load_settings({"OPENAI_BASE_URL": "http://localhost:8000/v1"}))
+    assert (route.protocol, route.model, is_priced(route)) == ("chat", sent, priced)
+
+
+def test_validate_warns_of_a_model_that_is_retiring(client):
+    (warning,) = client.validate(prompts({"model": "gpt-4o-mini"}, {})).warnings
+    assert "2027-01-14" in warning.message
