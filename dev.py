@@ -2,6 +2,7 @@
 
 python3 dev.py demo           any `rondel` command
 python3 dev.py test           the tests; more arguments go to pytest
+python3 dev.py test-long      the tests that take long, which `test` leaves out
 python3 dev.py test-crashes   the whole crash matrix
 python3 dev.py test-real      the examples against a real model, which it downloads
 python3 dev.py lint           ruff, mypy and the import rules
@@ -43,10 +44,11 @@ def install(extras: str = "") -> None:
 
 def main(arguments: list[str]) -> None:
     job, rest = (arguments or ["--help"])[0], arguments[1:]
-    if job == "test":
+    if job in ("test", "test-long"):
         install("[dev]")
+        chosen = ["-m", "not long" if job == "test" else "long", *rest]
         # The tests start hundreds of processes, which should not each compile Rondel again.
-        call(BIN / "pytest", "--numprocesses=3", "--dist=worksteal", *rest, PYTHONDONTWRITEBYTECODE="")
+        call(BIN / "pytest", "--numprocesses=3", "--dist=worksteal", *chosen, PYTHONDONTWRITEBYTECODE="")
     elif job == "test-real":
         install("[dev,real-model]")
         call(BIN / "pytest", "-s", "tests/real_model", *rest, RONDEL_TEST_REAL_MODEL="1")

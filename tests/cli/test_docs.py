@@ -34,11 +34,13 @@ YAML_ENDINGS = {
     "dialects.md": ["finished", "max_iterations"],
     "flows.md": ["finished"],
     "long-runs.md": ["stalled"],
+    "models.md": ["finished"],
     "shell.md": ["finished"],
 }
 YAML_VARIABLES = {
     "README.md": [{"product": "a kettle"}],
     "dialects.md": [{"phrases": ["Good morning", "Good night"], "LANGUAGE": "French"}, {}],
+    "models.md": [{"scan": str(ROOT / "docs/run.png")}],
 }
 
 
@@ -77,6 +79,7 @@ def run_python(block):
 def _tagline(model):
     Path("tagline.yaml").write_text(blocks("yaml")[0])
     model.script("A fine draft. DONE")
+    model.when("this invoice", {"total": 12.5, "currency": "EUR"})
     model.when("Score", {"score": 9, "advice": "None."})
     model.when('"answered"', {"answered": True, "reasoning": "Complete."})
 

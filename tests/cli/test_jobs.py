@@ -66,6 +66,7 @@ def receiver(config, monkeypatch):
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.long
 def test_a_batch_is_killed_twice_and_its_failures_are_redone(cli, model):
     bad = set(range(2, ROWS + 1, ROWS // 30)[:30])
 

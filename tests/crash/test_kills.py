@@ -73,7 +73,7 @@ def test_a_killed_run_resumes_and_repeats_only_the_call_in_flight(
     assert len(model.requests) == 7
 
 
-@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.parametrize("ending", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.long)])
 def test_a_survivor_takes_over_a_call_in_flight(cli, model, reader, client, ending):
     release, first = hold_third(model), cli.worker()
     run = client.start(TAGLINE, id="r")

@@ -74,6 +74,7 @@ def test_a_function_that_kills_its_worker_is_blamed_and_twenty_runs_beside_it_fi
     assert len(model.requests) <= 30
 
 
+@pytest.mark.long
 def test_a_long_function_whose_worker_is_redeployed_three_times_is_not_blamed(cli, app_client):
     run = app_client.start(calling("harmless"))
     for deployment in (1, 2, 3):

@@ -361,6 +361,7 @@ def test_inside_a_running_event_loop_and_in_the_background(model):
     assert run.result().output == "later"
 
 
+@pytest.mark.long
 def test_a_step_that_blocks_past_the_heartbeat_timeout_runs_once():
     calls = []
     assert (

@@ -35,6 +35,7 @@ THREE_STEPS = flow({"prompt": "one"}, {"prompt": "two"}, {"prompt": "three"})
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.long
 def test_many_runs_outlast_killed_workers_and_a_crash_of_each_server(
     cli, client, model, reader, postgres, temporal, rondel_env
 ):
@@ -91,6 +92,7 @@ def test_many_runs_outlast_killed_workers_and_a_crash_of_each_server(
     assert [worker.log.read_text() for worker in workers if worker.poll() is not None] == []
 
 
+@pytest.mark.long
 def test_a_budget_holds_across_workers(cli, client, model, config, postgres, rondel_env):
     config('[prices."gpt-4o-mini"]\ninput = 1000\noutput = 1000\n[budget]\ndaily_usd = 6\n')
     model.script(Reply("x" * 396, delay=0.2))

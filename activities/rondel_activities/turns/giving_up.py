@@ -8,7 +8,7 @@ from rondel_core.retries.backoff import LONGEST_STATED_SECONDS, Patience, Pause,
 from rondel_core.text import counted
 from rondel_core.units import duration_text, utc_time
 
-_MAY_BE_THE_REQUEST = ("PROVIDER_UNAVAILABLE", "CONNECTION_LOST", "BAD_RESPONSE")
+_MAY_BE_THE_REQUEST = ("PROVIDER_UNAVAILABLE", "CONNECTION_LOST", "BAD_RESPONSE", "REPLY_INCOMPLETE")
 """One request can cause these every time. So after a step's own `retries`, they are that step's failure."""
 
 
