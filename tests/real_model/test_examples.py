@@ -47,14 +47,18 @@ def server_log(tmp_path, rondel_env, monkeypatch):
             server.kill()
 
 
-@pytest.mark.parametrize("protocol", ["chat", "responses", "messages"])
 @pytest.mark.parametrize(
-    ("flow", "text"),
+    ("flow", "text", "protocol"),
     [
-        ("essay.yaml", f"@{EXAMPLES / 'essay.md'}"),
-        ("plan.yaml", "Move a 12-person office across town in one day"),
+        # llama.cpp enforces a schema only on Chat Completions, and this model cannot follow one unaided.
+        pytest.param("essay.yaml", f"@{EXAMPLES / 'essay.md'}", "chat", id="essay-chat"),
+        *(
+            pytest.param(
+                "plan.yaml", "Move a 12-person office across town in one day", name, id=f"plan-{name}"
+            )
+            for name in ("chat", "responses", "messages")
+        ),
     ],
-    ids=["essay", "plan"],
 )
 def test_an_example_survives_a_kill_and_its_tokens_match_the_servers(
     flow, text, protocol, server_log, config, cli, reader
