@@ -142,6 +142,8 @@ class Diagnosis:
         if listing.status_code == 401:
             # Not an error: a key may be allowed to chat but not to list, and some providers list by another header.
             return "warning", f"{default}, which refuses to list its models {key} (401). Check the key."
+        if not listing.is_success:
+            return "ok", f"{default}, which is up but lists no models. `--live` would try it {key}."
         return "ok", f"{default}, which answers, {key}."
 
     async def runs(self) -> Diagnosed:

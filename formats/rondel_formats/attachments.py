@@ -29,6 +29,10 @@ def paths_in(template: str, names: Mapping[str, Any]) -> list[Path]:
             f"`attach`: `{excerpt(template)}` gave `{excerpt(str(given))}`, not a path or a list of paths."
         )
         raise InputError(message, code="BAD_ATTACHMENT")
+    if url := next((path for path in paths if "://" in path), None):
+        raise InputError(
+            f"`attach` takes files, not URLs. Download `{excerpt(url)}` first.", code="BAD_ATTACHMENT"
+        )
     return [Path(path.strip()).expanduser() for path in paths]
 
 

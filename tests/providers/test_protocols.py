@@ -174,10 +174,21 @@ def test_reasoning_is_one_setting_with_the_nearest_that_a_model_takes(
     assert any("does not take `reasoning" in str(each.message) for each in recwarn) == warned
 
 
+def test_a_budget_leaves_room_to_reason_and_a_limit_that_does_not_is_named(client, provider):
+    provider.script("fine")
+    ask = {"prompt": "{{ item }}", "model": "messages/claude-haiku-4-5", "reasoning": "high"}
+    batch = {"steps": [{"for_each": {"over": list(range(10)), "concurrency": 10, "steps": [ask]}}]}
+    assert client.run(batch, max_usd=0.25).stop_reason == "finished"
+    assert min(request.body["thinking"]["budget_tokens"] for request in provider.requests) >= 4096
+    ask["max_tokens"] = 500
+    assert "above 1,024" in client.validate(batch).warnings[0].message
+
+
 def test_temperature_goes_to_the_models_that_take_it(client, provider):
     provider.script("fine")
     models = ("messages/claude-haiku-4-5", "messages/claude-sonnet-5-5")
-    client.run({"steps": [{"prompt": "Hello", "temperature": 0.3, "model": model} for model in models]})
+    with pytest.warns(UserWarning, match="sonnet-5-5` takes no `temperature`"):
+        client.run({"steps": [{"prompt": "Hello", "temperature": 0.3, "model": model} for model in models]})
     assert [request.body.get("temperature") for request in provider.requests] == [0.3, None]
 
 

@@ -11,7 +11,9 @@ from rondel_activities.protocols.completion import Chunk, Completion, count_in, 
 from rondel_activities.protocols.fields import Body
 from rondel_activities.protocols.request import ModelRequest
 from rondel_core.billing.usage import Usage
+from rondel_core.config.model_traits import LEAST_THINKING_TOKENS
 from rondel_core.languages.schemas import strict_form
+from rondel_core.logs import log
 from rondel_core.messages.conversation import Message, Piece
 from rondel_core.replies.parsing import parse_json
 
@@ -20,7 +22,6 @@ DEFAULT_LIMIT = 64_000
 
 _ANY_OBJECT = {"type": "object", "properties": {}}
 _THINKING_BUDGETS = {"low": 2048, "medium": 8192, "high": 24576}
-_LEAST_THINKING_BUDGET = 1024
 _THOUGHTS = ("thinking", "redacted_thinking")
 _DELTA_KEYS = {
     "text_delta": "text",
@@ -74,9 +75,12 @@ def _thinking(request: ModelRequest, quirks: Set[str], limit: int) -> Body:
     # These models refuse to start thinking in the middle of a tool round that another began.
     asked = max(n for n, message in enumerate(request.messages) if message.role == "user")
     first = next((message for message in request.messages[asked:] if message.tool_calls), None)
-    if limit <= _LEAST_THINKING_BUDGET or (first and not (first.opaque and first.opaque["parts"])):
+    if first and not (first.opaque and first.opaque["parts"]):
         return {}
-    budget = max(_LEAST_THINKING_BUDGET, min(_THINKING_BUDGETS.get(effort, 0), limit // 2))
+    if limit <= LEAST_THINKING_TOKENS:
+        log.warning("the reply's limit leaves no room to think, so `reasoning` is off", max_tokens=limit)
+        return {}
+    budget = max(LEAST_THINKING_TOKENS, min(_THINKING_BUDGETS.get(effort, 0), limit // 2))
     return {"thinking": {"type": "enabled", "budget_tokens": budget}}
 
 

@@ -115,6 +115,8 @@ def _advice_on_404(said: str, route: ModelRoute) -> str:
         advice.append(f"If `{route.name}` is its whole name there, write `openai/{route.name}`.")
     if route.protocol != "chat" and "model" not in said.lower():
         advice.append(f"If the server has only Chat Completions, {how_to_choose('chat', route)}")
+    elif "model" not in said.lower():
+        advice.append("If the server has no Chat Completions, give its provider a `protocol` in config.toml.")
     return _other_protocol(said, route) or " ".join(advice)
 
 

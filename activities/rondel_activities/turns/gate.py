@@ -102,7 +102,12 @@ class BudgetGate:
                 request.max_tokens or PROTOCOLS[request.route.protocol].default_limit or ASSUMED_MAX_TOKENS
             )
         limits = self._limits(tx, scopes, most_input, ceiling)
-        allowed = allowance([limit.meter for limit in limits], request.max_tokens, self._task.width)
+        allowed = allowance(
+            [limit.meter for limit in limits],
+            request.max_tokens,
+            self._task.width,
+            reasons=request.effort not in (None, "none"),
+        )
         if isinstance(allowed, Meter):
             raise self._spent(tx, next(limit for limit in limits if limit.meter is allowed), most_input)
         if allowed == "wait":

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -83,7 +83,9 @@ def transcript(
     run: RunId,
     after: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Only the turns after this number.")] = 0,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print it as Markdown.")] = False,
-    prompts: Annotated[bool, typer.Option("--prompts", help="Include what each turn was sent.")] = False,
+    prompts: Annotated[
+        bool, typer.Option("--prompts", help="Include what each turn was sent, and its reasoning.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Print every model turn of a run, in order.
@@ -149,10 +151,9 @@ def describe(run: RunStatus) -> str:
 def _turn(turn: Turn, markdown: bool) -> str:
     price = "reused" if turn.reused else turn.usd is not None and wording.dollars(turn.usd)
     heading = " · ".join(fact for fact in (f"#{turn.n} {turn.path}", turn.model, price, turn.note) if fact)
-    sent = [
-        (f"{message['role']}:", message["content"] or as_text(message.get("tool_calls")))
-        for message in turn.prompt or ()
-    ]
+    sent = [(f"{message['role']}:", _sent_text(message)) for message in turn.prompt or ()]
+    if sent and turn.reasoning:
+        sent.append(("reasoning:", turn.reasoning))
     parts = [*sent, ("reply:" if sent else "", wording.turn_text(turn))]
     if not markdown:
         return "\n".join([f"── {heading}", *(f"{label}\n{text}" if label else text for label, text in parts)])
@@ -164,3 +165,8 @@ def _fenced(text: str) -> str:
     """With a fence longer than any inside, so that a reply stays text wherever the Markdown is shown."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}text\n{text}\n{fence}"
+
+
+def _sent_text(message: dict[str, Any]) -> str:
+    files = [f"[attached: {name}]" for name in message.get("attached", ())]
+    return "\n".join([*files, message["content"] or as_text(message.get("tool_calls"))])

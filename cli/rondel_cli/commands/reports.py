@@ -72,13 +72,17 @@ def _show_bill(bill: Cost, by: str | None, one_run: bool) -> None:
         rows = (
             (
                 *(call.id, call.path, call.attempt, call.model, call.state),
-                *(call.input_tokens, call.cached_tokens, call.output_tokens),
+                *(call.input_tokens, call.cached_tokens, call.cache_write_tokens, call.output_tokens),
                 *(wording.dollars(call.usd), excerpt(call.note or "", 60)),
             )
             for call in bill.calls
         )
         show(
-            table(("ID", "PATH", "TRY", "MODEL", "STATE", "IN", "CACHED", "OUT", "COST", "NOTE"), rows) + "\n"
+            table(
+                ("ID", "PATH", "TRY", "MODEL", "STATE", "IN", "CACHED", "TO CACHE", "OUT", "COST", "NOTE"),
+                rows,
+            )
+            + "\n"
         )
     show(wording.spend(bill) + ("" if one_run else f" · {counted(bill.total_runs, 'run')}"))
     if any(call.usd is None and call.input_tokens is not None for call in bill.calls):

@@ -148,7 +148,7 @@ def routes_of(
     flow: Flow, override: str | None, default: str, known: Mapping[str, Any], settings: Settings
 ) -> list[tuple[int, ModelRoute, ModelOptions]]:
     """The models that a run will use, as far as they are known before it starts, with a step's index and settings."""
-    found: dict[tuple[str, str | None, bool], tuple[int, ModelRoute, ModelOptions]] = {}
+    found: dict[tuple[object, ...], tuple[int, ModelRoute, ModelOptions]] = {}
     for index, ((step, around), (_, names)) in enumerate(
         zip(walk(flow), _known_at_each_step(flow, known), strict=True)
     ):
@@ -160,7 +160,9 @@ def routes_of(
                             override or render(written or "", names).strip() or default,
                             voice.is_written_for_chat,
                         )
-                        if (key := (model, voice.reasoning, for_chat)) not in found:
+                        if (
+                            key := (model, voice.reasoning, voice.temperature, voice.max_tokens, for_chat)
+                        ) not in found:
                             found[key] = index, route_for(model, settings, written_for_chat=for_chat), voice
     return list(found.values())
 
@@ -170,7 +172,8 @@ def model_warnings(checked: CheckedFlow, routes: list[tuple[int, ModelRoute, Mod
     for index, route, voice in routes:
         for code, key, message in (
             ("RETIRING_MODEL", "model", route.shutdown_warning(date.today())),
-            ("REASONING_ADAPTED", "reasoning", route.reasoning_warning(voice.reasoning)),
+            ("REASONING_ADAPTED", "reasoning", route.reasoning_warning(voice.reasoning, voice.max_tokens)),
+            ("NO_EFFECT", "temperature", route.temperature_warning(voice.temperature, voice.reasoning)),
         ):
             if message:
                 found.setdefault(message, Finding(code, message, (*checked.plan.locations[index], key)))

@@ -17,6 +17,7 @@ BUDGET = "BUDGET"
 ASSUMED_MAX_TOKENS = 16_384
 _USEFUL_TOKENS = 100
 _FAIR_TOKENS = 1024
+_FAIR_TOKENS_TO_REASON = 8192
 
 
 @dataclass(frozen=True)
@@ -37,18 +38,22 @@ class Meter:
         return (room - self.fixed) // self.per_token if self.per_token else float("inf")
 
 
-def allowance(meters: Sequence[Meter], max_tokens: int | None, width: int) -> int | Meter | Literal["wait"]:
+def allowance(
+    meters: Sequence[Meter], max_tokens: int | None, width: int, *, reasons: bool = False
+) -> int | Meter | Literal["wait"]:
     """The `max_tokens` to send, `wait` if only others' reservations are in the way, or the meter that has run out.
 
     With no `max_tokens` of its own, the `width` calls share half of what is left, so that one crash
-    cannot take it all, but each gets 1,024 tokens while the budget has them. It is not sent for fewer than 100.
+    cannot take it all, but each gets 1,024 tokens while the budget has them, or 8,192 if it `reasons`.
+    It is not sent for fewer than 100.
     """
     wanted: float = max_tokens or ASSUMED_MAX_TOKENS
+    fair = _FAIR_TOKENS_TO_REASON if reasons else _FAIR_TOKENS
     for meter in meters:
         left = meter.limit - meter.spent
         if meter.tokens_for(left) < min(max_tokens or _USEFUL_TOKENS, _USEFUL_TOKENS):
             return meter
-        share = float("inf") if max_tokens else max(_FAIR_TOKENS, meter.tokens_for(left / width / 2))
+        share = float("inf") if max_tokens else max(fair, meter.tokens_for(left / width / 2))
         wanted = min(wanted, meter.tokens_for(left), share)
     fits = all(meter.tokens_for(meter.limit - meter.spent - meter.held) >= wanted for meter in meters)
     return int(wanted) if fits else "wait"

@@ -10,6 +10,8 @@ from typing import Literal
 
 Reasoning = Literal["none", "low", "medium", "high"]
 Version = tuple[int, int]
+LEAST_THINKING_TOKENS = 1024
+"""Of the Claude models that think within a budget of tokens."""
 
 _GPT = re.compile(r"(?:^|[/:])gpt-(\d)(?:\.(\d))?(?![\d.])")
 _O_SERIES = re.compile(r"(?:^|/)o\d(?:-|$)")

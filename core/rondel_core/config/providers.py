@@ -10,7 +10,7 @@ from datetime import date
 from decimal import Decimal
 from urllib.parse import urlsplit
 
-from rondel_core.config.model_traits import Reasoning, Traits, traits_of
+from rondel_core.config.model_traits import LEAST_THINKING_TOKENS, Reasoning, Traits, traits_of
 from rondel_core.config.settings import Price, ProtocolName, Settings
 from rondel_core.errors import StepError
 from rondel_core.redaction import keep_secret
@@ -79,7 +79,17 @@ class ModelRoute:
             return None
         return f"The maker of `{self.name}` {'shuts' if today < day else 'shut'} it down on {day}. Name a newer model."
 
-    def reasoning_warning(self, wanted: Reasoning | None) -> str | None:
+    def temperature_warning(self, temperature: float | None, reasoning: Reasoning | None) -> str | None:
+        takes_it = self.traits.takes_temperature and reasoning in (None, "none")
+        if temperature is None or self.protocol != "messages" or takes_it:
+            return None
+        while_thinking = " while it reasons" if self.traits.takes_temperature else ""
+        return f"The model `{self.name}` takes no `temperature`{while_thinking}, so it is left out."
+
+    def reasoning_warning(self, wanted: Reasoning | None, max_tokens: int | None) -> str | None:
+        has_budget = self.protocol == "messages" and not self.traits.thinks_adaptively
+        if has_budget and wanted not in (None, "none") and max_tokens and max_tokens <= LEAST_THINKING_TOKENS:
+            return f"The model `{self.name}` reasons only with `max_tokens` above {LEAST_THINKING_TOKENS:,}. Raise it."
         if wanted is None or ((nearest := self.traits.nearest_effort(wanted)) or "none") == wanted:
             return None
         instead = f"so it gets `{nearest}`" if nearest else "as it does not reason"
