@@ -5,6 +5,7 @@ python3 dev.py test           the tests; more arguments go to pytest
 python3 dev.py test-long      the tests that take long, which `test` leaves out
 python3 dev.py test-crashes   the whole crash matrix
 python3 dev.py test-real      the examples against a real model, which it downloads
+python3 dev.py test-dialects  the same programs on PraisonAI, Agent Framework and Rondel; flows from Runtype's SDK
 python3 dev.py lint           ruff, mypy and the import rules
 python3 dev.py bench          the benchmarks, or those that you name
 """
@@ -52,6 +53,9 @@ def main(arguments: list[str]) -> None:
     elif job == "test-real":
         install("[dev,real-model]")
         call(BIN / "pytest", "-s", "tests/real_model", *rest, RONDEL_TEST_REAL_MODEL="1")
+    elif job == "test-dialects":
+        install("[dev,differential]")
+        call(BIN / "pytest", "--numprocesses=3", "tests/differential", *rest, RONDEL_TEST_DIFFERENTIAL="1")
     elif job == "lint":
         install("[dev]")
         call(BIN / "ruff", "check", ".")

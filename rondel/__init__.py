@@ -21,8 +21,25 @@ if TYPE_CHECKING:
     from rondel._flow_builder import FlowBuilder
     from rondel._python.adapters import FunctionCall, function, idempotency_key, tool
     from rondel._python.agents import Agent, LoopAgent
+    from rondel._python.aliases import If as If
+    from rondel._python.aliases import Loop as Loop
+    from rondel._python.aliases import Parallel as Parallel
+    from rondel._python.aliases import Pipeline as Pipeline
+    from rondel._python.aliases import Repeat as Repeat
+    from rondel._python.aliases import Route as Route
+    from rondel._python.aliases import StepInput as StepInput
+    from rondel._python.aliases import StepOutput as StepOutput
+    from rondel._python.aliases import Workflow as Workflow
+    from rondel._python.aliases import if_ as if_
     from rondel._python.chat_client import ChatClient
-    from rondel._python.flows import AgentFlow, FlowResult
+    from rondel._python.context_providers import (
+        AgentModeProvider,
+        TodoProvider,
+        get_agent_mode,
+        set_agent_mode,
+    )
+    from rondel._python.flow_result import FlowResult
+    from rondel._python.flows import AgentFlow
     from rondel._python.harness import (
         background_tasks_running,
         background_tasks_running_message,
@@ -42,6 +59,7 @@ if TYPE_CHECKING:
         StepResult,
         Task,
         WorkflowContext,
+        WorkflowHooksConfig,
         loop,
         parallel,
         repeat,
@@ -72,6 +90,7 @@ __all__ = [
     "Agent",
     "AgentFlow",
     "AgentLoopMiddleware",
+    "AgentModeProvider",
     "AgentResponse",
     "AgentResponseUpdate",
     "AgentSession",
@@ -101,19 +120,23 @@ __all__ = [
     "RunSummary",
     "StepResult",
     "Task",
+    "TodoProvider",
     "Turn",
     "UnavailableError",
     "Validation",
     "WorkflowContext",
+    "WorkflowHooksConfig",
     "background_tasks_running",
     "background_tasks_running_message",
     "create_harness_agent",
     "function",
+    "get_agent_mode",
     "idempotency_key",
     "loop",
     "parallel",
     "repeat",
     "route",
+    "set_agent_mode",
     "todos_remaining",
     "todos_remaining_message",
     "tool",
@@ -128,7 +151,10 @@ _HOMES = {
     "rondel._python.adapters": "FunctionCall function idempotency_key tool",
     "rondel._python.agents": "Agent LoopAgent",
     "rondel._python.chat_client": "ChatClient",
-    "rondel._python.flows": "AgentFlow FlowResult",
+    "rondel._python.aliases": "If Loop Parallel Pipeline Repeat Route StepInput StepOutput Workflow if_",
+    "rondel._python.context_providers": "AgentModeProvider TodoProvider get_agent_mode set_agent_mode",
+    "rondel._python.flow_result": "FlowResult",
+    "rondel._python.flows": "AgentFlow",
     "rondel._python.harness": (
         "background_tasks_running background_tasks_running_message "
         "create_harness_agent todos_remaining todos_remaining_message"
@@ -137,7 +163,7 @@ _HOMES = {
         "AgentLoopMiddleware AIJudgeLoopEvaluator CompletionMarkerLoopEvaluator "
         "DelegateLoopEvaluator LoopContext"
     ),
-    "rondel._python.patterns": "Discussion StepResult Task WorkflowContext loop parallel repeat route when",
+    "rondel._python.patterns": "Discussion StepResult Task WorkflowContext WorkflowHooksConfig loop parallel repeat route when",
     "rondel._python.responses": "AgentResponse AgentResponseUpdate ApprovalRequest Message RunFailedError",
     "rondel._python.sessions": "AgentSession",
     "rondel._sync_client": "Client Run",
@@ -145,11 +171,22 @@ _HOMES = {
     "rondel_core.errors": "InputError InvalidFlowError RondelError RunNotFoundError UnavailableError",
 }
 
+# Names that people bring from PraisonAI and Agent Framework.
+_LACKING = {
+    "AgentTeam Agents PraisonAIAgents WorkflowManager": "Put the agents or tasks in an AgentFlow.",
+    "Include include": "Use the other AgentFlow as a step.",
+    "WorkflowStepError": "A failed run is returned. Read its `status` and `error`.",
+    "OpenAIChatClient OpenAIChatCompletionClient FoundryChatClient": "Use ChatClient(model).",
+}
+
 
 def __getattr__(name: str) -> Any:
     for module, names in _HOMES.items():
         if name in names.split():
             return getattr(import_module(module), name)
+    for names, advice in _LACKING.items():
+        if name in names.split():
+            raise ImportError(f"Rondel has no `{name}`. {advice}")
     raise AttributeError(f"module 'rondel' has no attribute {name!r}")
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 _BESIDE_CONFIG = ("id", "name", "enabled", "when")
@@ -18,6 +18,7 @@ class FlowBuilder:
 
     def __init__(self) -> None:
         self._flow: dict[str, Any] = {"name": "flow", "steps": []}
+        self._around: dict[str, Any] = {}
 
     def create_flow(self, fields: Mapping[str, Any] | str | None = None, /, **more: Any) -> Self:
         self._flow |= _camel_case({"name": fields} if isinstance(fields, str) else fields, more)
@@ -38,8 +39,25 @@ class FlowBuilder:
     def tool_call(self, fields: Mapping[str, Any] | None = None, /, **more: Any) -> Self:
         return self._add("tool-call", fields, more)
 
+    def when(self, expression: str) -> Self:
+        """Skip the last step that was added, unless this holds."""
+        self._flow["steps"][-1]["when"] = expression
+        return self
+
+    def with_inputs(self, inputs: Mapping[str, Any]) -> Self:
+        self._around["inputs"] = dict(inputs)
+        return self
+
+    def with_messages(self, messages: Sequence[Mapping[str, Any]]) -> Self:
+        self._around["messages"] = list(messages)
+        return self
+
+    def with_options(self, fields: Mapping[str, Any] | None = None, /, **more: Any) -> Self:
+        self._around["options"] = self._around.get("options", {}) | _camel_case(fields, more)
+        return self
+
     def build(self) -> dict[str, Any]:
-        return copy.deepcopy(self._flow)
+        return copy.deepcopy({"flow": self._flow, **self._around} if self._around else self._flow)
 
     createFlow = create_flow
     setVariable = set_variable

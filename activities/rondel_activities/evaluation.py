@@ -26,7 +26,7 @@ from rondel_core.messages.results import EvaluateResult, NoResult, TurnResult, V
 from rondel_core.messages.skeleton import ROOT, Node
 from rondel_core.messages.tasks import Check, EvaluateTask, RecallTask, TurnTask
 from rondel_core.replies.markers import doubt_about, has_marker, is_bare_marker
-from rondel_core.replies.parsing import json_or_none
+from rondel_core.replies.parsing import list_in
 from rondel_core.text import as_text, excerpt
 from rondel_store.db.transaction import Transaction
 from rondel_store.runs import results, values
@@ -153,7 +153,7 @@ def _value(source: str, task: EvaluateTask, names: dict[str, Any], new: NewValue
 
 def _items(source: str, names: dict[str, Any]) -> list[Any]:
     value = names[source.strip()] if source.strip() in names else evaluate(source, names)
-    items = json_or_none(value) if isinstance(value, str) else value
+    items = list_in(value) if isinstance(value, str) else value
     if not isinstance(items, list):
         raise StepError(
             f"`over` must give a list, but `{excerpt(source)}` gave {excerpt(as_text(value), 60) or 'nothing'}. "

@@ -83,6 +83,9 @@ def decode_as(data: bytes, subject: str, encoding: str | None) -> Decoded:
 
 def _not_text(data: bytes, subject: str, what: str) -> InputError:
     what = "a zip archive, such as an Excel workbook" if data.startswith(b"PK\3\4") else what
+    if data.startswith((b"\x89PNG", b"\xff\xd8\xff", b"%PDF-")):
+        advice = "To show it to a model, give its path, with no `@`, to a prompt's `attach`."
+        return InputError(f"{subject} is an image or a PDF, not text. {advice}", code="NOT_TEXT")
     return InputError(f"{subject} is {what}. Save it as UTF-8 text.", code="NOT_TEXT")
 
 

@@ -14,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from pydantic.fields import FieldInfo
 
 from rondel._portal import Portal
+from rondel._python.foreign import check_foreign
 from rondel_core.errors import InputError, StepError
 from rondel_core.functions import CURRENT, FUNCTIONS, Function, Invocation, Returned
 
@@ -41,11 +42,11 @@ def settled(result: Any) -> Any:
         except SystemExit as leaving:  # It would stop the loop itself.
             return None, leaving
 
-    invocation = CURRENT.get()
-    future = asyncio.run_coroutine_threadsafe(
-        wait(result), caller_loops.get(invocation.run_id) or _spare_portal().loop
-    )
-    invocation.on_abandon.append(future.cancel)
+    invocation = CURRENT.get(None)
+    callers_loop = invocation and caller_loops.get(invocation.run_id)
+    future = asyncio.run_coroutine_threadsafe(wait(result), callers_loop or _spare_portal().loop)
+    if invocation:
+        invocation.on_abandon.append(future.cancel)
     value, leaving = future.result()
     if leaving:
         raise leaving
@@ -89,6 +90,10 @@ class FunctionCall:
     name: str
     arguments: dict[str, Any]
 
+    def parse_arguments(self) -> dict[str, Any]:
+        """Agent Framework's way to read `arguments`."""
+        return self.arguments
+
 
 class Tool(Generic[Parameters, Result]):
     """A typed function that a model may call. It can still be called as it was."""
@@ -126,8 +131,11 @@ def tool(
 def tool(function: Any = None, /, **options: Any) -> Any:
     """Mark a function as a tool, for agents and for `tools:` in flow files."""
 
+    own = {name: options.pop(name) for name in ("name", "description", "approval_mode") if name in options}
+    check_foreign("A tool", options)
+
     def mark(function: Callable[..., Any]) -> Tool[..., Any]:
-        marked = Tool(function, **options)
+        marked = Tool(function, **own)
         if "." not in getattr(function, "__qualname__", "").rpartition("<locals>.")[2]:
             FUNCTIONS.named[marked.name] = keyword_function(marked)
         return marked

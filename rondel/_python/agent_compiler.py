@@ -6,11 +6,14 @@ the user's callbacks and writes the next input.
 
 from __future__ import annotations
 
+import copy
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any, cast
 
 from rondel._python.adapters import call_with_known, listed, settled, verdict_of
+from rondel._python.agent_inputs import text_of
 from rondel._python.agent_settings import AgentSettings
 from rondel._python.builder import Builder, Data
 from rondel._python.chat_client import as_client
@@ -20,10 +23,11 @@ from rondel._python.loops import (
     CompletionMarkerLoopEvaluator,
     DelegateLoopEvaluator,
     LoopContext,
+    bullets,
 )
-from rondel._python.responses import AgentResponse, Message, messages_of, replies_in, text_of
-from rondel._python.sessions import AgentSession
-from rondel_client.sessions import Sessions
+from rondel._python.responses import AgentResponse, Message, messages_of, replies_in, usage_of
+from rondel._python.sessions import STATE, given_to_runs, session_of
+from rondel_client.queries.operations import Queries
 from rondel_client.submit import user_code
 from rondel_client.submit.user_code import CompiledFlow
 from rondel_core.errors import InputError
@@ -36,22 +40,27 @@ from rondel_core.replies.markers import doubt_about, has_marker
 from rondel_core.text import as_text
 
 THREAD, REPLY = "__thread", "__reply"
+EARLIER, FIRST_STATE = "__earlier", "__first_state"
+"""The messages that were given before the request, and the session's state as the run began."""
+_CRITERIA = "{{criteria}}"
 _BEFORE, _NEXT = "__before", "__next"
 _NO_CAP = 1_000_000_000
 _NUDGE = "Continue working on the task. If it is complete, say so."
 _GLUE = {"aside": True, "listed": False, "save_as": False}
 
 
-def compile_agent(agent: AgentSettings) -> CompiledFlow:
-    builder, loop = Builder(), agent.loop
+def compile_agent(agent: AgentSettings, *, first_rules: bool = False) -> CompiledFlow:
+    builder, loop = Builder(first_rules=first_rules), agent.loop
     step_id = builder.unique(agent.name)
     ask = {"id": step_id, "name": agent.name, "save_as": REPLY, "thread": THREAD, "window": agent.window}
-    ask |= builder.prompt(agent, step_id, f"{{{{ {_NEXT} or input }}}}")
+    more = loop.additional_instructions if loop and not first_rules else None
+    ask["window_tokens"] = agent._window_tokens
+    ask |= builder.prompt(agent._adjusted({"instructions": more}), step_id, f"{{{{ {_NEXT} or input }}}}")
 
     def glue(name: str, call: Callable[[Invocation], Returned]) -> Data:
         return {
             "id": builder.unique(name),
-            "call": builder.register(f":{name}", Function(call)),
+            "call": builder.register(f":{name}", _keeping_state(call)),
             "context": True,
             **_GLUE,
         }
@@ -85,24 +94,13 @@ def compile_agent(agent: AgentSettings) -> CompiledFlow:
         },
         variables,
         user_code.name_in_module(agent, agent._module),
-    )
-
-
-def session_of(invocation: Invocation) -> AgentSession:
-    """The run's session. One without it gets one of its own, for todos and background tasks."""
-    return AgentSession(
-        Sessions(invocation.store), invocation.names.get(SESSION) or f"run-{invocation.run_id}"
+        partial(compile_agent, agent),
     )
 
 
 def _condition(builder: Builder, agent: AgentSettings, evaluator: Any, number: int) -> Data:
     if isinstance(evaluator, AIJudgeLoopEvaluator):
-        judge = as_client(evaluator.client)._settings() | {"request": "input"}
-        judge["criteria"] = [literal(each) for each in listed(evaluator.criteria)]
-        return {
-            "judge": judge
-            | ({"instructions": literal(evaluator.instructions)} if evaluator.instructions else {})
-        }
+        return {"judge": _judge(evaluator, builder.first_rules)}
     if not (
         callable(evaluator) or isinstance(evaluator, DelegateLoopEvaluator | CompletionMarkerLoopEvaluator)
     ):
@@ -120,7 +118,34 @@ def _condition(builder: Builder, agent: AgentSettings, evaluator: Any, number: i
         invocation.variables["__feedback"] = feedback = "" if feedback is None else str(feedback)
         return Returned(passed=not again, feedback=feedback)
 
-    return {"call": builder.register(f":evaluator{number}", Function(call)), "context": True}
+    return {"call": builder.register(f":evaluator{number}", _keeping_state(call)), "context": True}
+
+
+def _judge(evaluator: AIJudgeLoopEvaluator, first_rules: bool) -> Data:
+    criteria, instructions = listed(evaluator.criteria), evaluator.instructions or ""
+    if _CRITERIA in instructions and not first_rules:
+        filled = f"\n\nThe criteria, all of which must be met:{bullets(criteria)}" if criteria else ""
+        criteria, instructions = [], instructions.replace(_CRITERIA, filled)
+    with_earlier = (
+        f"({EARLIER} ?? []).map(each => each.role + ': ' + each.text).concat([input]).join('\\n\\n')"
+    )
+    return as_client(evaluator.client)._settings() | {
+        "request": "input" if first_rules else with_earlier,
+        "criteria": [literal(each) for each in criteria],
+        "instructions": literal(instructions) or None,
+    }
+
+
+def _keeping_state(call: Callable[[Invocation], Returned]) -> Function:
+    def keeping(invocation: Invocation) -> Returned:
+        session = given_to_runs.get(invocation.run_id)
+        invocation.variables.setdefault(STATE, {})
+        returned = call(invocation)
+        if session is not None:
+            invocation.variables[STATE] = session.state
+        return returned
+
+    return Function(keeping)
 
 
 def _call_back(callback: Callable[..., Any], context: LoopContext) -> Any:
@@ -140,15 +165,15 @@ def _context(agent: AgentSettings, invocation: Invocation, iteration: int, feedb
     entries: list[Entry] = names[THREAD]
     asked = max(n for n, entry in enumerate(entries) if entry.role == "user")
     answer = messages_of(entries[asked + 1 :])
-    result = AgentResponse(
-        replies_in(answer), answer, names[REPLY] if agent.output_type else None, run_id=invocation.run_id
-    )
+    value = names[REPLY] if agent.output_type else None
+    usage = usage_of(*Queries(invocation.store).step_tokens(invocation.run_id, iteration))
+    result = AgentResponse(replies_in(answer), answer, value, run_id=invocation.run_id, usage_details=usage)
     return LoopContext(
         iteration,
         result,
         messages_of([entries[asked]]),
-        [Message("user", as_text(names["input"]))],
-        session_of(invocation) if names[SESSION] or agent.has_harness else None,
+        [*(Message(**each) for each in names.get(EARLIER) or ()), Message("user", as_text(names["input"]))],
+        session_of(invocation) if names[SESSION] or agent.has_harness or agent.context_providers else None,
         cast(Any, agent),
         list(invocation.variables.get("progress") or []),
         feedback or None,
@@ -176,7 +201,9 @@ def _record_last(agent: AgentSettings, loop: AgentLoopMiddleware, invocation: In
 def _write_next_input(agent: AgentSettings, loop: AgentLoopMiddleware, invocation: Invocation) -> Returned:
     context = _context(agent, invocation, invocation.names["iteration"] - 1, invocation.names.get(FEEDBACK))
     entry = _record_progress(loop, context, invocation)
-    request, nudge = text_of(context.original_messages), context.feedback or _NUDGE
+    request, nudge = context.original_messages[-1].text, context.feedback or _NUDGE
+    if loop.fresh_context and context.session:
+        context.session._take_state(copy.deepcopy(invocation.names.get(FIRST_STATE)))
     if loop.next_message:
         chosen = _call_back(loop.next_message, context)
         nudge = text_of(chosen) if chosen else _NUDGE if loop.fresh_context else text_of(context.messages)
@@ -184,10 +211,7 @@ def _write_next_input(agent: AgentSettings, loop: AgentLoopMiddleware, invocatio
     log = context.progress if loop.fresh_context else [entry] if entry and loop.record_feedback else []
     parts = [request] if loop.fresh_context else []
     if loop.inject_progress and log:
-        parts.append(
-            ("Feedback so far:" if loop._logs_feedback else "Progress so far:")
-            + "".join(f"\n- {each}" for each in log)
-        )
+        parts.append(("Feedback so far:" if loop._logs_feedback else "Progress so far:") + bullets(log))
     already_logged = loop.fresh_context and loop._logs_feedback and nudge == entry
     invocation.variables[_NEXT] = "\n\n".join([*parts, _NUDGE if already_logged else nudge])
     return Returned()
@@ -196,5 +220,8 @@ def _write_next_input(agent: AgentSettings, loop: AgentLoopMiddleware, invocatio
 def _keep_session(invocation: Invocation) -> Returned:
     before = invocation.names[_BEFORE] or []
     kept_already = len(before) - (1 if before and before[-1].is_files_alone else 0)
-    session_of(invocation)._add_entries(invocation.run_id, invocation.names[THREAD][kept_already:])
+    kept_already -= len(invocation.names.get(EARLIER) or ())
+    session = session_of(invocation)
+    session._add_entries(invocation.run_id, invocation.names[THREAD][kept_already:])
+    session._save_state()
     return Returned()

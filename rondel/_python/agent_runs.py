@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from rondel._python.agent_compiler import REPLY, THREAD, compile_agent
+from rondel._python.agent_compiler import EARLIER, FIRST_STATE, REPLY, THREAD, compile_agent
+from rondel._python.agent_inputs import Inputs, inputs_of, text_of
 from rondel._python.agent_settings import AgentSettings
 from rondel._python.responses import (
     AgentResponse,
@@ -19,11 +20,12 @@ from rondel._python.responses import (
     RunFailedError,
     replies_in,
     requests_of,
-    text_of,
+    usage_of,
 )
 from rondel._python.runtime import Runtime, runtime
-from rondel._python.sessions import AgentSession
+from rondel._python.sessions import STATE, AgentSession, given_to_runs
 from rondel_client.sessions import SESSION_TAG
+from rondel_client.submit.binding import store_value
 from rondel_client.submit.new_run import NewRun
 from rondel_client.submit.user_code import CompiledFlow
 from rondel_core.errors import InputError
@@ -44,12 +46,19 @@ class AgentRun:
     run_id: str
     new: NewRun | None = None
     answers: Sequence[ApprovalResponse] = ()
+    session: AgentSession | None = None
     after_turn: int = 0
     """The turns up to here were in an earlier response."""
 
     async def begin(self) -> None:
         if self.new:
             await self.engine.start_or_resume(self.new)
+        if self.session and given_to_runs.get(self.run_id) is not self.session:
+            # The run may be further on than this object, as when a script is run again after a crash.
+            run = self.engine.service.queries.status(self.run_id, restored=True, hidden=True)
+            if run.turns:
+                self.session._take_state(run.variables.get(STATE))
+            given_to_runs[self.run_id] = self.session
         for answer in self.answers:
             await self.engine.service.control.answer(
                 self.run_id, answer.approved, answer.request.id, answer.comment
@@ -75,13 +84,15 @@ class AgentRun:
             if not entry.is_files_alone
         ]
 
-    def response(self) -> AgentResponse:
+    def response(self, *, final_only: bool = False) -> AgentResponse:
         run = self.engine.service.queries.status(self.run_id, restored=True, hidden=True)
         if run.error:
             raise RunFailedError(run)
         found = self.messages(self.after_turn)
-        if found and self.agent.loop and self.agent.loop.return_final_only:
-            found = [each for each in found if each[1] == found[-1][1] and each[2].role != "user"]
+        iteration = None
+        if found and self.agent.loop and (final_only or self.agent.loop.return_final_only):
+            iteration = found[-1][1]
+            found = [each for each in found if each[1] == iteration and each[2].role in ("assistant", "tool")]
         messages = [message for _, _, message in found]
         value = run.variables.get(REPLY) if self.agent.output_type else None
         return AgentResponse(
@@ -92,45 +103,70 @@ class AgentRun:
             run.stop_reason,
             run.cost,
             run.id,
+            usage_of(*self.engine.service.queries.step_tokens(run.id, iteration, self.after_turn)),
         )
 
 
 def agent_run_for(
     agent: AgentSettings, given: Sequence[Any], session: AgentSession | None, run_id: str | None, **tags: str
 ) -> AgentRun:
-    engine, compiled = runtime(), compile_agent(agent)
-    if answers := [each for each in given if isinstance(each, ApprovalResponse)]:
-        waiting_id = answers[0].request.run_id
-        if len(answers) < len(given) or any(each.request.run_id != waiting_id for each in answers):
-            raise InputError(
-                "Pass the approval responses of one run by themselves, and any new message afterwards."
-            )
-        stored = engine.service.queries.submission(waiting_id)
-        if change := first_difference(stored.flow, compiled.checked.flow.to_data()):
-            raise InputError(
-                f"This is not the agent that asked for the approval: {change}.", code="FLOW_CHANGED"
-            )
-        return AgentRun(agent, engine, compiled, waiting_id, answers=answers)
-    paths = [Path(part) for part in given if isinstance(part, os.PathLike)]
-    if not (text := text_of([part for part in given if not isinstance(part, os.PathLike)])).strip():
-        raise InputError(f"The agent was given {'files, but no text about them' if paths else 'no message'}.")
+    engine, inputs = runtime(), inputs_of(given)
+    if inputs.answers:
+        return _answering(engine, agent, inputs, session)
+    compiled, stored = engine.as_begun(compile_agent(agent), run_id), engine.stored(run_id)
+    # 0.1.0 joined all the messages, whatever their roles.
+    earlier, request = ([], text_of(given)) if stored and stored.format == 1 else inputs.earlier_and_request()
+    if earlier:
+        as_data = [{"role": entry.role, "text": entry.text} for entry in earlier]
+        compiled = replace(compiled, variables=compiled.variables | {EARLIER: as_data})
     if session:
         session._join(run_id or "")
-    new = engine.prepare(compiled, text, run_id, tags | ({SESSION_TAG: session.id} if session else {}))
+        session._put("created", "", {"agent": agent.name})
+    new = engine.prepare(compiled, request, run_id, tags | ({SESSION_TAG: session.id} if session else {}))
+    return AgentRun(
+        agent, engine, compiled, new.id, _carrying(new, session, earlier, inputs.paths), session=session
+    )
+
+
+def _carrying(new: NewRun, session: AgentSession | None, earlier: list[Entry], paths: list[Path]) -> NewRun:
+    """With the conversation that comes before its request."""
     files = [read_attachment(path.expanduser(), new.values) for path in paths]
-    head = None
     # The files are an entry of their own, so that a loop which starts afresh each time keeps them.
-    for entry in (session._entries() if session else []) + (
-        [Entry("user", "", attachments=files)] if files else []
-    ):
+    entries = [*(session._entries() if session else []), *earlier]
+    entries += [Entry("user", "", attachments=files)] if files else []
+    head = None
+    for entry in entries:
         head = append_entry(new.values, head, entry)
-    if session or files:
-        carried = {THREAD: head and [refs.THREAD, head]} | (
-            {SESSION: new.values.add(session.id)} if session else {}
+    carried: dict[str, refs.Ref] = {THREAD: [refs.THREAD, head]} if head else {}
+    if session:
+        state = store_value(new.values, session.state, "The session's `state`")
+        carried |= {SESSION: new.values.add(session.id), STATE: state, FIRST_STATE: state}
+    attached = {"message": new.values.add(files)} if files else {}
+    return replace(new, submission=replace(new.submission, carried=carried, attached=attached))
+
+
+def _answering(
+    engine: Runtime, agent: AgentSettings, inputs: Inputs, session: AgentSession | None
+) -> AgentRun:
+    """The run's own messages may come again beside the answers, as they must in Agent Framework."""
+    run_id, queries = inputs.answers[0].request.run_id, engine.service.queries
+    heard = "\n\n".join(
+        message["content"] or ""
+        for turn in queries.transcript(run_id, prompts=True)[-1:]
+        for message in turn.prompt or ()
+    )
+    is_new = (entry.role == "user" and entry.text not in heard for entry in inputs.entries)
+    if any(is_new) or inputs.paths or any(each.request.run_id != run_id for each in inputs.answers):
+        raise InputError(
+            "Pass the approval responses of one run by themselves, and any new message afterwards."
         )
-        attached = {"message": new.values.add(files)} if files else {}
-        new = replace(new, submission=replace(new.submission, carried=carried, attached=attached))
-    return AgentRun(agent, engine, compiled, new.id, new)
+    compiled = engine.as_begun(compile_agent(agent), run_id)
+    if change := first_difference(queries.submission(run_id).flow, compiled.checked.flow.to_data()):
+        raise InputError(
+            f"This is not the agent that asked for the approval, or its options differ: {change}.",
+            code="FLOW_CHANGED",
+        )
+    return AgentRun(agent, engine, compiled, run_id, answers=inputs.answers, session=session)
 
 
 async def respond(
@@ -147,11 +183,29 @@ def respond_blocking(
     return agent_run.engine.block_on(agent_run.run_id, agent_run.respond())
 
 
-async def stream(
-    agent: AgentSettings, given: Sequence[Any], session: AgentSession | None, run_id: str | None
-) -> AsyncIterator[AgentResponseUpdate]:
+class ResponseStream:
     """Each message once it is recorded, so nothing that is shown is ever taken back by a retry."""
-    agent_run = agent_run_for(agent, given, session, run_id)
+
+    def __init__(self, begin: Callable[[], AgentRun]) -> None:
+        self._run = cache(begin)
+        self._updates = _updates(self._run)
+        self.aclose = self._updates.aclose
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> AgentResponseUpdate:
+        return await anext(self._updates)
+
+    async def get_final_response(self) -> AgentResponse:
+        """That of a loop's last iteration. It waits for the run, if the stream has not been read to its end."""
+        async for _ in self:
+            pass
+        return self._run().response(final_only=True)
+
+
+async def _updates(begin: Callable[[], AgentRun]) -> AsyncGenerator[AgentResponseUpdate]:
+    agent_run = begin()
     await agent_run.engine.await_on(agent_run.run_id, agent_run.begin())
     working, seen = (
         asyncio.ensure_future(agent_run.engine.await_on(agent_run.run_id, agent_run.work())),

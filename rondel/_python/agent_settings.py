@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 from rondel._python.adapters import FunctionCall, listed
 from rondel._python.chat_client import ChatClient, as_client
+from rondel._python.context_providers import ContextProvider
+from rondel._python.foreign import check_foreign
 from rondel._python.loops import AgentLoopMiddleware
+from rondel._python.options import output_type_of, with_options
 from rondel_client.submit import user_code
 from rondel_core.errors import InputError
+
+_USUAL_TOOL_ROUNDS = 40
+_ONLY_OUR_PROVIDERS = (
+    "`context_providers` takes only TodoProvider and AgentModeProvider. A session keeps the conversation by itself. "
+    "For other context, use `instructions` or a tool."
+)
 
 
 class AgentSettings:
@@ -23,23 +33,32 @@ class AgentSettings:
         goal: str | None = None,
         backstory: str | None = None,
         description: str | None = None,
-        llm: str | None = None,
+        llm: str | Mapping[str, Any] | None = None,
         model: str | None = None,
         tools: Callable[..., Any] | Sequence[Callable[..., Any]] | None = None,
-        max_tool_rounds: int = 10,
+        max_tool_rounds: int | None = None,
         output_type: Any = None,
         budget: Mapping[str, Any] | None = None,
         max_wait: str | float | None = None,
         window: int | None = None,
         middleware: Sequence[AgentLoopMiddleware] | None = None,
+        default_options: Mapping[str, Any] | None = None,
+        context_providers: Sequence[ContextProvider] | None = None,
+        **foreign: Any,
     ) -> None:
         """`client`, `llm` and `model` are three spellings of one thing. `output_type` is a pydantic model."""
+        self.id = foreign.pop("id", name)
+        options = {"reasoning_effort": foreign.pop("reasoning_effort", None), **(default_options or {})}
+        check_foreign("Agent", foreign)
+        if isinstance(llm, Mapping):
+            options, llm = {**llm, **options}, None
         self.client = as_client(client or llm or model)
         self.instructions = instructions
         self.name = name or role or "agent"
         self.role, self.goal, self.backstory, self.description = role, goal, backstory, description
         self.tools = list(listed(tools))
-        self.max_tool_rounds = max_tool_rounds
+        self.max_tool_rounds = _USUAL_TOOL_ROUNDS if max_tool_rounds is None else max_tool_rounds
+        self._has_usual_rounds = max_tool_rounds is None
         self.output_type = output_type
         self.budget = dict(budget) if budget else None
         self.max_wait = max_wait
@@ -48,12 +67,40 @@ class AgentSettings:
         self.auto_approval_rules: Sequence[Callable[[FunctionCall], Any]] = ()
         self.background_agents: Sequence[AgentSettings] = ()
         self.has_harness = False
-        loops = listed(middleware)
+        self._window_tokens: int | None = None
+        self.loop: AgentLoopMiddleware | None = None
+        self.context_providers = list(listed(context_providers))
+        for provider in self.context_providers:
+            if not isinstance(provider, ContextProvider):
+                raise InputError(_ONLY_OUR_PROVIDERS, code="NOT_SUPPORTED")
+            self._take({"instructions": provider.instructions, "tools": provider.tools}, None)
+        self._take(options, middleware)
+
+    def _adjusted(
+        self,
+        options: Mapping[str, Any],
+        tools: Any = None,
+        middleware: Sequence[AgentLoopMiddleware] | None = None,
+    ) -> Self:
+        """A copy for one run or one task."""
+        if not (options or tools or middleware):
+            return self
+        adjusted = copy.copy(self)
+        adjusted._take({**options, "tools": [*listed(options.get("tools")), *listed(tools)]}, middleware)
+        return adjusted
+
+    def _take(self, options: Mapping[str, Any], middleware: Sequence[AgentLoopMiddleware] | None) -> None:
+        self.client = with_options(self.client, options)
+        self.tools = [*self.tools, *(each for each in listed(options.get("tools")) if each not in self.tools)]
+        self.output_type = output_type_of(options.get("response_format")) or self.output_type
+        if more := options.get("instructions"):
+            self.instructions = "\n\n".join(filter(None, (self.instructions, more)))
+        loops = [*listed(self.loop), *listed(middleware)]
         if len(loops) > 1 or not all(isinstance(each, AgentLoopMiddleware) for each in loops):
             raise InputError(
                 "`middleware` takes one AgentLoopMiddleware. For several conditions, use LoopAgent."
             )
-        self.loop: AgentLoopMiddleware | None = loops[0] if loops else None
+        self.loop = loops[0] if loops else None
 
     def __repr__(self) -> str:
         return f"Agent(name={self.name!r})"

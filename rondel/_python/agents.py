@@ -2,25 +2,35 @@
 
 from __future__ import annotations
 
-import secrets
-from collections.abc import AsyncIterator, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal, overload
+from typing import Any, Literal, Self, TypedDict, Unpack, overload
 
 from rondel._python import agent_runs
 from rondel._python.adapters import listed
 from rondel._python.agent_compiler import compile_agent
 from rondel._python.agent_settings import AgentSettings
+from rondel._python.foreign import check_foreign
 from rondel._python.loops import AgentLoopMiddleware, LoopEvaluator
-from rondel._python.responses import AgentResponse, AgentResponseUpdate, ApprovalResponse, Message
+from rondel._python.responses import AgentResponse, ApprovalResponse, Message
 from rondel._python.runtime import runtime
 from rondel._python.sessions import AgentSession
 from rondel_client.submit import user_code
 from rondel_client.submit.user_code import CompiledFlow
 from rondel_core.errors import InputError
 
-AgentInput = str | Message | ApprovalResponse | Sequence[str | Path | Message | ApprovalResponse]
-"""A `Path` in a list is an image or a PDF to attach."""
+_Part = str | Message | Mapping[str, Any] | ApprovalResponse
+AgentInput = _Part | Sequence[_Part | Path]
+"""A mapping is a message, as `{role, content}`. A `Path` in a list is an image or a PDF to attach."""
+
+
+class ForOneRun(TypedDict, total=False):
+    """Added to the agent's own settings."""
+
+    options: Mapping[str, Any]
+    tools: Callable[..., Any] | Sequence[Callable[..., Any]]
+    middleware: Sequence[AgentLoopMiddleware]
 
 
 class Agent(AgentSettings):
@@ -32,6 +42,7 @@ class Agent(AgentSettings):
         session: AgentSession | None = None,
         run_id: str | None = None,
         stream: Literal[False] = False,
+        **more: Unpack[ForOneRun],
     ) -> Coroutine[Any, Any, AgentResponse]: ...
     @overload
     def run(
@@ -41,7 +52,8 @@ class Agent(AgentSettings):
         session: AgentSession | None = None,
         run_id: str | None = None,
         stream: Literal[True],
-    ) -> AsyncIterator[AgentResponseUpdate]: ...
+        **more: Unpack[ForOneRun],
+    ) -> agent_runs.ResponseStream: ...
     def run(
         self,
         messages: AgentInput,
@@ -49,23 +61,49 @@ class Agent(AgentSettings):
         session: AgentSession | None = None,
         run_id: str | None = None,
         stream: bool = False,
+        **more: Unpack[ForOneRun],
     ) -> Any:
         """Answer, going round the loop if there is one. The same `run_id` goes on with that run.
 
         It returns early if a tool needs approval. A failed run raises `RunFailedError`.
         """
-        return (agent_runs.stream if stream else agent_runs.respond)(self, listed(messages), session, run_id)
+        given = (self._for_one_run(dict(more)), listed(messages), session, run_id)
+        if stream:
+            return agent_runs.ResponseStream(partial(agent_runs.agent_run_for, *given))
+        return agent_runs.respond(*given)
 
     def start(
-        self, messages: AgentInput, *, session: AgentSession | None = None, run_id: str | None = None
+        self,
+        messages: AgentInput,
+        *,
+        session: AgentSession | None = None,
+        run_id: str | None = None,
+        **more: Unpack[ForOneRun],
     ) -> AgentResponse:
         """`run`, for code that does not await."""
-        return agent_runs.respond_blocking(self, listed(messages), session, run_id)
+        return agent_runs.respond_blocking(self._for_one_run(dict(more)), listed(messages), session, run_id)
+
+    def chat(self, prompt: str, *, run_id: str | None = None) -> str:
+        """The reply's text. This object remembers its earlier chats, as PraisonAI's agents do."""
+        session: AgentSession = vars(self).setdefault("_chat_session", AgentSession())
+        return self.start(prompt, session=session, run_id=run_id).text
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        """An agent holds nothing open."""
+
+    def _for_one_run(self, more: dict[str, Any]) -> Self:
+        adjusted = self._adjusted(
+            more.pop("options", None) or {}, more.pop("tools", None), more.pop("middleware", None)
+        )
+        check_foreign("run()", more)
+        return adjusted
 
     def create_session(self, session_id: str | None = None) -> AgentSession:
         """With an id that exists, this is that session."""
-        session = AgentSession(runtime().service.sessions, session_id or secrets.token_hex(6))
-        session._is_fresh = session_id is None
+        session = AgentSession(runtime().service.sessions, session_id)
         session._put("created", "", {"agent": self.name})
         return session
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -20,12 +22,17 @@ from rondel_core.planning.names import RESERVED
 from rondel_formats.flows.loading import load_flow
 
 Data = dict[str, Any]
+UNSEEN = {"listed": False, "save_as": False}
+_FIRST_TOOL_ROUNDS = 10
+_JSON_SCHEMA = "https://json-schema.org/draft/2020-12/schema"
 
 
 class Builder:
     """Hands out names by order of appearance, so the same program gives the same names in any process."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, first_rules: bool) -> None:
+        """With `first_rules`, the flow is exactly what 0.1.0 made of the program, for a run that it began."""
+        self.first_rules = first_rules
         self.functions: dict[str, Function] = {}
         self._taken: Counter[str] = Counter(RESERVED | KEYWORDS)
 
@@ -41,6 +48,15 @@ class Builder:
         self.functions[name] = function
         return name
 
+    def aside_value(self, expression: str, variable: str) -> Data:
+        return {
+            "id": self.unique("note"),
+            "set": expression,
+            "aside": True,
+            "listed": False,
+            "save_as": variable,
+        }
+
     def voice(self, agent: AgentSettings, owner: str) -> Data:
         """An agent's settings, as a `prompt` step and a party both take them."""
         tools = [as_tool(each) for each in agent.tools]
@@ -53,17 +69,20 @@ class Builder:
             self.register(f"{owner}.{each.name}", keyword_function(each, agent.auto_approval_rules))
             for each in tools
         ]
-        rounds = {"tools": names, "max_tool_rounds": agent.max_tool_rounds} if names else {}
+        most = _FIRST_TOOL_ROUNDS if self.first_rules and agent._has_usual_rounds else agent.max_tool_rounds
+        rounds = {"tools": names, "max_tool_rounds": most} if names else {}
         return agent.client._settings() | rounds
 
     def prompt(self, agent: AgentSettings, step_id: str, prompt: str) -> Data:
         step = {"prompt": prompt, **self.voice(agent, step_id)}
         if agent._system_prompt:
             step["system"] = literal(agent._system_prompt)
-        if agent.output_type is not None:
+        if isinstance(agent.output_type, Mapping):
+            step["schema"] = {"$schema": _JSON_SCHEMA, **agent.output_type}
+        elif agent.output_type is not None:
             adapter = TypeAdapter(agent.output_type)
             step["schema"] = {
-                "$schema": "https://json-schema.org/draft/2020-12/schema",
+                "$schema": _JSON_SCHEMA,
                 **adapter.json_schema(),
             }
             step["parser"] = self.register(
@@ -71,8 +90,11 @@ class Builder:
             )
         return step
 
-    def finish(self, flow: Data, variables: dict[str, Any], flow_name: str | None) -> CompiledFlow:
-        return CompiledFlow(load_flow(flow, "native"), self.functions, variables, flow_name)
+    def finish(
+        self, flow: Data, variables: dict[str, Any], flow_name: str | None, again: Callable[..., CompiledFlow]
+    ) -> CompiledFlow:
+        by_first_rules = None if self.first_rules else partial(again, first_rules=True)
+        return CompiledFlow(load_flow(flow, "native"), self.functions, variables, flow_name, by_first_rules)
 
 
 def _parsed(adapter: TypeAdapter[Any], data: Any) -> Any:

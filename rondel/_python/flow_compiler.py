@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import json
 import os
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from rondel._python import handlers
 from rondel._python.adapters import listed, name_of
 from rondel._python.agents import Agent
-from rondel._python.builder import Builder, Data
+from rondel._python.builder import UNSEEN, Data
 from rondel._python.handlers import PLACEHOLDER
 from rondel._python.patterns import (
     Discussion,
@@ -22,51 +21,48 @@ from rondel._python.patterns import (
     RoutePattern,
     Task,
     WhenPattern,
+    WorkflowHooksConfig,
 )
+from rondel._python.task_compiler import TaskCompiler
+from rondel._python.text_conditions import as_expression, route_choice
 from rondel_client.submit import user_code
 from rondel_client.submit.user_code import CompiledFlow
 from rondel_core.errors import InputError
 from rondel_core.functions import HIDDEN_PREFIX
 from rondel_core.languages.templates import literal
 
-_UNSEEN = {"listed": False, "save_as": False}
 _ON_FAILURE = ("partial_ok", "fail_fast", "fail_all")
 _JOINED = r"parallel_outputs.filter(x => x != null).map(x => typeof x == 'string' ? x : JSON.stringify(x)).join('\n---\n')"
 
 
-def compile_flow(flow: FlowSettings) -> CompiledFlow:
-    compiler = _Compiler(flow)
-    steps = compiler.steps(flow.steps) or [compiler.pass_on()]
-    model = {"model": literal(flow.llm)} if flow.llm else {}
-    return compiler.finish(
-        {
-            "name": flow.name,
-            "open_scope": True,
-            **model,
-            "budget": flow.budget,
-            "max_wait": flow.max_wait,
-            "steps": steps,
-        },
-        compiler.variables,
-        user_code.name_in_module(flow, flow._module),
-    )
+def compile_flow(flow: FlowSettings, llm: str | None = None, *, first_rules: bool = False) -> CompiledFlow:
+    compiler, model = _Compiler(flow, first_rules=first_rules), llm or flow.llm
+    native = {
+        "name": flow.name,
+        "description": flow.description or None,
+        "open_scope": True,
+        "model": model and literal(model),
+        "budget": flow.budget,
+        "max_wait": flow.max_wait,
+        "steps": compiler.body(flow),
+    }
+    name = user_code.name_in_module(flow, flow._module)
+    return compiler.finish(native, compiler.variables, name, partial(compile_flow, flow, llm))
 
 
-class _Compiler(Builder):
-    def __init__(self, flow: FlowSettings) -> None:
-        super().__init__()
+class _Compiler(TaskCompiler):
+    def __init__(self, flow: FlowSettings, *, first_rules: bool) -> None:
+        super().__init__(flow, first_rules=first_rules)
         self.variables = dict(flow.variables)
-        self._default_agent = next(iter(flow.agents), None) or Agent()
-        self._items: list[str] = []
-        self._variable_of: dict[int, str] = {}
+
+    def body(self, flow: FlowSettings) -> list[Data]:
+        steps = [step for each in flow.steps for step in self._step(each, flow.hooks)]
+        return (steps or [self.pass_on()]) + self._closing_steps()
 
     def steps(self, given: Any) -> list[Data]:
         return [step for each in listed(given) for step in self._step(each)]
 
-    def pass_on(self) -> Data:
-        return {"id": self.unique("pass"), "set": "previous_result", **_UNSEEN}
-
-    def _step(self, given: Any) -> list[Data]:
+    def _step(self, given: Any, hooks: WorkflowHooksConfig | None = None) -> list[Data]:
         match given:
             case list() | tuple():
                 return self.steps(given)
@@ -86,71 +82,23 @@ class _Compiler(Builder):
             case Discussion():
                 return self._discussion(given)
             case Task():
-                step = self._task(given)
+                return self._task(given, given, hooks)
             case Agent():
-                step = self._task(Task(given.name, agent=given), plain=True)
+                return self._task(given, Task(agent=given), hooks)
+            case str():
+                return self._task(given, Task(f"step_{len(self._variable_of) + 1}", action=given), hooks)
             case _ if callable(given):
-                step = self._task(Task(name_of(given), handler=given), plain=True)
-            case _:
-                raise InputError(
-                    f"{given!r} cannot be a step. Use a function, an Agent, a Task, or a pattern such as repeat()."
-                )
-        self._variable_of[id(given)] = step["save_as"]
-        return [step]
-
-    def _task(self, task: Task, plain: bool = False) -> Data:
-        if task.handler is None and task.agent is None and task.action is None:
-            raise InputError(f"The task `{task.name}` needs an `action`, an `agent` or a `handler`.")
-        name = task.name or (
-            name_of(task.handler) if task.handler else task.agent.name if task.agent else "task"
-        )
-        step_id = self.unique(name)
-        name = step_id if name == "lambda" else name
-        step: Data = {"id": step_id, "name": name, "save_as": task.output_variable or f"{name}_output"}
-        if task.handler is not None:
-            step |= {
-                "call": self.register(f"{step_id}:step", handlers.step_function(task.handler, name)),
-                "context": True,
-            }
-        else:
-            agent = task.agent or self._default_agent
-            if agent.loop is not None:
-                raise InputError(
-                    f"The agent `{agent.name}` has a loop of its own. In a flow, put a plain agent in repeat()."
-                )
-            step |= self.prompt(agent, step_id, self._prompt_for(task))
-        if not plain:
-            step["retries"] = task.max_retries
-        if not all(map(callable, guardrails := listed(task.guardrails))):
-            raise InputError(
-                f"A guardrail of `{name}` is not a function. It takes the result and returns (ok, feedback)."
-            )
-        if guardrails or task.output_file:
-            guard = handlers.guard_function(
-                guardrails, os.fspath(task.output_file) if task.output_file else None
-            )
-            step["guard"] = self.register(f"{step_id}:guard", guard)
-        return step
-
-    def _prompt_for(self, task: Task) -> str:
-        """The action or the run's input, then whatever it does not mention of the item and the last output."""
-        pieces = PLACEHOLDER.split(task.action or "")
-        pieces[1::2] = [re.sub(r"^previous_output\b", "previous_result", name) for name in pieces[1::2]]
-        mentioned = {name.partition(".")[0] for name in pieces[1::2]}
-        prompt = "".join(f"{{{{ {piece} }}}}" if n % 2 else literal(piece) for n, piece in enumerate(pieces))
-        extras = {"input": "Input"} if task.action else {}
-        extras |= dict.fromkeys(self._items[-1:], "Current item") | {"previous_result": "Previous output"}
-        extras |= {"validation_feedback": "Your last attempt was rejected"} if task.guardrails else {}
-        return (prompt or "{{ input or 'Begin.' }}") + "".join(
-            f"{{% if {name} is defined and {name} is not none and {name} != '' %}}\n\n{label}:\n{{{{ {name} }}}}{{% endif %}}"
-            for name, label in extras.items()
-            if name not in mentioned
+                return self._task(given, Task(handler=given), hooks)
+        raise InputError(
+            f"{given!r} cannot be a step. Use a function, an Agent, a Task, or a pattern such as repeat()."
         )
 
     def _repeat(self, given: RepeatPattern) -> list[Data]:
         step_id = self.unique("repeat")
         cap = given.max_iterations if given.times is None else given.times
-        if not (body := self.steps(given.steps)) or cap == 0:
+        with self._memories.repeating():
+            body = self.steps(given.steps)
+        if not body or cap == 0:
             return []
         loop: Data = {
             "steps": body,
@@ -161,7 +109,9 @@ class _Compiler(Builder):
         loop |= given.limits
         loop["until"] = self._conditions(given.until, step_id)
         if callable(given.score):
-            scoring = self._aside(given.score, "score", handlers.step_function(given.score, "score"))
+            scoring = self._aside(
+                given.score, "score", handlers.step_function(given.score, "score", self._items)
+            )
             body.append(scoring)
             loop["score"] = scoring["save_as"]
         elif given.score is not None:
@@ -172,12 +122,14 @@ class _Compiler(Builder):
                 named if named in self._variable_of.values() else given.keep
             )
             loop["keep"] = known if isinstance(known, str) else name_of(known)
-        return [{"id": step_id, "repeat": loop, **_UNSEEN}]
+        return [{"id": step_id, "repeat": loop, **UNSEEN}]
 
     def _conditions(self, until: Any, owner: str) -> list[Any]:
         return [
             {
-                "call": self.register(f"{owner}:until{n}", handlers.condition_function(each, "until")),
+                "call": self.register(
+                    f"{owner}:until{n}", handlers.condition_function(each, "until", self._items)
+                ),
                 "context": True,
             }
             if callable(each)
@@ -187,27 +139,20 @@ class _Compiler(Builder):
             for n, each in enumerate(listed(until))
         ]
 
-    def _aside(self, function: Any, what: str, wrapped: Any) -> Data:
-        step_id = self.unique(what)
-        call = self.register(f"{step_id}:step", wrapped)
-        return {
-            "id": step_id,
-            "name": name_of(function),
-            "call": call,
-            "context": True,
-            "aside": True,
-            "listed": False,
-            "save_as": HIDDEN_PREFIX + step_id,
-        }
-
     def _loop(self, given: LoopPattern) -> list[Data]:
         step_id = self.unique("loop")
         if [given.over, given.from_csv, given.from_file].count(None) != 2:
             raise InputError("loop() needs exactly one of `over`, `from_csv` and `from_file`.")
         self._items.append(given.var_name)
-        each: Data = {"steps": self.steps(given.steps) or [self.pass_on()], "index_as": "loop_index"}
+        opening: list[Data] = []
+        with self._memories.for_each_item(opening):
+            body = self.steps(given.steps) or [self.pass_on()]
         self._items.pop()
-        each |= {"concurrency": given.workers} if given.workers else {"share_variables": True}
+        each: Data = {"steps": opening + body, "index_as": "loop_index"}
+        if given.workers:
+            each |= {"concurrency": given.workers, "merge_variables": not self.first_rules}
+        else:
+            each["share_variables"] = True
         each |= {} if given.var_name == "item" else {"item_as": given.var_name}
         each |= {"encoding": given.encoding, "delimiter": given.delimiter}
         if isinstance(given.over, str):
@@ -229,18 +174,22 @@ class _Compiler(Builder):
         if given.on_failure not in _ON_FAILURE:
             raise InputError(f"`on_failure` is one of {', '.join(_ON_FAILURE)}, not {given.on_failure!r}.")
         step_id, branches = self.unique("parallel"), []
+        is_partial = given.on_failure == "partial_ok"
         for each in given.steps:
             steps = self.steps(each) or [self.pass_on()]
             whole = len(steps) == 1 and ("call" in steps[0] or "prompt" in steps[0])
-            branch = (
-                steps[0] if whole else {"id": self.unique("branch"), "if": True, "then": steps, **_UNSEEN}
-            )
-            branches.append(branch | ({"on_error": "continue"} if given.on_failure == "partial_ok" else {}))
+            branch = steps[0] if whole else {"id": self.unique("branch"), "if": True, "then": steps, **UNSEEN}
+            if is_partial and self.first_rules:
+                branch["on_error"] = "continue"
+            branches.append(branch)
         if not branches:
             return []
         options = {
             "collect": True,
             "fail_fast": given.on_failure == "fail_fast",
+            "partial": is_partial and not self.first_rules,
+            "concurrency": given.max_workers,
+            "timeout": given.timeout,
             "listed": False,
             "save_as": "parallel_outputs",
         }
@@ -251,7 +200,7 @@ class _Compiler(Builder):
         choice_id = self.unique("route")
         chosen = HIDDEN_PREFIX + choice_id
         steps: list[Data] = [
-            {"id": choice_id, "set": _route_choice(keys), "aside": True, "listed": False, "save_as": chosen}
+            {"id": choice_id, "set": route_choice(keys), "aside": True, "listed": False, "save_as": chosen}
         ]
         for number, key in [*enumerate(keys), (-1, "default")]:
             if body := self.steps(given.routes.get(key)):
@@ -261,7 +210,7 @@ class _Compiler(Builder):
                         "when": f"{chosen} === {number}",
                         "if": True,
                         "then": body,
-                        **_UNSEEN,
+                        **UNSEEN,
                     }
                 )
         return steps
@@ -271,20 +220,37 @@ class _Compiler(Builder):
         if callable(given.condition):
             steps.append(
                 self._aside(
-                    given.condition, "condition", handlers.condition_function(given.condition, "when")
+                    given.condition,
+                    "condition",
+                    handlers.condition_function(given.condition, "when", self._items),
                 )
             )
-        test = steps[0]["save_as"] if steps else _as_expression(str(given.condition))
+        test = (
+            steps[0]["save_as"]
+            if steps
+            else as_expression(str(given.condition), first_rules=self.first_rules)
+        )
         branches = {
             "then": self.steps(given.then_steps) or [self.pass_on()],
             "else": self.steps(given.else_steps) or [self.pass_on()],
         }
-        return [*steps, {"id": self.unique("when"), "if": test, **branches, **_UNSEEN}]
+        return [*steps, {"id": self.unique("when"), "if": test, **branches, **UNSEEN}]
 
     def _discussion(self, given: Discussion) -> list[Data]:
-        step_id, agents = self.unique("discussion"), list(given.agents)
-        names = [agent.name for agent in agents]
+        if not given.agents:
+            raise InputError("A Discussion needs at least one speaker.")
+        if not (callable(given.select) or given.select in (None, "round_robin")):
+            raise InputError(
+                f"`select` is a function of the context, or 'round_robin', not {given.select!r}."
+            )
+        names = [getattr(each, "name", None) or name_of(each) for each in given.agents]
         names = [name if names.count(name) == 1 else f"{name} {n + 1}" for n, name in enumerate(names)]
+        agents = [each for each in given.agents if isinstance(each, Agent)]
+        if 1 < len(agents) == len(given.agents):
+            return self._talk(given, self.unique(given.name), agents, names)
+        return self._steps_taking_turns(given, self.unique(given.name), names)
+
+    def _talk(self, given: Discussion, step_id: str, agents: list[Agent], names: list[str]) -> list[Data]:
         parties = [
             {
                 "name": name,
@@ -293,77 +259,56 @@ class _Compiler(Builder):
             }
             for n, (name, agent) in enumerate(zip(names, agents, strict=True))
         ]
+        until = [handlers.hearing(each, names) if callable(each) else each for each in listed(given.until)]
         talk: Data = {
             "parties": parties,
             "max_rounds": given.rounds,
-            "until": self._conditions(given.until, step_id),
+            "until": self._conditions(until, step_id),
         }
-        talk |= {"by": given.by, "window": given.window}
-        talk["topic"] = self._prompt_for(Task())
+        talk |= {"by": given.by, "window": given.window, "topic": self._prompt_for(Task())}
         if callable(given.select):
-            choose = handlers.selector_function(
-                given.select, lambda chosen: agents.index(chosen) if chosen in agents else chosen
-            )
+            choose = handlers.selector_function(given.select, given.agents, names)
             talk["select"] = self.register(f"{step_id}:select", choose)
-        elif given.select not in (None, "round_robin"):
-            raise InputError(
-                f"`select` is a function of the context, or 'round_robin', not {given.select!r}."
-            )
-        return [
+        steps = [
             {"id": step_id, "talk": talk, "save_as": "discussion_result"},
             self.pass_on() | {"set": "discussion_result.transcript", "save_as": "discussion_transcript"},
             self.pass_on() | {"set": "discussion_result.final", "save_as": f"{step_id}_output"},
         ]
+        for party, name in enumerate(() if self.first_rules else names):
+            latest = f"discussion_transcript.filter(turn => turn.party == {party}).at(-1)"
+            steps.append(self.aside_value(f"{latest}.text", f"{name}_output") | {"when": latest})
+        return steps
 
-
-def _route_choice(keys: Sequence[str]) -> str:
-    """The index of the key that is the whole output, else of the first that is a word of it, else -1."""
-    text = "String(previous_result ?? input ?? '')"
-    edge = r"[^\pL\pN_]"
-    exact = [rf"/^{edge}*{_escaped(key)}{edge}*$/i.test({text})" for key in keys]
-    inside = [rf"/(^|{edge}){_escaped(key)}($|{edge})/i.test({text})" for key in keys]
-    return (
-        f"[{', '.join(exact + inside)}].indexOf(true) % {max(1, len(keys))}"
-        if len(keys) > 1
-        else f"[{', '.join(inside)}].indexOf(true)"
-    )
-
-
-def _escaped(key: object) -> str:
-    return "".join(each if each.isalnum() else f"\\x{{{ord(each):x}}}" for each in str(key))
-
-
-def _as_expression(condition: str) -> str:
-    """`{{status}} == approved` and `error in {{log}}` as expressions. Values are read, never pasted in."""
-
-    def operand(text: str) -> str:
-        text = text.strip()
-        if quoted := re.fullmatch(r"""(['"])(\{\{.*\}\})\1""", text):
-            return f"String({operand(quoted[2])})"
-        bare = re.fullmatch(r"[^\W\d][\w -]*", text) and text.lower() not in ("true", "false", "null", "none")
-        known = {"True": "true", "False": "false", "None": "null"}.get(text, text)
-        return (
-            json.dumps(text)
-            if bare
-            else PLACEHOLDER.sub(r"\1", known).replace("previous_output", "previous_result")
-        )
-
-    if "{{" not in condition:
-        return condition
-    clauses = re.split(r"""\s+(and|or|&&|\|\|)\s+(?=(?:[^'"]|'[^']*'|"[^"]*")*$)""", condition)
-    for n in range(0, len(clauses), 2):
-        found = re.fullmatch(r"(.+?)(\s+(?:contains|not in|in)\s+|[=!]==?|[<>]=?)(.+)", clauses[n])
-        left, symbol, right = (
-            (operand(found[1]), found[2].strip(), operand(found[3]))
-            if found
-            else (operand(clauses[n]), "", "")
-        )
-        whole, part = (left, right) if symbol == "contains" else (right, left)
-        in_text = f"String({whole} ?? '').toLowerCase().includes(String({part}).toLowerCase())"
-        within = f"(Array.isArray({whole}) ? {whole}.includes({part}) : {in_text})"
-        clauses[n] = (
-            ("!" if symbol == "not in" else "") + within
-            if symbol[:1].isalpha()
-            else f"{left} {symbol} {right}"
-        )
-    return " ".join(clauses)
+    def _steps_taking_turns(self, given: Discussion, step_id: str, names: list[str]) -> list[Data]:
+        """A loop with one iteration for each turn."""
+        if given.by != "any" or given.window:
+            raise InputError(
+                "`by` and `window` are for a Discussion of two or more agents, and no other speaker."
+            )
+        if callable(given.select):
+            choose = handlers.selector_function(given.select, given.agents, names)
+            choosing = self._aside(given.select, "select", choose)
+        else:
+            choosing = self.aside_value(
+                f"(iteration - 1) % {len(names)}", f"{HIDDEN_PREFIX}{step_id}_speaker"
+            )
+        chosen, body = choosing["save_as"], [choosing]
+        with self._memories.repeating():
+            for party, speaker in enumerate(given.agents):
+                turn = {
+                    "id": self.unique("turn"),
+                    "if": True,
+                    "then": self.steps(speaker) or [self.pass_on()],
+                }
+                body.append(turn | {"when": f"{chosen} === {party}", **UNSEEN})
+        heard = f"discussion_transcript.concat([{{party: {chosen}, text: previous_result}}])"
+        body.append(self.aside_value(heard, "discussion_transcript"))
+        loop = {
+            "steps": body,
+            "max_iterations": given.rounds * len(names),
+            "until": self._conditions(given.until, step_id),
+        }
+        return [
+            self.aside_value("[]", "discussion_transcript"),
+            {"id": step_id, "repeat": loop, "listed": False, "save_as": f"{step_id}_output"},
+        ]

@@ -2,58 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+import re
+import warnings
+from collections.abc import Mapping
+from typing import Any
 
 from rondel._client import AsyncRun
 from rondel._python.flow_compiler import compile_flow
+from rondel._python.flow_result import Fields, FlowResult
+from rondel._python.foreign import check_foreign
+from rondel._python.handlers import call_hook
 from rondel._python.patterns import FlowSettings
 from rondel._python.runtime import Runtime, runtime
 from rondel._sync_client import Run
 from rondel_client.display import wording
 from rondel_client.display.terminal import say
-from rondel_client.models import CostSummary, LoopStatus, RunError, RunStatus, Status
+from rondel_client.models import RunStatus
 from rondel_client.submit.new_run import NewRun
 from rondel_client.submit.user_code import CompiledFlow
-from rondel_core.messages.endings import StopReason
+from rondel_core.address import Address
+from rondel_core.errors import RondelError
 
-
-class Fields(Mapping[str, Any]):
-    """Reads by key and by attribute."""
-
-    def __init__(self, fields: Mapping[str, Any]) -> None:
-        vars(self).update(fields)
-
-    def __getitem__(self, name: str) -> Any:
-        return vars(self)[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(vars(self))
-
-    def __len__(self) -> int:
-        return len(vars(self))
-
-    def __repr__(self) -> str:
-        return repr(vars(self))
-
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
-
-
-class FlowResult(Fields):
-    """A run's fields, with `output`, `variables` and each step's `output` as Python values."""
-
-    id: str
-    status: Status
-    stop_reason: StopReason | None
-    output: Any
-    variables: dict[str, Any]
-    steps: list[Fields]
-    """Each has `name` (also as `step`), `path`, `status` and `output`."""
-    error: RunError | None
-    loops: list[LoopStatus]
-    cost: CostSummary
+_MODEL_NAME = re.compile(r"(?:gpt|claude|gemini|llama|mistral|deepseek)-?\w*[\d-]|o\d(?:-|$)|\w+/")
 
 
 class AgentFlow(FlowSettings):
@@ -62,47 +32,89 @@ class AgentFlow(FlowSettings):
     Only `variables` and outputs survive a crash. State on `self` or in a closure lasts as long as the process.
     """
 
+    status: str = "not_started"
+    """That of the run that it was last started for."""
+
     def start(
-        self, input: Any = "", run_id: str | None = None, *, tags: Mapping[str, str] | None = None
+        self,
+        input: Any = "",
+        run_id: str | None = None,
+        *,
+        tags: Mapping[str, str] | None = None,
+        llm: str | None = None,
+        verbose: bool | None = None,
+        **foreign: Any,
     ) -> FlowResult:
         """Run to the end. The same `run_id` goes on with that run. A failed run is returned, not raised."""
-        engine, compiled = runtime(), self._compile()
-        new = engine.prepare(compiled, input, run_id, tags)
-        return engine.block_on(new.id, self._run(engine, compiled, new))
+        check_foreign("start()", foreign)
+        engine, compiled, new = self._begin(input, run_id, tags, llm)
+        return self._end(engine.block_on(new.id, self._run(engine, compiled, new, input, verbose)))
 
     run = start
 
     async def astart(
-        self, input: Any = "", run_id: str | None = None, *, tags: Mapping[str, str] | None = None
+        self,
+        input: Any = "",
+        run_id: str | None = None,
+        *,
+        tags: Mapping[str, str] | None = None,
+        llm: str | None = None,
+        verbose: bool | None = None,
     ) -> FlowResult:
-        engine, compiled = runtime(), self._compile()
-        new = engine.prepare(compiled, input, run_id, tags)
-        return await engine.await_on(new.id, self._run(engine, compiled, new))
+        engine, compiled, new = self._begin(input, run_id, tags, llm)
+        return self._end(await engine.await_on(new.id, self._run(engine, compiled, new, input, verbose)))
+
+    arun = astart
 
     def submit(
         self, input: Any = "", run_id: str | None = None, *, tags: Mapping[str, str] | None = None
     ) -> Run:
         """Return a handle at once. This process works on the run in the background for as long as it lives."""
-
-        engine, compiled = runtime(), self._compile()
-        new = engine.prepare(compiled, input, run_id, tags)
+        engine, compiled, new = self._begin(input, run_id, tags, None)
         engine.portal.call(engine.start_or_resume(new))
         engine.portal.call(engine.work_in_background(compiled, new.id))
         return Run(lambda: engine.portal, AsyncRun(engine.runner, new.id))
 
     def _compile(self) -> CompiledFlow:
-
         return compile_flow(self)
 
-    async def _run(self, engine: Runtime, compiled: CompiledFlow, new: NewRun) -> FlowResult:
+    def _begin(
+        self, input: Any, run_id: str | None, tags: Mapping[str, str] | None, llm: str | None
+    ) -> tuple[Runtime, CompiledFlow, NewRun]:
+        if isinstance(run_id, str) and _MODEL_NAME.match(run_id):
+            message = f'The second argument is the run\'s id. If `{run_id}` is a model, pass llm="{run_id}".'
+            warnings.warn(message, stacklevel=3)
+        engine = runtime()
+        compiled = engine.as_begun(compile_flow(self, llm), run_id)
+        new = engine.prepare(compiled, input, run_id, tags)
+        self.status = "running"
+        call_hook(self.hooks.on_workflow_start, self, input)
+        return engine, compiled, new
+
+    async def _run(
+        self, engine: Runtime, compiled: CompiledFlow, new: NewRun, input: Any, verbose: bool | None
+    ) -> FlowResult:
+        shown = self.verbose if verbose is None else verbose
         await engine.start_or_resume(new)
-        if self.verbose:
+        if shown:
             say(f"Run {new.id} ({self.name})")
-        await engine.work(compiled, new.id, shown=self.verbose)
+        await engine.work(compiled, new.id, shown=shown)
         run: RunStatus = engine.service.queries.status(new.id, restored=True)
-        if self.verbose:
+        if shown:
             say(wording.summary_line(run) + (f"\nerror: {wording.error_line(run)}" if run.error else ""))
         steps = [
             Fields(step | {"step": step["name"]}) for step in engine.service.queries.step_outputs(new.id)
         ]
-        return FlowResult(dict(run) | {"steps": steps})
+        return FlowResult(dict(run) | {"steps": steps, "variables": {"input": input, **run.variables}})
+
+    def _end(self, result: FlowResult) -> FlowResult:
+        self.status = result.status
+        for step in result.steps if result.error else ():
+            if result.error and step.status == "failed" and not Address(step.path).is_in_loop:
+                call_hook(
+                    self.hooks.on_step_error,
+                    step.name,
+                    RondelError(result.error.message, code=result.error.code),
+                )
+        call_hook(self.hooks.on_workflow_complete, self, result)
+        return result

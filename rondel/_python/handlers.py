@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import re
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from rondel._python.adapters import settled, verdict_of
-from rondel._python.patterns import Guardrail, Handler, StepResult, WorkflowContext
+from rondel._python.patterns import Guardrail, Handler, StepResult, WorkflowContext, WorkflowHooksConfig
 from rondel_core.functions import HIDDEN_PREFIX, Function, Invocation, Returned
+from rondel_core.logs import log
 from rondel_core.messages.python_values import flatten
 from rondel_core.messages.tasks import TALK
-from rondel_core.text import as_text, encodable
+from rondel_core.text import as_text, encodable, excerpt
 
 PLACEHOLDER = re.compile(r"\{\{\s*([^\W\d]\w*(?:\.\w+)*)\s*\}\}")
 
 
-def step_function(handler: Handler, name: str) -> Function:
+def step_function(handler: Handler, name: str, items: Sequence[str]) -> Function:
+    """`items` are the variables of the loops around it."""
+    items = tuple(items)
+
     def call(invocation: Invocation) -> Returned:
-        result = _with_context(handler, invocation, name)
+        result = _with_context(handler, invocation, name, items)
         if not isinstance(result, StepResult):
             return Returned(result)
         invocation.variables.update(result.variables or {})
@@ -30,19 +35,78 @@ def step_function(handler: Handler, name: str) -> Function:
     return Function(call)
 
 
-def condition_function(predicate: Handler, name: str) -> Function:
+def condition_function(predicate: Handler, name: str, items: Sequence[str]) -> Function:
+    items = tuple(items)
+
     def call(invocation: Invocation) -> Returned:
-        passed, feedback = verdict_of(_with_context(predicate, invocation, name))
+        passed, feedback = verdict_of(_with_context(predicate, invocation, name, items))
         return Returned(passed, passed=passed, feedback=feedback)
 
     return Function(call)
 
 
-def selector_function(select: Handler, party_of: Callable[[Any], Any]) -> Function:
-    return Function(lambda invocation: Returned(party_of(_with_context(select, invocation, "select"))))
+def gate_function(
+    name: str, should_run: Handler | None, hooks: WorkflowHooksConfig, items: Sequence[str]
+) -> Function:
+    def decide(context: WorkflowContext) -> bool:
+        call_hook(hooks.on_step_start, name, context)
+        if not (runs := should_run is None or bool(settled(should_run(context)))):
+            call_hook(hooks.on_step_complete, name, StepResult(skipped=True))
+        return runs
+
+    return condition_function(decide, name, items)
 
 
-def guard_function(guardrails: Sequence[Guardrail], output_file: str | None) -> Function:
+def call_hook(hook: Callable[..., Any] | None, *arguments: Any) -> None:
+    """A hook only watches, so its error does not fail the run."""
+    try:
+        if hook:
+            settled(hook(*arguments))
+    except Exception:
+        log.error("a hook raised", exc_info=True)
+
+
+def failing_function(name_by_mark: Mapping[str, str]) -> Function:
+    def call(invocation: Invocation) -> Returned:
+        names = ", ".join(f"`{name}`" for mark, name in name_by_mark.items() if invocation.names.get(mark))
+        raise RuntimeError(
+            f"{names} failed, and the flow went on as `on_error` asks. To try again, fork the run."
+        )
+
+    return Function(call)
+
+
+def selector_function(select: Callable[..., Any], speakers: Sequence[Any], names: Sequence[str]) -> Function:
+    """`select` takes the context, or the turn's number from 0 and the context."""
+    needed = [each for each in inspect.signature(select).parameters.values() if each.default is each.empty]
+
+    def choose(context: WorkflowContext) -> Any:
+        turn = len(context.variables["discussion_transcript"])
+        chosen = settled(select(turn, context) if len(needed) == 2 else select(context))
+        for known in (speakers, names, range(len(names))):
+            if chosen in known and chosen is not True:
+                return known.index(chosen)
+        raise ValueError(
+            f"`select` chose {excerpt(repr(chosen), 60)}, but the speakers are: {', '.join(names)}."
+        )
+
+    return step_function(hearing(choose, names), "select", ())
+
+
+def hearing(handler: Handler, speakers: Sequence[str]) -> Handler:
+    """Inside a discussion, each speaker's latest turn is also `<name>_output`."""
+
+    def call(context: WorkflowContext) -> Any:
+        for turn in context.variables["discussion_transcript"]:
+            context.variables[f"{speakers[turn['party']]}_output"] = turn["text"]
+        return handler(context)
+
+    return call
+
+
+def guard_function(
+    guardrails: Sequence[Guardrail], output_file: str | None, on_accepted: Callable[[StepResult], Any] | None
+) -> Function:
     """Checks a task's output and, once it is accepted, writes it."""
     folder = Path.cwd()
 
@@ -61,6 +125,7 @@ def guard_function(guardrails: Sequence[Guardrail], output_file: str | None) -> 
             _write_whole(
                 _path_for(output_file, folder, _readable_names(invocation) | invocation.variables), output
             )
+        call_hook(on_accepted, StepResult(output))
         return Returned()
 
     return Function(call)
@@ -70,17 +135,17 @@ def _readable_names(invocation: Invocation) -> dict[str, Any]:
     return {name: invocation.names[name] for name in ("item", "input") if name in invocation.names}
 
 
-def _with_context(handler: Handler, invocation: Invocation, name: str) -> Any:
+def _with_context(handler: Handler, invocation: Invocation, name: str, items: Sequence[str]) -> Any:
     names = invocation.names
-    lent = {"item": names["item"]} if "item" in names else {}
+    given = "" if names.get("input") is None else names["input"]
+    lent = {"input": given} | ({"item": names["item"]} if "item" in names else {})
+    for item in (each for each in items if isinstance(names.get(each), Mapping)):
+        lent |= {f"{item}.{key}": value for key, value in names[item].items()}
     if "transcript" in names.get(TALK, {}):
         lent["discussion_transcript"] = names[TALK]["transcript"]
-    shown = lent | {
-        key: value for key, value in invocation.variables.items() if not key.startswith(HIDDEN_PREFIX)
-    }
-    given = "" if names.get("input") is None else names["input"]
+    own = {key: value for key, value in invocation.variables.items() if not key.startswith(HIDDEN_PREFIX)}
     context = WorkflowContext(
-        given, names.get("previous_result"), shown, name, invocation.run_id, invocation.key
+        given, names.get("previous_result"), own | lent, name, invocation.run_id, invocation.key
     )
     result = settled(handler(context))
     invocation.variables.update({key: value for key, value in context.variables.items() if key not in lent})

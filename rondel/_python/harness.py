@@ -4,22 +4,31 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from rondel._python.adapters import FunctionCall, Tool, listed
-from rondel._python.agent_compiler import session_of
 from rondel._python.agent_runs import agent_run_for
 from rondel._python.agent_settings import AgentSettings
 from rondel._python.agents import Agent, LoopAgent
 from rondel._python.chat_client import ChatClient
+from rondel._python.context_providers import (
+    AgentModeProvider,
+    ContextProvider,
+    TodoProvider,
+    get_agent_mode,
+    open_todos,
+)
 from rondel._python.loops import AgentLoopMiddleware, Callback, LoopEvaluator
 from rondel._python.runtime import runtime
-from rondel._python.sessions import AgentSession
+from rondel._python.sessions import AgentSession, session_of
 from rondel_core.errors import InputError
 from rondel_core.functions import CURRENT
 from rondel_core.text import as_text
 
 _LONGEST_WAIT = 300
+_FULL_ENOUGH = 0.8
+_NEVER_THERE = ("disable_web_search", "disable_file_memory", "disable_tool_auto_approval")
 
 
 def create_harness_agent(
@@ -37,53 +46,84 @@ def create_harness_agent(
     loop_max_iterations: int | None = 10,
     budget: Mapping[str, Any] | None = None,
     max_wait: str | float | None = None,
+    loop_return_final_only: bool = False,
+    max_context_window_tokens: int | None = None,
+    max_output_tokens: int | None = None,
+    **more: Any,
 ) -> Agent:
     """With neither `loop_should_continue` nor `loop_evaluators`, the agent answers once.
 
     A tool that needs approval runs without asking if any of `auto_approval_rules` returns True for the call.
+    As a conversation nears `max_context_window_tokens`, its oldest messages are left out. `more` goes to `Agent`.
     """
     if loop_should_continue and loop_evaluators:
         raise InputError("Give `loop_should_continue` or `loop_evaluators`, not both.")
-    own_tools: list[Callable[..., Any]] = [
-        todos_add,
-        todos_complete,
-        todos_remove,
-        todos_get_remaining,
-        *_background_tools(background_agents),
-    ]
-    guidance = "For work of several steps, keep a todo list with the todo tools, and complete each item as you finish it."
-    told = "\n\n".join(filter(None, (instructions, agent_instructions, guidance)))
+    providers: list[ContextProvider] = (
+        [] if more.pop("disable_todo", False) else [more.pop("todo_provider", None) or TodoProvider()]
+    )
+    has_modes = getattr(loop_should_continue, "looping_modes", None) or more.get("mode_provider")
+    if not more.pop("disable_mode", False) and has_modes:
+        providers.append(more.pop("mode_provider", None) or AgentModeProvider())
+    keeps_all = more.pop("disable_compaction", False)
+    for switch in _NEVER_THERE:
+        more.pop(switch, None)
+    told = (more.pop("harness_instructions", None), instructions, agent_instructions)
     agent = Agent(
         client,
-        told,
+        "\n\n".join(filter(None, told)),
         name=name,
-        tools=[*listed(tools), *own_tools],
+        tools=tools,
         max_tool_rounds=40,
         budget=budget,
         max_wait=max_wait,
+        context_providers=[*providers, *listed(more.pop("context_providers", None))],
+        **more,
     )
-    agent.auto_approval_rules, agent.has_harness, agent.background_agents = (
-        auto_approval_rules,
-        True,
-        background_agents,
-    )
+    agent._take({"tools": _background_tools(background_agents or ()), "max_tokens": max_output_tokens}, None)
+    agent.auto_approval_rules, agent.background_agents = auto_approval_rules or (), background_agents or ()
+    agent.has_harness = True
+    if max_context_window_tokens and not keeps_all:
+        agent._window_tokens = int(_FULL_ENOUGH * (max_context_window_tokens - (max_output_tokens or 0)))
     if loop_evaluators:
-        return LoopAgent(agent, loop_evaluators, loop_max_iterations)
+        return LoopAgent(
+            agent,
+            loop_evaluators,
+            loop_max_iterations,
+            non_streaming_returns_last_response_only=loop_return_final_only,
+        )
     if loop_should_continue:
         agent.loop = AgentLoopMiddleware(
-            loop_should_continue, loop_max_iterations, next_message=loop_next_message
+            loop_should_continue,
+            loop_max_iterations,
+            next_message=loop_next_message,
+            return_final_only=loop_return_final_only,
         )
     return agent
 
 
-def todos_remaining() -> Callback:
-    """A `should_continue` that holds while the session has open todos."""
-    return lambda *, session: bool(_open_todos(session))
+@dataclass(frozen=True)
+class _TodosRemaining:
+    looping_modes: frozenset[str] | None
+
+    def __call__(self, *, session: AgentSession | None, agent: Agent, **_: Any) -> bool:
+        if session and self.looping_modes:
+            providers = (each for each in agent.context_providers if isinstance(each, AgentModeProvider))
+            default = next(providers, AgentModeProvider()).default_mode
+            if get_agent_mode(session, default_mode=default) not in self.looping_modes:
+                return False
+        return bool(open_todos(session))
+
+
+def todos_remaining(*, looping_modes: Sequence[str] | None = None) -> Callback:
+    """A `should_continue` that holds while the session has open todos, and is in one of the modes, if any are given."""
+    if looping_modes is not None and not looping_modes:
+        raise InputError("`looping_modes` needs at least one mode. For every mode, leave it out.")
+    return _TodosRemaining(frozenset(mode.strip().lower() for mode in listed(looping_modes)) or None)
 
 
 def todos_remaining_message(*, session: AgentSession | None, **_: Any) -> str | None:
     """A `next_message` that lists the open todos."""
-    lines = [f"- {todo['id']}: {todo['title']}" for todo in _open_todos(session)]
+    lines = [f"- {todo['id']}: {todo['title']}" for todo in open_todos(session)]
     return (
         "\n".join(["These todos are still open. Finish them, and mark each complete:", *lines])
         if lines
@@ -93,7 +133,7 @@ def todos_remaining_message(*, session: AgentSession | None, **_: Any) -> str | 
 
 def background_tasks_running() -> Callback:
     """A `should_continue` that holds while the session has background tasks that have not ended."""
-    return lambda *, session, agent: bool(_running_tasks(session, agent))
+    return lambda *, session, agent, **_: bool(_running_tasks(session, agent))
 
 
 def background_tasks_running_message(*, session: AgentSession | None, agent: Agent, **_: Any) -> str | None:
@@ -104,50 +144,6 @@ def background_tasks_running_message(*, session: AgentSession | None, agent: Age
         if lines
         else None
     )
-
-
-def todos_add(titles: list[str]) -> list[dict[str, Any]]:
-    """Add items to your todo list. Returns the whole list, with ids."""
-    session = session_of(CURRENT.get())
-    for position, title in enumerate(titles):
-        _add_numbered(session, "todo", f"{CURRENT.get().key}.{position}", {"title": title, "done": False})
-    return session.todos
-
-
-def _add_numbered(session: AgentSession, kind: str, key: str, item: dict[str, Any]) -> None:
-    if key not in (items := session._items(kind)):
-        number = max((each["id"] for each in items.values()), default=0) + 1
-        session._put(kind, key, {"id": number, **item}, CURRENT.get().run_id)
-
-
-def todos_complete(ids: list[int]) -> list[dict[str, Any]]:
-    """Mark todo items as done. Returns those still open."""
-    return _change_todos(ids, "done")
-
-
-def todos_remove(ids: list[int]) -> list[dict[str, Any]]:
-    """Drop todo items that are no longer needed. Returns those still open."""
-    return _change_todos(ids, "removed")
-
-
-def todos_get_remaining() -> list[dict[str, Any]]:
-    """List the todo items that are still open."""
-    return _open_todos(session_of(CURRENT.get()))
-
-
-def _change_todos(ids: list[int], flag: str) -> list[dict[str, Any]]:
-    session = session_of(CURRENT.get())
-    todos = session._items("todo")
-    if unknown := set(ids) - {todo["id"] for todo in todos.values()}:
-        raise ValueError(f"there is no todo with the id {min(unknown)}")
-    for key, todo in todos.items():
-        if todo["id"] in ids:
-            session._put("todo", key, todo | {flag: True})
-    return _open_todos(session)
-
-
-def _open_todos(session: AgentSession | None) -> list[dict[str, Any]]:
-    return [todo for todo in session.todos if not todo["done"]] if session else []
 
 
 def _running_tasks(session: AgentSession | None, agent: Agent) -> list[dict[str, Any]]:
@@ -180,8 +176,11 @@ def _background_tools(agents: Sequence[Agent]) -> list[Tool[..., Any]]:
         session, run_id = session_of(invocation), f"task-{invocation.key[:12]}"
         if agent_name not in names:
             raise ValueError(f"there is no background agent `{agent_name}`; there are: {', '.join(names)}")
-        _add_numbered(
-            session, "task", run_id, {"agent": agent_name, "input": input, "parent": invocation.run_id}
+        session._add_numbered(
+            "task",
+            run_id,
+            {"agent": agent_name, "input": input, "parent": invocation.run_id},
+            invocation.run_id,
         )
         return _tasks(session, agents)[list(session._items("task")).index(run_id)]
 

@@ -6,13 +6,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
+from rondel._python.adapters import listed
 from rondel._python.chat_client import ChatClient
+from rondel._python.foreign import check_foreign
 from rondel._python.responses import AgentResponse, Message
 from rondel._python.sessions import AgentSession
 
 if TYPE_CHECKING:
     from rondel._python.agents import Agent
 
+_OF_THEIR_JUDGE = ("response_format", "verdict_parser")
 Callback = Callable[..., Any]
 """Takes any of `LoopContext`'s fields as keyword arguments. It may be a coroutine function."""
 
@@ -77,6 +80,8 @@ class AgentLoopMiddleware:
     fresh_context: bool = False
     """Start each iteration from the request and the progress log, without the earlier iterations' messages."""
     return_final_only: bool = False
+    additional_instructions: str | None = None
+    """Added to the agent's own."""
     _logs_feedback: bool = field(default=False, repr=False)
 
     @classmethod
@@ -84,9 +89,21 @@ class AgentLoopMiddleware:
         cls,
         client: ChatClient | str,
         *,
-        criteria: Sequence[str] = (),
+        criteria: Sequence[str] | None = (),
         instructions: str | None = None,
         max_iterations: int | None = 5,
         **options: Any,
     ) -> Self:
-        return cls([AIJudgeLoopEvaluator(client, criteria, instructions)], max_iterations, **options)
+        """The agent is told the criteria too. In `instructions`, `{{criteria}}` marks their place."""
+        check_foreign(
+            "with_judge()", {name: options.pop(name) for name in _OF_THEIR_JUDGE if name in options}
+        )
+        if criteria:
+            options.setdefault(
+                "additional_instructions", f"Your reply will be judged by these criteria:{bullets(criteria)}"
+            )
+        return cls([AIJudgeLoopEvaluator(client, criteria or (), instructions)], max_iterations, **options)
+
+
+def bullets(entries: Sequence[str]) -> str:
+    return "".join(f"\n- {each}" for each in listed(entries))

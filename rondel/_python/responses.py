@@ -13,11 +13,25 @@ from rondel_core.messages.conversation import Entry
 from rondel_core.messages.endings import StopReason
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Message:
     role: str
-    """`user`, `assistant` or `tool`."""
+    """`system`, `user`, `assistant` or `tool`."""
     text: str = ""
+
+    def __init__(
+        self, role: str, text: str | Sequence[Any] = "", *, contents: Sequence[Any] | None = None
+    ) -> None:
+        """`contents`, which may also come second, holds texts, paths of files and answers to approvals."""
+        given = text if contents is None else contents
+        parts = [given] if isinstance(given, str) else list(given)
+        object.__setattr__(self, "role", role)
+        object.__setattr__(self, "text", " ".join(part for part in parts if isinstance(part, str)))
+        object.__setattr__(self, "_others", [part for part in parts if not isinstance(part, str)])
+
+    @property
+    def contents(self) -> list[Any]:
+        return [*filter(None, [self.text]), *getattr(self, "_others", ())]
 
 
 @dataclass(frozen=True)
@@ -66,6 +80,8 @@ class AgentResponse:
     """None while the run waits for an approval."""
     cost: CostSummary | None = None
     run_id: str | None = None
+    usage_details: dict[str, int] | None = None
+    """`input_token_count`, `output_token_count` and `total_token_count` of these replies, without a judge's."""
 
     def __str__(self) -> str:
         return self.text
@@ -99,7 +115,5 @@ def requests_of(run_id: str, approvals: Iterable[Approval]) -> list[ApprovalRequ
     ]
 
 
-def text_of(given: Any) -> str:
-    """Text, a message, or a list of either, as one user message."""
-    parts = given if isinstance(given, list | tuple) else [given]
-    return "\n\n".join(part.text if isinstance(part, Message) else str(part) for part in parts)
+def usage_of(read: int, written: int) -> dict[str, int]:
+    return {"input_token_count": read, "output_token_count": written, "total_token_count": read + written}

@@ -21,8 +21,9 @@ from rondel_client.submit import user_code
 from rondel_client.submit.new_run import NewRun
 from rondel_client.submit.preparing import OpenedFlow, RunOptions
 from rondel_client.submit.user_code import CompiledFlow
+from rondel_core.errors import RunNotFoundError
 from rondel_core.functions import CURRENT, FUNCTIONS
-from rondel_core.messages.submission import App
+from rondel_core.messages.submission import App, Submission
 from rondel_formats.settings_files import load_settings
 from rondel_worker.runner import Runner
 
@@ -37,6 +38,14 @@ class Runtime:
         self.surroundings = _surroundings()
         self._busy: Counter[str] = Counter()
         self._callers = 0
+
+    def stored(self, run_id: str | None) -> Submission | None:
+        with suppress(RunNotFoundError):
+            return self.service.queries.submission(run_id) if isinstance(run_id, str) else None
+        return None
+
+    def as_begun(self, compiled: CompiledFlow, run_id: str | None) -> CompiledFlow:
+        return compiled.as_begun(stored) if (stored := self.stored(run_id)) else compiled
 
     def prepare(
         self, compiled: CompiledFlow, input: Any, run_id: str | None, tags: Mapping[str, str] | None

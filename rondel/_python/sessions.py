@@ -2,24 +2,44 @@
 
 from __future__ import annotations
 
+import secrets
+from collections.abc import Mapping
 from dataclasses import asdict
+from functools import cached_property
 from typing import Any
+from weakref import WeakValueDictionary
 
 from rondel._python.responses import ApprovalRequest, Message, messages_of, requests_of
+from rondel._python.runtime import runtime
 from rondel_client.sessions import Sessions
 from rondel_core.errors import InputError
+from rondel_core.functions import Invocation
 from rondel_core.messages.conversation import Entry
+from rondel_core.messages.python_values import flatten, restore
+from rondel_core.messages.submission import SESSION
+
+STATE = "__state"
+"""During a run, `state` is this variable, so that it is recorded together with each callback's result."""
+given_to_runs: WeakValueDictionary[str, AgentSession] = WeakValueDictionary()
+"""The caller's own object for each run, which its callbacks get while this process lives."""
 
 
 class AgentSession:
-    def __init__(self, store: Sessions, session_id: str) -> None:
-        self._sessions = store
-        self.session_id = self.id = session_id
-        self._is_fresh = False
+    def __init__(self, store: Sessions | None = None, session_id: str | None = None) -> None:
+        """With no `session_id` it is a new session."""
+        self._given_store = store
+        self.session_id = self.id = session_id or secrets.token_hex(6)
+        self._is_fresh = session_id is None
         """Its id was made up, and no run has used it yet."""
 
     def __repr__(self) -> str:
         return f"AgentSession({self.id!r})"
+
+    @cached_property
+    def state(self) -> dict[str, Any]:
+        """Your own values. They are stored after each of a loop's callbacks, and with the session when a run ends."""
+        stored = None if self._is_fresh else self._items("state").get("")
+        return restore(*stored) if stored else {}
 
     @property
     def messages(self) -> list[Message]:
@@ -36,6 +56,20 @@ class AgentSession:
     def todos(self) -> list[dict[str, Any]]:
         """Each has `id`, `title` and `done`."""
         return [todo for todo in self._items("todo").values() if not todo.get("removed")]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Only its id, since all the rest is in the store."""
+        self._save_state()
+        return {"type": "session", "session_id": self.id}
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> AgentSession:
+        (session := cls(session_id=data["session_id"]))._sessions.require(session.id)
+        return session
+
+    @property
+    def _sessions(self) -> Sessions:
+        return self._given_store or runtime().service.sessions
 
     def _join(self, run_id: str) -> None:
         """A script that is run again makes a fresh session. Given a run that exists, that becomes the run's own."""
@@ -54,6 +88,14 @@ class AgentSession:
                 code="RUN_ID_TAKEN",
             )
 
+    def _take_state(self, state: Mapping[str, Any] | None) -> None:
+        """In place, since the caller may hold the dict."""
+        self.state.clear()
+        self.state.update(state or {})
+
+    def _save_state(self) -> None:
+        self._put("state", "", flatten(self.state))
+
     def _entries(self) -> list[Entry]:
         """A file's bytes stay with the run that it was given to."""
         return [
@@ -67,8 +109,24 @@ class AgentSession:
     def _add_entries(self, run_id: str, entries: list[Entry]) -> None:
         self._put("messages", run_id, [asdict(entry) for entry in entries], run_id)
 
+    def _add_numbered(self, kind: str, key: str, item: dict[str, Any], run_id: str) -> None:
+        if key not in (items := self._items(kind)):
+            number = max((each["id"] for each in items.values()), default=0) + 1
+            self._put(kind, key, {"id": number, **item}, run_id)
+
     def _items(self, kind: str) -> dict[str, Any]:
         return self._sessions.items(self.id, kind)
 
     def _put(self, kind: str, key: str, data: Any, run_id: str | None = None) -> None:
         self._sessions.put(self.id, kind, key, data, run_id)
+
+
+def session_of(invocation: Invocation) -> AgentSession:
+    """The run's session. One without it gets one of its own, for todos and background tasks."""
+    if (callers := given_to_runs.get(invocation.run_id)) is not None:
+        return callers
+    session = AgentSession(
+        Sessions(invocation.store), invocation.names.get(SESSION) or f"run-{invocation.run_id}"
+    )
+    session.state = invocation.variables.get(STATE, invocation.names.get(STATE) or {})
+    return session

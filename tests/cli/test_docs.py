@@ -103,6 +103,17 @@ def test_python_blocks(page, reader, monkeypatch):
     assert endings(reader) == PYTHON_ENDINGS[page.name]
 
 
+def test_the_readmes_writer_sees_its_draft_and_the_critique(model, rondel_env):
+    model.script("First draft.", "Too long.", "Second draft.", "DONE")
+    run_python(blocks("python", PAGES[:1])[0])
+    _, task, draft, critique = model.requests[2].messages
+    assert (task["content"], draft) == (
+        "A kettle that boils one cup",
+        {"role": "assistant", "content": "First draft."},
+    )
+    assert critique["content"].endswith("Too long.")
+
+
 def test_an_example_whose_run_fails_is_noticed(model, reader):
     model.script(Reply.error(401))
     run_python(blocks("python", PAGES[:1])[0])

@@ -1,6 +1,7 @@
 """Runs that the code of 0.1.0 began, and was killed in, are finished by today's. That code comes from git."""
 
 import os
+import re
 import subprocess
 import threading
 
@@ -31,6 +32,24 @@ def old_cli(cli, old_code):
     where = in_bash("python -c 'import rondel; print(rondel.__file__)'", PYTHONPATH=old_code)
     assert where.startswith(old_code.split(os.pathsep)[0])
     return cli.but(PYTHONPATH=old_code)
+
+
+JUDGED_AGENT = """
+from rondel import Agent, AgentLoopMiddleware, Message
+
+def now() -> str:
+    return "noon"
+
+loop = AgentLoopMiddleware.with_judge("gpt-4o-mini", criteria=["Brief."], instructions="You judge. {{criteria}}")
+given = [Message("user", "Hello"), Message("assistant", "Hi"), {"role": "user", "content": "Write"}]
+print(Agent("gpt-4o-mini", tools=[now], middleware=[loop]).start(given, run_id="judged").stop_reason)
+"""
+
+
+def printed_text(process):
+    text = process.communicate()[0]
+    assert process.returncode == 0, process.log.read_text()
+    return text
 
 
 def kill_in_request(number, model, answer, start):
@@ -70,3 +89,36 @@ def test_a_python_script(cli, old_cli, model):
     kill_in_request(6, model, script_answer, lambda: python(old_cli))
     assert printed(python(cli)) == CLEAN_RESULT
     assert len(model.requests) == 9
+
+
+@pytest.mark.parametrize("how", ["script", "resume"])
+def test_the_readmes_python_example_goes_on_with_its_old_prompts(how, cli, old_cli, model):
+    def answer(request):
+        return (
+            f"draft {request.number}"
+            if "tagline" in request.system
+            else "DONE"
+            if request.number > 5
+            else "Shorter."
+        )
+
+    cli.file(re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1], "script.py")
+    kill_in_request(3, model, answer, lambda: python(old_cli))
+    assert "draft 6" in (printed_text(python(cli)) if how == "script" else cli("resume", "kettle-py").stdout)
+    assert len(model.requests) == 7
+    assert asked(model.requests[2:3]) == asked(model.requests[3:4])
+    assert [len(request.messages) for request in model.requests] == [2] * 7
+
+
+def test_an_agents_loop_goes_on_as_it_began(cli, old_cli, model):
+    def answer(request):
+        return (
+            {"answered": request.number > 4, "reasoning": "More."} if "judge" in request.system else "draft"
+        )
+
+    cli.file(JUDGED_AGENT, "script.py")
+    kill_in_request(3, model, answer, lambda: python(old_cli))
+    assert printed_text(python(cli)) == "passed\n"
+    assert len(model.requests) == 5
+    assert asked(model.requests[2:3]) == asked(model.requests[3:4])
+    assert model.requests[4].system == model.requests[1].system

@@ -65,6 +65,7 @@ def test_members_run_in_order_each_seeing_the_last_and_until_follows_a_whole_ite
         None,
     )
     assert result.variables == {
+        "input": "in",
         "repeat_index": 1,
         "first_output": "a1",
         "seen": True,

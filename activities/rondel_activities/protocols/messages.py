@@ -37,7 +37,7 @@ def build_body(request: ModelRequest, quirks: Set[str], own_limit: int | None) -
     for message in request.messages:
         role, blocks = "user" if message.role == "tool" else message.role, _blocks(message, request, quirks)
         if role == "system":
-            body["system"] = blocks
+            body.setdefault("system", []).extend(blocks)
         elif body["messages"] and body["messages"][-1]["role"] == role:
             body["messages"][-1]["content"] += blocks
         elif blocks:

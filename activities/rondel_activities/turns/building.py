@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 from rondel_activities.execution.stored_run import StoredRun
 from rondel_activities.failures import Fault
@@ -17,10 +18,20 @@ from rondel_core import limits
 from rondel_core.config.providers import ModelRoute, route_for
 from rondel_core.config.settings import Settings
 from rondel_core.errors import StepError
-from rondel_core.flow.model import PromptStep, TalkStep
+from rondel_core.flow.model import PromptStep, Step, TalkStep
+from rondel_core.flow.parts import as_list
+from rondel_core.languages.expressions import evaluate
 from rondel_core.languages.templates import render, root_reads
 from rondel_core.messages import refs
-from rondel_core.messages.conversation import Attachment, Entry, append_entry, in_window, messages_for
+from rondel_core.messages.conversation import (
+    Attachment,
+    Entry,
+    append_entry,
+    entry_from,
+    in_window,
+    messages_for,
+    window_within,
+)
 from rondel_core.messages.refs import NewValues
 from rondel_core.messages.tasks import ATTACHED, TurnTask
 from rondel_store.coordination import claims
@@ -35,7 +46,8 @@ def build_request(task: TurnTask, run: StoredRun, stored: Values, settings: Sett
     question = question_of(task, run, step, names)
     thread = task.thread or task.base or _head_of(task.names.get(thread_variable or ""), thread_variable)
     entries = list(stored.conversation(thread))
-    for entry in _new_entries(task, run, stored, question, entries):
+    earlier = _earlier(step, names) if task.role == "step" and not entries else []
+    for entry in earlier + _new_entries(task, run, stored, question, entries):
         thread = append_entry(new, thread, entry)
         entries.append(entry)
     assert thread is not None
@@ -54,11 +66,7 @@ def build_request(task: TurnTask, run: StoredRun, stored: Values, settings: Sett
         for name, function in (run.tools(task.node, task.party) if task.role == "step" else {}).items()
     ]
 
-    window = (
-        getattr(step.talk if isinstance(step, TalkStep) else step, "window", None)
-        if task.role == "step"
-        else None
-    )
+    window = _window(step, entries) if task.role == "step" else None
     sent = in_window(entries, window, with_question=True)
     messages, shared = messages_for(question.system, sent, task.party), None
     if marks_cache(route) and options.cache is not False and "cache_control" not in options.params:
@@ -98,6 +106,21 @@ def build_request(task: TurnTask, run: StoredRun, stored: Values, settings: Sett
     )
 
 
+def _window(step: Step, entries: list[Entry]) -> int | None:
+    if isinstance(step, PromptStep):
+        return min(filter(None, (step.window, window_within(entries, step.window_tokens))), default=None)
+    return step.talk.window if isinstance(step, TalkStep) else None
+
+
+def _earlier(step: Step, names: dict[str, Any]) -> list[Entry]:
+    if not isinstance(step, PromptStep) or step.earlier is None:
+        return []
+    try:
+        return [entry_from(message) for message in as_list(evaluate(step.earlier, names) or [])]
+    except ValueError as error:
+        raise StepError(f"The earlier messages cannot be sent: {error}.", code="WRONG_TYPE") from None
+
+
 def _new_entries(
     task: TurnTask, run: StoredRun, stored: Values, question: Question, entries: list[Entry]
 ) -> list[Entry]:
@@ -113,7 +136,7 @@ def _new_entries(
         added.append(Entry("tool", stored.resolve(result), tool_call_id=call["id"]))
     # A thread that is asked about one file again and again holds it once.
     held = {file["key"] for entry in entries for file in entry.attachments}
-    keeps_all = getattr(run.step(task.node), "window", None) is None
+    keeps_all = not any(getattr(run.step(task.node), name, None) for name in ("window", "window_tokens"))
     if held and keeps_all and added:
         again = [file for file in added[0].attachments if file["key"] not in held or file.get("after_text")]
         added[0] = replace(added[0], attachments=again)

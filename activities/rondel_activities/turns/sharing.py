@@ -44,7 +44,7 @@ def sharing_of(
     )
     repeated = [loop for loop in loops if loop.cap > 1]
     starts = [
-        _shared_start(question, loop.constant, names, is_conversation)
+        _shared_start(question, loop.constant, names, is_conversation or bool(getattr(step, "earlier", None)))
         for loop in repeated[:1] + repeated[1:][-1:]
     ]
     follows, is_followed = _neighbours(task, run, question, loops) if is_conversation else (False, False)

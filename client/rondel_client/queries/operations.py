@@ -31,6 +31,7 @@ from rondel_core.errors import InputError, RunNotFoundError
 from rondel_core.messages.conversation import Entry
 from rondel_core.messages.submission import Submission
 from rondel_store import Store
+from rondel_store.billing import ledger
 from rondel_store.billing.bills import Selection
 from rondel_store.coordination import leases
 from rondel_store.runs import approvals, erasure, events, notices, progress, runs, transcript
@@ -121,6 +122,10 @@ class Queries:
                     new = list(takewhile(lambda entry: entry.role != "assistant", reversed(sent)))
                     found.append((turn, [*reversed(new), Entry("assistant", turn.text)]))
         return found
+
+    def step_tokens(self, run_id: str, from_iteration: int | None, after_turn: int = 0) -> tuple[int, int]:
+        with self._store.read() as tx:
+            return ledger.tokens_of_steps(tx, run_id, from_iteration, after_turn)
 
     def notifications_owed(self, run_id: str) -> int:
         with self._store.read() as tx:

@@ -32,6 +32,20 @@ class CompiledFlow:
     functions: dict[str, Function]
     variables: dict[str, Any] = field(default_factory=dict)
     flow_name: str | None = None
+    by_first_rules: Callable[[], CompiledFlow] | None = None
+    """Compiles the same program as 0.1.0 did."""
+
+    def variants(self) -> Iterator[CompiledFlow]:
+        yield self
+        with suppress(InputError):
+            if self.by_first_rules:
+                yield self.by_first_rules()
+
+    def as_begun(self, submission: Submission) -> CompiledFlow:
+        """A stored run goes on by the rules that it began with."""
+        return next(
+            (each for each in self.variants() if each.checked.flow.to_data() == submission.flow), self
+        )
 
 
 _OnStart = Callable[[CompiledFlow, NewRun, bool], None]
@@ -87,8 +101,7 @@ def load_module(written: str, folder: Path) -> types.ModuleType:
     marked = {name: each for name, each in FUNCTIONS.named.items() if marked_before.get(name) is not each}
     FUNCTIONS.of_module[module_key(written)] = {**FUNCTIONS.of_module.get(module_key(written), {}), **marked}
     for variable, value in list(vars(module).items()):
-        if _is_flow(value):
-            compiled = value._compile()
+        for compiled in value._compile().variants() if _is_flow(value) else ():
             name = compiled.flow_name or f"{module_key(written)}:{variable}"
             FUNCTIONS.of_flow.setdefault(compiled.checked.flow.digest(), {})[name] = compiled.functions
     return module
@@ -147,6 +160,7 @@ def _load_app(run_id: str, submission: Submission, app: App) -> None:
         compiled = _rerun_script(run_id, submission, app)
     else:
         return
+    compiled = compiled.as_begun(submission)
     if change := first_difference(submission.flow, compiled.checked.flow.to_data()):
         raise InputError(
             f"The flow in {app.target or app.script} has changed since the run `{run_id}` began: {change}. "
@@ -163,7 +177,8 @@ def _rerun_script(run_id: str, submission: Submission, app: App) -> CompiledFlow
     def watch(compiled: CompiledFlow, new: NewRun, named: bool) -> None:
         if named and new.id != (submission.origin or run_id):
             return
-        if not named and new.submission.flow == submission.flow and new.submission.input != submission.input:
+        is_alike = compiled.as_begun(submission).checked.flow.to_data() == submission.flow
+        if not named and is_alike and new.submission.input != submission.input:
             raise InputError(
                 f"Before it reaches the run `{run_id}`, {app.script} starts another that has no run_id, "
                 "and that would be paid for again. Give each its run_id, and run the script itself.",

@@ -99,6 +99,10 @@ class PromptStep(BaseStep, ModelOptions, ToolOptions):
     """A variable that holds a conversation. The step sends it, and adds its own exchange to it."""
     window: Count | None = None
     """Of a `thread`, send only the first message and this many of the latest."""
+    window_tokens: Count | None = added(None)
+    """The same, with as many of the latest as make about this many tokens."""
+    earlier: Expression | None = added(None)
+    """Gives a list of `{role, content}` to send before the prompt."""
     attach: Annotated[list[Text], BeforeValidator(as_list, json_schema_input_type=str | list[str])] = added(
         []
     )
@@ -208,6 +212,12 @@ class ForEach(Part):
     """A variable for the item's number from 0."""
     share_variables: bool = False
     """Run the items in order on the flow's own variables."""
+    merge_variables: bool = added(False)
+    """Once all items have ended, keep the variables that they set. A later item's value wins."""
+
+    @property
+    def keeps_variables(self) -> bool:
+        return self.share_variables or self.merge_variables
 
 
 class ForEachStep(BaseStep):
@@ -227,6 +237,10 @@ class ParallelStep(BaseStep):
     """Give a list in place of a mapping."""
     fail_fast: bool = False
     """When a branch fails, the others stop at their next step."""
+    partial: bool = added(False)
+    """A branch that fails gives null. The step fails only if all do."""
+    concurrency: Count | None = added(None)
+    """The most branches that run at once."""
 
     def children(self) -> list[Step]:
         return self.parallel

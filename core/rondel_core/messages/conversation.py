@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
 from rondel_core.messages.refs import NewValues
+from rondel_core.text import excerpt
 
 ToolCall = dict[str, Any]
 """As Chat Completions writes one: `id`, and `function` with `name` and `arguments`."""
@@ -156,3 +158,24 @@ def _joined(first: Sequence[Piece], second: Sequence[Piece]) -> list[Piece]:
     if first[-1].file or second[0].file:
         return [*first, *second]
     return [*first[:-1], Piece(f"{first[-1].text}\n\n{second[0].text}"), *second[1:]]
+
+
+def window_within(entries: Sequence[Entry], tokens: int | None) -> int | None:
+    """How many of the latest fit beside the first, at four characters a token. None if all do."""
+    if tokens is None:
+        return None
+    sizes = [len(entry.text) + len(str(entry.tool_calls or "")) for entry in entries]
+    fitting = sum(size <= 4 * tokens - sizes[0] for size in accumulate(reversed(sizes[1:])))
+    return None if fitting == len(entries) - 1 else max(fitting, 1)
+
+
+def entry_from(message: object) -> Entry:
+    """From `{role, content}`, as OpenAI writes a message. Raises `ValueError` for anything but text."""
+    fields = message if isinstance(message, Mapping) else {}
+    role, content = fields.get("role"), fields.get("content", fields.get("text"))
+    if isinstance(content, list) and all(isinstance(part, Mapping) and "text" in part for part in content):
+        content = "".join(part["text"] for part in content)
+    if role not in ("system", "developer", "user", "assistant") or not isinstance(content, str):
+        needs = "a `role` of system, user or assistant, and text as its `content`"
+        raise ValueError(f"a message needs {needs}, but one is {excerpt(repr(message))}")
+    return Entry("system" if role == "developer" else role, content)

@@ -49,6 +49,9 @@ class LoopSkeleton:
     patience: int | None = None
     min_gain: float = 0
     by_all: bool = False
+    merge_variables: bool = False
+    partial: bool = False
+    branches_at_once: int | None = None
 
 
 @dataclass

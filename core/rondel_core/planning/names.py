@@ -24,7 +24,7 @@ def same_scope(steps: Iterable[Step]) -> list[Step]:
     found: list[Step] = []
     for step in steps:
         if not isinstance(step, ForEachStep | FlowStep) or (
-            isinstance(step, ForEachStep) and step.for_each.share_variables
+            isinstance(step, ForEachStep) and step.for_each.keeps_variables
         ):
             found += same_scope(step.children())
         found.append(step)

@@ -145,7 +145,12 @@ class _Planner:
                 self._for_each(step, node, visible, (*at, "for_each"))
             case ParallelStep():
                 node.steps = self._sequence(step.parallel, visible, (*at, "parallel"), together=True)
-                node.loop = LoopSkeleton(collect=step.collect, fail_fast=step.fail_fast)
+                node.loop = LoopSkeleton(
+                    collect=step.collect,
+                    fail_fast=step.fail_fast,
+                    partial=step.partial,
+                    branches_at_once=step.concurrency,
+                )
             case CallStep():
                 node.reads = self._reads.call(step, visible, at)
             case ShellStep():
@@ -171,6 +176,7 @@ class _Planner:
             self._reads.model_options(step, visible, at),
             self._reads.inherited_model([step], visible),
             [step.thread] if step.thread else [],
+            self._reads.expression(step.earlier, visible, (*at, "earlier")) if step.earlier else [],
         )
         if step.attach:
             node.attach_reads = union(
@@ -254,6 +260,7 @@ class _Planner:
             index_as=each.index_as,
             item_as=each.item_as,
             share_variables=each.share_variables,
+            merge_variables=each.merge_variables,
         )
         if each.share_variables and each.concurrency > 1:
             self._plan.refuse(

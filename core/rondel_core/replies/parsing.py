@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import json
 import math
 import re
@@ -18,6 +19,7 @@ _JSON_START = re.compile(r"""\{\s*["'}]|\{\s*\w+\s*:|\[\s*(?:[\[\]{"\d-]|true|fa
 _STRUCTURE = re.compile(r'"(?:[^"\\]|\\.)*+"|[\[\]{}]', re.DOTALL)
 _DEEPEST = 100
 _MOST_CANDIDATES = 200
+_LONGEST_PRINTED_LIST = 1_000_000
 
 
 class UnreadableError(ValueError):
@@ -90,6 +92,17 @@ def json_or_none(text: str) -> Any:
     with suppress(UnreadableError):
         return read_json(text)
     return None
+
+
+def list_in(text: str) -> list[Any] | None:
+    """In JSON, or as Python prints one."""
+    if isinstance(found := json_or_none(text), list):
+        return found
+    before, printed = text.partition("[")[0], text[text.find("[") : text.rfind("]") + 1]
+    if found is None and "{" not in before and len(printed) <= _LONGEST_PRINTED_LIST:
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            found = parse_json(json.dumps(ast.literal_eval(printed)))
+    return found if isinstance(found, list) else None
 
 
 def is_json_object(text: str) -> bool:

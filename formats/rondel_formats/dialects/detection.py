@@ -7,6 +7,7 @@ from typing import Any
 from rondel_core.errors import InputError
 from rondel_formats.dialects.iterate import read_iterate
 from rondel_formats.dialects.runtype import read_runtype
+from rondel_formats.dialects.runtype_options import is_dispatch
 from rondel_formats.dialects.source import Source
 from rondel_formats.dialects.zen import read_zen
 from rondel_formats.document import Rows, Table
@@ -21,6 +22,8 @@ def dialect_of(data: Any) -> str:
         return "zen"
     if not isinstance(data, Table):
         return "runtype" if isinstance(data, Rows) and any(map(_is_typed, data)) else "native"
+    if is_dispatch(data):
+        return "runtype"
     if "nodes" in data:
         return "zen"
     if data.get("type") == "iterate" or ("steps" not in data and "parties" in map(str.lower, data)):

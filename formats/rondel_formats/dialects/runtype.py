@@ -9,6 +9,15 @@ from typing import Any
 from rondel_core.languages.expressions import expression_reads
 from rondel_core.languages.templates import literal
 from rondel_core.planning.names import RESERVED
+from rondel_formats.dialects.runtype_options import (
+    MODEL_KEYS,
+    Dispatch,
+    ErrorHandling,
+    error_handling,
+    is_dispatch,
+    model_settings,
+    read_dispatch,
+)
 from rondel_formats.dialects.source import At, Source, at, native, note_paths, quoted, subscripts
 from rondel_formats.document import Rows, Span, Table
 
@@ -20,8 +29,10 @@ _CONFIG_KEYS = {
         "userPrompt",
         "responseFormat",
         "outputVariable",
-        "temperature",
-        "maxTokens",
+        "previousMessages",
+        "text",
+        "streamOutput",
+        *MODEL_KEYS,
     ),
     "loop": ("steps", "until", "maxIterations", "iterationVariable"),
     "conditional": ("condition", "trueSteps", "falseSteps"),
@@ -36,32 +47,43 @@ _GLUE = {"aside": True, "save_as": False}
 
 def read_runtype(data: Table | Rows, source: Source) -> Any:
     note_paths(data)
-    reader, name = _Reader(source), None
+    dispatch, name = Dispatch(), None
+    if isinstance(data, Table) and is_dispatch(data):
+        dispatch, data = read_dispatch(data, source), data["flow"]
+    reader = _Reader(source, dispatch)
     if isinstance(data, Rows):
         steps = source.tables(data, "step")
     elif "type" in data and "steps" not in data:
         steps = [data]
     else:
-        source.check_keys(data, ("name", "steps", "$schema"), lenient=True)
+        source.check_keys(data, ("id", "name", "steps", "$schema"), lenient=True)
         name, steps = (
             at(data, "name"),
             source.tables(source.take(data, "steps", Rows, required="The flow"), "step"),
         )
     compiled = reader.steps(steps, in_loop=False) or [{"id": "nothing", "set": "null", "listed": False}]
+    if dispatch.flow_seconds:
+        whole = {"id": source.fresh_name("flow"), "timeout": dispatch.flow_seconds, "listed": False, **_GLUE}
+        compiled = [whole | {"if": True, "then": compiled}]
     return native({"name": name, **reader.declarations(data.span), "steps": compiled}, data.span)
 
 
 class _Reader:
-    def __init__(self, source: Source) -> None:
-        self._source = source
+    def __init__(self, source: Source, dispatch: Dispatch) -> None:
+        self._source, self._dispatch = source, dispatch
         self._ids: dict[str, Span] = {}
         self._written: dict[str, None] = {}
         self._read_early: dict[str, Span] = {}
 
     def declarations(self, span: Span) -> dict[str, Any]:
         """Every variable may be given. One that no step writes must be."""
-        inputs, optional = Table(span), list(self._written)
+        given = self._dispatch.inputs
+        inputs, optional = Table(span), [name for name in self._written if name not in given]
+        for name, value in given.items():
+            inputs.put(name, value, span)
         for name, where in self._read_early.items():
+            if name in given:
+                continue
             if name in self._written:
                 message = f"`{name}` is read before any step writes it, so it is empty at first unless given: --var {name}=VALUE."
                 self._source.warn("READ_BEFORE_WRITE", message, where, name)
@@ -103,8 +125,10 @@ class _Reader:
             "name": at(step, "name", name[:200]),
         }
         compiled["when"] = self._expression(step, "when")
-        policy = self._error_policy(config) or self._error_policy(step)
-        goes_on = policy == "continue" or (policy is None and in_loop and kind in ("prompt", "set-variable"))
+        handling = error_handling(config, source) or error_handling(step, source) or ErrorHandling()
+        by_default = in_loop and kind in ("prompt", "set-variable")
+        goes_on = by_default if handling.goes_on is None else handling.goes_on
+        compiled["retries"] = handling.retries
         if kind == "loop":
             if in_loop:
                 message = "A loop's body cannot hold another loop. Put the inner steps in the same body."
@@ -114,7 +138,24 @@ class _Reader:
             wrapper = {"id": source.fresh_name("guarded"), "on_error": "keep", "listed": False, **_GLUE}
             return wrapper | {"if": True, "then": [compiled]} if goes_on else compiled
         own = self._conditional(config, in_loop) if kind == "conditional" else self._action(kind, config)
+        if kind in ("prompt", "tool-call"):
+            own["timeout"] = self._dispatch.step_seconds
+        if kind == "prompt":
+            own["fallback"] = handling.models or None
+        if handling.message and kind != "conditional":
+            return self._or_else(compiled | own, handling.message)
         return compiled | own | {"on_error": "keep" if goes_on else None}
+
+    def _or_else(self, step: dict[str, Any], message: At) -> dict[str, Any]:
+        fresh_name, when = self._source.fresh_name, step.pop("when")
+        instead = {
+            "id": fresh_name("fallback"),
+            "when": "previous_result == null",
+            "set": self._value_expression(message.value, message.span),
+            "save_as": step["save_as"],
+        }
+        both = [step | {"on_error": "continue"}, instead]
+        return {"id": fresh_name("guarded"), "when": when, "if": True, "then": both, "listed": False, **_GLUE}
 
     def _action(self, kind: str, config: Table) -> dict[str, Any]:
         take, needs = self._source.take, f"A {kind} step"
@@ -131,14 +172,15 @@ class _Reader:
             )
             return own | {"save_as": self._variable(config, "outputVariable")}
         form = self._source.choice(config, "responseFormat", ("text", "json", "markdown", "html", "xml"))
-        has_prompt = take(config, "userPrompt", str, required=needs)
+        prompt_key = "text" if "text" in config and "userPrompt" not in config else "userPrompt"
+        has_prompt = take(config, prompt_key, str, required=needs)
         return {
-            "model": self._template(config, "model"),
+            "model": literal(self._dispatch.model or "") or self._template(config, "model"),
+            "earlier": self._earlier_messages(config),
             "system": self._template(config, "systemPrompt"),
-            "prompt": self._template(config, "userPrompt") if has_prompt else "?",
+            "prompt": self._template(config, prompt_key) if has_prompt else "?",
             "json": form == "json" or None,
-            "temperature": at(config, "temperature"),
-            "max_tokens": at(config, "maxTokens"),
+            **model_settings(config, self._source),
             "save_as": self._variable(config, "outputVariable"),
         }
 
@@ -199,12 +241,14 @@ class _Reader:
             "steps": body,
         }
 
-    def _error_policy(self, holder: Table) -> str | None:
-        handling = holder.get("errorHandling")
-        if isinstance(handling, Table):
-            self._source.check_keys(handling, ("onError",), lenient=True)
-            return self._source.choice(handling, "onError", ("continue", "fail"))
-        return self._source.choice(holder, "errorHandling", ("continue", "fail"))
+    def _earlier_messages(self, config: Table) -> At | None:
+        """A list of messages, or the name of a variable that holds one."""
+        if not (given := config.get("previousMessages")):
+            return None
+        written = f"{{{{{given.strip('{} ')}}}}}" if isinstance(given, str) else given
+        return at(
+            config, "previousMessages", self._value_expression(written, config.spans["previousMessages"])
+        )
 
     def _variable(self, config: Table, key: str, required: str | None = None) -> At:
         name = self._source.take(config, key, str, required=required)

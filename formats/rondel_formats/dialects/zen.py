@@ -13,6 +13,7 @@ from rondel_formats.dialects.zen_bash import script_and_env
 from rondel_formats.dialects.zen_references import REFERENCE, References, Surroundings
 from rondel_formats.document import Rows, Span, Table
 
+_ARCHON_KEYS = {"loop", "command", "script", "cancel", "trigger_rule"}
 _COMMON = ("id", "type", "name", "depends_on", "on_failure", "timeout", "retries")
 _MODEL_KEYS = ("model", "temperature", "max_tokens")
 _KEYS = {
@@ -105,6 +106,13 @@ class _Reader:
         implied = next(
             (kind for kind in ("prompt", "bash", "approval") if kind in node and "type" not in node), None
         )
+        if not implied and "type" not in node and (archon := sorted(_ARCHON_KEYS & node.keys())):
+            message = (
+                f"A node with `{archon[0]}` and no `type` looks like Archon's, which is not a format that Rondel "
+                "reads. Write it as a native flow, or give each node a Z.E.N. `type`."
+            )
+            source.error("UNSUPPORTED_FORMAT", message, node.span)
+            return []
         kind = implied or (
             source.take(node, "type", str, required="A node")
             and source.choice(node, "type", _KEYS, "UNSUPPORTED_STEP_TYPE")

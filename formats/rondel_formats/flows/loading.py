@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 from rondel_core import limits
 from rondel_core.errors import InputError, InvalidFlowError, Problem
 from rondel_core.flow.model import STEP_KINDS, Flow
@@ -30,8 +32,11 @@ class RemoteFlow:
     flow: str | Mapping[str, Any] | list[Any]
 
 
-FlowSource = str | os.PathLike[str] | Mapping[str, Any] | list[Any] | RemoteFlow
-"""A path, the text of a flow (anything with a line break, or that starts with `{`), or its data."""
+FlowSource = str | os.PathLike[str] | Mapping[str, Any] | list[Any] | BaseModel | RemoteFlow
+"""A path, the text of a flow (anything with a line break, or that starts with `{`), or its data.
+
+Runtype's SDK builds that data as a pydantic model.
+"""
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,8 @@ class CheckedFlow:
 def load_flow(source: FlowSource, dialect: str | None = None) -> CheckedFlow:
     """Raises `InvalidFlowError` with every error."""
     assembly = _Assembly(dialect, sent := isinstance(source, RemoteFlow))
+    if isinstance(source, BaseModel):
+        source = source.model_dump(mode="json", by_alias=True, exclude_none=True)
     data = assembly.read(source.flow if isinstance(source, RemoteFlow) else source)
     flow, findings = check_shape(data)
     assumed = frozenset(assembly.ids if findings or assembly.problems else ())

@@ -140,3 +140,15 @@ def add_quirk(tx: Transaction, endpoint: str, quirk: str) -> None:
         "ON CONFLICT (endpoint, quirk) DO UPDATE SET at = excluded.at",
         *(endpoint, quirk, tx.now),
     )
+
+
+def tokens_of_steps(tx: Transaction, run_id: str, iteration: int | None, after_turn: int) -> tuple[int, int]:
+    """In and out, for the calls since a turn, and from an iteration on. Judges are left out."""
+    sql = (
+        "SELECT COALESCE(SUM(input_tokens), 0), COALESCE(SUM(output_tokens), 0) FROM calls "
+        "WHERE run_id = ? AND step != 'judge' "
+        "AND at >= COALESCE((SELECT at FROM turns WHERE run_id = ? AND n = ?), 0) "
+        "AND COALESCE(iteration, 0) >= ?"
+    )
+    ((read, written),) = tx.tuples(sql, run_id, run_id, after_turn, iteration or 0)
+    return int(read), int(written)

@@ -57,6 +57,25 @@ def test_zen_nodes_without_their_key_are_told_where_to_go():
     assert "under `nodes:`" in validate(ZEN_UNTIL.removeprefix("nodes:\n")).errors[0].message
 
 
+def test_an_archon_workflow_is_named():
+    (error,) = validate({"nodes": [{"id": "build", "loop": {"prompt": "Go", "until": "DONE"}}]}).errors
+    assert "Archon" in error.message
+
+
+def test_a_runtype_request_brings_its_inputs_and_settings(client, model):
+    model.script(lambda request: request.prompt)
+    earlier = [{"role": "user", "content": "Q"}, {"role": "assistant", "content": "A"}]
+    config = {"userPrompt": "{{drink}}", "text": "{{drink}}", "seed": 7, "previousMessages": earlier}
+    request = {
+        "flow": {"steps": [{"type": "prompt", "config": config}]},
+        "inputs": {"drink": "tea"},
+        "record": None,
+    }
+    assert client.validate(request).warnings == []
+    assert client.run(request).output == "tea"
+    assert (model.requests[0].body["seed"], model.requests[0].messages[:2]) == (7, earlier)
+
+
 def test_the_most_calls_count_judges():
     assert [validate(source).max_calls for source in (ZEN_UNTIL, RUNTYPE, ITERATE)] == [8, 6, 6]
 
@@ -73,7 +92,7 @@ def test_the_most_calls_count_judges():
         ),
         (TAGLINE.replace("gpt-4o-mini", "home-made"), ["UNPRICED_MODEL"]),
         (flow({"prompt": "x", "max_tool_rounds": 2}, inputs={"unused": 1}), ["NO_EFFECT"] * 2),
-        (step("prompt", "A", userPrompt="x", streamOutput=True), ["NO_EFFECT"]),
+        (step("prompt", "A", userPrompt="x", artifacts=True), ["NO_EFFECT"]),
         (RUNTYPE, ["READ_BEFORE_WRITE"]),
     ],
     ids=lambda value: str(value)[:20],

@@ -29,6 +29,8 @@ class Variables:
     """How a loop here missed its check, unless a later one has passed its own."""
     passed_over: Failure | None = None
     """The failure for which `last` is null."""
+    fatal: Failure | None = None
+    """In a `partial` parallel step: the failure that ended this branch."""
 
 
 @dataclass
@@ -56,6 +58,8 @@ class LoopState:
     shape: str | None = None
     count: int = 0
     available: int = 0
+    merged: dict[str, tuple[int, Ref]] = field(default_factory=dict)
+    """For `merge_variables`: each one's value, with the last item that set it."""
     shortfall: StopReason | None = None
 
 

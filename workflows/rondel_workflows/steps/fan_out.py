@@ -38,6 +38,8 @@ async def run_for_each(visit: Visit) -> Ref:
         await _in_lanes(visit, state.count, node.loop.concurrency, partial(_run_item, visit, state))
         state.stop_reason = "finished"
     place.variables.shortfall = state.shortfall
+    for name, (_, value) in sorted(state.merged.items(), key=lambda merged: merged[0]):
+        visit.walker.set(place, name, value)
     return await visit.effects.collect(place.path, state.count)
 
 
@@ -46,11 +48,17 @@ async def run_parallel(visit: Visit) -> Ref:
 
     async def run_branch(index: int, branch: Frame, inside: Place) -> None:
         branch.child = branch.child or Frame()
-        if not await visit.walker.step(node.steps[index], branch.child, inside):
-            inside.variables.last = None
+        try:
+            if not await visit.walker.step(node.steps[index], branch.child, inside):
+                inside.variables.last = None
+        except Failed as failed:
+            if not node.loop.partial or failed.failure.owner is not None:
+                raise
+            inside.variables.last, inside.variables.fatal = None, failed.failure
         frame.done[index] = inside.variables
 
-    await _in_lanes(visit, len(node.steps), len(node.steps), run_branch)
+    await _in_lanes(visit, len(node.steps), node.loop.branches_at_once or len(node.steps), run_branch)
+    await _pass_over_failed_branches(visit)
     # Merged in file order, so the result does not depend on which branch was quicker.
     ended = [frame.done[index] for index in sorted(frame.done)]
     for variables in ended:
@@ -62,6 +70,19 @@ async def run_parallel(visit: Visit) -> Ref:
         place.variables.stop_reason = next((reason for reason in reasons if reason in UNMET), reasons[-1])
     values = {step.id: variables.last for step, variables in zip(node.steps, ended, strict=True)}
     return [refs.SEQUENCE, list(values.values())] if node.loop.collect else values
+
+
+async def _pass_over_failed_branches(visit: Visit) -> None:
+    """Unless all failed. Then none is kept as failed, so that a retry or a resume tries each again."""
+    frame, steps = visit.frame, visit.node.steps
+    failures = {index: ended.fatal for index, ended in sorted(frame.done.items()) if ended.fatal}
+    if len(failures) == len(steps):
+        frame.done, frame.index = {}, 0
+        raise Failed(failures[0])
+    for index in failures:
+        await visit.effects.keep_failures(visit.place.of(steps[index]).path)
+        if variable := steps[index].variable:
+            frame.done[index].names[variable] = None
 
 
 async def _run_item(visit: Visit, state: LoopState, index: int, body: Frame, inside: Place) -> None:
@@ -96,6 +117,11 @@ async def _run_item(visit: Visit, state: LoopState, index: int, body: Frame, ins
         if note.value is None and ended.passed_over:
             note.stop_reason, note.failure = "failed", ended.passed_over
         visit.effects.notes.iterations.append(note)
+    if node.loop.merge_variables:
+        for name, value in place.variables.names.items():
+            is_latest = index >= state.merged.get(name, (0, None))[0]
+            if is_latest and name not in (node.loop.item_as, node.loop.index_as):
+                state.merged[name] = index, value
     if note.stop_reason in SHORTFALLS:
         state.shortfall = state.shortfall or note.stop_reason
 

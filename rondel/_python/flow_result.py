@@ -1,0 +1,65 @@
+"""What an `AgentFlow` gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import PrivateAttr
+from pydantic_core import to_jsonable_python
+
+from rondel_client.models import CostSummary, Items, LoopStatus, RunError, Status
+from rondel_core.messages.endings import StopReason
+
+
+class Fields(dict[str, Any]):
+    """Reads by key and by attribute."""
+
+    def __init__(self, fields: Mapping[str, Any]) -> None:
+        super().__init__(fields)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
+
+
+class _ItemsAndPairs(Items):
+    """`items` is both a run's field and the method by which `json.dumps` reads a dict."""
+
+    _result: FlowResult = PrivateAttr()
+
+    def __call__(self) -> list[tuple[str, Any]]:
+        return [(name, to_jsonable_python(self._result[name], fallback=str)) for name in self._result]
+
+    def __bool__(self) -> bool:
+        return self._result["items"] is not None
+
+
+class FlowResult(Fields):
+    """A run's fields, with `output`, `variables` and each step's `output` as Python values."""
+
+    id: str
+    status: Status
+    stop_reason: StopReason | None
+    output: Any
+    variables: dict[str, Any]
+    steps: list[Fields]
+    """Each has `name` (also as `step`), `path`, `status` and `output`."""
+    error: RunError | None
+    loops: list[LoopStatus]
+    cost: CostSummary
+
+    @property
+    def items(self) -> _ItemsAndPairs:  # type: ignore[override]
+        """The counts of its batch, which are false if it has none. Called, it gives each field as JSON."""
+        counts = self["items"] or {
+            "total": 0,
+            "passed": 0,
+            "failed": 0,
+            "available": 0,
+            "projected_usd": None,
+        }
+        both = _ItemsAndPairs(**dict(counts))
+        both._result = self
+        return both

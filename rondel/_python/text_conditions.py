@@ -1,0 +1,97 @@
+"""PraisonAI's conditions and routes, as expressions. Values are read, never pasted in."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+
+from rondel._python.handlers import PLACEHOLDER
+
+_JOINER = re.compile(r"""\s+(and|or|&&|\|\|)\s+(?=(?:[^'"]|'[^']*'|"[^"]*")*$)""")
+_COMPARISON = re.compile(r"(.+?)(\s+(?:contains|not in|in)\s+|[=!]==?|[<>]=?)(.+)")
+_NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
+_PLAIN_TEXT = re.compile(r"""[^{}()\[\]'"]+""")
+_CONSTANTS = {"True": "true", "False": "false", "None": "null"}
+
+
+def route_choice(keys: Sequence[str]) -> str:
+    """The index of the key that is the whole output, else of the first that is a word of it, else -1."""
+    text = "String(previous_result ?? input ?? '')"
+    edge = r"[^\pL\pN_]"
+    exact = [rf"/^{edge}*{_escaped(key)}{edge}*$/i.test({text})" for key in keys]
+    inside = [rf"/(^|{edge}){_escaped(key)}($|{edge})/i.test({text})" for key in keys]
+    if len(keys) > 1:
+        return f"[{', '.join(exact + inside)}].indexOf(true) % {len(keys)}"
+    return f"[{', '.join(inside)}].indexOf(true)"
+
+
+def _escaped(key: object) -> str:
+    return "".join(each if each.isalnum() else f"\\x{{{ord(each):x}}}" for each in str(key))
+
+
+def as_expression(condition: str, *, first_rules: bool = False) -> str:
+    """For `{{status}} == approved` and `error in {{log}}`. By 0.1.0's rules, values compared as in JavaScript."""
+    if "{{" not in condition:
+        return condition
+    parts = _JOINER.split(condition)
+    if not first_rules and not all("{{" in clause for clause in parts[::2]):
+        parts = [condition]  # The `and` is a word of the text, as in `{{dish}} contains salt and pepper`.
+    parts[::2] = [_clause(clause, first_rules) for clause in parts[::2]]
+    return " ".join(parts)
+
+
+def _clause(clause: str, first_rules: bool) -> str:
+    if not (found := _COMPARISON.fullmatch(clause)):
+        value = _operand(clause, first_rules)
+        if first_rules or not PLACEHOLDER.fullmatch(clause.strip()):
+            return f"{value}  "
+        return f"({value} && !['', 'false'].includes({_text(value)}.toLowerCase()))"
+    left, symbol, right = _operand(found[1], first_rules), found[2].strip(), _operand(found[3], first_rules)
+    if symbol[0].isalpha():
+        whole, part = (left, right) if symbol == "contains" else (right, left)
+        in_text = f"String({whole} ?? '').toLowerCase().includes(String({part}).toLowerCase())"
+        negation = "!" if symbol == "not in" else ""
+        return f"{negation}(Array.isArray({whole}) ? {whole}.includes({part}) : {in_text})"
+    is_simple = len(symbol) < 3 and all(_is_one_value(found[n].strip()) for n in (1, 3))
+    if first_rules or not is_simple or "null" in (left, right):
+        return f"{left} {symbol} {right}"
+    return _compared_as_text(left, symbol, right)
+
+
+def _compared_as_text(left: str, symbol: str, right: str) -> str:
+    """As numbers if both read as numbers. Blank text is neither more nor less than anything."""
+    first, second = _text(left), _text(right)
+    if {left, right} & {"true", "false"}:
+        first, second = f"{first}.toLowerCase()", f"{second}.toLowerCase()"
+    numbers = f"Number({first}) {symbol.replace('!', '=')} Number({second})"
+    neither_blank = f"{first} !== '' && {second} !== ''"
+    if symbol in ("==", "!="):
+        return f"{'!' if symbol == '!=' else ''}({first} === {second} || ({neither_blank} && {numbers}))"
+    return f"({neither_blank} && (isNaN({first}) && isNaN({second}) ? {first} {symbol} {second} : {numbers}))"
+
+
+def _text(value: str) -> str:
+    return f"toText({value} ?? '').trim()"
+
+
+def _is_one_value(written: str) -> bool:
+    return bool(
+        PLACEHOLDER.fullmatch(written)
+        or _PLAIN_TEXT.fullmatch(written)
+        or re.fullmatch(r"""'[^']*'|"[^"]*\"""", written)
+    )
+
+
+def _operand(written: str, first_rules: bool) -> str:
+    written = written.strip()
+    if quoted := re.fullmatch(r"""(['"])(\{\{.*\}\})\1""", written):
+        return f"String({_operand(quoted[2], first_rules)})"
+    is_text = re.fullmatch(r"[^\W\d][\w -]*", written) or (
+        not first_rules and _PLAIN_TEXT.fullmatch(written) and not _NUMBER.fullmatch(written)
+    )
+    if is_text and written.lower() not in ("true", "false", "null", "none"):
+        return json.dumps(written)
+    return PLACEHOLDER.sub(r"\1", _CONSTANTS.get(written, written)).replace(
+        "previous_output", "previous_result"
+    )
