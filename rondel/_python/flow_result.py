@@ -23,6 +23,9 @@ class Fields(dict[str, Any]):
             raise AttributeError(name)
         return self[name]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ({name: self[name] for name in self},)
+
 
 class _ItemsAndPairs(Items):
     """`items` is both a run's field and the method by which `json.dumps` reads a dict."""

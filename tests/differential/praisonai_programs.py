@@ -74,7 +74,7 @@ def an_agent_and_a_function_repeat(api):
     )
 
 
-@program(differs=(kept.INPUT,))
+@program
 def an_agent_that_comes_twice_remembers(api):
     writer = agent(api, "writer")
     return ended(api, writer, api.when("{{input}}", [agent(api, "critic"), writer]))

@@ -54,7 +54,7 @@ def _members(name, thing, seen):
                 continue
             if (member[0] != "_" or member in _SPECIAL) and not member.startswith("model_"):
                 yield f"python {name}.{member}"
-                if inspect.isroutine(found := getattr(thing, member, None)):
+                if inspect.isroutine(found := getattr(thing, member, None)) and callable(found):
                     yield from _arguments(f"{name}.{member}", found)
 
 
@@ -82,7 +82,12 @@ def _arguments(name, function):
 def _options(name):
     homes = map(
         import_module,
-        ("rondel_client.submit.preparing", "rondel_client.submit.forking", "rondel_client.queries.filters"),
+        (
+            "rondel_client.submit.preparing",
+            "rondel_client.submit.forking",
+            "rondel_client.queries.filters",
+            "rondel._python.agents",
+        ),
     )
     return next(getattr(home, name) for home in homes if hasattr(home, name)).__annotations__
 

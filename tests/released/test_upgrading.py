@@ -35,6 +35,7 @@ def old_cli(cli, old_code):
 
 
 JUDGED_AGENT = """
+import json
 from rondel import Agent, AgentLoopMiddleware, Message
 
 def now() -> str:
@@ -42,14 +43,9 @@ def now() -> str:
 
 loop = AgentLoopMiddleware.with_judge("gpt-4o-mini", criteria=["Brief."], instructions="You judge. {{criteria}}")
 given = [Message("user", "Hello"), Message("assistant", "Hi"), {"role": "user", "content": "Write"}]
-print(Agent("gpt-4o-mini", tools=[now], middleware=[loop]).start(given, run_id="judged").stop_reason)
+response = Agent("gpt-4o-mini", tools=[now], middleware=[loop]).start(given, run_id="judged")
+print(json.dumps(response.stop_reason))
 """
-
-
-def printed_text(process):
-    text = process.communicate()[0]
-    assert process.returncode == 0, process.log.read_text()
-    return text
 
 
 def kill_in_request(number, model, answer, start):
@@ -104,7 +100,9 @@ def test_the_readmes_python_example_goes_on_with_its_old_prompts(how, cli, old_c
 
     cli.file(re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1], "script.py")
     kill_in_request(3, model, answer, lambda: python(old_cli))
-    assert "draft 6" in (printed_text(python(cli)) if how == "script" else cli("resume", "kettle-py").stdout)
+    assert "draft 6" in (
+        in_bash("python script.py") if how == "script" else cli("resume", "kettle-py").stdout
+    )
     assert len(model.requests) == 7
     assert asked(model.requests[2:3]) == asked(model.requests[3:4])
     assert [len(request.messages) for request in model.requests] == [2] * 7
@@ -118,7 +116,7 @@ def test_an_agents_loop_goes_on_as_it_began(cli, old_cli, model):
 
     cli.file(JUDGED_AGENT, "script.py")
     kill_in_request(3, model, answer, lambda: python(old_cli))
-    assert printed_text(python(cli)) == "passed\n"
+    assert printed(python(cli)) == "passed"
     assert len(model.requests) == 5
     assert asked(model.requests[2:3]) == asked(model.requests[3:4])
     assert model.requests[4].system == model.requests[1].system
