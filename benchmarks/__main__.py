@@ -6,7 +6,7 @@ import argparse
 import platform
 from importlib.metadata import version
 
-from benchmarks import alone, page, side_by_side, team
+from benchmarks import alone, gateway, page, side_by_side, team
 from benchmarks.rig import Rig
 
 BENCHMARKS = {
@@ -17,6 +17,7 @@ BENCHMARKS = {
     "streams": alone.streams,
     "scale": alone.scale,
     "commands": alone.commands,
+    "gateway": gateway.overhead,
     "page": page.opening,
     "team": team.sizing,
 }

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
         get_agent_mode,
         set_agent_mode,
     )
+    from rondel._python.durable import durable, endpoint
     from rondel._python.flow_result import FlowResult
     from rondel._python.flows import AgentFlow
     from rondel._python.harness import (
@@ -129,6 +130,8 @@ __all__ = [
     "background_tasks_running",
     "background_tasks_running_message",
     "create_harness_agent",
+    "durable",
+    "endpoint",
     "function",
     "get_agent_mode",
     "idempotency_key",
@@ -153,6 +156,7 @@ _HOMES = {
     "rondel._python.chat_client": "ChatClient",
     "rondel._python.aliases": "If Loop Parallel Pipeline Repeat Route StepInput StepOutput Workflow if_",
     "rondel._python.context_providers": "AgentModeProvider TodoProvider get_agent_mode set_agent_mode",
+    "rondel._python.durable": "durable endpoint",
     "rondel._python.flow_result": "FlowResult",
     "rondel._python.flows": "AgentFlow",
     "rondel._python.harness": (

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self, Unpack, overload
 
+from rondel_client.control.operations import replay_mode
 from rondel_client.models import (
     Cost,
     Diff,
@@ -52,14 +53,21 @@ class AsyncRun:
 
     wait = result
 
-    async def resume(self, *, detach: bool = False, max_wait: str | float | None = None) -> RunStatus:
+    async def resume(
+        self,
+        *,
+        detach: bool = False,
+        max_wait: str | float | None = None,
+        replay: bool | None = None,
+        strict: bool | None = None,
+    ) -> RunStatus:
         """Work on an interrupted or failed run in this process, from its last recorded step to its end.
 
         With `detach`, hand it to the workers and return at once.
         """
         if detach:
-            return await self._service.control.resume(self.id, max_wait)
-        await self._runner.resume(self.id, max_wait)
+            return await self._service.control.resume(self.id, max_wait, replay_mode(replay, strict))
+        await self._runner.resume(self.id, max_wait, replay_mode(replay, strict))
         await self._runner.work(self.id)
         return await self.status()
 

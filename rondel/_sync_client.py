@@ -47,12 +47,21 @@ class Run:
 
     wait = result
 
-    def resume(self, *, detach: bool = False, max_wait: str | float | None = None) -> RunStatus:
+    def resume(
+        self,
+        *,
+        detach: bool = False,
+        max_wait: str | float | None = None,
+        replay: bool | None = None,
+        strict: bool | None = None,
+    ) -> RunStatus:
         """Work on an interrupted or failed run in this process, from its last recorded step to its end.
 
         With `detach`, hand it to the workers and return at once.
         """
-        return self._portal().call(self._run.resume(detach=detach, max_wait=max_wait))
+        return self._portal().call(
+            self._run.resume(detach=detach, max_wait=max_wait, replay=replay, strict=strict)
+        )
 
     def transcript(self, *, after: int = 0, prompts: bool = False) -> list[Turn]:
         return self._portal().call(self._run.transcript(after=after, prompts=prompts))

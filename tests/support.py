@@ -169,6 +169,7 @@ class Cli:
         with log.open("w") as file:
             process = subprocess.Popen(
                 command or self._command(arguments),
+                stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=file,
                 text=True,

@@ -18,6 +18,8 @@ from rondel_activities.execution.context import WorkerContext
 from rondel_activities.execution.in_flight import RetryAfter, WorkInFlight
 from rondel_activities.failures import Fault
 from rondel_activities.functions.calls import run_call
+from rondel_activities.gateway.meter import StepMeter
+from rondel_activities.gateway.server import Gateway
 from rondel_activities.protocols.transport import Endpoints
 from rondel_activities.recording import finish, record
 from rondel_activities.turns.turn import take_turn
@@ -40,7 +42,7 @@ from rondel_store.runs import results
 class Activities:
     def __init__(self, context: WorkerContext) -> None:
         self._context = context
-        self._endpoints = Endpoints()
+        self._endpoints, self._gateway = Endpoints(context.worker_id.rpartition("/")[2]), Gateway()
         self.in_flight = WorkInFlight()
 
     def definitions(self) -> list[Callable[..., Any]]:
@@ -56,6 +58,7 @@ class Activities:
 
     async def close(self) -> None:
         await self.in_flight.close()
+        await self._gateway.close()
         await self._endpoints.close()
 
     async def turn(self, task: TurnTask) -> TurnResult | NoResult | RetryAfter:
@@ -64,7 +67,9 @@ class Activities:
         return await with_verdict(self._context, task, ended) if isinstance(ended, TurnResult) else ended
 
     async def call(self, task: FunctionTask) -> FunctionResult | NoResult | RetryAfter:
-        do = partial(run_call, self._context, task)
+        do = partial(
+            run_call, self._context, partial(StepMeter, self._context, self._gateway, self._endpoints), task
+        )
         return await self._refusal(task) or await self.in_flight.join(task, do)
 
     async def recall(self, task: RecallTask) -> TurnResult | dict[str, Any] | NoResult:

@@ -14,6 +14,7 @@ from rondel_client.display.terminal import say, show, until_reader_leaves
 from rondel_client.models import RunStatus
 from rondel_core.address import Address
 from rondel_core.messages.endings import UNMET
+from rondel_core.messages.submission import ReplayMode
 from rondel_formats.settings_files import load_settings
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ class Foreground:
         self._logs_only = set_up_logs(self.service.settings, log_level, log_format)
         self.quiet = quiet or self._logs_only
         self.run_ids: list[str] = []
+        self.replay: ReplayMode | None = None
 
     def say(self, text: str) -> None:
         if not self.quiet:
@@ -75,10 +77,15 @@ class Foreground:
 
         self.run_ids.append(run_id)
         prefix = "" if alone else f"{run_id} · "
-        async with (
-            nullcontext() if self.quiet else showing_progress(self.service, run_id, prefix=prefix, live=alone)
-        ):
+        if is_program := not self.queries.has_ended(run_id) and self._is_program(run_id):
+            # With --json, standard output holds one document and nothing else.
+            (await self.runner.host()).lend_terminal(run_id, 2 if self.json else 1)
+        shown = showing_progress(self.service, run_id, prefix=prefix, live=alone, terse=is_program)
+        async with nullcontext() if self.quiet else shown:
             await self.runner.work(run_id)
+
+    def _is_program(self, run_id: str) -> bool:
+        return not self.queries.row(run_id).deleted and self.queries.submission(run_id).own_code == "program"
 
     def adopt(self, run_id: str) -> None:
         """Take on the folder and the arguments that the run's code was started with."""
@@ -87,8 +94,9 @@ class Foreground:
 
             adopt_surroundings(app)
 
-    async def run(self, new: NewRun) -> None:
-        await self.runner.start(new)
+    async def run(self, new: NewRun, *, or_resume: bool = False) -> None:
+        if not await self.runner.start(new) and or_resume:
+            await self.runner.resume(new.id, replay=self.replay)
         self.say(f"Run {new.id} ({new.flow.name})")
         for warning in new.warnings:
             say(f"warning: {warning}")
@@ -96,7 +104,7 @@ class Foreground:
 
     async def resume(self, run_id: str, max_wait: str | None, *, alone: bool = True) -> None:
         self.adopt(run_id)
-        await self.runner.resume(run_id, max_wait)
+        await self.runner.resume(run_id, max_wait, self.replay)
         await self.work(run_id, alone=alone)
 
     def hand_over(self, new: NewRun) -> int:
@@ -148,7 +156,8 @@ class Foreground:
         if run.ended_at is None:
             say(f"Interrupted. Nothing recorded is lost. Go on with: rondel resume {run.id}")
             return EXIT_INTERRUPTED
-        self.say(wording.summary_line(run))
+        for line in (*wording.program_lines(run), wording.summary_line(run)):
+            self.say(line)
         for loop in run.loops:
             if loop.note and not Address(loop.path).is_in_loop:
                 self.say(loop.note)
@@ -167,6 +176,13 @@ class Foreground:
             self.say(f"To go on with a new budget: rondel fork {run.id} {flag}-usd N (or {flag}-calls N)")
         if run.error and not self._logs_only:
             say(f"error: {wording.error_line(run)}\nOnce that is fixed, go on with: rondel resume {run.id}")
+        code = (
+            run.program.exit_code
+            if run.program and run.error and run.error.code == "COMMAND_FAILED"
+            else None
+        )
+        if code and self._is_program(run.id):
+            return code if code > 0 else 128 - code  # As a shell reports a signal.
         if run.status != "completed":
             return EXIT_FAILED if run.status == "failed" else EXIT_CANCELLED
         return EXIT_UNMET if run.stop_reason in UNMET or (run.items and run.items.failed) else 0

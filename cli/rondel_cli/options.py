@@ -62,6 +62,16 @@ Since = Annotated[
 Until = Annotated[str | None, typer.Option("--until", help="The same. A date includes its whole day.")]
 Detach = Annotated[bool, typer.Option("--detach", help="Hand it to the workers, print its id and return.")]
 Csv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
+Replay = Annotated[
+    bool | None,
+    typer.Option(
+        "--replay/--no-replay", help="--no-replay only bills, for a program that keeps its own progress."
+    ),
+]
+Strict = Annotated[
+    bool | None,
+    typer.Option("--strict/--no-strict", help="Stop at the first request that differs from the record."),
+]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
 LogLevel = Annotated[str | None, typer.Option("--log-level", help="debug, info, warning or error.")]
 LogFormat = Annotated[str | None, typer.Option("--log-format", help="text or json.")]

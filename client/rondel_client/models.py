@@ -144,6 +144,10 @@ class CostSummary(_Result):
     unconfirmed_calls: int
     saved_usd: Money = Decimal(0)
     """What caching saved. Below zero where writes were never read."""
+    reused_usd: Money = Decimal(0)
+    """What a replay or a fork did not pay again."""
+    may_be_incomplete: bool = False
+    """A command that was not metered had a provider's key, so it may have made calls that are not here."""
 
 
 class RunSummary(_Result):
@@ -156,6 +160,8 @@ class RunSummary(_Result):
     tags: dict[str, str]
     flow_hash: str
     forked_from: str | None
+    parent: str | None = None
+    """The run inside whose step it was started. That run's cost includes this one's."""
     deleted: bool
     """Its text has been removed."""
     error: RunError | None
@@ -171,6 +177,19 @@ class RunSummary(_Result):
     cost: CostSummary
 
 
+class ProgramStatus(_Result):
+    """How the latest pass of a step's own code ended."""
+
+    exit_code: int | None
+    calls: int
+    replayed_calls: int
+    reused_usd: Money
+    difference: str | None
+    """Where its requests first differed from those on record."""
+    runs: int
+    """The runs that it started."""
+
+
 class RunStatus(RunSummary):
     output: Any
     """Before the end, and after an early one, the best output so far."""
@@ -182,6 +201,7 @@ class RunStatus(RunSummary):
     explanation: str
     """Where the run is, or why it stopped, in a sentence or two."""
     steers: list[SteerStatus] = []
+    program: ProgramStatus | None = None
 
 
 class ForkPreview(_Result):
@@ -260,6 +280,8 @@ class Cost(_Result):
     unpriced_calls: int
     unconfirmed_calls: int
     saved_usd: Money = Decimal(0)
+    reused_usd: Money = Decimal(0)
+    may_be_incomplete: bool = False
     total_calls: int
     """All of them, even if `calls` is one page."""
     total_runs: int
@@ -286,6 +308,7 @@ EventType = Literal[
     "step_started", "step_ended", "iteration_started", "iteration_ended", "loop_ended",
     "turn_started", "turn_ended", "text", "text_withdrawn", "attempt_failed", "call_ended",
     "budget_spent", "failure_passed_over", "approval_requested", "approval_answered",
+    "replay_differed", "program_ended",
 ]  # fmt: skip
 
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import hashlib
 import threading
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from cachetools import FIFOCache
 
@@ -20,11 +21,50 @@ _RUNS_REMEMBERED = 1000
 
 
 @dataclass
+class RecordedCall:
+    """One call of a marked function, inside a durable one."""
+
+    id: str
+    is_recorded: bool = False
+    value: Any = None
+
+
+@dataclass(frozen=True)
+class Parent:
+    """The step inside which a run is started."""
+
+    run_id: str
+    stamp: str
+    address: str
+    budgets: list[tuple[str, dict[str, Any]]]
+    """Each one's scope and limits."""
+    child_id: str
+
+
+class StepServices(Protocol):
+    """What a step's own code can ask of its worker. Each may block."""
+
+    exit_code: int | None
+    has_unmetered_key: bool
+
+    def access(self) -> tuple[str, str]:
+        """The gateway's URL, and this step's key."""
+
+    def begin_call(self, digest: str, depth: int) -> RecordedCall: ...
+
+    def end_call(self, call: RecordedCall, name: str, returned: tuple[Any] | None) -> None:
+        """`returned` is None if it raised."""
+
+    def as_parent(self, digest: str) -> Parent: ...
+
+
+@dataclass
 class Invocation:
     run_id: str
     key: str
     """The same for every attempt at this call, and different for every other call."""
     store: Any
+    meter: StepServices
     arguments: dict[str, Any] = field(default_factory=dict)
     names: dict[str, Any] = field(default_factory=dict)
     """What the step can read: built-in names and, for a `context` call, every variable."""
@@ -32,8 +72,14 @@ class Invocation:
     """For a `context` call. Changes made here are stored."""
     folder: Path | None = None
     """For a file tool: all that it may touch."""
-    on_abandon: list[Callable[[], object]] = field(default_factory=list)
-    """Called if nobody waits for the result any more."""
+    abandoned: Future[None] = field(default_factory=Future)
+    """Done once nobody waits for the result any more."""
+    recording_depth: int = 0
+    """1 in a durable function, and one more in each marked function that it calls."""
+
+    def when_abandoned(self, act: Callable[[], object]) -> None:
+        """At once, if it already is."""
+        self.abandoned.add_done_callback(lambda _: act())
 
 
 @dataclass

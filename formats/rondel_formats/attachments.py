@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import hashlib
 import io
 import logging
 from collections.abc import Mapping
@@ -45,13 +46,19 @@ def read_attachment(path: Path, values: NewValues) -> Attachment:
             most = limits.ATTACHMENT_BYTES // limits.MEGABYTE
             raise ValueError(f"it is over the limit of {most} MB. Scale it down, or split it")
         data = path.read_bytes()
-        found = Attachment(
-            key=values.add(base64.b64encode(data).decode()), name=printable(path.name), media_type=""
-        )
-        return _as_pdf(data, found) if b"%PDF-" in data[:1024] else _as_image(data, found)
+        return describe_bytes(data) | {
+            "key": values.add(base64.b64encode(data).decode()),
+            "name": printable(path.name),
+        }
     except (OSError, ValueError) as error:
         reason = error.strerror if isinstance(error, OSError) else error
         raise InputError(f"`{path}` cannot be attached: {reason}.", code="BAD_ATTACHMENT") from None
+
+
+def describe_bytes(data: bytes) -> Attachment:
+    """Raises `ValueError` unless it is an image or a PDF. Its `key` is only a digest."""
+    found = Attachment(key=hashlib.sha256(data).hexdigest(), name="", media_type="")
+    return _as_pdf(data, found) if b"%PDF-" in data[:1024] else _as_image(data, found)
 
 
 def _as_image(data: bytes, found: Attachment) -> Attachment:

@@ -15,6 +15,7 @@ from pydantic.fields import FieldInfo
 
 from rondel._portal import Portal
 from rondel._python.foreign import check_foreign
+from rondel._python.recording import recorded_when_durable
 from rondel_core.errors import InputError, StepError
 from rondel_core.functions import CURRENT, FUNCTIONS, Function, Invocation, Returned
 
@@ -46,7 +47,7 @@ def settled(result: Any) -> Any:
     callers_loop = invocation and caller_loops.get(invocation.run_id)
     future = asyncio.run_coroutine_threadsafe(wait(result), callers_loop or _spare_portal().loop)
     if invocation:
-        invocation.on_abandon.append(future.cancel)
+        invocation.when_abandoned(future.cancel)
     value, leaving = future.result()
     if leaving:
         raise leaving
@@ -148,12 +149,15 @@ def function(target: Decorated, /) -> Decorated: ...
 @overload
 def function(*, name: str | None = None) -> Callable[[Decorated], Decorated]: ...
 def function(target: Any = None, /, *, name: str | None = None) -> Any:
-    """Let flow files use a function by name: in `call:`, in `until: {call: ...}` and in `tools:`."""
+    """Let flow files use a function by name: in `call:`, in `until: {call: ...}` and in `tools:`.
+
+    Inside a durable function, a call of it is recorded, and is not made again after a crash.
+    """
 
     def mark(target: Any) -> Any:
         marked = as_tool(target)
         FUNCTIONS.named[name or marked.name] = keyword_function(marked)
-        return target
+        return recorded_when_durable(target, name or marked.name)
 
     return mark if target is None else mark(target)
 

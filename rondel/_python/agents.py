@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, Self, TypedDict, Unpack, overload
 
 from rondel._python import agent_runs
-from rondel._python.adapters import listed
+from rondel._python.adapters import Tool, identifier, listed
 from rondel._python.agent_compiler import compile_agent
 from rondel._python.agent_settings import AgentSettings
 from rondel._python.foreign import check_foreign
@@ -87,6 +87,16 @@ class Agent(AgentSettings):
         """The reply's text. This object remembers its earlier chats, as PraisonAI's agents do."""
         session: AgentSession = vars(self).setdefault("_chat_session", AgentSession())
         return self.start(prompt, session=session, run_id=run_id).text
+
+    def as_tool(self, *, name: str | None = None, description: str | None = None) -> Callable[[str], str]:
+        """For another agent to call. Each call is a run of its own, on the caller's bill and budget."""
+
+        def ask(task: str) -> str:
+            return self.start(task).text
+
+        return Tool(
+            ask, name or identifier(self.name, "agent"), description or self.description or self.instructions
+        )
 
     async def __aenter__(self) -> Self:
         return self

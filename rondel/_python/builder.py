@@ -91,9 +91,13 @@ class Builder:
         return step
 
     def finish(
-        self, flow: Data, variables: dict[str, Any], flow_name: str | None, again: Callable[..., CompiledFlow]
+        self,
+        flow: Data,
+        variables: dict[str, Any],
+        flow_name: str | None,
+        again: Callable[..., CompiledFlow] | None,
     ) -> CompiledFlow:
-        by_first_rules = None if self.first_rules else partial(again, first_rules=True)
+        by_first_rules = partial(again, first_rules=True) if again and not self.first_rules else None
         return CompiledFlow(load_flow(flow, "native"), self.functions, variables, flow_name, by_first_rules)
 
 

@@ -18,6 +18,9 @@ class Fields(dict[str, Any]):
     def __init__(self, fields: Mapping[str, Any]) -> None:
         super().__init__(fields)
 
+    def __getitem__(self, name: str) -> Any:
+        return super().__getitem__(name)
+
     def __getattr__(self, name: str) -> Any:
         if name not in self:
             raise AttributeError(name)

@@ -70,10 +70,7 @@ class AgentFlow(FlowSettings):
         self, input: Any = "", run_id: str | None = None, *, tags: Mapping[str, str] | None = None
     ) -> Run:
         """Return a handle at once. This process works on the run in the background for as long as it lives."""
-        engine, compiled, new = self._begin(input, run_id, tags, None)
-        engine.portal.call(engine.start_or_resume(new))
-        engine.portal.call(engine.work_in_background(compiled, new.id))
-        return Run(lambda: engine.portal, AsyncRun(engine.runner, new.id))
+        return submitted(*self._begin(input, run_id, tags, None))
 
     def _compile(self) -> CompiledFlow:
         return compile_flow(self)
@@ -94,18 +91,9 @@ class AgentFlow(FlowSettings):
     async def _run(
         self, engine: Runtime, compiled: CompiledFlow, new: NewRun, input: Any, verbose: bool | None
     ) -> FlowResult:
-        shown = self.verbose if verbose is None else verbose
-        await engine.start_or_resume(new)
-        if shown:
-            say(f"Run {new.id} ({self.name})")
-        await engine.work(compiled, new.id, shown=shown)
-        run: RunStatus = engine.service.queries.status(new.id, restored=True)
-        if shown:
-            say(wording.summary_line(run) + (f"\nerror: {wording.error_line(run)}" if run.error else ""))
-        steps = [
-            Fields(step | {"step": step["name"]}) for step in engine.service.queries.step_outputs(new.id)
-        ]
-        return FlowResult(dict(run) | {"steps": steps, "variables": {"input": input, **run.variables}})
+        result = await finished(engine, compiled, new, shown=self.verbose if verbose is None else verbose)
+        result["variables"] = {"input": input, **result.variables}
+        return result
 
     def _end(self, result: FlowResult) -> FlowResult:
         self.status = result.status
@@ -118,3 +106,22 @@ class AgentFlow(FlowSettings):
                 )
         call_hook(self.hooks.on_workflow_complete, self, result)
         return result
+
+
+def submitted(engine: Runtime, compiled: CompiledFlow, new: NewRun) -> Run:
+    engine.portal.call(engine.start_or_resume(new))
+    engine.portal.call(engine.work_in_background(compiled, new.id))
+    return Run(lambda: engine.portal, AsyncRun(engine.runner, new.id))
+
+
+async def finished(engine: Runtime, compiled: CompiledFlow, new: NewRun, *, shown: bool) -> FlowResult:
+    await engine.start_or_resume(new)
+    if shown:
+        say(f"Run {new.id} ({new.flow.name})")
+    await engine.work(compiled, new.id, shown=shown)
+    run: RunStatus = engine.service.queries.status(new.id, restored=True)
+    if shown:
+        error = [f"error: {wording.error_line(run)}"] if run.error else []
+        say("\n".join([*wording.program_lines(run), wording.summary_line(run), *error]))
+    steps = [Fields(step | {"step": step["name"]}) for step in engine.service.queries.step_outputs(new.id)]
+    return FlowResult(dict(run) | {"steps": steps})

@@ -36,7 +36,8 @@ _LACKING = _each(
         "context compaction_strategy before_compaction_strategy after_compaction_strategy tokenizer": (
             "Bound a conversation with Agent(window=N)."
         ),
-        "execution retry max_iter tool_config max_invocations max_invocation_exceptions": (
+        "max_invocations max_invocation_exceptions": "Count in the tool itself, or set the agent's `max_tool_rounds`.",
+        "execution retry max_iter tool_config": (
             "Use `max_retries` and `on_error` on a Task, or `max_tool_rounds` and `budget` on an Agent."
         ),
         "output_json output_pydantic output_config state_model": "Use Agent(output_type=Model).",

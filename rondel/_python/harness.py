@@ -161,7 +161,7 @@ def _tasks(session: AgentSession, agents: Sequence[AgentSettings]) -> list[dict[
         helper = next(agent for agent in agents if agent.name == task["agent"])
         agent_run = agent_run_for(helper, [task["input"]], None, run_id, parent=task["parent"])
         assert agent_run.new is not None
-        engine.portal.call(engine.runner.start(engine.service.submit.paid_by(agent_run.new, task["parent"])))
+        engine.portal.call(engine.runner.start(agent_run.new))
         if not engine.service.queries.has_ended(run_id):
             engine.portal.call(engine.work_in_background(agent_run.compiled, run_id))
         run = engine.service.queries.status(run_id)

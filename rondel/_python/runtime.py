@@ -56,6 +56,7 @@ class Runtime:
             compiled.variables,
             app if app.script or app.flow_name else None,
             compiled.functions,
+            compiled.own_code,
         )
         new = self.service.submit.prepare(opened, input, RunOptions(id=run_id, tags=tags))
         user_code.intercept(compiled, new, named=run_id is not None)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from rondel.testing._reading import as_chat
+from rondel_core.messages.as_chat import as_chat
 
 
 @dataclass(kw_only=True)
@@ -39,7 +39,7 @@ class Request:
     @property
     def prompt(self) -> str:
         """The last message."""
-        return str(self.messages[-1].get("content") or "")
+        return "".join(str(last.get("content") or "") for last in self.messages[-1:])
 
     @property
     def system(self) -> str:

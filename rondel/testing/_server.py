@@ -19,7 +19,12 @@ from rondel.testing._writing import WRITERS
 __all__ = ["Reply", "Request", "ScriptedModel"]
 
 _PIECES = 8
-_PATHS = {"/chat/completions": "chat", "/responses": "responses", "/messages": "messages"}
+_PATHS = {
+    "/chat/completions": "chat",
+    "/responses": "responses",
+    "/messages": "messages",
+    "/embeddings": "chat",
+}
 
 
 class ScriptedModel:

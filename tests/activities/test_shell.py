@@ -100,6 +100,7 @@ def test_file_tools_keep_to_their_folder(client, model):
     )
 
 
+@pytest.mark.long
 def test_the_example_repairs_a_function_with_a_commit_for_each_try(cli, model, monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     shutil.copytree(EXAMPLES / "fix-tests" / "project", "project")

@@ -26,6 +26,7 @@ PYTHON_ENDINGS = {
     "flows.md": ["finished"],
     "from-agent-framework.md": ["passed"],
     "from-praisonai.md": ["passed"],
+    "own-code.md": ["finished"],
     "python-flows.md": ["passed"],
     "temporal-plugin.md": ["passed"],
 }

@@ -248,7 +248,7 @@ def examples(model):
     model.when(
         "strict judge",
         lambda request: {
-            "answered": "backpack" not in request.prompt or request.model == "gpt-4o",
+            "answered": "backpack" not in request.prompt or request.model == "gpt-6-sol",
             "reasoning": "No.",
         },
     )

@@ -122,6 +122,7 @@ def own_home(cli, tmp_path):
 
 
 @pytest.mark.parametrize("length", sized([0], [0, 10_000, 400_000]))
+@pytest.mark.long
 def test_an_engine_file_that_is_cut_short_is_set_aside_and_runs_go_on(own_home, model, tmp_path, length):
     model.script(echo, Reply("two", hold=threading.Event()), echo)
     running = own_home.spawn("run", own_home.file(flow({"prompt": "one"}, {"prompt": "two"})), "--id", "r")

@@ -155,6 +155,7 @@ def test_live_text_is_resumable_withdraws_a_retried_attempt_and_adds_nothing_to_
     assert scheduled == [1, 1]
 
 
+@pytest.mark.long
 def test_the_commands(cli, model):
     model.script(lambda request: Reply(tagline_answer(1, 5, 2, 10)(request), delay=0.2))
     cli("start", cli.file(THREE), "--id", "r", "--max-usd", "1")

@@ -147,6 +147,7 @@ def test_calls_open_while_temporal_is_away_are_not_sent_twice(rondel_client, mod
     assert engine_pids(rondel_home)[1] != server
 
 
+@pytest.mark.long
 def test_sigterm_lets_a_workers_call_finish(cli, model, reader, client):
     release, first = hold_third(model), cli.worker()
     run = client.start(TAGLINE, id="r")

@@ -58,12 +58,15 @@ def cases_for(store_kind):
     chance = random.Random(store_kind)
     cases = [
         Case(kind, boundary, nth)
-        for kind, boundary, nth in itertools.product(KINDS, victim.BOUNDARIES, (1, 2, 3, 4))
+        for kind, boundary, nth in itertools.product(
+            [*KINDS, *victim.OWN_CODE], victim.BOUNDARIES, (1, 2, 3, 4)
+        )
         if nth <= times_reached(kind, boundary)
     ]
     chance.shuffle(cases)
     if not WHOLE:
         pairs = zip(victim.BOUNDARIES, itertools.cycle(chance.sample(list(KINDS), len(KINDS))))
+        pairs = [*pairs, ("mid-stream", "exec"), ("after the commit", "durable")]
         cases = [next(case for case in cases if (case.boundary, case.kind) == pair) for pair in pairs]
         cases = cases[store_kind == "sqlite" :: 2]  # The two stores share the boundaries between them.
     for case, protocol in zip(cases, itertools.cycle(PROTOCOLS)):
@@ -86,17 +89,17 @@ class Matrix:
         self.one_reader = threading.Lock()
         self.one_outage, self.numbers = threading.Lock(), itertools.count()
 
-    def learn(self, kinds):
-        with Client(worker=True, env=self.env) as client:
-            for kind in kinds:
-                run = client.start(KINDS[kind], f"case-{kind}", id=f"case-{kind}")
+    def learn(self, cases):
+        with victim.client_for(self.env) as client:
+            for kind, protocol in {(case.kind, case.protocol) for case in cases}:
+                run = victim.start(client, kind, f"case-{kind}_{protocol}", protocol)
                 assert run.result().status == "completed"
-                self.clean[kind] = self.outcome(run.id, kind)
+                self.clean[kind, protocol] = self.outcome(run.id, kind)
 
     def faults_of(self, case):
         """What went wrong, as counts."""
         run_id = f"case-{next(self.numbers)}"
-        env, model = self.env | {"RONDEL_TASK_QUEUE": run_id}, f"{case.protocol}/gpt-6-luna"
+        env = self.env | {"RONDEL_TASK_QUEUE": run_id, "CASE_PROTOCOL": case.protocol}
         if "continue" in case.boundary:
             env["RONDEL_ACTIVITIES_PER_HISTORY"] = "1"
         # A server that is away as the victim starts makes it give up, having done nothing.
@@ -104,9 +107,7 @@ class Matrix:
             with self.one_outage:
                 pass
             if (
-                ending := self.process(
-                    victim.start_and_die, env, run_id, case.kind, model, case.boundary, case.nth
-                )
+                ending := self.process(victim.start_and_die, env, run_id, case.kind, case.boundary, case.nth)
             ) != victim.SERVER_AWAY:
                 break
         assert ending == -signal.SIGKILL, case
@@ -122,7 +123,7 @@ class Matrix:
             seconds=PATIENCE,
         )
 
-        sent, clean = self.requests(run_id), self.clean[case.kind]
+        sent, clean = self.requests(run_id), self.clean[case.kind, case.protocol]
         turns = self.read(run_id, lambda run: run.transcript(prompts=True))
         calls = self.read(run_id, lambda run: run.cost().calls)
         path_of = {as_key(turn.prompt): turn.path for turn in turns}
@@ -198,7 +199,7 @@ def matrix(rondel_env, model, config, store_kind, request, monkeypatch):
 @pytest.mark.timeout(3600 if WHOLE else 400)
 def test_no_run_is_lost_no_recorded_call_repeated_and_no_request_unbilled(matrix, store_kind):
     cases, faults, figures = cases_for(store_kind), Counter(), Counter()
-    matrix.learn({case.kind for case in cases})
+    matrix.learn(cases)
     with ThreadPoolExecutor(LANES) as lanes:
         for found, counted in lanes.map(matrix.faults_of, cases):
             faults.update(found)
@@ -212,7 +213,8 @@ def test_no_run_is_lost_no_recorded_call_repeated_and_no_request_unbilled(matrix
     assert figures["inexact"] == 0
 
 
+@pytest.mark.long
 def test_the_matrix_catches_a_worker_that_ignores_what_is_recorded(matrix):
-    matrix.learn(["talk"])
-    faults, _ = matrix.faults_of(Case("talk", "after the commit", 2, forgetful=True))
+    matrix.learn([case := Case("talk", "after the commit", 2, forgetful=True)])
+    faults, _ = matrix.faults_of(case)
     assert +faults == {"recorded calls repeated": 1, "runs lost or changed": 1}

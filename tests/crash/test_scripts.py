@@ -102,6 +102,7 @@ def test_rondel_resume_loads_the_script_and_refuses_one_that_was_edited(cli, mod
     )
 
 
+@pytest.mark.long
 def test_two_scripts_at_once_keep_to_their_own_steps(cli, model):
     model.script(
         lambda request: (
@@ -152,6 +153,7 @@ else:
 """
 
 
+@pytest.mark.long
 def test_a_new_process_approves_after_every_process_was_killed(cli, model):
     model.script(Reply(tool_calls=[("pay", {"amount": 5})]), "Paid", "DONE")
     cli.file(APPROVING, "script.py")

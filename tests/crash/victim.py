@@ -12,9 +12,12 @@ import openai  # noqa: F401
 from temporalio import workflow
 
 import rondel_worker.host  # noqa: F401  # Loaded once, before the forks.
+from crash import own_code
 from kinds import KINDS
 from rondel import Client, UnavailableError
 from rondel_activities import activities
+from rondel_activities.gateway.paying import PaidCall
+from rondel_activities.gateway.relay import Relay
 from rondel_activities.protocols.completion import Completion
 from rondel_activities.turns.turn import TurnRunner
 from rondel_client.submit.validation import validate
@@ -65,21 +68,40 @@ BOUNDARIES = {
     "after continue-as-new": (RunWorkflow, "_interpret", "before", _continued),
     "before the end": (activities, "finish", "before", None),
 }
+OWN_CODE = ("exec", "durable")
+# Where the gateway has the boundaries that are a turn's own above.
+IN_THE_GATEWAY = {
+    "before the row": (PaidCall, "make", "before", None),
+    "row not committed": (PaidCall, "_open", "after", None),
+    "after the row": (PaidCall, "_send_and_settle", "before", None),
+    "after the answer": (PaidCall, "_record", "before", None),
+    "after the commit": (Relay, "finish", "before", None),
+}
+
+
+def client_for(env):
+    return Client(worker=True, env=env, allow_shell=True, app=[own_code.__file__])
+
+
+def start(client, kind, run_id, protocol):
+    source = own_code.source_of(kind, run_id) if kind in OWN_CODE else KINDS[kind]
+    return client.start(source, run_id, id=run_id, model=f"{protocol}/gpt-6-luna")
 
 
 @contextmanager
 def _worker(env, folder):
     os.chdir(folder)
+    os.environ["CASE_PROTOCOL"] = env["CASE_PROTOCOL"]
     logging.disable(logging.WARNING)  # Outages are the point here.
     try:
-        with Client(worker=True, env=env) as client:
+        with client_for(env) as client:
             yield client
     except UnavailableError:
         sys.exit(SERVER_AWAY)
 
 
-def start_and_die(env, folder, run_id, kind, model, boundary, nth):
-    owner, name, when, counts = BOUNDARIES[boundary]
+def start_and_die(env, folder, run_id, kind, boundary, nth):
+    owner, name, when, counts = (BOUNDARIES | (IN_THE_GATEWAY if kind in OWN_CODE else {}))[boundary]
     real, reached = getattr(owner, name), itertools.count(1)
 
     def maybe_die(now, arguments):
@@ -94,7 +116,7 @@ def start_and_die(env, folder, run_id, kind, model, boundary, nth):
 
     setattr(owner, name, fatal)
     with _worker(env, folder) as client:
-        client.start(KINDS[kind], run_id, id=run_id, model=model).result()
+        start(client, kind, run_id, env["CASE_PROTOCOL"]).result()
 
 
 def survive(env, folder, run_id, forgetful):

@@ -3,13 +3,14 @@
 import os
 import re
 import subprocess
+import sys
 import time
 import urllib.request
 
 import pytest
 
 from real_model import llama
-from support import EXAMPLES, eventually, free_port
+from support import EXAMPLES, ROOT, eventually, free_port
 
 pytestmark = [
     pytest.mark.skipif(
@@ -47,6 +48,17 @@ def server_log(tmp_path, rondel_env, monkeypatch):
             server.kill()
 
 
+def counted_in(log):
+    found = re.findall(
+        r"prompt eval time =.*?/\s+(\d+) tokens.*?\s+eval time =.*?/\s+(\d+) tokens", log.read_text(), re.S
+    )
+    return [(int(read), int(written)) for read, written in found]
+
+
+def answered_tokens(calls):
+    return [(call.input_tokens, call.output_tokens) for call in calls if call.state == "answered"]
+
+
 @pytest.mark.parametrize(
     ("flow", "text", "protocol"),
     [
@@ -74,13 +86,7 @@ def test_an_example_survives_a_kill_and_its_tokens_match_the_servers(
     run = cli.json("resume", "real", status=(0, 3), timeout=1500)
 
     calls = reader.cost("real").calls
-    counted = re.findall(
-        r"prompt eval time =.*?/\s+(\d+) tokens.*?\s+eval time =.*?/\s+(\d+) tokens",
-        server_log.read_text(),
-        re.S,
-    )
-    answered = [(call.input_tokens, call.output_tokens) for call in calls if call.state == "answered"]
-    assert answered == [(int(read), int(written)) for read, written in counted]
+    assert (answered := answered_tokens(calls)) == counted_in(server_log)
     assert [call.state for call in calls if call.state != "answered"] == ["unconfirmed"]
     assert len(calls) == server_log.read_text().count("processing task")
     assert run["status"] == "completed"
@@ -88,3 +94,18 @@ def test_an_example_survives_a_kill_and_its_tokens_match_the_servers(
     assert len(run["output"].split()) > 5
     print(f"\n{flow} over {protocol}: {run['stop_reason']} in {time.monotonic() - began:.0f} s")
     print(run["cost"], run["loops"], run["output"], sep="\n")
+
+
+def test_a_script_under_exec_survives_a_kill_and_its_tokens_match_the_servers(server_log, cli, reader):
+    script = ROOT / "examples" / "own_loop.py"
+    running = cli.spawn("exec", "--id", "real", sys.executable, script, "tea", "smollm2")
+    eventually(lambda: server_log.read_text().count("processing task") == 3, seconds=600)
+    time.sleep(0.3)
+    running.kill()
+    running.wait()
+    resumed = cli("resume", "real", timeout=1500)
+    calls = reader.cost("real").calls
+    assert "Replayed 2 calls" in resumed.stderr
+    assert answered_tokens(calls) == counted_in(server_log)
+    assert len(calls) == server_log.read_text().count("processing task")
+    print(f"\nown_loop.py: {reader.status('real').cost}\n{resumed.stdout}")

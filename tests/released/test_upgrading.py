@@ -80,6 +80,7 @@ def test_a_flow_of_each_dialect(dialect, cli, old_cli, client, model):
     assert asked(before[:2] + before[3:]) == asked(model.requests[len(before) :])
 
 
+@pytest.mark.long
 def test_a_python_script(cli, old_cli, model):
     cli.file(SCRIPT, "script.py")
     kill_in_request(6, model, script_answer, lambda: python(old_cli))
@@ -87,7 +88,7 @@ def test_a_python_script(cli, old_cli, model):
     assert len(model.requests) == 9
 
 
-@pytest.mark.parametrize("how", ["script", "resume"])
+@pytest.mark.parametrize("how", ["script", pytest.param("resume", marks=pytest.mark.long)])
 def test_the_readmes_python_example_goes_on_with_its_old_prompts(how, cli, old_cli, model):
     def answer(request):
         return (
@@ -108,6 +109,7 @@ def test_the_readmes_python_example_goes_on_with_its_old_prompts(how, cli, old_c
     assert [len(request.messages) for request in model.requests] == [2] * 7
 
 
+@pytest.mark.long
 def test_an_agents_loop_goes_on_as_it_began(cli, old_cli, model):
     def answer(request):
         return (

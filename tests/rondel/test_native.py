@@ -73,6 +73,7 @@ def test_a_missing_function_is_refused_before_any_call(client, model):
     assert model.requests == []
 
 
+@pytest.mark.long
 def test_an_approval_outlives_every_process_and_resume_remembers_the_app(cli, model, reader):
     model.script(Reply(tool_calls=[("send", {"to": "Ada"})]), "Sent")
     cli.file(APP, "shop.py")

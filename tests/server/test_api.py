@@ -242,6 +242,7 @@ def test_a_runtype_flow_gets_that_dialects_codes(api, route):
         assert api.post(route, **body).json()["errors"] == []
 
 
+@pytest.mark.long
 def test_the_command_keeps_its_token_and_its_runs_across_a_restart(cli, model, rondel_home):
     def serve():
         server = cli.spawn("serve", "--port", 0)

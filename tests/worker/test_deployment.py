@@ -49,6 +49,7 @@ def test_composes_temporal_is_tuned_as_the_embedded_one_is():
     assert composed == {name: [{"value": json.loads(value)}] for name, value in embedded.items()}
 
 
+@pytest.mark.long
 def test_a_backup_of_the_store_alone_is_enough_to_go_on(cli, client, model, postgres, rondel_env):
     """The new namespace, made by compose's own job, stands for a Temporal that has lost everything."""
     model.script(echo, Reply("two", hold=threading.Event()), echo)

@@ -134,6 +134,7 @@ def test_sigterm_during_a_call_loses_nothing_and_repeats_nothing(cli, client, mo
     assert [call.state for call in run.cost().calls] == ["answered"] * 3
 
 
+@pytest.mark.long
 def test_a_worker_that_is_cut_off_and_restored_leaves_one_turn(
     cli, client, model, postgres, temporal, rondel_env
 ):
@@ -169,6 +170,7 @@ def test_a_worker_that_is_cut_off_and_restored_leaves_one_turn(
     assert len(run.cost().calls) == 4
 
 
+@pytest.mark.long
 def test_a_client_with_no_key_and_no_shared_disk(cli, model, tmp_path):
     release, answer = threading.Event(), tagline_answer(1, 2, 3, 4)
     model.script(
@@ -203,6 +205,7 @@ def test_a_client_with_no_key_and_no_shared_disk(cli, model, tmp_path):
     assert not (tmp_path / "laptop").exists()
 
 
+@pytest.mark.long
 def test_a_worker_with_another_store_leaves_the_run_unharmed_and_says_so(cli, client, model):
     model.script(echo)
     stranger = cli.but(RONDEL_DATABASE_URL="sqlite:///other.db").worker()
@@ -214,6 +217,7 @@ def test_a_worker_with_another_store_leaves_the_run_unharmed_and_says_so(cli, cl
     assert (run.result().output, len(model.requests)) == ("Hi", 1)
 
 
+@pytest.mark.long
 def test_doctor_finds_a_worker_on_another_temporal_or_with_no_key(cli, model):
     assert "warning workers   None serves" in cli("doctor").stdout
     assert (

@@ -105,6 +105,9 @@ class WorkerHost:
 
         self.observe(Endings())
 
+    def lend_terminal(self, run_id: str, stdout: int) -> None:
+        self._context.terminals[run_id] = stdout
+
     def in_flight(self) -> int:
         return len(self._activities.in_flight)
 

@@ -1,91 +1,127 @@
-"""Running a command in a process group of its own, which ends with the step, whatever ends that."""
+"""Running a command, and making a value of what it printed."""
 
 from __future__ import annotations
 
 import os
-import shutil
-import signal
 import subprocess
 import tempfile
 import threading
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
+from rondel_activities.builtin.environment import inherited_by, through_gateway
+from rondel_activities.builtin.process_group import in_own_group
 from rondel_activities.failures import Fault
-from rondel_core.config.secrets import withheld_from_commands
+from rondel_core import limits
+from rondel_core.config.secrets import holds_a_models_key
 from rondel_core.config.settings import Settings
 from rondel_core.flow.model import ShellStep
 from rondel_core.functions import Invocation, Returned
 from rondel_core.redaction import redact_content
+from rondel_core.replies.parsing import parse_json, read_json
+from rondel_core.text import excerpt
 
 _TAIL_BYTES = 64 * 1024
 _LARGEST_VARIABLE = 120_000  # Linux allows 128 KiB.
-# A watchdog joins the group before the command starts. Its pipe closes when this process ends, even by
-# SIGKILL, so a retry never runs beside the first attempt.
-_WATCHED = '( (read _ <"/dev/fd/$0"; kill -s KILL 0) >/dev/null 2>&1 & ); exec "$@"'
 
 
-def run_command(
-    step: ShellStep,
-    env: Mapping[str, str],
-    stdin: str,
-    folder: Path,
-    settings: Settings,
-    invocation: Invocation,
-) -> Returned:
-    for name, value in env.items():
-        if len(value.encode()) > _LARGEST_VARIABLE or "\0" in value:
-            raise Fault(
-                f"`{name}` is too long for the environment, or holds a NUL. Pass it as `stdin`.",
-                "COMMAND_FAILED",
-                "never",
+@dataclass(frozen=True)
+class Command:
+    step: ShellStep
+    env: Mapping[str, str]
+    stdin: bytes | None
+    """None leaves it the user's terminal, if it has that."""
+    folder: Path
+    settings: Settings
+    is_users_own: bool
+    """The user gave it to `rondel exec`."""
+    terminal: int | None
+    """Where its standard output goes, if it is not kept."""
+
+    def run(self, invocation: Invocation) -> Returned:
+        env = self._environment(invocation)
+        with ExitStack() as held:
+            given = held.enter_context(tempfile.TemporaryFile())
+            given.write(self.stdin or b"")
+            given.seek(0)
+            is_watched = self.terminal is not None
+            try:
+                group = held.enter_context(
+                    in_own_group(
+                        self.step.shell,
+                        self.settings.home / "commands" / invocation.key,
+                        stdin=None if is_watched and self.stdin is None and os.isatty(0) else given,
+                        stdout=self.terminal if is_watched else subprocess.PIPE,
+                        stderr=None if is_watched else subprocess.PIPE,
+                        cwd=self.folder,
+                        env=env,
+                    )
+                )
+            except (OSError, ValueError) as error:
+                raise Fault(
+                    f"The command could not start in {self.folder}: {error}.", "COMMAND_FAILED"
+                ) from None
+            invocation.when_abandoned(group.end)
+            most = limits.VALUE_BYTES if self.step.json_ else _TAIL_BYTES
+            tails = (
+                []
+                if is_watched
+                else [_Tail(group.process.stdout, most), _Tail(group.process.stderr, _TAIL_BYTES)]
             )
-    inherited = {
-        name: value for name, value in os.environ.items() if not withheld_from_commands(name, settings)
-    }
-    shell, (watched, lifeline) = shutil.which("bash") or "/bin/sh", os.pipe()
-    with tempfile.TemporaryFile() as given, os.fdopen(watched), os.fdopen(lifeline, "w"):
-        given.write(stdin.encode())
-        given.seek(0)
-        try:
-            process = subprocess.Popen(
-                [shell, "-c", _WATCHED, str(watched), shell, "-c", step.shell],
-                stdin=given,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                cwd=folder,
-                env=inherited | {"RONDEL_IDEMPOTENCY_KEY": invocation.key, **env},
-                start_new_session=True,
-                pass_fds=[watched],
-            )
-        except (OSError, ValueError) as error:
-            raise Fault(f"The command could not start in {folder}: {error}.", "COMMAND_FAILED") from None
+            code = invocation.meter.exit_code = group.process.wait()
+            if group.was_taken_over:
+                raise Fault("Another worker took the command over.", "COMMAND_FAILED")
+        return Returned(self._value(code, *([tail.text() for tail in tails] or ["", ""])))
 
-        def end_group() -> None:
-            with suppress(OSError):
-                os.killpg(process.pid, signal.SIGKILL)
-
-        invocation.on_abandon.append(end_group)
-        tails = [_Tail(process.stdout), _Tail(process.stderr)]
-        code = process.wait()
-        end_group()
-    stdout, stderr = (tail.text() for tail in tails)
-    if not step.as_text:
-        return Returned({"ok": code == 0, "exit_code": code, "stdout": stdout, "stderr": stderr})
-    if code:
-        raise Fault(
-            f"The command exited with status {code}: {(stderr or stdout)[-2000:].strip()}", "COMMAND_FAILED"
+    def _environment(self, invocation: Invocation) -> dict[str, str]:
+        for name, value in self.env.items():
+            if len(value.encode()) > _LARGEST_VARIABLE or "\0" in value:
+                message = f"`{name}` is too long for the environment, or holds a NUL. Pass it as `stdin`."
+                raise Fault(message, "COMMAND_FAILED", "never")
+        settings, meter = self.settings, invocation.meter
+        env = inherited_by(self.step, settings, is_users_own=self.is_users_own)
+        env |= {"RONDEL_IDEMPOTENCY_KEY": invocation.key, **self.env}
+        own_key = settings.get("RONDEL_GATEWAY_KEY")
+        if self.step.metered:
+            url, own_key = meter.access()
+            env = through_gateway(env, url, own_key, settings)
+        meter.has_unmetered_key = any(
+            value != own_key and holds_a_models_key(name, value, settings) for name, value in env.items()
         )
-    return Returned(stdout.rstrip("\n"))
+        return env
+
+    def _value(self, code: int, stdout: str, stderr: str) -> Any:
+        if not (self.step.as_text or self.step.json_):
+            return {"ok": code == 0, "exit_code": code, "stdout": stdout, "stderr": stderr}
+        if code:
+            said = (stderr or stdout)[-2000:].strip()
+            raise Fault(
+                f"The command exited with status {code}{f': {said}' if said else '.'}", "COMMAND_FAILED"
+            )
+        if not self.step.json_:
+            return None if self.terminal is not None else stdout.rstrip("\n")
+        # A program often logs before it prints its result.
+        for text, read in (
+            (stdout, parse_json),
+            (stdout.strip().rpartition("\n")[2], parse_json),
+            (stdout, read_json),
+        ):
+            with suppress(ValueError):
+                return read(text)
+        raise Fault(
+            f"The command printed no single JSON value. It printed: {excerpt(stdout[-500:], 500)}",
+            "COMMAND_FAILED",
+        )
 
 
 class _Tail:
     """Reads a pipe to its end, and keeps the last of it."""
 
-    def __init__(self, pipe: IO[bytes] | None) -> None:
-        self._kept, self._dropped = b"", 0
+    def __init__(self, pipe: IO[bytes] | None, most: int) -> None:
+        self._kept, self._dropped, self._most = bytearray(), 0, most
         self._thread = threading.Thread(target=self._read, args=(pipe,), daemon=True)
         self._thread.start()
 
@@ -97,5 +133,6 @@ class _Tail:
     def _read(self, pipe: IO[bytes]) -> None:
         with pipe:
             while block := os.read(pipe.fileno(), _TAIL_BYTES):
-                self._dropped += max(0, len(self._kept) + len(block) - _TAIL_BYTES)
-                self._kept = (self._kept + block)[-_TAIL_BYTES:]
+                self._kept += block
+                self._dropped += max(0, len(self._kept) - self._most)
+                del self._kept[: -self._most]

@@ -48,6 +48,8 @@ class WorkerContext:
         """The queues whose runs may run commands and touch files."""
         self.followed: set[str] = set()
         """The runs whose text someone is watching."""
+        self.terminals: dict[str, int] = {}
+        """For each program that the user is watching in this process: the descriptor for its standard output."""
         self.throttles: defaultdict[str, Throttle] = defaultdict(Throttle)
         self.connections = open_files.Connections()
         self.quarantine = Quarantine()

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import base64
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
-from rondel_activities.builtin.shell import run_command
+from rondel_activities.builtin.shell import Command
 from rondel_activities.execution.context import WorkerContext
 from rondel_activities.execution.stored_run import StoredRun
 from rondel_core.flow.model import ApprovalStep, CallStep, PromptStep, ShellStep, Step, TalkStep
 from rondel_core.flow.parts import FILE_TOOLS, Call
-from rondel_core.functions import Function, Invocation, Returned, idempotency_key_for
+from rondel_core.functions import Function, Invocation, Returned, StepServices, idempotency_key_for
 from rondel_core.languages.templates import render, render_value
 from rondel_core.messages.python_values import restore
 from rondel_core.messages.tasks import FEEDBACK, TALK, FunctionTask
@@ -31,11 +31,13 @@ class PreparedCall:
     invocation: Invocation
 
 
-def prepare(task: FunctionTask, run: StoredRun, stored: Values, context: WorkerContext) -> PreparedCall:
+def prepare(
+    task: FunctionTask, run: StoredRun, stored: Values, context: WorkerContext, meter: StepServices
+) -> PreparedCall:
     step = run.step(task.node)
     key = idempotency_key_for(task.run, task.stamp, task.address)
     invocation = Invocation(
-        task.run, key, context.store, names={"run": {"id": task.run}, **stored.restored(task.names)}
+        task.run, key, context.store, meter, names={"run": {"id": task.run}, **stored.restored(task.names)}
     )
     if task.role == "tool":
         return _prepare_tool(task, run, stored, invocation)
@@ -47,7 +49,7 @@ def prepare(task: FunctionTask, run: StoredRun, stored: Values, context: WorkerC
         invocation.arguments = {"paths": [path for each in templates for path in paths_in(each, names)]}
         return PreparedCall(step, "attach", Function(Returned), invocation)
     if isinstance(step, ShellStep | ApprovalStep) and task.role == "step":
-        return _prepare_built_in(step, run, run.variables(stored, task.names), invocation, context)
+        return _prepare_built_in(step, run, run.variables(stored, task.names), stored, invocation, context)
     call = _call_of(task, step)
     if call.context:
         invocation.variables = {
@@ -74,6 +76,7 @@ def _prepare_built_in(
     step: ShellStep | ApprovalStep,
     run: StoredRun,
     names: dict[str, Any],
+    stored: Values,
     invocation: Invocation,
     context: WorkerContext,
 ) -> PreparedCall:
@@ -81,15 +84,18 @@ def _prepare_built_in(
         invocation.arguments = {"text": render(step.approval, names)}
         return PreparedCall(step, step.kind, Function(Returned), invocation)
     env = {name: as_text(render_value(value, names)) for name, value in step.env.items()}
-    command = partial(
-        run_command,
+    is_program = run.submission.own_code == "program"
+    stdin = base64.b64decode(stored.resolve(piped)) if (piped := run.submission.piped) else None
+    command = Command(
         step,
         env,
-        render(step.stdin or "", names),
+        stdin if is_program else render(step.stdin or "", names).encode(),
         run.folder(step.cwd, names),
         context.settings,
+        is_program,
+        context.terminals.get(run.id) if is_program else None,
     )
-    return PreparedCall(step, step.kind, Function(command), invocation)
+    return PreparedCall(step, step.kind, Function(command.run), invocation)
 
 
 def _call_of(task: FunctionTask, step: Step) -> Call:

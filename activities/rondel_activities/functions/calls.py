@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 
 from structlog.contextvars import bind_contextvars
 
 from rondel_activities.execution import claiming
 from rondel_activities.execution.context import WorkerContext
 from rondel_activities.execution.in_flight import RetryAfter, Work
+from rondel_activities.execution.stored_run import StoredRun
 from rondel_activities.failures import Fault, failed, out_of_time, seconds_left
 from rondel_activities.functions.approvals import answer_to
 from rondel_activities.functions.arguments import PreparedCall, answering, prepare
 from rondel_activities.functions.invoking import in_thread, invoke
+from rondel_activities.gateway.meter import StepMeter
 from rondel_core.errors import StepError
 from rondel_core.flow.model import ApprovalStep, CallStep, ShellStep, Step
 from rondel_core.flow.parts import Part
@@ -30,9 +34,13 @@ from rondel_store.runs import approvals, events
 
 
 async def run_call(
-    context: WorkerContext, task: FunctionTask, work: Work
+    context: WorkerContext,
+    meter_for: Callable[[FunctionTask, StoredRun], StepMeter],
+    task: FunctionTask,
+    work: Work,
 ) -> FunctionResult | NoResult | RetryAfter:
-    step = (await context.run_of(task)).step(task.node)
+    run = await context.run_of(task)
+    step, meter = run.step(task.node), meter_for(task, run)
     request_key = _request_key(task, step)
 
     def look(tx: Transaction) -> FunctionResult | NoResult | Claim:
@@ -43,15 +51,14 @@ async def run_call(
     if isinstance(seen := await context.writer.write(task.run, look), FunctionResult | NoResult):
         return seen
     try:
-        call = await context.read(task, lambda run, stored: prepare(task, run, stored, context))
+        call = await context.read(task, lambda run, stored: prepare(task, run, stored, context, meter))
         if isinstance(ready := await _once_approved(context, task, call), FunctionResult | NoResult):
             return ready
     except Exception as error:
         return await claiming.fail_unclaimed(context, task, step.label, error)
     # A run that a function started answers for nothing: that function is in flight, and waits for it.
-    runs_code = task.run not in FUNCTIONS.nested_runs and not (
-        isinstance(step, ApprovalStep) and task.role == "step"
-    )
+    is_approval = isinstance(step, ApprovalStep) and task.role == "step"
+    runs_code = not (task.run in FUNCTIONS.nested_runs or is_approval or run.submission.own_code == "program")
     async with work.holding(
         context.quarantine.for_function(seen.deaths) if runs_code else nullcontext()
     ) as may_go:
@@ -63,11 +70,16 @@ async def run_call(
         if not isinstance(taken, Claim):
             return taken
         bind_contextvars(attempt=taken.attempts)
-        return await _run_and_record(context, task, work, ready, request_key)
+        return await _run_and_record(context, task, work, ready, meter, request_key)
 
 
 async def _run_and_record(
-    context: WorkerContext, task: FunctionTask, work: Work, call: PreparedCall, request_key: str
+    context: WorkerContext,
+    task: FunctionTask,
+    work: Work,
+    call: PreparedCall,
+    meter: StepMeter,
+    request_key: str,
 ) -> FunctionResult | NoResult | RetryAfter:
     label, new = call.step.label, NewValues()
     result: FunctionResult | NoResult
@@ -76,8 +88,13 @@ async def _run_and_record(
     )
     summary, began = "", time.monotonic()
     try:
-        async with work.within(min(own_timeout or float("inf"), seconds_left(task))):
-            result, summary = await in_thread(call.invocation, lambda: invoke(task, call, new))
+        try:
+            async with work.within(min(own_timeout or float("inf"), seconds_left(task))):
+                result, summary = await meter.outlasting(
+                    in_thread(call.invocation, partial(invoke, task, call, new))
+                )
+        finally:
+            await meter.close(work.cut_by or "the step's end")
     except TimeoutError:
         if work.cut_by:
             await claiming.write_until_stored(
@@ -88,6 +105,7 @@ async def _run_and_record(
         new = NewValues()  # The abandoned thread may still be writing to the first.
         result = failed(task, label, out_of_time(task) if seconds_left(task) <= 0.01 else late, new)
     except StepError as error:
+        new = NewValues()
         result = failed(task, label, error, new)
     tool = call.name if task.role == "tool" else None
     if tool:
@@ -97,6 +115,8 @@ async def _run_and_record(
 
     def conclude(tx: Transaction) -> FunctionResult | NoResult | RetryAfter:
         ended = claiming.conclude(tx, context, task, result, new, request_key)
+        if ended is result:
+            meter.note_end(tx)
         is_listed = tool or (task.role == "step" and call.step.listed)
         if ended is result and isinstance(result, FunctionResult) and is_listed:
             events.add(tx, task.run, "call_ended", label, task.path, tool=tool, summary=summary)

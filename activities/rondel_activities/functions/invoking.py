@@ -48,8 +48,7 @@ async def in_thread(invocation: Invocation, work: Callable[[], Result]) -> Resul
     try:
         return await asyncio.wrap_future(done)
     except asyncio.CancelledError:
-        for abandon in invocation.on_abandon:
-            abandon()
+        invocation.abandoned.cancel()
         raise
 
 

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from rondel_activities.protocols.fields import LIMIT_NAMES, Body
 from rondel_activities.protocols.origins import without_opaque_parts
 from rondel_activities.protocols.provider_errors import ProviderError
-from rondel_activities.protocols.registry import PROTOCOLS
 from rondel_activities.protocols.request import ModelRequest
 
 _REFUSAL = re.compile(
@@ -53,9 +52,9 @@ class Refused:
     setting: str
 
 
-def own_limit(request: ModelRequest, quirks: Set[str], cap: int | None) -> int | None:
+def own_limit(request: ModelRequest, quirks: Set[str], cap: int | None, default: int | None) -> int | None:
     """The limit that Rondel puts on the reply: a budget's `cap`, or what the protocol needs."""
-    if request.max_tokens or (wanted := cap or PROTOCOLS[request.route.protocol].default_limit) is None:
+    if request.max_tokens or (wanted := cap or default) is None:
         return cap
     stated = (int(quirk.removeprefix(_MOST)) for quirk in quirks if quirk.startswith(_MOST))
     return min(wanted, request.room or wanted, *stated)
@@ -77,6 +76,10 @@ def adaptation(
     ):
         return replace(request, messages=without_opaque_parts(request.messages))
     return _without_setting(said, request, body, quirks) if _REFUSAL.search(said) else None
+
+
+def is_about_a_limit(quirk: str) -> bool:
+    return quirk in LIMIT_NAMES or quirk.startswith(_MOST)
 
 
 def _lower_limit(error: ProviderError, request: ModelRequest, limit: int) -> str | ModelRequest | None:

@@ -27,9 +27,7 @@ def build_body(request: ModelRequest, quirks: Set[str], own_limit: int | None) -
     if options.temperature is not None and "temperature" not in quirks:
         body["temperature"] = options.temperature
     if (most := own_limit or options.max_tokens) is not None:
-        # Other servers may ignore the newer name without a word, and so set no limit at all.
-        preferred, other = fields.LIMIT_NAMES[:2][:: 1 if route.price_list in ("openai", "azure") else -1]
-        body[other if preferred in quirks else preferred] = most
+        body[fields.limit_name(route, quirks)] = most
     if effort := fields.effort_for(request, quirks):
         body |= {"reasoning": {"effort": effort}} if route.is_openrouter else {"reasoning_effort": effort}
     if options.cache is False and route.traits.takes_cache_options and "cache" not in quirks:
@@ -90,7 +88,7 @@ class ChatCompletion(Completion):
         self.id = chunk.get("id") or self.id
         self.model = chunk.get("model") or self.model
         self.service_tier = chunk.get("service_tier") or self.service_tier
-        for choice in (chunk.get("choices") or [])[:1]:
+        for choice in [each for each in chunk.get("choices") or [] if not each.get("index")][:1]:
             self.began = True
             delta = choice.get("delta") or choice.get("message") or {}
             content = delta.get("content")

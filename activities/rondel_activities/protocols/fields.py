@@ -22,6 +22,12 @@ def marks_cache(route: ModelRoute) -> bool:
     return route.protocol == "messages" or route.traits.takes_cache_options
 
 
+def limit_name(route: ModelRoute, quirks: Set[str]) -> str:
+    """On Chat Completions. Other servers may ignore the newer name without a word, and so set no limit at all."""
+    preferred, other = LIMIT_NAMES[:2][:: 1 if route.price_list in ("openai", "azure") else -1]
+    return other if preferred in quirks else preferred
+
+
 def with_params(body: Body, request: ModelRequest, own_limit: int | None) -> Body:
     """The user's `params` have the last word, except over a limit that a budget sets."""
     params = request.options.params

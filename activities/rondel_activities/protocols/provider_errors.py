@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any, Literal
 
+from httpx2 import Response
+
 from rondel_core.config.providers import ModelRoute
 from rondel_core.redaction import redact
 from rondel_core.retries.retry_after import stated_wait
@@ -50,6 +52,8 @@ class ProviderError(Exception):
     """`doubtful` gets two more tries: it may be a hiccup, but it is more often a wrong address."""
     maybe_charged: bool = False
     retry_after: float | None = None
+    response: Response | None = None
+    """The provider's own answer, if its status was an error."""
 
 
 def from_response(status: int, body: Any, headers: Mapping[str, str], route: ModelRoute) -> ProviderError:

@@ -57,6 +57,8 @@ class ModelRequest:
     """A digest of what it asks to have cached for other requests."""
     room: int | None = None
     """A lower limit for the reply, after one of Rondel's own did not fit the model's context."""
+    copies: int = 1
+    """How many replies it asks for."""
 
     @property
     def is_flex(self) -> bool:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
-from contextlib import aclosing
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 from importlib import import_module
 from typing import Any
 from urllib.parse import urlsplit
@@ -27,7 +28,8 @@ from rondel_core.text import compact_json
 _NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError, httpx2.PoolTimeout)
 # The turn has its own deadline. The client's timeout is for each read, which bounds nothing.
 _TIMEOUT = httpx2.Timeout(None, connect=10)
-_AS_JSON = {"headers": {"Content-Type": "application/json"}}
+STORE_HEADER, PROVIDER_HEADER = "x-rondel-store", "x-rondel-provider"
+"""What a run inside a metered command tells that command's gateway."""
 _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=64)
 
 
@@ -36,30 +38,38 @@ class Endpoint:
     route: ModelRoute
     sdk: Any
     client: Any
+    headers: Mapping[str, str]
 
     async def request(
         self, body: Body, completion: Completion, max_silence: float | None, on_data: Callable[[], None]
     ) -> None:
         """Fills in `completion` as the reply arrives."""
-        route, content = self.route, _encoded(body)
+        async with self.replying(
+            PROTOCOLS[self.route.protocol].path, encoded(body), {}, completion
+        ) as response:
+            await ReplyStream(response, completion, self.route, max_silence, on_data).read()
+
+    @asynccontextmanager
+    async def replying(
+        self, path: str, content: bytes | None, headers: Mapping[str, str], completion: Completion
+    ) -> AsyncIterator[httpx2.Response]:
+        """Whatever goes wrong, while the response is read too, raises a `ProviderError`."""
+        options = {"headers": {"Content-Type": "application/json", **self.headers, **headers}}
+        # Posted as bytes: the SDKs' `create` would walk every message to check its type.
+        send = self.client.get if content is None else partial(self.client.post, content=content)
         completion.sent = True
         try:
-            # Posted as bytes: the SDKs' `create` would walk every message to check its type.
-            response = await self.client.post(
-                PROTOCOLS[route.protocol].path,
-                cast_to=httpx2.Response,
-                content=content,
-                stream=True,
-                options=_AS_JSON,
-            )
-            async with aclosing(response):
-                await ReplyStream(response, completion, route, max_silence, on_data).read()
+            async with aclosing(
+                await send(path, cast_to=httpx2.Response, stream=True, options=options)
+            ) as response:
+                yield response
         except self.sdk.APIStatusError as error:
-            raise provider_errors.from_response(
-                error.status_code, error.body or "", error.response.headers, route
-            ) from None
+            found = provider_errors.from_response(
+                error.status_code, error.body or "", error.response.headers, self.route
+            )
+            raise replace(found, response=error.response) from None
         except (self.sdk.APIConnectionError, httpx2.HTTPError) as error:
-            raise _connection_error(error, route) from None
+            raise _connection_error(error, self.route) from None
         except ProviderError as error:
             error.maybe_charged |= completion.began or completion.usage is not None
             raise
@@ -67,7 +77,8 @@ class Endpoint:
 
 
 class Endpoints:
-    def __init__(self) -> None:
+    def __init__(self, store_id: str) -> None:
+        self.store_id = store_id
         self._clients: dict[tuple[str | None, ...], tuple[Any, Any]] = {}
         self._http = httpx2.AsyncClient(
             timeout=_TIMEOUT,
@@ -85,12 +96,15 @@ class Endpoints:
         if (key := (sdk, route.provider, route.base_url, route.key)) not in self._clients:
             async with self._loading:  # An SDK takes about a second to import.
                 self._clients[key] = self._clients.get(key) or await asyncio.to_thread(self._load, sdk, route)
-        return Endpoint(route, *self._clients[key])
+        headers = {STORE_HEADER: self.store_id, PROVIDER_HEADER: route.provider} if route.gateway else {}
+        return Endpoint(route, *self._clients[key], headers)
 
     def _load(self, name: str, route: ModelRoute) -> tuple[Any, Any]:
         sdk = import_module(name)
         given = {
-            "base_url": route.base_url,
+            "base_url": f"{route.gateway}{'/v1' if name == 'openai' else ''}"
+            if route.gateway
+            else route.base_url,
             "api_key": route.key or "none",
             "timeout": _TIMEOUT,
             "max_retries": 0,
@@ -108,7 +122,7 @@ class Endpoints:
         return sdk, client
 
 
-def _encoded(body: Body) -> bytes:
+def encoded(body: Body) -> bytes:
     try:
         return to_json(body)  # Several times quicker on a long conversation.
     except ValueError:  # A lone surrogate.

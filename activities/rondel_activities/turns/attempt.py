@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
+import typing
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -14,11 +15,11 @@ from rondel_activities.execution.context import WorkerContext
 from rondel_activities.execution.in_flight import RetryAfter, Work
 from rondel_activities.observing import RequestReport
 from rondel_activities.protocols.adapting import own_limit
-from rondel_activities.protocols.completion import UNSTATED
+from rondel_activities.protocols.completion import UNSTATED, Completion
+from rondel_activities.protocols.fields import Body
 from rondel_activities.protocols.provider_errors import ProviderError
-from rondel_activities.protocols.registry import PROTOCOLS
+from rondel_activities.protocols.registry import Protocol
 from rondel_activities.protocols.request import ModelRequest
-from rondel_activities.protocols.transport import Endpoint
 from rondel_activities.turns.gate import Reservation
 from rondel_activities.turns.live_text import LiveText
 from rondel_activities.turns.quirks import Quirks
@@ -42,6 +43,12 @@ Result = TypeVar("Result")
 _MAX_SILENCE, _NOTED_SILENCE = 600, 15
 
 
+class Sender(typing.Protocol):
+    async def request(
+        self, body: Body, completion: Completion, max_silence: float | None, on_data: Callable[[], None]
+    ) -> None: ...
+
+
 class Attempt:
     def __init__(
         self,
@@ -54,6 +61,7 @@ class Attempt:
         claim: Claim,
         reservation: Reservation,
         quirks: Quirks,
+        protocol: Protocol,
     ) -> None:
         """Opens the ledger row in `tx`."""
         self._context, self._work, self._flow_name, self._request = context, work, flow_name, request
@@ -61,7 +69,7 @@ class Attempt:
         step = self._step
         self.claim = claim
         self.quirks = quirks
-        self.own_limit = own_limit(request, quirks.known, reservation.cap)
+        self.own_limit = own_limit(request, quirks.known, reservation.cap, protocol.default_limit)
         self.capped_by = reservation.owner if reservation.cap and reservation.cap == self.own_limit else None
         values.save(tx, task.run, request.values)
         self._call_id = ledger.open_call(
@@ -85,23 +93,23 @@ class Attempt:
         events.add(
             tx, task.run, "turn_started", step, task.path, attempt=claim.attempts, model=request.route.name
         )
-        protocol, followed = PROTOCOLS[request.route.protocol], bool(runs.followed_among(tx, {task.run}))
+        followed = bool(runs.followed_among(tx, {task.run}))
         self.completion = protocol.completion()
-        self._live = LiveText(context, task, step, claim.attempts, followed, self.completion)
+        self.live = LiveText(context, task, step, claim.attempts, followed, self.completion)
         self.body = protocol.build_body(request, quirks.known, self.own_limit)
         self.began = self._heard_at = time.monotonic()
         self.error_code: str | None = None
         self.is_settled = False
         self._provider_error: ProviderError | None = None
 
-    async def send(self, endpoint: Endpoint) -> None:
+    async def send(self, endpoint: Sender) -> None:
         request, completion = self._request, self.completion
         throttle = self._context.throttles[request.route.provider]
         # On the flex tier, a reply that has begun may still wait long for its turn.
         max_silence = self._context.settings.provider(request.route.provider).max_silence
         max_silence = max_silence or (None if request.is_flex else _MAX_SILENCE)
         watchers = [
-            asyncio.create_task(self._live.keep_up()),
+            asyncio.create_task(self.live.keep_up()),
             asyncio.create_task(self._note_silence(max_silence)),
         ]
         try:
@@ -195,13 +203,13 @@ class Attempt:
 
     async def record(self, settlement: Settlement, reply: ParsedReply) -> TurnResult | NoResult | RetryAfter:
         """Settle, with the reply as the turn's result and in the transcript."""
-        task, request, rest = self._task, self._request, self._live.take()
+        task, request, rest = self._task, self._request, self.live.take()
 
         def change(tx: Transaction) -> TurnResult | NoResult | RetryAfter:
             result = claiming.conclude(tx, self._context, task, reply.result, reply.values, request.key)
             if result is reply.result:
                 if rest:
-                    self._live.write(tx, rest)
+                    self.live.write(tx, rest)
                 transcript.add(tx, task.run, reply.row(task, request, settlement.usd))
             return result
 

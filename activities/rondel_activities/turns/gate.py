@@ -18,11 +18,12 @@ from rondel_core.billing.budgets import ASSUMED_MAX_TOKENS, BUDGET, Meter, allow
 from rondel_core.billing.pricing import Ceiling, ceiling_for, terms_of, unpriced_message
 from rondel_core.config.settings import Settings
 from rondel_core.flow.parts import Budget
-from rondel_core.messages.tasks import TurnTask
+from rondel_core.messages.tasks import RecordedTask, TurnTask
 from rondel_core.text import counted
 from rondel_core.units import dollars_to_picodollars, from_picodollars
 from rondel_store import Transaction
 from rondel_store.billing import ledger, spending
+from rondel_store.runs import family
 
 
 @dataclass(frozen=True)
@@ -38,17 +39,33 @@ class Reservation:
 
 
 @dataclass(frozen=True)
-class _Scope:
+class Scope:
     key: str
     """Of its running total in the store."""
     name: str
     owner: str
     budget: Budget
+    is_a_parents: bool = False
+
+
+def scopes_of(task: RecordedTask, run: StoredRun) -> list[Scope]:
+    """Every budget that a call at this place spends from, but the daily cap."""
+    own, submission = f"{task.run} {task.stamp}", run.submission
+    scopes = [
+        Scope(key, "A parent run's budget", "", Budget(**limits), True)
+        for key, limits in submission.parents_budgets
+    ]
+    if submission.budget:
+        scopes.append(Scope(submission.payer or own, "The run's budget", "", Budget(**submission.budget)))
+    return scopes + [
+        Scope(f"{own} {path}", f"The budget of `{path}`", path, run.budget(index))
+        for index, path in task.budgets
+    ]
 
 
 @dataclass(frozen=True)
 class _Limit:
-    scope: _Scope
+    scope: Scope
     unit: Literal["calls", "tokens", "usd"]
     meter: Meter
 
@@ -68,12 +85,12 @@ class BudgetGate:
         self._task, self._request, self._settings = task, request, settings
         self._provider = settings.provider(request.route.provider)
         self._size = PromptSize(request)
-        own = f"{task.run} {task.stamp}"
-        self._scopes: list[_Scope] = []
-        if budget := run.submission.budget:
-            self._scopes.append(_Scope(run.submission.payer or own, "The run's budget", "", Budget(**budget)))
-        for index, path in task.budgets:
-            self._scopes.append(_Scope(f"{own} {path}", f"The budget of `{path}`", path, run.budget(index)))
+        self._scopes = scopes_of(task, run)
+
+    @property
+    def limits_spending(self) -> bool:
+        is_capped = self._settings.config.budget.daily_usd is not None
+        return is_capped or any(scope.budget.usd or scope.budget.tokens for scope in self._scopes)
 
     def admit(self, tx: Transaction, served_as: Iterable[str]) -> Reservation | Wait:
         """Raises the `Fault` of a budget that has run out. `served_as` are models that have answered in this one's place."""
@@ -86,16 +103,17 @@ class BudgetGate:
         request, scopes = self._request, list(self._scopes)
         if (daily := self._settings.config.budget.daily_usd) is not None:
             scopes.append(
-                _Scope(spending.today(tx), "The daily cap", "", Budget.model_construct(usd=float(daily)))
+                Scope(spending.today(tx), "The daily cap", "", Budget.model_construct(usd=float(daily)))
             )
         most_input, digest = self._size.by_last_count(tx) if scopes else (self._size.by_bytes(), None)
         routes = [request.route, *(replace(request.route, model=model) for model in served_as)]
         ceilings = (ceiling_for(most_input, route, terms_of(request.options.params)) for route in routes)
         ceiling = max(filter(None, ceilings), key=lambda each: each.per_output_token, default=None)
+        ceiling = ceiling and replace(ceiling, per_output_token=ceiling.per_output_token * request.copies)
 
         def reserving(most_output: int) -> Reservation:
             usd = ceiling.fixed + ceiling.per_output_token * most_output if ceiling else None
-            return Reservation(usd, most_input + most_output)
+            return Reservation(usd, most_input + most_output * request.copies)
 
         if not scopes:
             return reserving(
@@ -125,7 +143,7 @@ class BudgetGate:
         return reservation
 
     def _limits(
-        self, tx: Transaction, scopes: list[_Scope], most_input: int, ceiling: Ceiling | None
+        self, tx: Transaction, scopes: list[Scope], most_input: int, ceiling: Ceiling | None
     ) -> list[_Limit]:
         totals = [spending.committed(tx, scope.key) for scope in scopes]
         held, limits = spending.held(tx), []
@@ -134,7 +152,13 @@ class BudgetGate:
             if budget.calls is not None:
                 limits.append(_Limit(scope, "calls", Meter(budget.calls, total.calls, 0, 1, 0)))
             if budget.tokens is not None:
-                meter = Meter(budget.tokens, total.tokens - others.tokens, others.tokens, most_input, 1)
+                meter = Meter(
+                    budget.tokens,
+                    total.tokens - others.tokens,
+                    others.tokens,
+                    most_input,
+                    self._request.copies,
+                )
                 limits.append(_Limit(scope, "tokens", meter))
             if budget.usd is not None:
                 if ceiling is None:
@@ -157,4 +181,6 @@ class BudgetGate:
             )
             if unknown := ledger.calls_with_no_count(tx, self._task.run):
                 message += f" For {counted(unknown, 'earlier call')} no token count came, so the whole reservation counts."
+        if limit.scope.is_a_parents:
+            family.note_stopped_by(tx, self._task.run, limit.scope.key)
         return Fault(message, BUDGET, "never", limit.scope.owner)

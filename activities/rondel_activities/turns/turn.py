@@ -18,6 +18,7 @@ from rondel_activities.execution.stored_run import StoredRun
 from rondel_activities.failures import NOT_ERRORS, Fault, as_fault, failed, out_of_time, seconds_left
 from rondel_activities.protocols.adapting import Refused, adaptation
 from rondel_activities.protocols.provider_errors import ProviderError
+from rondel_activities.protocols.registry import PROTOCOLS
 from rondel_activities.protocols.request import ModelRequest
 from rondel_activities.protocols.transport import Endpoint, Endpoints
 from rondel_activities.turns.attempt import Attempt
@@ -122,7 +123,16 @@ class TurnRunner:
         if isinstance(reservation := gate.admit(tx, quirks.served_as), Wait):
             return reservation
         return Attempt(
-            tx, context, task, self._work, self._run.flow.name, request, claim, reservation, quirks
+            tx,
+            context,
+            task,
+            self._work,
+            self._run.flow.name,
+            request,
+            claim,
+            reservation,
+            quirks,
+            PROTOCOLS[request.route.protocol],
         )
 
     async def _settle_whatever_happens(self, attempt: Attempt) -> _Ending:

@@ -133,6 +133,7 @@ def describe(run: RunStatus) -> str:
     running = [step.path for step in run.steps if step.status == "running"]
     lines = [
         ("run", f"{run.id} ({run.flow})"),
+        ("parent", run.parent),
         ("status", wording.state(run)),
         ("why", run.waiting_reason or (run.explanation if run.status == "completed" else None)),
         ("error", wording.error_line(run)),
@@ -140,12 +141,13 @@ def describe(run: RunStatus) -> str:
         *(("loop", wording.loop_line(loop)) for loop in run.loops if loop in loops),
         ("items", wording.items_line(run)),
         *(("steer", line) for line in wording.unsent_steers(run)),
+        *(("program", line) for line in wording.program_lines(run)),
         ("turns", f"{run.turns:,}"),
         ("cost", wording.spend(run.cost)),
         ("tags", ", ".join(f"{name}={value}" for name, value in run.tags.items())),
         ("output" if run.status == "completed" else "so far", excerpt(as_text(run.output), 300)),
     ]
-    return "\n".join(f"{label:<8}{text}" for label, text in lines if text)
+    return "\n".join(f"{label:<7} {text}" for label, text in lines if text)
 
 
 def _turn(turn: Turn, markdown: bool) -> str:

@@ -19,6 +19,7 @@ from rondel_cli.output import (
     EXIT_UNMET,
     print_json,
 )
+from rondel_client.control.operations import replay_mode
 from rondel_client.display.terminal import say, show, until_reader_leaves
 from rondel_client.queries.filters import RunFilter
 from rondel_core.errors import InputError
@@ -95,6 +96,8 @@ def resume(
     since: opt.Since = None,
     until: opt.Until = None,
     max_wait: opt.MaxWait = None,
+    replay: opt.Replay = None,
+    strict: opt.Strict = None,
     detach: opt.Detach = False,
     app: opt.Apps = None,
     json: opt.Json = False,
@@ -116,7 +119,7 @@ def resume(
             "--failed and the filters choose among runs, so they go with --all, not with a run's id."
         )
     command = Foreground(json, quiet, log_level, log_format)
-    queries = command.queries
+    queries, command.replay = command.queries, replay_mode(replay, strict)
     run_ids = (
         queries.resumable(failed, only) if run is None else [queries.id_from_prefix(run, to_change=True)]
     )
@@ -131,7 +134,7 @@ def resume(
 def _hand_back(command: Foreground, run_ids: list[str], max_wait: str | None, *, as_list: bool) -> int:
     async def resume_each() -> None:
         for run_id in run_ids:
-            await command.service.control.resume(run_id, max_wait)
+            await command.service.control.resume(run_id, max_wait, command.replay)
 
     command.run_ids += run_ids
     return command.report_handed_over(command.carry_out(resume_each), as_list=as_list)

@@ -16,15 +16,22 @@ from rondel_client.temporal.link import TemporalLink
 from rondel_core.config.settings import Settings
 from rondel_core.errors import InputError, Remedy, UnavailableError
 from rondel_core.messages.refs import NewValues
+from rondel_core.messages.submission import ReplayMode
 from rondel_core.units import duration_option
 from rondel_store import Store
 from rondel_store.coordination import leases
 from rondel_store.db.transaction import Transaction
-from rondel_store.runs import erasure, runs, steers, values
+from rondel_store.runs import erasure, family, runs, steers, values
 from rondel_store.runs.runs import RunRow
 
 if TYPE_CHECKING:
     from rondel_client.submit.readiness import RemoteCallers
+
+
+_NO_STEER = (
+    "This run's prompts are written by your own code, which Rondel passes on unchanged, so it cannot be steered. "
+    "Stop it, change the code, and resume."
+)
 
 
 class Control:
@@ -37,6 +44,10 @@ class Control:
     async def cancel(self, run_id: str) -> RunStatus:
         """From this commit on, no request can be sent for the run. A run that has ended stays as it is."""
         run = await self._change(run_id, lambda tx, run: runs.end(tx, run.id, "cancelled", early=True))
+        for child in (
+            await asyncio.to_thread(self._live_children, run_id) if run.status == "cancelled" else ()
+        ):
+            await self.cancel(child)
         if run.status == "cancelled":
             is_served = await asyncio.to_thread(self._queries.is_served, run.queue)
             await self._temporal.if_running(lambda executions: executions.close(run, served=is_served))
@@ -44,11 +55,11 @@ class Control:
 
     async def pause(self, run_id: str) -> RunStatus:
         """Calls in flight finish. From this commit on, no other is sent."""
-        await self._change(run_id, lambda tx, run: runs.set_paused(tx, _require_live(run).id, True))
+        await self._change(run_id, lambda tx, run: _pause_family(tx, _require_live(run), True))
         return await self._status(run_id)
 
     async def unpause(self, run_id: str) -> RunStatus:
-        await self._change(run_id, lambda tx, run: runs.set_paused(tx, run.id, False))
+        await self._change(run_id, lambda tx, run: _pause_family(tx, run, False))
         return await self._status(run_id)
 
     async def steer(self, run_id: str, text: str) -> RunStatus:
@@ -56,6 +67,8 @@ class Control:
             raise InputError("The steer is empty. Write what the next turn should be told.")
 
         def add(tx: Transaction, run: RunRow) -> None:
+            if not run.deleted and values.Values(tx, run.id).resolve(run.submission_key).get("own_code"):
+                raise InputError(_NO_STEER, code="NOT_STEERABLE")
             new = NewValues()
             steers.add(
                 tx, (require_text(run) if run.status == "failed" else _require_live(run)).id, new.add(text)
@@ -80,9 +93,11 @@ class Control:
         await self._temporal.if_running(lambda executions: executions.wake(run))
         return await self._status(run_id)
 
-    async def resume(self, run_id: str, max_wait: str | float | None = None) -> RunStatus:
+    async def resume(
+        self, run_id: str, max_wait: str | float | None = None, replay: ReplayMode | None = None
+    ) -> RunStatus:
         """Hand a failed run, or one whose own process is gone, to the workers. A paused one is unpaused."""
-        run = await self.let_go_on(run_id, max_wait)
+        run = await self.let_go_on(run_id, max_wait, replay)
         if run.status in ("running", "failed"):
             flow, submission = await asyncio.to_thread(self._queries.submitted, run_id)
             if self._remote:
@@ -92,11 +107,13 @@ class Control:
                     await (await self._temporal.executions()).launch(moved)
         return await self._status(run_id)
 
-    async def let_go_on(self, run_id: str, max_wait: str | float | None) -> RunRow:
+    async def let_go_on(self, run_id: str, max_wait: str | float | None, replay: ReplayMode | None) -> RunRow:
         """What a resume does first, wherever the run is then worked on."""
 
         def change(tx: Transaction, run: RunRow) -> None:
-            runs.set_paused(tx, run.id, False)
+            _pause_family(tx, run, False)
+            if replay:
+                runs.set_replay(tx, run.id, replay)
             if max_wait is not None:
                 runs.set_max_wait(tx, run.id, duration_option("max_wait", max_wait))
 
@@ -141,8 +158,28 @@ class Control:
 
         return await asyncio.to_thread(commit)
 
+    def _live_children(self, run_id: str) -> list[str]:
+        with self._store.read() as tx:
+            return [child for child in family.descendants(tx, run_id) if not require_run(tx, child).ended]
+
     async def _status(self, run_id: str) -> RunStatus:
         return await asyncio.to_thread(self._queries.status, run_id)
+
+
+def replay_mode(replay: bool | None, strict: bool | None) -> ReplayMode | None:
+    """None leaves a run's as it was."""
+    if strict and replay is False:
+        raise InputError("`strict` compares requests with the record, so it cannot go with no replay.")
+    if replay is None and strict is None:
+        return None
+    return "strict" if strict else "off" if replay is False else "on"
+
+
+def _pause_family(tx: Transaction, run: RunRow, paused: bool) -> None:
+    runs.set_paused(tx, run.id, paused)
+    for child in family.descendants(tx, run.id):
+        if not require_run(tx, child, lock=True).ended:
+            runs.set_paused(tx, child, paused)
 
 
 def _erase(tx: Transaction, run: RunRow) -> None:

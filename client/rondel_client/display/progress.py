@@ -32,15 +32,16 @@ _ROUTINE = ("turn_ended", "iteration_ended", "loop_ended", "call_ended")
 
 @asynccontextmanager
 async def showing_progress(
-    service: Service, run_id: str, *, prefix: str = "", live: bool = True
+    service: Service, run_id: str, *, prefix: str = "", live: bool = True, terse: bool = False
 ) -> AsyncIterator[None]:
+    """`terse` is for a run whose own program is writing to the terminal."""
     spinner = None
-    if live and sys.stderr.isatty():
+    if live and not terse and sys.stderr.isatty():
         from rich.console import Console
 
         spinner = Console(stderr=True).status("starting")
         spinner.start()
-    display, done = _Display(service.queries, run_id, prefix, spinner), asyncio.Event()
+    display, done = _Display(service.queries, run_id, prefix, spinner, terse=terse), asyncio.Event()
 
     async def keep_up() -> None:
         while not done.is_set():
@@ -67,7 +68,10 @@ async def showing_progress(
 
 
 class _Display:
-    def __init__(self, queries: Queries, run_id: str, prefix: str, spinner: Status | None) -> None:
+    def __init__(
+        self, queries: Queries, run_id: str, prefix: str, spinner: Status | None, *, terse: bool
+    ) -> None:
+        self._terse = terse
         self._queries, self._run_id, self._prefix, self._spinner = queries, run_id, prefix, spinner
         self._seen = queries.latest_event(run_id)
         status = queries.status(run_id)
@@ -92,7 +96,7 @@ class _Display:
     def catch_up(self) -> None:
         while events := self._queries.events(self._run_id, self._seen)[0]:
             self._seen = events[-1].seq
-            for event in events:
+            for event in (each for each in events if not (self._terse and each.type in _ROUTINE)):
                 line, batch = self._line(event), self._batch
                 if (
                     batch
@@ -151,6 +155,8 @@ class _Display:
                 return f"{self._place(path)}{' → ' + data['tool'] if data['tool'] else ''}: {data['summary']}"
             case "approval_requested":
                 return self._asking(data)
+            case "replay_differed":
+                return f"{data['difference']} New calls are paid for."
             case "budget_spent":
                 return str(data["reason"])
             case "run_paused" | "run_unpaused":

@@ -42,12 +42,33 @@ def spend(cost: CostSummary | Cost) -> str:
     ]
     if saved := cost.saved_usd:
         parts.append(f"caching saved {dollars(saved)}" if saved > 0 else f"caching added {dollars(-saved)}")
+    if cost.reused_usd:
+        parts.append(f"{dollars(cost.reused_usd)} not paid again")
+    if cost.may_be_incomplete:
+        parts.append("may not be whole, as a command that was not metered had a provider's key")
     if cost.unpriced_calls:
         parts.append(f"{cost.unpriced_calls:,} with no price or no token count")
     if cost.unconfirmed_calls:
         bound = f", up to {dollars(cost.unconfirmed_usd)} more" if cost.unconfirmed_usd else ""
         parts.append(f"{cost.unconfirmed_calls:,} unconfirmed{bound}")
     return " · ".join(parts)
+
+
+def program_lines(run: RunStatus) -> list[str]:
+    if (program := run.program) is None:
+        return []
+    lines = []
+    if program.replayed_calls:
+        saved = f", which saved {dollars(program.reused_usd)}" if program.reused_usd else ""
+        lines.append(f"Replayed {counted(program.replayed_calls, 'call')}{saved}.")
+    if program.difference and not (run.error and run.error.code == "REPLAY_DIFFERS"):
+        lines.append(program.difference)
+    if program.exit_code == 0 and not (program.calls or program.runs or run.cost.calls):
+        lines.append(
+            "warning: The program made no call through Rondel. If it called a model, it did not use "
+            "OPENAI_BASE_URL or ANTHROPIC_BASE_URL, and that call is not on the bill."
+        )
+    return lines
 
 
 def loop_ending(kind: str, reason: str, iterations: int, best: int | None) -> str:

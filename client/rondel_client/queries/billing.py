@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from decimal import Decimal
+from typing import Any
 
 from rondel_client.models import Call, Cost, CostGroup, CostSummary, moment
 from rondel_core.errors import InputError
@@ -14,7 +15,7 @@ from rondel_core.text import excerpt
 from rondel_core.units import from_picodollars
 from rondel_store import Transaction
 from rondel_store.billing import bills, ledger
-from rondel_store.billing.bills import Selection, Totals
+from rondel_store.billing.bills import Notes, Selection, Totals
 from rondel_store.billing.ledger import CallPrice, CallRow, CallState
 from rondel_store.billing.spending import DAY
 from rondel_store.coordination import leases
@@ -30,7 +31,7 @@ class Listing:
 
 
 def cost_summary(tx: Transaction, run_id: str, live_workers: set[str]) -> CostSummary:
-    return _add_up(bills.totals(tx, Selection(run_id)), live_workers)
+    return _add_up(bills.totals(tx, Selection(run_id)), bills.notes(tx, Selection(run_id)), live_workers)
 
 
 def cost(tx: Transaction, selection: Selection, by: str | None, listed: Listing) -> Cost:
@@ -39,14 +40,14 @@ def cost(tx: Transaction, selection: Selection, by: str | None, listed: Listing)
             f"Costs cannot be added up by `{excerpt(by)}`. Use model, flow, day, run or tag:KEY."
         )
     live, sums = leases.live_workers(tx), bills.totals(tx, selection, by)
-    whole = _add_up(sums, live)
+    whole = _add_up(sums, notes := bills.notes(tx, selection, by), live)
     rows = bills.calls(tx, selection, listed.sort, live, listed.after, listed.limit)
     return Cost(
         **whole.model_dump(exclude={"calls"}),
         total_calls=whole.calls,
         total_runs=bills.runs_billed(tx, selection),
         calls=[_call(row, live) for row in rows],
-        groups=_groups(sums, by, live) if by else None,
+        groups=_groups(sums, notes, by, live) if by else None,
     )
 
 
@@ -64,13 +65,18 @@ def calls_by_iteration(tx: Transaction, run_id: str, loop: str) -> dict[int | No
     return calls
 
 
-def _groups(sums: list[Totals], by: str, live_workers: set[str]) -> list[CostGroup]:
-    grouped: dict[str | None, list[Totals]] = defaultdict(list)
+def _groups(sums: list[Totals], notes: list[Notes], by: str, live_workers: set[str]) -> list[CostGroup]:
+    grouped: dict[Any, list[Totals]] = defaultdict(list)
+    noted = {row.key: [row] for row in notes}
     for row in sums:
-        key = moment(row.key * DAY).date().isoformat() if by == "day" else row.key
-        grouped[key].append(row)
-    keys = sorted(grouped, key=lambda key: (key is None, key))
-    return [CostGroup(key=key, **dict(_add_up(grouped[key], live_workers))) for key in keys]
+        grouped[row.key].append(row)
+    return [
+        CostGroup(
+            key=moment(key * DAY).date().isoformat() if by == "day" else key,
+            **dict(_add_up(grouped[key], noted.get(key, []), live_workers)),
+        )
+        for key in sorted(grouped.keys() | noted.keys(), key=lambda key: (key is None, key))
+    ]
 
 
 def _state(row: CallRow | Totals, live_workers: set[str]) -> CallState:
@@ -78,7 +84,7 @@ def _state(row: CallRow | Totals, live_workers: set[str]) -> CallState:
     return "unconfirmed" if row.state == "in_flight" and row.worker_id not in live_workers else row.state
 
 
-def _add_up(groups: Iterable[Totals], live_workers: set[str]) -> CostSummary:
+def _add_up(groups: Iterable[Totals], notes: list[Notes], live_workers: set[str]) -> CostSummary:
     calls = usd = saved = read = written = unpriced = unconfirmed = at_most = unbounded = 0
     for group in groups:
         calls += group.calls
@@ -103,6 +109,8 @@ def _add_up(groups: Iterable[Totals], live_workers: set[str]) -> CostSummary:
         unpriced_calls=unpriced,
         unconfirmed_calls=unconfirmed,
         saved_usd=from_picodollars(saved),
+        reused_usd=from_picodollars(sum(int(each.reused_usd) for each in notes)),
+        may_be_incomplete=any(each.unmetered for each in notes),
     )
 
 

@@ -5,7 +5,16 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any, Literal
 
-from rondel_client.models import Items, LoopStatus, RunError, RunStatus, RunSummary, SteerStatus, moment
+from rondel_client.models import (
+    Items,
+    LoopStatus,
+    ProgramStatus,
+    RunError,
+    RunStatus,
+    RunSummary,
+    SteerStatus,
+    moment,
+)
 from rondel_client.queries.billing import cost_summary, price_of
 from rondel_client.queries.explanation import explain
 from rondel_core.address import Address
@@ -18,7 +27,7 @@ from rondel_core.units import from_picodollars, to_picodollars, utc_time
 from rondel_store import Transaction
 from rondel_store.billing import ledger
 from rondel_store.coordination import claims, leases
-from rondel_store.runs import approvals, progress, runs, steers, transcript
+from rondel_store.runs import approvals, events, progress, runs, steers, transcript
 from rondel_store.runs.approvals import ApprovalRow
 from rondel_store.runs.progress import LoopRow
 from rondel_store.runs.runs import RunRow
@@ -46,6 +55,7 @@ def summary_of(
             "tags": runs.tags_of(tx, run.id),
             "flow_hash": run.flow_hash,
             "forked_from": run.forked_from,
+            "parent": run.parent_run,
             "deleted": run.deleted,
             "error": error_of(None if run.deleted else Values(tx, run.id), run.failure),
             "turns": transcript.model_turns(tx, run.id),
@@ -84,6 +94,7 @@ def status_of(tx: Transaction, run: RunRow, *, restored: bool = False, hidden: b
         model=asked.get("model"),
         budget=asked.get("budget"),
         explanation=explain(tx, summary),
+        program=ProgramStatus(**ended) if (ended := events.last_data(tx, run.id, "program_ended")) else None,
         steers=[
             SteerStatus(text=values.resolve(key), state="sent" if sent else unsent)
             for key, sent in steers.of_run(tx, run.id)

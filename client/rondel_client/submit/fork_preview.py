@@ -5,6 +5,7 @@ It follows the interpreter's rule: once a step has done new work, nothing after 
 
 from __future__ import annotations
 
+import json
 from collections import defaultdict
 from typing import Any
 
@@ -19,7 +20,7 @@ from rondel_core.messages.submission import Submission
 from rondel_core.text import counted
 from rondel_core.units import from_picodollars
 from rondel_store import Store, Transaction
-from rondel_store.runs import forks, progress, transcript
+from rondel_store.runs import exchanges, forks, progress, transcript
 from rondel_store.runs.forks import ResultRow
 
 _PLACES_LISTED = 20
@@ -39,6 +40,10 @@ def preview_fork(store: Store, new: NewRun) -> ForkPreview:
         original = require_run(tx, new.original or "")
         tally = _Tally(tx, new, submission_of(store, original))
         diverged = tally.sequence(new.submission.plan.steps, Address(), diverged=False)
+        on_record = (
+            each for each in exchanges.of_run(tx, original.id) if new.reusable and new.reusable(each.address)
+        )
+        tally.prices += [json.loads(each.turn)["usd"] for each in on_record if each.turn]
     if original.stop_reason in _CUT_SHORT and not diverged:
         tally.paid_from.append("where the original stopped")
     usd = None if None in tally.prices else from_picodollars(sum(filter(None, tally.prices)))

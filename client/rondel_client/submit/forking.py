@@ -73,6 +73,10 @@ def prepare_fork(
         original, tags = require_run(tx, run_id), runs.tags_of(tx, run_id) | dict(options.get("tags") or {})
     before = submission_of(store, original)
     new = NewRun(Flow.model_validate(before.flow), before, NewValues(), tags=tags)
+    if before.own_code and (options.get("model") or options.get("flow")):
+        raise InputError(
+            "This run's own code chooses its models and its steps. Change them there, and fork with neither."
+        )
     if (source := options.get("flow")) is not None:
         new = _with_edited_flow(
             store, settings, run_id, new, open_edited(source, before.app.modules if before.app else ())
@@ -84,6 +88,7 @@ def prepare_fork(
         origin=before.origin or run_id,
         carried=before.carried,
         payer=None,
+        parents_budgets=[],
         format=FORMAT,
         limit=options.get("limit") or (before.limit if options.get("redo") else None),
     )

@@ -15,7 +15,7 @@ from rondel_core.flow.model import Flow
 from rondel_core.functions import Function
 from rondel_core.messages.codec import to_data
 from rondel_core.messages.refs import NewValues
-from rondel_core.messages.submission import Submission
+from rondel_core.messages.submission import ReplayMode, Submission
 from rondel_core.text import compact_json, excerpt, printable
 from rondel_store import Store
 from rondel_store.runs import forks, progress, runs, values
@@ -42,7 +42,10 @@ class NewRun:
     keeps_failures: bool = False
     notify: Sequence[str] = ()
     parent: str | None = None
+    started_in: tuple[str, str] | None = None
+    """The run and the step inside which it is started."""
     max_wait: float | None = None
+    replay: ReplayMode | None = None
     functions: Mapping[str, Function] | None = None
     """Those of a Python flow that this process holds."""
     warnings: list[str] = field(default_factory=list)
@@ -77,7 +80,10 @@ def create(store: Store, new: NewRun, queue: str | None) -> RunRow:
             own_queue=int(queue is None),
             forked_from=new.original,
             parent=new.parent,
+            parent_run=new.started_in and new.started_in[0],
+            parent_address=new.started_in and new.started_in[1],
             max_wait=new.max_wait,
+            replay=new.replay,
             notify=compact_json(sorted(set(new.notify))),
         ):
             values.save(tx, new.id, stored)
@@ -104,7 +110,7 @@ def existing(store: Store, new: NewRun) -> RunRow | None:
     before, now = submission_of(store, run), new.submission
     parts = {
         "flow": before.flow == now.flow,
-        "input": before.input == now.input,
+        "input": (before.input, before.piped) == (now.input, now.piped),
         "variables": before.inputs == now.inputs,
         "file of items": before.files == now.files,
         "attached files": before.attached == now.attached,

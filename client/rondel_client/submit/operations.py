@@ -5,14 +5,13 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any, cast
 
 from rondel_client.models import ForkPreview
-from rondel_client.queries.lookup import require_run, submission_of
 from rondel_client.submit.fork_preview import preview_fork
 from rondel_client.submit.forking import ForkOptions, prepare_fork
 from rondel_client.submit.new_run import ChildRun, NewRun, create, existing
+from rondel_client.submit.parentage import with_parent
 from rondel_client.submit.preparing import (
     OpenedFlow,
     RunOptions,
@@ -72,7 +71,8 @@ class Submit:
         require_known_options(options, RunOptions, "a run")
         opened = flow if isinstance(flow, OpenedFlow) else self.open(flow, modules, options.get("dialect"))
         with confined_templates(self._remote is not None):
-            return prepare_run(opened, self._settings, input, options)
+            new = prepare_run(opened, self._settings, input, options)
+        return with_parent(new, self._store, self._settings, is_named=options.get("id") is not None)
 
     def prepare_fork(self, run_id: str, options: ForkOptions) -> NewRun:
         with confined_templates(self._remote is not None):
@@ -103,16 +103,6 @@ class Submit:
         start = await asyncio.to_thread((await self._temporal.executions()).start_of, run)
         is_theirs = run.parent == new.parent and not run.ended
         return ChildRun(run.flow, run.workflow_id, run.queue, encode(start).decode() if is_theirs else None)
-
-    def paid_by(self, new: NewRun, parent_id: str) -> NewRun:
-        """The same run, spending from another's budget if that has one."""
-        with self._store.read() as tx:
-            parent = require_run(tx, parent_id)
-        if parent.deleted or not (budget := submission_of(self._store, parent).budget):
-            return new
-        return replace(
-            new, submission=replace(new.submission, budget=budget, payer=f"{parent.id} {parent.stamp}")
-        )
 
     async def _create_on_shared_queue(self, new: NewRun) -> RunRow:
         return await asyncio.to_thread(

@@ -19,7 +19,7 @@ from rondel_core.flow.parts import Budget
 from rondel_core.flow.queries import walk
 from rondel_core.functions import Function
 from rondel_core.messages.refs import NewValues
-from rondel_core.messages.submission import FORMAT, App, Submission
+from rondel_core.messages.submission import FORMAT, App, OwnCode, Submission
 from rondel_core.planning.constancy import file_users
 from rondel_core.units import duration_option
 from rondel_formats.confinement import confined_templates
@@ -35,6 +35,7 @@ class OpenedFlow:
     variables: dict[str, Any] = field(default_factory=dict)
     app: App | None = None
     functions: Mapping[str, Function] | None = None
+    own_code: OwnCode | None = None
 
 
 def open_flow(source: FlowSource, modules: Sequence[str] = (), dialect: str | None = None) -> OpenedFlow:
@@ -49,7 +50,7 @@ def open_flow(source: FlowSource, modules: Sequence[str] = (), dialect: str | No
         )
     compiled = user_code.load_target(*parts, folder)
     app = App(str(folder), list(modules), target, flow_name=compiled.flow_name)
-    return OpenedFlow(compiled.checked, compiled.variables, app)
+    return OpenedFlow(compiled.checked, compiled.variables, app, own_code=compiled.own_code)
 
 
 def prepare_run(opened: OpenedFlow, settings: Settings, input: Any, options: RunOptions) -> NewRun:
@@ -76,6 +77,7 @@ def prepare_run(opened: OpenedFlow, settings: Settings, input: Any, options: Run
         sent=checked.sent,
         attached=files.attached,
         format=FORMAT,
+        own_code=opened.own_code,
     )
     if file_users(flow):
         keep_host_name(settings)

@@ -20,7 +20,7 @@ from rondel_client.submit.new_run import NewRun
 from rondel_core.errors import InputError, RondelError, did_you_mean
 from rondel_core.flow.difference import first_difference
 from rondel_core.functions import FUNCTIONS, Function, module_key
-from rondel_core.messages.submission import App, Submission
+from rondel_core.messages.submission import App, OwnCode, Submission
 from rondel_formats.flows.loading import CheckedFlow
 
 
@@ -34,6 +34,7 @@ class CompiledFlow:
     flow_name: str | None = None
     by_first_rules: Callable[[], CompiledFlow] | None = None
     """Compiles the same program as 0.1.0 did."""
+    own_code: OwnCode | None = None
 
     def variants(self) -> Iterator[CompiledFlow]:
         yield self

@@ -125,7 +125,10 @@ def _entry(model: str, price_list: str | None, base_url: str | None) -> PriceCal
     """Finding a model in the list takes far longer than pricing its tokens."""
     if not price_list:
         at_host = _looked_up(model, provider_api_url=base_url)
-        return at_host or (None if traits_of(model).has_open_weights else _looked_up(model))
+        maker = "openai" if model.startswith("text-embedding-") else None  # The list cannot tell by the name.
+        return at_host or (
+            None if traits_of(model).has_open_weights else _looked_up(model, provider_id=maker)
+        )
     entry = _looked_up(model, provider_id=price_list)
     # Azure has OpenAI's service tiers, but the list applies them only at OpenAI.
     makers = _looked_up(model, provider_id="openai") if price_list == "azure" else None

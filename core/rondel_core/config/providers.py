@@ -5,7 +5,7 @@ from __future__ import annotations
 import ipaddress
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from decimal import Decimal
 from urllib.parse import urlsplit
@@ -68,6 +68,8 @@ class ModelRoute:
     price: Price | None
     """From config.toml or the preset. It comes before the price list."""
     protocol: ProtocolName = "chat"
+    gateway: str | None = None
+    """Inside a metered command, requests go here, and `key` is the gateway's."""
 
     @property
     def traits(self) -> Traits:
@@ -101,6 +103,8 @@ class ModelRoute:
 
     def require_usable(self) -> str:
         """The base URL. Raises unless a request can be sent to it."""
+        if self.gateway:
+            return self.gateway
         preset = _PRESETS.get(self.provider, _CUSTOM)
         source = preset.url_variable or f"`base_url` under [providers.{self.provider}] in config.toml"
         if not self.base_url:
@@ -123,7 +127,51 @@ class ModelRoute:
 def route_for(written: str, settings: Settings, *, written_for_chat: bool = False) -> ModelRoute:
     """A step that is `written_for_chat` stays on Chat Completions, unless its provider names a protocol."""
     name = settings.config.aliases.get(written, written)
-    provider, model = _split(name, settings)
+    return _route(name, *_split(name, settings.outside_gateway), settings, written_for_chat=written_for_chat)
+
+
+def route_for_program(
+    written: str, protocol: ProtocolName, settings: Settings, provider: str | None = None
+) -> ModelRoute:
+    """For a request of the user's own code. It goes where the code's own variables would have sent it."""
+    own = settings.outside_gateway
+    if not own.get("OPENAI_BASE_URL") and (older_name := own.get("OPENAI_API_BASE")):
+        settings = own = own.but(OPENAI_BASE_URL=older_name)
+    name = model = settings.config.aliases.get(written, written)
+    is_named = name != written or name.partition("/")[0] in settings.config.providers.keys() - _PRESETS.keys()
+    if provider is None and protocol == "messages" and not is_named:
+        provider = "anthropic"
+    elif provider is None:
+        # A server in OpenAI's place may have its own names with a slash.
+        provider, model = (
+            ("openai", name) if own.get("OPENAI_BASE_URL") and not is_named else _split(name, own)
+        )
+    route = _route(name, provider, model, settings, protocol=protocol)
+    if provider == "anthropic" and protocol == "messages":
+        url, token = own.get("ANTHROPIC_BASE_URL"), own.get("ANTHROPIC_AUTH_TOKEN")
+        route = replace(route, base_url=url or route.base_url, key=route.key or token)
+    return route
+
+
+def _route(
+    name: str,
+    provider: str,
+    model: str,
+    settings: Settings,
+    *,
+    written_for_chat: bool = False,
+    protocol: ProtocolName | None = None,
+) -> ModelRoute:
+    if (gateway := settings.get("RONDEL_GATEWAY_URL")) and name != _DEMO_MODEL:
+        route = _route(
+            name,
+            provider,
+            model,
+            settings.outside_gateway,
+            written_for_chat=written_for_chat,
+            protocol=protocol,
+        )
+        return replace(route, gateway=gateway, key=settings.get("RONDEL_GATEWAY_KEY"))
     preset = _DEMO if name == _DEMO_MODEL else _PRESETS.get(provider, _CUSTOM)
     named = settings.provider(provider)
     from_env = settings.get(preset.url_variable) if preset.url_variable else None
@@ -131,8 +179,10 @@ def route_for(written: str, settings: Settings, *, written_for_chat: bool = Fals
         from_env = f"{from_env.rstrip('/')}/openai/v1"
     own_url = from_env or named.base_url
     base_url = own_url or preset.base_url
-    protocol = named.protocol or (
-        "chat" if own_url or written_for_chat or _CHAT_ONLY.search(model) else preset.protocol
+    protocol = (
+        protocol
+        or named.protocol
+        or ("chat" if own_url or written_for_chat or _CHAT_ONLY.search(model) else preset.protocol)
     )
     variables = (named.api_key_env,) if named.api_key_env else preset.key_variables
     variable = next((each for each in variables if settings.get(each)), variables[0] if variables else None)

@@ -11,6 +11,9 @@ from rondel_core.redaction import keep_secret
 _RONDELS = re.compile(
     r".*_API_KEY|RONDEL_DATABASE_URL|RONDEL_API_TOKEN|TEMPORAL_TLS.*|OTEL_.*_HEADERS|PGPASSWORD"
 )
+_OTHER_MAKERS = "AZURE CEREBRAS CODEX COHERE DEEPSEEK FIREWORKS GROQ MISTRAL MOONSHOT PERPLEXITY TOGETHER XAI"
+_OTHER_MODEL_KEYS = {"ANTHROPIC_AUTH_TOKEN", *(f"{maker}_API_KEY" for maker in _OTHER_MAKERS.split())}
+_SHORTEST_KEY = 12
 _THE_USERS = re.compile(r".*_(?:KEY|KEY_DATA|TOKEN|SECRET|PASSWORD)")
 _NOT_SECRET_ITSELF = re.compile(r"TEMPORAL_TLS.*(?:_PATH|_NAME)|RONDEL_DATABASE_URL")
 """These show in errors, where they help. The store's driver hides the URL's password."""
@@ -23,6 +26,15 @@ def withheld_from_commands(name: str, settings: Settings) -> bool:
         each for receiver in receivers for each in (receiver.url_env, receiver.secret_env)
     }
     return name in named or _RONDELS.fullmatch(name) is not None
+
+
+def holds_a_models_key(name: str, value: str, settings: Settings) -> bool:
+    """By its name, or as a copy of one under another."""
+    names = key_variables(settings) | _OTHER_MODEL_KEYS
+    keys = (settings.get(each) or "" for each in names)
+    return bool(value.strip()) and (
+        name in names or any(len(key) >= _SHORTEST_KEY and key in value for key in keys)
+    )
 
 
 def keep_secrets_of(settings: Settings) -> None:

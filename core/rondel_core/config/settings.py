@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import platform
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Literal
@@ -84,6 +84,21 @@ class Settings:
 
     def provider(self, name: str) -> Provider:
         return self.config.providers.get(name) or Provider.model_construct()
+
+    @property
+    def outside_gateway(self) -> Settings:
+        """Inside a metered command: with the endpoint that the command's worker has."""
+        if not self.get("RONDEL_GATEWAY_URL"):
+            return self
+        return self.but(
+            RONDEL_GATEWAY_URL="",
+            OPENAI_API_BASE="",
+            ANTHROPIC_BASE_URL="",
+            OPENAI_BASE_URL=self.get("RONDEL_UPSTREAM_URL") or "",
+        )
+
+    def but(self, **env: str) -> Settings:
+        return replace(self, env={**self.env, **env})
 
     @property
     def default_model(self) -> str:

@@ -278,6 +278,12 @@ class ShellStep(BaseStep):
     """By default the folder of submission."""
     as_text: bool = False
     """The value is its standard output, and a non-zero exit fails the step."""
+    json_: bool = Field(False, alias="json", exclude_if=lambda value: not value)
+    """The value is the JSON that it printed, and a non-zero exit fails the step."""
+    metered: bool = added(False)
+    """Its model calls go through Rondel, so they are billed, capped, and replayed after a crash."""
+    replay: bool = added(True)
+    """`false` only bills them, for a program that keeps its own progress."""
 
 
 class ApprovalStep(BaseStep):

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from rondel_core.messages.refs import Ref
 from rondel_core.messages.skeleton import Node
 
 FORMAT = 2
+OwnCode = Literal["program", "function"]
+"""A run whose prompts Rondel does not write: one of `rondel exec`, or of a durable function."""
+ReplayMode = Literal["on", "off", "strict"]
 SESSION = "__session"
 """Among the `carried` variables: the id of the session that later runs will go on with."""
 
@@ -49,7 +52,7 @@ class Submission:
     budget: dict[str, Any] | None = None
     """The flow's, with the limits given at the start in their place."""
     payer: str | None = None
-    """For a background task: the scope of the run whose budget it spends."""
+    """For a background task of 0.1.0: the scope of the run whose budget it spends."""
     origin: str | None = None
     """For a fork: the first run of its line."""
     limit: int | None = None
@@ -62,3 +65,8 @@ class Submission:
     """For each `attach` path that was read at submission, by `step index.position`: the key of its attachments."""
     format: int = 1
     """`FORMAT` when it was submitted. Runs of format 1 knew only Chat Completions, and stay on it."""
+    parents_budgets: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
+    """For a run that a step started: the scope and the limits of each budget around that step."""
+    own_code: OwnCode | None = None
+    piped: str | None = None
+    """For a program: the key of its standard input, in base64."""

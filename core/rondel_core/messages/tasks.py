@@ -85,6 +85,8 @@ class RecordedTask(StepTask[Result]):
     """In a fork: nothing before this has differed from the original."""
     width: int = 1
     """How many tasks may be in flight beside this one, itself included."""
+    budgets: list[tuple[int, str]] = field(default_factory=list)
+    """The index and path of each step around this one that has a budget."""
     position: int = 0
     """Which of a loop's conditions, or which of a reply's tool calls."""
     party: int | None = None
@@ -98,8 +100,6 @@ class TurnTask(RecordedTask[TurnResult]):
     result_type = TurnResult
 
     role: Literal["step", "judge"] = "step"
-    budgets: list[tuple[int, str]] = field(default_factory=list)
-    """The index and path of each step around this one that has a budget."""
     base: str | None = None
     """In a `talk`, the conversation that all parties share."""
     rounds: int = 0

@@ -10,6 +10,7 @@ from urllib.parse import quote
 from fastapi import APIRouter, Header, Response
 from pydantic import BaseModel
 
+from rondel_client.control.operations import replay_mode
 from rondel_client.models import ForkPreview, RunStatus
 from rondel_client.service import Service
 from rondel_client.submit.forking import ForkOptions
@@ -108,7 +109,8 @@ async def unpause_run(service: TheService, id: str) -> RunStatus:
 @routes.post("/runs/{id}/resume")
 async def resume_run(service: TheService, id: str, body: Resume | None = None) -> RunStatus:
     """Hand a failed run, or one whose process is gone, to the workers."""
-    return await service.control.resume(id, body.max_wait if body else None)
+    body = body or Resume()
+    return await service.control.resume(id, body.max_wait, replay_mode(body.replay, body.strict))
 
 
 @routes.post("/runs/{id}/steer")

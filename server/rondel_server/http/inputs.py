@@ -76,6 +76,8 @@ class Fork(_NewRun):
 
 
 class Resume(_Body):
+    replay: bool | None = None
+    strict: bool | None = None
     max_wait: str | float | None = None
 
 

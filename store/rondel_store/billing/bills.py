@@ -10,6 +10,7 @@ from typing import Any, Literal
 from rondel_store.billing.ledger import CallRow, CallState
 from rondel_store.billing.spending import DAY
 from rondel_store.db.transaction import Transaction
+from rondel_store.runs import family
 from rondel_store.runs.runs import Filter
 
 Sort = Literal["all", "irregular", "unpriced"]
@@ -37,20 +38,31 @@ class Totals:
 
 
 @dataclass(frozen=True)
+class Notes:
+    key: Any
+    reused_usd: int
+    unmetered: int
+
+
+@dataclass(frozen=True)
 class Selection:
     run_id: str | None = None
     only: Filter = field(default_factory=Filter)
     among: Collection[str] | None = None
     """The ids of the only runs to count."""
 
-    def clause(self, tx: Transaction) -> tuple[str, list[Any]]:
+    def clause(self, tx: Transaction, table: str = "calls") -> tuple[str, list[Any]]:
+        """One run's calls include those of the runs that it started."""
         where, values = self.only.where("calls.at")
-        if self.run_id:
+        if self.run_id and (children := family.descendants(tx, self.run_id)):
+            where = f"{where} AND calls.run_id IN ({tx.driver.each_text})"
+            values = [*values, json.dumps([self.run_id, *children])]
+        elif self.run_id:
             where, values = f"{where} AND calls.run_id = ?", [*values, self.run_id]
         if self.among is not None:
             where = f"{where} AND calls.run_id IN ({tx.driver.each_text})"
             values = [*values, json.dumps(list(self.among))]
-        return f"FROM calls JOIN runs ON runs.id = calls.run_id WHERE {where}", values
+        return f"FROM {table} AS calls JOIN runs ON runs.id = calls.run_id WHERE {where}", values
 
 
 def totals(tx: Transaction, selection: Selection, by: str | None = None) -> list[Totals]:
@@ -58,15 +70,7 @@ def totals(tx: Transaction, selection: Selection, by: str | None = None) -> list
 
     `by` is one of `GROUPINGS`, or `tag:KEY`. A day's key is its number since 1970.
     """
-    key, tag = _COLUMNS.get(by or "", "NULL"), []
-    if by == "day":
-        key = tx.driver.rounded_down.format(f"calls.at / {DAY}")
-    elif by and by.startswith("tag:"):
-        key, tag = (
-            "(SELECT value FROM tags WHERE tags.run_id = runs.id AND name = ?)",
-            [by.removeprefix("tag:")],
-        )
-    clause, values = selection.clause(tx)
+    (key, tag), (clause, values) = _grouping(tx, by), selection.clause(tx)
     return tx.rows(
         Totals,
         f"SELECT {key} AS key, state, worker_id, COUNT(*) AS calls, COUNT(usd) AS priced, SUM(usd) AS usd, "
@@ -77,6 +81,20 @@ def totals(tx: Transaction, selection: Selection, by: str | None = None) -> list
         *tag,
         *values,
     )
+
+
+def _grouping(tx: Transaction, by: str | None) -> tuple[str, list[str]]:
+    if by == "day":
+        return tx.driver.rounded_down.format(f"calls.at / {DAY}"), []
+    if by and by.startswith("tag:"):
+        return "(SELECT value FROM tags WHERE tags.run_id = runs.id AND name = ?)", [by.removeprefix("tag:")]
+    return _COLUMNS.get(by or "", "NULL"), []
+
+
+def notes(tx: Transaction, selection: Selection, by: str | None = None) -> list[Notes]:
+    (key, tag), (clause, values) = _grouping(tx, by), selection.clause(tx, "bill_notes")
+    sums = "COALESCE(SUM(reused_usd), 0) AS reused_usd, COALESCE(SUM(unmetered), 0) AS unmetered"
+    return tx.rows(Notes, f"SELECT {key} AS key, {sums} {clause} {'GROUP BY 1' if by else ''}", *tag, *values)
 
 
 def runs_billed(tx: Transaction, selection: Selection) -> int:

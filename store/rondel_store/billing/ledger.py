@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from rondel_core.address import Address
@@ -110,7 +110,17 @@ def prices_under(tx: Transaction, run_id: str, loop: str | None = None) -> list[
     """The calls of one loop's iterations, or of the whole run."""
     prefix = f"{loop}[" if loop else ""
     sql = "SELECT path, state, usd FROM calls WHERE run_id = ? AND substr(path, 1, ?) = ?"
-    return tx.rows(CallPrice, sql, run_id, len(prefix), prefix)
+    prices = tx.rows(CallPrice, sql, run_id, len(prefix), prefix)
+    sql = "SELECT id, parent_address FROM runs WHERE parent_run = ? AND substr(parent_address, 1, ?) = ?"
+    for child, address in tx.tuples(sql, run_id, len(prefix), prefix):
+        prices += [replace(each, path=Address(address).path) for each in prices_under(tx, child)]
+    return prices
+
+
+def attempts_at(tx: Transaction, run_id: str, address: str) -> int:
+    """Among the run's latest calls, which is where a retry's earlier attempts are."""
+    latest = "SELECT address FROM calls WHERE run_id = ? ORDER BY id DESC LIMIT 500"
+    return int(tx.value(f"SELECT COUNT(*) FROM ({latest}) AS latest WHERE address = ?", run_id, address))
 
 
 def calls_with_no_count(tx: Transaction, run_id: str) -> int:

@@ -204,10 +204,30 @@ ALTER TABLE calls ADD COLUMN saved_usd BIGINT;
 ALTER TABLE calls ADD COLUMN silent_since DOUBLE PRECISION
 """
 
+_OWN_CODE = """
+CREATE TABLE exchanges (
+    run_id TEXT NOT NULL, address TEXT NOT NULL, digest TEXT NOT NULL, occurrence INTEGER NOT NULL,
+    n INTEGER NOT NULL, made_in INTEGER NOT NULL, used_in INTEGER NOT NULL,
+    reply_key TEXT NOT NULL, turn TEXT,
+    PRIMARY KEY (run_id, address, digest, occurrence)
+);
+CREATE TABLE bill_notes (
+    run_id TEXT NOT NULL, at DOUBLE PRECISION NOT NULL, model TEXT, reused_usd BIGINT NOT NULL,
+    unmetered INTEGER NOT NULL
+);
+CREATE INDEX bill_notes_by_run ON bill_notes (run_id);
+ALTER TABLE runs ADD COLUMN replay TEXT;
+ALTER TABLE runs ADD COLUMN parent_run TEXT;
+ALTER TABLE runs ADD COLUMN parent_address TEXT;
+ALTER TABLE runs ADD COLUMN stopped_by TEXT;
+CREATE INDEX runs_by_parent ON runs (parent_run, parent_address) WHERE parent_run IS NOT NULL
+"""
+
 MIGRATIONS = {
     "runs_and_ledger": _RUNS_AND_LEDGER,
     "waits_and_deaths": _WAITS_AND_DEATHS,
     "savings_and_silence": _SAVINGS_AND_SILENCE,
+    "own_code": _OWN_CODE,
 }
 
 

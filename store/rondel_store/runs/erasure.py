@@ -12,6 +12,7 @@ _TEXT_TABLES = (
     "texts",
     "results",
     "inherited",
+    "exchanges",
     "variables",
     "steers",
     "approvals",
@@ -21,11 +22,12 @@ _TEXT_TABLES = (
 
 
 def erase(tx: Transaction, run_id: str) -> None:
-    """Its background tasks go with it, and one that is still live is cancelled."""
+    """Its background tasks and the runs that its steps started go with it, and one that is still live is cancelled."""
     if tx.driver.local:
         tx.run("PRAGMA secure_delete = ON")
     _find_owners_of_old_items(tx, run_id)
     tasks = tx.column("SELECT key FROM session_items WHERE run_id = ? AND kind = 'task'", run_id)
+    tasks = list({*tasks, *tx.column("SELECT id FROM runs WHERE parent_run = ?", run_id)})
     for table in _TEXT_TABLES:
         tx.run(f"DELETE FROM {table} WHERE run_id = ?", run_id)
     tx.run("DELETE FROM notices WHERE run_id = ? AND event <> 'ended'", run_id)

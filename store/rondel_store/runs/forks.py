@@ -11,7 +11,7 @@ from typing import Literal
 from rondel_core.address import Address
 from rondel_core.messages.results import FunctionResult, NoResult, Recorded, decode_result
 from rondel_store.db.transaction import Transaction
-from rondel_store.runs import results, steers, transcript
+from rondel_store.runs import bill_notes, exchanges, results, steers, transcript
 from rondel_store.runs.transcript import TurnRow
 
 _ANY = "any"
@@ -36,6 +36,7 @@ def inherit(
         "INSERT INTO texts (run_id, key, body) SELECT ?, key, body FROM texts WHERE run_id = ? ON CONFLICT DO NOTHING",
         *(fork, original),
     )
+    exchanges.inherit(tx, original, fork, wanted)
     turns: dict[str, list[TurnRow]] = defaultdict(list)
     for turn in transcript.after(tx, original, 0):
         turns[turn.address].append(turn)
@@ -47,7 +48,7 @@ def inherit(
             continue
         own = turns[result.address]
         steered = [turn for turn in own[:-1] if turn.model is None]
-        shown = json.dumps([vars(turn) for turn in steered + own[-1:]])
+        shown = json.dumps([vars(turn) | _first_price(tx, original, turn) for turn in steered + own[-1:]])
         tx.insert(
             "inherited",
             run_id=fork,
@@ -61,6 +62,13 @@ def inherit(
         if result.state == "done" and not own:
             not_turns.append(result.address)
     return not_turns
+
+
+def _first_price(tx: Transaction, original: str, turn: TurnRow) -> dict[str, int | None]:
+    """A turn that the original itself reused cost it nothing."""
+    sql = "SELECT turns FROM inherited WHERE run_id = ? AND address = ?"
+    earlier = tx.value(sql, original, turn.address) if turn.reused and turn.model else None
+    return {"usd": json.loads(earlier)[-1]["usd"]} if earlier else {}
 
 
 def has(tx: Transaction, run_id: str, address: str) -> bool:
@@ -81,6 +89,7 @@ def reuse(
     results.record(tx, run_id, address, result, request_key)
     for turn in json.loads(turns):
         transcript.add(tx, run_id, replace(TurnRow(**turn), usd=0 if turn["model"] else None, reused=1))
+        bill_notes.note_reuse(tx, run_id, turn["model"], turn["usd"])
     return result
 
 

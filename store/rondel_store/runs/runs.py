@@ -9,6 +9,7 @@ from typing import Any
 from rondel_core.messages.codec import encode
 from rondel_core.messages.endings import Failure, StopReason
 from rondel_core.messages.refs import Ref
+from rondel_core.messages.submission import ReplayMode
 from rondel_core.text import compact_json
 from rondel_store.db.transaction import Json, Transaction, marks
 from rondel_store.runs import events, notices, results
@@ -42,6 +43,13 @@ class RunRow:
     followed_until: float
     max_wait: float | None
     """Given at the start or at a resume, in place of the flow's."""
+    replay: ReplayMode | None
+    """The same, in place of a step's."""
+    parent_run: str | None
+    parent_address: str | None
+    """The step inside which it was started."""
+    stopped_by: str | None
+    """The scope of a parent's budget that has run out in it."""
 
     @property
     def ended(self) -> bool:
@@ -139,6 +147,10 @@ def set_paused(tx: Transaction, run_id: str, paused: bool) -> None:
 
 def set_max_wait(tx: Transaction, run_id: str, seconds: float) -> None:
     tx.run("UPDATE runs SET max_wait = ? WHERE id = ?", seconds, run_id)
+
+
+def set_replay(tx: Transaction, run_id: str, mode: ReplayMode) -> None:
+    tx.run("UPDATE runs SET replay = ? WHERE id = ?", mode, run_id)
 
 
 def tags_of(tx: Transaction, run_id: str) -> dict[str, str]:

@@ -130,6 +130,7 @@ class Effects:
         """A turn or a function: recalled from an earlier epoch, reused from a fork's original, or done now."""
         variables = place.variables
         task = replace(task, may_reuse=self._start.forked and not variables.diverged, width=place.width)
+        task.budgets = list(place.budgets)
         variables.diverged = self._start.forked  # It stays so if this fails.
         result = await self._recall(task) or await self._schedule(task, f"{place.label}{label}")
         variables.diverged = self._start.forked and not result.reused

@@ -17,7 +17,7 @@ from rondel_workflows.interpreter.place import Place
 
 async def exchange(effects: Effects, node: Node, place: Place, voice: str, first: TurnTask) -> TurnResult:
     """`first` is the turn that asks the question. Each later one gets its number as part of its address."""
-    task = replace(first, budgets=list(place.budgets))
+    task = first
     while True:
         turn = await effects.run(task, place, f"{voice} (repair {task.repairs})" if task.repairs else voice)
         if turn.unreadable:

@@ -1,4 +1,4 @@
-"""A request of any protocol, as Chat Completions' messages."""
+"""A request body of any protocol, as Chat Completions' messages."""
 
 from __future__ import annotations
 

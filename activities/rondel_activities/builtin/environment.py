@@ -1,0 +1,37 @@
+"""The environment that a command is given."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from urllib.parse import urlsplit
+
+from rondel_core.config.secrets import holds_a_models_key, withheld_from_commands
+from rondel_core.config.settings import Settings
+from rondel_core.flow.model import ShellStep
+
+_LOOPBACK = "127.0.0.1"
+
+
+def inherited_by(step: ShellStep, settings: Settings, *, is_users_own: bool) -> dict[str, str]:
+    """A program that the user started with `exec` keeps all but the keys of model providers."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if (is_users_own or not withheld_from_commands(name, settings))
+        and not (step.metered and holds_a_models_key(name, value, settings))
+    }
+
+
+def through_gateway(env: Mapping[str, str], url: str, key: str, settings: Settings) -> dict[str, str]:
+    upstream = urlsplit(settings.outside_gateway.get("OPENAI_BASE_URL") or "")
+    no_proxy = ",".join(filter(None, (env.get("no_proxy") or env.get("NO_PROXY"), _LOOPBACK)))
+    return {
+        "PYTHONHASHSEED": "0",  # So that a set's order, and a prompt made from it, is the same each time.
+        **env,
+        **dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), f"{url}/v1"),
+        **dict.fromkeys(("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "RONDEL_GATEWAY_URL"), url),
+        **dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "RONDEL_GATEWAY_KEY"), key),
+        **dict.fromkeys(("no_proxy", "NO_PROXY"), no_proxy),
+        "RONDEL_UPSTREAM_URL": upstream._replace(netloc=upstream.netloc.rpartition("@")[2]).geturl(),
+    }

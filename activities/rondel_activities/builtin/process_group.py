@@ -1,0 +1,66 @@
+"""A command's process group. It ends with its step or its worker, and before another attempt at the step begins."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import shutil
+import signal
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+# A watchdog joins the group before the command starts. Its pipe closes when this process ends, even by SIGKILL.
+# It alone keeps the step's lock, so the lock is held for just as long as the group lives.
+_WATCHED = (
+    '( (read _ <"/dev/fd/$0"; kill -s KILL 0) >/dev/null 2>&1 & ); '
+    '[ -z "$BASH_VERSION" ] || eval "exec $1>&-"; shift; exec "$@"'
+)
+
+
+class ProcessGroup:
+    def __init__(self, process: subprocess.Popen[bytes], lock: Path) -> None:
+        self.process, self._lock = process, lock
+
+    def end(self) -> None:
+        with suppress(OSError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+
+    @property
+    def was_taken_over(self) -> bool:
+        with suppress(OSError):
+            return self._lock.read_text() != str(self.process.pid)
+        return True
+
+
+@contextmanager
+def in_own_group(command: str, lock: Path, **options: Any) -> Iterator[ProcessGroup]:
+    """`lock` is the same file for every attempt at the step. `options` go to `Popen`."""
+    shell, (watched, lifeline) = shutil.which("bash") or "/bin/sh", os.pipe()
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    with os.fdopen(watched), os.fdopen(lifeline, "w"):
+        with lock.open("a+") as held:
+            try:
+                fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except (
+                BlockingIOError
+            ):  # The worker of an earlier attempt is frozen, so its watchdog has not fired.
+                earlier = lock.read_text()
+                held.truncate(0)
+                with suppress(OSError, ValueError):
+                    os.killpg(int(earlier), signal.SIGKILL)
+                fcntl.flock(held, fcntl.LOCK_EX)
+            arguments = [shell, "-c", _WATCHED, str(watched), str(held.fileno()), shell, "-c", command]
+            process = subprocess.Popen(
+                arguments, start_new_session=True, pass_fds=[watched, held.fileno()], **options
+            )
+            lock.write_text(str(process.pid))
+        group = ProcessGroup(process, lock)
+        try:
+            yield group
+        finally:
+            group.end()
+            if not group.was_taken_over:
+                lock.unlink()

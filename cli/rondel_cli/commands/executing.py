@@ -1,0 +1,61 @@
+"""`rondel exec`: any program, with its model calls on the bill, within a budget and replayed after a crash."""
+
+from __future__ import annotations
+
+import select
+import sys
+from typing import Annotated
+
+import typer
+
+from rondel_cli import options as opt
+from rondel_cli.foreground import Foreground
+from rondel_client.control.operations import replay_mode
+from rondel_client.display.terminal import say
+from rondel_formats.pairs import pairs
+
+commands = typer.Typer()
+
+
+@commands.command("exec", context_settings={"allow_interspersed_args": False})
+def execute(
+    program: Annotated[
+        list[str], typer.Argument(metavar="-- COMMAND...", help="The program and its arguments.")
+    ],
+    id: opt.NewId = None,
+    max_usd: opt.MaxUsd = None,
+    max_calls: opt.MaxCalls = None,
+    replay: opt.Replay = None,
+    strict: opt.Strict = None,
+    notify: opt.Receivers = None,
+    tag: opt.Tags = None,
+    quiet: opt.Quiet = False,
+    log_level: opt.LogLevel = None,
+    log_format: opt.LogFormat = None,
+) -> None:
+    """Run your own program as a run. Its model calls are billed, capped, and not paid for again after a crash.
+
+    Example: rondel exec --id job --max-usd 5 -- python my_loop.py
+    """
+    from dataclasses import replace
+
+    from rondel_client.submit.preparing import RunOptions
+    from rondel_client.submit.programs import LARGEST_INPUT, open_program, with_input
+
+    command, opened = Foreground(False, quiet, log_level, log_format), open_program(program)
+    options = RunOptions(
+        id=id, max_usd=max_usd, max_calls=max_calls, notify=notify or (), tags=pairs(tag, "--tag")
+    )
+    new = with_input(command.service.submit.prepare(opened, None, options), _piped_input(LARGEST_INPUT))
+    command.replay = replay_mode(replay, strict)
+    new = replace(new, replay=command.replay)
+    raise typer.Exit(command.finish(command.carry_out(lambda: command.run(new, or_resume=True))))
+
+
+def _piped_input(most: int) -> bytes | None:
+    """All of it is read first, so that a resume can give it again."""
+    if sys.stdin is None or sys.stdin.isatty():
+        return None
+    if not select.select([sys.stdin], [], [], 2)[0]:
+        say("Waiting for the end of standard input. If the program reads none, add `< /dev/null`.")
+    return sys.stdin.buffer.read(most + 1)

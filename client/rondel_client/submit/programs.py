@@ -1,0 +1,46 @@
+"""A program of the user's own as a run: a flow of one metered command."""
+
+from __future__ import annotations
+
+import base64
+import os
+import shlex
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from rondel_client.submit.new_run import NewRun
+from rondel_client.submit.preparing import OpenedFlow, open_flow
+from rondel_core import limits
+from rondel_core.errors import InputError
+from rondel_core.text import excerpt
+
+LARGEST_INPUT = limits.VALUE_BYTES // 2
+
+
+def open_program(command: Sequence[str]) -> OpenedFlow:
+    if shutil.which(command[0]) is None:
+        hint = " For a line of shell, write: sh -c '...'" if " " in command[0] else ""
+        hint = hint or (
+            f" Put its interpreter first, as in: python {command[0]}" if Path(command[0]).exists() else ""
+        )
+        raise InputError(
+            f"There is no program `{excerpt(command[0])}` that can be run.{hint}", code="COMMAND_NOT_FOUND"
+        )
+    script = next((word for word in command[1:2] if os.path.isfile(word)), command[0])  # noqa: PTH113
+    step = {"id": "program", "shell": shlex.join(command), "metered": True, "as_text": True}
+    return replace(
+        open_flow({"name": Path(script).name[:200], "steps": [step]}, dialect="native"), own_code="program"
+    )
+
+
+def with_input(new: NewRun, piped: bytes | None) -> NewRun:
+    if piped and len(piped) > LARGEST_INPUT:
+        most = LARGEST_INPUT // limits.MEGABYTE
+        raise InputError(
+            f"Standard input is over the limit of {most} MB. Have the program read a file.",
+            code="LIMIT_EXCEEDED",
+        )
+    key = new.values.add(base64.b64encode(piped).decode()) if piped else None
+    return replace(new, submission=replace(new.submission, piped=key))

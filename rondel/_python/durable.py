@@ -1,0 +1,142 @@
+"""`@rondel.durable` and `rondel.endpoint()`: the user's own loop, with its calls on the bill and replayed."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, TypedDict, overload
+
+from rondel._python.adapters import name_of, settled
+from rondel._python.builder import Builder
+from rondel._python.flow_result import FlowResult
+from rondel._python.flows import finished, submitted
+from rondel._python.runtime import Runtime, runtime
+from rondel._sync_client import Run
+from rondel_client.submit import user_code
+from rondel_client.submit.new_run import NewRun
+from rondel_client.submit.user_code import CompiledFlow
+from rondel_core.errors import InputError, RondelError
+from rondel_core.functions import CURRENT, Function, Invocation, Returned
+
+_ARGUMENTS = "__arguments"
+
+
+class Access(TypedDict):
+    base_url: str
+    api_key: str
+
+
+def endpoint(protocol: Literal["chat", "responses", "messages"] = "chat") -> Access:
+    """Inside a durable function, a function step or a tool: the arguments for a model's client.
+
+    `openai.OpenAI(**rondel.endpoint())`, or `anthropic.Anthropic(**rondel.endpoint("messages"))`.
+    """
+    if protocol not in ("chat", "responses", "messages"):
+        raise InputError(f"The protocol is chat, responses or messages, not {protocol!r}.")
+    if (invocation := CURRENT.get(None)) is None:
+        raise InputError(
+            "endpoint() works only inside a durable function, a step or a tool that Rondel is running. "
+            "For a thread of your own, call it before the thread starts."
+        )
+    url, key = invocation.meter.access()
+    return {"base_url": url if protocol == "messages" else f"{url}/v1", "api_key": key}
+
+
+class Durable:
+    """After a crash the function starts again from its top, and the calls that it has made are replayed."""
+
+    def __init__(self, function: Callable[..., Any], budget: Mapping[str, Any] | None, verbose: bool) -> None:
+        functools.update_wrapper(self, function)
+        self._function, self._budget, self._verbose = function, budget and dict(budget), verbose
+        self._module = user_code.enclosing_module()
+
+    def start(
+        self, *args: Any, run_id: str | None = None, tags: Mapping[str, str] | None = None, **kwargs: Any
+    ) -> FlowResult:
+        """Run to the end. The same `run_id` goes on with that run. A failed run is returned, not raised."""
+        engine, compiled, new = self._prepare(args, kwargs, run_id, tags)
+        return engine.block_on(new.id, finished(engine, compiled, new, shown=self._verbose))
+
+    async def astart(
+        self, *args: Any, run_id: str | None = None, tags: Mapping[str, str] | None = None, **kwargs: Any
+    ) -> FlowResult:
+        engine, compiled, new = self._prepare(args, kwargs, run_id, tags)
+        return await engine.await_on(new.id, finished(engine, compiled, new, shown=self._verbose))
+
+    def submit(
+        self, *args: Any, run_id: str | None = None, tags: Mapping[str, str] | None = None, **kwargs: Any
+    ) -> Run:
+        """Return a handle at once. This process works on the run in the background for as long as it lives."""
+        return submitted(*self._prepare(args, kwargs, run_id, tags))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Its value, from a new run. Inside a step it is a plain call."""
+        if CURRENT.get(None):
+            return self._function(*args, **kwargs)
+
+        async def awaited() -> Any:
+            return _value_of(await self.astart(*args, **kwargs))
+
+        return (
+            awaited()
+            if inspect.iscoroutinefunction(self._function)
+            else _value_of(self.start(*args, **kwargs))
+        )
+
+    def _prepare(
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        run_id: str | None,
+        tags: Mapping[str, str] | None,
+    ) -> tuple[Runtime, CompiledFlow, NewRun]:
+        inspect.signature(self._function).bind(*args, **kwargs)
+        engine, compiled = runtime(), self._compile()
+        is_one = len(args) == 1 and not kwargs
+        compiled.variables = {} if is_one else {_ARGUMENTS: (args, kwargs)}
+        return engine, compiled, engine.prepare(compiled, args[0] if is_one else None, run_id, tags)
+
+    def _compile(self) -> CompiledFlow:
+        builder, name = Builder(first_rules=False), name_of(self._function)
+        step = {
+            "id": builder.unique(name),
+            "call": builder.register(":durable", Function(self._call)),
+            "context": True,
+        }
+        flow = {
+            "name": name,
+            "open_scope": True,
+            "budget": self._budget,
+            "steps": [step | {"save_as": False}],
+        }
+        compiled = builder.finish(flow, {}, user_code.name_in_module(self, self._module), None)
+        compiled.own_code = "function"
+        return compiled
+
+    def _call(self, invocation: Invocation) -> Returned:
+        takes_input = bool(inspect.signature(self._function).parameters)
+        args, kwargs = invocation.variables.pop(
+            _ARGUMENTS, ([invocation.names["input"]] if takes_input else [], {})
+        )
+        invocation.recording_depth = 1
+        return Returned(settled(self._function(*args, **kwargs)))
+
+
+def _value_of(run: FlowResult) -> Any:
+    if run.stop_reason != "finished":
+        code = run.error.code if run.error else str(run.stop_reason).upper()
+        raise RondelError(f"The run {run.id} did not finish. {run.explanation}", code=code)
+    return run.output
+
+
+@overload
+def durable(function: Callable[..., Any], /) -> Durable: ...
+@overload
+def durable(
+    *, budget: Mapping[str, Any] | None = None, verbose: bool = True
+) -> Callable[[Callable[..., Any]], Durable]: ...
+def durable(function: Any = None, /, *, budget: Mapping[str, Any] | None = None, verbose: bool = True) -> Any:
+    """Make each call of a function a run. Give its model clients `rondel.endpoint()`."""
+    mark = functools.partial(Durable, budget=budget, verbose=verbose)
+    return mark if function is None else mark(function)

@@ -1,0 +1,15 @@
+"""What a bill should say beside its calls."""
+
+from __future__ import annotations
+
+from rondel_store.db.transaction import Transaction
+
+
+def note_reuse(tx: Transaction, run_id: str, model: str | None, usd: int | None) -> None:
+    if usd:
+        tx.insert("bill_notes", run_id=run_id, at=tx.now, model=model, reused_usd=usd, unmetered=0)
+
+
+def note_unmetered(tx: Transaction, run_id: str) -> None:
+    """A command was given a provider's key, so it may have made calls that are not on the ledger."""
+    tx.insert("bill_notes", run_id=run_id, at=tx.now, model=None, reused_usd=0, unmetered=1)
