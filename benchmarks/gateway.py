@@ -32,9 +32,8 @@ def overhead(rig: Rig) -> None:
     )
     rig.requests()
     before, talk = _stored(rig), _figures(rig, "conversation", "exec")
-    print(
-        f"  a conversation of {_CONVERSATION} streamed calls is stored in {(_stored(rig) - before) / talk['text']:.1f} times its text"
-    )
+    ratio = (_stored(rig) - before) / talk["text"]
+    print(f"  a conversation of {_CONVERSATION} streamed calls is stored in {ratio:.1f} times its text")
     print(
         f"  its calls: {_figures(rig, 'conversation', 'alone')['call']:.1f} ms alone, {talk['call']:.1f} ms through it"
     )
