@@ -33,8 +33,9 @@ def answer(request):
 @pytest.fixture
 def bare_env(rondel_env, model, tmp_path):
     """Nothing of this machine's but its PATH."""
-    (engine := EmbeddedEngine(settings := load_settings())).folder.mkdir(exist_ok=True)
-    engine.ensure_running()
+    # Starting the engine here finds or fetches its binary, which a program with another HOME could not.
+    (engine := EmbeddedEngine(settings := load_settings())).attach()
+    engine.detach()
     claude = {"ANTHROPIC_BASE_URL": model.url.removesuffix("/v1"), "ANTHROPIC_API_KEY": "scripted-model-key"}
     own = {
         "HOME": str(tmp_path),
