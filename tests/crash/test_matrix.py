@@ -49,6 +49,8 @@ class Case:
 
 
 def times_reached(kind, boundary):
+    if "continue" in boundary and kind in victim.OWN_CODE:
+        return 0  # These are one step, and a history is renewed only between steps.
     if "continue" in boundary:
         return 2 if kind in ("repeat", "judge", "talk", "branches") else 1
     return 1 if boundary == "before the end" else 4

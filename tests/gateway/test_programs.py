@@ -25,9 +25,7 @@ opt_in = pytest.mark.skipif(
 
 def answer(request):
     text = f"reply {hashlib.sha256(json.dumps(request.messages).encode()).hexdigest()[:8]}"
-    return (
-        f"[[ ## better ## ]]\n{text}\n\n[[ ## completed ## ]]" if "[[ ## better" in request.system else text
-    )
+    return f"<better>{text}</better>" if "<better>" in request.system else text  # As DSPy asks.
 
 
 @pytest.fixture
