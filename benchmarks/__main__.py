@@ -6,7 +6,7 @@ import argparse
 import platform
 from importlib.metadata import version
 
-from benchmarks import alone, gateway, page, side_by_side, team
+from benchmarks import alone, gateway, page, repository, side_by_side, team
 from benchmarks.rig import Rig
 
 BENCHMARKS = {
@@ -18,6 +18,7 @@ BENCHMARKS = {
     "scale": alone.scale,
     "commands": alone.commands,
     "gateway": gateway.overhead,
+    "repository": repository.tries,
     "page": page.opening,
     "team": team.sizing,
 }

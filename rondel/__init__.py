@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rondel._client import AsyncClient, AsyncRun
     from rondel._flow_builder import FlowBuilder
-    from rondel._python.adapters import FunctionCall, function, idempotency_key, tool
+    from rondel._python.adapters import FunctionCall, function, idempotency_key, tool, workspace
     from rondel._python.agents import Agent, LoopAgent
     from rondel._python.aliases import If as If
     from rondel._python.aliases import Loop as Loop
@@ -62,6 +62,7 @@ if TYPE_CHECKING:
         WorkflowContext,
         WorkflowHooksConfig,
         loop,
+        optimize,
         parallel,
         repeat,
         route,
@@ -136,6 +137,7 @@ __all__ = [
     "get_agent_mode",
     "idempotency_key",
     "loop",
+    "optimize",
     "parallel",
     "repeat",
     "route",
@@ -144,6 +146,7 @@ __all__ = [
     "todos_remaining_message",
     "tool",
     "when",
+    "workspace",
 ]
 
 # Names load on first use, so that `rondel status` does not wait for what only `rondel run` needs.
@@ -151,7 +154,7 @@ _HOMES = {
     "rondel._client": "AsyncClient AsyncRun",
     "rondel._flow_builder": "FlowBuilder",
     "rondel_client.submit.validation": "Validation",
-    "rondel._python.adapters": "FunctionCall function idempotency_key tool",
+    "rondel._python.adapters": "FunctionCall function idempotency_key tool workspace",
     "rondel._python.agents": "Agent LoopAgent",
     "rondel._python.chat_client": "ChatClient",
     "rondel._python.aliases": "If Loop Parallel Pipeline Repeat Route StepInput StepOutput Workflow if_",
@@ -167,7 +170,9 @@ _HOMES = {
         "AgentLoopMiddleware AIJudgeLoopEvaluator CompletionMarkerLoopEvaluator "
         "DelegateLoopEvaluator LoopContext"
     ),
-    "rondel._python.patterns": "Discussion StepResult Task WorkflowContext WorkflowHooksConfig loop parallel repeat route when",
+    "rondel._python.patterns": (
+        "Discussion StepResult Task WorkflowContext WorkflowHooksConfig loop optimize parallel repeat route when"
+    ),
     "rondel._python.responses": "AgentResponse AgentResponseUpdate ApprovalRequest Message RunFailedError",
     "rondel._python.sessions": "AgentSession",
     "rondel._sync_client": "Client Run",

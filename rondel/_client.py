@@ -20,6 +20,7 @@ from rondel_client.models import (
     LoopStats,
     RunStatus,
     RunSummary,
+    Try,
     Turn,
 )
 from rondel_client.queries.filters import RunFilter, event_types
@@ -117,8 +118,12 @@ class AsyncRun:
         """What each iteration of a loop scored and cost."""
         return await asyncio.to_thread(self._service.queries.iterations, self.id, loop)
 
-    async def diff(self, first: int, second: int, *, loop: str | None = None) -> Diff:
-        """How one iteration's draft differs from another's."""
+    async def tries(self, *, loop: str | None = None) -> list[Try]:
+        """The tries of an `optimize`, and why each was kept or not."""
+        return await asyncio.to_thread(self._service.queries.tries, self.id, loop)
+
+    async def diff(self, first: int | str, second: int | str, *, loop: str | None = None) -> Diff:
+        """How one iteration's draft differs from another's. A try is named as in `"2.1"`."""
         return await asyncio.to_thread(self._service.queries.diff, self.id, first, second, loop)
 
     async def delete(self) -> None:

@@ -18,6 +18,7 @@ from rondel_client.models import (
     LoopStats,
     RunStatus,
     RunSummary,
+    Try,
     Turn,
 )
 from rondel_client.queries.filters import RunFilter
@@ -109,8 +110,12 @@ class Run:
         """What each iteration of a loop scored and cost."""
         return self._portal().call(self._run.iterations(loop=loop))
 
-    def diff(self, first: int, second: int, *, loop: str | None = None) -> Diff:
-        """How one iteration's draft differs from another's."""
+    def tries(self, *, loop: str | None = None) -> list[Try]:
+        """The tries of an `optimize`, and why each was kept or not."""
+        return self._portal().call(self._run.tries(loop=loop))
+
+    def diff(self, first: int | str, second: int | str, *, loop: str | None = None) -> Diff:
+        """How one iteration's draft differs from another's. A try is named as in `"2.1"`."""
         return self._portal().call(self._run.diff(first, second, loop=loop))
 
     def delete(self) -> None:

@@ -70,7 +70,33 @@ KINDS = {
         _ask("last"),
     ),
 }
-WIDE = {"for_each", "nested", "parallel"}
+
+OPTIMIZE = flow(
+    {
+        "id": "faster",
+        "optimize": {
+            "repo": "{{ input }}",
+            "propose": [
+                {
+                    "id": "note",
+                    "shell": 'echo "$N" >> src/notes',
+                    "env": {"N": "{{ iteration }}.{{ candidate }}"},
+                },
+                {
+                    "id": "change",
+                    "prompt": "{{ input }} lower {{ best.bench }} by {{ candidate }}",
+                    "tools": ["edit_file"],
+                },
+            ],
+            "measure": [{"id": "bench", "shell": "cat src/cost", "json": True}],
+            "minimize": "bench",
+            "candidates": 3,
+            "max_iterations": 2,
+        },
+    }
+)
+"""Its repository is the folder that is named as the run. Neither of its edits can be made twice unnoticed."""
+WIDE = {"for_each", "nested", "parallel", "optimize"}
 """These have several calls in flight at once."""
 
 
@@ -82,6 +108,9 @@ def answer(request):
     digest = hashlib.sha256(RUN_ID.sub("", json.dumps(request.messages)).encode()).hexdigest()[:8]
     number = int((re.findall(r"#(\d)", request.prompt) or [1])[0])
     rounds = sum(message["role"] == "tool" for message in request.messages)
+    if lowering := re.search(r" lower (\d+) by (\d)", request.messages[0]["content"] or ""):
+        edit = {"path": "src/cost", "old": lowering[1], "new": str(int(lowering[1]) - int(lowering[2]))}
+        return f"reply {digest}" if rounds else Reply(tool_calls=[("edit_file", edit)])
     if request.body.get("tools") and rounds < 2:
         return Reply("Let me look.", tool_calls=[("look_up", {"case": run_of(request), "number": rounds})])
     if '"answered"' in request.system:

@@ -20,6 +20,7 @@ from rondel_activities.failures import Fault
 from rondel_activities.functions.calls import run_call
 from rondel_activities.gateway.meter import StepMeter
 from rondel_activities.gateway.server import Gateway
+from rondel_activities.optimizing.stages import run_stage
 from rondel_activities.protocols.transport import Endpoints
 from rondel_activities.recording import finish, record
 from rondel_activities.turns.turn import take_turn
@@ -32,6 +33,7 @@ from rondel_core.messages.tasks import (
     RecordedTask,
     RecordTask,
     Result,
+    StageTask,
     TurnTask,
 )
 from rondel_store import Transaction
@@ -50,6 +52,7 @@ class Activities:
         return [
             define_activity(context, TurnTask, self.turn),
             define_activity(context, FunctionTask, self.call),
+            define_activity(context, StageTask, self.stage),
             define_activity(context, RecallTask, self.recall),
             define_activity(context, EvaluateTask, partial(evaluate_step, context)),
             define_activity(context, RecordTask, partial(record, context)),
@@ -70,6 +73,10 @@ class Activities:
         do = partial(
             run_call, self._context, partial(StepMeter, self._context, self._gateway, self._endpoints), task
         )
+        return await self._refusal(task) or await self.in_flight.join(task, do)
+
+    async def stage(self, task: StageTask) -> FunctionResult | NoResult | RetryAfter:
+        do = partial(run_stage, self._context, task)
         return await self._refusal(task) or await self.in_flight.join(task, do)
 
     async def recall(self, task: RecallTask) -> TurnResult | dict[str, Any] | NoResult:

@@ -14,7 +14,7 @@ from rondel_activities.execution.stored_run import StoredRun
 from rondel_activities.failures import out_of_time, seconds_left
 from rondel_core.errors import StepError
 from rondel_core.flow.input_types import typed_inputs
-from rondel_core.flow.model import FlowStep, ForEachStep, IfStep, RepeatStep, SetStep, TalkStep
+from rondel_core.flow.model import FlowStep, ForEachStep, IfStep, OptimizeStep, RepeatStep, SetStep, TalkStep
 from rondel_core.flow.parts import Marker
 from rondel_core.languages.expressions import evaluate, holds, measure
 from rondel_core.languages.templates import render, render_value
@@ -108,7 +108,7 @@ def _work_out(task: EvaluateTask, run: StoredRun, stored: Values, new: NewValues
 
 def _verdict(check: Check, run: StoredRun, stored: Values, subject_ref: refs.Ref) -> Verdict:
     step = run.step(check.node)
-    assert isinstance(step, RepeatStep | TalkStep)
+    assert isinstance(step, RepeatStep | TalkStep | OptimizeStep)
     subject = stored.resolve(subject_ref)
     names = run.variables(stored, check.names) | dict.fromkeys(check.subject_names, subject)
     if isinstance(step, TalkStep):
@@ -118,7 +118,7 @@ def _verdict(check: Check, run: StoredRun, stored: Values, subject_ref: refs.Ref
     stop_words = [each.marker for each in until if isinstance(each, Marker)]
     stop_words += [step.talk.stop_word or ""] if isinstance(step, TalkStep) else []
     own = list(takewhile(lambda each: isinstance(each, str | Marker), until[check.first :]))
-    score = step.repeat.score if isinstance(step, RepeatStep) and check.first == 0 else None
+    score = step.repeat.objective if isinstance(step, RepeatStep) and check.first == 0 else None
     return Verdict(
         passed=all(
             has_marker(text, each.marker) if isinstance(each, Marker) else holds(str(each), names)

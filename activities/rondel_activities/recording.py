@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+
 from rondel_activities.execution.context import WorkerContext
 from rondel_core.billing.budgets import BUDGET
 from rondel_core.messages import refs
@@ -9,6 +11,7 @@ from rondel_core.messages.refs import NewValues
 from rondel_core.messages.results import NoResult, RecordResult
 from rondel_core.messages.tasks import FinishTask, RecordTask
 from rondel_store import Transaction
+from rondel_store.repositories.tidying import remove_copies
 from rondel_store.runs import approvals, events, results, runs, values
 
 
@@ -54,4 +57,6 @@ async def finish(context: WorkerContext, task: FinishTask) -> RecordResult:
 
     if ended := await context.writer.write(task.run, change):
         context.tell_observers(lambda observer: observer.run_ended(ended))
+        if task.early and ended.status != "failed":
+            await asyncio.to_thread(remove_copies, context.settings.home, ended)
     return RecordResult()

@@ -95,9 +95,11 @@ class Foreground:
             adopt_surroundings(app)
 
     async def run(self, new: NewRun, *, or_resume: bool = False) -> None:
-        if not await self.runner.start(new) and or_resume:
+        if not (is_new := await self.runner.start(new)) and or_resume:
             await self.runner.resume(new.id, replay=self.replay)
         self.say(f"Run {new.id} ({new.flow.name})")
+        if not is_new and self.queries.has_ended(new.id):
+            self.say("It had already ended, so nothing was run. This is how it ended then.")
         for warning in new.warnings:
             say(f"warning: {warning}")
         await self.work(new.id)
@@ -156,7 +158,7 @@ class Foreground:
         if run.ended_at is None:
             say(f"Interrupted. Nothing recorded is lost. Go on with: rondel resume {run.id}")
             return EXIT_INTERRUPTED
-        for line in (*wording.program_lines(run), wording.summary_line(run)):
+        for line in wording.closing_lines(run):
             self.say(line)
         for loop in run.loops:
             if loop.note and not Address(loop.path).is_in_loop:

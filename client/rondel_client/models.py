@@ -105,6 +105,39 @@ class Iteration(_Result):
     usd: Money | None
 
 
+class Try(_Result):
+    iteration: int
+    candidate: int
+    score: float | None
+    kept: bool
+    reason: str | None
+    """Why it was not kept."""
+    summary: str
+    """The start of what `propose` gave."""
+    commit: str | None
+    usd: Money | None
+
+
+class Gain(_Result):
+    """The best so far of an `optimize`."""
+
+    loop: str
+    score: float | None
+    start_score: float | None
+    improved: bool
+    meets_require: bool
+    repo: str | None = None
+    branch: str | None = None
+    start_commit: str | None = None
+    had_uncommitted_edits: bool = False
+    """They are in `start_commit`, the branch's first."""
+    files_changed: int = 0
+    files: list[str] = []
+    """The first 50."""
+    test_settings: list[str] = []
+    """The changed files that can configure tests."""
+
+
 class IterationStats(_Result):
     iteration: int
     reached: int
@@ -202,6 +235,7 @@ class RunStatus(RunSummary):
     """Where the run is, or why it stopped, in a sentence or two."""
     steers: list[SteerStatus] = []
     program: ProgramStatus | None = None
+    gains: list[Gain] = []
 
 
 class ForkPreview(_Result):
@@ -295,12 +329,19 @@ class Change(_Result):
     text: str
 
 
+class FileDiff(_Result):
+    path: str
+    patch: str
+
+
 class Diff(_Result):
     loop: str
     iterations: list[int]
     scores: list[float | None]
     texts: list[str]
     changes: list[Change]
+    files: list[FileDiff] = []
+    """For tries in a repository, in place of `changes`."""
 
 
 EventType = Literal[
@@ -308,7 +349,7 @@ EventType = Literal[
     "step_started", "step_ended", "iteration_started", "iteration_ended", "loop_ended",
     "turn_started", "turn_ended", "text", "text_withdrawn", "attempt_failed", "call_ended",
     "budget_spent", "failure_passed_over", "approval_requested", "approval_answered",
-    "replay_differed", "program_ended",
+    "replay_differed", "program_ended", "repository_opened", "try_ended", "best_changed",
 ]  # fmt: skip
 
 

@@ -38,7 +38,8 @@ class Parent:
     address: str
     budgets: list[tuple[str, dict[str, Any]]]
     """Each one's scope and limits."""
-    child_id: str
+    place: str
+    """Tells the run from the step's others, and is the same after a crash and in a fork."""
 
 
 class StepServices(Protocol):
@@ -72,8 +73,12 @@ class Invocation:
     """For a `context` call. Changes made here are stored."""
     folder: Path | None = None
     """For a file tool: all that it may touch."""
+    workspace: Path | None = None
+    """In an `optimize` of a repository: the try's copy."""
     abandoned: Future[None] = field(default_factory=Future)
     """Done once nobody waits for the result any more."""
+    recorded_call: str = ""
+    """The id of the marked function's call that this is inside."""
     recording_depth: int = 0
     """1 in a durable function, and one more in each marked function that it calls."""
 
@@ -122,6 +127,8 @@ class Functions:
         """Of the runs that this process is working on."""
         self.nested_runs: set[str] = set()
         """The runs that a function has started, while this process works on them."""
+        self.threads_before: dict[int, set[threading.Thread]] = {}
+        """For each durable function that is running: the threads that it cannot have started."""
         self._started_here: FIFOCache[tuple[str, str], FunctionTable] = FIFOCache(_RUNS_REMEMBERED)
         self._lock = threading.Lock()
 

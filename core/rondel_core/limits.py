@@ -7,6 +7,7 @@ NESTING = 32
 STEPS = 2_000
 VALUE_BYTES = 32 * MEGABYTE
 ATTACHMENT_BYTES = 20 * MEGABYTE
+TRY_BYTES = 100 * MEGABYTE
 PDF_PAGES = 600
 ITEMS = 1_000_000
 # Temporal allows 2,000 pending activities and 2 MB of state across a continue-as-new.

@@ -8,6 +8,7 @@ import inspect
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Generic, Literal, ParamSpec, TypeVar, get_type_hints, overload
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
@@ -82,6 +83,13 @@ def idempotency_key() -> str:
     if (invocation := CURRENT.get(None)) is None:
         raise InputError("idempotency_key() works only inside a step or a tool that Rondel is running.")
     return invocation.key
+
+
+def workspace() -> Path:
+    """Inside an `optimize` of a repository: the folder that holds this try's files."""
+    if (invocation := CURRENT.get(None)) is None or invocation.workspace is None:
+        raise InputError("workspace() works only in a function or a tool inside an `optimize` with `repo`.")
+    return invocation.workspace
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import threading
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypedDict, overload
 
@@ -17,7 +18,7 @@ from rondel_client.submit import user_code
 from rondel_client.submit.new_run import NewRun
 from rondel_client.submit.user_code import CompiledFlow
 from rondel_core.errors import InputError, RondelError
-from rondel_core.functions import CURRENT, Function, Invocation, Returned
+from rondel_core.functions import CURRENT, FUNCTIONS, Function, Invocation, Returned
 
 _ARGUMENTS = "__arguments"
 
@@ -120,7 +121,11 @@ class Durable:
             _ARGUMENTS, ([invocation.names["input"]] if takes_input else [], {})
         )
         invocation.recording_depth = 1
-        return Returned(settled(self._function(*args, **kwargs)))
+        FUNCTIONS.threads_before[id(invocation)] = set(threading.enumerate())
+        try:
+            return Returned(settled(self._function(*args, **kwargs)))
+        finally:
+            del FUNCTIONS.threads_before[id(invocation)]
 
 
 def _value_of(run: FlowResult) -> Any:

@@ -15,7 +15,9 @@ from rondel._python.handlers import PLACEHOLDER
 from rondel._python.patterns import (
     Discussion,
     FlowSettings,
+    Handler,
     LoopPattern,
+    OptimizePattern,
     ParallelPattern,
     RepeatPattern,
     RoutePattern,
@@ -71,6 +73,8 @@ class _Compiler(TaskCompiler):
                 return self.steps(given.steps)
             case RepeatPattern():
                 return self._repeat(given)
+            case OptimizePattern():
+                return self._optimize(given)
             case LoopPattern():
                 return self._loop(given)
             case ParallelPattern():
@@ -108,14 +112,7 @@ class _Compiler(TaskCompiler):
         }
         loop |= given.limits
         loop["until"] = self._conditions(given.until, step_id)
-        if callable(given.score):
-            scoring = self._aside(
-                given.score, "score", handlers.step_function(given.score, "score", self._items)
-            )
-            body.append(scoring)
-            loop["score"] = scoring["save_as"]
-        elif given.score is not None:
-            loop["score"] = given.score
+        loop |= self._scoring({"score": given.score, "minimize": given.minimize}, body)
         if given.keep is not None:
             named = f"{given.keep}_output"
             known = self._variable_of.get(id(given.keep)) or (
@@ -123,6 +120,39 @@ class _Compiler(TaskCompiler):
             )
             loop["keep"] = known if isinstance(known, str) else name_of(known)
         return [{"id": step_id, "repeat": loop, **UNSEEN}]
+
+    def _scoring(self, given: Mapping[str, Handler | str | None], body: list[Data]) -> Data:
+        """An expression for each. A function becomes a last step of the body, whose value the expression reads."""
+        expressions = {}
+        for key, written in given.items():
+            if callable(written):
+                wrap = handlers.condition_function if key == "require" else handlers.step_function
+                body.append(self._aside(written, key, wrap(written, key, self._items)))
+                expressions[key] = body[-1]["save_as"]
+            elif written is not None:
+                expressions[key] = written
+        return expressions
+
+    def _optimize(self, given: OptimizePattern) -> list[Data]:
+        step_id, loop = self.unique("optimize"), dict(given.options)
+        for key, steps in (("propose", given.propose), ("measure", given.measure)):
+            opening: list[Data] = []
+            with self._memories.for_each_item(opening):
+                body = [
+                    step
+                    for each in listed(steps)
+                    for step in ([dict(each)] if isinstance(each, Mapping) else self._step(each))
+                ]
+            loop[key] = opening + body
+        loop |= self._scoring(given.scoring, loop["measure"])
+        loop["measure"] = loop["measure"] or [self.pass_on()]
+        loop["until"] = self._conditions(given.until, step_id)
+        if given.start is not None:
+            loop["start"] = f"{HIDDEN_PREFIX}{step_id}_start"
+            self.variables[loop["start"]] = given.start
+        elif loop["repo"] is None:
+            loop["start"] = "previous_result ?? input"
+        return [{"id": step_id, "optimize": loop, "listed": False, "save_as": f"{step_id}_output"}]
 
     def _conditions(self, until: Any, owner: str) -> list[Any]:
         return [

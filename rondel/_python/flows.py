@@ -122,6 +122,6 @@ async def finished(engine: Runtime, compiled: CompiledFlow, new: NewRun, *, show
     run: RunStatus = engine.service.queries.status(new.id, restored=True)
     if shown:
         error = [f"error: {wording.error_line(run)}"] if run.error else []
-        say("\n".join([*wording.program_lines(run), wording.summary_line(run), *error]))
+        say("\n".join([*wording.closing_lines(run), *error]))
     steps = [Fields(step | {"step": step["name"]}) for step in engine.service.queries.step_outputs(new.id)]
     return FlowResult(dict(run) | {"steps": steps})

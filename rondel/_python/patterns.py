@@ -58,12 +58,15 @@ Step = Union[
     "Task",
     "Discussion",
     "RepeatPattern",
+    "OptimizePattern",
     "LoopPattern",
     "ParallelPattern",
     "RoutePattern",
     "WhenPattern",
 ]
 Steps = Union[Step, Sequence[Step]]  # noqa: UP007
+StepsOrWritten = Union[Step, Mapping[str, Any], Sequence[Step | Mapping[str, Any]]]  # noqa: UP007
+"""A mapping is a step as a flow file has it."""
 
 
 @dataclass(frozen=True)
@@ -191,6 +194,17 @@ class RepeatPattern:
     score: Handler | str | None
     keep: Step | str | None
     limits: dict[str, Any]
+    minimize: Handler | str | None = None
+
+
+@dataclass
+class OptimizePattern:
+    propose: StepsOrWritten
+    measure: StepsOrWritten
+    start: Any
+    scoring: dict[str, Handler | str | None]
+    until: Until | None
+    options: dict[str, Any]
 
 
 @dataclass
@@ -234,6 +248,7 @@ def repeat(
     times: int | None = None,
     *,
     score: Handler | str | None = None,
+    minimize: Handler | str | None = None,
     keep: Step | str | None = None,
     patience: int | None = None,
     min_gain: float | None = None,
@@ -249,7 +264,40 @@ def repeat(
         score,
         keep,
         {key: value for key, value in limits.items() if value},
+        minimize,
     )
+
+
+def optimize(
+    propose: StepsOrWritten,
+    measure: StepsOrWritten = (),
+    *,
+    repo: str | os.PathLike[str] | None = None,
+    start: Any = None,
+    only: str | Sequence[str] = (),
+    protect: str | Sequence[str] = (),
+    link: str | Sequence[str] = (),
+    require: Handler | str | None = None,
+    minimize: Handler | str | None = None,
+    maximize: Handler | str | None = None,
+    samples: int = 1,
+    candidates: int = 1,
+    max_iterations: int = 10,
+    until: Until | None = None,
+    patience: int | None = None,
+    min_gain: float | str = 0,
+    budget: Mapping[str, Any] | None = None,
+) -> OptimizePattern:
+    """Improve a git repository or a text, keeping only the tries that measure better.
+
+    With neither `repo` nor `start`, the text is the last step's output, or else the run's input.
+    """
+    paths = {"only": list(listed(only)), "protect": list(listed(protect)), "link": list(listed(link))}
+    options = {"samples": samples, "candidates": candidates, "max_iterations": max_iterations, **paths}
+    options |= {"patience": patience, "min_gain": min_gain, "budget": budget and dict(budget)}
+    options["repo"] = None if repo is None else os.fspath(repo)
+    scoring = {"require": require, "minimize": minimize, "maximize": maximize}
+    return OptimizePattern(propose, measure, start, scoring, until, options)
 
 
 def loop(

@@ -46,7 +46,9 @@ def _recording(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iter
         yield call
         return
     key = idempotency_key_for(invocation.run_id, invocation.key, call.id)
-    outer = CURRENT.set(replace(invocation, key=key, recording_depth=invocation.recording_depth + 1))
+    outer = CURRENT.set(
+        replace(invocation, key=key, recorded_call=call.id, recording_depth=invocation.recording_depth + 1)
+    )
     try:
         yield call
     except BaseException:

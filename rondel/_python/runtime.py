@@ -21,7 +21,8 @@ from rondel_client.submit import user_code
 from rondel_client.submit.new_run import NewRun
 from rondel_client.submit.preparing import OpenedFlow, RunOptions
 from rondel_client.submit.user_code import CompiledFlow
-from rondel_core.errors import RunNotFoundError
+from rondel_core.billing.budgets import BUDGET
+from rondel_core.errors import RondelError, RunNotFoundError
 from rondel_core.functions import CURRENT, FUNCTIONS
 from rondel_core.messages.submission import App, Submission
 from rondel_formats.settings_files import load_settings
@@ -82,6 +83,11 @@ class Runtime:
             if run_id not in self._busy:
                 FUNCTIONS.of_run.pop(run_id, None)
                 FUNCTIONS.nested_runs.discard(run_id)
+        # The code around it would otherwise take half a result for a whole one.
+        if await asyncio.to_thread(self.service.queries.stopped_by_parents_budget, run_id):
+            raise RondelError(
+                f"The run {run_id} was stopped by the budget of the run that started it.", code=BUDGET
+            )
 
     async def work_in_background(self, compiled: CompiledFlow, run_id: str) -> None:
         self.runner.work_in_background(run_id, partial(self.work, compiled))

@@ -125,6 +125,9 @@ EVERY_ACTIVITY = flow(
 )
 
 
+TAKING_BYTES_OFF_THE_WIRE = tuple(f"stream.ReplyStream.{name}" for name in ("__init__", "read", "_chunks"))
+
+
 def _answer(request):
     if request.prompt.startswith("look"):
         return Reply(tool_calls=[("shout", {"text": "tool"})])
@@ -175,6 +178,12 @@ def test_an_exception_at_any_point_loses_no_run_and_no_answer(rondel_env, model,
         ended, ledger = _run_to_its_end(model, saboteur)
         strikes += saboteur.has_struck
         answered = [request for request in model.requests if request.usage]
+        if victim[0].startswith(TAKING_BYTES_OFF_THE_WIRE) and saboteur.has_struck:
+            # No answer has reached Rondel, so that one request is on the bill as unconfirmed, and is sent again.
+            assert len(ledger) == len(model.requests), victim
+            assert sum(call.state == "unconfirmed" for call in ledger) <= 1, victim
+            assert ended.output == "after last after TOOL 9", victim
+            continue
         prompts = [json.dumps(request.messages) for request in answered]
         assert ended.output == "after last after TOOL 9", victim
         assert len(set(prompts)) == len(prompts), victim

@@ -26,6 +26,7 @@ PYTHON_ENDINGS = {
     "flows.md": ["finished"],
     "from-agent-framework.md": ["passed"],
     "from-praisonai.md": ["passed"],
+    "optimize.md": ["finished"],
     "own-code.md": ["finished"],
     "python-flows.md": ["passed"],
     "temporal-plugin.md": ["passed"],
@@ -36,6 +37,7 @@ YAML_ENDINGS = {
     "flows.md": ["finished"],
     "long-runs.md": ["stalled"],
     "models.md": ["finished"],
+    "optimize.md": ["finished"],
     "shell.md": ["finished"],
 }
 YAML_VARIABLES = {

@@ -1,6 +1,6 @@
 """A worker is killed at each boundary of a turn, in each kind of flow, and now and then a server with it.
 
-A seeded slice runs by default. `python3 dev.py test-crashes` runs it all.
+A seeded slice runs by default. `python3 dev.py test-crashes` runs it all, or one kind with RONDEL_TEST_KIND.
 """
 
 import itertools
@@ -18,6 +18,7 @@ from pathlib import Path
 
 import pytest
 from providers.stand_in import config_for
+from repositories import git
 
 from crash import victim
 from kinds import KINDS, RUN_ID, WIDE, answer, run_of
@@ -61,14 +62,22 @@ def cases_for(store_kind):
     cases = [
         Case(kind, boundary, nth)
         for kind, boundary, nth in itertools.product(
-            [*KINDS, *victim.OWN_CODE], victim.BOUNDARIES, (1, 2, 3, 4)
+            [*KINDS, *victim.OWN_CODE, "optimize"], victim.BOUNDARIES, (1, 2, 3, 4)
         )
         if nth <= times_reached(kind, boundary)
     ]
+    for boundary, nth in itertools.product(victim.IN_AN_OPTIMIZE, (1, 2, 3)):
+        cases += [Case("optimize", boundary, nth)] if nth == 1 or boundary != "half a clone" else []
     chance.shuffle(cases)
+    cases = [case for case in cases if os.environ.get("RONDEL_TEST_KIND") in (None, case.kind)]
     if not WHOLE:
         pairs = zip(victim.BOUNDARIES, itertools.cycle(chance.sample(list(KINDS), len(KINDS))))
-        pairs = [*pairs, ("mid-stream", "exec"), ("after the commit", "durable")]
+        pairs = [
+            *pairs,
+            ("mid-stream", "exec"),
+            ("after the commit", "durable"),
+            ("edit not recorded", "optimize"),
+        ]
         cases = [next(case for case in cases if (case.boundary, case.kind) == pair) for pair in pairs]
         cases = cases[store_kind == "sqlite" :: 2]  # The two stores share the boundaries between them.
     for case, protocol in zip(cases, itertools.cycle(PROTOCOLS)):
@@ -154,6 +163,18 @@ class Matrix:
             ),
             "turns": sorted(said) if kind in WIDE else said,
             "functions": functions.read_text() if functions.exists() else "",
+            "files": self.files(run_id) if kind == "optimize" else None,
+        }
+
+    def files(self, run_id):
+        labels = Path(self.env["RONDEL_HOME"]).glob("repositories/*/run")
+        ours = next(label.parent for label in labels if label.read_text() == run_id)
+        return {
+            "branches": RUN_ID.sub("", git(run_id, "branch")),
+            "commits": git(run_id, "log", "--format=%T", f"rondel/{run_id}"),
+            "checkout": git(run_id, "status", "--porcelain"),
+            "tries": [(made.score, made.reason) for made in self.read(run_id, lambda run: run.tries())],
+            "left": [*ours.glob("*/copies"), *ours.rglob("*.lock"), *Path(run_id).rglob("*.lock")],
         }
 
     def requests(self, run_id):

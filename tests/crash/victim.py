@@ -6,16 +6,19 @@ import os
 import signal
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import anthropic  # noqa: F401  # Loaded once, for every worker that is forked from here.
 import openai  # noqa: F401
+from repositories import make_repository
 from temporalio import workflow
 
 import rondel_worker.host  # noqa: F401  # Loaded once, before the forks.
 from crash import own_code
-from kinds import KINDS
+from kinds import KINDS, OPTIMIZE
 from rondel import Client, UnavailableError
 from rondel_activities import activities
+from rondel_activities.builtin.shell import Command
 from rondel_activities.gateway.paying import PaidCall
 from rondel_activities.gateway.relay import Relay
 from rondel_activities.protocols.completion import Completion
@@ -26,6 +29,9 @@ from rondel_core.messages.results import NoResult, TurnResult
 from rondel_core.messages.submission import Submission
 from rondel_core.messages.workflow import WorkflowInput
 from rondel_formats.settings_files import load_settings
+from rondel_store.repositories.clones import Clone
+from rondel_store.repositories.copies import Copy
+from rondel_store.repositories.git import Git
 from rondel_store.runs import results, transcript
 from rondel_workflows.interpreter.state import State
 from rondel_workflows.workflow import RunWorkflow
@@ -79,12 +85,36 @@ IN_THE_GATEWAY = {
 }
 
 
+def _is_git(command):
+    return lambda _, *arguments: arguments[0] == command
+
+
+def _is_measure(command, _):
+    return command.step.id == "bench"
+
+
+# With three candidates, each of these is reached at least three times.
+IN_AN_OPTIMIZE = {
+    "half a copy": (Git, "__call__", "after", _is_git("read-tree")),
+    "edit not stored": (Copy, "snapshot", "before", None),
+    "edit not recorded": (Copy, "snapshot", "after", None),
+    "half a commit": (Git, "__call__", "after", _is_git("commit-tree")),
+    "commit not recorded": (Clone, "commit", "after", None),
+    "measure not recorded": (Command, "run", "after", _is_measure),
+    "before the branch": (Clone, "publish", "before", None),
+    "branch not recorded": (Clone, "publish", "after", None),
+    "half a clone": (Git, "__call__", "after", _is_git("clone")),
+}
+
+
 def client_for(env):
     return Client(worker=True, env=env, allow_shell=True, app=[own_code.__file__])
 
 
 def start(client, kind, run_id, protocol):
-    source = own_code.source_of(kind, run_id) if kind in OWN_CODE else KINDS[kind]
+    if kind == "optimize" and not Path(run_id).exists():
+        make_repository(run_id)
+    source = own_code.source_of(kind, run_id) if kind in OWN_CODE else KINDS.get(kind, OPTIMIZE)
     return client.start(source, run_id, id=run_id, model=f"{protocol}/gpt-6-luna")
 
 
@@ -101,16 +131,18 @@ def _worker(env, folder):
 
 
 def start_and_die(env, folder, run_id, kind, boundary, nth):
-    owner, name, when, counts = (BOUNDARIES | (IN_THE_GATEWAY if kind in OWN_CODE else {}))[boundary]
+    owner, name, when, counts = (BOUNDARIES | IN_AN_OPTIMIZE | (IN_THE_GATEWAY if kind in OWN_CODE else {}))[
+        boundary
+    ]
     real, reached = getattr(owner, name), itertools.count(1)
 
     def maybe_die(now, arguments):
         if now == when and (counts is None or counts(*arguments)) and next(reached) == nth:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    def fatal(*arguments):
+    def fatal(*arguments, **named):
         maybe_die("before", arguments)
-        result = real(*arguments)
+        result = real(*arguments, **named)
         maybe_die("after", arguments)
         return result
 

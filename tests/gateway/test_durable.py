@@ -2,8 +2,10 @@
 
 import asyncio
 import base64
+import contextvars
 import io
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import anthropic
@@ -230,3 +232,32 @@ def test_an_agent_is_a_tool_of_another_and_is_cancelled_with_it(model, reader):
     run.cancel()
     assert model.requests[1].closed.wait(20)
     assert [each.status for each in reader.runs()] == ["cancelled"] * 2
+
+
+def test_a_fork_reuses_the_turns_of_its_agents_and_no_blank_is_taken_for_a_reply(model, client):
+    got = []
+
+    @rondel.durable(budget={"calls": 2})
+    def job():
+        for prompt in "aabc":
+            got.append(Agent(llm="gpt-4o-mini").start(prompt).text)
+        return got[-4:]
+
+    assert job.start(run_id="cut").stop_reason == "budget"
+    assert got == ["reply 1", "reply 2"]
+    assert client.get("cut").fork(max_calls=2).result().output == [f"reply {n}" for n in (1, 2, 3, 4)]
+    assert len(model.requests) == 4
+
+
+def test_an_agent_in_a_thread_joins_the_bill_with_the_context_and_is_warned_of_without(model):
+    def ask():
+        return Agent(llm="gpt-4o-mini").start("Hello").text
+
+    @rondel.durable
+    def job():
+        with ThreadPoolExecutor() as pool:
+            return [pool.submit(contextvars.copy_context().run, ask).result(), pool.submit(ask).result()]
+
+    with pytest.warns(UserWarning, match="NOT on that function's bill") as warned:
+        assert job.start().cost.calls == 1
+    assert len(warned) == 1

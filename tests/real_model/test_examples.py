@@ -109,3 +109,28 @@ def test_a_script_under_exec_survives_a_kill_and_its_tokens_match_the_servers(se
     assert answered_tokens(calls) == counted_in(server_log)
     assert len(calls) == server_log.read_text().count("processing task")
     print(f"\nown_loop.py: {reader.status('real').cost}\n{resumed.stdout}")
+
+
+@pytest.mark.parametrize("candidates", [1, 3])
+def test_an_optimize_survives_a_kill_and_ends_better_than_it_began(candidates, server_log, cli, reader):
+    prompt = "Attempt {{ iteration }}.{{ candidate }}. Write one sentence about tea, like this one: {{ best.value }}"
+    loop = {
+        "start": "input",
+        "propose": [{"prompt": prompt, "temperature": 1, "max_tokens": 30}],
+        "measure": [{"id": "letters", "shell": "wc -c", "stdin": "{{ draft }}", "json": True}],
+        "require": "draft.toLowerCase().includes('tea')",
+        "minimize": "Math.abs(letters - 100)",
+        "candidates": candidates,
+        "max_iterations": 12 // candidates,
+    }
+    running = cli.spawn("run", cli.file({"steps": [{"optimize": loop}]}), "Tea is good.", "--id", "real")
+    eventually(lambda: server_log.read_text().count("processing task") >= 5, seconds=600)
+    running.kill()
+    running.wait()
+    run = cli.json("resume", "real", timeout=1500)
+    assert run["output"]["score"] < run["output"]["start_score"]
+    tries = reader.tries("real")
+    assert run["turns"] == len(tries) == 12
+    print(
+        f"\n{candidates} candidates: {run['output']}, {sum(made.kept for made in tries)} kept, {run['cost']}"
+    )

@@ -204,3 +204,19 @@ def test_the_form_gives_each_input_its_declared_type(page, client):
     press(page, "Start")
     expect(page.locator("h1")).to_contain_text("Finished")
     assert client.get(client.list()[0].id).status().output == [False, 3, "dry", "10115"]
+
+
+def test_an_optimize_shows_its_tries_as_text(page, model, client):
+    model.script("abc", HOSTILE)
+    loop = {
+        "start": "input",
+        "propose": [{"prompt": "Shorter"}],
+        "measure": [{"id": "size", "set": "draft.length"}],
+    }
+    client.run(flow({"optimize": loop | {"minimize": "size", "max_iterations": 2}}), "abcdef", id="r")
+    page.goto("/#/runs/r")
+    page.reload()
+    tries = page.locator(".card").filter(has_text="Tries").locator("li")
+    expect(tries).to_contain_text(["worse than the best", "1.1 · score 3 · kept"])
+    expect(page.locator(".ring")).to_contain_text("size")
+    assert page.locator("main :is(script, img)").count() == 0

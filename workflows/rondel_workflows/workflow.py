@@ -22,6 +22,7 @@ from rondel_workflows.interpreter.place import Place
 from rondel_workflows.interpreter.state import Frame, State, Variables
 from rondel_workflows.interpreter.walker import Walker
 from rondel_workflows.steps.fan_out import run_for_each, run_parallel
+from rondel_workflows.steps.optimize import run_optimize
 from rondel_workflows.steps.repeat import run_repeat
 from rondel_workflows.steps.simple import run_call, run_flow, run_if, run_prompt, run_set, run_sub_flow
 from rondel_workflows.steps.talk import run_talk
@@ -29,6 +30,7 @@ from rondel_workflows.steps.talk import run_talk
 _KINDS = {
     "prompt": run_prompt,
     "repeat": run_repeat,
+    "optimize": run_optimize,
     "talk": run_talk,
     "for_each": run_for_each,
     "parallel": run_parallel,

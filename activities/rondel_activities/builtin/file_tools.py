@@ -3,24 +3,70 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
+from difflib import get_close_matches
+from io import BytesIO
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
+from rondel_core.flow.parts import WRITING_TOOLS
 from rondel_core.functions import Function, Invocation, Returned
 from rondel_core.redaction import REDACTED, redact_content
-from rondel_core.text import encodable
+from rondel_core.text import counted, encodable, excerpt
 
 _MOST_BYTES = 256 * 1024
 _MOST_ENTRIES = 500
+_MOST_MATCHES = 100
+_LARGEST_SEARCHED = 5 * 1024 * 1024
+_NOT_SEARCHED = ("node_modules", ".venv", "__pycache__")
+_LINE_NUMBERS = {
+    "first_line": {"type": "integer", "description": "Where to begin, from 1."},
+    "last_line": {"type": "integer", "description": "The last to read."},
+}
 
 
-def read_file(folder: Path, path: str) -> str:
+def read_file(folder: Path, path: str, first_line: int | None = None, last_line: int | None = None) -> str:
     """Read a text file. The path is relative to the workspace."""
     with _regular(inside(folder, path)).open("rb") as file:
+        skipped = sum(1 for _ in islice(file, max(0, (first_line or 1) - 1)))
         data = file.read(_MOST_BYTES + 1)
-    return redact_content(data[:_MOST_BYTES].decode(errors="replace")) + (
-        "\n[The rest was left out.]" if len(data) > _MOST_BYTES else ""
+    if first_line and not data:
+        raise ValueError(f"{path} has {counted(skipped, 'line')}")
+    if last_line is not None:
+        data = b"".join(islice(BytesIO(data), max(0, last_line - skipped)))
+    next_line = skipped + data.count(b"\n", 0, _MOST_BYTES) + 1
+    rest = (
+        f"\n[The rest was left out. Read on with first_line={next_line}.]" if len(data) > _MOST_BYTES else ""
     )
+    return redact_content(data[:_MOST_BYTES].decode(errors="replace")) + rest
+
+
+def search_files(folder: Path, text: str, path: str = ".") -> str:
+    """Find the lines that hold this exact text, in a file or all through a folder. Gives path:line: content."""
+    if not text:
+        raise ValueError("`text` is empty")
+    found = (
+        f"{file.relative_to(folder.resolve())}:{number}: {excerpt(redact_content(line), 200)}"
+        for file in _files_under(inside(folder, path))
+        if b"\0" not in (data := file.read_bytes())
+        for number, line in enumerate(data.decode(errors="replace").split("\n"), 1)
+        if text in line and text in redact_content(line)
+    )
+    lines = list(islice(found, _MOST_MATCHES + 1))
+    lines[_MOST_MATCHES:] = ["[There are more. Narrow `path` or `text`.]"] * len(lines[_MOST_MATCHES:])
+    return "\n".join(lines) or "No line holds that text. It is no regular expression, and case matters."
+
+
+def _files_under(target: Path) -> Iterator[Path]:
+    """No link is followed, so none leads outside."""
+    if target.is_file() and target.stat().st_size <= _LARGEST_SEARCHED:
+        yield target
+    elif target.is_dir():
+        for each in sorted(target.iterdir()):
+            if not (each.is_symlink() or _is_private(each.name) or each.name in _NOT_SEARCHED):
+                yield from _files_under(each)
 
 
 def write_file(folder: Path, path: str, content: str) -> str:
@@ -40,12 +86,27 @@ def edit_file(folder: Path, path: str, old: str, new: str) -> str:
     text = target.read_bytes().decode()
     if "\r\n" in text and "\r" not in old:
         old, new = old.replace("\n", "\r\n"), new.replace("\n", "\r\n")
-    if (count := text.count(old)) != 1:
-        raise ValueError(
-            f"`old` occurs {count} times in {path}; read the file, and give text that occurs once"
-        )
+    if not old or text.count(old) != 1:
+        raise ValueError(_why_no_edit(text, old, path))
     _replace(target, text.replace(old, new))
     return f"Edited {path}."
+
+
+def _why_no_edit(text: str, old: str, path: str) -> str:
+    if not old.strip():
+        return "`old` is blank; give the text to replace, or use write_file"
+    counts = f"`old` occurs {text.count(old)} times in {path}"
+    if old in text:
+        starts = islice(re.finditer(re.escape(old), text), 10)
+        numbers = ", ".join(str(text.count("\n", 0, found.start()) + 1) for found in starts)
+        return f"{counts}, at lines {numbers}; add lines around it, so that it occurs once"
+    lines, wanted = text.split("\n"), old.strip().split("\n")
+    if not (close := get_close_matches(wanted[0].strip(), [line.strip() for line in lines], 1)):
+        return f"{counts}, and no line is like its first; read the file, and copy the text exactly"
+    first = [line.strip() for line in lines].index(close[0])
+    there = "\n".join(lines[first : first + len(wanted)])
+    how = "It differs in white space from" if there.split() == old.split() else "The closest is"
+    return f"{counts}. {how} this, from line {first + 1}:\n{redact_content(there)[:2000]}"
 
 
 def list_files(folder: Path, path: str = ".") -> str:
@@ -103,18 +164,30 @@ def _as_function(tool: Callable[..., str]) -> Function:
     parameters = list(inspect.signature(tool).parameters.values())[1:]
     schema = {
         "type": "object",
-        "properties": {each.name: {"type": "string"} for each in parameters},
+        "properties": {each.name: _LINE_NUMBERS.get(each.name, {"type": "string"}) for each in parameters},
         "required": [each.name for each in parameters if each.default is each.empty],
     }
 
     def call(invocation: Invocation) -> Returned:
-        if not all(isinstance(value, str) for value in invocation.arguments.values()):
+        given = invocation.arguments
+        numbers = {name: int(given[name] or 0) or None for name in given.keys() & _LINE_NUMBERS}
+        if not all(isinstance(given[name], str) for name in given.keys() - numbers):
             raise TypeError("every argument must be text")
-        return Returned(tool(invocation.folder, **invocation.arguments))
+        return Returned(tool(invocation.folder, **given | numbers))
 
     return Function(call, lambda: {"description": inspect.getdoc(tool), "parameters": schema})
 
 
 FILE_FUNCTIONS = {
-    tool.__name__: _as_function(tool) for tool in (read_file, write_file, edit_file, list_files)
+    tool.__name__: _as_function(tool) for tool in (read_file, write_file, edit_file, list_files, search_files)
 }
+READING_FUNCTIONS = [function for name, function in FILE_FUNCTIONS.items() if name not in WRITING_TOOLS]
+
+
+def without_line_numbers(offered: dict[str, Any]) -> dict[str, Any]:
+    """A tool as 0.1.0 offered it, so that a fork still finds that release's turns."""
+    function = offered["function"]
+    if function["name"] != "read_file" or function.get("description") != inspect.getdoc(read_file):
+        return offered
+    parameters = function["parameters"] | {"properties": {"path": {"type": "string"}}}
+    return offered | {"function": function | {"parameters": parameters}}

@@ -17,6 +17,7 @@ from rondel_core.messages.refs import Ref
 from rondel_core.messages.submission import Submission
 from rondel_core.messages.tasks import TurnTask
 from rondel_core.planning.constancy import constant_in, nesting
+from rondel_store.repositories.copies import Copy
 from rondel_store.runs.values import Values
 
 
@@ -72,10 +73,8 @@ class StoredRun:
         }
 
     def function(self, name: str) -> Function:
-        if (
-            found := FUNCTIONS.find(name, self.id, self._flow_hash, self.submission)
-            or FILE_FUNCTIONS.get(name)
-        ) is None:
+        built_in = FILE_FUNCTIONS.get(name) if self.submission.host else None
+        if (found := FUNCTIONS.find(name, self.id, self._flow_hash, self.submission) or built_in) is None:
             app = self.submission.app
             of_flow = f" of the flow `{app.flow_name}`" if app and app.flow_name else ""
             raise StepError(
@@ -84,8 +83,11 @@ class StoredRun:
             )
         return found
 
-    def folder(self, template: str | None, names: dict[str, Any]) -> Path:
-        return Path(self.submission.folder or "") / Path(render(template or "", names)).expanduser()
+    def folder(self, template: str | None, names: dict[str, Any], copy: Copy | None = None) -> Path:
+        written = Path(render(template or "", names)).expanduser()
+        if copy is None:
+            return Path(self.submission.folder or "") / written
+        return copy.place_of(written) if written.is_absolute() else copy.folder / written
 
     def variables(self, values: Values, names: dict[str, Ref]) -> dict[str, Any]:
         return {"run": {"id": self.id}, **values.resolve(names)}

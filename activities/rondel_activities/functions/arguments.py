@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import base64
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from rondel_activities.builtin.file_tools import FILE_FUNCTIONS
 from rondel_activities.builtin.shell import Command
 from rondel_activities.execution.context import WorkerContext
 from rondel_activities.execution.stored_run import StoredRun
+from rondel_activities.optimizing.imports import environment_for
+from rondel_activities.optimizing.workbench import TryFiles, files_for
 from rondel_core.flow.model import ApprovalStep, CallStep, PromptStep, ShellStep, Step, TalkStep
-from rondel_core.flow.parts import FILE_TOOLS, Call
+from rondel_core.flow.parts import Call
 from rondel_core.functions import Function, Invocation, Returned, StepServices, idempotency_key_for
 from rondel_core.languages.templates import render, render_value
 from rondel_core.messages.python_values import restore
@@ -20,6 +23,7 @@ from rondel_core.planning.names import RESERVED
 from rondel_core.replies.parsing import parse_json
 from rondel_core.text import as_text, excerpt
 from rondel_formats.attachments import paths_in
+from rondel_store.repositories.copies import Copy
 from rondel_store.runs.values import Values
 
 
@@ -29,27 +33,43 @@ class PreparedCall:
     name: str
     function: Function
     invocation: Invocation
+    files: TryFiles | None = None
 
 
 def prepare(
     task: FunctionTask, run: StoredRun, stored: Values, context: WorkerContext, meter: StepServices
+) -> PreparedCall:
+    files = files_for(task, stored, context.settings.home)
+    return replace(_prepare(task, run, stored, context, meter, files and files.copy), files=files)
+
+
+def _prepare(
+    task: FunctionTask,
+    run: StoredRun,
+    stored: Values,
+    context: WorkerContext,
+    meter: StepServices,
+    copy: Copy | None,
 ) -> PreparedCall:
     step = run.step(task.node)
     key = idempotency_key_for(task.run, task.stamp, task.address)
     invocation = Invocation(
         task.run, key, context.store, meter, names={"run": {"id": task.run}, **stored.restored(task.names)}
     )
+    invocation.workspace = copy and copy.folder
     if task.role == "tool":
-        return _prepare_tool(task, run, stored, invocation)
+        return _prepare_tool(task, run, stored, invocation, copy)
     if task.role == "attach":
         assert isinstance(step, PromptStep)
         names = run.variables(stored, task.names)
         templates = [step.attach[position] for position in late_paths(run.flow, run.nesting[task.node])]
-        invocation.folder = run.folder(step.workspace, names)
+        invocation.folder = run.folder(step.workspace, names, copy)
         invocation.arguments = {"paths": [path for each in templates for path in paths_in(each, names)]}
         return PreparedCall(step, "attach", Function(Returned), invocation)
     if isinstance(step, ShellStep | ApprovalStep) and task.role == "step":
-        return _prepare_built_in(step, run, run.variables(stored, task.names), stored, invocation, context)
+        return _prepare_built_in(
+            step, run, run.variables(stored, task.names), stored, invocation, context, copy
+        )
     call = _call_of(task, step)
     if call.context:
         invocation.variables = {
@@ -79,18 +99,20 @@ def _prepare_built_in(
     stored: Values,
     invocation: Invocation,
     context: WorkerContext,
+    copy: Copy | None,
 ) -> PreparedCall:
     if isinstance(step, ApprovalStep):
         invocation.arguments = {"text": render(step.approval, names)}
         return PreparedCall(step, step.kind, Function(Returned), invocation)
-    env = {name: as_text(render_value(value, names)) for name, value in step.env.items()}
+    env = environment_for(copy) if copy else {}
+    env |= {name: as_text(render_value(value, names)) for name, value in step.env.items()}
     is_program = run.submission.own_code == "program"
     stdin = base64.b64decode(stored.resolve(piped)) if (piped := run.submission.piped) else None
     command = Command(
         step,
         env,
         stdin if is_program else render(step.stdin or "", names).encode(),
-        run.folder(step.cwd, names),
+        run.folder(step.cwd, names, copy),
         context.settings,
         is_program,
         context.terminals.get(run.id) if is_program else None,
@@ -109,13 +131,15 @@ def _call_of(task: FunctionTask, step: Step) -> Call:
     return Call.model_validate({"call": name, "context": True})
 
 
-def _prepare_tool(task: FunctionTask, run: StoredRun, stored: Values, invocation: Invocation) -> PreparedCall:
+def _prepare_tool(
+    task: FunctionTask, run: StoredRun, stored: Values, invocation: Invocation, copy: Copy | None
+) -> PreparedCall:
     """What the model got wrong goes back to it as the tool's answer."""
     asked = stored.conversation(task.thread)[-1].tool_calls[task.position]["function"]
     offered = run.tools(task.node, task.party)
-    if asked["name"] in FILE_TOOLS:
+    if asked["name"] in FILE_FUNCTIONS:
         invocation.folder = run.folder(
-            run.tool_options(task.node, task.party).workspace, run.variables(stored, task.names)
+            run.tool_options(task.node, task.party).workspace, run.variables(stored, task.names), copy
         )
     call = PreparedCall(
         run.step(task.node), asked["name"], offered.get(asked["name"], Function(Returned)), invocation

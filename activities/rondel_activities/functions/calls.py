@@ -10,6 +10,7 @@ from functools import partial
 
 from structlog.contextvars import bind_contextvars
 
+from rondel_activities.builtin.file_tools import READING_FUNCTIONS
 from rondel_activities.execution import claiming
 from rondel_activities.execution.context import WorkerContext
 from rondel_activities.execution.in_flight import RetryAfter, Work
@@ -19,6 +20,7 @@ from rondel_activities.functions.approvals import answer_to
 from rondel_activities.functions.arguments import PreparedCall, answering, prepare
 from rondel_activities.functions.invoking import in_thread, invoke
 from rondel_activities.gateway.meter import StepMeter
+from rondel_activities.optimizing.workbench import on_workbench
 from rondel_core.errors import StepError
 from rondel_core.flow.model import ApprovalStep, CallStep, ShellStep, Step
 from rondel_core.flow.parts import Part
@@ -32,6 +34,9 @@ from rondel_store.coordination import claims
 from rondel_store.coordination.claims import Claim
 from rondel_store.runs import approvals, events
 
+_METERED_TRY_SECONDS = 3600
+"""A provider's delays are no part of how long the best took."""
+
 
 async def run_call(
     context: WorkerContext,
@@ -41,7 +46,7 @@ async def run_call(
 ) -> FunctionResult | NoResult | RetryAfter:
     run = await context.run_of(task)
     step, meter = run.step(task.node), meter_for(task, run)
-    request_key = _request_key(task, step)
+    request_key = _request_key(task, run)
 
     def look(tx: Transaction) -> FunctionResult | NoResult | Claim:
         return claiming.known_result(tx, context, task, request_key) or claiming.current_claim(
@@ -83,16 +88,16 @@ async def _run_and_record(
 ) -> FunctionResult | NoResult | RetryAfter:
     label, new = call.step.label, NewValues()
     result: FunctionResult | NoResult
-    own_timeout = (
-        call.step.timeout if isinstance(call.step, CallStep | ShellStep) and task.role == "step" else None
-    )
+    own_timeout = _timeout_of(task, call.step)
+    do = partial(invoke, task, call, new)
+    if task.workbench:
+        only_reads = task.role == "attach" or call.function in READING_FUNCTIONS
+        do = partial(on_workbench, do, call.files, new, call.invocation.abandoned, only_reads=only_reads)
     summary, began = "", time.monotonic()
     try:
         try:
             async with work.within(min(own_timeout or float("inf"), seconds_left(task))):
-                result, summary = await meter.outlasting(
-                    in_thread(call.invocation, partial(invoke, task, call, new))
-                )
+                result, summary = await meter.outlasting(in_thread(call.invocation, do))
         finally:
             await meter.close(work.cut_by or "the step's end")
     except TimeoutError:
@@ -101,7 +106,13 @@ async def _run_and_record(
                 context, work, lambda tx: claims.release(tx, task.run, task.address, context.worker_id)
             )
             return RetryAfter("CALL_CLOSED", claiming.SOON)
-        late = Fault(f"`{label}` ran past its `timeout`. Raise it to allow more time.", "TIMEOUT")
+        is_default = own_timeout and own_timeout != call.step.timeout
+        limit = (
+            f"the {own_timeout:.0f} s that a try is given. Set `timeout`"
+            if is_default
+            else "its `timeout`. Raise it"
+        )
+        late = Fault(f"`{label}` ran past {limit} to allow more time.", "TIMEOUT")
         new = NewValues()  # The abandoned thread may still be writing to the first.
         result = failed(task, label, out_of_time(task) if seconds_left(task) <= 0.01 else late, new)
     except StepError as error:
@@ -125,12 +136,23 @@ async def _run_and_record(
     return await claiming.write_until_stored(context, work, conclude)
 
 
-def _request_key(task: FunctionTask, step: Step) -> str:
+def _timeout_of(task: FunctionTask, step: Step) -> float | None:
+    own = step.timeout if isinstance(step, CallStep | ShellStep) and task.role == "step" else None
+    if own or task.workbench is None:
+        return own
+    is_metered = isinstance(step, ShellStep) and step.metered
+    return max(task.workbench.timeout, _METERED_TRY_SECONDS if is_metered else 0)
+
+
+def _request_key(task: FunctionTask, run: StoredRun) -> str:
     """Equal for a fork's call and its original's if they would do the same. A loop's cap is no part of that."""
+    step, bench = run.step(task.node), task.workbench
     what = step.conditions()[task.position] if task.role == "condition" else None if step.children() else step
-    return NewValues().add(
-        [what.model_dump(exclude={"talk"}) if isinstance(what, Part) else None, task.names, task.thread]
-    )
+    asked = [what.model_dump(exclude={"talk"}) if isinstance(what, Part) else None, task.names, task.thread]
+    if bench and bench.checkout and bench.candidate is None:
+        # A step may need what an earlier one built, which no result holds. So a changed measure runs whole.
+        asked += [run.step(bench.node).model_dump(include={"optimize": {"measure"}}), run.submission.inputs]
+    return NewValues().add(asked)
 
 
 async def _once_approved(

@@ -25,7 +25,7 @@ from rondel_core.billing.budgets import BUDGET
 from rondel_core.config.providers import route_for_program
 from rondel_core.config.settings import ProtocolName
 from rondel_core.errors import InputError, StepError
-from rondel_core.functions import Parent, RecordedCall, idempotency_key_for
+from rondel_core.functions import Parent, RecordedCall
 from rondel_core.logs import log
 from rondel_core.messages.refs import NewValues
 from rondel_core.messages.tasks import FunctionTask
@@ -80,13 +80,11 @@ class StepMeter:
         """A child that is given no id gets the same one after a crash, and so goes on."""
         task = self._task
         self._children[digest] += 1
-        child_id = idempotency_key_for(
-            task.run, task.stamp, f"{task.address} {digest} {self._children[digest]}"
-        )[:12]
+        place = f"{task.address} {digest} {self._children[digest]}"
         budgets = [
             (scope.key, scope.budget.model_dump(exclude_none=True)) for scope in scopes_of(task, self._run)
         ]
-        return Parent(task.run, task.stamp, task.address, budgets, child_id)
+        return Parent(task.run, task.stamp, task.address, budgets, place)
 
     async def outlasting(self, work: Awaitable[Result]) -> Result:
         """The code's result, once its calls have ended. If a call had to stop the step, that counts instead."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from rondel_activities.builtin.file_tools import without_line_numbers
 from rondel_activities.execution.stored_run import StoredRun
 from rondel_activities.failures import Fault
 from rondel_activities.protocols.fields import marks_cache
@@ -80,7 +81,7 @@ def build_request(task: TurnTask, run: StoredRun, stored: Values, settings: Sett
         "party": task.party,
         **options.model_dump(exclude={"model", "fallback", "cache"}, exclude_defaults=True),
         **({"window": window} if window else {}),
-        **({"tools": new.add(tools)} if tools else {}),
+        **({"tools": new.add([without_line_numbers(tool) for tool in tools])} if tools else {}),
         **(
             {"with_question": True}
             if len(sent) > len(in_window(entries, window, with_question=False))

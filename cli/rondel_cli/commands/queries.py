@@ -10,6 +10,7 @@ import typer
 from rondel_cli.options import FlowName, Json, LoopId, RunId, Since, Status, Tags, Until, open_service
 from rondel_cli.output import print_json, table
 from rondel_client.display import wording
+from rondel_client.display.gains import gain_line
 from rondel_client.display.terminal import say, show
 from rondel_client.models import RunStatus, Turn
 from rondel_core.address import Address
@@ -109,20 +110,21 @@ def transcript(
 @commands.command()
 def diff(
     run: RunId,
-    first: Annotated[int, typer.Argument(metavar="A", min=1, max=2**31, help="An iteration's number.")],
-    second: Annotated[int, typer.Argument(metavar="B", min=1, max=2**31, help="Another's.")],
+    first: Annotated[str, typer.Argument(metavar="A", help="An iteration's number, or a try such as 2.1.")],
+    second: Annotated[str, typer.Argument(metavar="B", help="Another.")],
     loop: LoopId = None,
     json: Json = False,
 ) -> None:
-    """Show how one iteration's draft became another's: [-removed-] and {+added+}.
+    """Show how one draft became another: [-removed-] and {+added+}, or a patch for a repository.
 
     Example: rondel diff 3f2a 1 3
     """
     queries = open_service().queries
     found = queries.diff(queries.id_from_prefix(run), first, second, loop)
     marks = {"same": "{}", "removed": "[-{}-]", "added": "{{+{}+}}"}
+    words = "".join(marks[change.kind].format(change.text) for change in found.changes)
     print_json(found) if json else show(
-        "".join(marks[change.kind].format(change.text) for change in found.changes)
+        words or "".join(file.patch for file in found.files).removesuffix("\n")
     )
 
 
@@ -139,6 +141,7 @@ def describe(run: RunStatus) -> str:
         ("error", wording.error_line(run)),
         ("at", running[-1] if running else None),
         *(("loop", wording.loop_line(loop)) for loop in run.loops if loop in loops),
+        *(("best", gain_line(gain)) for gain in run.gains),
         ("items", wording.items_line(run)),
         *(("steer", line) for line in wording.unsent_steers(run)),
         *(("program", line) for line in wording.program_lines(run)),

@@ -10,7 +10,7 @@ from rondel_cli.options import Csv, FlowName, Json, LoopId, RunId, Since, Status
 from rondel_cli.output import print_csv, print_json, table
 from rondel_client.display import wording
 from rondel_client.display.terminal import say, show
-from rondel_client.models import Call, Cost, CostGroup
+from rondel_client.models import Call, Cost, CostGroup, Try
 from rondel_client.queries.billing import Listing
 from rondel_client.queries.filters import RunFilter
 from rondel_core.text import as_text, counted, excerpt
@@ -112,6 +112,30 @@ def items(
         print_csv(columns, rows)
     else:
         show(table(columns, ([excerpt(as_text(row.get(key)), 40) for key in columns] for row in rows)))
+
+
+@commands.command()
+def tries(run: RunId, loop: LoopId = None, csv: Csv = False, json: Json = False) -> None:
+    """List the tries of an `optimize`, and why each was kept or not.
+
+    Example: rondel tries 3f2a
+    """
+    queries = open_service().queries
+    found = queries.tries(queries.id_from_prefix(run), loop)
+    if json:
+        print_json(found)
+    elif csv:
+        print_csv(list(Try.model_fields), [made.model_dump(mode="json") for made in found])
+    else:
+        rows = (
+            (
+                *(f"{made.iteration}.{made.candidate}", "" if made.score is None else f"{made.score:g}"),
+                *((made.commit or "")[:8], wording.dollars(made.usd), excerpt(made.summary, 40)),
+                "kept" if made.kept else excerpt(made.reason or "", 100),
+            )
+            for made in found
+        )
+        show(table(("TRY", "SCORE", "COMMIT", "COST", "SUMMARY", "VERDICT"), rows))
 
 
 @commands.command()

@@ -21,6 +21,7 @@ from rondel_core.units import duration_option
 from rondel_store import Store
 from rondel_store.coordination import leases
 from rondel_store.db.transaction import Transaction
+from rondel_store.repositories.tidying import tidy
 from rondel_store.runs import erasure, family, runs, steers, values
 from rondel_store.runs.runs import RunRow
 
@@ -51,6 +52,7 @@ class Control:
         if run.status == "cancelled":
             is_served = await asyncio.to_thread(self._queries.is_served, run.queue)
             await self._temporal.if_running(lambda executions: executions.close(run, served=is_served))
+            await self._tidy()
         return await self._status(run_id)
 
     async def pause(self, run_id: str) -> RunStatus:
@@ -136,6 +138,7 @@ class Control:
     async def delete(self, run_id: str) -> RunStatus:
         await self._change(run_id, _erase)
         await asyncio.to_thread(self._store.scrub)
+        await self._tidy()
         return await self._status(run_id)
 
     async def prune(self, older_than: str | float, *, dry_run: bool = False) -> list[str]:
@@ -146,7 +149,11 @@ class Control:
             for run_id in old:
                 await self._change(run_id, _erase)
             await asyncio.to_thread(self._store.shrink)
+            await self._tidy()
         return old
+
+    async def _tidy(self) -> None:
+        await asyncio.to_thread(tidy, self._store, self._settings.home)
 
     async def _change(self, run_id: str, change: Callable[[Transaction, RunRow], object]) -> RunRow:
         """One commit under the run's lock. Gives the run as it then is."""

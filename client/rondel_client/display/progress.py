@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from rondel_client.display import wording
 from rondel_client.display.batch import BatchProgress
+from rondel_client.display.gains import try_line
 from rondel_client.display.terminal import say
 from rondel_client.models import Event
 from rondel_client.queries.operations import Queries
@@ -18,6 +19,7 @@ from rondel_client.service import Service
 from rondel_core.address import Address
 from rondel_core.errors import UnavailableError
 from rondel_core.logs import log
+from rondel_core.optimizing.paths import try_at
 from rondel_core.text import excerpt, printable
 from rondel_core.units import utc_time
 
@@ -149,6 +151,15 @@ class _Display:
             case "iteration_ended" if data["score"] is not None:
                 self._score = f"score {data['score']:g}"
                 return self._place(Address(path).iteration(data["iteration"])) + f" · {self._score}"
+            case "repository_opened":
+                return "\n".join(data["notes"])
+            case "best_changed" if not data["improved"]:
+                self._score = "" if data["score"] is None else f"score {data['score']:g}"
+                unmet = "" if data["meets_require"] else "`require` does not hold yet"
+                return " · ".join(filter(None, (self._place(path), "the start", self._score, unmet)))
+            case "try_ended":
+                made = try_at(Address(path).iteration(data["iteration"]), data["candidate"])
+                return f"{self._place(made)}: {try_line(data)}"
             case "failure_passed_over":
                 return f"{self._place(path)} failed, and the flow goes on: {excerpt(data['error'], 300)}"
             case "call_ended":

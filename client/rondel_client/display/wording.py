@@ -6,8 +6,9 @@ import json
 from decimal import Decimal
 from typing import Any
 
+from rondel_client.display.gains import gain_line, taking_lines
 from rondel_client.models import Cost, CostSummary, Items, LoopStatus, RunStatus, RunSummary, Turn
-from rondel_core.messages.skeleton import LOOP_UNITS
+from rondel_core.messages.skeleton import KEEP_A_BEST, LOOP_UNITS
 from rondel_core.text import counted, excerpt
 
 _ENDINGS = {
@@ -72,7 +73,7 @@ def program_lines(run: RunStatus) -> list[str]:
 
 
 def loop_ending(kind: str, reason: str, iterations: int, best: int | None) -> str:
-    kept = f", keeping iteration {best}" if kind == "repeat" and best else ""
+    kept = f", keeping iteration {best}" if kind in KEEP_A_BEST and best else ""
     if reason in ("budget", "failed", "cancelled") and kind != "for_each":
         return f"{_ENDINGS[reason]} in {LOOP_UNITS[kind]} {iterations:,}{kept}"
     return f"{_ENDINGS[reason]} after {counted(iterations, LOOP_UNITS[kind])}{kept}"
@@ -130,6 +131,11 @@ def summary_line(run: RunSummary) -> str:
     return " · ".join(
         filter(None, (f"Run {run.id} {state(run)}", passed_over, items_line(run), spend(run.cost)))
     )
+
+
+def closing_lines(run: RunStatus) -> list[str]:
+    gains = (line for gain in run.gains for line in (gain_line(gain), *taking_lines(gain)))
+    return [*program_lines(run), summary_line(run), *gains]
 
 
 def turn_text(turn: Turn) -> str:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import re
+
 from rondel_client.models import Change, Diff, Iteration
 from rondel_client.queries.billing import calls_by_iteration, price_of
 from rondel_core.errors import InputError, Remedy
+from rondel_core.messages.skeleton import KEEP_A_BEST
 from rondel_core.text import as_text
 from rondel_store import Transaction
 from rondel_store.runs import progress
@@ -13,7 +16,7 @@ from rondel_store.runs.values import Values
 
 
 def iterations_of(tx: Transaction, run_id: str, name: str | None) -> list[Iteration]:
-    loop = _loop_meant(progress.latest_loops(tx, run_id), name, "loop, so it has no iterations")
+    loop = loop_meant(progress.latest_loops(tx, run_id), name, "loop, so it has no iterations")
     ended, calls = progress.iterations(tx, run_id, loop.path), calls_by_iteration(tx, run_id, loop.path)
     return [
         Iteration(
@@ -21,7 +24,7 @@ def iterations_of(tx: Transaction, run_id: str, name: str | None) -> list[Iterat
             ended=number in ended
             or (loop.kind == "talk" and (number < loop.iterations or bool(loop.stop_reason))),
             score=ended[number].score if number in ended else None,
-            best=loop.kind == "repeat" and number == loop.best_iteration,
+            best=loop.kind in KEEP_A_BEST and number == loop.best_iteration,
             calls=len(calls[number]),
             usd=price_of(calls[number]),
         )
@@ -29,7 +32,7 @@ def iterations_of(tx: Transaction, run_id: str, name: str | None) -> list[Iterat
     ]
 
 
-def _loop_meant(loops: list[LoopRow], name: str | None, lack: str) -> LoopRow:
+def loop_meant(loops: list[LoopRow], name: str | None, lack: str) -> LoopRow:
     outermost = [each for each in loops if not each.path.is_in_loop] or loops
     fitting = outermost if name is None else [each for each in loops if name in (each.id, each.path)]
     if len(fitting) != 1:
@@ -40,19 +43,27 @@ def _loop_meant(loops: list[LoopRow], name: str | None, lack: str) -> LoopRow:
     return fitting[0]
 
 
-def diff_of(tx: Transaction, run_id: str, first: int, second: int, loop: str | None) -> Diff:
-    repeats = [each for each in progress.latest_loops(tx, run_id) if each.kind == "repeat"]
-    path = _loop_meant(repeats, loop, "`repeat`, so it has no drafts").path
+def loop_with_drafts(tx: Transaction, run_id: str, name: str | None) -> LoopRow:
+    loops = [each for each in progress.latest_loops(tx, run_id) if each.kind in KEEP_A_BEST]
+    return loop_meant(loops, name, "`repeat` or `optimize`, so it has no drafts")
+
+
+def diff_of(tx: Transaction, run_id: str, path: str, first: int | str, second: int | str) -> Diff:
     texts, scores = [], []
     for number in (first, second):
-        if (row := progress.iteration(tx, run_id, path, number)) is None:
+        is_number = re.fullmatch("[0-9]{1,9}", str(number))
+        if not is_number or (row := progress.iteration(tx, run_id, path, int(number))) is None:
             raise InputError(
                 f"`{path}` has no finished iteration {number}.",
                 remedy=Remedy("{} shows how many ran.", "status", run_id),
             )
         texts.append(as_text(Values(tx, run_id).resolve(row.value_ref)))
         scores.append(row.score)
+    numbers = [int(first), int(second)]
+    return Diff(loop=path, iterations=numbers, scores=scores, texts=texts, changes=changes_between(*texts))
+
+
+def changes_between(old: str, new: str) -> list[Change]:
     from rondel_client.queries.word_diff import word_diff  # Its library is slow to load.
 
-    changes = [Change(kind=kind, text=text) for kind, text in word_diff(*texts)]
-    return Diff(loop=path, iterations=[first, second], scores=scores, texts=texts, changes=changes)
+    return [Change(kind=kind, text=text) for kind, text in word_diff(old, new)]

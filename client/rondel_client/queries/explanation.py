@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rondel_client.models import LoopStatus, RunSummary
 from rondel_core.address import Address
-from rondel_core.messages.skeleton import LOOP_UNITS
+from rondel_core.messages.skeleton import KEEP_A_BEST, LOOP_UNITS
 from rondel_core.text import counted
 from rondel_store import Transaction
 from rondel_store.billing import ledger
@@ -56,6 +56,8 @@ def _ending(run: RunSummary, loop: LoopStatus) -> str:
         )
     note = f" {loop.note}" if loop.note else ""
     match loop.stop_reason:
+        case "passed" if not loop.iterations:
+            return f"The start already passed the check of `{loop.id}`, so no try was made."
         case "passed":
             score = _score(loop, loop.iterations)
             return f"`{loop.id}` passed its check at {unit} {loop.iterations:,} of {loop.max_iterations:,}{score}."
@@ -67,7 +69,7 @@ def _ending(run: RunSummary, loop: LoopStatus) -> str:
 
 
 def _kept(loop: LoopStatus | None) -> str:
-    if not loop or loop.kind != "repeat" or not loop.best_iteration:
+    if not loop or loop.kind not in KEEP_A_BEST or not loop.best_iteration:
         return ""
     score = _score(loop, loop.best_iteration)
     return f" Iteration {loop.best_iteration:,} is kept{f' as the best{score}' if score else ''}."

@@ -16,16 +16,18 @@ from rondel_client.models import (
     LoopStats,
     RunStatus,
     RunSummary,
+    Try,
     Turn,
     moment,
 )
 from rondel_client.queries import billing
 from rondel_client.queries.batches import items_so_far
-from rondel_client.queries.drafts import diff_of, iterations_of
+from rondel_client.queries.drafts import diff_of, iterations_of, loop_with_drafts
 from rondel_client.queries.filters import RunFilter, store_filter
 from rondel_client.queries.lookup import require_run, require_text, submission_of
 from rondel_client.queries.stats import stats_of
 from rondel_client.queries.status import MOST_ROWS, is_waiting, status_of, summary_of
+from rondel_client.queries.tries import diff_of_tries, tries_of
 from rondel_client.queries.turns import turn_of
 from rondel_core.errors import InputError, RunNotFoundError
 from rondel_core.messages.conversation import Entry
@@ -34,7 +36,7 @@ from rondel_store import Store
 from rondel_store.billing import ledger
 from rondel_store.billing.bills import Selection
 from rondel_store.coordination import leases
-from rondel_store.runs import approvals, erasure, events, notices, progress, runs, transcript
+from rondel_store.runs import approvals, erasure, events, family, notices, progress, runs, transcript
 from rondel_store.runs.runs import RunRow
 from rondel_store.runs.values import Values
 
@@ -139,6 +141,10 @@ class Queries:
         with self._store.read() as tx:
             return bool(events.last_data(tx, run_id, "budget_spent").get("loop"))
 
+    def stopped_by_parents_budget(self, run_id: str) -> bool:
+        with self._store.read() as tx:
+            return family.was_stopped_by_a_parent(tx, run_id)
+
     def runs(
         self, *, limit: int | None = None, before: str | None = None, **only: Unpack[RunFilter]
     ) -> list[RunSummary]:
@@ -184,9 +190,16 @@ class Queries:
             rows = [] if require_run(tx, run_id).deleted else transcript.after(tx, run_id, after, limit)
             return [turn_of(row, values, prompts) for row in rows]
 
-    def diff(self, run_id: str, first: int, second: int, loop: str | None = None) -> Diff:
+    def tries(self, run_id: str, loop: str | None = None) -> list[Try]:
         with self._store.read() as tx:
-            return diff_of(tx, require_text(require_run(tx, run_id)).id, first, second, loop)
+            return tries_of(tx, require_text(require_run(tx, run_id)).id, loop)
+
+    def diff(self, run_id: str, first: int | str, second: int | str, loop: str | None = None) -> Diff:
+        with self._store.read() as tx:
+            meant = loop_with_drafts(tx, require_text(require_run(tx, run_id)).id, loop)
+            return (diff_of_tries if meant.kind == "optimize" else diff_of)(
+                tx, run_id, meant.path, first, second
+            )
 
     def cost(
         self,

@@ -34,17 +34,17 @@ def stats_of(tx: Transaction, only: Filter) -> list[LoopStats]:
             (None, "failed", "cancelled", "budget" if run.stop_reason == "budget" else None),
         )
         for loop in progress.latest_loops(tx, run.id):
-            if loop.kind != "for_each" and loop.stop_reason not in cut_short:
+            if loop.kind != "for_each" and loop.iterations and loop.stop_reason not in cut_short:
                 counted_loops[loop.path] = by_number = tallies[run.flow, loop.id]
                 _count(
                     by_number,
                     loop.iterations,
                     loop.stop_reason == "passed",
-                    progress.scores(tx, run.id, loop.path),
+                    [score and score * loop.scored for score in progress.scores(tx, run.id, loop.path)],
                 )
         for call in ledger.prices_under(tx, run.id):
             for around, number in call.path.loops():
-                if (owner := counted_loops.get(around)) is not None:
+                if number and (owner := counted_loops.get(around)) is not None:
                     owner[number].usd += call.usd or 0
                     owner[number].unpriced |= call.state == "answered" and call.usd is None
     return [

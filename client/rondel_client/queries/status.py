@@ -17,6 +17,7 @@ from rondel_client.models import (
 )
 from rondel_client.queries.billing import cost_summary, price_of
 from rondel_client.queries.explanation import explain
+from rondel_client.queries.tries import gains_of
 from rondel_core.address import Address
 from rondel_core.errors import StepError
 from rondel_core.functions import HIDDEN_PREFIX
@@ -95,6 +96,7 @@ def status_of(tx: Transaction, run: RunRow, *, restored: bool = False, hidden: b
         budget=asked.get("budget"),
         explanation=explain(tx, summary),
         program=ProgramStatus(**ended) if (ended := events.last_data(tx, run.id, "program_ended")) else None,
+        gains=gains_of(tx, run.id) if any(loop.kind == "optimize" for loop in summary.loops) else [],
         steers=[
             SteerStatus(text=values.resolve(key), state="sent" if sent else unsent)
             for key, sent in steers.of_run(tx, run.id)

@@ -13,9 +13,9 @@ from rondel_core.config.providers import ModelRoute, route_for
 from rondel_core.config.settings import Settings
 from rondel_core.errors import InputError, Problem, RondelError, StepError, did_you_mean
 from rondel_core.flow.input_types import typed_inputs
-from rondel_core.flow.model import Flow, FlowStep, ForEachStep, PromptStep, Step
+from rondel_core.flow.model import Flow, FlowStep, ForEachStep, Optimize, OptimizeStep, PromptStep, Step
 from rondel_core.flow.parts import ModelOptions
-from rondel_core.flow.queries import speakers, walk
+from rondel_core.flow.queries import may_change_files, speakers, walk
 from rondel_core.languages.templates import is_template, render, render_value, root_reads
 from rondel_core.messages.python_values import flatten
 from rondel_core.messages.refs import NewValues, Ref
@@ -26,6 +26,7 @@ from rondel_core.text import compact_json, excerpt
 from rondel_formats.attachments import paths_in, read_attachment
 from rondel_formats.flows.loading import CheckedFlow
 from rondel_formats.items.reading import read_items
+from rondel_store.repositories.checkouts import read_checkout
 
 
 @dataclass
@@ -85,7 +86,11 @@ def store_value(values: NewValues, value: Any, what: str) -> Ref:
 def read_files(checked: CheckedFlow, known: Mapping[str, Any], values: NewValues, *, required: bool) -> Files:
     """Read each `for_each`'s file, and what is attached. Unless `required`, a name not known yet is passed over."""
     files, lines = Files(), list(nesting(checked.flow))
+    nothing_ran = not checked.sent  # Else an earlier step may be what makes the repository.
     for index, (step, names) in enumerate(_known_at_each_step(checked.flow, known)):
+        if isinstance(step, OptimizeStep) and nothing_ran and required:
+            files.problems += _repository_faults(checked, index, step.optimize, names)
+        nothing_ran &= not may_change_files(step)
         if isinstance(step, PromptStep) and step.attach:
             late = late_paths(checked.flow, lines[index])
             for position, template in enumerate(step.attach):
@@ -120,6 +125,18 @@ def read_files(checked: CheckedFlow, known: Mapping[str, Any], values: NewValues
         except RondelError as error:
             files.problems.append(checked.problem(Finding(error.code, error.message, at)))
     return files
+
+
+def _repository_faults(
+    checked: CheckedFlow, index: int, loop: Optimize, names: Mapping[str, Any]
+) -> list[Problem]:
+    try:
+        if loop.repo is not None and root_reads(loop.repo) <= names.keys():
+            read_checkout(Path.cwd() / Path(render(loop.repo, names)).expanduser(), loop.link)
+    except RondelError as error:
+        at = (*checked.plan.locations[index], "optimize", "repo")
+        return [checked.problem(Finding(error.code, error.message, at))]
+    return []
 
 
 def _attach(

@@ -28,6 +28,7 @@ _CUT_SHORT = (None, "failed", "cancelled", "budget", "rejected")
 _INNER_STEPS = {"steps": True, "max_iterations": True, "times": True, "budget": True, "concurrency": True}
 _NOT_IN_A_REQUEST: Any = {
     "repeat": _INNER_STEPS,
+    "optimize": {"propose", "measure", "max_iterations", "budget"},
     "for_each": _INNER_STEPS,
     "flow": _INNER_STEPS,
     "talk": {"max_rounds"},
@@ -121,7 +122,7 @@ class _Tally:
             diverged = self._pay_from(path, diverged)
         if node.kind == "for_each":
             diverged = self._batch(node, path, diverged)
-        elif node.kind in ("repeat", "talk"):
+        elif node.kind in ("repeat", "optimize", "talk"):
             diverged = self._loop(node, path, diverged)
         elif node.kind == "parallel":
             branches = [self._step(each, path.step(each.id), diverged) for each in node.steps]
@@ -133,8 +134,11 @@ class _Tally:
     def _loop(self, node: Node, path: Address, diverged: bool) -> bool:
         if (loop := self._loops.get(path)) is None:
             return diverged
-        for number in range(1, min(loop.iterations, node.loop.cap) + 1):
-            diverged = self.sequence(node.steps, path.iteration(number), diverged)
+        for number in range(0 if node.loop.optimize else 1, min(loop.iterations, node.loop.cap) + 1):
+            if node.loop.optimize:
+                diverged = self._tries(node, path.iteration(number), diverged)
+            else:
+                diverged = self.sequence(node.steps, path.iteration(number), diverged)
             for voice in (*node.loop.parties, None):
                 place = path.iteration(number).step(voice) if voice else path.iteration(number)
                 diverged = self._calls_at(place.step("judge"), self._calls_at(place, diverged))
@@ -143,6 +147,24 @@ class _Tally:
         if node.loop.cap > loop.iterations and loop.stop_reason in ("max_iterations", "finished"):
             return self._pay_from(path.iteration(loop.iterations + 1), diverged)
         return diverged
+
+    def _tries(self, node: Node, iteration: Address, diverged: bool) -> bool:
+        """An iteration of an `optimize` counts as reused whole or not at all."""
+        if diverged:
+            return True
+        rows = [
+            row for place, some in self._results.items() if place.startswith(f"{iteration}/") for row in some
+        ]
+        is_whole = all(
+            row.state != "failed" and self._new.reusable and self._new.reusable(row.address) for row in rows
+        )
+        if not is_whole or any(inner.index in self._edited for inner in node.descendants()):
+            return self._pay_from(iteration, diverged)
+        turns = (
+            row.address for row in rows if row.state == "done" and row.address.path != iteration.step("judge")
+        )
+        self.prices += [self._turn_prices[address] for address in turns if address in self._turn_prices]
+        return False
 
     def _batch(self, node: Node, path: Address, diverged: bool) -> bool:
         loop, file = self._loops.get(path), self._new.submission.files.get(str(node.index))

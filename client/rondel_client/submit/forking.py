@@ -23,10 +23,12 @@ from rondel_client.submit.preparing import (
 from rondel_core.address import Address
 from rondel_core.config.settings import Settings
 from rondel_core.errors import InputError, did_you_mean
-from rondel_core.flow.model import Flow
+from rondel_core.flow.model import Flow, OptimizeStep, Step
+from rondel_core.flow.queries import walk
 from rondel_core.messages.refs import NewValues
 from rondel_core.messages.skeleton import Node
 from rondel_core.messages.submission import FORMAT, Submission
+from rondel_core.optimizing.paths import sample_around
 from rondel_core.text import counted
 from rondel_core.units import duration_option
 from rondel_formats.flows.loading import FlowSource
@@ -102,6 +104,7 @@ def prepare_fork(
         submission = _with_loop_limits(submission, options.get("loop"), limits)
     with store.read() as tx:
         rejections = forks.final_rejections(tx, run_id)
+        unfinished = _unfinished_samples(forks.recorded(tx, run_id)) if before.host else set()
     chosen: dict[str, Any] = {"id": options["id"]} if options.get("id") else {}
     chosen["max_wait"] = (
         original.max_wait if (wait := options.get("max_wait")) is None else duration_option("max_wait", wait)
@@ -122,9 +125,25 @@ def prepare_fork(
     def reusable(address: Address) -> bool:
         around = set(address.loops())
         is_late = after is not None and any(loop.step_id == loops[0].id and n > after for loop, n in around)
-        return not (is_late or address in rejections or around & redone)
+        return not (
+            is_late or address in rejections or around & redone or sample_around(address) in unfinished
+        )
 
+    earlier = _searches(Flow.model_validate(before.flow))
+    chosen["same_searches"] = frozenset(search[0] for search in _searches(new.flow) if search in earlier)
     return replace(new, submission=submission, original=run_id, reusable=reusable, **chosen)
+
+
+def _searches(flow: Flow) -> list[tuple[str, list[Step]]]:
+    return [(step.id, step.children()) for step, _ in walk(flow) if isinstance(step, OptimizeStep)]
+
+
+def _unfinished_samples(results: list[forks.ResultRow]) -> set[Address]:
+    """Their remaining steps may need what the earlier ones built, which only the original's copy had."""
+    scored = {
+        row.address.path for row in results if row.address.part.endswith("score") and row.state == "done"
+    }
+    return {sample for row in results if (sample := sample_around(row.address))} - scored
 
 
 def _with_edited_flow(
@@ -162,26 +181,26 @@ def _numbers(redo: str | Sequence[int], items: list[Item]) -> set[int]:
 
 
 def _loops_meant(plan: Node, name: str | None) -> list[Node]:
-    loops = [node for node in plan.descendants() if node.kind in ("repeat", "talk")]
+    loops = [node for node in plan.descendants() if node.kind in ("repeat", "optimize", "talk")]
     ids = sorted({loop.id for loop in loops})
     if name is None and len(ids) == 1:
         return loops
     if name not in ids:
         choices = f"Say which, with the option `loop`: {', '.join(ids)}." if ids else "This flow has none."
         raise InputError(
-            f"An iteration belongs to one `repeat` or `talk`.{did_you_mean(name or '', ids)} {choices}"
+            f"An iteration belongs to one `repeat`, `optimize` or `talk`.{did_you_mean(name or '', ids)} {choices}"
         )
     return [loop for loop in loops if loop.id == name]
 
 
 def _with_loop_limits(submission: Submission, name: str | None, limits: dict[str, Any]) -> Submission:
-    able = [node for node in submission.plan.descendants() if node.kind in ("repeat", "flow")]
+    able = [node for node in submission.plan.descendants() if node.kind in ("repeat", "optimize", "flow")]
     budgeted = [node for node in able if node.budgeted]
     meant = [node for node in able if node.id == name] if name else budgeted or able
     if len({node.id for node in meant}) != 1:
         ids = ", ".join(dict.fromkeys(node.id for node in budgeted or able))
         choices = f"Say which, with the option `loop`: {ids}." if ids else "This flow has none."
-        raise InputError(f"A loop's budget belongs to one `repeat` or `flow` step. {choices}")
+        raise InputError(f"A loop's budget belongs to one `repeat`, `optimize` or `flow` step. {choices}")
     budgets = dict(submission.loop_budgets)
     for node in meant:
         node.budgeted = True

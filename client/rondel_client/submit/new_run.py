@@ -9,11 +9,13 @@ from dataclasses import dataclass, field
 
 from rondel_client.queries.lookup import require_run, require_text, submission_of
 from rondel_core.address import Address
+from rondel_core.billing.budgets import BUDGET
 from rondel_core.errors import InputError, Remedy
 from rondel_core.flow.difference import first_difference
 from rondel_core.flow.model import Flow
 from rondel_core.functions import Function
 from rondel_core.messages.codec import to_data
+from rondel_core.messages.endings import Failure
 from rondel_core.messages.refs import NewValues
 from rondel_core.messages.submission import ReplayMode, Submission
 from rondel_core.text import compact_json, excerpt, printable
@@ -40,6 +42,8 @@ class NewRun:
     reusable: Callable[[Address], bool] | None = None
     """For a fork: the run that it comes from, and which of that run's addresses it may reuse."""
     keeps_failures: bool = False
+    same_searches: frozenset[str] = frozenset()
+    """For a fork: the ids of the `optimize` steps that propose and measure as the original's did."""
     notify: Sequence[str] = ()
     parent: str | None = None
     started_in: tuple[str, str] | None = None
@@ -49,6 +53,13 @@ class NewRun:
     functions: Mapping[str, Function] | None = None
     """Those of a Python flow that this process holds."""
     warnings: list[str] = field(default_factory=list)
+
+    def is_in_a_search(self, address: Address) -> bool:
+        return any(step.step_id in self.same_searches for step, _ in address.steps())
+
+    def meets_again(self, address: Address, failure: Failure) -> bool:
+        """A try that failed is part of how the original came to its best, so a fork does not make it again."""
+        return self.keeps_failures or (self.is_in_a_search(address) and failure.code != BUDGET)
 
     def __post_init__(self) -> None:
         if not isinstance(self.id, str) or not _RUN_ID.fullmatch(self.id):
@@ -89,9 +100,8 @@ def create(store: Store, new: NewRun, queue: str | None) -> RunRow:
             values.save(tx, new.id, stored)
             if new.original and new.reusable:
                 require_text(require_run(tx, new.original, lock=True))
-                if effects := forks.inherit(
-                    tx, new.original, new.id, new.reusable, failures=new.keeps_failures
-                ):
+                inherited = forks.inherit(tx, new.original, new.id, new.reusable, new.meets_again)
+                if effects := [address for address in inherited if not new.is_in_a_search(address)]:
                     steps = ", ".join(dict.fromkeys(address.path for address in effects[:5]))
                     new.warnings.append(
                         f"The original ran functions, tools, commands or approvals ({steps}). Where the fork reuses "

@@ -10,6 +10,7 @@ from rondel_core.config.providers import ModelRoute
 from rondel_core.config.settings import Settings
 from rondel_core.errors import InputError, Problem, StepError, did_you_mean
 from rondel_core.flow.model import Flow
+from rondel_core.flow.parts import SEARCH_TOOL
 from rondel_core.flow.queries import functions_of, walk
 from rondel_core.functions import FUNCTIONS
 from rondel_core.messages.submission import Submission
@@ -99,6 +100,9 @@ def _require_functions(run_id: str, flow: Flow, submission: Submission) -> None:
             fix = f'It was started from Python: start it again there, with run_id="{run_id}".'
         else:
             hint = did_you_mean(missing[0], FUNCTIONS.named)
+            hint += (
+                " For the built-in tool, give the step a `workspace`." if missing[0] == SEARCH_TOOL else ""
+            )
             fix = f"{hint} Mark it with @rondel.function, and name its module with --app.".strip()
         raise InputError(
             f"The flow needs the function `{missing[0]}`, which is not loaded. {fix}",

@@ -181,8 +181,9 @@ def _rerun_script(run_id: str, submission: Submission, app: App) -> CompiledFlow
         is_alike = compiled.as_begun(submission).checked.flow.to_data() == submission.flow
         if not named and is_alike and new.submission.input != submission.input:
             raise InputError(
-                f"Before it reaches the run `{run_id}`, {app.script} starts another that has no run_id, "
-                "and that would be paid for again. Give each its run_id, and run the script itself.",
+                f"Before it reaches the run `{submission.origin or run_id}`, {app.script} starts another that has no run_id, "
+                "and that would be paid for again. Give each its run_id"
+                + (", and fork again." if submission.origin else ", and run the script itself."),
                 code="APP_FAILED",
             )
         found.append(compiled)

@@ -23,6 +23,7 @@ from rondel_core.flow.parts import (
     ToolOptions,
     Word,
     added,
+    as_gain,
     as_list,
     as_number,
 )
@@ -122,6 +123,8 @@ class Repeat(Part):
     """Stop once all of these hold. Checked after every iteration."""
     score: Expression | None = None
     """A number for each iteration. If none passes, the highest is kept."""
+    minimize: Expression | None = added(None)
+    """As `score`, but the lowest is kept."""
     keep: Word | None = None
     """The step whose value is the loop's value."""
     collect: bool = False
@@ -141,6 +144,10 @@ class Repeat(Part):
     def cap(self) -> int:
         return self.times or self.max_iterations or 10
 
+    @property
+    def objective(self) -> str | None:
+        return self.minimize if self.score is None else self.score
+
 
 class RepeatStep(BaseStep):
     kind = "repeat"
@@ -155,6 +162,61 @@ class RepeatStep(BaseStep):
 
     def own_budget(self) -> Budget | None:
         return self.repeat.budget
+
+
+_Paths = Annotated[list[Word], BeforeValidator(as_list, json_schema_input_type=str | list[str])]
+
+
+class Optimize(Part):
+    propose: Steps
+    """Make one try. They read `best`, `tries`, `candidate` and `idle`."""
+    measure: Steps
+    """Run on the start, and then on each try, which they read as `draft`."""
+    repo: Text | None = None
+    """The folder of a git repository to improve. Each try works in a copy of it."""
+    start: Expression | None = None
+    """The text to improve, in place of `repo`."""
+    only: _Paths = []
+    """What a try may change, as patterns."""
+    protect: _Paths = []
+    """What a try may not change."""
+    link: _Paths = []
+    """Untracked paths that each copy shares with the checkout, such as `.venv`. They are writable."""
+    require: Expression | None = None
+    """What must hold for a try to be kept."""
+    minimize: Expression | None = None
+    maximize: Expression | None = None
+    samples: Annotated[int, Field(ge=1, le=100), BeforeValidator(as_number)] = 1
+    """Measure a try that looks better this often, and keep it only if its gain stands out from the noise."""
+    candidates: Annotated[int, Field(ge=1, le=100), BeforeValidator(as_number)] = 1
+    """The tries that an iteration makes at once."""
+    max_iterations: Count = 10
+    until: Conditions = []
+    """Stop once all of these hold for the best."""
+    patience: Count | None = None
+    """Stop after this many iterations in a row with no try kept."""
+    min_gain: Annotated[float | str, BeforeValidator(as_gain, json_schema_input_type=float | str)] = 0
+    """The least gain for which a try is kept: a number, or a share of the best score such as `3%`."""
+    budget: Budget | None = None
+    """Ends this loop only."""
+
+    @property
+    def objective(self) -> str | None:
+        return self.maximize if self.minimize is None else self.minimize
+
+
+class OptimizeStep(BaseStep):
+    kind = "optimize"
+    optimize: Optimize
+
+    def children(self) -> list[Step]:
+        return self.optimize.propose + self.optimize.measure
+
+    def conditions(self) -> list[Condition]:
+        return self.optimize.until
+
+    def own_budget(self) -> Budget | None:
+        return self.optimize.budget
 
 
 class Party(ModelOptions, ToolOptions):
@@ -320,6 +382,7 @@ def _step_kind(written: Any) -> str | None:
 Step = Annotated[
     Annotated[PromptStep, Tag("<prompt>")]
     | Annotated[RepeatStep, Tag("<repeat>")]
+    | Annotated[OptimizeStep, Tag("<optimize>")]
     | Annotated[TalkStep, Tag("<talk>")]
     | Annotated[ForEachStep, Tag("<for_each>")]
     | Annotated[ParallelStep, Tag("<parallel>")]
@@ -364,5 +427,11 @@ class Flow(Part):
         return hashlib.sha256(compact_json(self.to_data()).encode()).hexdigest()[:16]
 
 
-OPTIONS_OF_KINDS: dict[str, type[Part]] = {"repeat": Repeat, "talk": Talk, "for_each": ForEach, "flow": Flow}
+OPTIONS_OF_KINDS: dict[str, type[Part]] = {
+    "repeat": Repeat,
+    "optimize": Optimize,
+    "talk": Talk,
+    "for_each": ForEach,
+    "flow": Flow,
+}
 """For the kinds whose own key holds a mapping: what is in it."""

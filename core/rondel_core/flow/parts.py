@@ -32,11 +32,22 @@ def as_number(written: Any) -> Any:
     )
 
 
+def as_gain(written: Any) -> float | str:
+    if isinstance(written, str) and re.fullmatch(r"[0-9]{1,6}(\.[0-9]{1,6})? ?%", written):
+        return written
+    if type(number := as_number(written)) not in (int, float) or not number >= 0:
+        raise ValueError("must be a number of 0 or more, or a share such as 3%")
+    return float(number)
+
+
 def as_list(written: Any) -> Any:
     return written if isinstance(written, list) else [written]
 
 
-FILE_TOOLS = ("read_file", "write_file", "edit_file", "list_files")
+WRITING_TOOLS = ("write_file", "edit_file")
+FILE_TOOLS = ("read_file", *WRITING_TOOLS, "list_files")
+SEARCH_TOOL = "search_files"
+"""A file tool only beside another, or with a `workspace`. Alone it is the name of a user's own function."""
 
 
 NO_NUL = r"^[^\x00]*$"

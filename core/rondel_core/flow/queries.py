@@ -5,8 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from rondel_core.flow.model import Flow, FlowStep, PromptStep, Step, TalkStep
-from rondel_core.flow.parts import FILE_TOOLS, Call, Judged, ModelOptions
+from rondel_core.flow.model import (
+    CallStep,
+    Flow,
+    FlowStep,
+    OptimizeStep,
+    PromptStep,
+    ShellStep,
+    Step,
+    TalkStep,
+)
+from rondel_core.flow.parts import FILE_TOOLS, SEARCH_TOOL, WRITING_TOOLS, Call, Judged, ModelOptions
 
 
 def walk(flow: Flow) -> Iterator[tuple[Step, tuple[Flow, ...]]]:
@@ -39,7 +48,12 @@ def speakers(step: Step, around: tuple[Flow, ...]) -> dict[tuple[str, int], Mode
 
 def functions_of(step: Step) -> list[str]:
     """The names of the user's functions that this step needs."""
-    return [name for name in _names_called(step) if name not in FILE_TOOLS]
+    has_workspace = uses_file_tools(step)
+    return [
+        name
+        for name in _names_called(step)
+        if name not in FILE_TOOLS and not (name == SEARCH_TOOL and has_workspace)
+    ]
 
 
 def _names_called(step: Step) -> list[str]:
@@ -51,7 +65,21 @@ def _names_called(step: Step) -> list[str]:
 
 
 def uses_file_tools(step: Step) -> bool:
-    return any(name in FILE_TOOLS for name in _names_called(step))
+    return any(name in FILE_TOOLS for name in _names_called(step)) or any(
+        SEARCH_TOOL in user.tools and user.workspace for user in step.tool_users()
+    )
+
+
+def is_for_repository(step: Step) -> bool:
+    return isinstance(step, OptimizeStep) and step.optimize.repo is not None
+
+
+def may_change_files(step: Step) -> bool:
+    return isinstance(step, ShellStep | CallStep) or any(
+        name in WRITING_TOOLS or name not in (*FILE_TOOLS, SEARCH_TOOL)
+        for user in step.tool_users()
+        for name in user.tools
+    )
 
 
 def _merged(*layers: ModelOptions) -> ModelOptions:

@@ -33,3 +33,5 @@ class Failure:
     """The path of the step whose time or budget ran out, or empty for the run. Steps inside it cannot catch the failure."""
     of_run: bool = False
     """It is no fault of the step's input, so the run fails, and no item counts as failed."""
+    inherited: bool = False
+    """A fork took it from its original, so the fork has not differed by it."""

@@ -28,6 +28,7 @@ class LoopNote:
     marker_misses: int = 0
     marker_doubt: str | None = None
     """How many replies held the marker without passing, and the last one's `markers.Doubt`."""
+    minimizes: bool = False
 
 
 @dataclass

@@ -51,6 +51,10 @@ class FunctionResult:
     pending: bool = False
     """It waits for a person's answer. Ask again when woken, or after `seconds_left`."""
     seconds_left: float | None = None
+    files: Ref = None
+    """In a try's copy of a repository: the tree of its files, as the function left them."""
+    seconds: float = 0
+    """In an `optimize`: how long it took."""
     reused: bool = False
 
 

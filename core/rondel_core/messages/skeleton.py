@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-LOOP_UNITS = {"repeat": "iteration", "talk": "round", "for_each": "item"}
+LOOP_UNITS = {"repeat": "iteration", "optimize": "iteration", "talk": "round", "for_each": "item"}
 """The kinds of step that are loops, and what each calls one time round."""
+KEEP_A_BEST = ("repeat", "optimize")
 ROOT = -1
 EVERYTHING = "*"
 """Among the names that something reads: every variable."""
@@ -23,6 +24,19 @@ class ConditionSkeleton:
     kind: Literal["check", "judge", "call"]
     """A `check` is an expression or a marker."""
     reads: list[str] = field(default_factory=list)
+
+
+@dataclass
+class OptimizeSkeleton:
+    proposing: int
+    """How many of the node's steps are `propose`. The rest are `measure`."""
+    in_repository: bool = False
+    candidates: int = 1
+    samples: int = 1
+    gain_is_share: bool = False
+    """The loop's `min_gain` is a fraction of the best score."""
+    score_reads: list[str] = field(default_factory=list)
+    """What `require` and the score read."""
 
 
 @dataclass
@@ -52,6 +66,8 @@ class LoopSkeleton:
     merge_variables: bool = False
     partial: bool = False
     branches_at_once: int | None = None
+    minimizes: bool = False
+    optimize: OptimizeSkeleton | None = None
 
 
 @dataclass

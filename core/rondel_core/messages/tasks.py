@@ -45,6 +45,26 @@ class Check:
     """The condition to start from. The check goes on up to the first judge or function."""
 
 
+@dataclass
+class Workbench:
+    """Where and for how long the functions of an `optimize` run, while they make one try or take one sample."""
+
+    node: int
+    loop: Address
+    owner: Address
+    """The address of the try or the sample."""
+    timeout: float
+    """For a step with none of its own."""
+    candidate: int | None = None
+    """None while measuring."""
+    checkout: Ref = None
+    """The stored `Checkout`, for a repository."""
+    commit: Ref = None
+    files: Ref = None
+    """The tree that the next function must find: the commit's own, and then what each function left."""
+    slowest: float = 0
+
+
 class _ForActivity(Generic[Result]):
     activity: ClassVar[str]
     result_type: type[Result]
@@ -116,6 +136,21 @@ class FunctionTask(RecordedTask[FunctionResult]):
     role: FunctionRole = "step"
     last: bool = False
     """For a guard: no attempt is left, so a rejection is a failure."""
+    workbench: Workbench | None = None
+
+
+Stage = Literal["start", "open", "commit", "score", "keep", "close"]
+
+
+@dataclass(kw_only=True)
+class StageTask(RecordedTask[FunctionResult]):
+    """Rondel's own part of an `optimize`. Each stage can safely be done again, and answers in `variables`."""
+
+    activity = "rondel.stage"
+    result_type = FunctionResult
+    stage: Stage = "start"
+    loop: Address = field(default=Address())
+    given: dict[str, Ref] = field(default_factory=dict)
 
 
 @dataclass(kw_only=True)

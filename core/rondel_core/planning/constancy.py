@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from rondel_core.flow.model import Flow, FlowStep, ForEachStep, PromptStep, ShellStep, Step
-from rondel_core.flow.queries import uses_file_tools, walk
+from rondel_core.flow.queries import is_for_repository, uses_file_tools, walk
 from rondel_core.languages.templates import BUILT_IN_NAMES, root_reads
-from rondel_core.planning.names import IN_FOR_EACH, IN_REPEAT, variables_of
+from rondel_core.planning.names import IN_FOR_EACH, IN_REPEAT, OPTIMIZES_OWN, variables_of
 
 Names = frozenset[str]
 
@@ -37,6 +37,8 @@ def late_paths(flow: Flow, line: Sequence[Step]) -> list[int]:
     """The positions in `attach` of the paths that are not known until the step starts."""
     if not isinstance(step := line[-1], PromptStep) or not step.attach:
         return []
+    if any(map(is_for_repository, line)):  # The file is the try's, not the checkout's.
+        return list(range(len(step.attach)))
     known = known_at_submission(flow, line)
     return [position for position, path in enumerate(step.attach) if not root_reads(path) <= known]
 
@@ -46,7 +48,10 @@ def file_users(flow: Flow) -> list[int]:
     return [
         index
         for index, line in enumerate(nesting(flow))
-        if isinstance(line[-1], ShellStep) or late_paths(flow, line) or uses_file_tools(line[-1])
+        if isinstance(line[-1], ShellStep)
+        or late_paths(flow, line)
+        or uses_file_tools(line[-1])
+        or is_for_repository(line[-1])
     ]
 
 
@@ -68,6 +73,8 @@ def constant_in(loop: int, flow: Flow, line: Sequence[Step]) -> Names:
 def _set_by_loop(step: Step) -> Names:
     if isinstance(step, ForEachStep):
         return IN_FOR_EACH | set(filter(None, [step.for_each.item_as, step.for_each.index_as]))
+    if step.kind == "optimize":
+        return OPTIMIZES_OWN | {"iteration"}
     return {"repeat": IN_REPEAT, "talk": frozenset({"iteration", "text"})}.get(step.kind, frozenset())
 
 

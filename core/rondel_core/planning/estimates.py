@@ -5,7 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from rondel_core.errors import StepError
-from rondel_core.flow.model import Flow, ForEachStep, IfStep, PromptStep, RepeatStep, Step, TalkStep
+from rondel_core.flow.model import (
+    Flow,
+    ForEachStep,
+    IfStep,
+    OptimizeStep,
+    PromptStep,
+    RepeatStep,
+    Step,
+    TalkStep,
+)
 from rondel_core.flow.parts import Judged, ToolOptions
 from rondel_core.languages.expressions import evaluate, expression_reads
 
@@ -31,6 +40,14 @@ def _of_step(step: Step, item_counts: dict[int, int]) -> int | None:
         case RepeatStep():
             body = _of_steps(step.children(), item_counts)
             return _times(step.repeat.cap, None if body is None else body + judges)
+        case OptimizeStep(optimize=loop):
+            proposing, measuring = (_of_steps(steps, item_counts) for steps in (loop.propose, loop.measure))
+            if proposing is None or measuring is None:
+                return None
+            a_try = proposing + measuring * (1 if loop.samples == 1 else 2 * loop.samples)
+            return (
+                measuring * loop.samples + judges + loop.max_iterations * (loop.candidates * a_try + judges)
+            )
         case ForEachStep():
             count = item_counts.get(id(step), _literal_length(step.for_each.over))
             return _times(count, _of_steps(step.children(), item_counts))

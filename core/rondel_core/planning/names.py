@@ -6,12 +6,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from rondel_core.errors import did_you_mean
-from rondel_core.flow.model import FlowStep, ForEachStep, PromptStep, RepeatStep, Step
+from rondel_core.flow.model import FlowStep, ForEachStep, OptimizeStep, PromptStep, RepeatStep, Step
 from rondel_core.languages.templates import READ_METHODS
 from rondel_core.messages.skeleton import LOOP_UNITS
 
 EVERYWHERE = frozenset({"input", "previous_result", "run", "loops"})
 IN_REPEAT = frozenset({"iteration", "previous", "best", "feedback"})
+OPTIMIZES_OWN = frozenset({"best", "candidate", "idle", "tries", "draft"})
 IN_FOR_EACH = frozenset({"iteration", "item"})
 # `best` and `feedback` are natural ids, so a step may take them over.
 RESERVED = EVERYWHERE | {"iteration", "previous", "item"}
@@ -23,7 +24,7 @@ def same_scope(steps: Iterable[Step]) -> list[Step]:
     """These steps and those inside them whose variables are still there afterwards."""
     found: list[Step] = []
     for step in steps:
-        if not isinstance(step, ForEachStep | FlowStep) or (
+        if not isinstance(step, ForEachStep | FlowStep | OptimizeStep) or (
             isinstance(step, ForEachStep) and step.for_each.keeps_variables
         ):
             found += same_scope(step.children())
@@ -72,7 +73,7 @@ class Visible:
             if name in every_name:
                 return (
                     f"`{name}` has no value here: that step runs later, beside this one, "
-                    "or inside a `for_each` or another flow."
+                    "or inside a `for_each`, an `optimize` or another flow."
                 )
             hint = did_you_mean(name, self.earlier | self.also) or " Add it under `inputs`, or fix the name."
             return f"No step or input defines `{name}`.{hint}"

@@ -12,6 +12,7 @@ from rondel_core.flow.model import (
     FlowStep,
     ForEachStep,
     IfStep,
+    OptimizeStep,
     ParallelStep,
     PromptStep,
     RepeatStep,
@@ -26,6 +27,7 @@ from rondel_core.languages.schemas import full_schema
 from rondel_core.messages.skeleton import EVERYTHING, ROOT, LoopSkeleton, Node
 from rondel_core.planning.constancy import late_paths, nesting
 from rondel_core.planning.names import IN_FOR_EACH, RESERVED, Visible, variables_of
+from rondel_core.planning.optimize import plan_optimize
 from rondel_core.planning.plan import Location, Plan
 from rondel_core.planning.reads import Reads, union
 from rondel_core.text import is_text_encoding
@@ -139,6 +141,8 @@ class _Planner:
                 self._prompt(step, node, visible, at)
             case RepeatStep():
                 self._repeat(step, node, visible, (*at, "repeat"))
+            case OptimizeStep():
+                plan_optimize(step, node, visible, (*at, "optimize"), self._plan, self._reads, self._sequence)
             case TalkStep():
                 self._talk(step, node, visible, (*at, "talk"))
             case ForEachStep():
@@ -205,12 +209,16 @@ class _Planner:
         inside = visible.inside_repeat(repeat.steps).plus(filter(None, [repeat.index_as]))
         node.steps = self._sequence(repeat.steps, inside, (*at, "steps"))
         conditions, reads = self._reads.conditions(repeat.until, inside, at)
-        if repeat.score is not None:
-            reads = union(reads, self._reads.expression(repeat.score, inside, (*at, "score")))
+        if repeat.score is not None and repeat.minimize is not None:
+            self._plan.refuse("CONFLICTING_KEYS", "Use one of `score` and `minimize`.", (*at, "minimize"))
+        if repeat.objective is not None:
+            key = "minimize" if repeat.score is None else "score"
+            reads = union(reads, self._reads.expression(repeat.objective, inside, (*at, key)))
         node.loop = LoopSkeleton(
             cap=repeat.cap,
             conditions=conditions,
-            scored=repeat.score is not None,
+            scored=repeat.objective is not None,
+            minimizes=repeat.minimize is not None,
             check_reads=reads,
             body_names=names,
             keep=repeat.keep,

@@ -18,6 +18,7 @@ from rondel_core.flow.model import (
     Step,
     TalkStep,
 )
+from rondel_core.flow.parts import WRITING_TOOLS
 from rondel_core.flow.queries import uses_file_tools, walk
 from rondel_core.languages.expressions import expression_reads
 from rondel_core.languages.expressions.syntax import names_not_used_as_text
@@ -27,6 +28,7 @@ from rondel_core.planning.names import variables_of
 from rondel_core.planning.plan import Finding, Location, Plan
 
 _TESTED_IN_TEMPLATE = re.compile(r"\{%-? *(?:el)?if +(?:not +)?(\w+) *-?%\}")
+_WRITES = re.compile(r"\s>>?\s*(?!/dev/|/tmp/)[\w./]|\b(?:sed -i|patch|tee|git (?:commit|apply))\b")
 _MEMORY = {"previous", "best", "feedback"}
 
 
@@ -48,12 +50,31 @@ def warnings_for(flow: Flow, plan: Plan) -> list[Finding]:
                 "To improve on a draft, have a prompt read the earlier one or its feedback."
             )
             found.append(Finding("BODY_IGNORES_PREVIOUS", message, (*at, "repeat")))
+        if isinstance(step, RepeatStep) and step.repeat.objective is not None:
+            inner = [steps[each.index] for each in node.descendants()]
+            if (writer := next((each for each in inner if _changes_files(each, plan)), None)) is not None:
+                message = (
+                    f"`{step.label}` keeps its best iteration, but the files that `{writer.label}` changes stay as "
+                    "the last one left them. To keep the best files, use `optimize` with `repo`."
+                )
+                found.append(Finding("BEST_IS_NOT_THE_FILES", message, (*at, "repeat")))
     return found
+
+
+def _changes_files(step: Step, plan: Plan) -> bool:
+    """As far as can be told. A command whose value nothing reads is there for its effect."""
+    if isinstance(step, ShellStep):
+        is_read = any(
+            {step.variable, "previous_result"} & set(name.split(".")) for name, _ in plan.dotted_reads
+        )
+        return step.metered or not is_read or bool(_WRITES.search(step.shell))
+    return any(name in WRITING_TOOLS for user in step.tool_users() for name in user.tools)
 
 
 def _constant_condition(step: Step, at: Location) -> Iterator[Finding]:
     until = step.conditions()
     changing = {"iteration", "previous_result", "loops", "text", *_MEMORY, *variables_of([step])}
+    changing |= {"idle", *variables_of(step.children())}
     reads = {
         name.partition(".")[0] for each in until if isinstance(each, str) for name in expression_reads(each)
     }
@@ -92,7 +113,7 @@ def _idle_keys(step: Step, at: Location) -> Iterator[Finding]:
     if (
         isinstance(step, RepeatStep)
         and step.repeat.min_gain
-        and not (step.repeat.patience and step.repeat.score)
+        and not (step.repeat.patience and step.repeat.objective)
     ):
         yield Finding(
             "NO_EFFECT",

@@ -171,7 +171,7 @@ class _Assembly:
                         steps.spans[position],
                     )
             if len(location) == 2:
-                copy[str(location[0])] = _copy(holder[str(location[0])])
+                copy[str(location[0])] = _copy(copy[str(location[0])])
             (copy[str(location[0])] if len(location) == 2 else copy)[str(location[-1])] = filled
         return copy
 

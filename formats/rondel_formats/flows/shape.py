@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -37,6 +38,7 @@ _EXPECTED = {
     "dict_type": "a mapping of keys to values",
     "model_type": "a mapping of keys to values",
 }
+_LISTS_OF_STEPS = ("steps", "parallel", "then", "else", "propose", "measure")
 _ROUNDS = 6
 
 
@@ -64,9 +66,9 @@ def step_lists(step: dict[str, Any]) -> Iterator[tuple[Location, list[Any]]]:
     for key in ("steps", "parallel", "then", "else"):
         if isinstance(step.get(key), list):
             yield (key,), step[key]
-    for key in OPTIONS_OF_KINDS:
-        if isinstance(step.get(key), dict) and isinstance(step[key].get("steps"), list):
-            yield (key, "steps"), step[key]["steps"]
+    for key, inner in product(OPTIONS_OF_KINDS, ("steps", "propose", "measure")):
+        if isinstance(step.get(key), dict) and isinstance(step[key].get(inner), list):
+            yield (key, inner), step[key][inner]
 
 
 def _written_place(error: ErrorDetails, data: Any) -> Location:
@@ -172,6 +174,6 @@ def _take_out(data: Any, place: Location) -> None:
         del holders[-1][place[-1]]
         return
     for depth in range(len(place) - 1, 0, -1):
-        if place[depth - 1] in ("steps", "parallel", "then", "else") and isinstance(place[depth], int):
+        if place[depth - 1] in _LISTS_OF_STEPS and isinstance(place[depth], int):
             holders[depth][place[depth]] = {"id": f"broken_{depth}_{place[depth]}", "set": "null"}
             return

@@ -10,7 +10,7 @@ from urllib.parse import quote
 from fastapi import APIRouter, Depends, Header, HTTPException, Query, Request, Response
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
-from rondel_client.models import Cost, Diff, Item, Iteration, LoopStats, RunStatus, RunSummary, Turn
+from rondel_client.models import Cost, Diff, Item, Iteration, LoopStats, RunStatus, RunSummary, Try, Turn
 from rondel_client.queries.billing import Listing
 from rondel_client.queries.filters import event_types
 from rondel_server.http.errors import documented
@@ -19,7 +19,12 @@ from rondel_server.http.inputs import After, Filters, Limit, LoopName, TheServic
 Entry = TypeVar("Entry")
 routes = APIRouter(responses=documented(404, 409))
 
-_Number = Annotated[int, Query(ge=1, le=2**31)]
+_Draft = Annotated[
+    str,
+    Query(
+        pattern=r"^[0-9]{1,10}(\.[0-9]{1,3})?$", description="An iteration's number, or a try such as 2.1."
+    ),
+]
 _Irregular = Annotated[bool, Query(description="List only retries, and refused and unconfirmed calls.")]
 _By = Annotated[str | None, Query(description="model, flow, day, run or tag:KEY")]
 
@@ -125,8 +130,13 @@ def list_iterations(service: TheService, id: str, loop: LoopName = None) -> list
     return service.queries.iterations(id, loop)
 
 
+@routes.get("/runs/{id}/tries")
+def list_tries(service: TheService, id: str, loop: LoopName = None) -> list[Try]:
+    return service.queries.tries(id, loop)
+
+
 @routes.get("/runs/{id}/diff")
-def get_diff(service: TheService, id: str, first: _Number, second: _Number, loop: LoopName = None) -> Diff:
+def get_diff(service: TheService, id: str, first: _Draft, second: _Draft, loop: LoopName = None) -> Diff:
     return service.queries.diff(id, first, second, loop)
 
 

@@ -64,3 +64,8 @@ def after(tx: Transaction, run_id: str, seq: int, most: int) -> list[EventRow]:
         "SELECT seq, at, type, step, path, data FROM events WHERE run_id = ? AND seq > ? ORDER BY seq LIMIT ?"
     )
     return tx.rows(EventRow, sql, run_id, seq, most)
+
+
+def of_type(tx: Transaction, run_id: str, type: str) -> list[EventRow]:
+    sql = "SELECT seq, at, type, step, path, data FROM events WHERE run_id = ? AND type = ? ORDER BY seq"
+    return tx.rows(EventRow, sql, run_id, type)

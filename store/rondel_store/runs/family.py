@@ -23,3 +23,7 @@ def budgets_that_stopped_children(tx: Transaction, run_id: str, address: str) ->
     """A child's id for each scope."""
     sql = "SELECT stopped_by, id FROM runs WHERE parent_run = ? AND parent_address = ? AND stopped_by IS NOT NULL"
     return dict(tx.tuples(sql, run_id, address))
+
+
+def was_stopped_by_a_parent(tx: Transaction, run_id: str) -> bool:
+    return tx.value("SELECT stopped_by FROM runs WHERE id = ?", run_id) is not None

@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from rondel_core.address import Address
+from rondel_core.messages.codec import decode
+from rondel_core.messages.endings import Failure
 from rondel_core.messages.results import FunctionResult, NoResult, Recorded, decode_result
 from rondel_store.db.transaction import Transaction
 from rondel_store.runs import bill_notes, exchanges, results, steers, transcript
@@ -26,11 +28,15 @@ class ResultRow:
 
 
 def inherit(
-    tx: Transaction, original: str, fork: str, wanted: Callable[[Address], bool], *, failures: bool
+    tx: Transaction,
+    original: str,
+    fork: str,
+    wanted: Callable[[Address], bool],
+    failures: Callable[[Address, Failure], bool],
 ) -> list[Address]:
     """Gives the addresses of the inherited results that were not model turns.
 
-    With `failures`, those that the original went past are met again, whatever the request.
+    The `failures` among those that the original went past are met again, whatever the request.
     """
     tx.run(
         "INSERT INTO texts (run_id, key, body) SELECT ?, key, body FROM texts WHERE run_id = ? ON CONFLICT DO NOTHING",
@@ -43,7 +49,8 @@ def inherit(
     not_turns = []
     for result in recorded(tx, original):
         key = result.request_key if result.state == "done" else _ANY
-        is_usable = result.state == "done" or (failures and result.state == "kept")
+        failure = decode(NoResult, result.outcome).failure if result.state == "kept" else None
+        is_usable = result.state == "done" or (failure and failures(result.address, failure))
         if not (key and is_usable and wanted(result.address)):
             continue
         own = turns[result.address]
@@ -86,6 +93,8 @@ def reuse(
     result = decode_result(kind, stored)
     if not isinstance(result, NoResult):
         result.reused = True
+    elif result.failure:
+        result.failure.inherited = True
     results.record(tx, run_id, address, result, request_key)
     for turn in json.loads(turns):
         transcript.add(tx, run_id, replace(TurnRow(**turn), usd=0 if turn["model"] else None, reused=1))

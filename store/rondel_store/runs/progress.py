@@ -44,6 +44,7 @@ class LoopRow:
     kind: str
     cap: int
     scored: int
+    """1 if a higher score is better, -1 if a lower one is, and 0 if it has none."""
     iterations: int
     stop_reason: StopReason | None
     best_iteration: int | None
@@ -144,7 +145,15 @@ def _loop(tx: Transaction, run_id: str, note: LoopNote) -> None:
         "marker_misses = excluded.marker_misses, marker_doubt = excluded.marker_doubt "
         "WHERE excluded.iterations > loops.iterations OR (excluded.iterations = loops.iterations "
         "AND COALESCE(loops.stop_reason, '') IN ('', 'failed') AND excluded.stop_reason <> COALESCE(loops.stop_reason, ''))",
-        *(run_id, note.path, run_id, note.id, note.kind, note.cap, int(note.scored)),
+        *(
+            run_id,
+            note.path,
+            run_id,
+            note.id,
+            note.kind,
+            note.cap,
+            -1 if note.minimizes else int(note.scored),
+        ),
         *(note.iterations, note.stop_reason, note.best_iteration, note.items, note.available),
         *(note.marker_misses, note.marker_doubt),
     ):

@@ -131,15 +131,22 @@ class Effects:
         variables = place.variables
         task = replace(task, may_reuse=self._start.forked and not variables.diverged, width=place.width)
         task.budgets = list(place.budgets)
-        variables.diverged = self._start.forked  # It stays so if this fails.
-        result = await self._recall(task) or await self._schedule(task, f"{place.label}{label}")
+        variables.diverged = self._start.forked
+        try:
+            result = await self._recall(task) or await self._schedule(task, f"{place.label}{label}")
+        except Failed as failed:
+            variables.diverged &= not failed.failure.inherited
+            raise
         variables.diverged = self._start.forked and not result.reused
         return result
 
     async def call(self, task: FunctionTask, place: Place, node: Node) -> FunctionResult:
-        return await self.run(
-            task, place, node.label if task.role == "step" else f"{node.label} ({task.role})"
-        )
+        label = node.label if task.role == "step" else f"{node.label} ({task.role})"
+        if (bench := place.workbench) is None:
+            return await self.run(task, place, label)
+        result = await self.run(replace(task, workbench=replace(bench)), place, label)
+        bench.files, bench.slowest = result.files or bench.files, max(bench.slowest, result.seconds)
+        return result
 
     async def _recall(self, task: RecordedTask[Recorded]) -> Recorded | None:
         if self.recorded <= 0 or self._misses >= _MISSES_THAT_END_A_WALK:

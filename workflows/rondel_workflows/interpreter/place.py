@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from rondel_core.address import Address
 from rondel_core.messages.refs import Ref
 from rondel_core.messages.skeleton import EVERYTHING, Node
-from rondel_core.messages.tasks import FEEDBACK
+from rondel_core.messages.tasks import FEEDBACK, Workbench
 from rondel_workflows.interpreter.state import Variables
 
 _FOR_FUNCTIONS = ("input", "iteration", "item")
@@ -35,6 +35,7 @@ class Place:
     """Sets the addresses of a step apart from those of an attempt that its guard rejected."""
     abandoned: tuple[Callable[[], bool], ...] = ()
     """Each says whether a `fail_fast` around this place has had a failure."""
+    workbench: Workbench | None = None
 
     @property
     def variables(self) -> Variables:

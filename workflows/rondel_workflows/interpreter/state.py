@@ -6,9 +6,11 @@ A step that is entered again with its frame goes on from where it was. Retries u
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from rondel_core.messages.endings import Failure, StopReason
 from rondel_core.messages.refs import Ref
+from rondel_core.messages.tasks import Workbench
 
 
 @dataclass
@@ -64,6 +66,52 @@ class LoopState:
 
 
 @dataclass
+class Try:
+    """One try of an `optimize`, or its start."""
+
+    iteration: int = 0
+    candidate: int = 0
+    value: Ref = None
+    identity: Ref = None
+    """Equal for tries with the same files or text."""
+    commit: Ref = None
+    described: Ref = None
+    meets: bool = False
+    """`require` held for every sample."""
+    samples: int = 0
+    scores: list[float] = field(default_factory=list)
+    best_scores: list[float] = field(default_factory=list)
+    """Samples of the best, taken in turn with its own."""
+    measured: dict[str, Ref] = field(default_factory=dict)
+    slowest: float = 0
+    reason: list[Ref] = field(default_factory=list)
+    """Why it is not kept, in parts. Empty while it still may be."""
+    workbench: Workbench | None = None
+    sampling: Frame | None = None
+
+
+@dataclass
+class Search:
+    """Where an `optimize` is."""
+
+    start: Try
+    best: Try
+    checkout: Ref = None
+    branch: Ref = None
+    phase: Literal["propose", "measure", "decide"] = "propose"
+    tries: list[Try] = field(default_factory=list)
+    """Those of this iteration."""
+    seen: dict[str, str] = field(default_factory=dict)
+    """The name of the try that first had each identity."""
+    told: Ref = None
+    """What the proposer is told of earlier tries."""
+    bar: float | None = None
+    """The best's score as it was last measured, which the luck that got it kept is no part of."""
+    spent: Failure | None = None
+    """A budget ran out in this iteration."""
+
+
+@dataclass
 class Frame:
     entered: bool = False
     tries: int = 0
@@ -80,6 +128,7 @@ class Frame:
     branch: bool | None = None
     variables: Variables | None = None
     loop: LoopState | None = None
+    search: Search | None = None
     open: dict[int, Frame] = field(default_factory=dict)
     done: dict[int, Variables] = field(default_factory=dict)
 

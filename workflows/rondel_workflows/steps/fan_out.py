@@ -35,7 +35,7 @@ async def run_for_each(visit: Visit) -> Ref:
     state = frame.loop
     note_loop(visit, state)
     with reporting(visit, state):
-        await _in_lanes(visit, state.count, node.loop.concurrency, partial(_run_item, visit, state))
+        await in_lanes(visit, state.count, node.loop.concurrency, partial(_run_item, visit, state))
         state.stop_reason = "finished"
     place.variables.shortfall = state.shortfall
     for name, (_, value) in sorted(state.merged.items(), key=lambda merged: merged[0]):
@@ -57,7 +57,7 @@ async def run_parallel(visit: Visit) -> Ref:
             inside.variables.last, inside.variables.fatal = None, failed.failure
         frame.done[index] = inside.variables
 
-    await _in_lanes(visit, len(node.steps), node.loop.branches_at_once or len(node.steps), run_branch)
+    await in_lanes(visit, len(node.steps), node.loop.branches_at_once or len(node.steps), run_branch)
     await _pass_over_failed_branches(visit)
     # Merged in file order, so the result does not depend on which branch was quicker.
     ended = [frame.done[index] for index in sorted(frame.done)]
@@ -133,7 +133,7 @@ def _best_so_far(frame: Frame | None) -> Ref:
     return frame.loop.kept if frame and frame.loop else None
 
 
-async def _in_lanes(
+async def in_lanes(
     visit: Visit, count: int, width: int, run: Callable[[int, Frame, Place], Awaitable[None]]
 ) -> None:
     """Run branches `0..count`, at most `width` at once. Only the open ones are in the frame."""

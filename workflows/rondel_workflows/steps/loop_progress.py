@@ -31,6 +31,7 @@ def note_loop(visit: Visit, state: LoopState, stop_reason: StopReason | None = N
         state.available,
         state.marker_misses,
         state.marker_doubt,
+        node.loop.minimizes,
     )
 
 

@@ -78,11 +78,12 @@ async def _iterate(visit: Visit, state: LoopState, body: Frame) -> None:
         value = place.variables.before_last or place.read(["input"]).get("input") or value
     visit.effects.notes.iterations.append(replace(note, value=value, score=verdict.score))
     state.previous, state.feedback = place.read(loop.body_names), verdict.feedback
-    improved = verdict.score is not None and (state.best_score is None or verdict.score > state.best_score)
+    score = -verdict.score if verdict.score and loop.minimizes else verdict.score
+    improved = score is not None and (state.best_score is None or score > state.best_score)
     if loop.patience is not None:
-        _count_gain(loop, state, value, verdict.score)
+        _count_gain(loop, state, value, score)
     if improved:
-        state.best_score, state.best = verdict.score, state.previous
+        state.best_score, state.best = score, state.previous
     if verdict.passed or improved or state.best_score is None:
         state.kept, state.kept_iteration = value, state.iteration
     if verdict.passed:

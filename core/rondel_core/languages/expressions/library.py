@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Callable
 from decimal import ROUND_HALF_UP, Context, Decimal
+from statistics import fmean
 from typing import Any
 
 from rondel_core import limits
@@ -127,6 +128,14 @@ def _extreme(pick: Builtin, empty: float) -> Builtin:
     return apply
 
 
+def _total(items: Any, combine: Callable[[list[float]], float | None]) -> float | None:
+    """Null if any element is no number, so that a failed case cannot pass for a 0."""
+    if not isinstance(items, list) or any(is_nullish(item) or not to_string(item).strip() for item in items):
+        return None
+    numbers = [to_number(item) for item in items]
+    return combine(numbers) if math.isfinite(sum(map(abs, numbers))) else None
+
+
 def _parse_float(value: Any = U) -> float:
     found = DECIMAL.match(to_string(value).lstrip(WHITESPACE))
     return float(found.group()) if found else math.nan
@@ -235,6 +244,8 @@ FUNCTIONS: dict[str, Builtin] = {
     "Object.values": lambda value=U: list(_entries(value).values()),
     "String": lambda value="": to_string(value),
     "hasMarker": _has_marker,
+    "mean": lambda items=U: _total(items, lambda numbers: fmean(numbers) if numbers else None),
+    "sum": lambda items=U: _total(items, math.fsum),
     "toList": _to_list,
     "toText": _to_text,
     "isNaN": lambda value=U: math.isnan(to_number(value)),

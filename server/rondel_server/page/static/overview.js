@@ -4,6 +4,7 @@ import { get, post } from "./api.js";
 import { chart } from "./chart.js";
 import { field, fill, h, select, show } from "./dom.js";
 import { draftsCard } from "./drafts.js";
+import { triesCard } from "./tries.js";
 import { UNITS, asText, body, counted, number } from "./words.js";
 
 const LONGEST_MARKDOWN = 100000;
@@ -13,6 +14,7 @@ export function overviewTab(context) {
   const loopCard = h("section", { class: "card", hidden: true }, name, ring, plot);
   const [failure, steps] = [h("div", {}), h("div", {})];
   const drafts = draftsCard(context);
+  const tries = triesCard(context);
   const output = outputCard();
   let wantedLoop = null;
   let known = {};
@@ -36,6 +38,7 @@ export function overviewTab(context) {
     ]);
     known = { stamp, iterations };
     const chosen = await drafts.update(loop, iterations);
+    await tries.update(run, loop, stamp);
     if (!loop) return;
     const [unit, paths] = [UNITS[loop.kind], run.loops.map((each) => each.path)];
     show(name, [paths, loop.path, loop.iterations], () => [
@@ -43,13 +46,13 @@ export function overviewTab(context) {
       paths.length > 1 && field("Loop", select({ "data-key": "loop", onchange: chooseLoop }, paths.map((path) => [path, path]), loop.path)),
     ]);
     const running = [...run.steps.filter((step) => step.status === "running").map((step) => step.path), ...context.speech.paths()];
-    const active = running.filter((path) => path.startsWith(`${loop.path}[`)).map((path) => path.slice(loop.path.length).split("/")[1]);
+    const active = running.filter((path) => path.startsWith(`${loop.path}[`)).map((path) => path.slice(loop.path.length).split("/").slice(1).find((part) => !/^(try|sample|best)\.\d+$/.test(part)));
     show(ring, [loop.path, active], () => diagram(findLoop(flow, loop), active));
     const options = { unit, width: plot.clientWidth, chosen, choose: loop.kind === "repeat" ? drafts.choose : null };
     show(plot, [stamp, options], () => iterations.length > 0 && options.width > 0 && chart(iterations, options));
   }
 
-  const columns = h("div", { class: "columns" }, h("div", {}, loopCard, steps), h("div", {}, drafts.element, context.speech.element, output.element));
+  const columns = h("div", { class: "columns" }, h("div", {}, loopCard, steps), h("div", {}, drafts.element, tries.element, context.speech.element, output.element));
   return { element: [failure, columns], update };
 }
 
@@ -64,7 +67,7 @@ function findLoop(part, loop) {
 
 function diagram(loop, active) {
   if (!loop) return null;
-  const parts = (loop.parties ?? loop.steps).filter((part) => part.listed !== false);
+  const parts = (loop.parties ?? loop.steps ?? [...loop.propose, ...loop.measure]).filter((part) => part.listed !== false);
   const check = (each) => (typeof each === "string" ? h("code", {}, each) : each.marker ? ["a reply says ", h("code", {}, each.marker)] : each.judge ? "a judge agrees" : "a function agrees");
   const until = (loop.until ?? []).map((each, at) => [at > 0 && " and ", check(each)]);
   const again = until.length ? ["again until ", until] : loop.over || loop.file ? "again for each item" : "again, up to the cap";

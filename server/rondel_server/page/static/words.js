@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 
-export const UNITS = { repeat: "iteration", talk: "round", for_each: "item" };
+export const UNITS = { repeat: "iteration", optimize: "iteration", talk: "round", for_each: "item" };
 const STATES = {
   running: ["Running", "busy"], passed: ["Passed", "good"], finished: ["Finished", "good"], stopped: ["Stopped", "good"],
   max_iterations: ["Reached its cap", "warn"], stalled: ["Stalled", "warn"], budget: ["Out of budget", "warn"],

@@ -1,0 +1,1 @@
+"""Rondel's own part of an `optimize`."""

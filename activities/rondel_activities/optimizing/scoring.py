@@ -1,0 +1,74 @@
+"""Reading one sample: whether `require` holds, what the score is, and otherwise why not."""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from rondel_core.errors import StepError
+from rondel_core.flow.model import Optimize
+from rondel_core.languages.expressions import expression_reads, holds, measure
+from rondel_core.planning.names import variables_of
+from rondel_core.text import as_text, excerpt
+
+_OUTPUT_SHOWN = 1200
+_COULD_NOT_RUN = (126, 127)
+
+
+@dataclass(frozen=True)
+class Sample:
+    score: float | None
+    reason: str | None = None
+    """Why the try cannot be kept."""
+    is_job_to_do: bool = False
+    """The check ran, and did not hold."""
+
+
+def read_sample(loop: Optimize, names: dict[str, Any], failure: str | None) -> Sample:
+    """`failure` is that of a step of `measure`. Those after it have not run."""
+    score, no_score = (None, failure) if failure else _score(loop.objective, names)
+    if loop.require is None:
+        return Sample(score, no_score)
+    read = {name.partition(".")[0] for name in expression_reads(loop.require)}
+    checks = {name: names.get(name) for name in variables_of(loop.measure) if name in read}
+    if failure and not checks.keys() <= names.keys():
+        return Sample(None, failure)
+    try:
+        if holds(loop.require, names):
+            return Sample(score, no_score)
+    except StepError as error:
+        return Sample(score, f"`require` could not be worked out: {error.message}")
+    failed = {name: value for name, value in checks.items() if _exit_code(value) != 0} or checks
+    shown = (f"{name}: {_end_of(value, _OUTPUT_SHOWN // len(failed))}" for name, value in failed.items())
+    reason = "\n".join([f"`require` does not hold: {excerpt(loop.require, 80)}", *shown])
+    return Sample(score, reason, not any(_exit_code(value) in _COULD_NOT_RUN for value in checks.values()))
+
+
+def _score(source: str | None, names: dict[str, Any]) -> tuple[float | None, str | None]:
+    if source is None:
+        return None, None
+    try:
+        value = measure(source, names)
+    except StepError as error:
+        return None, f"Its score could not be worked out: {error.message}"
+    with suppress(TypeError, ValueError, OverflowError):
+        if not isinstance(value, bool) and math.isfinite(score := float(value)):
+            return score, None
+    given = "null or NaN" if value is None else excerpt(as_text(value), 200) or "empty text"
+    return None, f"Its score is not a number: `{excerpt(source, 80)}` gave {given}."
+
+
+def _exit_code(value: Any) -> Any:
+    return value.get("exit_code") if isinstance(value, dict) else None
+
+
+def _end_of(value: Any, length: int) -> str:
+    """A test runner's last lines say the most."""
+    if _exit_code(value) is not None:
+        value = (
+            f"{value.get('stdout', '')}{value.get('stderr', '')}".strip() or f"exit code {_exit_code(value)}"
+        )
+    text = as_text(value)
+    return text if len(text) <= length else f"…{text[-length:]}"

@@ -1,0 +1,65 @@
+"""Running a user's function on a try's files, and recording the files that it leaves."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from pathlib import Path
+
+from rondel_activities.failures import Fault
+from rondel_core.errors import StepError
+from rondel_core.messages.refs import NewValues
+from rondel_core.messages.results import FunctionResult
+from rondel_core.messages.tasks import FunctionTask
+from rondel_store.repositories.checkouts import Checkout
+from rondel_store.repositories.clones import Clone
+from rondel_store.repositories.copies import Copy
+from rondel_store.repositories.git import GitError
+from rondel_store.runs.values import Values
+
+
+@dataclass(frozen=True)
+class TryFiles:
+    copy: Copy
+    commit: str
+    files: str | None
+    is_proposing: bool
+
+
+def files_for(task: FunctionTask, stored: Values, home: Path) -> TryFiles | None:
+    if (bench := task.workbench) is None or bench.checkout is None:
+        return None
+    name = "measure" if bench.candidate is None else f"try{bench.candidate}"
+    clone, checkout = (
+        Clone(home, task.run, task.stamp, bench.loop),
+        Checkout(**stored.resolve(bench.checkout)),
+    )
+    commit, files = stored.resolve(bench.commit), stored.resolve(bench.files)
+    return TryFiles(Copy(clone, checkout, name, bench.owner), commit, files, bench.candidate is not None)
+
+
+def on_workbench(
+    work: Callable[[], tuple[FunctionResult, str]],
+    files: TryFiles | None,
+    new: NewValues,
+    abandoned: Future[None],
+    *,
+    only_reads: bool,
+) -> tuple[FunctionResult, str]:
+    """What an earlier attempt or a failed step changed is undone first, since no result holds it."""
+    began, is_editing = time.monotonic(), bool(files and files.is_proposing and not only_reads)
+    try:
+        if files:
+            files.copy.provide(files.commit, files.files, to_change=is_editing)
+    except (GitError, OSError) as error:
+        raise Fault(f"The try's copy could not be made: {error}", GitError.code) from None
+    result, summary = work()
+    result.seconds = round(time.monotonic() - began, 2)
+    if files and is_editing and not abandoned.done():  # Else the copy may be another try's by now.
+        try:
+            result.files = new.add(files.copy.snapshot())
+        except (StepError, GitError, OSError) as error:
+            raise Fault(f"Its files could not be stored. {error}", "BAD_TRY", "never") from None
+    return result, summary

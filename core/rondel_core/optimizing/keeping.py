@@ -1,0 +1,54 @@
+"""Whether a try's scores beat the best's."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, variance
+
+_LUCK_ALLOWED = 0.05
+
+
+@dataclass(frozen=True)
+class Goal:
+    minimizes: bool = False
+    min_gain: float = 0
+    gain_is_share: bool = False
+
+    def gain(self, score: float, over: float) -> float:
+        """0 where two scores differ by rounding alone."""
+        if math.isclose(score, over, rel_tol=1e-12):
+            return 0
+        return over - score if self.minimizes else score - over
+
+    def why_not(self, scores: Sequence[float], best: Sequence[float]) -> str | None:
+        """None if the try is to be kept. Both have the same number of samples."""
+        ours, theirs = mean_of(scores), mean_of(best)
+        gain, least = self.gain(ours, theirs), self.min_gain * (abs(theirs) if self.gain_is_share else 1)
+        means = f" (means of {len(scores)} samples)" if len(scores) > 1 else ""
+        compared = f"{ours:g} against {theirs:g}{means}"
+        if gain <= 0:
+            return f"It is {'worse' if gain else 'no better'} than the best: {compared}."
+        if gain < least and not math.isclose(gain, least):
+            return f"Its gain is under `min_gain`: {compared}."
+        if len(scores) > 1 and chance_of_luck(scores, best) > _LUCK_ALLOWED:
+            return f"Its gain does not stand out from the noise: {compared}."
+        return None
+
+
+def mean_of(scores: Sequence[float]) -> float:
+    """Equal samples give exactly their own value."""
+    return scores[0] if len(set(scores)) == 1 else fmean(scores)
+
+
+def chance_of_luck(ours: Sequence[float], theirs: Sequence[float]) -> float:
+    """How often noise alone puts one mean this far ahead of the other: Student's t-test, one-sided.
+
+    Equal numbers of samples give even degrees of freedom, for which the distribution is a finite sum.
+    """
+    count, gap = len(ours), abs(fmean(ours) - fmean(theirs))
+    if not (error := math.sqrt((variance(ours) + variance(theirs)) / count)):
+        return 0 if gap else 0.5
+    sine = gap / math.hypot(gap, error * math.sqrt(2 * count - 2))
+    return (1 - sine * sum(math.comb(2 * n, n) * ((1 - sine**2) / 4) ** n for n in range(count - 1))) / 2

@@ -1,0 +1,129 @@
+"""Checking an `optimize` step, and making its skeleton."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+from rondel_core.flow.model import ForEachStep, Optimize, OptimizeStep, ParallelStep, Step
+from rondel_core.flow.queries import may_change_files
+from rondel_core.messages.skeleton import LoopSkeleton, Node, OptimizeSkeleton
+from rondel_core.planning.names import OPTIMIZES_OWN, Visible, variables_of
+from rondel_core.planning.plan import Finding, Location, Plan
+from rondel_core.planning.reads import Reads, union
+
+_FIELDS_OF_BEST = frozenset({"value", "score"})
+
+
+def plan_optimize(
+    step: OptimizeStep,
+    node: Node,
+    visible: Visible,
+    at: Location,
+    plan: Plan,
+    reads: Reads,
+    plan_steps: Callable[[list[Step], Visible, Location], list[Node]],
+) -> None:
+    loop, measured = step.optimize, variables_of(step.optimize.measure)
+    clashes = () if reads.around[0].open_scope else _clashes(loop, visible, at)
+    plan.errors += [*_wrong_keys(loop, at), *_wrong_paths(loop, at), *_wrong_steps(loop, at), *clashes]
+    inside = replace(visible.plus({"iteration", "best"}), body=visible.body | _FIELDS_OF_BEST | set(measured))
+    measuring = inside.plus({"draft"})
+    node.steps = [
+        *plan_steps(loop.propose, inside.plus({"candidate", "idle", "tries"}), (*at, "propose")),
+        *plan_steps(loop.measure, measuring, (*at, "measure")),
+    ]
+    scoring = [
+        reads.expression(source, measuring.after(loop.measure), (*at, key))
+        for key in ("require", "minimize", "maximize")
+        if (source := getattr(loop, key)) is not None
+    ]
+    opening = [] if loop.start is None else reads.expression(loop.start, visible, (*at, "start"))
+    conditions, check_reads = reads.conditions(loop.until, inside.plus({"idle", *measured}), at)
+    is_share = isinstance(loop.min_gain, str)
+    node.loop = LoopSkeleton(
+        cap=loop.max_iterations,
+        conditions=conditions,
+        check_reads=check_reads,
+        scored=loop.objective is not None,
+        minimizes=loop.minimize is not None,
+        body_names=measured,
+        concurrency=loop.candidates,
+        opening_reads=union(opening, reads.template(loop.repo, visible, (*at, "repo"))),
+        patience=loop.patience,
+        min_gain=float(str(loop.min_gain).rstrip("%")) / (100 if is_share else 1),
+        optimize=OptimizeSkeleton(
+            len(loop.propose), loop.repo is not None, loop.candidates, loop.samples, is_share, union(*scoring)
+        ),
+    )
+
+
+def _wrong_keys(loop: Optimize, at: Location) -> Iterator[Finding]:
+    if (loop.repo is None) == (loop.start is None):
+        code = "MISSING_KEY" if loop.repo is None else "CONFLICTING_KEYS"
+        yield Finding(
+            code, "`optimize` needs exactly one of `repo` (a git repository) and `start` (a text).", at
+        )
+    if loop.minimize is not None and loop.maximize is not None:
+        yield Finding("CONFLICTING_KEYS", "Use one of `minimize` and `maximize`.", (*at, "maximize"))
+    if loop.objective is None and loop.require is None:
+        yield Finding("MISSING_KEY", "Say what is better, with `minimize`, `maximize` or `require`.", at)
+    for key in ("until", "min_gain") if loop.objective is None else ():
+        if getattr(loop, key):
+            message = (
+                f"`{key}` needs `minimize` or `maximize`. Without one, the loop ends once `require` holds."
+            )
+            yield Finding("CONFLICTING_KEYS", message, (*at, key))
+
+
+def _wrong_paths(loop: Optimize, at: Location) -> Iterator[Finding]:
+    for key in ("only", "protect", "link"):
+        for path in getattr(loop, key):
+            parts = PurePosixPath(path).parts
+            if loop.repo is None:
+                yield Finding("CONFLICTING_KEYS", f"`{key}` is for a `repo`. Remove it.", (*at, key))
+                break
+            if not parts or {"..", ".git", "/"} & set(parts) or path.startswith(("!", "~")) or "{{" in path:
+                message = (
+                    f"`{key}` takes plain paths inside the repository, such as `src/**`, but has `{path}`."
+                )
+                yield Finding("INVALID_VALUE", message, (*at, key))
+
+
+def _wrong_steps(loop: Optimize, at: Location) -> Iterator[Finding]:
+    for key in ("propose", "measure"):
+        for step in _every(getattr(loop, key)):
+            if isinstance(step, OptimizeStep):
+                message = f"`{step.id}` is an `optimize` inside another. Put them one after the other."
+                yield Finding("INVALID_VALUE", message, (*at, key))
+    for step in _every(loop.propose if loop.repo is not None else []):
+        is_wide = isinstance(step, ParallelStep) or (
+            isinstance(step, ForEachStep) and step.for_each.concurrency > 1
+        )
+        if is_wide and any(map(may_change_files, _every([step]))):
+            message = (
+                f"`{step.id}` could change one try's files from several steps at once. "
+                "Run them in order, and use `candidates` for several tries at once."
+            )
+            yield Finding("CONFLICTING_KEYS", message, (*at, "propose"))
+
+
+def _clashes(loop: Optimize, visible: Visible, at: Location) -> Iterator[Finding]:
+    taken = {
+        at: visible.earlier,
+        (*at, "propose"): variables_of(loop.propose),
+        (*at, "measure"): variables_of(loop.measure),
+    }
+    for place, names in taken.items():
+        own = OPTIMIZES_OWN | (_FIELDS_OF_BEST if place[-1] == "measure" else frozenset())
+        for name in sorted(own.intersection(names)):
+            what = "an input or an earlier step" if place == at else f"a step of `{place[-1]}`"
+            message = f"`optimize` has its own `{name}`, so {what} cannot have that name. Rename it."
+            yield Finding("RESERVED_NAME", message, place, name)
+
+
+def _every(steps: list[Step]) -> Iterator[Step]:
+    for step in steps:
+        yield step
+        yield from _every(step.children())

@@ -1,0 +1,159 @@
+"""The private clone of one `optimize` loop, which holds every try's files. Only the branch goes back."""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from rondel_store.repositories.checkouts import Checkout
+from rondel_store.repositories.git import Git, GitError, escaped, pathspecs
+
+_NEVER_COMMITTED = ("__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/")
+
+
+def folder_of_run(home: Path, run_id: str, stamp: str) -> Path:
+    return home / "repositories" / _short(f"{run_id} {stamp}")
+
+
+def _short(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def remove(folder: Path) -> None:
+    """Read-only folders inside it too."""
+    with (
+        suppress(FileNotFoundError),
+        TemporaryDirectory(dir=folder.parent, ignore_cleanup_errors=True) as bin,
+    ):
+        folder.rename(Path(bin) / "removed")
+
+
+class Clone:
+    def __init__(self, home: Path, run_id: str, stamp: str, loop: str) -> None:
+        self._run_id = run_id
+        self.folder = folder_of_run(home.absolute(), run_id, stamp) / _short(loop)
+        self.git_dir, self.copies = self.folder / "clone.git", self.folder / "copies"
+        self.git = Git(self.git_dir, {"GIT_DIR": str(self.git_dir)})
+
+    def take_start(self, checkout: Checkout) -> str:
+        """Clone the checkout, and give the commit of its tracked files as they are now."""
+        with self._building() as (built, lock):
+            users, ours = replace(checkout.git, lock=lock), Git(built, {"GIT_DIR": str(built)}, lock=lock)
+            users("clone", "--quiet", "--bare", "--template=", ".", built)
+            (built / "info").mkdir(exist_ok=True)
+            ignored = [*_NEVER_COMMITTED, *(f"/{escaped(link)}" for link in checkout.links)]
+            (built / "info" / "exclude").write_bytes(os.fsencode("\n".join(ignored) + "\n"))
+            tree, start = _tree_of_files(users, built), checkout.head
+            if tree != ours("rev-parse", f"{start}^{{tree}}"):
+                message = "Uncommitted edits, as they were when the run started"
+                start = ours("commit-tree", tree, "-p", start, stdin=message)
+            ours("update-ref", "refs/rondel/start", start)
+        return start
+
+    def inherit(self, original: Clone) -> None:
+        """A fork's own clone, so that its original can be deleted."""
+
+        def link_or_copy(source: str, target: str) -> None:
+            with suppress(FileNotFoundError):  # The original may be running, and have renamed a draft.
+                (os.link if Path(source).is_relative_to(original.git_dir / "objects") else shutil.copy)(
+                    source, target
+                )
+
+        with self._building() as (built, _):
+            ignore = shutil.ignore_patterns("*.lock")
+            shutil.copytree(original.git_dir, built, copy_function=link_or_copy, ignore=ignore)
+
+    def commit(self, tree: str, parent: str, message: str) -> str:
+        commit = self.git("commit-tree", tree, "-p", parent, stdin=message)
+        self.git("update-ref", f"refs/rondel/tries/{commit}", commit)
+        return commit
+
+    def changed(self, old: str, new: str, patterns: Sequence[str] = (), prefix: str = "") -> list[str]:
+        """A renamed file is there under both its names."""
+        return self.git.paths("diff-tree", "-r", "--name-only", old, new, "--", *pathspecs(patterns, prefix))
+
+    def patch(self, old: str, new: str, context: int = 3) -> str:
+        return self.git("diff-tree", "--patch", "--find-renames", f"--unified={context}", old, new)
+
+    def publish(self, checkout: Checkout, commit: str) -> str:
+        """Move the result's branch to the commit, and give its name.
+
+        A branch that the user has checked out or committed to is theirs, so the result gets another.
+        """
+        claim, refused = self.folder / "branch", list[str]()
+        with self.locked("branch") as lock:
+            name = claim.read_text() if claim.exists() else ""
+            while True:
+                claim.write_text(name := name or checkout.free_branch(self._run_id, refused))
+                try:
+                    replace(checkout.git, lock=lock)(
+                        *(
+                            "fetch",
+                            "--quiet",
+                            "--no-tags",
+                            "--no-write-fetch-head",
+                            "--recurse-submodules=no",
+                        ),
+                        *(
+                            "--upload-pack=git -c uploadpack.allowAnySHA1InWant=true upload-pack",
+                            self.git_dir,
+                        ),
+                        f"{commit}:refs/heads/{name}",
+                    )
+                except GitError:
+                    if len(refused) == 2:
+                        claim.write_text(refused[0])
+                        raise
+                    refused, name = [*refused, name], ""
+                else:
+                    return name
+
+    @contextmanager
+    def locked(self, name: str) -> Iterator[int]:
+        """The kernel frees it when its holder ends, so none is ever stale."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with (self.folder / f"{name}.turn").open("w") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield file.fileno()
+
+    @contextmanager
+    def _building(self) -> Iterator[tuple[Path, int]]:
+        """The clone appears whole or not at all."""
+        with self.locked("clone") as lock:
+            (self.folder.parent / "run").write_text(self._run_id)
+            remove(built := self.folder / "unfinished.git")
+            yield built, lock
+            remove(self.git_dir)
+            built.rename(self.git_dir)
+
+
+def _tree_of_files(users: Git, clone: Path) -> str:
+    """By the user's own settings, such as for line endings, but with our index and our objects."""
+    index, objects = (
+        users("rev-parse", "--path-format=absolute", "--git-path", each) for each in ("index", "objects")
+    )
+    env = {
+        "GIT_INDEX_FILE": shutil.copy2(index, clone / "start.index"),
+        "GIT_OBJECT_DIRECTORY": str(clone / "objects"),
+        "GIT_ALTERNATE_OBJECT_DIRECTORIES": '"{}"'.format(objects.replace("\\", "\\\\").replace('"', '\\"')),
+    }
+    staging = replace(users, env={name: str(value) for name, value in env.items()})
+    staging("add", "--update")
+    tree = staging("write-tree")
+    # What the user had only staged is in no commit, so a clone need not have brought it along.
+    staging(
+        "pack-objects",
+        "--quiet",
+        "--revs",
+        clone / "objects" / "pack" / "pack",
+        stdin=f"{tree}\n^HEAD^{{tree}}\n",
+    )
+    (clone / "start.index").unlink()
+    return tree

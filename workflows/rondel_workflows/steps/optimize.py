@@ -1,0 +1,242 @@
+"""`optimize`: measure the start, then propose, measure and keep what beats the best."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from rondel_core.messages.endings import StopReason
+from rondel_core.messages.progress import IterationNote
+from rondel_core.messages.refs import SEQUENCE, Ref, word
+from rondel_core.messages.tasks import Stage
+from rondel_core.optimizing.keeping import Goal, mean_of
+from rondel_core.optimizing.paths import try_at
+from rondel_workflows.interpreter.interruptions import Failed
+from rondel_workflows.interpreter.place import Place
+from rondel_workflows.interpreter.state import Frame, LoopState, Search, Try, Variables
+from rondel_workflows.interpreter.walker import InlineCheck, Visit
+from rondel_workflows.steps.conditions import verdict_on
+from rondel_workflows.steps.fan_out import in_lanes
+from rondel_workflows.steps.loop_progress import note_loop, reporting
+from rondel_workflows.steps.tries import as_best, propose, run_stage, score_of, take_sample
+
+_TRIES_REMEMBERED = 2000
+
+
+async def run_optimize(visit: Visit) -> Ref:
+    state = visit.frame.loop = visit.frame.loop or LoopState()
+    with reporting(visit, state):
+        if visit.frame.search is None:
+            note_loop(visit, state)
+            visit.frame.search = await _open(visit)
+        loop = _Loop(visit, state, visit.frame.search)
+        try:
+            while state.stop_reason is None:
+                await loop.go_round()
+        except Failed as failed:
+            if failed.stop_reason == "budget":
+                await loop.close()
+            await visit.walker.ends_on_budget(visit.place, failed)
+            state.stop_reason = "budget"
+        else:
+            await loop.close()
+    return state.kept
+
+
+async def _open(visit: Visit) -> Search:
+    found = await run_stage(visit, visit.place, "start", visit.node.loop.opening_reads)
+    start = Try(value=found["value"], identity=found["identity"], commit=found["commit"])
+    search = Search(start, start, found["checkout"], told=[SEQUENCE, []], seen={start.identity: "the start"})
+    if search.checkout:
+        await _for_this_run(visit, visit.place, "open", checkout=search.checkout)
+    return search
+
+
+async def _for_this_run(visit: Visit, place: Place, stage: Stage, **given: Ref) -> dict[str, Ref]:
+    """A stage that a fork does for itself without differing by it, and that no deadline stops."""
+    return await run_stage(
+        visit, replace(place.in_branch(Variables(diverged=True)), deadline=None), stage, **given
+    )
+
+
+class _Loop:
+    def __init__(self, visit: Visit, state: LoopState, search: Search) -> None:
+        self._visit, self._state, self._search, self._loop = visit, state, search, visit.node.loop
+        assert self._loop.optimize is not None
+        self._options = self._loop.optimize
+        self._goal = Goal(self._loop.minimizes, self._loop.min_gain, self._options.gain_is_share)
+
+    @property
+    def _place(self) -> Place:
+        return self._visit.place.in_iteration(self._visit.node, self._state.iteration, self._loop.cap)
+
+    async def go_round(self) -> None:
+        """Iteration 0 measures the start."""
+        state, search = self._state, self._search
+        kept = await self._iterate() if state.iteration else await self._measure_start()
+        await self._keep(kept)
+        if search.spent:
+            raise Failed(search.spent)
+        state.stop_reason = await self._reason_to_stop()
+        if state.stop_reason is None:
+            state.iteration, search.phase, search.tries = state.iteration + 1, "propose", []
+            note_loop(self._visit, state)
+
+    async def close(self) -> None:
+        if self._search.checkout:
+            await _for_this_run(self._visit, self._visit.place, "close")
+
+    async def _measure_start(self) -> Try:
+        start = self._search.start
+        while start.samples < self._options.samples and not start.reason:
+            await take_sample(self._visit, self._search, start, self._place)
+        return start
+
+    async def _iterate(self) -> Try | None:
+        search, count = self._search, self._options.candidates
+        search.tries = search.tries or [Try(self._state.iteration, n + 1) for n in range(count)]
+        if search.phase == "propose":
+            await self._for_each_try(count, self._propose)
+            self._drop_repeats()
+            search.phase = "measure"
+        if search.phase == "measure":
+            # Timings would disturb each other.
+            one_at_a_time = self._options.in_repository or self._options.samples > 1
+            await self._for_each_try(1 if one_at_a_time else count, self._take_first_sample)
+            search.phase = "decide"
+        return await self._choose()
+
+    async def _for_each_try(self, width: int, work: Callable[[Try, Frame, Place], Awaitable[None]]) -> None:
+        async def lane(index: int, body: Frame, place: Place) -> None:
+            made = self._search.tries[index]
+            await self._within_budget(
+                made, work(made, body, replace(place, path=try_at(place.path, index + 1)))
+            )
+
+        lanes = self._visit.frame.child = self._visit.frame.child or Frame()
+        await in_lanes(
+            replace(self._visit, frame=lanes, place=self._place), len(self._search.tries), width, lane
+        )
+        self._visit.frame.child = None
+
+    async def _within_budget(self, made: Try, work: Awaitable[None]) -> None:
+        """The iteration goes on to its end, so that a try which was paid for can still be kept."""
+        try:
+            await work
+        except Failed as failed:
+            if failed.stop_reason != "budget":
+                raise
+            self._search.spent, made.reason = failed.failure, [word("The budget ran out.")]
+
+    async def _propose(self, made: Try, body: Frame, place: Place) -> None:
+        search, variables = self._search, place.variables
+        if body.child is None and body.index == 0:
+            variables.names |= {"best": as_best(search.best), "candidate": made.candidate}
+            variables.names |= {"idle": self._state.idle, "tries": search.told}
+            variables.last = search.best.value
+        await propose(self._visit, search, made, body, place)
+
+    def _drop_repeats(self) -> None:
+        search = self._search
+        for made in (each for each in search.tries if not each.reason):
+            if made.identity == search.best.identity:
+                made.reason = [word("It changed nothing.")]
+            elif made.identity in search.seen:
+                made.reason = [
+                    word(f"It repeats {search.seen[made.identity]}, so it was not measured again.")
+                ]
+            else:
+                search.seen[made.identity] = f"try {made.iteration}.{made.candidate}"
+        search.seen = dict(list(search.seen.items())[-_TRIES_REMEMBERED:])
+
+    async def _take_first_sample(self, made: Try, _: Frame, place: Place) -> None:
+        if made.reason:
+            return
+        await take_sample(self._visit, self._search, made, place)
+        if not made.reason and (bar := self._search.bar) is not None:
+            # One sample of several only has to look better.
+            goal = self._goal if self._options.samples == 1 else Goal(self._loop.minimizes)
+            made.reason = _in_words(goal.why_not(made.scores, [bar]))
+
+    async def _choose(self) -> Try | None:
+        """The tries all come from the same best, so at most one is kept: the most promising that holds up."""
+        hopeful = [made for made in self._search.tries if not made.reason]
+        hopeful.sort(key=lambda made: -self._goal.gain(made.scores[0], 0) if made.scores else 0)
+        for position, made in enumerate(hopeful):
+            if self._options.samples > 1:
+                await self._within_budget(made, self._confirm(made))
+            if not made.reason:
+                for other in hopeful[position + 1 :]:
+                    other.reason = [word(f"Try {made.iteration}.{made.candidate} did as well or better.")]
+                return made
+        return None
+
+    async def _confirm(self, made: Try) -> None:
+        """Samples of the try and of the best alternate, so that a machine that slows down affects both."""
+        search, place = self._search, replace(self._place, path=try_at(self._place.path, made.candidate))
+        has_rival = search.bar is not None
+        while not made.reason:
+            is_bests_turn = has_rival and len(made.best_scores) < made.samples
+            if made.samples == self._options.samples and not is_bests_turn:
+                break
+            await take_sample(self._visit, search, made, place, of_best=is_bests_turn)
+        if has_rival and not made.reason:
+            made.reason = _in_words(self._goal.why_not(made.scores, made.best_scores))
+            search.bar = mean_of(made.best_scores)
+
+    async def _keep(self, kept: Try | None) -> None:
+        visit, state, search = self._visit, self._state, self._search
+        best, start = kept or search.best, search.start
+        result = {"value": best.value, "score": score_of(best), "start_score": score_of(start)}
+        result["improved"] = best.iteration > 0
+        found = await _for_this_run(
+            visit,
+            self._place,
+            "keep",
+            tries=[SEQUENCE, [_for_the_record(made, made is kept) for made in search.tries]],
+            told=search.told,
+            best=kept and result | {"commit": best.commit, "meets_require": best.meets},
+            checkout=search.checkout,
+        )
+        search.told, search.best, state.idle = found["told"], best, 0 if kept else state.idle + 1
+        if kept:
+            search.branch, search.bar = found["branch"], score_of(best) if best.meets else None
+        state.kept, state.kept_iteration = result | {"branch": search.branch}, best.iteration or None
+        if state.iteration:
+            note = IterationNote(visit.place.path, state.iteration, best.value, score_of(best))
+            visit.effects.notes.iterations.append(note)
+        visit.walker.show(visit.node, visit.place, state.kept)
+
+    async def _reason_to_stop(self) -> StopReason | None:
+        state, loop, best = self._state, self._loop, self._search.best
+        if best.meets and (not loop.scored or (loop.conditions and await self._has_reached_its_goal())):
+            return "passed"
+        if loop.patience is not None and state.idle >= loop.patience:
+            return "stalled"
+        if state.iteration >= loop.cap:
+            return "finished" if best.meets and not loop.conditions else "max_iterations"
+        return None
+
+    async def _has_reached_its_goal(self) -> bool:
+        best, around = self._search.best, self._place
+        names = best.measured | {"best": as_best(best), "idle": self._state.idle}
+        place = around.in_branch(Variables(names, last=best.value, diverged=around.variables.diverged))
+        inline = InlineCheck(self._visit.node) if self._loop.conditions[0].kind == "check" else None
+        verdict = await verdict_on(self._visit, inline, place, best.value, best.value, None)
+        around.variables.diverged = place.variables.diverged
+        return verdict.passed
+
+
+def _in_words(reason: str | None) -> list[Ref]:
+    return [word(reason)] if reason else []
+
+
+def _for_the_record(made: Try, is_kept: bool) -> Ref:
+    return {
+        "candidate": made.candidate,
+        "score": score_of(made),
+        "kept": is_kept,
+        "reason": [SEQUENCE, made.reason],
+        "commit": made.commit,
+        "described": made.described,
+    }
