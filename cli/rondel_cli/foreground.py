@@ -177,7 +177,9 @@ class Foreground:
             flag = "--loop-max" if self.queries.stopped_by_loop_budget(run.id) else "--max"
             self.say(f"To go on with a new budget: rondel fork {run.id} {flag}-usd N (or {flag}-calls N)")
         if run.error and not self._logs_only:
-            say(f"error: {wording.error_line(run)}\nOnce that is fixed, go on with: rondel resume {run.id}")
+            say(f"error: {wording.error_line(run)}")
+            if run.error.code != "START_NOT_MEASURED":  # It has advice of its own.
+                say(f"Once that is fixed, go on with: rondel resume {run.id}")
         code = (
             run.program.exit_code
             if run.program and run.error and run.error.code == "COMMAND_FAILED"

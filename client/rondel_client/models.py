@@ -136,6 +136,8 @@ class Gain(_Result):
     """The first 50."""
     test_settings: list[str] = []
     """The changed files that can configure tests."""
+    notes: list[str] = []
+    """What was left out of the start, and the patterns that fit no file."""
 
 
 class IterationStats(_Result):

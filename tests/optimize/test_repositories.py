@@ -136,7 +136,7 @@ def test_a_linked_environment_imports_the_try_and_is_never_committed(client):
         )
         git(project, "add", "pyproject.toml")
         python = f"{uv} run --offline --no-cache python"
-    bench = SCORE | {"shell": f"{python} -c 'import work; print(work.COST)'"}
+    bench = SCORE | {"shell": f"{python} -c 'import work; print(work.COST)'", "env": {"PYTHONPATH": "tests"}}
     edit = "echo 'COST = 5' > src/work.py; echo '!.venv' > .gitignore"
     run = client.run(optimizing(edit, link=".venv", measure=[bench], require=None))
     assert run.output["score"] == 5, run.error
@@ -308,3 +308,33 @@ def test_a_folder_inside_a_repository_is_optimized_from_there(client):
     assert git(project, "show", f"{run.output['branch']}:part/src/cost") == "2"
     with pytest.raises(InputError, match="no try `9"):
         client.get(run.id).diff(0, "9.1")
+
+
+def test_only_lets_a_test_setting_past_protect_by_its_name_alone(client):
+    make_repository()
+    source = optimizing(
+        f"{cost(1)}; touch conftest.py",
+        f"{cost(2)}; touch tox.ini",
+        protect="tests",
+        only=["*.py", "src", "tox.ini"],
+    )
+    assert [made.kept for made in client.get(client.run(source).id).tries()] == [False, True]
+
+
+def test_a_fork_that_keeps_other_tries_does_not_take_the_originals_files(client):
+    project = make_repository()
+    commands = (f"{cost(99)}; touch src/small", cost(50))
+    client.run(optimizing(*commands), id="first")
+    client.get("first").fork(flow=optimizing(*commands, min_gain=5), id="second").result()
+    assert git(project, "diff", "--name-only", "main", "rondel/second") == "src/cost"
+
+
+def test_a_measure_that_is_killed_runs_again_in_a_clean_copy(cli):
+    make_repository()
+    mark = Path("reached").absolute()
+    bench = f"mkdir build && if test $(cat src/cost) = 9 -a ! -e {mark}; then touch {mark}; sleep 600; fi && cat src/cost"
+    source = optimizing(cost(9), measure=[SCORE | {"shell": bench}], require=None)
+    running = cli.spawn("run", cli.file(source), "--id", "job")
+    eventually(mark.exists)
+    running.kill()
+    assert cli.json("resume", "job")["output"]["score"] == 9

@@ -91,6 +91,7 @@ def test_repeat_keeps_the_lowest_with_minimize(engine, client):
         (shortening(propose=[{"id": "draft", "prompt": "Go"}]), "its own `draft`"),
         (shortening(measure=[{"id": "score", "set": "1"}], minimize="score"), "its own `score`"),
         (shortening() | {"inputs": {"tries": 3}}, "its own `tries`"),
+        (optimizing("", require="tests"), "Write `tests.ok`"),
         (shortening(propose=shortening()["steps"]), "inside another"),
         (optimizing("", link="../data"), "inside the repository"),
         (optimizing("", propose=[{"parallel": [{"shell": "true"}]}]), "several steps at once"),
@@ -129,3 +130,36 @@ def test_file_tools_search_read_ranges_and_say_why_an_edit_failed(client, model)
     assert "has 5 lines" in past
     assert "at lines 2, 5" in twice
     assert "white space from this, from line 4" in spaced
+
+
+def test_a_fork_reuses_the_tries_that_a_budget_let_finish_with_their_measures(client, model):
+    model.script(lambda request: "x" * request.number)
+    measure = [{"id": "size", "shell": "tee -a measured | wc -c", "stdin": "{{ draft }}", "json": True}]
+    run = client.run(shortening(measure=measure, candidates=3, max_iterations=1), "start", max_calls=2)
+    assert (run.stop_reason, run.output["score"]) == ("budget", 1)
+    assert client.get(run.id).fork(dry_run=True).reused_turns == 2
+    assert client.get(run.id).fork(max_calls=5).result().stop_reason == "finished"
+    assert (len(model.requests), Path("measured").read_text().count("x")) == (3, 6)
+
+
+def test_a_goal_that_is_met_counts_though_another_candidate_ran_out_of_budget(client, model):
+    model.script("a")
+    run = client.run(shortening(minimize=None, require="size < 2", candidates=2), "abc", max_calls=1)
+    assert (run.stop_reason, run.output["value"]) == ("passed", "a")
+
+
+def test_a_fork_with_another_model_makes_the_failed_tries_again(client, model):
+    model.script(Reply.error(400), "a")
+    run = client.run(shortening(max_iterations=1), "abc")
+    assert not client.get(run.id).fork().result().output["improved"]
+    assert client.get(run.id).fork(model="gpt-4o").result().output["improved"]
+
+
+def test_a_command_proposes_what_it_printed_and_one_that_fails_proposes_nothing(client):
+    def run_with(command):
+        return client.run(shortening(propose=[{"shell": command}], max_iterations=1), "a long start")
+
+    assert run_with("echo abc").output["value"] == "abc"
+    failed = run_with("echo a; no-such-program")
+    assert (failed.stop_reason, failed.output["improved"]) == ("stalled", False)
+    assert "not found" in client.get(failed.id).tries()[0].reason

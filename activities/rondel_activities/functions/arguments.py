@@ -104,8 +104,8 @@ def _prepare_built_in(
     if isinstance(step, ApprovalStep):
         invocation.arguments = {"text": render(step.approval, names)}
         return PreparedCall(step, step.kind, Function(Returned), invocation)
-    env = environment_for(copy) if copy else {}
-    env |= {name: as_text(render_value(value, names)) for name, value in step.env.items()}
+    env = {name: as_text(render_value(value, names)) for name, value in step.env.items()}
+    env = environment_for(copy, env) if copy else env
     is_program = run.submission.own_code == "program"
     stdin = base64.b64decode(stored.resolve(piped)) if (piped := run.submission.piped) else None
     command = Command(

@@ -149,6 +149,8 @@ def _request_key(task: FunctionTask, run: StoredRun) -> str:
     step, bench = run.step(task.node), task.workbench
     what = step.conditions()[task.position] if task.role == "condition" else None if step.children() else step
     asked = [what.model_dump(exclude={"talk"}) if isinstance(what, Part) else None, task.names, task.thread]
+    if bench and bench.checkout:
+        asked += [bench.commit, bench.files]
     if bench and bench.checkout and bench.candidate is None:
         # A step may need what an earlier one built, which no result holds. So a changed measure runs whole.
         asked += [run.step(bench.node).model_dump(include={"optimize": {"measure"}}), run.submission.inputs]

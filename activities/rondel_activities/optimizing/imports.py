@@ -13,18 +13,22 @@ from rondel_store.repositories.copies import Copy
 _QUOTED_PATH = re.compile(r"""['"](/[^'"\n]+)['"]""")
 
 
-def environment_for(copy: Copy) -> dict[str, str]:
+def environment_for(copy: Copy, own: dict[str, str]) -> dict[str, str]:
+    """`own` is what the step sets."""
     links = (Path(copy.checkout.top, link) for link in copy.checkout.links)
     linked = [folder for folder in links if (folder / "pyvenv.cfg").exists()]
     on_path = [Path(found).parent.parent for name in ("python", "python3") if (found := shutil.which(name))]
     roots = [root for environment in (*linked, *on_path) for root in _editable_roots(environment)]
     moved = [str(place) for root in roots if (place := copy.place_of(root)) != root]
-    given = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    given = filter(None, own.get("PYTHONPATH", os.environ.get("PYTHONPATH", "")).split(os.pathsep))
     moved += [str(copy.place_of(Path(each))) if Path(each).is_absolute() else each for each in given]
-    env = {"PYTHONPATH": os.pathsep.join(dict.fromkeys(moved))} if moved else {}
+    env = own | ({"PYTHONPATH": os.pathsep.join(dict.fromkeys(moved))} if moved else {})
     if linked:
         # A sync would install the try into the user's own environment.
-        env |= {"UV_NO_SYNC": "1", "PATH": f"{linked[0] / 'bin'}{os.pathsep}{os.environ.get('PATH', '')}"}
+        env = {
+            "UV_NO_SYNC": "1",
+            "PATH": f"{linked[0] / 'bin'}{os.pathsep}{os.environ.get('PATH', '')}",
+        } | env
     return env
 
 

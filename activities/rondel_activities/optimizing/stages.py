@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from rondel_activities.execution import claiming
@@ -116,6 +117,7 @@ class _Stages:
 
     def commit(self) -> dict[str, Ref]:
         value, parent, files = (self._given[name] for name in ("value", "parent", "files"))
+        value, crash = _as_proposed(value)
         described: dict[str, Any] = {"summary": printable(excerpt(as_text(value), _SUMMARY_LENGTH))}
         commit = reason = None
         if parent is None:
@@ -132,7 +134,8 @@ class _Stages:
                 )
                 described["changes"] = "\n".join(lines)[:_PATCH_LENGTH]
                 reason = self._trespass(parent, content, changed)
-        found = {"commit": commit, "described": described, "reason": reason}
+        found = {"commit": commit, "described": described, "reason": crash or reason}
+        found |= {} if value is self._given["value"] else {"value": value}
         return {"identity": _identity_of(content)} | {
             name: self.new.add_checked(part, name) for name, part in found.items()
         }
@@ -180,12 +183,15 @@ class _Stages:
     def _trespass(self, parent: str, tree: str, changed: list[str]) -> str | None:
         only, protect, prefix = self._loop.only, self._loop.protect, self._checkout.prefix
         allowed = set(self._clone.changed(parent, tree, only, prefix) if only else changed)
+        named = {Path(pattern).name for pattern in only}
         rules = {
             "`protect` forbids": self._clone.changed(parent, tree, protect, prefix) if protect else [],
             "is outside `only`": [path for path in changed if path not in allowed],
             # Protected tests are worth nothing if a try can switch them off.
             "configures tests, so `protect` covers it": [
-                path for path in changed if protect and not only and configures_tests(path)
+                path
+                for path in changed
+                if protect and configures_tests(path) and Path(path).name not in named
             ],
         }
         for rule, paths in rules.items():
@@ -205,6 +211,15 @@ class _Stages:
             "test_settings": [path for path in files if configures_tests(path)][:_FILES_LISTED],
             "clone": str(self._clone.git_dir),
         }
+
+
+def _as_proposed(value: Any) -> tuple[Any, str | None]:
+    """A command that ends `propose` gives what it printed, and fails the try unless it exits with 0."""
+    if not isinstance(value, dict) or value.keys() != {"ok", "exit_code", "stdout", "stderr"}:
+        return value, None
+    said = (value["stderr"] or value["stdout"]).strip()[-_PATCH_LENGTH:]
+    crash = f"Its command exited with status {value['exit_code']}. {said}".strip()
+    return value["stdout"].rstrip("\n"), None if value["ok"] else crash
 
 
 def _identity_of(content: Any) -> str:

@@ -26,6 +26,8 @@ class TryFiles:
     commit: str
     files: str | None
     is_proposing: bool
+    begins_a_sample: bool
+    """Nothing in the copy can be an earlier step's, so whatever is there is from an attempt that was cut off."""
 
 
 def files_for(task: FunctionTask, stored: Values, home: Path) -> TryFiles | None:
@@ -37,7 +39,8 @@ def files_for(task: FunctionTask, stored: Values, home: Path) -> TryFiles | None
         Checkout(**stored.resolve(bench.checkout)),
     )
     commit, files = stored.resolve(bench.commit), stored.resolve(bench.files)
-    return TryFiles(Copy(clone, checkout, name, bench.owner), commit, files, bench.candidate is not None)
+    copy, is_proposing = Copy(clone, checkout, name, bench.owner), bench.candidate is not None
+    return TryFiles(copy, commit, files, is_proposing, not (is_proposing or bench.slowest or task.width > 1))
 
 
 def on_workbench(
@@ -52,11 +55,11 @@ def on_workbench(
     began, is_editing = time.monotonic(), bool(files and files.is_proposing and not only_reads)
     try:
         if files:
-            files.copy.provide(files.commit, files.files, to_change=is_editing)
+            files.copy.provide(files.commit, files.files, to_change=is_editing, afresh=files.begins_a_sample)
     except (GitError, OSError) as error:
         raise Fault(f"The try's copy could not be made: {error}", GitError.code) from None
     result, summary = work()
-    result.seconds = round(time.monotonic() - began, 2)
+    result.seconds = max(0.01, round(time.monotonic() - began, 2))
     if files and is_editing and not abandoned.done():  # Else the copy may be another try's by now.
         try:
             result.files = new.add(files.copy.snapshot())

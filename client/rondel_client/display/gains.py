@@ -38,6 +38,7 @@ def taking_lines(gain: Gain) -> list[str]:
         return []
     more = " and more" if gain.files_changed > _FILES_SHOWN else ""
     lines = [f"{counted(gain.files_changed, 'file')} changed: {', '.join(gain.files[:_FILES_SHOWN])}{more}"]
+    lines += [f"warning: {note}" for note in gain.notes]
     if gain.test_settings:
         lines.append(
             f"warning: These can configure tests, so read them first: {', '.join(gain.test_settings)}"

@@ -149,7 +149,7 @@ class _Tally:
         return diverged
 
     def _tries(self, node: Node, iteration: Address, diverged: bool) -> bool:
-        """An iteration of an `optimize` counts as reused whole or not at all."""
+        """One iteration of an `optimize`."""
         if diverged:
             return True
         rows = [
@@ -158,13 +158,16 @@ class _Tally:
         is_whole = all(
             row.state != "failed" and self._new.reusable and self._new.reusable(row.address) for row in rows
         )
-        if not is_whole or any(inner.index in self._edited for inner in node.descendants()):
+        if any(inner.index in self._edited for inner in node.descendants()):
             return self._pay_from(iteration, diverged)
-        turns = (
-            row.address for row in rows if row.state == "done" and row.address.path != iteration.step("judge")
+        reused = (
+            row
+            for row in rows
+            if row.state == "done" and self._new.reusable and self._new.reusable(row.address)
         )
+        turns = (row.address for row in reused if row.address.path != iteration.step("judge"))
         self.prices += [self._turn_prices[address] for address in turns if address in self._turn_prices]
-        return False
+        return False if is_whole else self._pay_from(iteration, diverged)
 
     def _batch(self, node: Node, path: Address, diverged: bool) -> bool:
         loop, file = self._loops.get(path), self._new.submission.files.get(str(node.index))

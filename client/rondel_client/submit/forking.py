@@ -129,13 +129,19 @@ def prepare_fork(
             is_late or address in rejections or around & redone or sample_around(address) in unfinished
         )
 
-    earlier = _searches(Flow.model_validate(before.flow))
+    # A fork with another model or other inputs may be meant to cure the tries that failed.
+    is_alike = (submission.model, submission.inputs) == (before.model, before.inputs)
+    earlier = _searches(Flow.model_validate(before.flow)) if is_alike or after is not None else []
     chosen["same_searches"] = frozenset(search[0] for search in _searches(new.flow) if search in earlier)
     return replace(new, submission=submission, original=run_id, reusable=reusable, **chosen)
 
 
-def _searches(flow: Flow) -> list[tuple[str, list[Step]]]:
-    return [(step.id, step.children()) for step, _ in walk(flow) if isinstance(step, OptimizeStep)]
+def _searches(flow: Flow) -> list[tuple[str, list[Step], list[str | None]]]:
+    return [
+        (step.id, step.children(), [each.model for each in around])
+        for step, around in walk(flow)
+        if isinstance(step, OptimizeStep)
+    ]
 
 
 def _unfinished_samples(results: list[forks.ResultRow]) -> set[Address]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from rondel_client.queries.lookup import require_run, require_text, submission_of
@@ -54,12 +54,9 @@ class NewRun:
     """Those of a Python flow that this process holds."""
     warnings: list[str] = field(default_factory=list)
 
-    def is_in_a_search(self, address: Address) -> bool:
-        return any(step.step_id in self.same_searches for step, _ in address.steps())
-
     def meets_again(self, address: Address, failure: Failure) -> bool:
         """A try that failed is part of how the original came to its best, so a fork does not make it again."""
-        return self.keeps_failures or (self.is_in_a_search(address) and failure.code != BUDGET)
+        return self.keeps_failures or (_is_inside(address, self.same_searches) and failure.code != BUDGET)
 
     def __post_init__(self) -> None:
         if not isinstance(self.id, str) or not _RUN_ID.fullmatch(self.id):
@@ -72,6 +69,10 @@ class NewRun:
                 raise InputError(
                     f"A tag's name and value must each be one line of text, up to {_LONGEST_TAG} characters."
                 )
+
+
+def _is_inside(address: Address, step_ids: Collection[str]) -> bool:
+    return any(step.step_id in step_ids for step, _ in address.steps())
 
 
 def create(store: Store, new: NewRun, queue: str | None) -> RunRow:
@@ -101,7 +102,9 @@ def create(store: Store, new: NewRun, queue: str | None) -> RunRow:
             if new.original and new.reusable:
                 require_text(require_run(tx, new.original, lock=True))
                 inherited = forks.inherit(tx, new.original, new.id, new.reusable, new.meets_again)
-                if effects := [address for address in inherited if not new.is_in_a_search(address)]:
+                # An `optimize` gives a fork the right files, so there is nothing in it to warn of.
+                searches = {node.id for node in new.submission.plan.descendants() if node.kind == "optimize"}
+                if effects := [address for address in inherited if not _is_inside(address, searches)]:
                     steps = ", ".join(dict.fromkeys(address.path for address in effects[:5]))
                     new.warnings.append(
                         f"The original ran functions, tools, commands or approvals ({steps}). Where the fork reuses "

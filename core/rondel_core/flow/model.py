@@ -195,7 +195,7 @@ class Optimize(Part):
     """Stop once all of these hold for the best."""
     patience: Count | None = None
     """Stop after this many iterations in a row with no try kept."""
-    min_gain: Annotated[float | str, BeforeValidator(as_gain, json_schema_input_type=float | str)] = 0
+    min_gain: Annotated[float | str, BeforeValidator(as_gain, json_schema_input_type=float | str)] = 0.0
     """The least gain for which a try is kept: a number, or a share of the best score such as `3%`."""
     budget: Budget | None = None
     """Ends this loop only."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from rondel_core.flow.model import ForEachStep, Optimize, OptimizeStep, ParallelStep, Step
+from rondel_core.flow.model import ForEachStep, Optimize, OptimizeStep, ParallelStep, ShellStep, Step
 from rondel_core.flow.queries import may_change_files
 from rondel_core.messages.skeleton import LoopSkeleton, Node, OptimizeSkeleton
 from rondel_core.planning.names import OPTIMIZES_OWN, Visible, variables_of
@@ -39,6 +39,15 @@ def plan_optimize(
         for key in ("require", "minimize", "maximize")
         if (source := getattr(loop, key)) is not None
     ]
+    commands = {
+        each.variable
+        for each in loop.measure
+        if isinstance(each, ShellStep) and not (each.as_text or each.json_)
+    }
+    for name, place in plan.dotted_reads:
+        if place == (*at, "require") and name in commands:
+            message = f"`require`: a command's whole value is true even when it fails. Write `{name}.ok`."
+            plan.refuse("INVALID_EXPRESSION", message, place)
     opening = [] if loop.start is None else reads.expression(loop.start, visible, (*at, "start"))
     conditions, check_reads = reads.conditions(loop.until, inside.plus({"idle", *measured}), at)
     is_share = isinstance(loop.min_gain, str)

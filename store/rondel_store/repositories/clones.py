@@ -88,7 +88,7 @@ class Clone:
         A branch that the user has checked out or committed to is theirs, so the result gets another.
         """
         claim, refused = self.folder / "branch", list[str]()
-        with self.locked("branch") as lock:
+        with self.locked("../branch") as lock:  # The run's other loops want the same name.
             name = claim.read_text() if claim.exists() else ""
             while True:
                 claim.write_text(name := name or checkout.free_branch(self._run_id, refused))

@@ -34,9 +34,13 @@ class Copy:
             return self.top / real.relative_to(self.checkout.top)
         return path
 
-    def provide(self, commit: str, files: str | None = None, *, to_change: bool = False) -> None:
+    def provide(
+        self, commit: str, files: str | None = None, *, to_change: bool = False, afresh: bool = False
+    ) -> None:
         """Make sure that it holds these files, which by default are the commit's."""
         with self._git() as git:
+            if afresh:
+                self._state.unlink(missing_ok=True)
             owner, _, held = (self._state.read_text() if self._state.exists() else "").rpartition("\n")
             if (owner, held) != (self._owner, files or commit) or not self.top.is_dir():
                 self._state.unlink(missing_ok=True)

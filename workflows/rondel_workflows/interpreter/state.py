@@ -88,6 +88,8 @@ class Try:
     """Why it is not kept, in parts. Empty while it still may be."""
     workbench: Workbench | None = None
     sampling: Frame | None = None
+    diverged: bool = False
+    """In a fork: it has differed from the original's. Its siblings may still reuse their samples."""
 
 
 @dataclass

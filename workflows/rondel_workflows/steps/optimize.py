@@ -46,6 +46,7 @@ async def run_optimize(visit: Visit) -> Ref:
 async def _open(visit: Visit) -> Search:
     found = await run_stage(visit, visit.place, "start", visit.node.loop.opening_reads)
     start = Try(value=found["value"], identity=found["identity"], commit=found["commit"])
+    start.diverged = visit.place.variables.diverged
     search = Search(start, start, found["checkout"], told=[SEQUENCE, []], seen={start.identity: "the start"})
     if search.checkout:
         await _for_this_run(visit, visit.place, "open", checkout=search.checkout)
@@ -75,7 +76,7 @@ class _Loop:
         state, search = self._state, self._search
         kept = await self._iterate() if state.iteration else await self._measure_start()
         await self._keep(kept)
-        if search.spent:
+        if search.spent and (self._loop.scored or not search.best.meets):
             raise Failed(search.spent)
         state.stop_reason = await self._reason_to_stop()
         if state.stop_reason is None:
@@ -135,6 +136,7 @@ class _Loop:
             variables.names |= {"idle": self._state.idle, "tries": search.told}
             variables.last = search.best.value
         await propose(self._visit, search, made, body, place)
+        made.diverged = variables.diverged
 
     def _drop_repeats(self) -> None:
         search = self._search
@@ -213,6 +215,8 @@ class _Loop:
             return "passed"
         if loop.patience is not None and state.idle >= loop.patience:
             return "stalled"
+        if state.iteration >= loop.cap and len(self._search.seen) == 1 and best.meets:
+            return "stalled"  # No try even came to be measured.
         if state.iteration >= loop.cap:
             return "finished" if best.meets and not loop.conditions else "max_iterations"
         return None

@@ -55,6 +55,7 @@ async def propose(visit: Visit, search: Search, made: Try, body: Frame, place: P
         return
     given = {"checkout": search.checkout, "parent": best.commit, "files": made.workbench.files}
     found = await run_stage(visit, place, "commit", value=made.value, candidate=made.candidate, **given)
+    made.value = found.get("value", made.value)
     made.identity, made.commit, made.described = found["identity"], found["commit"], found["described"]
     made.reason, made.workbench = [found["reason"]] if found["reason"] else [], None
 
@@ -68,9 +69,7 @@ async def take_sample(
     path = sample_at(around.path, 1 + (len(made.best_scores) if of_best else made.samples), of_best=of_best)
     if made.sampling is None:
         names = {"draft": subject.value, "best": None if is_start else as_best(search.best)}
-        made.sampling = Frame(
-            variables=Variables(names, last=subject.value, diverged=around.variables.diverged)
-        )
+        made.sampling = Frame(variables=Variables(names, last=subject.value, diverged=made.diverged))
         timeout = _AN_HOUR if is_start else _timeout_after(search.best)
         made.workbench = Workbench(
             node.index, visit.place.path, path, timeout, None, search.checkout, subject.commit
@@ -87,12 +86,12 @@ async def take_sample(
         why = failure and [SEQUENCE, _failure_in_words(failure)]
         reads = node.loop.optimize.score_reads
         found = await run_stage(visit, place, "score", reads, failure=why, checkout=search.checkout)
-    except Failed:
-        around.variables.diverged = frame.variables.diverged
-        raise
+    finally:
+        made.diverged = frame.variables.diverged
+        around.variables.diverged |= made.diverged
     if failure:
         await visit.effects.keep_failures(path)
-    around.variables.diverged, made.sampling, made.workbench = frame.variables.diverged, None, None
+    made.sampling = made.workbench = None
     if of_best and found["reason"]:
         made.reason = [word("The best could not be measured again beside it."), found["reason"]]
     elif of_best:
