@@ -40,7 +40,7 @@ def prepare(
     task: FunctionTask, run: StoredRun, stored: Values, context: WorkerContext, meter: StepServices
 ) -> PreparedCall:
     files = files_for(task, stored, context.settings.home)
-    return replace(_prepare(task, run, stored, context, meter, files and files.copy), files=files)
+    return replace(_prepare(task, run, stored, context, meter, files.copy if files else None), files=files)
 
 
 def _prepare(
@@ -56,7 +56,7 @@ def _prepare(
     invocation = Invocation(
         task.run, key, context.store, meter, names={"run": {"id": task.run}, **stored.restored(task.names)}
     )
-    invocation.workspace = copy and copy.folder
+    invocation.workspace = copy.folder if copy else None
     if task.role == "tool":
         return _prepare_tool(task, run, stored, invocation, copy)
     if task.role == "attach":

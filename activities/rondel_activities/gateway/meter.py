@@ -90,7 +90,8 @@ class StepMeter:
         """The code's result, once its calls have ended. If a call had to stop the step, that counts instead."""
         job = asyncio.ensure_future(work)
         try:
-            await asyncio.wait([job, self._stopped], return_when=asyncio.FIRST_COMPLETED)
+            either: list[asyncio.Future[Any]] = [job, self._stopped]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             self._is_closed = True
             if self._stopped.done():
                 job.cancel()

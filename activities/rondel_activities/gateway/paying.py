@@ -63,9 +63,8 @@ class PaidCall:
         throttle.configured = context.settings.provider(route.provider).max_concurrent
         while not self.responder.is_gone:
             async with self.work.holding(throttle, context.connections) as may_go:
-                ended = await context.writer.write(self.task.run, self._open) if may_go else None
-                if isinstance(ended, Attempt):
-                    ended = await self._send_and_settle(ended)
+                opened = await context.writer.write(self.task.run, self._open) if may_go else None
+                ended = await self._send_and_settle(opened) if isinstance(opened, Attempt) else opened
             if isinstance(ended, Fault):
                 raise ended
             if not isinstance(ended, Wait):

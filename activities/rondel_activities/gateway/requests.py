@@ -109,7 +109,7 @@ class ProgramRequest:
         )
 
     def _body_to_send(self, request: ModelRequest, quirks: Set[str], limit: int | None) -> Body:
-        body = self.body | {"model": request.route.model}
+        body: dict[str, Any] = self.body | {"model": request.route.model}
         if self.lacks_usage and "stream_options" not in quirks:
             body["stream_options"] = (body.get("stream_options") or {}) | {"include_usage": True}
         if limit and not self.is_embedding:

@@ -10,7 +10,7 @@ from typing import Any
 from rondel_client.models import Diff, FileDiff, Gain, Try
 from rondel_client.queries.billing import price_of
 from rondel_client.queries.drafts import changes_between, loop_meant
-from rondel_core.errors import InputError, Remedy
+from rondel_core.errors import InputError
 from rondel_core.optimizing.paths import try_at
 from rondel_core.redaction import redact_content
 from rondel_core.text import as_text, encodable, excerpt
@@ -41,7 +41,7 @@ def gains_of(tx: Transaction, run_id: str) -> list[Gain]:
 def diff_of_tries(tx: Transaction, run_id: str, loop: str, first: int | str, second: int | str) -> Diff:
     starts, tries = _records(tx, run_id, "best_changed", loop)[:1], _records(tx, run_id, "try_ended", loop)
     known = [*(start | {"commit": start.get("start_commit"), "candidate": 1} for start in starts), *tries]
-    old, new = (_try_named(str(name), known, run_id) for name in (first, second))
+    old, new = (_try_named(str(name), known) for name in (first, second))
     both: dict[str, Any] = {key: [old[key[:-1]], new[key[:-1]]] for key in ("iterations", "scores")}
     if old["commit"]:
         files = _files_between(Path(starts[0]["clone"]), old["commit"], new["commit"])
@@ -56,7 +56,7 @@ def _records(tx: Transaction, run_id: str, kind: str, loop: str) -> list[dict[st
     return [row.data for row in events.of_type(tx, run_id, kind) if row.path == loop]
 
 
-def _try_named(name: str, known: list[dict[str, Any]], run_id: str) -> dict[str, Any]:
+def _try_named(name: str, known: list[dict[str, Any]]) -> dict[str, Any]:
     """An iteration's number alone means the try that it kept, or else its first."""
     iteration, _, candidate = name.partition(".")
     fitting = [
@@ -67,7 +67,6 @@ def _try_named(name: str, known: list[dict[str, Any]], run_id: str) -> dict[str,
     if not fitting:
         raise InputError(
             f"There is no try `{excerpt(name, 20)}`. Write ITERATION.CANDIDATE, such as 2.1, or 0 for the start.",
-            remedy=Remedy("{} lists them.", "tries", run_id),
         )
     made = max(fitting, key=lambda each: each.get("kept", False))
     if not (made["commit"] or made.get("draft")):
