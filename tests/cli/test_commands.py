@@ -35,13 +35,18 @@ def test_a_run_and_every_way_to_read_it(cli, model):
         "reached its cap without passing after 4 iterations, keeping iteration 2"
         in cli("status", "ket").stdout
     )
-    assert cli.json("list") == [
-        {
-            key: value
-            for key, value in run.items()
-            if key not in ("output", "variables", "input", "model", "budget", "explanation", "steers")
-        }
-    ]
+    only_in_status = {
+        "output",
+        "variables",
+        "input",
+        "model",
+        "budget",
+        "explanation",
+        "steers",
+        "program",
+        "gains",
+    }
+    assert cli.json("list") == [{key: value for key, value in run.items() if key not in only_in_status}]
     assert "completed (max_iterations)" in cli("list").stdout
     assert [turn["n"] for turn in cli.json("transcript", "ket", "--after", 6)] == [7, 8]
     assert "#3 refine[2]/draft" in cli("transcript", "ket").stdout

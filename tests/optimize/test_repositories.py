@@ -15,6 +15,12 @@ from rondel_workflows.steps import tries as workflow_tries
 from support import eventually, in_bash
 
 
+@pytest.fixture(autouse=True)
+def _no_other_tests_clones(rondel_home):
+    """The home is shared, and a failed run keeps its copies there."""
+    shutil.rmtree(rondel_home / "repositories", ignore_errors=True)
+
+
 def cost(number):
     return f"echo {number} > src/cost"
 
