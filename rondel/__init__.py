@@ -55,6 +55,7 @@ if TYPE_CHECKING:
         DelegateLoopEvaluator,
         LoopContext,
     )
+    from rondel._python.mcp import MCP
     from rondel._python.patterns import (
         Discussion,
         StepResult,
@@ -88,6 +89,7 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
+    "MCP",
     "AIJudgeLoopEvaluator",
     "Agent",
     "AgentFlow",
@@ -157,6 +159,7 @@ _HOMES = {
     "rondel._python.adapters": "FunctionCall function idempotency_key tool workspace",
     "rondel._python.agents": "Agent LoopAgent",
     "rondel._python.chat_client": "ChatClient",
+    "rondel._python.mcp": "MCP",
     "rondel._python.aliases": "If Loop Parallel Pipeline Repeat Route StepInput StepOutput Workflow if_",
     "rondel._python.context_providers": "AgentModeProvider TodoProvider get_agent_mode set_agent_mode",
     "rondel._python.durable": "durable endpoint",

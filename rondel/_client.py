@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self, Unpack, overload
 
-from rondel_client.control.operations import replay_mode
+from rondel_client.control.operations import ResumeOptions
 from rondel_client.models import (
     Cost,
     Diff,
@@ -61,14 +61,17 @@ class AsyncRun:
         max_wait: str | float | None = None,
         replay: bool | None = None,
         strict: bool | None = None,
+        compact: bool = False,
     ) -> RunStatus:
         """Work on an interrupted or failed run in this process, from its last recorded step to its end.
 
-        With `detach`, hand it to the workers and return at once.
+        With `detach`, hand it to the workers and return at once. With `compact`, its conversations are
+        summarised from now on when they outgrow the context.
         """
+        options = ResumeOptions(max_wait, replay, strict, compact)
         if detach:
-            return await self._service.control.resume(self.id, max_wait, replay_mode(replay, strict))
-        await self._runner.resume(self.id, max_wait, replay_mode(replay, strict))
+            return await self._service.control.resume(self.id, options)
+        await self._runner.resume(self.id, options)
         await self._runner.work(self.id)
         return await self.status()
 
@@ -89,10 +92,15 @@ class AsyncRun:
         return await self._service.control.cancel(self.id)
 
     async def approve(
-        self, *, request: str | None = None, comment: str | None = None, by: str | None = None
+        self,
+        *,
+        request: str | None = None,
+        comment: str | None = None,
+        by: str | None = None,
+        text: str | None = None,
     ) -> RunStatus:
-        """Say yes to the pending approval; `request` is its id, if there are several."""
-        return await self._service.control.answer(self.id, True, request, comment, by)
+        """Say yes to the pending approval; `request` is its id, if there are several. `text` corrects its draft."""
+        return await self._service.control.answer(self.id, True, request, comment, by, text)
 
     async def reject(
         self, *, request: str | None = None, comment: str | None = None, by: str | None = None

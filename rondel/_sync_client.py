@@ -55,13 +55,15 @@ class Run:
         max_wait: str | float | None = None,
         replay: bool | None = None,
         strict: bool | None = None,
+        compact: bool = False,
     ) -> RunStatus:
         """Work on an interrupted or failed run in this process, from its last recorded step to its end.
 
-        With `detach`, hand it to the workers and return at once.
+        With `detach`, hand it to the workers and return at once. With `compact`, its conversations are
+        summarised from now on when they outgrow the context.
         """
         return self._portal().call(
-            self._run.resume(detach=detach, max_wait=max_wait, replay=replay, strict=strict)
+            self._run.resume(detach=detach, max_wait=max_wait, replay=replay, strict=strict, compact=compact)
         )
 
     def transcript(self, *, after: int = 0, prompts: bool = False) -> list[Turn]:
@@ -81,10 +83,15 @@ class Run:
         return self._portal().call(self._run.cancel())
 
     def approve(
-        self, *, request: str | None = None, comment: str | None = None, by: str | None = None
+        self,
+        *,
+        request: str | None = None,
+        comment: str | None = None,
+        by: str | None = None,
+        text: str | None = None,
     ) -> RunStatus:
-        """Say yes to the pending approval; `request` is its id, if there are several."""
-        return self._portal().call(self._run.approve(request=request, comment=comment, by=by))
+        """Say yes to the pending approval; `request` is its id, if there are several. `text` corrects its draft."""
+        return self._portal().call(self._run.approve(request=request, comment=comment, by=by, text=text))
 
     def reject(
         self, *, request: str | None = None, comment: str | None = None, by: str | None = None

@@ -94,6 +94,13 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def is_alive(process_id):
+    try:
+        return Path(f"/proc/{process_id}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
+
+
 def with_temporal(use):
     """Run `use(client)` against the embedded server, as Temporal's own tools would."""
     from temporalio.client import Client

@@ -23,6 +23,7 @@ from rondel_activities.gateway.server import Gateway
 from rondel_activities.optimizing.stages import run_stage
 from rondel_activities.protocols.transport import Endpoints
 from rondel_activities.recording import finish, record
+from rondel_activities.tools.mcp_servers import McpServers
 from rondel_activities.turns.turn import take_turn
 from rondel_core.messages.results import FunctionResult, NoResult, TurnResult
 from rondel_core.messages.tasks import (
@@ -47,6 +48,8 @@ class Activities:
         self._endpoints, self._gateway = Endpoints(context.worker_id.rpartition("/")[2]), Gateway()
         self.in_flight = WorkInFlight()
 
+        self._mcp_servers = McpServers(context.settings)
+
     def definitions(self) -> list[Callable[..., Any]]:
         context = self._context
         return [
@@ -62,6 +65,7 @@ class Activities:
     async def close(self) -> None:
         await self.in_flight.close()
         await self._gateway.close()
+        await self._mcp_servers.close()
         await self._endpoints.close()
 
     async def turn(self, task: TurnTask) -> TurnResult | NoResult | RetryAfter:
@@ -70,9 +74,8 @@ class Activities:
         return await with_verdict(self._context, task, ended) if isinstance(ended, TurnResult) else ended
 
     async def call(self, task: FunctionTask) -> FunctionResult | NoResult | RetryAfter:
-        do = partial(
-            run_call, self._context, partial(StepMeter, self._context, self._gateway, self._endpoints), task
-        )
+        meter_for = partial(StepMeter, self._context, self._gateway, self._endpoints)
+        do = partial(run_call, self._context, meter_for, self._mcp_servers, task)
         return await self._refusal(task) or await self.in_flight.join(task, do)
 
     async def stage(self, task: StageTask) -> FunctionResult | NoResult | RetryAfter:

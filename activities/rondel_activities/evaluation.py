@@ -56,7 +56,7 @@ async def evaluate_step(context: WorkerContext, task: EvaluateTask) -> EvaluateR
 
 async def with_verdict(context: WorkerContext, task: TurnTask | RecallTask, turn: TurnResult) -> TurnResult:
     """Evaluate a loop's check on the turn that ends its body."""
-    if (check := task.check) is None or turn.unreadable or turn.tool_calls:
+    if (check := task.check) is None or turn.unreadable or turn.tool_calls or turn.compacting:
         return turn
     # With no verdict the workflow asks for one by itself, and the error is then the loop's, not the turn's.
     with suppress(Exception):

@@ -30,7 +30,7 @@ _FAULTS_OF_THE_RUN = frozenset(
         *("RATE_LIMITED", "PROVIDER_UNAVAILABLE", "PROVIDER_UNREACHABLE", "CONNECTION_LOST", "BAD_RESPONSE"),
         *("NO_CAPACITY", "REPLY_INCOMPLETE"),
         *("FUNCTION_NOT_FOUND", "SHELL_NOT_ALLOWED", "TOO_MANY_OPEN_FILES", "VALUE_MISSING", "STORE_ERROR"),
-        "GIT_FAILED",
+        *("GIT_FAILED", "MCP_SERVER_FAILED"),
     }
 )
 """Faults of the account, the provider or the worker. Every other item would meet them too."""

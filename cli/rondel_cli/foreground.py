@@ -14,7 +14,6 @@ from rondel_client.display.terminal import say, show, until_reader_leaves
 from rondel_client.models import RunStatus
 from rondel_core.address import Address
 from rondel_core.messages.endings import UNMET
-from rondel_core.messages.submission import ReplayMode
 from rondel_formats.settings_files import load_settings
 
 if TYPE_CHECKING:
@@ -30,6 +29,7 @@ class Foreground:
         self, json: bool, quiet: bool = False, log_level: str | None = None, log_format: str | None = None
     ) -> None:
         from rondel_cli.logs import set_up_logs
+        from rondel_client.control.operations import ResumeOptions
         from rondel_worker.runner import Runner
 
         self.runner: Runner = Runner(load_settings())
@@ -38,7 +38,7 @@ class Foreground:
         self._logs_only = set_up_logs(self.service.settings, log_level, log_format)
         self.quiet = quiet or self._logs_only
         self.run_ids: list[str] = []
-        self.replay: ReplayMode | None = None
+        self.resuming = ResumeOptions()
 
     def say(self, text: str) -> None:
         if not self.quiet:
@@ -96,7 +96,7 @@ class Foreground:
 
     async def run(self, new: NewRun, *, or_resume: bool = False) -> None:
         if not (is_new := await self.runner.start(new)) and or_resume:
-            await self.runner.resume(new.id, replay=self.replay)
+            await self.runner.resume(new.id, self.resuming)
         self.say(f"Run {new.id} ({new.flow.name})")
         if not is_new and self.queries.has_ended(new.id):
             self.say("It had already ended, so nothing was run. This is how it ended then.")
@@ -104,9 +104,9 @@ class Foreground:
             say(f"warning: {warning}")
         await self.work(new.id)
 
-    async def resume(self, run_id: str, max_wait: str | None, *, alone: bool = True) -> None:
+    async def resume(self, run_id: str, *, alone: bool = True) -> None:
         self.adopt(run_id)
-        await self.runner.resume(run_id, max_wait, self.replay)
+        await self.runner.resume(run_id, self.resuming)
         await self.work(run_id, alone=alone)
 
     def hand_over(self, new: NewRun) -> int:
@@ -178,7 +178,9 @@ class Foreground:
             self.say(f"To go on with a new budget: rondel fork {run.id} {flag}-usd N (or {flag}-calls N)")
         if run.error and not self._logs_only:
             say(f"error: {wording.error_line(run)}")
-            if run.error.code != "START_NOT_MEASURED":  # It has advice of its own.
+            if (
+                run.error.code != "START_NOT_MEASURED" and "--compact" not in run.error.message
+            ):  # They have advice of their own.
                 say(f"Once that is fixed, go on with: rondel resume {run.id}")
         code = (
             run.program.exit_code

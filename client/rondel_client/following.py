@@ -60,7 +60,7 @@ class Following:
         with self.watcher.subscribe(run_id, every_event=True) as subscription:
             while not self.is_stopped:
                 if (types is None or "text" in types) and time.monotonic() > renew_at:
-                    await asyncio.to_thread(self._ask_for_text, run_id)
+                    await asyncio.to_thread(self.ask_for_text, run_id)
                     renew_at = time.monotonic() + _TEXT_WANTED_SECONDS / 4
                 try:
                     events, over = await asyncio.to_thread(self._queries.events, run_id, after)
@@ -86,7 +86,7 @@ class Following:
                 with suppress(UnavailableError):
                     run = await self._row(run_id)
 
-    def _ask_for_text(self, run_id: str) -> None:
+    def ask_for_text(self, run_id: str) -> None:
         with suppress(UnavailableError), self._store.write(synced=False) as tx:
             runs.follow(tx, run_id, _TEXT_WANTED_SECONDS)
 

@@ -165,6 +165,9 @@ class Approval(_Result):
     tool: str | None = None
     arguments: dict[str, Any] | None = None
 
+    draft: str | None = None
+    """The text that the approver may change."""
+
 
 class CostSummary(_Result):
     usd: Money | None
@@ -270,6 +273,8 @@ class Turn(_Result):
     reasoning: str | None
     tool_calls: list[dict[str, Any]]
     """Each has `name` and `arguments`, as the model wrote them."""
+    tool_results: list[str | None] = []
+    """What each of those calls gave, whole. Null for one that has not ended."""
     usd: Money | None
     truncated: bool
     reused: bool
@@ -277,7 +282,7 @@ class Turn(_Result):
     prompt: list[dict[str, Any]] | None = None
     """The messages that were sent, if they were asked for."""
     note: str | None
-    """`truncated`, `unreadable`, `filtered`, `refusal`, `unread` or `steer`."""
+    """`truncated`, `unreadable`, `filtered`, `refusal`, `unread`, `steer`, `summary`, `bad_summary` or `overflow`."""
 
 
 class Call(_Result):
@@ -351,7 +356,7 @@ EventType = Literal[
     "step_started", "step_ended", "iteration_started", "iteration_ended", "loop_ended",
     "turn_started", "turn_ended", "text", "text_withdrawn", "attempt_failed", "call_ended",
     "budget_spent", "failure_passed_over", "approval_requested", "approval_answered",
-    "replay_differed", "program_ended", "repository_opened", "try_ended", "best_changed",
+    "replay_differed", "program_ended", "repository_opened", "try_ended", "best_changed", "warning",
 ]  # fmt: skip
 
 

@@ -13,6 +13,7 @@ from typing import Any, Protocol
 
 from cachetools import FIFOCache
 
+from rondel_core.config.settings import McpServer
 from rondel_core.messages.submission import App, Submission
 
 HIDDEN_PREFIX = "__"
@@ -108,6 +109,9 @@ class Function:
     needs_approval: Callable[[Invocation], bool] | None = None
     parse: Callable[[Any], Any] | None = None
     """Turns a reply's JSON into a typed value, or raises `ValueError`."""
+
+    server: McpServer | None = None
+    """In place of all the above: an MCP server that a Python program defines."""
 
 
 FunctionTable = Mapping[str, Function]

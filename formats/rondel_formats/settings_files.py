@@ -13,7 +13,7 @@ from platformdirs import user_data_path
 from pydantic import ValidationError
 
 from rondel_core.config.secrets import keep_secrets_of
-from rondel_core.config.settings import Config, Notify, Price, Provider, Settings, Spending
+from rondel_core.config.settings import Config, McpServer, Notify, Price, Provider, Settings, Spending
 from rondel_core.errors import InputError, did_you_mean
 from rondel_formats.decoding import read_text
 from rondel_formats.host_name import first_host_name
@@ -72,11 +72,15 @@ def _fault(location: tuple[int | str, ...], kind: str, message: str) -> str:
     if key == "api_key" or (key == "api_key_env" and kind != "extra_forbidden"):
         return f"`{place}`: keep the key in an environment variable, and give that variable's name as `api_key_env`."
     if kind == "extra_forbidden":
-        known = [name for table in (Config, Provider, Price, Spending, Notify) for name in table.model_fields]
+        known = [
+            name
+            for table in (Config, Provider, Price, Spending, Notify, McpServer)
+            for name in table.model_fields
+        ]
         dotted = (
             ' Put a name that has a dot in quotes, as in [prices."gpt-4.1"].'
             if location[0] == "prices"
             else ""
         )
         return f"`{place}` is not a setting.{did_you_mean(key, known) or dotted}"
-    return f"`{place}`: {message}."
+    return f"`{place}`: {message.removeprefix('Value error, ')}."

@@ -54,7 +54,7 @@ def compile_agent(agent: AgentSettings, *, first_rules: bool = False) -> Compile
     step_id = builder.unique(agent.name)
     ask = {"id": step_id, "name": agent.name, "save_as": REPLY, "thread": THREAD, "window": agent.window}
     more = loop.additional_instructions if loop and not first_rules else None
-    ask["window_tokens"] = agent._window_tokens
+    ask["window_tokens"] = None if agent.compact else agent._window_tokens
     ask |= builder.prompt(agent._adjusted({"instructions": more}), step_id, f"{{{{ {_NEXT} or input }}}}")
 
     def glue(name: str, call: Callable[[Invocation], Returned]) -> Data:

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from rondel._python.agent_compiler import EARLIER, FIRST_STATE, REPLY, THREAD, compile_agent
 from rondel._python.agent_inputs import Inputs, inputs_of, text_of
 from rondel._python.agent_settings import AgentSettings
 from rondel._python.responses import (
     AgentResponse,
-    AgentResponseUpdate,
     ApprovalResponse,
     Message,
     RunFailedError,
@@ -34,8 +31,6 @@ from rondel_core.messages import refs
 from rondel_core.messages.conversation import Entry, append_entry
 from rondel_core.messages.submission import SESSION
 from rondel_formats.attachments import read_attachment
-
-_POLL_SECONDS = 0.03
 
 
 @dataclass
@@ -80,8 +75,7 @@ class AgentRun:
         return [
             (turn.n, turn.iteration, Message(entry.role, entry.text))
             for turn, entries in exchanges
-            for entry in (entries[-1:] if turn.n == 1 else entries)
-            if not entry.is_files_alone
+            for entry in entries
         ]
 
     def response(self, *, final_only: bool = False) -> AgentResponse:
@@ -181,49 +175,3 @@ def respond_blocking(
 ) -> AgentResponse:
     agent_run = agent_run_for(agent, given, session, run_id)
     return agent_run.engine.block_on(agent_run.run_id, agent_run.respond())
-
-
-class ResponseStream:
-    """Each message once it is recorded, so nothing that is shown is ever taken back by a retry."""
-
-    def __init__(self, begin: Callable[[], AgentRun]) -> None:
-        self._run = cache(begin)
-        self._updates = _updates(self._run)
-        self.aclose = self._updates.aclose
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> AgentResponseUpdate:
-        return await anext(self._updates)
-
-    async def get_final_response(self) -> AgentResponse:
-        """That of a loop's last iteration. It waits for the run, if the stream has not been read to its end."""
-        async for _ in self:
-            pass
-        return self._run().response(final_only=True)
-
-
-async def _updates(begin: Callable[[], AgentRun]) -> AsyncGenerator[AgentResponseUpdate]:
-    agent_run = begin()
-    await agent_run.engine.await_on(agent_run.run_id, agent_run.begin())
-    working, seen = (
-        asyncio.ensure_future(agent_run.engine.await_on(agent_run.run_id, agent_run.work())),
-        agent_run.after_turn,
-    )
-    try:
-        while True:
-            over = working.done()
-            for number, iteration, message in await asyncio.to_thread(agent_run.messages, seen):
-                seen = number
-                if message.text and message.role != "tool":
-                    yield AgentResponseUpdate(message.text, message.role, iteration)
-            if over:
-                break
-            await asyncio.wait([working], timeout=_POLL_SECONDS)
-        working.result()
-        if requests := agent_run.response().user_input_requests:
-            yield AgentResponseUpdate("", user_input_requests=requests)
-    finally:
-        working.cancel()
-        await asyncio.wait([working])

@@ -11,9 +11,13 @@ from rondel._python.chat_client import ChatClient, as_client
 from rondel._python.context_providers import ContextProvider
 from rondel._python.foreign import check_foreign
 from rondel._python.loops import AgentLoopMiddleware
+from rondel._python.mcp import MCP
 from rondel._python.options import output_type_of, with_options
 from rondel_client.submit import user_code
 from rondel_core.errors import InputError
+
+AnyTool = Callable[..., Any] | MCP | str
+"""Text names a server in config.toml, as `mcp:NAME` or `mcp:NAME/TOOL`."""
 
 _USUAL_TOOL_ROUNDS = 40
 _ONLY_OUR_PROVIDERS = (
@@ -35,12 +39,14 @@ class AgentSettings:
         description: str | None = None,
         llm: str | Mapping[str, Any] | None = None,
         model: str | None = None,
-        tools: Callable[..., Any] | Sequence[Callable[..., Any]] | None = None,
+        tools: AnyTool | Sequence[AnyTool] | None = None,
+        approve_tools: Sequence[str] = (),
         max_tool_rounds: int | None = None,
         output_type: Any = None,
         budget: Mapping[str, Any] | None = None,
         max_wait: str | float | None = None,
         window: int | None = None,
+        compact: bool | Mapping[str, Any] = False,
         middleware: Sequence[AgentLoopMiddleware] | None = None,
         default_options: Mapping[str, Any] | None = None,
         context_providers: Sequence[ContextProvider] | None = None,
@@ -63,6 +69,8 @@ class AgentSettings:
         self.budget = dict(budget) if budget else None
         self.max_wait = max_wait
         self.window = window
+        self.compact = (dict(compact) or True) if isinstance(compact, Mapping) else compact
+        self.approve_tools = list(listed(approve_tools))
         self._module = user_code.enclosing_module()
         self.auto_approval_rules: Sequence[Callable[[FunctionCall], Any]] = ()
         self.background_agents: Sequence[AgentSettings] = ()

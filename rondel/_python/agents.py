@@ -10,12 +10,13 @@ from typing import Any, Literal, Self, TypedDict, Unpack, overload
 from rondel._python import agent_runs
 from rondel._python.adapters import Tool, identifier, listed
 from rondel._python.agent_compiler import compile_agent
-from rondel._python.agent_settings import AgentSettings
+from rondel._python.agent_settings import AgentSettings, AnyTool
 from rondel._python.foreign import check_foreign
 from rondel._python.loops import AgentLoopMiddleware, LoopEvaluator
 from rondel._python.responses import AgentResponse, ApprovalResponse, Message
 from rondel._python.runtime import runtime
 from rondel._python.sessions import AgentSession
+from rondel._python.streams import ResponseStream
 from rondel_client.submit import user_code
 from rondel_client.submit.user_code import CompiledFlow
 from rondel_core.errors import InputError
@@ -29,7 +30,7 @@ class ForOneRun(TypedDict, total=False):
     """Added to the agent's own settings."""
 
     options: Mapping[str, Any]
-    tools: Callable[..., Any] | Sequence[Callable[..., Any]]
+    tools: AnyTool | Sequence[AnyTool]
     middleware: Sequence[AgentLoopMiddleware]
 
 
@@ -51,16 +52,16 @@ class Agent(AgentSettings):
         *,
         session: AgentSession | None = None,
         run_id: str | None = None,
-        stream: Literal[True],
+        stream: Literal[True, "tokens"],
         **more: Unpack[ForOneRun],
-    ) -> agent_runs.ResponseStream: ...
+    ) -> ResponseStream: ...
     def run(
         self,
         messages: AgentInput,
         *,
         session: AgentSession | None = None,
         run_id: str | None = None,
-        stream: bool = False,
+        stream: bool | Literal["tokens"] = False,
         **more: Unpack[ForOneRun],
     ) -> Any:
         """Answer, going round the loop if there is one. The same `run_id` goes on with that run.
@@ -68,8 +69,12 @@ class Agent(AgentSettings):
         It returns early if a tool needs approval. A failed run raises `RunFailedError`.
         """
         given = (self._for_one_run(dict(more)), listed(messages), session, run_id)
+        if isinstance(stream, str) and stream != "tokens":
+            raise InputError(
+                f'`stream` is True for whole messages, or "tokens" for pieces of text, not {stream!r}.'
+            )
         if stream:
-            return agent_runs.ResponseStream(partial(agent_runs.agent_run_for, *given))
+            return ResponseStream(partial(agent_runs.agent_run_for, *given), by_token=stream == "tokens")
         return agent_runs.respond(*given)
 
     def start(

@@ -7,14 +7,17 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import partial
+from itertools import count
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from rondel._python.adapters import as_tool, faults_of, identifier, keyword_function
 from rondel._python.agent_settings import AgentSettings
+from rondel._python.mcp import MCP
 from rondel_client.submit.user_code import CompiledFlow
 from rondel_core.errors import InputError
+from rondel_core.flow.mcp_names import OWN, PREFIX, mcp_name
 from rondel_core.functions import Function, Returned
 from rondel_core.languages.expressions.syntax import KEYWORDS
 from rondel_core.languages.templates import literal
@@ -34,6 +37,7 @@ class Builder:
         """With `first_rules`, the flow is exactly what 0.1.0 made of the program, for a run that it began."""
         self.first_rules = first_rules
         self.functions: dict[str, Function] = {}
+        self._servers: dict[MCP, str] = {}
         self._taken: Counter[str] = Counter(RESERVED | KEYWORDS)
 
     def unique(self, name: str) -> str:
@@ -59,9 +63,14 @@ class Builder:
 
     def voice(self, agent: AgentSettings, owner: str) -> Data:
         """An agent's settings, as a `prompt` step and a party both take them."""
-        tools = [as_tool(each) for each in agent.tools]
-        for name, count in Counter(each.name for each in tools).items():
-            if count > 1 or not re.fullmatch(r"[\w-]{1,64}", name, re.ASCII):
+        servers = [
+            each
+            for each in agent.tools
+            if isinstance(each, MCP) or (isinstance(each, str) and mcp_name(each))
+        ]
+        tools = [as_tool(each) for each in agent.tools if each not in servers]
+        for name, uses in Counter(each.name for each in tools).items():
+            if uses > 1 or not re.fullmatch(r"[\w-]{1,64}", name, re.ASCII):
                 raise InputError(
                     f"The agent `{agent.name}` needs distinct, plain tool names. Rename `{name}` with @tool(name=...)."
                 )
@@ -69,12 +78,29 @@ class Builder:
             self.register(f"{owner}.{each.name}", keyword_function(each, agent.auto_approval_rules))
             for each in tools
         ]
+        names += [
+            name for each in servers for name in (self._names_on(each) if isinstance(each, MCP) else [each])
+        ]
         most = _FIRST_TOOL_ROUNDS if self.first_rules and agent._has_usual_rounds else agent.max_tool_rounds
         rounds = {"tools": names, "max_tool_rounds": most} if names else {}
-        return agent.client._settings() | rounds
+        return (
+            agent.client._settings()
+            | rounds
+            | ({"approve_tools": agent.approve_tools} if agent.approve_tools else {})
+        )
+
+    def _names_on(self, server: MCP) -> list[str]:
+        if server not in self._servers:
+            base = f"{PREFIX}{OWN}{identifier(server.name, 'server')}"
+            names = (f"{base}_{number}" if number > 1 else base for number in count(1))
+            name = next(name for name in names if name not in self.functions)
+            self._servers[server] = self.register(name, Function(Returned, server=server._server))
+        return [f"{self._servers[server]}/{tool}" for tool in server._tools] or [self._servers[server]]
 
     def prompt(self, agent: AgentSettings, step_id: str, prompt: str) -> Data:
         step = {"prompt": prompt, **self.voice(agent, step_id)}
+        if agent.compact:
+            step["compact"] = agent.compact
         if agent._system_prompt:
             step["system"] = literal(agent._system_prompt)
         if isinstance(agent.output_type, Mapping):

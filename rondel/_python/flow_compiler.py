@@ -296,6 +296,8 @@ class _Compiler(TaskCompiler):
             "until": self._conditions(until, step_id),
         }
         talk |= {"by": given.by, "window": given.window, "topic": self._prompt_for(Task())}
+        if compact := next((agent.compact for agent in agents if agent.compact), None):
+            talk["compact"] = compact  # They share one conversation, and so one summary.
         if callable(given.select):
             choose = handlers.selector_function(given.select, given.agents, names)
             talk["select"] = self.register(f"{step_id}:select", choose)

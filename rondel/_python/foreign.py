@@ -34,7 +34,7 @@ _LACKING = _each(
         ),
         "cache caching": "Start again with the same `run_id`, or fork the run.",
         "context compaction_strategy before_compaction_strategy after_compaction_strategy tokenizer": (
-            "Bound a conversation with Agent(window=N)."
+            "Bound a conversation with Agent(compact=True) or Agent(window=N)."
         ),
         "max_invocations max_invocation_exceptions": "Count in the tool itself, or set the agent's `max_tool_rounds`.",
         "execution retry max_iter tool_config": (

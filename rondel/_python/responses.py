@@ -36,12 +36,17 @@ class Message:
 
 @dataclass(frozen=True)
 class AgentResponseUpdate:
-    """One message of a streamed run: a reply, or the feedback that follows it."""
+    """One message of a streamed run: a reply, or the feedback that follows it. With `stream="tokens"`, a piece of a reply."""
 
     text: str
     role: str = "assistant"
     iteration: int | None = None
     user_input_requests: Sequence[ApprovalRequest] = ()
+
+    withdrawn: str = ""
+    """Take this off the end of the pieces so far. It was part of an attempt that failed."""
+    ends_reply: bool = False
+    """The pieces so far are a whole reply, which is recorded and will not be withdrawn."""
 
     def __str__(self) -> str:
         return self.text
@@ -101,7 +106,7 @@ class RunFailedError(RondelError):
 
 
 def messages_of(entries: Iterable[Entry]) -> list[Message]:
-    return [Message(entry.role, entry.text) for entry in entries if not entry.is_files_alone]
+    return [Message(entry.role, entry.text) for entry in entries if entry.is_said]
 
 
 def replies_in(messages: Iterable[Message]) -> str:

@@ -14,7 +14,7 @@ import pytest
 
 from rondel import Client, InputError
 from rondel.testing import Reply
-from support import EXAMPLES, ROOT, eventually, flow, in_bash
+from support import EXAMPLES, ROOT, eventually, flow, in_bash, is_alive
 
 ASKING = Path(__file__).parent / "programs" / "asking.py"
 SWARM = """
@@ -49,13 +49,6 @@ def python(code):
 def metered(code, **more):
     Path("program.py").write_text(f"from asking import *\n{code}")
     return {"id": "own", "shell": f"{sys.executable} program.py", "metered": True, "as_text": True, **more}
-
-
-def is_alive(process_id):
-    try:
-        return Path(f"/proc/{process_id}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except OSError:
-        return False
 
 
 def test_input_output_and_status_pass_through_and_no_real_key_does(cli, reader, model):

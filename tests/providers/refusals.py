@@ -38,11 +38,34 @@ def of_request(request):
         yield f"Invalid value or unknown parameter: '{place}'."
         return
     yield from _unpaired_calls(request.messages)
+    yield from _of_tools([tool.get("function", tool) for tool in body.get("tools", ())])
     yield from {"chat": _of_chat, "responses": _of_responses, "messages": _of_messages}[request.protocol](
         body
     )
     if request.protocol == "messages" and "anthropic-version" not in request.headers:
         yield "anthropic-version: header is required"
+
+
+def too_long(protocol, tokens, context):
+    """Responses does not say what the limit is."""
+    message = {
+        "chat": f"This model's maximum context length is {context} tokens. Your messages resulted in {tokens} tokens.",
+        "responses": "Your input exceeds the context window of this model. Please adjust your input and try again.",
+        "messages": f"prompt is too long: {tokens} tokens > {context} maximum",
+    }[protocol]
+    code = {} if protocol == "messages" else {"code": "context_length_exceeded"}
+    return {"type": "error", "error": {"type": "invalid_request_error", "message": message, **code}}
+
+
+def _of_tools(tools):
+    if len({tool["name"] for tool in tools}) < len(tools):
+        yield "Tool names must be unique."
+    for tool in tools:
+        if not re.fullmatch(r"[\w-]{1,64}", tool["name"], re.ASCII):
+            yield "Invalid tool name: it must match '^[a-zA-Z0-9_-]{1,64}$'."
+        schema = tool.get("parameters") or tool.get("input_schema") or {"type": "object"}
+        if schema.get("type") != "object" or {"anyOf", "oneOf", "allOf"} & set(schema):
+            yield "A tool's schema must have type 'object', and no anyOf, oneOf or allOf at the top level."
 
 
 def _unpaired_calls(messages):

@@ -40,12 +40,16 @@ class StandIn(ScriptedModel):
     def __init__(self):
         super().__init__()
         self.refused, self.usd, self.uncached_usd, self._cached = [], 0, 0, set()
+        self.context, self.too_long = None, []
 
     def _reply_to(self, request):
         if reason := next(refusals.of_request(request), None):
             self.refused.append(reason)
             error = {"type": "invalid_request_error", "message": reason}
             return Reply(status=400, body={"type": "error", "error": error})
+        if self.context and (tokens := _prompt_tokens(request)) > self.context:
+            self.too_long.append(request)
+            return Reply(status=400, body=refusals.too_long(request.protocol, tokens, self.context))
         reply = super()._reply_to(request)
         if "reasoning_content" in reply.delta and request.protocol != "chat":
             reply = replace(reply, delta={**reply.delta, "signature": refusals.signature(request.body)})
@@ -73,7 +77,7 @@ class StandIn(ScriptedModel):
         key = refusals.digest(
             request.model, body.get("tools"), body.get("thinking"), body.get("output_config")
         )
-        total = TOOL_PROMPT + len(json.dumps(body["tools"])) // 4 if body.get("tools") else 0
+        total = _tool_tokens(body)
         for role, block in _blocks(body):
             if "cache_control" in block or "prompt_cache_breakpoint" in block:
                 marks.append(len(prefixes))
@@ -89,12 +93,22 @@ class StandIn(ScriptedModel):
         return total, read, max((size - read for size, _ in new if size > read), default=0)
 
 
+def _tool_tokens(body):
+    return TOOL_PROMPT + len(json.dumps(body["tools"])) // 4 if body.get("tools") else 0
+
+
+def _prompt_tokens(request):
+    blocks = (_tokens(block, request.protocol) for _, block in _blocks(request.body))
+    return _tool_tokens(request.body) + sum(blocks)
+
+
 def _blocks(body):
     given = body.get("messages") or body["input"]
     messages = [{"role": "user", "content": given}] if isinstance(given, str) else given
     for message in [{"role": "system", "content": body.get("system", [])}, *messages]:
         content = message.get("content", message.get("output"))
         blocks = content if isinstance(content, list) else [{"text": content} if content else message]
+        blocks = [*blocks, *message.get("tool_calls", ())] if content else blocks
         yield from ((message.get("role"), block) for block in blocks)
 
 

@@ -21,7 +21,12 @@ pytestmark = [
 
 
 @pytest.fixture
-def server_log(tmp_path, rondel_env, monkeypatch):
+def context():
+    return 8192
+
+
+@pytest.fixture
+def server_log(context, tmp_path, rondel_env, monkeypatch):
     port, log = free_port(), tmp_path / "llama.log"
     command = [
         llama.server_program(),
@@ -30,7 +35,7 @@ def server_log(tmp_path, rondel_env, monkeypatch):
         "--port",
         str(port),
         "-c",
-        "8192",
+        str(context),
         "-np",
         "1",
     ]
@@ -134,3 +139,19 @@ def test_an_optimize_survives_a_kill_and_ends_better_than_it_began(candidates, s
     print(
         f"\n{candidates} candidates: {run['output']}, {sum(made.kept for made in tries)} kept, {run['cost']}"
     )
+
+
+@pytest.mark.parametrize("context", [1024])
+def test_a_talk_runs_to_three_times_the_context(context, server_log, client):
+    parties = [
+        {"name": name, "instructions": f"You argue for {drink}, in a few sentences.", "max_tokens": 120}
+        for name, drink in (("Ada", "tea"), ("Bo", "coffee"))
+    ]
+    talk = {"topic": "Which is better, tea or coffee?", "parties": parties, "max_rounds": 30, "compact": True}
+    status = client.run({"steps": [{"talk": talk}], "on_truncated": "accept"})
+    assert status.error is None, status.error
+    calls, turns = client.get(status.id).cost().calls, client.get(status.id).transcript()
+    assert answered_tokens(calls) == counted_in(server_log)
+    said = sum(call.output_tokens or 0 for call in calls if "compact" not in call.path)
+    print(f"{said} tokens said; notes: {[turn.note for turn in turns if turn.note]}")
+    assert said >= 3 * context

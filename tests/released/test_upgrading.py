@@ -122,3 +122,20 @@ def test_an_agents_loop_goes_on_as_it_began(cli, old_cli, model):
     assert len(model.requests) == 5
     assert asked(model.requests[2:3]) == asked(model.requests[3:4])
     assert model.requests[4].system == model.requests[1].system
+
+
+def test_a_run_that_overflowed_is_rescued_with_its_turns(cli, old_cli, model):
+    def answer(request):
+        if len(str(request.messages)) > 8000:
+            return Reply.error(
+                400, "This model's maximum context length is 2000 tokens.", code="context_length_exceeded"
+            )
+        return "They differ." if "Write the summary now" in request.prompt else "and so on " * 80
+
+    model.script(answer)
+    talk = {"topic": "Tea?", "parties": [{"name": "Ada"}, {"name": "Bo"}], "max_rounds": 10}
+    file = cli.file({"model": "gpt-4o-mini", "steps": [{"talk": talk}]})
+    assert old_cli.json("run", file, "--id", "old", status=1)["error"]["code"] == "CONTEXT_OVERFLOW"
+    assert "resume old --compact" in cli.json("resume", "old", status=1)["error"]["message"]
+    assert cli.json("resume", "old", "--compact", status=(0, 3))["error"] is None
+    assert sum((request.usage or {}).get("completion_tokens") == 200 for request in model.requests) == 20

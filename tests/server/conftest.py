@@ -16,10 +16,10 @@ from rondel_worker.runner import Runner
 def serve(rondel_env):
     """What `rondel serve` runs, on a real port but in this process. Gives an HTTP client that has the token."""
 
-    def start(allow_shell=False, aliases=()):
+    def start(allow_shell=False, aliases=(), allow_mcp=()):
         portal, runner, listener = (
             Portal(),
-            Runner(load_settings(), remote=RemoteCallers(allow_shell)),
+            Runner(load_settings(), remote=RemoteCallers(allow_shell, allow_mcp)),
             socket.create_server(("127.0.0.1", 0)),
         )
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"

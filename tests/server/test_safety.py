@@ -1,12 +1,14 @@
 """What the server refuses."""
 
+import sys
 from pathlib import Path
 
 import httpx2
 import pytest
+from providers import odd_mcp_server
 
 from formats.dialects.samples import ZEN_BASH
-from support import ONE_PROMPT, echo, flow
+from support import ONE_PROMPT, echo, eventually, flow
 
 
 def code_of(reply):
@@ -113,3 +115,14 @@ def test_a_greedy_template_fails_its_own_run_and_no_other(api, model, greedy):
         run = api.get(f"/v1/runs/{name}/wait").json()
         outputs.append(run["output"] or run["error"]["code"])
     assert outputs == ["LIMIT_EXCEEDED", "2é4é"]
+
+
+def test_only_the_mcp_servers_that_the_operator_allowed(serve, config, model):
+    table = f'command = "{sys.executable}"\nargs = ["{odd_mcp_server.__file__}"]\n'
+    config(f"[mcp.open]\n{table}[mcp.private]\n{table}")
+    model.script("done")
+    api = serve(allow_mcp=["open"])
+    refused = api.post("/v1/runs", json={"flow": flow({"prompt": "Go", "tools": ["mcp:private/note"]})})
+    assert (code_of(refused), Path("pids.log").exists()) == ("MCP_NOT_ALLOWED", False)
+    started = api.post("/v1/runs", json={"flow": flow({"prompt": "Go", "tools": ["mcp:open/note"]})}).json()
+    assert eventually(lambda: api.get(f"/v1/runs/{started['id']}").json()["output"]) == "done"

@@ -15,6 +15,7 @@ from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from rondel_client.control.operations import ResumeOptions
 from rondel_client.service import Service
 from rondel_client.submit.new_run import NewRun, create, existing
 from rondel_client.submit.readiness import RemoteCallers, require_ready
@@ -25,7 +26,7 @@ from rondel_core.errors import UnavailableError, WrongSettingError
 from rondel_core.flow.model import Flow
 from rondel_core.functions import FUNCTIONS
 from rondel_core.logs import log
-from rondel_core.messages.submission import ReplayMode, Submission
+from rondel_core.messages.submission import Submission
 from rondel_store import Store
 from rondel_store.runs.runs import RunRow
 from rondel_worker.termination import watch_for_sigterm
@@ -69,11 +70,9 @@ class Runner:
         await asyncio.to_thread(create, self._store, new, None)
         return True
 
-    async def resume(
-        self, run_id: str, max_wait: str | float | None = None, replay: ReplayMode | None = None
-    ) -> None:
+    async def resume(self, run_id: str, options: ResumeOptions | None = None) -> None:
         """Make a paused or failed run ready for this process to `work` on. Any other stays as it is."""
-        run = await self.service.control.let_go_on(run_id, max_wait, replay)
+        run = await self.service.control.let_go_on(run_id, options or ResumeOptions())
         if run.status == "failed":
             await self._get_ready(run_id, *await asyncio.to_thread(self._queries.submitted, run_id))
             await self.service.control.move(run)

@@ -66,12 +66,6 @@ class StoredRun:
             return step.talk.parties[party]
         return step if isinstance(step, PromptStep) else ToolOptions()
 
-    def tools(self, index: int, party: int | None) -> dict[str, Function]:
-        """By the names that the model knows. What comes before a dot only keeps agents' tools apart."""
-        return {
-            name.rpartition(".")[2]: self.function(name) for name in self.tool_options(index, party).tools
-        }
-
     def function(self, name: str) -> Function:
         built_in = FILE_FUNCTIONS.get(name) if self.submission.host else None
         if (found := FUNCTIONS.find(name, self.id, self._flow_hash, self.submission) or built_in) is None:

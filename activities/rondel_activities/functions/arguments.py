@@ -3,44 +3,43 @@
 from __future__ import annotations
 
 import base64
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-from rondel_activities.builtin.file_tools import FILE_FUNCTIONS
 from rondel_activities.builtin.shell import Command
 from rondel_activities.execution.context import WorkerContext
 from rondel_activities.execution.stored_run import StoredRun
+from rondel_activities.functions.prepared import PreparedCall
+from rondel_activities.functions.tools import ToolAccess, prepare_listing, prepare_tool
 from rondel_activities.optimizing.imports import environment_for
-from rondel_activities.optimizing.workbench import TryFiles, files_for
+from rondel_activities.optimizing.workbench import files_for
 from rondel_core.flow.model import ApprovalStep, CallStep, PromptStep, ShellStep, Step, TalkStep
 from rondel_core.flow.parts import Call
 from rondel_core.functions import Function, Invocation, Returned, StepServices, idempotency_key_for
+from rondel_core.languages.expressions import evaluate
 from rondel_core.languages.templates import render, render_value
 from rondel_core.messages.python_values import restore
 from rondel_core.messages.tasks import FEEDBACK, TALK, FunctionTask
 from rondel_core.planning.constancy import late_paths
 from rondel_core.planning.names import RESERVED
-from rondel_core.replies.parsing import parse_json
-from rondel_core.text import as_text, excerpt
+from rondel_core.text import as_text
 from rondel_formats.attachments import paths_in
 from rondel_store.repositories.copies import Copy
 from rondel_store.runs.values import Values
 
 
-@dataclass(frozen=True)
-class PreparedCall:
-    step: Step
-    name: str
-    function: Function
-    invocation: Invocation
-    files: TryFiles | None = None
-
-
 def prepare(
-    task: FunctionTask, run: StoredRun, stored: Values, context: WorkerContext, meter: StepServices
+    task: FunctionTask,
+    run: StoredRun,
+    stored: Values,
+    context: WorkerContext,
+    meter: StepServices,
+    access: ToolAccess,
 ) -> PreparedCall:
     files = files_for(task, stored, context.settings.home)
-    return replace(_prepare(task, run, stored, context, meter, files.copy if files else None), files=files)
+    return replace(
+        _prepare(task, run, stored, context, meter, access, files.copy if files else None), files=files
+    )
 
 
 def _prepare(
@@ -49,6 +48,7 @@ def _prepare(
     stored: Values,
     context: WorkerContext,
     meter: StepServices,
+    access: ToolAccess,
     copy: Copy | None,
 ) -> PreparedCall:
     step = run.step(task.node)
@@ -58,7 +58,9 @@ def _prepare(
     )
     invocation.workspace = copy.folder if copy else None
     if task.role == "tool":
-        return _prepare_tool(task, run, stored, invocation, copy)
+        return prepare_tool(task, run, stored, invocation, copy, access)
+    if task.role == "list_tools":
+        return prepare_listing(task, run, invocation, access)
     if task.role == "attach":
         assert isinstance(step, PromptStep)
         names = run.variables(stored, task.names)
@@ -103,6 +105,8 @@ def _prepare_built_in(
 ) -> PreparedCall:
     if isinstance(step, ApprovalStep):
         invocation.arguments = {"text": render(step.approval, names)}
+        if step.edit is not None:
+            invocation.arguments["draft"] = as_text(evaluate(step.edit, names))
         return PreparedCall(step, step.kind, Function(Returned), invocation)
     env = {name: as_text(render_value(value, names)) for name, value in step.env.items()}
     env = environment_for(copy, env) if copy else env
@@ -129,32 +133,3 @@ def _call_of(task: FunctionTask, step: Step) -> Call:
         return step
     name = step.talk.select if isinstance(step, TalkStep) and task.role == "select" else step.guard
     return Call.model_validate({"call": name, "context": True})
-
-
-def _prepare_tool(
-    task: FunctionTask, run: StoredRun, stored: Values, invocation: Invocation, copy: Copy | None
-) -> PreparedCall:
-    """What the model got wrong goes back to it as the tool's answer."""
-    asked = stored.conversation(task.thread)[-1].tool_calls[task.position]["function"]
-    offered = run.tools(task.node, task.party)
-    if asked["name"] in FILE_FUNCTIONS:
-        invocation.folder = run.folder(
-            run.tool_options(task.node, task.party).workspace, run.variables(stored, task.names), copy
-        )
-    call = PreparedCall(
-        run.step(task.node), asked["name"], offered.get(asked["name"], Function(Returned)), invocation
-    )
-    if asked["name"] not in offered:
-        return answering(
-            call, f"Error: there is no tool `{asked['name']}`. The tools are: {', '.join(offered)}."
-        )
-    try:
-        invocation.arguments = {**parse_json(asked["arguments"].strip() or "{}")}
-    except (ValueError, TypeError) as error:
-        wrote = excerpt(asked["arguments"], 500)
-        return answering(call, f"Error: the arguments must be one JSON object ({error}). You wrote: {wrote}")
-    return call
-
-
-def answering(call: PreparedCall, text: str) -> PreparedCall:
-    return PreparedCall(call.step, call.name, Function(lambda _: Returned(text)), call.invocation)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -17,10 +18,13 @@ from rondel_activities.execution.in_flight import RetryAfter, Work
 from rondel_activities.execution.stored_run import StoredRun
 from rondel_activities.failures import Fault, failed, out_of_time, seconds_left
 from rondel_activities.functions.approvals import answer_to
-from rondel_activities.functions.arguments import PreparedCall, answering, prepare
+from rondel_activities.functions.arguments import prepare
 from rondel_activities.functions.invoking import in_thread, invoke
+from rondel_activities.functions.prepared import PreparedCall, answering
+from rondel_activities.functions.tools import ToolAccess
 from rondel_activities.gateway.meter import StepMeter
 from rondel_activities.optimizing.workbench import on_workbench
+from rondel_activities.tools.mcp_servers import McpServers
 from rondel_core.errors import StepError
 from rondel_core.flow.model import ApprovalStep, CallStep, ShellStep, Step
 from rondel_core.flow.parts import Part
@@ -41,6 +45,7 @@ _METERED_TRY_SECONDS = 3600
 async def run_call(
     context: WorkerContext,
     meter_for: Callable[[FunctionTask, StoredRun], StepMeter],
+    servers: McpServers,
     task: FunctionTask,
     work: Work,
 ) -> FunctionResult | NoResult | RetryAfter:
@@ -55,15 +60,19 @@ async def run_call(
 
     if isinstance(seen := await context.writer.write(task.run, look), FunctionResult | NoResult):
         return seen
+    access = ToolAccess(servers, asyncio.get_running_loop(), context.settings, was_begun=seen.attempts > 0)
     try:
-        call = await context.read(task, lambda run, stored: prepare(task, run, stored, context, meter))
+        call = await context.read(
+            task, lambda run, stored: prepare(task, run, stored, context, meter, access)
+        )
         if isinstance(ready := await _once_approved(context, task, call), FunctionResult | NoResult):
             return ready
     except Exception as error:
         return await claiming.fail_unclaimed(context, task, step.label, error)
     # A run that a function started answers for nothing: that function is in flight, and waits for it.
     is_approval = isinstance(step, ApprovalStep) and task.role == "step"
-    runs_code = not (task.run in FUNCTIONS.nested_runs or is_approval or run.submission.own_code == "program")
+    is_elsewhere = ready.is_remote or run.submission.own_code == "program"
+    runs_code = not (task.run in FUNCTIONS.nested_runs or is_approval or is_elsewhere)
     async with work.holding(
         context.quarantine.for_function(seen.deaths) if runs_code else nullcontext()
     ) as may_go:
@@ -91,7 +100,7 @@ async def _run_and_record(
     own_timeout = _timeout_of(task, call.step)
     do = partial(invoke, task, call, new)
     if task.workbench:
-        only_reads = task.role == "attach" or call.function in READING_FUNCTIONS
+        only_reads = task.role in ("attach", "list_tools") or call.function in READING_FUNCTIONS
         do = partial(on_workbench, do, call.files, new, call.invocation.abandoned, only_reads=only_reads)
     summary, began = "", time.monotonic()
     try:
@@ -128,6 +137,8 @@ async def _run_and_record(
         ended = claiming.conclude(tx, context, task, result, new, request_key)
         if ended is result:
             meter.note_end(tx)
+            for warning in call.warnings:
+                events.add_once(tx, task.run, "warning", label, task.path, message=warning)
         is_listed = tool or (task.role == "step" and call.step.listed)
         if ended is result and isinstance(result, FunctionResult) and is_listed:
             events.add(tx, task.run, "call_ended", label, task.path, tool=tool, summary=summary)
@@ -148,7 +159,11 @@ def _request_key(task: FunctionTask, run: StoredRun) -> str:
     """Equal for a fork's call and its original's if they would do the same. A loop's cap is no part of that."""
     step, bench = run.step(task.node), task.workbench
     what = step.conditions()[task.position] if task.role == "condition" else None if step.children() else step
-    asked = [what.model_dump(exclude={"talk"}) if isinstance(what, Part) else None, task.names, task.thread]
+    asked = [
+        what.model_dump(exclude={"talk", "compact"}) if isinstance(what, Part) else None,
+        task.names,
+        task.thread,
+    ]
     if bench and bench.checkout:
         asked += [bench.commit, bench.files]
     if bench and bench.checkout and bench.candidate is None:

@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from rondel_activities.builtin.file_tools import inside
-from rondel_activities.failures import Fault
-from rondel_activities.functions.arguments import PreparedCall
+from rondel_activities.failures import Fault, as_fault
+from rondel_activities.functions.prepared import PreparedCall
+from rondel_activities.tools.results import ToolResult
+from rondel_core.config.mcp_servers import SERVER_FAILED
 from rondel_core.errors import InputError, StepError
 from rondel_core.flow.model import Step, TalkStep
 from rondel_core.functions import CURRENT, Invocation
@@ -57,11 +59,8 @@ def invoke(task: FunctionTask, call: PreparedCall, new: NewValues) -> tuple[Func
     if task.role == "attach":
         return FunctionResult(value=new.add(_attachments(call.invocation, new))), ""
     if task.role == "tool":
-        try:
-            text = as_text(flatten(call.function.call(call.invocation).value)[0]) or "(no output)"
-        except Exception as error:
-            text = f"Error: {type(error).__name__}: {error}"
-        return FunctionResult(value=_stored(new, text, "The tool's result")), excerpt(text, 70)
+        answer = _answer_of_tool(call)
+        return FunctionResult(value=answer.store(new)), excerpt(answer.text or "(no output)", 70)
     variables, unchanged = call.invocation.variables, NewValues()
     before = {name: unchanged.add_typed(value, name) for name, value in variables.items()}
     returned = call.function.call(call.invocation)
@@ -94,6 +93,18 @@ def invoke(task: FunctionTask, call: PreparedCall, new: NewValues) -> tuple[Func
     else:
         result.value = _stored(new, returned.value, f"The output of `{call.step.label}`")
     return result, excerpt(as_text(flatten(returned.value)[0]), 70) if task.role == "step" else ""
+
+
+def _answer_of_tool(call: PreparedCall) -> ToolResult:
+    try:
+        value = call.function.call(call.invocation).value
+        return value if isinstance(value, ToolResult) else ToolResult(as_text(flatten(value)[0]))
+    except Exception as error:
+        if (
+            isinstance(error, StepError) and error.code == SERVER_FAILED
+        ):  # The model could do nothing about it.
+            raise as_fault(error) from None
+        return ToolResult(f"Error: {type(error).__name__}: {error}")
 
 
 def _attachments(invocation: Invocation, new: NewValues) -> list[Attachment]:

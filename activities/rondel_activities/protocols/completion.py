@@ -70,6 +70,9 @@ class Completion:
     unparsed: list[str] = field(default_factory=list)
     """The rest of the stream, from the first chunk whose reading raised."""
 
+    limit: int | None = None
+    """The most tokens that the request allowed it."""
+
     def add(self, chunk: Chunk) -> None:
         """If this raises, it has added no text and no tool call, so the chunk can be added again."""
         if chunk.get("error") or chunk.get("type") == "error":

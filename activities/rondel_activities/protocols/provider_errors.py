@@ -44,6 +44,12 @@ _PATH = re.compile(r"v1/(responses|chat/completions|messages)")
 _TEMPORARY_STATUSES = (408, 409, 425, 429)
 
 
+_STATED_CONTEXT = re.compile(
+    r"(?:context (?:length|size|window|limit)|tokens allowed)(?: is| of)?(?: only)?[ (]+(\d[\d,]{2,9})|> (\d{3,8})",
+    re.I,
+)
+
+
 @dataclass
 class ProviderError(Exception):
     code: str
@@ -101,6 +107,12 @@ def from_response(status: int, body: Any, headers: Mapping[str, str], route: Mod
     if status == 200:
         return ProviderError("BAD_RESPONSE", message, "doubtful")
     return ProviderError("REQUEST_REJECTED", f"{message} {_other_protocol(whole, route)}".rstrip(), "final")
+
+
+def stated_context(error: ProviderError) -> int | None:
+    """The limit that a refusal for length names."""
+    found = _STATED_CONTEXT.search(error.message)
+    return int((found[1] or found[2]).replace(",", "")) if found else None
 
 
 def _other_protocol(said: str, route: ModelRoute) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from rondel_activities.failures import Fault, for_model_of_item
+from rondel_core.compaction.fitting import Fit
 from rondel_core.config.providers import ModelRoute
 from rondel_core.flow.parts import ModelOptions
 from rondel_core.languages.schemas import Schema
@@ -22,7 +23,7 @@ class Question:
     system: str
     prompt: str | None = None
     """None in a `talk`, where the conversation is the prompt."""
-    reads_as: Literal["text", "json", "verdict", "yes_no"] = "text"
+    reads_as: Literal["text", "json", "verdict", "yes_no", "summary"] = "text"
     schema: Schema | None = None
     parse: Callable[[Any], Any] | None = None
     speaker: str | None = None
@@ -59,6 +60,13 @@ class ModelRequest:
     """A lower limit for the reply, after one of Rondel's own did not fit the model's context."""
     copies: int = 1
     """How many replies it asks for."""
+
+    fit: Fit | None = None
+    """With compaction: how the conversation fits the model's context."""
+    has_history: bool = False
+    """It holds earlier replies, which compaction could summarise."""
+    piece_end: int | None = None
+    """For a summary: how far into the older messages it reaches, unless that is to their end."""
 
     @property
     def is_flex(self) -> bool:

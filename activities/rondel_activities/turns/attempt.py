@@ -95,6 +95,7 @@ class Attempt:
         )
         followed = bool(runs.followed_among(tx, {task.run}))
         self.completion = protocol.completion()
+        self.completion.limit = self.own_limit or request.max_tokens
         self.live = LiveText(context, task, step, claim.attempts, followed, self.completion)
         self.body = protocol.build_body(request, quirks.known, self.own_limit)
         self.began = self._heard_at = time.monotonic()
@@ -122,7 +123,7 @@ class Attempt:
             for watcher in watchers:
                 watcher.cancel()
         throttle.answered()
-        limit, usage = self.own_limit or request.max_tokens, completion.usage
+        limit, usage = completion.limit, completion.usage
         if completion.finish_reason == UNSTATED and limit and usage and usage.output_tokens >= limit:
             completion.finish_reason = "length"
 

@@ -12,19 +12,28 @@ from rondel_activities.protocols.fields import marks_cache
 from rondel_activities.protocols.origins import RollingDigest, for_route
 from rondel_activities.protocols.provider_errors import how_to_choose
 from rondel_activities.protocols.request import ModelRequest, Question
+from rondel_activities.tools.long_results import READER
+from rondel_activities.tools.offering import offered_tools
+from rondel_activities.tools.results import as_entry
 from rondel_activities.turns.cache_marks import with_marks
 from rondel_activities.turns.questions import question_of
 from rondel_activities.turns.sharing import sharing_of
+from rondel_activities.turns.summary_request import summary_request
 from rondel_core import limits
+from rondel_core.billing.pricing import listed_context
+from rondel_core.compaction.fitting import Fit
+from rondel_core.compaction.view import LONGEST_RESULT, READ_RESULT, in_view, with_previews
 from rondel_core.config.providers import ModelRoute, route_for
 from rondel_core.config.settings import Settings
 from rondel_core.errors import StepError
 from rondel_core.flow.model import PromptStep, Step, TalkStep
-from rondel_core.flow.parts import as_list
+from rondel_core.flow.parts import Compact, ToolOptions, as_list
+from rondel_core.flow.queries import compact_of
 from rondel_core.languages.expressions import evaluate
 from rondel_core.languages.templates import render, root_reads
 from rondel_core.messages import refs
 from rondel_core.messages.conversation import (
+    STEER_OPENING,
     Attachment,
     Entry,
     append_entry,
@@ -34,9 +43,10 @@ from rondel_core.messages.conversation import (
     window_within,
 )
 from rondel_core.messages.refs import NewValues
-from rondel_core.messages.tasks import ATTACHED, TurnTask
+from rondel_core.messages.tasks import ATTACHED, LISTED, TurnTask
+from rondel_core.text import as_text
 from rondel_store.coordination import claims
-from rondel_store.runs import steers
+from rondel_store.runs import runs, steers
 from rondel_store.runs.values import Values
 
 
@@ -53,8 +63,12 @@ def build_request(task: TurnTask, run: StoredRun, stored: Values, settings: Sett
         entries.append(entry)
     assert thread is not None
 
+    compact = _compact_for(task, run, stored, entries)
     written = [render(each or "", names).strip() for each in (options.model, *options.fallback)]
-    models = [run.submission.model] if run.submission.model else written
+    writer = (
+        [render(compact.model, names).strip()] if task.compaction and compact and compact.model else written
+    )
+    models = [run.submission.model] if run.submission.model else writer
     model = models[claims.get(stored.tx, task.run, task.address).failures % len(models) if models[1:] else 0]
     route = route_for(
         model or run.submission.default_model or settings.default_model,
@@ -62,16 +76,31 @@ def build_request(task: TurnTask, run: StoredRun, stored: Values, settings: Sett
         written_for_chat=options.is_written_for_chat or run.submission.format == 1,
     )
     route.require_usable()
+    tool_options = run.tool_options(task.node, task.party) if task.role == "step" else ToolOptions()
     tools = [
-        {"type": "function", "function": {"name": name, **(function.describe() if function.describe else {})}}
-        for name, function in (run.tools(task.node, task.party) if task.role == "step" else {}).items()
+        tool.for_model(name) for name, tool in offered_tools(run, tool_options, names.get(LISTED)).items()
     ]
-
-    window = _window(step, entries) if task.role == "step" else None
-    sent = in_window(entries, window, with_question=True)
+    fit = None
+    if compact:
+        overhead = len(f"{question.system}{tools or ''}".encode(errors="replace"))
+        limit, task_text = (
+            compact.tokens or listed_context(route),
+            as_text(stored.resolve(run.submission.input)),
+        )
+        fit = Fit(
+            entries, overhead, run.submission.model or written[0], limit, options.max_tokens or 0, task_text
+        )
+    # 0.1.0 sent every result whole.
+    longest = fit.longest_result if fit else LONGEST_RESULT if run.submission.format > 1 else None
+    shown = fit.shown if fit else with_previews(entries, longest)
+    if shown is not entries and tools and all(tool["function"]["name"] != READ_RESULT for tool in tools):
+        tools.append(READER)
+    view = in_view(shown)
+    window = _window(step, view) if task.role == "step" else None
+    sent = in_window(view, window, with_question=True)
     messages, shared = messages_for(question.system, sent, task.party), None
     if marks_cache(route) and options.cache is not False and "cache_control" not in options.params:
-        sharing = sharing_of(stored.tx, task, run, question, names, window and window + 1 - len(entries))
+        sharing = sharing_of(stored.tx, task, run, question, names, window and window + 1 - len(view))
         messages, shared = with_marks(messages, sharing, len(str(tools)))
     recipe = {
         # As the flow wrote it, so that a fork with another `--model` still finds the turns that it shares.
@@ -81,14 +110,11 @@ def build_request(task: TurnTask, run: StoredRun, stored: Values, settings: Sett
         "party": task.party,
         **options.model_dump(exclude={"model", "fallback", "cache"}, exclude_defaults=True),
         **({"window": window} if window else {}),
+        **({"longest_result": longest} if shown is not entries else {}),
         **({"tools": new.add([without_line_numbers(tool) for tool in tools])} if tools else {}),
-        **(
-            {"with_question": True}
-            if len(sent) > len(in_window(entries, window, with_question=False))
-            else {}
-        ),
+        **({"with_question": True} if len(sent) > len(in_window(view, window, with_question=False)) else {}),
     }
-    return ModelRequest(
+    request = ModelRequest(
         question,
         route,
         options,
@@ -99,12 +125,25 @@ def build_request(task: TurnTask, run: StoredRun, stored: Values, settings: Sett
         new.add(recipe),
         new,
         tools,
-        bool(tools) and task.rounds < run.tool_options(task.node, task.party).max_tool_rounds,
+        bool(tools) and task.rounds < tool_options.max_tool_rounds,
         len(models),
         run.submission.model is None and "item" in root_reads(options.model),
         _contents([file for entry in sent for file in entry.attachments], route, stored),
         shared and str(RollingDigest(route.base_url, route.model, tools, shared)),
+        fit=fit,
+        has_history=any(entry.role == "assistant" for entry in entries),
     )
+    if task.compaction:
+        return summary_request(request, task.compaction, stored.resolve(task.compaction.so_far) or "")
+    return request
+
+
+def _compact_for(task: TurnTask, run: StoredRun, stored: Values, entries: list[Entry]) -> Compact | None:
+    if task.role != "step":
+        return None
+    if own := compact_of(run.step(task.node)):
+        return own
+    return Compact() if task.compaction or (entries[1:] and runs.compacts(stored.tx, task.run)) else None
 
 
 def _window(step: Step, entries: list[Entry]) -> int | None:
@@ -130,15 +169,17 @@ def _new_entries(
         files = _attachments(task, run, stored) if task.role == "step" else []
         added.append(Entry("user", _checked_prompt(question.prompt), attachments=files))
     for key in steers.at(stored.tx, task.run, task.address):
-        added.append(Entry("user", f"A note from the person running this: {stored.resolve(key)}"))
+        added.append(Entry("user", f"{STEER_OPENING}{stored.resolve(key)}"))
     for call, result in zip(
         entries[-1].tool_calls if task.tool_results else (), task.tool_results, strict=True
     ):
-        added.append(Entry("tool", stored.resolve(result), tool_call_id=call["id"]))
+        added.append(as_entry(stored.resolve(result), call["id"]))
     # A thread that is asked about one file again and again holds it once.
     held = {file["key"] for entry in entries for file in entry.attachments}
-    keeps_all = not any(getattr(run.step(task.node), name, None) for name in ("window", "window_tokens"))
-    if held and keeps_all and added:
+    keeps_all = not any(
+        getattr(run.step(task.node), name, None) for name in ("window", "window_tokens", "compact")
+    )
+    if held and keeps_all and added and added[0].role == "user":
         again = [file for file in added[0].attachments if file["key"] not in held or file.get("after_text")]
         added[0] = replace(added[0], attachments=again)
     return added

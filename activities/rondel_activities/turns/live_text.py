@@ -55,6 +55,6 @@ class LiveText:
     def write(self, tx: Transaction, text: str) -> None:
         run = runs.get(tx, self._task.run, lock=True)
         if text and run and not run.ended:
-            events.add(
-                tx, self._task.run, "text", self._step, self._task.path, text=text, attempt=self._attempt
-            )
+            purpose = "summary" if self._task.compaction else "judge" if self._task.role == "judge" else None
+            data = {"text": text, "attempt": self._attempt} | ({"purpose": purpose} if purpose else {})
+            events.add(tx, self._task.run, "text", self._step, self._task.path, **data)

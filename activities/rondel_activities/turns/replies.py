@@ -12,6 +12,13 @@ from rondel_activities.protocols.completion import Completion, joined
 from rondel_activities.protocols.origins import opaque_of
 from rondel_activities.protocols.registry import PROTOCOLS
 from rondel_activities.protocols.request import ModelRequest
+from rondel_activities.turns.compacting import (
+    after_overflow,
+    filled_context,
+    read_summary,
+    rescue_advice,
+    shared_head,
+)
 from rondel_activities.turns.judging import read_verdict, read_yes_or_no
 from rondel_core.billing.budgets import BUDGET
 from rondel_core.errors import StepError
@@ -37,7 +44,7 @@ class ParsedReply:
     result: TurnResult | NoResult
     values: NewValues
     note: str | None
-    """What is odd about the turn: `truncated`, `unreadable`, `filtered`, `refusal` or `unread`."""
+    """What is odd about the turn: `truncated`, `unreadable`, `filtered`, `refusal`, `unread`, or one of `NO_ANSWER`."""
 
     def row(self, task: TurnTask, request: ModelRequest, usd: int | None = None) -> TurnRow:
         return TurnRow(
@@ -65,43 +72,69 @@ def read_reply(
     calls, opaque = _with_own_ids(completion.tool_calls, task), opaque_of(completion, request)
     result: TurnResult | NoResult
     try:
-        if refusal or ending == "refused":
-            note = "refusal"
-            raise Fault(
-                f"The model refused: {excerpt(refusal, 300) or 'it gave no reason.'}", "REPLY_REFUSED"
-            )
-        if ending == "filtered":
-            note, reason = "filtered", excerpt(str(completion.finish_reason), 60)
-            raise Fault(f"The provider's content filter stopped the reply ({reason}).", "REPLY_FILTERED")
-        if ending == "window":
-            raise Fault(
-                "The reply was cut when the model's context was full. Send less, or use a model with a larger one.",
-                "REPLY_CUT",
-            )
-        if cut and capped_by is not None:
+        if (
+            cut
+            and capped_by is not None
+            and ending != "window"
+            and not (request.fit and filled_context(completion))
+        ):
             raise Fault(
                 "The reply was cut at the length that the budget could pay for.", BUDGET, "never", capped_by
             )
-        if cut and (calls or not (request.max_tokens and text.strip())):
-            raise Fault(
-                "The reply was cut at a length limit, so it is not a whole draft. "
-                "Set or raise `max_tokens`, or ask for less.",
-                "REPLY_CUT",
-            )
-        if not text.strip() and not calls:
+        if request.fit and (context := filled_context(completion)):
+            note = "overflow"
+            result = after_overflow(task, request, context, new)
+        elif task.compaction:
+            note = "bad_summary"
+            result, note = read_summary(task, request, completion, text, new)
+        elif unusable := _why_unusable(task, request, completion, text):
+            note, fault = unusable
+            raise fault
+        elif not text.strip() and not calls:
             return None
-        try:
-            said = Entry("assistant", text, tool_calls=calls, opaque=opaque)
-            result = _tool_round(request, said, new) if calls else _value_of(task, request, said, new)
-        except UnreadableError as error:
-            note = "unreadable"
-            result = _repair(
-                task, request, text, f"{error}{', and it was cut at `max_tokens`' if cut else ''}", new
+        else:
+            usage = completion.usage
+            counted = (
+                [request.fit.size, usage.input_tokens]
+                if request.fit and usage and usage.input_tokens
+                else None
             )
+            try:
+                said = Entry("assistant", text, tool_calls=calls, opaque=opaque, counted=counted)
+                result = _tool_round(request, said, new) if calls else _value_of(task, request, said, new)
+            except UnreadableError as error:
+                note = "unreadable"
+                result = _repair(
+                    task, request, text, f"{error}{', and it was cut at `max_tokens`' if cut else ''}", new
+                )
     except StepError as error:
         result = failed(task, request.question.label, error, new)
     keys = (new.add(part) if part else None for part in (reasoning, calls))
     return ParsedReply(new.add(text or refusal), next(keys), next(keys), result, new, note)
+
+
+def _why_unusable(
+    task: TurnTask, request: ModelRequest, completion: Completion, text: str
+) -> tuple[str, Fault] | None:
+    """The turn's note, and its failure."""
+    ending, refusal = completion.ending, joined(completion.refusal)
+    if refusal or ending == "refused":
+        return "refusal", Fault(
+            f"The model refused: {excerpt(refusal, 300) or 'it gave no reason.'}", "REPLY_REFUSED"
+        )
+    if ending == "filtered":
+        reason = excerpt(str(completion.finish_reason), 60)
+        return "filtered", Fault(
+            f"The provider's content filter stopped the reply ({reason}).", "REPLY_FILTERED"
+        )
+    if ending == "window":
+        message = "The reply was cut when the model's context was full. Send less, or use a model with a larger one."
+    elif ending == "length" and (completion.tool_calls or not (request.max_tokens and text.strip())):
+        message = "The reply was cut at a length limit, so it is not a whole draft. Set or raise `max_tokens`, or ask for less."
+    else:
+        return None
+    is_full = ending == "window" or filled_context(completion)
+    return "truncated", Fault(message + (rescue_advice(task, request) if is_full else ""), "REPLY_CUT")
 
 
 def _with_own_ids(calls: list[ToolCall], task: TurnTask) -> list[ToolCall]:
@@ -139,7 +172,8 @@ def _value_of(task: TurnTask, request: ModelRequest, said: Entry, new: NewValues
     result = TurnResult(value=new.add_typed(value, "The reply"), asked=request.asked)
     if task.party is not None:
         # The others hear the answer, not the tool calls that led to it.
-        result.thread = append_entry(new, task.base, Entry("assistant", text, task.party, question.speaker))
+        heard = Entry("assistant", text, task.party, question.speaker, counted=said.counted)
+        result.thread = append_entry(new, shared_head(task, request, new), heard)
     if request.thread_variable:
         head = append_entry(new, request.thread, said)
         result.variables[request.thread_variable] = [refs.THREAD, head]

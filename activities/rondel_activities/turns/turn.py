@@ -6,6 +6,7 @@ import asyncio
 import random
 import time
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 
 from structlog.contextvars import bind_contextvars
@@ -17,16 +18,18 @@ from rondel_activities.execution.in_flight import RetryAfter, Work
 from rondel_activities.execution.stored_run import StoredRun
 from rondel_activities.failures import NOT_ERRORS, Fault, as_fault, failed, out_of_time, seconds_left
 from rondel_activities.protocols.adapting import Refused, adaptation
-from rondel_activities.protocols.provider_errors import ProviderError
+from rondel_activities.protocols.provider_errors import ProviderError, stated_context
 from rondel_activities.protocols.registry import PROTOCOLS
 from rondel_activities.protocols.request import ModelRequest
 from rondel_activities.protocols.transport import Endpoint, Endpoints
 from rondel_activities.turns.attempt import Attempt
+from rondel_activities.turns.compacting import after_overflow, make_room, needs_room, rescue_advice
 from rondel_activities.turns.gate import BudgetGate
 from rondel_activities.turns.giving_up import given_up, provider_fault, setback_of
 from rondel_activities.turns.quirks import Quirks
 from rondel_activities.turns.replies import ParsedReply, read_again, read_reply, unread_reply
 from rondel_activities.turns.steering import request_for
+from rondel_core.compaction.fitting import Fit
 from rondel_core.errors import UnavailableError
 from rondel_core.functions import FUNCTIONS
 from rondel_core.logs import log
@@ -62,7 +65,22 @@ async def take_turn(
         endpoint = await endpoints.of(request.route)
     except Exception as error:
         return await claiming.fail_unclaimed(context, task, step, error)
+    if request.fit and needs_room(task, request):
+        return await context.writer.write(
+            task.run, partial(_decide_on_summary, context, task, request, request.fit)
+        )
     return await TurnRunner(context, endpoint, task, work, await context.run_of(task), request).run()
+
+
+def _decide_on_summary(
+    context: WorkerContext, task: TurnTask, request: ModelRequest, fit: Fit, tx: Transaction
+) -> TurnResult | NoResult:
+    if known := claiming.known_result(tx, context, task, request.key):
+        return known
+    try:
+        return claiming.record(tx, task, make_room(request, fit, request.values), request.values, request.key)
+    except Fault as fault:
+        return claiming.record_failure(tx, task, request.question.label, fault)
 
 
 class TurnRunner:
@@ -175,6 +193,8 @@ class TurnRunner:
                 error, self._request, attempt.body, attempt.quirks.known, attempt.own_limit
             ):
                 return await self._adapt(attempt, error, change)
+            if error.code == "CONTEXT_OVERFLOW":
+                return await self._overflowed(attempt, error)
             return await self._provider_failed(attempt, error)
         return await self._answered(attempt)
 
@@ -253,6 +273,22 @@ class TurnRunner:
             return _AGAIN
 
         return await attempt.settle(settlement, release)
+
+    async def _overflowed(self, attempt: Attempt, error: ProviderError) -> _Ending:
+        task, request, new = self._task, self._request, NewValues()
+        if request.fit is None:
+            return await self._provider_failed(
+                attempt, replace(error, message=error.message + rescue_advice(task, request))
+            )
+        try:
+            result = after_overflow(task, request, stated_context(error), new)
+        except Fault as fault:
+            both = Fault(f"{fault.message} {error.message.partition(' Send less')[0]}", fault.code, "never")
+            return await self._fail(attempt, attempt.as_failed(error), both)
+        return await attempt.settle(
+            attempt.as_failed(error),
+            lambda tx: claiming.conclude(tx, self._context, task, result, new, request.key),
+        )
 
     async def _provider_failed(self, attempt: Attempt, error: ProviderError) -> _Ending:
         settlement = attempt.as_failed(error)

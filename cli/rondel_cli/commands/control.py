@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from rondel_cli.options import Json, RunId, note_from, open_service
+from rondel_cli.editing import edited_draft
+from rondel_cli.options import Json, RunId, input_from, note_from, open_service
 from rondel_cli.output import print_json
 from rondel_client.display import wording
 from rondel_client.display.terminal import say, show
 from rondel_client.models import RunStatus
 from rondel_client.service import Service
+from rondel_core.errors import InputError
 from rondel_core.text import counted
 
 if TYPE_CHECKING:
@@ -43,12 +45,33 @@ def cancel(run: RunId, json: Json = False) -> None:
 
 
 @commands.command()
-def approve(run: RunId, request: ApprovalId = None, comment: Comment = None, json: Json = False) -> None:
+def approve(
+    run: RunId,
+    request: ApprovalId = None,
+    comment: Comment = None,
+    text: Annotated[
+        str | None, typer.Option(help="The corrected draft, which goes on. @PATH reads a file.")
+    ] = None,
+    edit: Annotated[
+        bool, typer.Option("--edit", help="Correct the draft in $VISUAL or $EDITOR first.")
+    ] = False,
+    json: Json = False,
+) -> None:
     """Say yes to a run's pending approval.
 
-    Example: rondel approve 3f2a
+    Example: rondel approve 3f2a --edit
     """
-    _answer(run, True, request, comment, json)
+    if edit and text is not None:
+        raise InputError("Use one of --text and --edit.")
+    if not edit:
+        _answer(run, True, request, comment, json, input_from(text))
+        return
+    queries = open_service().queries
+    with edited_draft(queries.status(queries.id_from_prefix(run, to_change=True)), request) as (
+        request,
+        text,
+    ):
+        _answer(run, True, request, comment, json, text)
 
 
 @commands.command()
@@ -60,9 +83,14 @@ def reject(run: RunId, request: ApprovalId = None, comment: Comment = None, json
     _answer(run, False, request, comment, json)
 
 
-def _answer(run: str, approved: bool, request: str | None, comment: str | None, json: bool) -> None:
+def _answer(
+    run: str, approved: bool, request: str | None, comment: str | None, json: bool, text: str | None = None
+) -> None:
     status = _change(
-        run, lambda control, run_id: control.answer(run_id, approved, request, comment and note_from(comment))
+        run,
+        lambda control, run_id: control.answer(
+            run_id, approved, request, comment and note_from(comment), text=text
+        ),
     )
     print_json(status) if json else show("Approved." if approved else "Rejected.")
     if status.waiting_reason:

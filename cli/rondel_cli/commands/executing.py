@@ -10,7 +10,7 @@ import typer
 
 from rondel_cli import options as opt
 from rondel_cli.foreground import Foreground
-from rondel_client.control.operations import replay_mode
+from rondel_client.control.operations import ResumeOptions, replay_mode
 from rondel_client.display.terminal import say
 from rondel_formats.pairs import pairs
 
@@ -47,8 +47,8 @@ def execute(
         id=id, max_usd=max_usd, max_calls=max_calls, notify=notify or (), tags=pairs(tag, "--tag")
     )
     new = with_input(command.service.submit.prepare(opened, None, options), _piped_input(LARGEST_INPUT))
-    command.replay = replay_mode(replay, strict)
-    new = replace(new, replay=command.replay)
+    command.resuming = ResumeOptions(replay=replay, strict=strict)
+    new = replace(new, replay=replay_mode(replay, strict))
     raise typer.Exit(command.finish(command.carry_out(lambda: command.run(new, or_resume=True))))
 
 

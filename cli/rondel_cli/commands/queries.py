@@ -23,6 +23,9 @@ _LOOPS_SHOWN = 8
 _RUNS_SHOWN = 50
 
 
+_RESULT_SHOWN = 2000
+
+
 @commands.command()
 def status(run: RunId, json: Json = False) -> None:
     """Show where a run is, why it stopped and what it cost.
@@ -139,6 +142,7 @@ def describe(run: RunStatus) -> str:
         ("status", wording.state(run)),
         ("why", run.waiting_reason or (run.explanation if run.status == "completed" else None)),
         ("error", wording.error_line(run)),
+        *(("draft", excerpt(each.draft, 2000)) for each in run.approvals if each.draft),
         ("at", running[-1] if running else None),
         *(("loop", wording.loop_line(loop)) for loop in run.loops if loop in loops),
         *(("best", gain_line(gain)) for gain in run.gains),
@@ -160,6 +164,10 @@ def _turn(turn: Turn, markdown: bool) -> str:
     if sent and turn.reasoning:
         sent.append(("reasoning:", turn.reasoning))
     parts = [*sent, ("reply:" if sent else "", wording.turn_text(turn))]
+    for call, result in zip(turn.tool_calls, turn.tool_results, strict=True):
+        if result is not None:
+            rest = f"\n[--json has all {len(result):,} characters.]" if len(result) > _RESULT_SHOWN else ""
+            parts.append((f"← {excerpt(call['name'], 64)}:", result[:_RESULT_SHOWN] + rest))
     if not markdown:
         return "\n".join([f"── {heading}", *(f"{label}\n{text}" if label else text for label, text in parts)])
     blocks = (f"{label}\n\n{_fenced(text)}".lstrip() for label, text in parts)

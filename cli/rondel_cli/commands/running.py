@@ -19,7 +19,7 @@ from rondel_cli.output import (
     EXIT_UNMET,
     print_json,
 )
-from rondel_client.control.operations import replay_mode
+from rondel_client.control.operations import ResumeOptions
 from rondel_client.display.terminal import say, show, until_reader_leaves
 from rondel_client.queries.filters import RunFilter
 from rondel_core.errors import InputError
@@ -98,6 +98,12 @@ def resume(
     max_wait: opt.MaxWait = None,
     replay: opt.Replay = None,
     strict: opt.Strict = None,
+    compact: Annotated[
+        bool,
+        typer.Option(
+            "--compact", help="Summarise older messages whenever a conversation outgrows the context."
+        ),
+    ] = False,
     detach: opt.Detach = False,
     app: opt.Apps = None,
     json: opt.Json = False,
@@ -119,28 +125,28 @@ def resume(
             "--failed and the filters choose among runs, so they go with --all, not with a run's id."
         )
     command = Foreground(json, quiet, log_level, log_format)
-    queries, command.replay = command.queries, replay_mode(replay, strict)
+    queries, command.resuming = command.queries, ResumeOptions(max_wait, replay, strict, compact)
     run_ids = (
         queries.resumable(failed, only) if run is None else [queries.id_from_prefix(run, to_change=True)]
     )
     if detach:
-        raise typer.Exit(_hand_back(command, run_ids, max_wait, as_list=all))
+        raise typer.Exit(_hand_back(command, run_ids, as_list=all))
     load_apps(app)
     if all:
-        raise typer.Exit(_resume_all(command, run_ids, max_wait))
-    raise typer.Exit(command.finish(command.carry_out(lambda: command.resume(run_ids[0], max_wait))))
+        raise typer.Exit(_resume_all(command, run_ids))
+    raise typer.Exit(command.finish(command.carry_out(lambda: command.resume(run_ids[0]))))
 
 
-def _hand_back(command: Foreground, run_ids: list[str], max_wait: str | None, *, as_list: bool) -> int:
+def _hand_back(command: Foreground, run_ids: list[str], *, as_list: bool) -> int:
     async def resume_each() -> None:
         for run_id in run_ids:
-            await command.service.control.resume(run_id, max_wait, command.replay)
+            await command.service.control.resume(run_id, command.resuming)
 
     command.run_ids += run_ids
     return command.report_handed_over(command.carry_out(resume_each), as_list=as_list)
 
 
-def _resume_all(command: Foreground, stranded: list[str], max_wait: str | None) -> int:
+def _resume_all(command: Foreground, stranded: list[str]) -> int:
     import asyncio
 
     refused: list[str] = []
@@ -150,7 +156,7 @@ def _resume_all(command: Foreground, stranded: list[str], max_wait: str | None) 
         try:
             # Runs with code take turns, since each needs the process's folder to itself.
             async with one_at_a_time if command.queries.submission(run_id).app else nullcontext():
-                await command.resume(run_id, max_wait, alone=False)
+                await command.resume(run_id, alone=False)
         except InputError as error:
             refused.append(run_id)
             say(f"error: {run_id}: {error.message}")

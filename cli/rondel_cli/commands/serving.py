@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack, redirect_stdout
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,6 +12,7 @@ import typer
 from rondel_cli.listening import LOOPBACK, host_and_port, listen_on
 from rondel_cli.options import Apps, Json, LogFormat, LogLevel, load_apps
 from rondel_cli.output import print_json
+from rondel_core.errors import InputError
 from rondel_formats.settings_files import load_settings
 
 if TYPE_CHECKING:
@@ -25,6 +26,10 @@ Concurrency = Annotated[
 ]
 AllowShell = Annotated[
     bool, typer.Option("--allow-shell", help="Let flows run commands and use file tools here.")
+]
+AllowMcp = Annotated[
+    list[str] | None,
+    typer.Option("--allow-mcp", metavar="NAME", help="Let the flows that are sent here use this MCP server."),
 ]
 Monitor = Annotated[
     str | None,
@@ -58,6 +63,7 @@ def serve(
     concurrency: Concurrency = None,
     app: Apps = None,
     allow_shell: AllowShell = False,
+    allow_mcp: AllowMcp = None,
     monitor: Monitor = None,
     json: Json = False,
     log_level: LogLevel = None,
@@ -71,7 +77,7 @@ def serve(
 
     from rondel_server.http.guard import api_token
 
-    runner = _open(app, allow_shell, log_level, log_format, "warning")
+    runner = _open(app, allow_shell, log_level, log_format, "warning", allow_mcp or ())
     listener, token = listen_on(host, port, "--port"), api_token(runner.service.settings)
     shown = LOOPBACK if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
     url = f"http://{shown}:{listener.getsockname()[1]}"
@@ -93,13 +99,14 @@ def mcp(
     concurrency: Concurrency = None,
     app: Apps = None,
     allow_shell: AllowShell = False,
+    allow_mcp: AllowMcp = None,
     monitor: Monitor = None,
     log_level: LogLevel = None,
     log_format: LogFormat = None,
 ) -> None:
     """Serve MCP over standard input and output, with a worker."""
     with redirect_stdout(sys.stderr):  # A module that prints as it loads would garble the protocol.
-        runner = _open(app, allow_shell, log_level, log_format, "warning")
+        runner = _open(app, allow_shell, log_level, log_format, "warning", allow_mcp or ())
 
     async def stdio() -> None:
         from rondel_server.mcp.tools import serve_stdio
@@ -115,12 +122,15 @@ def _open(
     log_level: str | None,
     log_format: str | None,
     default_level: str,
+    allow_mcp: Sequence[str] = (),
 ) -> Runner:
     from rondel_cli.logs import set_up_logs
     from rondel_client.submit.readiness import RemoteCallers
     from rondel_worker.runner import Runner
 
-    runner = Runner(load_settings(), remote=RemoteCallers(allow_shell))
+    runner = Runner(load_settings(), remote=RemoteCallers(allow_shell, allow_mcp))
+    for name in set(allow_mcp) - runner.service.settings.config.mcp.keys():
+        raise InputError(f"--allow-mcp: there is no [mcp.{name}] in {runner.service.settings.config_path}.")
     set_up_logs(runner.service.settings, log_level, log_format, default_level)
     load_apps(app)
     return runner

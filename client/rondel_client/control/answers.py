@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from rondel_client.queries.lookup import require_run
 from rondel_core.errors import InputError
 from rondel_core.text import excerpt
@@ -13,7 +11,13 @@ from rondel_store.runs.approvals import ApprovalRow
 
 
 def answer(
-    tx: Transaction, run_id: str, approved: bool, request: str | None, comment: str | None, by: str | None
+    tx: Transaction,
+    run_id: str,
+    approved: bool,
+    request: str | None,
+    comment: str | None,
+    by: str | None,
+    text: str | None,
 ) -> None:
     """The same answer to the same request twice is one answer."""
     run, asked = require_run(tx, run_id, lock=True), approvals.of_run(tx, run_id)
@@ -31,16 +35,26 @@ def answer(
             else f"The run `{run_id}` has no pending approval.",
             code="NO_SUCH_APPROVAL",
         )
+    if text is not None and "draft" not in fitting[0].question:
+        raise InputError(
+            f"The approval {fitting[0].id} has no text to change. Leave the text out, or give its step an `edit`.",
+            code="NOT_EDITABLE",
+        )
     if fitting[0] in pending:
-        approvals.answer(tx, fitting[0], approved=approved, comment=comment, by=by)
-    elif not _is_same_answer(fitting[0].answer, approved, comment):
+        approvals.answer(tx, fitting[0], approved=approved, comment=comment, by=by, text=text)
+    elif not _is_same_answer(fitting[0], approved, comment, text):
         raise InputError(_too_late(fitting[0]), code="ALREADY_ANSWERED")
 
 
-def _is_same_answer(given: dict[str, Any] | None, approved: bool, comment: str | None) -> bool:
-    if given is None or given["timed_out"]:
+def _is_same_answer(approval: ApprovalRow, approved: bool, comment: str | None, text: str | None) -> bool:
+    if (given := approval.answer) is None or given["timed_out"]:
         return False
-    return (given["approved"], given["comment"] or None) == (approved, comment or None)
+    text = approval.question.get("draft") if text is None else text
+    return (given["approved"], given["comment"] or None, given.get("text")) == (
+        approved,
+        comment or None,
+        text,
+    )
 
 
 def _too_late(approval: ApprovalRow) -> str:

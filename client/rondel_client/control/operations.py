@@ -6,6 +6,7 @@ import asyncio
 import getpass
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from rondel_client.control.answers import answer
@@ -33,6 +34,16 @@ _NO_STEER = (
     "This run's prompts are written by your own code, which Rondel passes on unchanged, so it cannot be steered. "
     "Stop it, change the code, and resume."
 )
+
+
+@dataclass(frozen=True)
+class ResumeOptions:
+    """What is left out stays as the run had it."""
+
+    max_wait: str | float | None = None
+    replay: bool | None = None
+    strict: bool | None = None
+    compact: bool = False
 
 
 class Control:
@@ -87,19 +98,20 @@ class Control:
         request: str | None = None,
         comment: str | None = None,
         by: str | None = None,
+        text: str | None = None,
     ) -> RunStatus:
         with suppress(OSError, KeyError):
             by = by or ("api" if self._remote else getpass.getuser())
-        run = await self._change(run_id, lambda tx, run: answer(tx, run.id, approved, request, comment, by))
+        run = await self._change(
+            run_id, lambda tx, run: answer(tx, run.id, approved, request, comment, by, text)
+        )
         # If this is lost, whoever next works on the run finds the answer in the store.
         await self._temporal.if_running(lambda executions: executions.wake(run))
         return await self._status(run_id)
 
-    async def resume(
-        self, run_id: str, max_wait: str | float | None = None, replay: ReplayMode | None = None
-    ) -> RunStatus:
+    async def resume(self, run_id: str, options: ResumeOptions) -> RunStatus:
         """Hand a failed run, or one whose own process is gone, to the workers. A paused one is unpaused."""
-        run = await self.let_go_on(run_id, max_wait, replay)
+        run = await self.let_go_on(run_id, options)
         if run.status in ("running", "failed"):
             flow, submission = await asyncio.to_thread(self._queries.submitted, run_id)
             if self._remote:
@@ -109,15 +121,17 @@ class Control:
                     await (await self._temporal.executions()).launch(moved)
         return await self._status(run_id)
 
-    async def let_go_on(self, run_id: str, max_wait: str | float | None, replay: ReplayMode | None) -> RunRow:
+    async def let_go_on(self, run_id: str, options: ResumeOptions) -> RunRow:
         """What a resume does first, wherever the run is then worked on."""
 
         def change(tx: Transaction, run: RunRow) -> None:
             _pause_family(tx, run, False)
-            if replay:
+            if replay := replay_mode(options.replay, options.strict):
                 runs.set_replay(tx, run.id, replay)
-            if max_wait is not None:
-                runs.set_max_wait(tx, run.id, duration_option("max_wait", max_wait))
+            if options.max_wait is not None:
+                runs.set_max_wait(tx, run.id, duration_option("max_wait", options.max_wait))
+            if options.compact:
+                runs.set_compacts(tx, run.id)
 
         return await self._change(run_id, change)
 

@@ -168,6 +168,8 @@ class _Display:
                 return self._asking(data)
             case "replay_differed":
                 return f"{data['difference']} New calls are paid for."
+            case "warning":
+                return f"warning: {data['message']}"
             case "budget_spent":
                 return str(data["reason"])
             case "run_paused" | "run_unpaused":

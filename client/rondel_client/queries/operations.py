@@ -111,17 +111,30 @@ class Queries:
             ]
 
     def exchanges(self, run_id: str, after: int) -> list[tuple[Turn, list[Entry]]]:
-        """Each turn but the judges', with what was new in its request and then its reply."""
+        """Each turn but judges' and summaries, with what was new in its request and then its reply.
+
+        The run's own request is left out.
+        """
         found: list[tuple[Turn, list[Entry]]] = []
         with self._store.read() as tx:
-            values = Values(tx, run_id)
+            values, first = Values(tx, run_id), transcript.first_answer(tx, run_id)
             for row in transcript.after(tx, run_id, after):
-                if row.model and not row.address.part.startswith("until"):
-                    turn, sent = (
-                        turn_of(row, values),
-                        values.conversation(values.resolve(row.request_key)["thread"]),
+                if (
+                    row.model
+                    and not row.address.part.startswith("until")
+                    and row.note not in transcript.NO_ANSWER
+                ):
+                    sent = (
+                        ()
+                        if row.n == first
+                        else values.conversation(values.resolve(row.request_key)["thread"])
                     )
-                    new = list(takewhile(lambda entry: entry.role != "assistant", reversed(sent)))
+                    new = [
+                        each
+                        for each in takewhile(lambda each: each.role != "assistant", reversed(sent))
+                        if each.is_said
+                    ]
+                    turn = turn_of(row, values)
                     found.append((turn, [*reversed(new), Entry("assistant", turn.text)]))
         return found
 

@@ -109,6 +109,7 @@ def prepare_fork(
     chosen["max_wait"] = (
         original.max_wait if (wait := options.get("max_wait")) is None else duration_option("max_wait", wait)
     )
+    chosen["compacts"] = bool(original.compacts)
     if before.limit and not submission.limit:
         new.warnings.append(
             f"The original had a limit of {counted(before.limit, 'item')}. The fork has none, and pays for all the rest."

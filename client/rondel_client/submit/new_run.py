@@ -50,6 +50,7 @@ class NewRun:
     """The run and the step inside which it is started."""
     max_wait: float | None = None
     replay: ReplayMode | None = None
+    compacts: bool = False
     functions: Mapping[str, Function] | None = None
     """Those of a Python flow that this process holds."""
     warnings: list[str] = field(default_factory=list)
@@ -96,6 +97,7 @@ def create(store: Store, new: NewRun, queue: str | None) -> RunRow:
             parent_address=new.started_in and new.started_in[1],
             max_wait=new.max_wait,
             replay=new.replay,
+            compacts=int(new.compacts),
             notify=compact_json(sorted(set(new.notify))),
         ):
             values.save(tx, new.id, stored)

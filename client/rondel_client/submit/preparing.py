@@ -16,7 +16,7 @@ from rondel_core.config.webhooks import notify_config
 from rondel_core.errors import InputError, InvalidFlowError
 from rondel_core.flow.model import ForEachStep
 from rondel_core.flow.parts import Budget
-from rondel_core.flow.queries import walk
+from rondel_core.flow.queries import servers_of, walk
 from rondel_core.functions import Function
 from rondel_core.messages.refs import NewValues
 from rondel_core.messages.submission import FORMAT, App, OwnCode, Submission
@@ -82,6 +82,8 @@ def prepare_run(opened: OpenedFlow, settings: Settings, input: Any, options: Run
     if file_users(flow):
         keep_host_name(settings)
         submission = replace(submission, folder=str(Path.cwd()), host=settings.host)
+    elif not checked.sent and any(servers_of(step) for step, _ in walk(flow)):
+        submission = replace(submission, folder=str(Path.cwd()))
     with confined_templates(checked.sent):
         routes = routes_of(flow, submission.model, settings.default_model, known, settings)
     max_wait, run_id = options.get("max_wait"), options.get("id")

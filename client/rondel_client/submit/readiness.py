@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import shutil
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from rondel_client.submit import user_code
 from rondel_client.submit.binding import routes_of
+from rondel_core.config.mcp_servers import SERVER_FAILED, configured_server, require_variables
 from rondel_core.config.providers import ModelRoute
 from rondel_core.config.settings import Settings
 from rondel_core.errors import InputError, Problem, StepError, did_you_mean
+from rondel_core.flow.mcp_names import OWN, McpName
 from rondel_core.flow.model import Flow
 from rondel_core.flow.parts import SEARCH_TOOL
-from rondel_core.flow.queries import functions_of, walk
+from rondel_core.flow.queries import functions_of, servers_of, walk
 from rondel_core.functions import FUNCTIONS
 from rondel_core.messages.submission import Submission
 from rondel_core.planning.constancy import file_users
@@ -32,6 +36,7 @@ def require_ready(run_id: str, flow: Flow, submission: Submission, settings: Set
         )
     routes = _require_providers(flow, submission, settings)
     _require_functions(run_id, flow, submission)
+    _require_servers(run_id, flow, submission, settings)
     return routes
 
 
@@ -41,9 +46,13 @@ class RemoteCallers:
 
     allow_shell: bool
 
+    allow_mcp: Collection[str] = ()
+
     def require_ready(self, run_id: str, flow: Flow, submission: Submission, settings: Settings) -> None:
         if submission.host and not self.allow_shell:
             raise InputError(_NO_SHELL, code="SHELL_NOT_ALLOWED")
+        for _, message in self._closed_servers(flow):
+            raise InputError(message, code="MCP_NOT_ALLOWED")
         if missing := _missing_functions(run_id, flow, submission):
             raise InputError(f"There is no function `{missing[0]}`. {_NO_CODE}", code="FUNCTION_NOT_FOUND")
         _require_providers(flow, submission, settings)
@@ -53,7 +62,42 @@ class RemoteCallers:
         shells = (
             Finding("SHELL_NOT_ALLOWED", _NO_SHELL, checked.plan.locations[index]) for index in forbidden
         )
-        return [*map(checked.problem, shells), *unknown_functions(checked, _NO_CODE)]
+        servers = (
+            Finding("MCP_NOT_ALLOWED", message, checked.plan.locations[index])
+            for index, message in self._closed_servers(checked.flow)
+        )
+        return [*map(checked.problem, (*shells, *servers)), *unknown_functions(checked, _NO_CODE)]
+
+    def _closed_servers(self, flow: Flow) -> Iterator[tuple[int, str]]:
+        for index, (step, _) in enumerate(walk(flow)):
+            for name in servers_of(step):
+                if name not in self.allow_mcp:
+                    yield (
+                        index,
+                        f"The MCP server `{name}` needs a server that was started with --allow-mcp {name}.",
+                    )
+
+
+def _require_servers(run_id: str, flow: Flow, submission: Submission, settings: Settings) -> None:
+    for name in dict.fromkeys(name for step, _ in walk(flow) for name in servers_of(step)):
+        own = FUNCTIONS.find(McpName(name, None).function or "", run_id, flow.digest(), submission)
+        try:
+            server = (own and own.server) or configured_server(name, settings)
+            require_variables(name.removeprefix(OWN), server, settings)
+        except StepError as error:
+            raise InputError(error.message, code=error.code) from None
+        if (
+            server.command
+            and "/" not in server.command
+            and not shutil.which(server.command, path=server.env.get("PATH"))
+        ):
+            fix = (
+                "Put its arguments in `args`."
+                if " " in server.command
+                else "Install it, or give its whole path."
+            )
+            message = f"The MCP server `{name.removeprefix(OWN)}` cannot start: there is no program `{server.command}`. {fix}"
+            raise InputError(message, code=SERVER_FAILED)
 
 
 def _require_providers(flow: Flow, submission: Submission, settings: Settings) -> list[ModelRoute]:

@@ -10,9 +10,12 @@ from pydantic import BaseModel, ConfigDict
 from rondel_client.submit.binding import model_warnings, read_files, routes_of
 from rondel_client.submit.preparing import open_flow
 from rondel_client.submit.readiness import RemoteCallers, unknown_functions
+from rondel_core.config.mcp_servers import configured_server
 from rondel_core.config.settings import Settings
-from rondel_core.errors import InputError, InvalidFlowError, Problem
+from rondel_core.errors import InputError, InvalidFlowError, Problem, StepError
 from rondel_core.flow.input_types import typed_inputs
+from rondel_core.flow.mcp_names import OWN
+from rondel_core.flow.queries import servers_of, walk
 from rondel_core.messages.refs import NewValues
 from rondel_core.planning.estimates import max_calls
 from rondel_core.planning.plan import Finding
@@ -63,9 +66,22 @@ def validate(
         warnings=refusals
         + checked.warnings
         + files.notes
+        + (_unknown_servers(checked, settings) if settings and not remote else [])
         + (_about_models(checked, defaults, settings) if settings else []),
         max_calls=max_calls(checked.flow, files.counts),
     )
+
+
+def _unknown_servers(checked: CheckedFlow, settings: Settings) -> list[Problem]:
+    """Only warnings, since the worker may have another config.toml."""
+    found = []
+    for place, (step, _) in zip(checked.plan.locations, walk(checked.flow), strict=True):
+        for name in (name for name in servers_of(step) if not name.startswith(OWN)):
+            try:
+                configured_server(name, settings)
+            except StepError as error:
+                found.append(checked.problem(Finding(error.code, error.message, (*place, "tools"))))
+    return found
 
 
 def _about_models(checked: CheckedFlow, known: Mapping[str, Any], settings: Settings) -> list[Problem]:

@@ -115,6 +115,12 @@ def _listed(usage: Usage, model: str, route: ModelRoute, terms: Terms | None) ->
         return None
 
 
+def listed_context(route: ModelRoute) -> int | None:
+    """How many tokens the model takes."""
+    entry = _entry_for(route.model, route)
+    return entry.model.context_window if entry else None
+
+
 def _entry_for(model: str, route: ModelRoute) -> PriceCalculation | None:
     # An open model run at home does not cost what its maker's API does.
     return None if route.provider == "ollama" else _entry(model, route.price_list, route.base_url)

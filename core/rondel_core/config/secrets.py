@@ -25,6 +25,7 @@ def withheld_from_commands(name: str, settings: Settings) -> bool:
     named = key_variables(settings) | {
         each for receiver in receivers for each in (receiver.url_env, receiver.secret_env)
     }
+    named |= {server.token_env for server in settings.config.mcp.values()}
     return name in named or _RONDELS.fullmatch(name) is not None
 
 

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from rondel_core.errors import InputError
 from rondel_core.units import parse_duration
@@ -57,11 +57,36 @@ class Price(_Table):
     cache_write: Rate | None = None
 
 
+class McpServer(_Table):
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    env: dict[VariableName, str] = {}
+    pass_env: tuple[VariableName, ...] = ()
+    """Variables of the worker's that the server gets too, such as its own token."""
+    cwd: str | None = None
+    url: Annotated[str, Field(pattern=r"^https?://")] | None = None
+    token_env: VariableName | None = None
+    timeout: Annotated[float, BeforeValidator(parse_duration)] = 300
+    """The longest that one call may take."""
+
+    @model_validator(mode="after")
+    def _has_one_way_in(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("needs exactly one of `command` and `url`")
+        for key in ("token_env",) if self.command else ("args", "env", "pass_env", "cwd"):
+            if getattr(self, key):
+                raise ValueError(
+                    f"has `{key}`, which is only for a server with a `{'url' if self.command else 'command'}`"
+                )
+        return self
+
+
 class Config(_Table):
     providers: dict[str, Provider] = {}
     aliases: dict[str, str] = {}
     prices: dict[str, Price] = {}
     notify: dict[str, Notify] = {}
+    mcp: dict[str, McpServer] = {}
     budget: Spending = Field(default_factory=Spending.model_construct)
 
 

@@ -12,6 +12,7 @@ from rondel_core.flow.parts import (
     NO_NUL,
     Budget,
     Call,
+    Compacting,
     Condition,
     Conditions,
     Count,
@@ -102,6 +103,8 @@ class PromptStep(BaseStep, ModelOptions, ToolOptions):
     """Of a `thread`, send only the first message and this many of the latest."""
     window_tokens: Count | None = added(None)
     """The same, with as many of the latest as make about this many tokens."""
+    compact: Compacting = added(None)
+    """Summarise older messages when the context is nearly full."""
     earlier: Expression | None = added(None)
     """Gives a list of `{role, content}` to send before the prompt."""
     attach: Annotated[list[Text], BeforeValidator(as_list, json_schema_input_type=str | list[str])] = added(
@@ -237,6 +240,8 @@ class Talk(ModelOptions):
     """`all`: `until` must hold for each party's latest turn."""
     window: Count | None = None
     """Send only the topic and this many of the latest turns."""
+    compact: Compacting = added(None)
+    """Summarise older turns when the context is nearly full."""
     select: Word | None = None
     """A function that names the next speaker; by default they go in order."""
     stop_word: Word | None = None
@@ -355,6 +360,9 @@ class ApprovalStep(BaseStep):
     """The question for a person. Running out of `timeout` is a no."""
     required: bool = False
     """A no ends the run."""
+
+    edit: Expression | None = added(None)
+    """A text that the approver may change. The step's value then has it as `text`."""
 
 
 class FlowStep(BaseStep):

@@ -109,9 +109,27 @@ class ModelOptions(Part):
         return bool(self.params.keys() - {"service_tier"}) or (self.max_tokens or 16) < 16
 
 
+class Compact(Part):
+    tokens: Annotated[int, Field(ge=256, le=1_000_000_000), BeforeValidator(as_number)] | None = None
+    """The context to stay within; by default the model's own."""
+    model: Word | None = None
+    """Writes the summaries; by default the conversation's own."""
+
+
+def _as_compact(written: Any) -> Any:
+    return {} if written is True else None if written is False else written
+
+
+Compacting = Annotated[Compact | None, BeforeValidator(_as_compact, json_schema_input_type=bool | Compact)]
+
+
 class ToolOptions(Part):
     tools: list[Word] = []
-    """Functions that the model may call."""
+    """Functions that the model may call. `mcp:NAME` is an MCP server's tools, and `mcp:NAME/TOOL` one of them."""
+    approve_tools: Annotated[list[Word], BeforeValidator(as_list, json_schema_input_type=str | list[str])] = (
+        added([])
+    )
+    """Each call of these tools, or of these servers' tools, waits for a person's approval."""
     max_tool_rounds: Count = 10
     """After this many rounds of calls, the model must answer."""
     workspace: Text | None = None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from rondel_core.flow.mcp_names import mcp_name, mcp_names
 from rondel_core.flow.model import (
     CallStep,
     Flow,
@@ -15,7 +16,7 @@ from rondel_core.flow.model import (
     Step,
     TalkStep,
 )
-from rondel_core.flow.parts import FILE_TOOLS, SEARCH_TOOL, WRITING_TOOLS, Call, Judged, ModelOptions
+from rondel_core.flow.parts import FILE_TOOLS, SEARCH_TOOL, WRITING_TOOLS, Call, Compact, Judged, ModelOptions
 
 
 def walk(flow: Flow) -> Iterator[tuple[Step, tuple[Flow, ...]]]:
@@ -43,7 +44,23 @@ def speakers(step: Step, around: tuple[Flow, ...]) -> dict[tuple[str, int], Mode
     for position, condition in enumerate(step.conditions()):
         if isinstance(condition, Judged):
             voices["judge", position] = _merged(inherited, condition.judge)
+    if (compact := compact_of(step)) and compact.model:
+        voices["summary", 0] = ModelOptions(model=compact.model)
     return voices
+
+
+def compact_of(step: Step) -> Compact | None:
+    return (
+        step.compact
+        if isinstance(step, PromptStep)
+        else step.talk.compact
+        if isinstance(step, TalkStep)
+        else None
+    )
+
+
+def servers_of(step: Step) -> list[str]:
+    return list(dict.fromkeys(name.server for user in step.tool_users() for name in mcp_names(user)))
 
 
 def functions_of(step: Step) -> list[str]:
@@ -58,7 +75,8 @@ def functions_of(step: Step) -> list[str]:
 
 def _names_called(step: Step) -> list[str]:
     names = [step.guard, *(each.call for each in (step, *step.conditions()) if isinstance(each, Call))]
-    names += [name for user in step.tool_users() for name in user.tools]
+    for name in (name for user in step.tool_users() for name in user.tools):
+        names.append(on_server.function if (on_server := mcp_name(name)) else name)
     if isinstance(step, PromptStep | TalkStep):
         names.append(step.parser if isinstance(step, PromptStep) else step.talk.select)
     return [name for name in names if name]

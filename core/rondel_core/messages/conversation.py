@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from itertools import accumulate
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, zip_longest
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
 from rondel_core.messages.refs import NewValues
@@ -12,6 +12,9 @@ from rondel_core.text import excerpt
 
 ToolCall = dict[str, Any]
 """As Chat Completions writes one: `id`, and `function` with `name` and `arguments`."""
+
+
+STEER_OPENING = "A note from the person running this: "
 
 
 class Attachment(TypedDict):
@@ -39,6 +42,23 @@ class Opaque(TypedDict):
     """A digest of the request that it answered, if it is valid only after that."""
 
 
+class Summary(TypedDict):
+    """What a summary stands for. Its numbers are positions in the whole conversation."""
+
+    at: int
+    """Its own. Anywhere else, as when two runs of a session overlap, it stands for nothing."""
+    end: int
+    """It replaces the entries before this one."""
+    kept: list[int]
+    """Those before `end` that are still sent word for word."""
+    limit: int
+    """The context, in tokens, that it was made for."""
+    refused_by: str | None
+    """The model from whose refusal that limit was learnt."""
+    in_vain: int
+    """How many summaries in a row have left the conversation too long."""
+
+
 @dataclass(frozen=True)
 class Entry:
     role: str
@@ -50,9 +70,18 @@ class Entry:
     attachments: Sequence[Attachment] = ()
     opaque: Opaque | None = None
 
+    summary: Summary | None = None
+    counted: Sequence[int] | None = None
+    """With compaction: the bytes of the request that this answers, and the provider's count of its tokens."""
+
     @property
     def is_files_alone(self) -> bool:
         return bool(self.attachments) and not self.text
+
+    @property
+    def is_said(self) -> bool:
+        """It is a message for whoever reads the conversation."""
+        return not (self.is_files_alone or self.summary)
 
 
 class Piece(NamedTuple):
@@ -128,7 +157,7 @@ def messages_for(system: str, entries: Sequence[Entry], party: int | None) -> li
     Some endpoints insist that roles alternate from `user` to `user`, so neighbours of one role are joined.
     """
     messages = [Message("system", [Piece(system)])] if system else []
-    for entry in entries:
+    for entry in _with_images_after_results(entries):
         if entry.party is None or entry.party == party:
             message = Message(entry.role, _pieces(entry), entry.tool_calls, entry.tool_call_id, entry.opaque)
         else:
@@ -142,6 +171,19 @@ def messages_for(system: str, entries: Sequence[Entry], party: int | None) -> li
     if messages[-1].role == "assistant":
         messages.append(Message("user", [Piece("Continue.")]))
     return messages
+
+
+def _with_images_after_results(entries: Sequence[Entry]) -> Iterator[Entry]:
+    """Chat Completions takes no image in a tool's result, so a round's images follow it as the user's."""
+    images: list[Attachment] = []
+    for entry, following in zip_longest(entries, entries[1:]):
+        if entry.role == "tool" and entry.attachments:
+            images += entry.attachments
+            entry = replace(entry, attachments=())
+        yield entry
+        if images and (following is None or following.role != "tool"):
+            yield Entry("user", "These images are part of the tool results above.", attachments=images)
+            images = []
 
 
 def _pieces(entry: Entry) -> list[Piece]:

@@ -8,6 +8,7 @@ from typing import Annotated, Literal, TypeVar
 from pydantic import Field
 
 from rondel_core.messages.codec import Message, decode
+from rondel_core.messages.conversation import Summary
 from rondel_core.messages.endings import Failure
 from rondel_core.messages.refs import Ref
 
@@ -24,6 +25,19 @@ class Verdict:
 
 
 @dataclass
+class Compaction:
+    """A summary that is being written, in as many pieces as it takes."""
+
+    summary: Summary
+    piece_bytes: int
+    done: int = 0
+    """How many characters of the older messages `so_far` covers."""
+    so_far: Ref = None
+    failures: int = 0
+    """Replies in a row that were no summary."""
+
+
+@dataclass
 class TurnResult:
     value: Ref = None
     asked: Ref = None
@@ -35,6 +49,10 @@ class TurnResult:
     """How many tools the reply asks for."""
     unreadable: bool = False
     """Ask again: `thread` ends with what was wrong."""
+    compacting: bool = False
+    """Ask again: this was no answer, but a step towards a `thread` that fits the model's context."""
+    compaction: Compaction | None = None
+    """The next turn writes a piece of this summary."""
     verdict: Verdict | None = None
     reused: bool = False
 

@@ -101,6 +101,9 @@ class Node:
     attach_reads: list[str] | None = None
     """What the paths of its files read; None unless some are read when the step starts."""
 
+    lists_tools: bool = False
+    """It has tools on MCP servers."""
+
     @property
     def label(self) -> str:
         return self.name or self.id

@@ -15,7 +15,7 @@ from rondel_core.address import Address
 from rondel_core.messages.endings import Failure, StopReason
 from rondel_core.messages.progress import ProgressNotes
 from rondel_core.messages.refs import Ref
-from rondel_core.messages.results import EvaluateResult, FunctionResult, RecordResult, TurnResult
+from rondel_core.messages.results import Compaction, EvaluateResult, FunctionResult, RecordResult, TurnResult
 
 SUBJECT, REQUEST = "__subject", "__request"
 """The names under which a judge is given what it judges, and the prompt that made it."""
@@ -27,8 +27,10 @@ FEEDBACK = "__loop_feedback"
 ATTACHED = "__attached"
 """The name under which a turn is given the files that were read when its step started."""
 
+LISTED = "__mcp_tools"
+"""The name under which turns and tool calls are given what the step's MCP servers offered when it started."""
 Result = TypeVar("Result", default=Any)
-FunctionRole = Literal["step", "condition", "guard", "select", "tool", "attach"]
+FunctionRole = Literal["step", "condition", "guard", "select", "tool", "attach", "list_tools"]
 
 
 @dataclass
@@ -124,6 +126,9 @@ class TurnTask(RecordedTask[TurnResult]):
     """In a `talk`, the conversation that all parties share."""
     rounds: int = 0
     repairs: int = 0
+    compacting: int = 0
+    """How many turns have gone into making room for this one."""
+    compaction: Compaction | None = None
     tool_results: list[Ref] = field(default_factory=list)
     check: Check | None = None
 

@@ -22,6 +22,7 @@ from rondel_core.flow.model import (
     TalkStep,
 )
 from rondel_core.flow.parts import Marker
+from rondel_core.flow.queries import compact_of, servers_of
 from rondel_core.languages.expressions.syntax import KEYWORDS
 from rondel_core.languages.schemas import full_schema
 from rondel_core.messages.skeleton import EVERYTHING, ROOT, LoopSkeleton, Node
@@ -30,6 +31,7 @@ from rondel_core.planning.names import IN_FOR_EACH, RESERVED, Visible, variables
 from rondel_core.planning.optimize import plan_optimize
 from rondel_core.planning.plan import Location, Plan
 from rondel_core.planning.reads import Reads, union
+from rondel_core.planning.tools import check_compact, check_tools
 from rondel_core.text import is_text_encoding
 
 _NOT_VARIABLES = frozenset({"previous_result", "loops"})
@@ -131,6 +133,7 @@ class _Planner:
         elif step.save_as:
             self._check_name(step.save_as, "variable", (*at, "save_as"), reserved=_NOT_VARIABLES)
         for user in step.tool_users():
+            check_tools(user, at, self._plan)
             node.tool_reads = union(
                 node.tool_reads, self._reads.template(user.workspace, visible, (*at, "workspace"))
             )
@@ -161,12 +164,18 @@ class _Planner:
                 node.reads = self._reads.shell(step, visible, at)
             case ApprovalStep():
                 node.reads = self._reads.template(step.approval, visible, (*at, "approval"))
+                if step.edit is not None:
+                    node.reads = union(node.reads, self._reads.expression(step.edit, visible, (*at, "edit")))
             case IfStep():
                 self._branch(step, node, visible, at)
             case SetStep():
                 node.reads = self._reads.expression(step.set, visible, (*at, "set"))
             case FlowStep():
                 self._sub_flow(step, node, visible, at)
+        node.lists_tools = bool(servers_of(step))
+        if compact := compact_of(step):
+            check_compact(step, at, self._plan)
+            node.reads = union(node.reads, self._reads.template(compact.model, visible, (*at, "compact")))
         return node
 
     def _prompt(self, step: PromptStep, node: Node, visible: Visible, at: Location) -> None:

@@ -39,6 +39,9 @@ def warnings_for(flow: Flow, plan: Plan) -> list[Finding]:
     found = [*_unread_inputs(flow, plan), *_unknown_fields(steps, plan), *_untyped_inputs(flow, steps)]
     for step, node, at in zip(steps, plan.root.descendants(), plan.locations, strict=True):
         found += [*_constant_condition(step, at), *_idle_keys(step, at)]
+        if isinstance(step, ApprovalStep) and step.edit and _ignores_the_edit(step, flow, plan):
+            message = f"Nothing reads `{step.id}.text`, so what the approver changes is not used. Read it from there on."
+            found.append(Finding("NO_EFFECT", message, (*at, "edit")))
         if (
             isinstance(step, RepeatStep)
             and step.repeat.until
@@ -59,6 +62,12 @@ def warnings_for(flow: Flow, plan: Plan) -> list[Finding]:
                 )
                 found.append(Finding("BEST_IS_NOT_THE_FILES", message, (*at, "repeat")))
     return found
+
+
+def _ignores_the_edit(step: ApprovalStep, flow: Flow, plan: Plan) -> bool:
+    reads = [name.split(".") for name, _ in plan.dotted_reads]
+    is_read = any(name[-1] in (step.variable, "previous_result") or "text" in name[1:] for name in reads)
+    return not is_read and not (flow.output is None and step is flow.steps[-1])
 
 
 def _changes_files(step: Step, plan: Plan) -> bool:
@@ -108,6 +117,8 @@ def _idle_keys(step: Step, at: Location) -> Iterator[Finding]:
         )
     if isinstance(step, PromptStep) and "max_tool_rounds" in step.model_fields_set and not step.tools:
         idle["max_tool_rounds"] = "the step has no `tools`"
+    if isinstance(step, PromptStep) and step.compact and not (step.tools or step.thread or step.earlier):
+        idle["compact"] = "with no `tools`, `thread` or `earlier`, the step has no older messages"
     if isinstance(step, PromptStep) and step.workspace and not (step.attach or uses_file_tools(step)):
         idle["workspace"] = "the step has no file tools and no `attach`"
     if (

@@ -10,7 +10,7 @@ from urllib.parse import quote
 from fastapi import APIRouter, Header, Response
 from pydantic import BaseModel
 
-from rondel_client.control.operations import replay_mode
+from rondel_client.control.operations import ResumeOptions
 from rondel_client.models import ForkPreview, RunStatus
 from rondel_client.service import Service
 from rondel_client.submit.forking import ForkOptions
@@ -22,6 +22,7 @@ from rondel_server.http.errors import documented
 from rondel_server.http.inputs import (
     FLOW_BODY,
     Answer,
+    Approve,
     Dialect,
     FlowText,
     Fork,
@@ -109,8 +110,7 @@ async def unpause_run(service: TheService, id: str) -> RunStatus:
 @routes.post("/runs/{id}/resume")
 async def resume_run(service: TheService, id: str, body: Resume | None = None) -> RunStatus:
     """Hand a failed run, or one whose process is gone, to the workers."""
-    body = body or Resume()
-    return await service.control.resume(id, body.max_wait, replay_mode(body.replay, body.strict))
+    return await service.control.resume(id, ResumeOptions(**dict(body or Resume())))
 
 
 @routes.post("/runs/{id}/steer")
@@ -119,8 +119,8 @@ async def steer_run(service: TheService, id: str, body: Steer) -> RunStatus:
 
 
 @routes.post("/runs/{id}/approve")
-async def approve_run(service: TheService, id: str, body: Answer | None = None) -> RunStatus:
-    return await service.control.answer(id, True, **dict(body or Answer()))
+async def approve_run(service: TheService, id: str, body: Approve | None = None) -> RunStatus:
+    return await service.control.answer(id, True, **dict(body or Approve()))
 
 
 @routes.post("/runs/{id}/reject")

@@ -78,6 +78,8 @@ class Fork(_NewRun):
 class Resume(_Body):
     replay: bool | None = None
     strict: bool | None = None
+    compact: bool = False
+    """Summarise its conversations from now on when they outgrow the context."""
     max_wait: str | float | None = None
 
 
@@ -90,6 +92,11 @@ class Answer(_Body):
     """The approval's id, if several are pending."""
     comment: str | None = None
     by: Name | None = None
+
+
+class Approve(Answer):
+    text: str | None = None
+    """In place of the approval's `draft`."""
 
 
 class Prune(_Body):

@@ -223,11 +223,16 @@ ALTER TABLE runs ADD COLUMN stopped_by TEXT;
 CREATE INDEX runs_by_parent ON runs (parent_run, parent_address) WHERE parent_run IS NOT NULL
 """
 
+_COMPACTION = """
+ALTER TABLE runs ADD COLUMN compacts INTEGER NOT NULL DEFAULT 0
+"""
+
 MIGRATIONS = {
     "runs_and_ledger": _RUNS_AND_LEDGER,
     "waits_and_deaths": _WAITS_AND_DEATHS,
     "savings_and_silence": _SAVINGS_AND_SILENCE,
     "own_code": _OWN_CODE,
+    "compaction": _COMPACTION,
 }
 
 

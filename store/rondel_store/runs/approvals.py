@@ -19,12 +19,12 @@ class ApprovalRow:
     id: str
     step: str
     question: Json
-    """`text`, `expires_at` and, for a tool, `tool` and `arguments`."""
+    """`text`, `expires_at`, any `draft` that may be changed and, for a tool, `tool` and `arguments`."""
     requested_at: float
     after_turn: int
     awaited: int
     answer: Json
-    """None until there is one. Then `approved`, `comment`, `by` and `timed_out`."""
+    """None until there is one. Then `approved`, `comment`, `by`, `timed_out` and, for a draft, `text`."""
 
     def seconds_left(self, now: float) -> float:
         return float(self.question["expires_at"] or "inf") - now
@@ -74,8 +74,11 @@ def answer(
     comment: str | None,
     by: str | None,
     timed_out: bool = False,
+    text: str | None = None,
 ) -> None:
     given: dict[str, Any] = {"approved": approved, "comment": comment, "by": by, "timed_out": timed_out}
+    if "draft" in approval.question:
+        given["text"] = approval.question["draft"] if text is None else text
     run_id, address = approval.run_id, approval.address
     if tx.run(
         "UPDATE approvals SET answer = ? WHERE run_id = ? AND address = ? AND answer IS NULL",

@@ -33,6 +33,15 @@ def add(
     )
 
 
+def add_once(
+    tx: Transaction, run_id: str, type: str, step: str | None, path: str | None, **data: Any
+) -> None:
+    """For what each item of a batch would otherwise say again."""
+    sql = "SELECT 1 FROM events WHERE run_id = ? AND type = ? AND data = ? LIMIT 1"
+    if not tx.value(sql, run_id, type, compact_json(data)):
+        add(tx, run_id, type, step, path, **data)
+
+
 def latest(tx: Transaction, run_id: str) -> int:
     return int(tx.value("SELECT COALESCE(MAX(seq), 0) FROM events WHERE run_id = ?", run_id))
 

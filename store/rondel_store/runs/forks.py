@@ -54,8 +54,8 @@ def inherit(
         if not (key and is_usable and wanted(result.address)):
             continue
         own = turns[result.address]
-        steered = [turn for turn in own[:-1] if turn.model is None]
-        shown = json.dumps([vars(turn) | _first_price(tx, original, turn) for turn in steered + own[-1:]])
+        steered, replies = [turn for turn in own if turn.model is None], [turn for turn in own if turn.model]
+        shown = json.dumps([vars(turn) | _first_price(tx, original, turn) for turn in steered + replies[-1:]])
         tx.insert(
             "inherited",
             run_id=fork,
@@ -66,7 +66,7 @@ def inherit(
         )
         for turn in steered:
             steers.add(tx, fork, turn.text_key, result.address)
-        if result.state == "done" and not own:
+        if result.state == "done" and not own and "compacting" not in json.loads(result.outcome):
             not_turns.append(result.address)
     return not_turns
 

@@ -51,6 +51,9 @@ class RunRow:
     stopped_by: str | None
     """The scope of a parent's budget that has run out in it."""
 
+    compacts: int
+    """A resume has turned compaction on for all its steps."""
+
     @property
     def ended(self) -> bool:
         return self.status != "running"
@@ -147,6 +150,14 @@ def set_paused(tx: Transaction, run_id: str, paused: bool) -> None:
 
 def set_max_wait(tx: Transaction, run_id: str, seconds: float) -> None:
     tx.run("UPDATE runs SET max_wait = ? WHERE id = ?", seconds, run_id)
+
+
+def set_compacts(tx: Transaction, run_id: str) -> None:
+    tx.run("UPDATE runs SET compacts = 1 WHERE id = ?", run_id)
+
+
+def compacts(tx: Transaction, run_id: str) -> bool:
+    return bool(tx.value("SELECT compacts FROM runs WHERE id = ?", run_id))
 
 
 def set_replay(tx: Transaction, run_id: str, mode: ReplayMode) -> None:

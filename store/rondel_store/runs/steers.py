@@ -33,10 +33,10 @@ def bind(tx: Transaction, run_id: str, address: Address, step: str | None, itera
 def of_run(tx: Transaction, run_id: str) -> list[tuple[str, bool]]:
     """The key of each one's text, and whether a request has carried it."""
     rows = tx.tuples("SELECT text_key, address FROM steers WHERE run_id = ? ORDER BY id", run_id)
-    # A fork may have reused the turn, which then has no call.
+    # The address has no call if a fork reused its turn, or if a summary had to come first.
     sql = (
         "SELECT address FROM calls WHERE run_id = ? AND state <> 'refused' "
-        "UNION SELECT address FROM turns WHERE run_id = ? AND reused = 1"
+        "UNION SELECT address FROM results WHERE run_id = ? AND state = 'done'"
     )
     asked = set(tx.column(sql, run_id, run_id)) if rows else set()
     return [(text_key, address in asked) for text_key, address in rows]

@@ -5,8 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from rondel_core.address import Address
-from rondel_store.db.transaction import Transaction
+from rondel_store.db.transaction import Transaction, marks
 from rondel_store.runs import events
+
+NO_ANSWER = ("summary", "bad_summary", "overflow")
+"""The notes of the turns that went into a compaction."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,12 @@ def count(tx: Transaction, run_id: str) -> int:
 
 def model_turns(tx: Transaction, run_id: str) -> int:
     return int(tx.value("SELECT COUNT(model) FROM turns WHERE run_id = ?", run_id))
+
+
+def first_answer(tx: Transaction, run_id: str) -> int | None:
+    sql = f"SELECT n FROM turns WHERE run_id = ? AND model IS NOT NULL AND COALESCE(note, '') NOT IN ({marks(NO_ANSWER)})"
+    number: int | None = tx.value(f"{sql} ORDER BY n LIMIT 1", run_id, *NO_ANSWER)
+    return number
 
 
 def add(tx: Transaction, run_id: str, turn: TurnRow) -> None:

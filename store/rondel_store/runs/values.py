@@ -92,7 +92,11 @@ class Values:
                 spoken = (entry for entry in self.conversation(head) if entry.party is not None)
                 return [{"party": entry.party, "text": entry.text} for entry in spoken]
             case [refs.THREAD, head]:
-                return [{"role": entry.role, "text": entry.text} for entry in self.conversation(head)]
+                return [
+                    {"role": entry.role, "text": entry.text}
+                    for entry in self.conversation(head)
+                    if not entry.summary
+                ]
             case [refs.SEQUENCE, parts]:
                 return [self.resolve(part) for part in parts]
             case [refs.TYPED, plain, *_]:

@@ -95,14 +95,24 @@ class Effects:
         # A cancel is not delivered if the activity that it races completes first.
         if workflow.cancellation_reason() is not None:
             raise asyncio.CancelledError
+        if self._is_history_full():
+            self._draining = True
+            raise Suspended
+
+    def may_suspend_between_rounds(self) -> bool:
+        """Called after each round of tool calls. Histories of 0.1.0 went on there, however long they were."""
+        if not (self._is_history_full(has_advanced=True) and workflow.patched("suspend-between-rounds")):
+            return False
+        self.advanced = True
+        return True
+
+    def _is_history_full(self, *, has_advanced: bool = False) -> bool:
         info = workflow.info()
         # Draining stalls a wide fan-out, so it gets a longer history.
         allowed = self._start.activities_per_history * max(1, self._widest / _NARROW)
         long = info.is_continue_as_new_suggested() and self._widest <= _NARROW
-        full = self._activities >= allowed or long
-        if (full and self.advanced) or info.get_current_history_size() > _LARGEST_HISTORY_BYTES:
-            self._draining = True
-            raise Suspended
+        full = (self._activities >= allowed or long) and (self.advanced or has_advanced)
+        return full or info.get_current_history_size() > _LARGEST_HISTORY_BYTES
 
     async def wait_for_wake(self, path: str, seen: int, seconds: float | None = None) -> None:
         """Wait for a person's answer. `seen` is `wakes` from before the store was last asked."""

@@ -10,7 +10,7 @@ from typing import Literal
 
 from rondel_core.messages.endings import Failure, StopReason
 from rondel_core.messages.refs import Ref
-from rondel_core.messages.tasks import Workbench
+from rondel_core.messages.tasks import TurnTask, Workbench
 
 
 @dataclass
@@ -131,6 +131,8 @@ class Frame:
     variables: Variables | None = None
     loop: LoopState | None = None
     search: Search | None = None
+    turn: TurnTask | None = None
+    """The next turn of a step that was suspended between two rounds of tool calls."""
     open: dict[int, Frame] = field(default_factory=dict)
     done: dict[int, Variables] = field(default_factory=dict)
 

@@ -37,7 +37,7 @@ async def verdict_on(
             here = replace(place, path=place.path.step("judge"))
             fields = visit.effects.step_fields(node, here, test.reads, part, given)
             judging = TurnTask(**fields, role="judge", position=position)
-            verdict = (await exchange(visit.effects, node, here, "judge", judging)).verdict or Verdict()
+            verdict = (await exchange(visit, here, "judge", judging)).verdict or Verdict()
         elif test.kind == "call":
             fields = visit.effects.step_fields(node, place, test.reads, part, given | talk_so_far(visit))
             result = await visit.effects.call(

@@ -1,7 +1,4 @@
-"""Getting one answer from a model, through as many tool rounds and repairs as that takes.
-
-It keeps no frame. Entered again, it finds its finished turns and tool calls recorded.
-"""
+"""Getting one answer from a model, through as many tool rounds, repairs and summaries as that takes."""
 
 from __future__ import annotations
 
@@ -10,26 +7,51 @@ from dataclasses import replace
 from rondel_core.messages.refs import Ref
 from rondel_core.messages.results import TurnResult
 from rondel_core.messages.skeleton import Node
-from rondel_core.messages.tasks import FunctionTask, TurnTask
+from rondel_core.messages.tasks import LISTED, FunctionTask, TurnTask
 from rondel_workflows.interpreter.effects import Effects
 from rondel_workflows.interpreter.place import Place
+from rondel_workflows.interpreter.walker import Visit
 
 
-async def exchange(effects: Effects, node: Node, place: Place, voice: str, first: TurnTask) -> TurnResult:
-    """`first` is the turn that asks the question. Each later one gets its number as part of its address."""
-    task = first
+async def exchange(visit: Visit, place: Place, voice: str, first: TurnTask) -> TurnResult:
+    """`first` is the turn that asks the question. Each later one gets its number as part of its address.
+
+    Entered again after a failure, it finds its finished turns and tool calls recorded.
+    """
+    effects, frame = visit.effects, visit.frame
+    task, frame.turn = frame.turn or first, None
     while True:
-        turn = await effects.run(task, place, f"{voice} (repair {task.repairs})" if task.repairs else voice)
-        if turn.unreadable:
-            task = replace(task, repairs=task.repairs + 1, tool_results=[])
+        aside = " (summary)" if task.compaction else f" (repair {task.repairs})" if task.repairs else ""
+        turn = await effects.run(task, place, f"{voice}{aside}")
+        if turn.compacting:
+            task = replace(task, compacting=task.compacting + 1, tool_results=[])
+        elif turn.unreadable:
+            task = replace(task, repairs=task.repairs + 1, compacting=0, tool_results=[])
         elif turn.tool_calls:
-            results = await _run_tools(effects, node, place, task, turn)
-            task = replace(task, rounds=task.rounds + 1, tool_results=results)
+            results = await _run_tools(effects, visit.node, place, task, turn)
+            task = replace(task, rounds=task.rounds + 1, compacting=0, tool_results=results)
         else:
             return turn
-        task = replace(
-            task, thread=turn.thread, part=f"{first.part}.{task.repairs + task.rounds}".lstrip(".")
+        parts = (
+            first.part,
+            str(task.repairs + task.rounds),
+            f"compact{task.compacting}" if task.compacting else "",
         )
+        task = replace(
+            task, thread=turn.thread, compaction=turn.compaction, part=".".join(filter(None, parts))
+        )
+        if turn.tool_calls and effects.may_suspend_between_rounds():
+            frame.turn = task
+            effects.checkpoint()
+
+
+async def listed_tools(visit: Visit) -> dict[str, Ref]:
+    """What the step's MCP servers offer is recorded, so its requests stay the same if a server changes."""
+    node, place = visit.node, visit.place
+    if not node.lists_tools:
+        return {}
+    listing = FunctionTask(**visit.effects.step_fields(node, place, [], "tools"), role="list_tools")
+    return {LISTED: (await visit.effects.call(listing, place, node)).value}
 
 
 async def _run_tools(
@@ -37,7 +59,8 @@ async def _run_tools(
 ) -> list[Ref]:
     """In order. Those that need approval are all asked for before any is waited on."""
     results: dict[int, Ref] = {}
-    fields = effects.step_fields(node, place, node.tool_reads)
+    listed = {LISTED: task.names[LISTED]} if LISTED in task.names else {}
+    fields = effects.step_fields(node, place, node.tool_reads, given=listed)
     tool = FunctionTask(**fields, role="tool", thread=turn.thread, party=task.party)
     while True:
         wakes, seconds_left = effects.wakes, None

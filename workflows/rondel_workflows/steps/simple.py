@@ -11,20 +11,20 @@ from rondel_workflows.interpreter.interruptions import Failed
 from rondel_workflows.interpreter.place import Place
 from rondel_workflows.interpreter.state import Frame, Variables
 from rondel_workflows.interpreter.walker import Visit, Walker
-from rondel_workflows.steps.exchange import exchange
+from rondel_workflows.steps.exchange import exchange, listed_tools
 
 
 async def run_prompt(visit: Visit) -> Ref:
     node, place, inline = visit.node, visit.place, visit.inline
     check = inline.check(place, node.variable or "", "previous_result") if inline else None
-    given = {}
+    given = await listed_tools(visit)
     if node.attach_reads is not None:
         reading = FunctionTask(
             **visit.effects.step_fields(node, place, node.attach_reads, "attach"), role="attach"
         )
         given[ATTACHED] = (await visit.effects.call(reading, place, node)).value
     task = TurnTask(**visit.effects.step_fields(node, place, node.reads, given=given), check=check)
-    result = await exchange(visit.effects, node, place, node.label, task)
+    result = await exchange(visit, place, node.label, task)
     visit.walker.set_all(place, result)
     place.variables.asked[node.variable or ""] = result.asked
     if inline and not result.variables.keys() & set(inline.loop.loop.check_reads):

@@ -11,7 +11,7 @@ from rondel_core.messages.tasks import FunctionTask, TurnTask
 from rondel_workflows.interpreter.state import LoopState
 from rondel_workflows.interpreter.walker import Visit
 from rondel_workflows.steps.conditions import inline_check_for, reason_at_cap, talk_so_far, verdict_on
-from rondel_workflows.steps.exchange import exchange
+from rondel_workflows.steps.exchange import exchange, listed_tools
 from rondel_workflows.steps.loop_progress import note_loop, reporting
 
 
@@ -21,15 +21,16 @@ async def run_talk(visit: Visit) -> Ref:
     if state.thread is None:
         state.thread = (await visit.effects.evaluate(node, place, "topic", node.loop.opening_reads)).thread
     with reporting(visit, state):
+        listed = await listed_tools(visit)
         while state.stop_reason is None:
             visit.effects.checkpoint()
-            await _take_turn(visit, state)
+            await _take_turn(visit, state, listed)
             visit.effects.advanced = True
             visit.walker.show(node, place, _value(state))
     return _value(state)
 
 
-async def _take_turn(visit: Visit, state: LoopState) -> None:
+async def _take_turn(visit: Visit, state: LoopState, listed: dict[str, Ref]) -> None:
     node, loop = visit.node, visit.node.loop
     rounds_done, party = divmod(state.turns, len(loop.parties))
     if state.iteration == rounds_done:
@@ -49,9 +50,12 @@ async def _take_turn(visit: Visit, state: LoopState) -> None:
     place = replace(place, path=place.path.step(name), attempt=part)
     check = inline.check(place, "text") if inline else None
     task = TurnTask(
-        **visit.effects.step_fields(node, place, node.reads), party=party, base=state.thread, check=check
+        **visit.effects.step_fields(node, place, node.reads, given=listed),
+        party=party,
+        base=state.thread,
+        check=check,
     )
-    result = await exchange(visit.effects, node, place, name, task)
+    result = await exchange(visit, place, name, task)
     if inline:
         inline.verdict = result.verdict
     state.heard = result.thread

@@ -1,0 +1,27 @@
+"""A call that is ready to be made."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rondel_activities.optimizing.workbench import TryFiles
+from rondel_core.flow.model import Step
+from rondel_core.functions import Function, Invocation, Returned
+
+
+@dataclass(frozen=True)
+class PreparedCall:
+    step: Step
+    name: str
+    function: Function
+    invocation: Invocation
+    files: TryFiles | None = None
+    is_remote: bool = False
+    """It runs in an MCP server, so it cannot be what kills a worker."""
+    warnings: Sequence[str] = ()
+    """Filled in as it runs."""
+
+
+def answering(call: PreparedCall, text: str) -> PreparedCall:
+    return PreparedCall(call.step, call.name, Function(lambda _: Returned(text)), call.invocation)

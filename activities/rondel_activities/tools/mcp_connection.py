@@ -1,0 +1,156 @@
+"""One connection to an MCP server. The SDK takes a second to import, so this is loaded on first use."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+import httpx2
+from mcp import Client, StdioServerParameters, stdio_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from mcp_types import CallToolResult, Tool
+
+from rondel_core.config.settings import McpServer, Settings
+from rondel_core.redaction import keep_secret, redact
+from rondel_core.text import excerpt
+
+Result = TypeVar("Result")
+
+_START_SECONDS = 90
+"""`npx` and `uvx` may download the server first."""
+_PING_SECONDS = 10
+_MOST_TOOLS = 10_000
+# A watchdog in the server's process group reads a pipe that only this process writes to, and ends the group
+# when that closes, even by SIGKILL. Opening it for writing first keeps the reader's open from blocking.
+_WATCHED = 'exec 3<>"$0" 4<"$0" 3>&-; ( (read _ <&4; kill -s KILL 0) >/dev/null 2>&1 & ); exec "$@" 4<&-'
+
+logging.getLogger("mcp.client").setLevel(
+    logging.CRITICAL
+)  # It logs a traceback for each error that it raises.
+
+
+class ConnectionLostError(Exception):
+    """No answer will come."""
+
+
+class Connection:
+    """The SDK's client must be entered and left in one task, so it has a task of its own."""
+
+    def __init__(self, server: McpServer, folder: Path | None, settings: Settings) -> None:
+        self.calls = 0
+        """How many are in flight."""
+        self._server, self._folder, self._settings = server, folder, settings
+        self._client: Client | None = None
+        self._tools: list[Tool] | None = None
+        self._started, self._closing, self._trouble = asyncio.Event(), asyncio.Event(), "it ended"
+        self.task = asyncio.create_task(self._hold())
+
+    def close(self) -> None:
+        self._closing.set()
+        if not self._started.is_set():
+            self.task.cancel()
+
+    async def check(self) -> None:
+        """Raises unless the server answers now. One that ended while idle is thus never sent a call."""
+        is_new = not self._started.is_set()
+        await self._started.wait()
+        if self._client is None or not (is_new or self.calls):
+            with suppress(MCPError):  # A refusal is an answer too.
+                await self._ask(lambda client: client.session.send_ping(), _PING_SECONDS)
+
+    async def tools(self) -> list[Tool]:
+        async def every_page(client: Client) -> list[Tool]:
+            tools, cursor = list[Tool](), None
+            while len(tools) < _MOST_TOOLS:
+                page = await client.list_tools(cursor=cursor)
+                tools += page.tools
+                if not (cursor := page.next_cursor):
+                    break
+            return tools
+
+        self._tools = self._tools or await self._ask(every_page, _START_SECONDS)
+        return self._tools
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> CallToolResult:
+        return await self._ask(lambda client: client.call_tool(tool, arguments), self._server.timeout)
+
+    async def _ask(self, ask: Callable[[Client], Awaitable[Result]], seconds: float) -> Result:
+        if self._client is None or self.task.done():
+            raise ConnectionLostError(self._trouble)
+        self.calls += 1
+        try:
+            async with asyncio.timeout(seconds):
+                return await ask(self._client)
+        except TimeoutError:
+            raise ConnectionLostError(f"it did not answer in {seconds:g} s") from None
+        except (ConnectionClosedError, SessionNotFoundError):
+            raise ConnectionLostError("the connection to it was lost") from None
+        finally:
+            self.calls -= 1
+
+    async def _hold(self) -> None:
+        with tempfile.TemporaryFile("w+", errors="replace") as errors:
+            try:
+                async with AsyncExitStack() as held:
+                    async with asyncio.timeout(_START_SECONDS):
+                        transport = self._over_http() if self._server.url else self._over_stdio(errors)
+                        client = Client(transport, validate_tool_results=False, cache=None)
+                        self._client = await held.enter_async_context(client)
+                    self._started.set()
+                    await self._closing.wait()
+            except Exception as error:
+                errors.seek(0)
+                self._trouble = _described(error, errors.read()[-600:])
+            finally:
+                self._client = None
+                self._started.set()
+
+    @asynccontextmanager
+    async def _over_stdio(self, errors: IO[str]) -> AsyncIterator[Any]:
+        server = self._server
+        env = {name: self._settings.get(name) or "" for name in server.pass_env} | server.env
+        with tempfile.TemporaryDirectory(prefix="rondel-mcp-") as private:
+            os.mkfifo(lifeline := Path(private, "lifeline"))
+            command = [str(Path(server.command or "").expanduser()), *server.args]
+            parameters = StdioServerParameters(
+                command="/bin/sh", args=["-c", _WATCHED, str(lifeline), *command], env=env, cwd=self._folder
+            )
+            with lifeline.open("r+b", buffering=0):
+                async with stdio_client(parameters, errors) as streams:  # type: ignore[arg-type]
+                    yield streams
+
+    @asynccontextmanager
+    async def _over_http(self) -> AsyncIterator[Any]:
+        async def refuse_if_unauthorised(response: httpx2.Response) -> None:
+            if response.status_code in (401, 403):  # The SDK's error leaves the status out.
+                raise PermissionError(f"it answered {response.status_code}. Check its `token_env`")
+
+        keep_secret(token := self._settings.get(self._server.token_env or ""))
+        async with (
+            httpx2.AsyncClient(
+                headers={"authorization": f"Bearer {token}"} if token else {},
+                timeout=httpx2.Timeout(None, connect=30),
+                event_hooks={"response": [refuse_if_unauthorised]},
+            ) as http,
+            streamable_http_client(self._server.url or "", http_client=http) as streams,
+        ):
+            yield streams
+
+
+def _described(error: BaseException, printed: str) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, TimeoutError):
+        reason = f"it did not answer in {_START_SECONDS} s"
+    else:
+        reason = (
+            "it ended" if isinstance(error, ConnectionClosedError) and printed else str(error) or repr(error)
+        )
+    return redact(f"{reason}. It printed: {excerpt(printed, 600)}" if printed.strip() else reason).rstrip(".")

@@ -1,0 +1,58 @@
+"""Making an MCP tool's schema one that providers take. One that they refuse fails every request that offers it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+Schema = dict[str, Any]
+
+_COMBINERS = ("anyOf", "oneOf", "allOf")
+_NOT_AT_THE_ROOT = (*_COMBINERS, "$ref", "$schema", "enum", "const", "not", "if", "then", "else")
+_HOLD_DATA = ("default", "examples", "enum", "const")
+_DEEPEST_REFERENCE = 10
+
+
+def as_parameters(schema: Schema) -> Schema:
+    """An object at the root, and `items` for every array. Raises `ValueError` if it is no object."""
+    properties, required = _fields_of(schema, schema, 0)
+    rest = {key: value for key, value in schema.items() if key not in (*_NOT_AT_THE_ROOT, "required")}
+    repaired: Schema = _with_items(rest | {"type": "object", "properties": properties})
+    return repaired | ({"required": required} if required else {})
+
+
+def _fields_of(schema: Any, root: Schema, depth: int) -> tuple[Schema, list[str]]:
+    """Of several forms: the fields that any of them has, and those that all of them need."""
+    if (
+        not isinstance(schema, dict)
+        or "object" not in schema.get("type", "object")
+        or depth > _DEEPEST_REFERENCE
+    ):
+        raise ValueError("its arguments are not an object")
+    properties, required = dict(schema.get("properties") or {}), list(schema.get("required") or ())
+    groups = {key: schema[key] for key in _COMBINERS if schema.get(key)}
+    if reference := schema.get("$ref"):
+        table, _, name = str(reference).removeprefix("#/").partition("/")
+        groups["allOf"] = [*groups.get("allOf", ()), root.get(table, {}).get(name)]
+    for combiner, forms in groups.items():
+        fields = [_fields_of(form, root, depth + 1) for form in forms]
+        for name in dict.fromkeys(name for each, _ in fields for name in each):
+            kinds = [each[name] for each, _ in fields if name in each]
+            kinds = [kind for position, kind in enumerate(kinds) if kind not in kinds[:position]]
+            properties.setdefault(name, kinds[0] if len(kinds) == 1 else {"anyOf": kinds})
+        needed = (name for _, names in fields for name in names)
+        required += [
+            name for name in needed if combiner == "allOf" or all(name in names for _, names in fields)
+        ]
+    return properties, list(dict.fromkeys(required))
+
+
+def _with_items(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return [_with_items(each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    inner = {key: value if key in _HOLD_DATA else _with_items(value) for key, value in schema.items()}
+    is_array = schema.get("type") == "array" or (
+        isinstance(schema.get("type"), list) and "array" in schema["type"]
+    )
+    return inner | {"items": {}} if is_array and "items" not in schema else inner
