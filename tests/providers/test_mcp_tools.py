@@ -151,11 +151,11 @@ def test_a_session_that_expires_while_a_call_waits_for_approval(servers, provide
     [
         (agent("mcp:odd/nots"), "Did you mean `note`"),
         (agent(approve_tools=["nots"]), "none of the step's tools"),
-        (agent("mcp:broken"), "no-such-program"),
+        (agent("mcp:broken"), "No module named absent"),
     ],
 )
 def test_a_wrong_name_or_command_costs_nothing(flow, words, servers, provider):
-    servers("odd", more='[mcp.broken]\ncommand = "no-such-program"')
+    servers("odd", more=f'[mcp.broken]\ncommand = "{sys.executable}"\nargs = ["-m", "absent"]')
     assert words in run(flow).error.message
     assert not provider.requests
 
@@ -178,4 +178,4 @@ def test_a_cancel_does_not_wait_for_a_call(servers, provider):
         job = client.start(agent())
         eventually(lambda: lines("calls.log"))
         job.cancel()
-        assert job.result(timeout=30).state == "cancelled"
+        assert job.result(timeout=30).status == "cancelled"

@@ -148,7 +148,7 @@ def test_a_talk_runs_to_three_times_the_context(context, server_log, client):
         for name, drink in (("Ada", "tea"), ("Bo", "coffee"))
     ]
     talk = {"topic": "Which is better, tea or coffee?", "parties": parties, "max_rounds": 30, "compact": True}
-    status = client.run({"steps": [{"talk": talk}], "on_truncated": "accept"})
+    status = client.run({"steps": [{"talk": talk}]})
     assert status.error is None, status.error
     calls, turns = client.get(status.id).cost().calls, client.get(status.id).transcript()
     assert answered_tokens(calls) == counted_in(server_log)

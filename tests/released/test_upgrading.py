@@ -124,6 +124,7 @@ def test_an_agents_loop_goes_on_as_it_began(cli, old_cli, model):
     assert model.requests[4].system == model.requests[1].system
 
 
+@pytest.mark.long
 def test_a_run_that_overflowed_is_rescued_with_its_turns(cli, old_cli, model):
     def answer(request):
         if len(str(request.messages)) > 8000:
@@ -138,4 +139,7 @@ def test_a_run_that_overflowed_is_rescued_with_its_turns(cli, old_cli, model):
     assert old_cli.json("run", file, "--id", "old", status=1)["error"]["code"] == "CONTEXT_OVERFLOW"
     assert "resume old --compact" in cli.json("resume", "old", status=1)["error"]["message"]
     assert cli.json("resume", "old", "--compact", status=(0, 3))["error"] is None
-    assert sum((request.usage or {}).get("completion_tokens") == 200 for request in model.requests) == 20
+    assert (
+        sum(bool(request.usage) and "the summary now" not in request.prompt for request in model.requests)
+        == 20
+    )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, count
 from typing import Any
 
 from rondel_activities.failures import Fault, failed
@@ -69,7 +70,7 @@ def read_reply(
     new, ending = NewValues(), completion.ending
     cut = ending in ("length", "window")
     note = "truncated" if cut else None
-    calls, opaque = _with_own_ids(completion.tool_calls, task), opaque_of(completion, request)
+    calls, opaque = _with_own_ids(completion.tool_calls, task, request), opaque_of(completion, request)
     result: TurnResult | NoResult
     try:
         if (
@@ -137,11 +138,14 @@ def _why_unusable(
     return "truncated", Fault(message + (rescue_advice(task, request) if is_full else ""), "REPLY_CUT")
 
 
-def _with_own_ids(calls: list[ToolCall], task: TurnTask) -> list[ToolCall]:
-    """Some servers give no id, or the same to every call."""
+def _with_own_ids(calls: list[ToolCall], task: TurnTask, request: ModelRequest) -> list[ToolCall]:
+    """Some servers give no id, or the same to every call. Others count calls, and count anew after a summary."""
     named: dict[str, ToolCall] = {}
+    taken = {"", *(message.tool_call_id for message in request.messages)} if calls else set()
     for number, call in enumerate(calls):
-        call_id = call["id"] if call["id"] and call["id"] not in named else f"call_{task.rounds}_{number}"
+        spares = (f"call_{rounds}_{number}" for rounds in count(task.rounds))
+        call_id = next(each for each in chain([call["id"] or ""], spares) if each not in taken)
+        taken.add(call_id)
         named[call_id] = {key: part for key, part in call.items() if key != "index"} | {"id": call_id}
     return list(named.values())
 
