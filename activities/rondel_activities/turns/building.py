@@ -168,12 +168,12 @@ def _new_entries(
     if question.prompt is not None and not task.thread:
         files = _attachments(task, run, stored) if task.role == "step" else []
         added.append(Entry("user", _checked_prompt(question.prompt), attachments=files))
-    for key in steers.at(stored.tx, task.run, task.address):
-        added.append(Entry("user", f"{STEER_OPENING}{stored.resolve(key)}"))
     for call, result in zip(
         entries[-1].tool_calls if task.tool_results else (), task.tool_results, strict=True
     ):
         added.append(as_entry(stored.resolve(result), call["id"]))
+    for key in steers.at(stored.tx, task.run, task.address):
+        added.append(Entry("user", f"{STEER_OPENING}{stored.resolve(key)}"))
     # A thread that is asked about one file again and again holds it once.
     held = {file["key"] for entry in entries for file in entry.attachments}
     keeps_all = not any(

@@ -8,6 +8,7 @@ from rondel_activities.execution.context import WorkerContext
 from rondel_activities.execution.stored_run import StoredRun
 from rondel_activities.protocols.request import ModelRequest
 from rondel_activities.turns.building import build_request
+from rondel_core.flow.model import PromptStep
 from rondel_core.messages.results import TurnResult
 from rondel_core.messages.tasks import TurnTask
 from rondel_store import Transaction
@@ -17,19 +18,25 @@ from rondel_store.runs.values import Values
 
 
 async def request_for(context: WorkerContext, task: TurnTask, step: str | None) -> ModelRequest:
-    # A judge, a repair and a tool round are no place for a steer.
-    takes_steers = task.role == "step" and task.thread is None
-
     def build(run: StoredRun, stored: Values) -> ModelRequest:
         return build_request(task, run, stored, context.settings)
 
     def build_unless_steered(run: StoredRun, stored: Values) -> ModelRequest | None:
-        return None if takes_steers and steers.waiting(stored.tx, task.run) else build(run, stored)
+        return (
+            None if _takes_steers(task, run) and steers.waiting(stored.tx, task.run) else build(run, stored)
+        )
 
     if (request := await context.read(task, build_unless_steered)) is not None:
         return request
     await context.writer.write(task.run, partial(_bind_steers, context, task, step))
     return await context.read(task, build)
+
+
+def _takes_steers(task: TurnTask, run: StoredRun) -> bool:
+    """Not a judge or a repair. A tool round does if its step compacts, since such a step may last all night."""
+    step = run.step(task.node)
+    is_long_agent = bool(task.tool_results) and isinstance(step, PromptStep) and step.compact is not None
+    return task.role == "step" and (task.thread is None or is_long_agent)
 
 
 def _bind_steers(context: WorkerContext, task: TurnTask, step: str | None, tx: Transaction) -> None:
