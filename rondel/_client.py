@@ -11,8 +11,10 @@ from typing import Any, Literal, Self, Unpack, overload
 
 from rondel_client.control.operations import ResumeOptions
 from rondel_client.models import (
+    Comparison,
     Cost,
     Diff,
+    DryRun,
     Event,
     ForkPreview,
     Item,
@@ -118,9 +120,13 @@ class AsyncRun:
         """Add a note to the next turn's prompt, once."""
         return await self._service.control.steer(self.id, text)
 
-    async def items(self, *, failed: bool = False, loop: str | None = None) -> list[Item]:
-        """A `for_each`'s results, beside its items."""
-        return await asyncio.to_thread(self._service.queries.items, self.id, failed=failed, loop=loop)
+    async def items(
+        self, *, failed: bool = False, loop: str | None = None, after: int = 0, limit: int | None = None
+    ) -> list[Item]:
+        """A `for_each`'s results, beside its items. For the next page, give the last one's `index` as `after`."""
+        return await asyncio.to_thread(
+            self._service.queries.items, self.id, failed=failed, loop=loop, after=after, limit=limit
+        )
 
     async def iterations(self, *, loop: str | None = None) -> list[Iteration]:
         """What each iteration of a loop scored and cost."""
@@ -215,6 +221,17 @@ class AsyncClient:
         await self._runner.start(new)
         await self._runner.work(new.id)
         return await AsyncRun(self._runner, new.id).status()
+
+    async def dry_run(self, flow: FlowSource, input: Any = None, **options: Unpack[RunOptions]) -> DryRun:
+        """Read the items that a run would have. Nothing is stored or sent."""
+        new = await asyncio.to_thread(self._service.submit.prepare, flow, input, options, self._modules)
+        return await asyncio.to_thread(self._service.submit.dry_run, new)
+
+    async def compare(
+        self, first: str, second: str, *, key: str | None = None, loop: str | None = None
+    ) -> Comparison:
+        """Two runs' batches, with their items matched by content, or by the field `key`."""
+        return await asyncio.to_thread(self._service.queries.compare, first, second, key=key, loop=loop)
 
     async def get(self, id: str) -> AsyncRun:
         """Raises `RunNotFoundError` if there is no such run."""

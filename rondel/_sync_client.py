@@ -9,8 +9,10 @@ from typing import Any, Literal, Self, Unpack, overload
 from rondel._client import AsyncClient, AsyncRun
 from rondel._portal import Portal, at_exit
 from rondel_client.models import (
+    Comparison,
     Cost,
     Diff,
+    DryRun,
     Event,
     ForkPreview,
     Item,
@@ -109,9 +111,11 @@ class Run:
         """Add a note to the next turn's prompt, once."""
         return self._portal().call(self._run.steer(text))
 
-    def items(self, *, failed: bool = False, loop: str | None = None) -> list[Item]:
-        """A `for_each`'s results, beside its items."""
-        return self._portal().call(self._run.items(failed=failed, loop=loop))
+    def items(
+        self, *, failed: bool = False, loop: str | None = None, after: int = 0, limit: int | None = None
+    ) -> list[Item]:
+        """A `for_each`'s results, beside its items. For the next page, give the last one's `index` as `after`."""
+        return self._portal().call(self._run.items(failed=failed, loop=loop, after=after, limit=limit))
 
     def iterations(self, *, loop: str | None = None) -> list[Iteration]:
         """What each iteration of a loop scored and cost."""
@@ -190,6 +194,16 @@ class Client:
     def run(self, flow: FlowSource, input: Any = None, **options: Unpack[RunOptions]) -> RunStatus:
         """Start a run and work on it in this process until it ends."""
         return self._portal.call(self._client.run(flow, input, **options))
+
+    def dry_run(self, flow: FlowSource, input: Any = None, **options: Unpack[RunOptions]) -> DryRun:
+        """Read the items that a run would have. Nothing is stored or sent."""
+        return self._portal.call(self._client.dry_run(flow, input, **options))
+
+    def compare(
+        self, first: str, second: str, *, key: str | None = None, loop: str | None = None
+    ) -> Comparison:
+        """Two runs' batches, with their items matched by content, or by the field `key`."""
+        return self._portal.call(self._client.compare(first, second, key=key, loop=loop))
 
     def get(self, id: str) -> Run:
         """Raises `RunNotFoundError` if there is no such run."""

@@ -93,6 +93,8 @@ def _work_out(task: EvaluateTask, run: StoredRun, stored: Values, new: NewValues
                 available=count,
                 shape=ref[2] if ref and typed else None,
             )
+        case "score", ForEachStep(for_each=each):
+            return EvaluateResult(value=_score(each.score or "", names))
         case "topic", TalkStep(talk=talk):
             topic = _default_topic(names) if talk.topic is None else render(talk.topic, names)
             return EvaluateResult(

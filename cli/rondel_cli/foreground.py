@@ -109,6 +109,13 @@ class Foreground:
         await self.runner.resume(run_id, self.resuming)
         await self.work(run_id, alone=alone)
 
+    def preview(self, new: NewRun) -> int:
+        found = self.service.submit.dry_run(new)
+        for warning in found.warnings:
+            self.say(f"warning: {warning}")
+        print_json(found) if self.json else show(found.explanation)
+        return 0
+
     def hand_over(self, new: NewRun) -> int:
         """Submit a run to the workers, and give the exit status."""
 

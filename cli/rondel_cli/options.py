@@ -115,3 +115,11 @@ def load_apps(modules: list[str] | None) -> None:
         from rondel_client.submit.user_code import load_module
 
         load_module(module, Path.cwd())
+
+
+Reuse = Annotated[
+    str | None, typer.Option(metavar="RUN", help="Do not pay again for what this run has the answer to.")
+]
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="Only read the items, and show the first and the last.")
+]

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import csv
 import json
-import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from pydantic import BaseModel
 
-from rondel_core.text import as_text, printable
+from rondel_client.display.export import write_csv
+from rondel_core.text import printable
 
 EXIT_FAILED, EXIT_BAD_INPUT, EXIT_UNMET, EXIT_CANCELLED, EXIT_INTERRUPTED = 1, 2, 3, 4, 130
 
@@ -30,16 +29,4 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def print_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
-    writer = csv.writer(sys.stdout)
-    writer.writerow(map(_cell, columns))
-    writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
-
-
-def _cell(value: Any) -> str:
-    """A spreadsheet runs a cell that starts like a formula, unless a quote comes first."""
-    text = printable(as_text(value))
-    return (
-        f"'{text}"
-        if re.match(r"\s*[=+@-]|\t", text) and not re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", text)
-        else text
-    )
+    write_csv(sys.stdout, columns, rows)

@@ -16,6 +16,7 @@ Money = Annotated[
     PlainSerializer(lambda usd: format(usd, "f"), return_type=str, when_used="json"),
     WithJsonSchema({"type": "string", "description": "Dollars, as an exact decimal."}),
 ]
+ComparisonVerdict = Literal["better", "worse", "mixed", "no_clear_difference", "too_few_items"]
 Status = Literal["running", "waiting", "completed", "failed", "cancelled"]
 
 
@@ -93,6 +94,43 @@ class Item(_Result):
             | {f"input_{key}" if key in ours else key: value for key, value in theirs.items()}
             | ours
         )
+
+
+class BatchPreview(_Result):
+    loop: str
+    items: int
+    available: int
+    """How many there are before any `limit`."""
+    first: Any
+    last: Any
+    new: int | None
+    """With `reuse`: the items that are new or changed, or that the other run did not finish."""
+
+
+class DryRun(_Result):
+    flow: str
+    batches: list[BatchPreview]
+    change: str | None
+    """With `reuse`: the first thing found, apart from the items, that differs from the other run."""
+    warnings: list[str]
+    explanation: str
+
+
+class Difference(_Result):
+    """One measure of two batches, over the items that have it in both."""
+
+    items: int
+    first: float
+    second: float
+    interval: tuple[float, float] | None
+    """For `second - first`, at 97.5%. Null if the items are too few for one."""
+    p_value: float
+    beyond_chance: bool
+
+
+class ItemPair(_Result):
+    first: Item
+    second: Item
 
 
 class Iteration(_Result):
@@ -183,9 +221,29 @@ class CostSummary(_Result):
     saved_usd: Money = Decimal(0)
     """What caching saved. Below zero where writes were never read."""
     reused_usd: Money = Decimal(0)
-    """What a replay or a fork did not pay again."""
+    """What a replay, a fork or `reuse` did not pay again."""
     may_be_incomplete: bool = False
     """A command that was not metered had a provider's key, so it may have made calls that are not here."""
+
+
+class Comparison(_Result):
+    runs: tuple[str, str]
+    verdict: ComparisonVerdict
+    """Of the second run."""
+    explanation: str
+    matched: int
+    unmatched: tuple[int, int]
+    """How many of each run's items have no finished match in the other."""
+    pass_rate: Difference
+    score: Difference | None
+    lower_is_better: bool
+    wins: int
+    losses: int
+    ties: int
+    costs: tuple[CostSummary, CostSummary]
+    """Of the whole runs."""
+    worse: list[ItemPair]
+    """The losses, the largest first."""
 
 
 class RunSummary(_Result):
@@ -278,7 +336,7 @@ class Turn(_Result):
     usd: Money | None
     truncated: bool
     reused: bool
-    """A fork took it from its original, and was not billed for it."""
+    """It was taken from another run, by a fork or by `reuse`, and was not billed again."""
     prompt: list[dict[str, Any]] | None = None
     """The messages that were sent, if they were asked for."""
     note: str | None

@@ -14,7 +14,7 @@ from rondel_core import limits
 from rondel_core.errors import InputError
 from rondel_core.languages.templates import render_value
 from rondel_core.messages.conversation import Attachment
-from rondel_core.messages.refs import NewValues
+from rondel_core.messages.refs import UnsavedValues
 from rondel_core.text import excerpt, printable
 
 _IMAGE_TYPES = {"PNG": "png", "JPEG": "jpeg", "MPO": "jpeg", "GIF": "gif", "WEBP": "webp"}
@@ -37,7 +37,7 @@ def paths_in(template: str, names: Mapping[str, Any]) -> list[Path]:
     return [Path(path.strip()).expanduser() for path in paths]
 
 
-def read_attachment(path: Path, values: NewValues) -> Attachment:
+def read_attachment(path: Path, values: UnsavedValues) -> Attachment:
     """Its bytes are added to `values`."""
     try:
         if not path.is_file():
@@ -59,6 +59,11 @@ def describe_bytes(data: bytes) -> Attachment:
     """Raises `ValueError` unless it is an image or a PDF. Its `key` is only a digest."""
     found = Attachment(key=hashlib.sha256(data).hexdigest(), name="", media_type="")
     return _as_pdf(data, found) if b"%PDF-" in data[:1024] else _as_image(data, found)
+
+
+def looks_attachable(start: bytes) -> bool:
+    """By a file's first bytes. A PDF may be all ASCII, and is still no text."""
+    return start.lstrip().startswith((b"%PDF-", b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a"))
 
 
 def _as_image(data: bytes, found: Attachment) -> Attachment:

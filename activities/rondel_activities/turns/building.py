@@ -44,6 +44,7 @@ from rondel_core.messages.conversation import (
 )
 from rondel_core.messages.refs import NewValues
 from rondel_core.messages.tasks import ATTACHED, LISTED, TurnTask
+from rondel_core.planning.constancy import item_paths, shows_item_text
 from rondel_core.text import as_text
 from rondel_store.coordination import claims
 from rondel_store.runs import runs, steers
@@ -188,8 +189,22 @@ def _new_entries(
 def _attachments(task: TurnTask, run: StoredRun, stored: Values) -> list[Attachment]:
     step = run.step(task.node)
     assert isinstance(step, PromptStep)
-    keys = [run.submission.attached.get(f"{task.node}.{position}") for position in range(len(step.attach))]
-    return [file for key in (*keys, task.names.get(ATTACHED)) for file in stored.resolve(key) or ()]
+    files: list[Attachment] = []
+    own = item_paths(run.nesting[task.node]) if step.attach else []
+    for position in range(len(step.attach)):
+        key = run.submission.attached.get(f"{task.node}.{position}")
+        files += _items_file(task, run, stored) if position in own else stored.resolve(key) or ()
+    return [*files, *(stored.resolve(task.names.get(ATTACHED)) or ())]
+
+
+def _items_file(task: TurnTask, run: StoredRun, stored: Values) -> list[Attachment]:
+    *_, index = task.names["item"]
+    found = stored.resolve([refs.ITEM, run.submission.attached_by_item[str(task.node)], index])
+    if found is None and not shows_item_text(run.nesting[task.node]):
+        found = "This item is a text file, which cannot be attached. Put {{ item.text }} in the prompt."
+    if isinstance(found, str):
+        raise Fault(found, "BAD_ATTACHMENT", "never")
+    return [found] if found else []
 
 
 def _contents(files: list[Attachment], route: ModelRoute, stored: Values) -> dict[str, str]:

@@ -28,6 +28,7 @@ from rondel_activities.turns.gate import BudgetGate
 from rondel_activities.turns.giving_up import given_up, provider_fault, setback_of
 from rondel_activities.turns.quirks import Quirks
 from rondel_activities.turns.replies import ParsedReply, read_again, read_reply, unread_reply
+from rondel_activities.turns.reusing import reused_answer
 from rondel_activities.turns.steering import request_for
 from rondel_core.compaction.fitting import Fit
 from rondel_core.errors import UnavailableError
@@ -110,6 +111,11 @@ class TurnRunner:
         self._throttle.configured = context.settings.provider(self._request.route.provider).max_concurrent
 
         def take(tx: Transaction) -> Attempt | Claim | _Ending:
+            if self._run.submission.reuse and (
+                known := claiming.known_result(tx, context, task, self._request.key)
+                or reused_answer(tx, task, self._request)
+            ):
+                return known
             return claiming.try_to_take(
                 tx, context, task, self._step.label, self._request.key, partial(self._open, tx)
             )

@@ -13,7 +13,7 @@ from rondel_client.display.terminal import say, show
 from rondel_client.models import Call, Cost, CostGroup, Try
 from rondel_client.queries.billing import Listing
 from rondel_client.queries.filters import RunFilter
-from rondel_core.text import as_text, counted, excerpt
+from rondel_core.text import counted, excerpt
 from rondel_formats.pairs import pairs
 
 commands = typer.Typer()
@@ -87,31 +87,6 @@ def _show_bill(bill: Cost, by: str | None, one_run: bool) -> None:
     show(wording.spend(bill) + ("" if one_run else f" · {counted(bill.total_runs, 'run')}"))
     if any(call.usd is None and call.input_tokens is not None for call in bill.calls):
         say('To price a model from now on, add [prices."NAME"] with `input` and `output` to config.toml.')
-
-
-@commands.command()
-def items(
-    run: RunId,
-    failed: Annotated[bool, typer.Option("--failed", help="Only those that failed or did not pass.")] = False,
-    loop: LoopId = None,
-    csv: Csv = False,
-    json: Json = False,
-) -> None:
-    """Show a batch's results beside its input rows.
-
-    Example: rondel items 3f2a --csv > results.csv
-    """
-    queries = open_service().queries
-    found = queries.items(queries.id_from_prefix(run), loop=loop)
-    rows = [item.as_row() for item in found if item.failed or not failed]
-    ours = ["output", "stop_reason", "iterations", "score", "usd", "error"]
-    columns = [*dict.fromkeys(key for item in found for key in item.as_row() if key not in ours), *ours]
-    if json:
-        print_json(rows)
-    elif csv:
-        print_csv(columns, rows)
-    else:
-        show(table(columns, ([excerpt(as_text(row.get(key)), 40) for key in columns] for row in rows)))
 
 
 @commands.command()

@@ -57,6 +57,8 @@ def run(
     max_calls: opt.MaxCalls = None,
     max_wait: opt.MaxWait = None,
     limit: opt.Limit = None,
+    reuse: opt.Reuse = None,
+    dry_run: opt.DryRun = False,
     notify: opt.Receivers = None,
     tag: opt.Tags = None,
     dialect: opt.Dialect = None,
@@ -75,12 +77,15 @@ def run(
         "id": id,
         "model": model,
         "limit": limit,
+        "reuse": reuse and command.queries.id_from_prefix(reuse),
         "dialect": dialect,
         "notify": notify or (),
     }
     options |= {"max_usd": max_usd, "max_calls": max_calls, "max_wait": max_wait, "tags": pairs(tag, "--tag")}
     new = command.prepare(flow, input, var, app, options)
-    raise typer.Exit(command.finish(command.carry_out(lambda: command.run(new))))
+    raise typer.Exit(
+        command.preview(new) if dry_run else command.finish(command.carry_out(lambda: command.run(new)))
+    )
 
 
 @commands.command()
@@ -191,6 +196,8 @@ def start(
     max_calls: opt.MaxCalls = None,
     max_wait: opt.MaxWait = None,
     limit: opt.Limit = None,
+    reuse: opt.Reuse = None,
+    dry_run: opt.DryRun = False,
     notify: opt.Receivers = None,
     tag: opt.Tags = None,
     dialect: opt.Dialect = None,
@@ -206,12 +213,13 @@ def start(
         "id": id,
         "model": model,
         "limit": limit,
+        "reuse": reuse and command.queries.id_from_prefix(reuse),
         "dialect": dialect,
         "notify": notify or (),
     }
     options |= {"max_usd": max_usd, "max_calls": max_calls, "max_wait": max_wait, "tags": pairs(tag, "--tag")}
     new = command.prepare(flow, input, var, app, options)
-    raise typer.Exit(command.hand_over(new))
+    raise typer.Exit(command.preview(new) if dry_run else command.hand_over(new))
 
 
 @commands.command()

@@ -2,8 +2,15 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+
 from rondel_client.models import Item
-from rondel_client.queries.billing import calls_by_iteration, price_of
+from rondel_client.queries.billing import price_of
 from rondel_client.queries.status import error_of, marker_note
 from rondel_core.errors import InputError
 from rondel_core.messages import refs
@@ -11,15 +18,25 @@ from rondel_core.messages.codec import from_data
 from rondel_core.messages.endings import UNMET
 from rondel_core.messages.submission import Submission
 from rondel_store import Transaction
+from rondel_store.billing import ledger
 from rondel_store.runs import progress
 from rondel_store.runs.progress import LoopRow
 from rondel_store.runs.runs import RunRow
 from rondel_store.runs.values import Values
 
+_MOST_LOOKED_UP_SINGLY = 500
+
+
+@dataclass(frozen=True)
+class ItemPage:
+    after: int = 0
+    limit: int | None = None
+    failed: bool = False
+
 
 def batch_of(tx: Transaction, run_id: str, name: str | None = None) -> LoopRow:
     """The loop's row: the one named, or else the last that is inside no other."""
-    loops = [each for each in progress.latest_loops(tx, run_id) if each.kind == "for_each"]
+    loops = progress.batches(tx, run_id)
     outermost = [each for each in loops if not each.path.is_in_loop] or loops[:1]
     if not (fitting := [each for each in loops if name in (each.id, each.path)] if name else outermost):
         others = f"It has: {', '.join(each.path for each in loops[:10])}." if loops else "None has started."
@@ -28,10 +45,10 @@ def batch_of(tx: Transaction, run_id: str, name: str | None = None) -> LoopRow:
     return fitting[-1]
 
 
-def items_so_far(tx: Transaction, run: RunRow, name: str | None = None) -> list[Item]:
+def items_so_far(tx: Transaction, run: RunRow, name: str | None, page: ItemPage) -> list[Item]:
     """As `items_of`, but none for a live run that has yet to reach its loop."""
     try:
-        return items_of(tx, run, name)
+        return items_of(tx, run, name, page)
     except InputError:
         plan = from_data(Submission, Values(tx, run.id).resolve(run.submission_key)).plan
         if not run.ended and any(
@@ -41,15 +58,21 @@ def items_so_far(tx: Transaction, run: RunRow, name: str | None = None) -> list[
         raise
 
 
-def items_of(tx: Transaction, run: RunRow, name: str | None = None) -> list[Item]:
+def items_of(
+    tx: Transaction, run: RunRow, name: str | None = None, page: ItemPage | None = None
+) -> list[Item]:
     batch, values = batch_of(tx, run.id, name), Values(tx, run.id)
-    calls, inner_loops = calls_by_iteration(tx, run.id, batch.path), {}
-    for row in progress.latest_loops(tx, run.id):
-        for around, number in list(row.path.loops())[-1:]:
-            if around == batch.path and row.kind != "for_each":
-                inner_loops[number] = row
+    numbers = _numbers(tx, run, batch, page or ItemPage())
+    prefixes = (
+        [f"{batch.path}["] if len(numbers) > _MOST_LOOKED_UP_SINGLY else map(batch.path.iteration, numbers)
+    )
+    calls, inner_loops = defaultdict(list), dict[int, LoopRow]()
+    for prefix in prefixes:
+        for call in ledger.prices_from(tx, run.id, prefix):
+            calls[call.path.iteration_of(batch.path)].append(call)
+        inner_loops |= _last_loop_of_each(tx, batch, prefix)
     items = []
-    for number, item in enumerate(values.resolve([refs.ITEMS, batch.items_key]), 1):
+    for number in numbers:
         ended, loop = progress.iteration(tx, run.id, batch.path, number), inner_loops.get(number)
         kept = progress.iteration(tx, run.id, loop.path, loop.best_iteration or 0) if loop else None
         # A failure of the run's own cuts an item short, but is not that item's.
@@ -66,13 +89,55 @@ def items_of(tx: Transaction, run: RunRow, name: str | None = None) -> list[Item
         items.append(
             Item(
                 index=number,
-                input=item,
+                input=values.resolve([refs.ITEM, batch.items_key, number - 1]),
                 output=values.resolve(ended.value_ref) if ended else None,
                 stop_reason=reason,
                 iterations=loop.iterations if loop else None,
-                score=kept.score if kept else None,
+                score=scored.score if (scored := ended if batch.scored else kept) else None,
                 usd=price_of(calls[number]),
                 error=error.message if error else shortfall,
             )
         )
     return items
+
+
+def _numbers(tx: Transaction, run: RunRow, batch: LoopRow, page: ItemPage) -> Sequence[int]:
+    if not page.failed:
+        return range(page.after + 1, batch.available + 1)[: page.limit]
+    numbers = progress.fell_short(tx, run.id, batch.path, page.after, page.limit)
+    if run.stop_reason in UNMET:  # What stopped the run also cut these short.
+        numbers += (
+            set(range(page.after + 1, batch.iterations + 1))
+            - progress.iterations(tx, run.id, batch.path).keys()
+        )
+    return sorted(numbers)[: page.limit]
+
+
+def _last_loop_of_each(tx: Transaction, batch: LoopRow, prefix: str) -> dict[int, LoopRow]:
+    return {
+        number: row
+        for row in progress.loops_under(tx, batch.run_id, prefix)
+        for around, number in list(row.path.loops())[-1:]
+        if around == batch.path and row.kind != "for_each"
+    }
+
+
+def lower_is_better(tx: Transaction, batch: LoopRow) -> bool:
+    """Whether the items' scores come from a loop with `minimize`."""
+    inner = {} if batch.scored else _last_loop_of_each(tx, batch, f"{batch.path}[")
+    return any(loop.scored < 0 for loop in inner.values())
+
+
+def attachments_of(submission: Submission, step_id: str) -> str | None:
+    """The key of the list of a `for_each`'s attached files, if it has one."""
+    inside = (
+        step for node in submission.plan.descendants() if node.id == step_id for step in node.descendants()
+    )
+    return next(filter(None, (submission.attached_by_item.get(str(step.index)) for step in inside)), None)
+
+
+def contents(values: Values, items_key: str, attachments_key: str | None) -> Iterator[str]:
+    """A digest of each item, and of its file's bytes where those are attached."""
+    files = values.items(attachments_key) if attachments_key else ()
+    for item, file in zip_longest(values.items(items_key), files):
+        yield hashlib.sha256(json.dumps([item, file], sort_keys=True).encode()).hexdigest()

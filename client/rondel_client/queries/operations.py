@@ -8,6 +8,7 @@ from itertools import islice, takewhile
 from typing import TYPE_CHECKING, Any, Unpack
 
 from rondel_client.models import (
+    Comparison,
     Cost,
     Diff,
     Event,
@@ -21,7 +22,7 @@ from rondel_client.models import (
     moment,
 )
 from rondel_client.queries import billing
-from rondel_client.queries.batches import items_so_far
+from rondel_client.queries.batches import ItemPage, items_so_far
 from rondel_client.queries.drafts import diff_of, iterations_of, loop_with_drafts
 from rondel_client.queries.filters import RunFilter, store_filter
 from rondel_client.queries.lookup import require_run, require_text, submission_of
@@ -228,10 +229,31 @@ class Queries:
             selection = Selection(run_id and require_run(tx, run_id).id, chosen, ids)
             return billing.cost(tx, selection, by, listed or billing.Listing())
 
-    def items(self, run_id: str, *, failed: bool = False, loop: str | None = None) -> list[Item]:
+    def items(
+        self,
+        run_id: str,
+        *,
+        failed: bool = False,
+        loop: str | None = None,
+        after: int = 0,
+        limit: int | None = None,
+    ) -> list[Item]:
+        if after < 0 or (limit is not None and limit < 1):
+            raise InputError("`after` is 0 or more, and `limit` 1 or more.")
         with self._store.read() as tx:
-            run = require_text(require_run(tx, run_id))
-            return [item for item in items_so_far(tx, run, loop) if item.failed or not failed]
+            return items_so_far(
+                tx, require_text(require_run(tx, run_id)), loop, ItemPage(after, limit, failed)
+            )
+
+    def compare(
+        self, first: str, second: str, *, key: str | None = None, loop: str | None = None
+    ) -> Comparison:
+        from rondel_client.queries.comparison import compare
+
+        with self._store.read() as tx:
+            return compare(
+                tx, require_text(require_run(tx, first)), require_text(require_run(tx, second)), key, loop
+            )
 
     def stats(self, **only: Unpack[RunFilter]) -> list[LoopStats]:
         with self._store.read() as tx:

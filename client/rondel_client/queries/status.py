@@ -184,7 +184,7 @@ def _why_no_worker(tx: Transaction, run: RunRow) -> str:
 
 
 def _loop(tx: Transaction, run_id: str, row: LoopRow, items: Items | None) -> LoopStatus:
-    scores = progress.scores(tx, run_id, row.path) if row.scored else []
+    scores = progress.scores(tx, run_id, row.path) if row.scored and row.kind != "for_each" else []
     whole = [int(score) if score is not None and score.is_integer() else score for score in scores]
     return LoopStatus.model_validate(
         vars(row) | {"max_iterations": row.cap, "scores": whole, "items": items, "note": marker_note(row)}

@@ -9,6 +9,7 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
+from rondel_client.submit.item_sources import read_folder, read_item_file
 from rondel_core.config.providers import ModelRoute, route_for
 from rondel_core.config.settings import Settings
 from rondel_core.errors import InputError, Problem, RondelError, StepError, did_you_mean
@@ -18,14 +19,14 @@ from rondel_core.flow.parts import ModelOptions
 from rondel_core.flow.queries import may_change_files, speakers, walk
 from rondel_core.languages.templates import is_template, render, render_value, root_reads
 from rondel_core.messages.python_values import flatten
-from rondel_core.messages.refs import NewValues, Ref
-from rondel_core.planning.constancy import late_paths, nesting
+from rondel_core.messages.refs import Ref, UnsavedValues
+from rondel_core.planning.constancy import item_paths, late_paths, nesting
 from rondel_core.planning.plan import Finding
 from rondel_core.replies.parsing import parse_json
 from rondel_core.text import compact_json, excerpt
 from rondel_formats.attachments import paths_in, read_attachment
 from rondel_formats.flows.loading import CheckedFlow
-from rondel_formats.items.reading import read_items
+from rondel_formats.items.folders import find_files
 from rondel_store.repositories.checkouts import read_checkout
 
 
@@ -33,6 +34,7 @@ from rondel_store.repositories.checkouts import read_checkout
 class Files:
     items: dict[str, tuple[str, int]] = field(default_factory=dict)
     attached: dict[str, str] = field(default_factory=dict)
+    attached_by_item: dict[str, str] = field(default_factory=dict)
     counts: dict[int, int] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
     notes: list[Problem] = field(default_factory=list)
@@ -76,14 +78,16 @@ def all_variables(flow: Flow, given: Mapping[str, Any]) -> dict[str, Any]:
     return typed_inputs(flow.types, flow.inputs | dict(given))
 
 
-def store_value(values: NewValues, value: Any, what: str) -> Ref:
+def store_value(values: UnsavedValues, value: Any, what: str) -> Ref:
     try:
         return values.add_typed(value, what)
     except StepError as error:
         raise InputError(error.message, code=error.code) from None
 
 
-def read_files(checked: CheckedFlow, known: Mapping[str, Any], values: NewValues, *, required: bool) -> Files:
+def read_files(
+    checked: CheckedFlow, known: Mapping[str, Any], values: UnsavedValues, *, required: bool
+) -> Files:
     """Read each `for_each`'s file, and what is attached. Unless `required`, a name not known yet is passed over."""
     files, lines = Files(), list(nesting(checked.flow))
     nothing_ran = not checked.sent  # Else an earlier step may be what makes the repository.
@@ -92,13 +96,17 @@ def read_files(checked: CheckedFlow, known: Mapping[str, Any], values: NewValues
             files.problems += _repository_faults(checked, index, step.optimize, names)
         nothing_ran &= not may_change_files(step)
         if isinstance(step, PromptStep) and step.attach:
-            late = late_paths(checked.flow, lines[index])
+            not_now = [*late_paths(checked.flow, lines[index]), *item_paths(lines[index])]
             for position, template in enumerate(step.attach):
-                if position not in late and (required or root_reads(template) <= names.keys()):
+                if position not in not_now and (required or root_reads(template) <= names.keys()):
                     _attach(checked, (index, position), template, names, values, files)
-        if not isinstance(step, ForEachStep) or (written := step.for_each.file) is None:
+        if (
+            not isinstance(step, ForEachStep)
+            or (written := step.for_each.file or step.for_each.files) is None
+        ):
             continue
-        at = (*checked.plan.locations[index], "for_each", "file")
+        key = "file" if step.for_each.file else "files"
+        at = (*checked.plan.locations[index], "for_each", key)
         try:
             if checked.sent:
                 raise InputError(
@@ -110,18 +118,20 @@ def read_files(checked: CheckedFlow, known: Mapping[str, Any], values: NewValues
                 if not required:
                     continue
                 raise InputError(
-                    f"`file` is read before the run starts, when `{unknown[0]}` has no value yet."
+                    f"`{key}` is read before the run starts, when `{unknown[0]}` has no value yet."
                 )
-            path = _find(
-                Path(render(written, names).strip()).expanduser(), checked.folder_of(at), is_template(written)
+            name, folders = (
+                render(written, names).strip(),
+                _folders(checked.folder_of(at), is_template(written)),
             )
-            each = step.for_each
-            read = read_items(
-                path, checked.plan.item_fields[index], each.format, each.encoding, each.delimiter
-            )
-            files.items[str(index)] = values.add_items(read.items)
+            if key == "files":
+                read = read_folder(find_files(name, folders), lines, index, values)
+            else:
+                path = _first_found(Path(name).expanduser(), folders)
+                read = read_item_file(path, checked.plan, step, index, names, values)
+            files.items[str(index)], files.counts[id(step)] = (read.key, read.count), read.count
+            files.attached_by_item |= read.attached
             files.notes += [checked.problem(Finding("FILE_GUESSED", note, at)) for note in read.notes]
-            files.counts[id(step)] = files.items[str(index)][1]
         except RondelError as error:
             files.problems.append(checked.problem(Finding(error.code, error.message, at)))
     return files
@@ -144,14 +154,13 @@ def _attach(
     place: tuple[int, int],
     template: str,
     names: Mapping[str, Any],
-    values: NewValues,
+    values: UnsavedValues,
     files: Files,
 ) -> None:
     at = (*checked.plan.locations[place[0]], "attach")
     try:
-        paths = [
-            _find(path, checked.folder_of(at), is_template(template)) for path in paths_in(template, names)
-        ]
+        folders = _folders(checked.folder_of(at), is_template(template))
+        paths = [_first_found(path, folders) for path in paths_in(template, names)]
         if paths and checked.sent:
             raise InputError(
                 "A flow sent over HTTP or MCP cannot attach the server's files.", code="FILES_NOT_ALLOWED"
@@ -216,9 +225,13 @@ def _known_at_each_step(flow: Flow, known: Mapping[str, Any]) -> Iterator[tuple[
             by_flow[id(step.flow)] = inner
 
 
-def _find(path: Path, flow_folder: Path, from_variable: bool) -> Path:
+def _folders(flow_folder: Path, from_variable: bool) -> list[Path]:
     """A name written in the flow is relative to the flow, and one typed by the user to where they are."""
-    places = [path, flow_folder / path] if from_variable else [flow_folder / path, path]
+    return [Path(), flow_folder] if from_variable else [flow_folder, Path()]
+
+
+def _first_found(path: Path, folders: list[Path]) -> Path:
+    places = [folder / path for folder in folders]
     for place in places:
         with suppress(OSError, ValueError):
             if place.exists():

@@ -86,6 +86,11 @@ class _Tally:
             for place, key in new.submission.attached.items()
             if key not in before.attached.values()
         }
+        self._edited |= {
+            int(n)
+            for n, key in new.submission.attached_by_item.items()
+            if key not in before.attached_by_item.values()
+        }
         if new.submission.inputs != before.inputs:
             self._edited.add(0)
         self._in_batch = False

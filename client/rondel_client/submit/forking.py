@@ -89,6 +89,7 @@ def prepare_fork(
         budget=run_budget(new.submission.budget, options.get("max_usd"), options.get("max_calls")),
         origin=before.origin or run_id,
         carried=before.carried,
+        reuse=before.reuse,
         payer=None,
         parents_budgets=[],
         format=FORMAT,

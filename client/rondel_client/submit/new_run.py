@@ -16,11 +16,11 @@ from rondel_core.flow.model import Flow
 from rondel_core.functions import Function
 from rondel_core.messages.codec import to_data
 from rondel_core.messages.endings import Failure
-from rondel_core.messages.refs import NewValues
+from rondel_core.messages.refs import NewValues, UnsavedValues
 from rondel_core.messages.submission import ReplayMode, Submission
 from rondel_core.text import compact_json, excerpt, printable
 from rondel_store import Store
-from rondel_store.runs import forks, progress, runs, values
+from rondel_store.runs import forks, progress, reuse, runs, values
 from rondel_store.runs.runs import RunRow
 
 _RUN_ID = re.compile(r"\w[\w.:@+=-]{0,127}")
@@ -35,7 +35,7 @@ class NewRun:
 
     flow: Flow
     submission: Submission
-    values: NewValues
+    values: UnsavedValues
     id: str = field(default_factory=lambda: secrets.token_hex(6))
     tags: Mapping[str, str] = field(default_factory=dict)
     original: str | None = None
@@ -78,7 +78,7 @@ def _is_inside(address: Address, step_ids: Collection[str]) -> bool:
 
 def create(store: Store, new: NewRun, queue: str | None) -> RunRow:
     """Create the run, on `queue` or on one of its own. An equal run under that id is returned instead."""
-    stored, stamp = NewValues(new.values), secrets.token_hex(4)
+    stored, stamp = NewValues(), secrets.token_hex(4)
     submission_key = stored.add(to_data(new.submission))
     with store.write() as tx:
         if runs.create(
@@ -100,7 +100,12 @@ def create(store: Store, new: NewRun, queue: str | None) -> RunRow:
             compacts=int(new.compacts),
             notify=compact_json(sorted(set(new.notify))),
         ):
+            values.save(tx, new.id, new.values)
             values.save(tx, new.id, stored)
+            if new.submission.reuse and new.original:
+                reuse.pass_on(tx, new.original, new.id)
+            elif new.submission.reuse:
+                reuse.offer(tx, new.submission.reuse, new.id)
             if new.original and new.reusable:
                 require_text(require_run(tx, new.original, lock=True))
                 inherited = forks.inherit(tx, new.original, new.id, new.reusable, new.meets_again)
@@ -128,7 +133,8 @@ def existing(store: Store, new: NewRun) -> RunRow | None:
         "input": (before.input, before.piped) == (now.input, now.piped),
         "variables": before.inputs == now.inputs,
         "file of items": before.files == now.files,
-        "attached files": before.attached == now.attached,
+        "attached files": (before.attached, before.attached_by_item) == (now.attached, now.attached_by_item),
+        "run to reuse": now.reuse in (None, before.reuse),
         "limit": before.limit == now.limit,
         "model": before.model == now.model,
         # Left out, it stays as it was. Another one must not be dropped without a word.

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, cast
 
-from rondel_client.models import ForkPreview
+from rondel_client.models import DryRun, ForkPreview
+from rondel_client.submit.dry_run import dry_run
 from rondel_client.submit.fork_preview import preview_fork
 from rondel_client.submit.forking import ForkOptions, prepare_fork
 from rondel_client.submit.new_run import ChildRun, NewRun, create, existing
@@ -20,6 +21,7 @@ from rondel_client.submit.preparing import (
     require_known_options,
 )
 from rondel_client.submit.readiness import RemoteCallers, require_prices
+from rondel_client.submit.reusing import reusing
 from rondel_client.submit.validation import Validation, validate
 from rondel_client.temporal.link import TemporalLink
 from rondel_core.config.settings import Settings
@@ -72,7 +74,13 @@ class Submit:
         opened = flow if isinstance(flow, OpenedFlow) else self.open(flow, modules, options.get("dialect"))
         with confined_templates(self._remote is not None):
             new = prepare_run(opened, self._settings, input, options)
+        if (source := options.get("reuse")) is not None:
+            new = reusing(new, self._store, source)
         return with_parent(new, self._store, self._settings, is_named=options.get("id") is not None)
+
+    def dry_run(self, new: NewRun) -> DryRun:
+        with confined_templates(self._remote is not None):
+            return dry_run(self._store, new)
 
     def prepare_fork(self, run_id: str, options: ForkOptions) -> NewRun:
         with confined_templates(self._remote is not None):

@@ -11,6 +11,7 @@ from typing import Any, TypedDict
 from rondel_client.submit import user_code
 from rondel_client.submit.binding import all_variables, model_warnings, read_files, routes_of, store_value
 from rondel_client.submit.new_run import NewRun
+from rondel_client.submit.spool import SpooledValues
 from rondel_core.config.settings import Settings
 from rondel_core.config.webhooks import notify_config
 from rondel_core.errors import InputError, InvalidFlowError
@@ -18,7 +19,6 @@ from rondel_core.flow.model import ForEachStep
 from rondel_core.flow.parts import Budget
 from rondel_core.flow.queries import servers_of, walk
 from rondel_core.functions import Function
-from rondel_core.messages.refs import NewValues
 from rondel_core.messages.submission import FORMAT, App, OwnCode, Submission
 from rondel_core.planning.constancy import file_users
 from rondel_core.units import duration_option
@@ -54,7 +54,7 @@ def open_flow(source: FlowSource, modules: Sequence[str] = (), dialect: str | No
 
 
 def prepare_run(opened: OpenedFlow, settings: Settings, input: Any, options: RunOptions) -> NewRun:
-    checked, flow, values, limit = opened.checked, opened.checked.flow, NewValues(), options.get("limit")
+    checked, flow, values, limit = opened.checked, opened.checked.flow, SpooledValues(), options.get("limit")
     known = all_variables(flow, opened.variables | dict(options.get("variables") or {}))
     inputs = {name: store_value(values, value, f"The variable `{name}`") for name, value in known.items()}
     input_ref = store_value(values, input, "The input")
@@ -76,6 +76,7 @@ def prepare_run(opened: OpenedFlow, settings: Settings, input: Any, options: Run
         limit=limit,
         sent=checked.sent,
         attached=files.attached,
+        attached_by_item=files.attached_by_item,
         format=FORMAT,
         own_code=opened.own_code,
     )
@@ -149,3 +150,5 @@ class RunOptions(TypedDict, total=False):
     """Names of `[notify.NAME]` tables in config.toml."""
     dialect: str | None
     """`native`, `zen`, `runtype` or `iterate`, if the content should not decide."""
+    reuse: str | None
+    """A run's id. A request that it has the answer to is not paid for again, wherever its item now stands."""

@@ -10,13 +10,13 @@ from pydantic import BaseModel, ConfigDict
 from rondel_client.submit.binding import model_warnings, read_files, routes_of
 from rondel_client.submit.preparing import open_flow
 from rondel_client.submit.readiness import RemoteCallers, unknown_functions
+from rondel_client.submit.spool import SpooledValues
 from rondel_core.config.mcp_servers import configured_server
 from rondel_core.config.settings import Settings
 from rondel_core.errors import InputError, InvalidFlowError, Problem, StepError
 from rondel_core.flow.input_types import typed_inputs
 from rondel_core.flow.mcp_names import OWN
 from rondel_core.flow.queries import servers_of, walk
-from rondel_core.messages.refs import NewValues
 from rondel_core.planning.estimates import max_calls
 from rondel_core.planning.plan import Finding
 from rondel_formats.flows.loading import CheckedFlow, FlowSource
@@ -48,7 +48,7 @@ def validate(
         return Validation(valid=False, errors=error.problems, warnings=[], max_calls=None)
     checked, app = opened.checked, opened.app
     defaults = {name: value for name, value in checked.flow.inputs.items() if value is not None}
-    files = read_files(checked, defaults | dict(variables or {}), NewValues(), required=False)
+    files = read_files(checked, defaults | dict(variables or {}), SpooledValues(), required=False)
     errors = list(files.problems)
     try:
         typed_inputs(checked.flow.types, variables or {})

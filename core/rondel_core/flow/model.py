@@ -265,7 +265,13 @@ class ForEach(Part):
     over: Expression | None = None
     """An expression that gives the list."""
     file: Text | None = None
-    """A CSV, JSON Lines or text file, read when the run is submitted."""
+    """A CSV, JSON Lines or text file or an .xlsx workbook, read when the run is submitted."""
+    files: Text | None = added(None)
+    """A folder, or a pattern such as `docs/**/*.md`. Each file is an item with `path`, `name` and `text`."""
+    sheet: Text | None = added(None)
+    """The workbook's sheet; by default the first that is visible."""
+    score: Expression | None = added(None)
+    """A number for each item, once its steps have run. Higher is better."""
     format: Literal["csv", "jsonl", "lines"] | None = None
     """How to read `file`; by default its ending says."""
     encoding: Word | None = None

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NotRequired
 
 from typing_extensions import TypedDict
 
-from rondel_core.messages.refs import NewValues
+from rondel_core.messages.refs import UnsavedValues
 from rondel_core.text import excerpt
 
 ToolCall = dict[str, Any]
@@ -123,7 +123,7 @@ class Message(NamedTuple):
         return message
 
 
-def append_entry(values: NewValues, head: str | None, entry: Entry) -> str:
+def append_entry(values: UnsavedValues, head: str | None, entry: Entry) -> str:
     """The key of a conversation that is `head` and one entry more."""
     link = {
         "before": head,

@@ -11,7 +11,8 @@ A reference is JSON:
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rondel_core import limits
@@ -39,8 +40,11 @@ def word(text: str) -> Ref:
     return [WORD, text]
 
 
-class NewValues(dict[str, str]):
+class UnsavedValues(Mapping[str, str]):
     """Values on their way to the store, as key and JSON. Equal values share a key."""
+
+    @abstractmethod
+    def __setitem__(self, key: str, body: str) -> None: ...
 
     def add(self, value: Any) -> str:
         return self._add_json(compact_json(value))
@@ -92,6 +96,10 @@ class NewValues(dict[str, str]):
         key = hashlib.blake2b(body.encode(), digest_size=12).hexdigest()
         self[key] = body
         return key
+
+
+class NewValues(dict[str, str], UnsavedValues):
+    """Held in memory."""
 
 
 def _within_limit(body: str, what: str) -> str:

@@ -70,3 +70,10 @@ class Submission:
     own_code: OwnCode | None = None
     piped: str | None = None
     """For a program: the key of its standard input, in base64."""
+    attached_by_item: dict[str, str] = field(default_factory=dict)
+    """For each step that attaches its item's file, by its index: the key of a list with an entry for each item.
+
+    An entry is an attachment, null for a text file, or a text that says why the file cannot be attached.
+    """
+    reuse: str | None = None
+    """The run whose answers stand for the same requests in this one."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from rondel_core.flow.model import Flow, FlowStep, ForEachStep, PromptStep, ShellStep, Step
 from rondel_core.flow.queries import is_for_repository, uses_file_tools, walk
-from rondel_core.languages.templates import BUILT_IN_NAMES, root_reads
+from rondel_core.languages.templates import BUILT_IN_NAMES, root_reads, template_reads
 from rondel_core.planning.names import IN_FOR_EACH, IN_REPEAT, OPTIMIZES_OWN, variables_of
 
 Names = frozenset[str]
@@ -39,8 +39,33 @@ def late_paths(flow: Flow, line: Sequence[Step]) -> list[int]:
         return []
     if any(map(is_for_repository, line)):  # The file is the try's, not the checkout's.
         return list(range(len(step.attach)))
-    known = known_at_submission(flow, line)
-    return [position for position, path in enumerate(step.attach) if not root_reads(path) <= known]
+    known, own = known_at_submission(flow, line), item_paths(line)
+    return [n for n, path in enumerate(step.attach) if n not in own and not root_reads(path) <= known]
+
+
+def batch_around(line: Sequence[Step]) -> ForEachStep | None:
+    """The `for_each` whose `item` the last step of a `nesting` reads."""
+    nearest = next((step for step in reversed(line[:-1]) if isinstance(step, ForEachStep | FlowStep)), None)
+    return nearest if isinstance(nearest, ForEachStep) else None
+
+
+def item_paths(line: Sequence[Step]) -> list[int]:
+    """The positions in `attach` that name the item's own file in a `files` loop. It is read at submission."""
+    step, batch = line[-1], batch_around(line)
+    if not (isinstance(step, PromptStep) and batch and batch.for_each.files) or any(
+        map(is_for_repository, line)
+    ):
+        return []
+    own = {f"{{{{{name}.path}}}}" for name in ("item", batch.for_each.item_as)}
+    return [position for position, path in enumerate(step.attach) if "".join(path.split()) in own]
+
+
+def shows_item_text(line: Sequence[Step]) -> bool:
+    step, batch = line[-1], batch_around(line)
+    assert isinstance(step, PromptStep) and batch
+    whole_or_text = {f"{name}{field}" for name in ("item", batch.for_each.item_as) for field in ("", ".text")}
+    read = template_reads([step.prompt, step.system])
+    return any(".".join(name.split(".")[:2]) in whole_or_text for name in read)
 
 
 def file_users(flow: Flow) -> list[int]:

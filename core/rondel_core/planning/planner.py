@@ -26,13 +26,13 @@ from rondel_core.flow.queries import compact_of, servers_of
 from rondel_core.languages.expressions.syntax import KEYWORDS
 from rondel_core.languages.schemas import full_schema
 from rondel_core.messages.skeleton import EVERYTHING, ROOT, LoopSkeleton, Node
-from rondel_core.planning.constancy import late_paths, nesting
-from rondel_core.planning.names import IN_FOR_EACH, RESERVED, Visible, variables_of
+from rondel_core.planning.constancy import item_paths, late_paths, nesting
+from rondel_core.planning.for_each import plan_for_each
+from rondel_core.planning.names import RESERVED, Visible, variables_of
 from rondel_core.planning.optimize import plan_optimize
 from rondel_core.planning.plan import Location, Plan
 from rondel_core.planning.reads import Reads, union
 from rondel_core.planning.tools import check_compact, check_tools
-from rondel_core.text import is_text_encoding
 
 _NOT_VARIABLES = frozenset({"previous_result", "loops"})
 
@@ -44,6 +44,8 @@ def plan_flow(flow: Flow, assumed: frozenset[str] = frozenset()) -> Plan:
     if not plan.errors:
         for node, line in zip(plan.root.descendants(), nesting(flow), strict=True):
             node.attach_reads = node.attach_reads if late_paths(flow, line) else None
+            if item_paths(line):
+                node.reads = union(node.reads, ["item"])
     if _width(plan.root) > limits.STEPS_AT_ONCE:
         plan.refuse(
             "LIMIT_EXCEEDED",
@@ -149,7 +151,7 @@ class _Planner:
             case TalkStep():
                 self._talk(step, node, visible, (*at, "talk"))
             case ForEachStep():
-                self._for_each(step, node, visible, (*at, "for_each"))
+                plan_for_each(step, node, visible, (*at, "for_each"), self._plan, self._reads, self._sequence)
             case ParallelStep():
                 node.steps = self._sequence(step.parallel, visible, (*at, "parallel"), together=True)
                 node.loop = LoopSkeleton(
@@ -269,60 +271,6 @@ class _Planner:
             parties=names,
             opening_reads=opening,
         )
-
-    def _for_each(self, step: ForEachStep, node: Node, visible: Visible, at: Location) -> None:
-        each = step.for_each
-        node.loop = LoopSkeleton(
-            concurrency=each.concurrency,
-            index_as=each.index_as,
-            item_as=each.item_as,
-            share_variables=each.share_variables,
-            merge_variables=each.merge_variables,
-        )
-        if each.share_variables and each.concurrency > 1:
-            self._plan.refuse(
-                "CONFLICTING_KEYS", "Items that share variables run one at a time. Remove `concurrency`.", at
-            )
-        if (each.over is None) == (each.file is None):
-            code = "MISSING_KEY" if each.over is None else "CONFLICTING_KEYS"
-            self._plan.refuse(code, "`for_each` needs exactly one of `over` (a list) and `file`.", at)
-        for key in ("encoding", "delimiter"):
-            if getattr(each, key) is not None and each.file is None:
-                self._plan.refuse("CONFLICTING_KEYS", f"`{key}` is for a `file`. Remove it.", (*at, key))
-        if each.encoding and not is_text_encoding(each.encoding):
-            message = (
-                f"There is no encoding `{each.encoding}`. Use a name such as utf-8, cp1250 or shift_jis."
-            )
-            self._plan.refuse("INVALID_VALUE", message, (*at, "encoding"))
-        if each.over is not None:
-            node.loop.opening_reads = self._reads.expression(each.over, visible, (*at, "over"))
-        for name in self._reads.template(each.file, visible, (*at, "file")):
-            if (
-                name != "input"
-                and name not in self._reads.around[-1].inputs
-                and name in visible.earlier | visible.also
-            ):
-                self._plan.refuse(
-                    "UNKNOWN_NAME",
-                    f"`file` is read before the run starts, so it can use inputs but not `{name}`.",
-                    (*at, "file"),
-                )
-        outer, self._reads.item_fields = (
-            self._reads.item_fields,
-            self._plan.item_fields.setdefault(node.index, set()),
-        )
-        node.steps = self._sequence(
-            each.steps,
-            visible.plus(
-                [
-                    *IN_FOR_EACH,
-                    *filter(None, [each.index_as, each.item_as]),
-                    *variables_of(each.steps if each.share_variables else []),
-                ]
-            ),
-            (*at, "steps"),
-        )
-        self._reads.item_fields = outer
 
     def _branch(self, step: IfStep, node: Node, visible: Visible, at: Location) -> None:
         if not step.children():

@@ -1,4 +1,4 @@
-"""Files of items for `for_each`: CSV, JSON Lines, a JSON list, or one item a line."""
+"""Files of items for `for_each`: CSV, a workbook, JSON Lines, a JSON list, or one item a line."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from rondel_formats.decoding import decode_as, read_bytes, without_fence
 from rondel_formats.items.tables import read_table
 
 _TABLES = (".csv", ".tsv")
+_WORKBOOKS = (".xlsx", ".xlsm")
+_OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
 _JSON = (".jsonl", ".ndjson", ".json")
 
 
@@ -22,7 +24,7 @@ _JSON = (".jsonl", ".ndjson", ".json")
 class ItemFile:
     items: Iterable[Any]
     notes: list[str]
-    """What had to be guessed, and the key by which the user can say otherwise."""
+    """What had to be guessed, and the key by which the user can say otherwise. Whole once `items` has been read."""
 
 
 def read_items(
@@ -31,8 +33,29 @@ def read_items(
     format: str | None = None,
     encoding: str | None = None,
     delimiter: str | None = None,
+    sheet: str | None = None,
+    *,
+    reads_all: bool = True,
 ) -> ItemFile:
-    """`wanted` are the fields of `item` that the flow reads."""
+    """`wanted` are the fields of `item` that the flow names. With `reads_all`, it may read the others too."""
+    if path.suffix.lower() in _WORKBOOKS and format is None:
+        from rondel_formats.items.workbooks import read_workbook  # Its library is slow to load.
+
+        table = read_workbook(path, sheet, wanted, reads_all=reads_all)
+        _require_columns(path, wanted, list(table.columns.values()))
+        return ItemFile(table.rows, table.notes)
+    if path.suffix.lower() in _OTHER_WORKBOOKS and format is None:
+        raise InputError(
+            f"{path} is a kind of workbook that Rondel cannot read. Save it as .xlsx.", code="BAD_ITEM_FILE"
+        )
+    if sheet is not None:
+        raise InputError(
+            f"`sheet` is for an .xlsx workbook, and {path} is none. Remove it.", code="BAD_ITEM_FILE"
+        )
+    if path.is_dir():
+        raise InputError(
+            f"{path} is a folder. To make each of its files an item, use `files`.", code="BAD_ITEM_FILE"
+        )
     decoded = decode_as(read_bytes(path, "file of items"), f"The file of items {path}", encoding)
     text, suffix = without_fence(decoded.text), f".{format}" if format else path.suffix.lower()
     notes = [_guess_note(path, decoded.guessed, text)] if decoded.guessed else []
@@ -44,8 +67,9 @@ def read_items(
     # Spreadsheets save tab-separated tables as .txt.
     if suffix in _TABLES or has_fields or delimiter:
         table = read_table(text, str(path), wanted, "\t" if delimiter in ("tab", "\\t") else delimiter)
-        _require_columns(path, wanted, table.columns)
-        return ItemFile(table.rows, notes + table.notes)
+        _require_columns(path, wanted, list(table.columns.values()))
+        table.notes[:0] = notes
+        return ItemFile(table.rows, table.notes)
     return ItemFile([line.strip() for line in text.split("\n") if line.strip()], notes)
 
 

@@ -1,4 +1,4 @@
-"""CSV as people and spreadsheets really write it. Every cell stays text."""
+"""Tables as people and spreadsheets really write them. Every cell stays text."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass
 from itertools import dropwhile, islice, pairwise
 
@@ -15,7 +15,8 @@ from rondel_core.errors import InputError
 
 _SEPARATORS = ",;\t|"
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*\n')
-_TOTAL = re.compile(r'"?(?:grand )?totals?:?"?[,;\t|]', re.IGNORECASE)
+_TOTAL = re.compile(r"(?:grand |sub)?totals?:?|sum:?", re.IGNORECASE)
+_UNIT = re.compile(r"[(\[][^\d()\[\]]{1,10}[)\]]|[%$€£]|[mck]?[mgl]|m?s|°[CF]|USD|EUR|GBP")
 _NO_SEPARATOR = "\uffff"  # Not a character, so no text holds it.
 _SAMPLE_ROWS = 100
 
@@ -23,42 +24,81 @@ Row = tuple[int, list[str]]
 
 
 @dataclass(frozen=True)
-class CsvTable:
-    columns: list[str]
+class Table:
+    header_line: int
+    columns: dict[int, str]
+    """By their positions."""
     rows: Iterator[dict[str, str]]
     notes: list[str]
+    """Whole once `rows` has been read."""
 
 
-def read_table(text: str, name: str, wanted: Set[str], delimiter: str | None = None) -> CsvTable:
+def read_table(text: str, name: str, wanted: Set[str], delimiter: str | None = None) -> Table:
     """`wanted` are the columns that the flow reads, which show the header."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.VALUE_BYTES))
     if declared := _DECLARED.match(text):
         text = "\n" + text[declared.end() :]
     separator = delimiter or (declared[1] if declared else _separator(text, name, wanted))
-    sample = list(islice(_rows(text, separator, name), _SAMPLE_ROWS))
+    advice = (
+        ""
+        if delimiter
+        else f" It was split at {separator!r}: if that is wrong, set `delimiter` beside `file`."
+    )
+    return table_of(lambda: _rows(text, separator, name), name, wanted, "line", separator, advice)
+
+
+def table_of(
+    rows: Callable[[], Iterator[Row]],
+    name: str,
+    wanted: Set[str],
+    unit: str,
+    separator: str = "",
+    advice: str = "",
+) -> Table:
+    """`rows` gives those that hold anything. `unit` is what their numbers count."""
+    sample = list(islice(rows(), _SAMPLE_ROWS))
     if not sample:
         raise InputError(f"{name} is empty. It needs a header row.", code="BAD_ITEM_FILE")
     header_line, header = _header(sample, wanted)
-    columns = _columns(header, header_line, name)
+    columns = _columns(header, f"{name}, {unit} {header_line}")
     # `Full Name` answers to `item.full_name`, unless a column has that very name.
     spelt = {_loosely(each): each for each in sorted(wanted - set(columns.values()))}
     columns = {position: spelt.pop(_loosely(column), column) for position, column in columns.items()}
     notes = []
-    if not (wanted or delimiter) and header_line > sample[0][0]:
+    if not wanted and header_line > sample[0][0]:
         notes.append(
-            f"{name}: line {header_line} is taken for the header, split at {separator!r}, and what is above it "
-            "is left out. If that is wrong, set `delimiter` beside `file`."
+            f"{name}: {unit} {header_line} is taken for the header, and what is above it is left out.{advice}"
         )
     if not wanted and any(position not in columns for position in range(1, max(columns))):
         notes.append(
-            f"{name}: the header on line {header_line} leaves a column unnamed. "
-            "If it only groups the names below it, remove that line."
+            f"{name}: the header on {unit} {header_line} leaves a column unnamed. "
+            f"If it only groups the names below it, remove that {unit}."
         )
-    if len(columns) > 1 and _TOTAL.match(text[-10_000:].rstrip(f"\n {separator}").rpartition("\n")[2]):
-        notes.append(f"{name}: its last row looks like a total, and is an item too. Remove it if it is none.")
-    return CsvTable(
-        list(columns.values()), _records(text, separator, name, header_line, header, columns), notes
-    )
+
+    def records() -> Iterator[dict[str, str]]:
+        first = last = ""
+        for line, cells in rows():
+            if line <= header_line or (cells == header and len(columns) > 1):
+                continue
+            if any(cell.strip() for cell in cells[len(header) :]):
+                raise InputError(
+                    f"{name}, line {line}: {len(cells)} cells, but the header on line {header_line} has {len(header)}. "
+                    f"Put a cell that holds {separator!r} in double quotes.",
+                    code="BAD_ITEM_FILE",
+                )
+            filled = [cell.strip() for cell in cells if cell.strip()]
+            if not first and all(map(_UNIT.fullmatch, filled)):
+                notes.append(
+                    f"{name}: {unit} {line} looks like units, and is an item too. Remove it if it is none."
+                )
+            first, last = first or filled[0], filled[0]
+            yield _record(cells, columns)
+        if len(columns) > 1 and _TOTAL.fullmatch(last):
+            notes.append(
+                f"{name}: its last row looks like a total, and is an item too. Remove it if it is none."
+            )
+
+    return Table(header_line, columns, records(), notes)
 
 
 def _loosely(column: str) -> str:
@@ -129,35 +169,16 @@ def _header(sample: list[Row], wanted: Set[str]) -> Row:
     return sample[-1]
 
 
-def _columns(header: list[str], line: int, name: str) -> dict[int, str]:
+def _columns(header: list[str], place: str) -> dict[int, str]:
     columns = {position: cell.strip() for position, cell in enumerate(header) if cell.strip()}
     for column, count in Counter(columns.values()).items():
         if count > 1:
-            raise InputError(
-                f"{name}, line {line}: two columns are named `{column}`. Rename one.", code="BAD_ITEM_FILE"
-            )
+            raise InputError(f"{place}: two columns are named `{column}`. Rename one.", code="BAD_ITEM_FILE")
     return columns
 
 
-def _records(
-    text: str, separator: str, name: str, header_line: int, header: list[str], columns: dict[int, str]
-) -> Iterator[dict[str, str]]:
-    for line, cells in _rows(text, separator, name):
-        if line <= header_line or (cells == header and len(columns) > 1):
-            continue
-        if any(cell.strip() for cell in cells[len(header) :]):
-            raise InputError(
-                f"{name}, line {line}: {len(cells)} cells, but the header on line {header_line} has {len(header)}. "
-                f"Put a cell that holds {separator!r} in double quotes.",
-                code="BAD_ITEM_FILE",
-            )
-        record = {
-            column: cells[position].strip() if position < len(cells) else ""
-            for position, column in columns.items()
-        }
-        unnamed = {
-            f"column_{n + 1}": cell.strip()
-            for n, cell in enumerate(cells)
-            if n not in columns and cell.strip()
-        }
-        yield record | unnamed
+def _record(cells: list[str], columns: dict[int, str]) -> dict[str, str]:
+    named = {column: cells[n].strip() if n < len(cells) else "" for n, column in columns.items()}
+    return named | {
+        f"column_{n + 1}": cell.strip() for n, cell in enumerate(cells) if n not in columns and cell.strip()
+    }

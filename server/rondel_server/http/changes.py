@@ -11,7 +11,7 @@ from fastapi import APIRouter, Header, Response
 from pydantic import BaseModel
 
 from rondel_client.control.operations import ResumeOptions
-from rondel_client.models import ForkPreview, RunStatus
+from rondel_client.models import DryRun, ForkPreview, RunStatus
 from rondel_client.service import Service
 from rondel_client.submit.forking import ForkOptions
 from rondel_client.submit.new_run import NewRun
@@ -37,7 +37,7 @@ routes = APIRouter(responses=documented(404, 409, 413))
 
 _Key = Annotated[str | None, Header(description="Stands in for `id`: the same key gives the same run.")]
 _OR_THE_SAME: dict[int | str, dict[str, Any]] = {
-    200: {"model": RunStatus, "description": "It was there already."}
+    200: {"model": RunStatus | DryRun, "description": "It was there already, or this is a dry run."}
 }
 
 
@@ -54,10 +54,13 @@ class Converted(BaseModel):
 @routes.post("/runs", status_code=201, responses=_OR_THE_SAME)
 async def start_run(
     service: TheService, body: Start, response: Response, idempotency_key: _Key = None
-) -> RunStatus:
-    options = {name: value for name, value in body if name not in ("flow", "input")}
+) -> RunStatus | DryRun:
+    options = {name: value for name, value in body if name not in ("flow", "input", "dry_run")}
     options["id"] = _id(body.id, idempotency_key)
     new = await asyncio.to_thread(service.submit.prepare, body.flow, body.input, cast(RunOptions, options))
+    if body.dry_run:
+        response.status_code = 200
+        return await asyncio.to_thread(service.submit.dry_run, new)
     return await _hand_over(service, new, response)
 
 

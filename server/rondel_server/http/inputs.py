@@ -60,6 +60,10 @@ class Start(_NewRun):
     variables: dict[str, Any] | None = None
     notify: list[str] = []
     dialect: Dialect | None = None
+    reuse: str | None = None
+    """A run's id. A request that it has the answer to is not paid for again."""
+    dry_run: bool = False
+    """Answer 200 with the items that the run would have, and start nothing."""
 
 
 class Fork(_NewRun):

@@ -10,7 +10,18 @@ from urllib.parse import quote
 from fastapi import APIRouter, Depends, Header, HTTPException, Query, Request, Response
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
-from rondel_client.models import Cost, Diff, Item, Iteration, LoopStats, RunStatus, RunSummary, Try, Turn
+from rondel_client.models import (
+    Comparison,
+    Cost,
+    Diff,
+    Item,
+    Iteration,
+    LoopStats,
+    RunStatus,
+    RunSummary,
+    Try,
+    Turn,
+)
 from rondel_client.queries.billing import Listing
 from rondel_client.queries.filters import event_types
 from rondel_server.http.errors import documented
@@ -121,8 +132,19 @@ def get_cost(service: TheService, only: Filters, page: Paged, after: After = 0, 
 def list_items(
     service: TheService, id: str, page: Paged, after: After = 0, failed: bool = False, loop: LoopName = None
 ) -> list[Item]:
-    found = [item for item in service.queries.items(id, failed=failed, loop=loop) if item.index > after]
+    found = service.queries.items(id, failed=failed, loop=loop, after=after, limit=page.wanted)
     return page.of(found, "after", lambda item: item.index)
+
+
+@routes.get("/runs/{id}/compare")
+def compare_runs(
+    service: TheService,
+    id: str,
+    to: Annotated[str, Query(description="The run to judge against this one.")],
+    key: Annotated[str | None, Query(description="Match items by this field, not by content.")] = None,
+    loop: LoopName = None,
+) -> Comparison:
+    return service.queries.compare(id, to, key=key, loop=loop)
 
 
 @routes.get("/runs/{id}/iterations")

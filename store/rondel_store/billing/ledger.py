@@ -108,9 +108,15 @@ def longest_silence(tx: Transaction, run_id: str) -> tuple[str, float] | None:
 
 def prices_under(tx: Transaction, run_id: str, loop: str | None = None) -> list[CallPrice]:
     """The calls of one loop's iterations, or of the whole run."""
-    prefix = f"{loop}[" if loop else ""
-    sql = "SELECT path, state, usd FROM calls WHERE run_id = ? AND substr(path, 1, ?) = ?"
-    prices = tx.rows(CallPrice, sql, run_id, len(prefix), prefix)
+    return prices_from(tx, run_id, f"{loop}[" if loop else "")
+
+
+def prices_from(tx: Transaction, run_id: str, prefix: str) -> list[CallPrice]:
+    """The calls whose paths start so, with those of the runs that were started there."""
+    starts, *bounds = tx.starting("path", prefix) if prefix else ("TRUE",)
+    prices = tx.rows(
+        CallPrice, f"SELECT path, state, usd FROM calls WHERE run_id = ? AND {starts}", run_id, *bounds
+    )
     sql = "SELECT id, parent_address FROM runs WHERE parent_run = ? AND substr(parent_address, 1, ?) = ?"
     for child, address in tx.tuples(sql, run_id, len(prefix), prefix):
         prices += [replace(each, path=Address(address).path) for each in prices_under(tx, child)]

@@ -21,6 +21,8 @@ class Driver(Protocol):
     """What creating the tables raises if it is not allowed, or if their names are taken."""
     serial_key: str
     clustered: str
+    bytewise: str
+    """Follows a text column, so that the texts with one prefix are one range."""
     row_lock: str
     announcing: str
     """Ends the insertion of an event."""

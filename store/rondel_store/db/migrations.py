@@ -227,12 +227,26 @@ _COMPACTION = """
 ALTER TABLE runs ADD COLUMN compacts INTEGER NOT NULL DEFAULT 0
 """
 
+_BATCHES = """
+CREATE TABLE reusable (
+    run_id TEXT NOT NULL, request_key TEXT NOT NULL, source TEXT NOT NULL, n INTEGER NOT NULL,
+    address TEXT NOT NULL, model TEXT NOT NULL,
+    used_at TEXT, usd BIGINT,
+    PRIMARY KEY (run_id, request_key, n)
+) {clustered};
+CREATE INDEX calls_by_path ON calls (run_id, path {bytewise});
+CREATE INDEX loops_by_path ON loops (run_id, path {bytewise});
+CREATE INDEX batches ON loops (run_id, kind) WHERE kind = 'for_each';
+CREATE INDEX iterations_short ON iterations (run_id, loop, number) WHERE stop_reason NOT IN ('finished', 'passed')
+"""
+
 MIGRATIONS = {
     "runs_and_ledger": _RUNS_AND_LEDGER,
     "waits_and_deaths": _WAITS_AND_DEATHS,
     "savings_and_silence": _SAVINGS_AND_SILENCE,
     "own_code": _OWN_CODE,
     "compaction": _COMPACTION,
+    "batches": _BATCHES,
 }
 
 
@@ -256,7 +270,9 @@ def migrate(tx: Transaction) -> None:
             "CREATE TABLE IF NOT EXISTS rondel_migrations (name TEXT PRIMARY KEY, at DOUBLE PRECISION NOT NULL)"
         )
         for name in pending(tx):
-            script = MIGRATIONS[name].format(serial_key=tx.driver.serial_key, clustered=tx.driver.clustered)
+            script = MIGRATIONS[name].format(
+                serial_key=tx.driver.serial_key, clustered=tx.driver.clustered, bytewise=tx.driver.bytewise
+            )
             for statement in script.split(";"):
                 tx.run(statement)
             tx.insert("rondel_migrations", name=name, at=tx.now)

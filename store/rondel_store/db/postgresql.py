@@ -40,6 +40,7 @@ class PostgreSQL:
     local = False
     serial_key = "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"
     clustered = ""
+    bytewise = 'COLLATE "C"'
     row_lock = "FOR UPDATE"
     announcing = f"RETURNING pg_notify('{CHANNEL}', type || ' ' || run_id)"
     each_text = "SELECT json_array_elements_text(CAST(? AS json))"

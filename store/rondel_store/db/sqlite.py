@@ -20,6 +20,7 @@ class SQLite:
     local = True
     serial_key = "INTEGER PRIMARY KEY AUTOINCREMENT"
     clustered = "WITHOUT ROWID"
+    bytewise = ""
     row_lock = ""  # A writer has the whole file.
     announcing = ""
     each_text = "SELECT value FROM json_each(?)"

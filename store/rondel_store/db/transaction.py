@@ -69,6 +69,11 @@ class Transaction:
     def value(self, sql: str, *values: Any) -> Any:
         return next(iter(self.column(sql, *values)), None)
 
+    def starting(self, column: str, prefix: str) -> tuple[str, str, str]:
+        """A condition that an index can serve, and its two values. The prefix ends in an ASCII character."""
+        sorted_as = f"{column} {self.driver.bytewise}"
+        return f"{sorted_as} >= ? AND {sorted_as} < ?", prefix, prefix[:-1] + chr(ord(prefix[-1]) + 1)
+
     def _execute(self, sql: str, values: Sequence[Any]) -> Any:
         self._cursor = self._cursor or self.connection.cursor()
         return self._cursor.execute(self.driver.translate(sql), values)

@@ -12,6 +12,7 @@ _TEXT_TABLES = (
     "texts",
     "results",
     "inherited",
+    "reusable",
     "exchanges",
     "variables",
     "steers",

@@ -14,6 +14,7 @@ from rondel_core.messages.endings import Failure
 from rondel_core.messages.results import FunctionResult, NoResult, Recorded, decode_result
 from rondel_store.db.transaction import Transaction
 from rondel_store.runs import bill_notes, exchanges, results, steers, transcript
+from rondel_store.runs.reuse import first_price
 from rondel_store.runs.transcript import TurnRow
 
 _ANY = "any"
@@ -55,7 +56,7 @@ def inherit(
             continue
         own = turns[result.address]
         steered, replies = [turn for turn in own if turn.model is None], [turn for turn in own if turn.model]
-        shown = json.dumps([vars(turn) | _first_price(tx, original, turn) for turn in steered + replies[-1:]])
+        shown = json.dumps([vars(turn) | {"usd": first_price(tx, turn)} for turn in steered + replies[-1:]])
         tx.insert(
             "inherited",
             run_id=fork,
@@ -69,13 +70,6 @@ def inherit(
         if result.state == "done" and not own and "compacting" not in json.loads(result.outcome):
             not_turns.append(result.address)
     return not_turns
-
-
-def _first_price(tx: Transaction, original: str, turn: TurnRow) -> dict[str, int | None]:
-    """A turn that the original itself reused cost it nothing."""
-    sql = "SELECT turns FROM inherited WHERE run_id = ? AND address = ?"
-    earlier = tx.value(sql, original, turn.address) if turn.reused and turn.model else None
-    return {"usd": json.loads(earlier)[-1]["usd"]} if earlier else {}
 
 
 def has(tx: Transaction, run_id: str, address: str) -> bool:

@@ -12,11 +12,11 @@ from typing import Any
 
 from rondel_core.address import Address
 from rondel_core.messages.codec import encode
-from rondel_core.messages.endings import StopReason
+from rondel_core.messages.endings import SHORTFALLS, StopReason
 from rondel_core.messages.progress import IterationNote, LoopNote, ProgressNotes
 from rondel_core.messages.refs import Ref
 from rondel_core.text import compact_json
-from rondel_store.db.transaction import Json, Transaction
+from rondel_store.db.transaction import Json, Transaction, marks
 from rondel_store.runs import events
 from rondel_store.runs.values import Values
 
@@ -110,6 +110,26 @@ def latest_loops(tx: Transaction, run_id: str, most: int | None = None) -> list[
     """Outermost loops come before the cut, however many inner ones ran."""
     sql = "SELECT * FROM loops WHERE run_id = ? ORDER BY path LIKE '%[%', position DESC LIMIT ?"
     return sorted(tx.rows(LoopRow, sql, run_id, most or 2**62), key=lambda row: row.position)
+
+
+def batches(tx: Transaction, run_id: str) -> list[LoopRow]:
+    rows = tx.rows(LoopRow, "SELECT * FROM loops WHERE run_id = ? AND kind = 'for_each'", run_id)
+    return sorted(rows, key=lambda row: row.position)
+
+
+def loops_under(tx: Transaction, run_id: str, prefix: str) -> list[LoopRow]:
+    starts, *bounds = tx.starting("path", prefix)
+    rows = tx.rows(LoopRow, f"SELECT * FROM loops WHERE run_id = ? AND {starts}", run_id, *bounds)
+    return sorted(rows, key=lambda row: row.position)
+
+
+def fell_short(tx: Transaction, run_id: str, loop: str, after: int, most: int | None) -> list[int]:
+    """The numbers of the items that failed or did not pass. The first test of `stop_reason` picks the index."""
+    return tx.column(
+        "SELECT number FROM iterations WHERE run_id = ? AND loop = ? AND number > ? "
+        f"AND stop_reason NOT IN ('finished', 'passed') AND stop_reason IN ({marks(SHORTFALLS)}) ORDER BY number LIMIT ?",
+        *(run_id, loop, after, *SHORTFALLS, most or 2**62),
+    )
 
 
 def loop_cap(tx: Transaction, run_id: str, path: str) -> int | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import threading
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from operator import itemgetter
 from typing import Any
 
@@ -21,17 +21,19 @@ from rondel_store.db.transaction import Transaction
 _CACHED_BYTES = 48 * 1024 * 1024
 _ENTRY_OVERHEAD = 200
 _ROWS_A_STATEMENT = 16
+_BYTES_A_STATEMENT = 1024 * 1024
 
 
 def save(tx: Transaction, run_id: str, values: Mapping[str, str]) -> None:
-    pairs = list(values.items())
-    for first in range(0, len(pairs), _ROWS_A_STATEMENT):
-        some = pairs[first : first + _ROWS_A_STATEMENT]
-        rows = ", ".join(["(?, ?, ?)"] * len(some))
-        tx.run(
-            f"INSERT INTO texts (run_id, key, body) VALUES {rows} ON CONFLICT DO NOTHING",
-            *(part for key, body in some for part in (run_id, key, body)),
-        )
+    some: list[str] = []
+    size = 0
+    for number, (key, body) in enumerate(values.items(), 1):
+        some += (run_id, key, body)
+        size += len(body)
+        if number == len(values) or len(some) == 3 * _ROWS_A_STATEMENT or size > _BYTES_A_STATEMENT:
+            rows = ", ".join(["(?, ?, ?)"] * (len(some) // 3))
+            tx.run(f"INSERT INTO texts (run_id, key, body) VALUES {rows} ON CONFLICT DO NOTHING", *some)
+            some, size = [], 0
 
 
 def iteration_refs(tx: Transaction, run_id: str, loop: str, length: int) -> list[Ref]:
@@ -81,7 +83,7 @@ class Values:
             case [refs.LIST, key]:
                 return [self.resolve(part) for part in self._load(key)]
             case [refs.ITEMS, key]:
-                return [item for _, page in self._load(key) for item in self._load(page)]
+                return list(self.items(key))
             case [refs.ITEM, key, index]:
                 pages = self._load(key)
                 first, page = pages[bisect_right(pages, index, key=lambda entry: entry[0]) - 1]
@@ -119,6 +121,10 @@ class Values:
                 return restore(self.resolve(plain), shapes and shapes[index])
         return restore(self.resolve(ref), None)
 
+    def items(self, key: str) -> Iterator[Any]:
+        """The members of a list that was stored in pages."""
+        return (item for _, page in self._load(key) for item in self._load(page))
+
     def conversation(self, head: str | None) -> tuple[Entry, ...]:
         """Only the newest form of each conversation is cached, so memory grows with its length alone."""
         newer: list[Entry] = []
@@ -153,3 +159,11 @@ class Values:
             )
         self._cache.put((self._run_id, key), value := json.loads(body), len(body))
         return value
+
+
+class ValuesBeforeSaving(Values):
+    def __init__(self, unsaved: Mapping[str, str]) -> None:
+        self._unsaved = unsaved
+
+    def _load(self, key: str) -> Any:
+        return json.loads(self._unsaved[key])

@@ -104,6 +104,8 @@ async def _run_item(visit: Visit, state: LoopState, index: int, body: Frame, ins
     try:
         work = partial(visit.walker.sequence, node.steps, body, place)
         note.value = await visit.walker.with_retries(node, body, place, work, iteration=True)
+        if node.loop.scored and not (note.value is None and place.variables.passed_over):
+            note.score = (await visit.effects.evaluate(node, place, "score", node.loop.check_reads)).value
     except Failed as failed:
         if failed.failure.of_run:
             raise

@@ -1,0 +1,93 @@
+"""Rows for a spreadsheet, in which no text becomes a formula."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
+from typing import IO, Any
+
+from rondel_client.models import Item
+from rondel_core.text import as_text, printable
+
+Row = Mapping[str, Any]
+LONGEST_CELL = 32_767
+_RESULTS = ("stop_reason", "iterations", "score", "usd", "error")
+_CUT = " [cut: too long for a cell]"
+_LARGEST_EXACT = 10**15
+
+
+def item_rows(items: Iterable[Item], *, flatten: bool = False) -> tuple[list[str], list[Row]]:
+    """Columns and rows, with the input beside the results. `flatten` gives each field of an output a column."""
+    inputs, outputs = {"index": None}, dict[str, None]()
+    rows: list[Row] = []
+    for item in items:
+        row = item.as_row()
+        fields = _fields("output", row["output"]) if flatten else {"output": row["output"]}
+        given = {key: part for key, part in row.items() if key not in ("output", *_RESULTS)}
+        if flatten:
+            given = {
+                f"input_{key}" if key.startswith("output.") else key: part for key, part in given.items()
+            }
+        inputs |= dict.fromkeys(given)
+        outputs |= dict.fromkeys(
+            name for name, part in fields.items() if name != "output" or part is not None
+        )
+        rows.append(given | fields | {key: row[key] for key in _RESULTS})
+    return [*inputs, *(outputs or ["output"]), *_RESULTS], rows
+
+
+def _fields(name: str, value: Any) -> dict[str, Any]:
+    if not (isinstance(value, dict) and value):
+        return {name: value}
+    return {
+        path: leaf for key, part in value.items() for path, leaf in _fields(f"{name}.{key}", part).items()
+    }
+
+
+def write_csv(file: IO[str], columns: Sequence[str], rows: Iterable[Row]) -> None:
+    writer = csv.writer(file)
+    writer.writerow(map(_csv_cell, columns))
+    writer.writerows([_csv_cell(row.get(column)) for column in columns] for row in rows)
+
+
+def _csv_cell(value: Any) -> str:
+    """A spreadsheet runs a cell that starts like a formula, unless a quote comes first."""
+    text = printable(as_text(value))
+    return (
+        f"'{text}"
+        if re.match(r"\s*[=+@-]|\t", text) and not re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", text)
+        else text
+    )
+
+
+def write_workbook(file: IO[bytes], columns: Sequence[str], rows: Iterable[Row]) -> int:
+    """Gives the number of cells whose text had to be cut."""
+    from openpyxl import Workbook  # It is slow to load.
+    from openpyxl.cell import WriteOnlyCell
+
+    book, cut = Workbook(write_only=True), 0
+    sheet = book.create_sheet("items")
+    sheet.freeze_panes = "A2"
+
+    def cell(value: Any) -> Any:
+        nonlocal cut
+        if value is None or (
+            isinstance(value, int | float | Decimal) and -_LARGEST_EXACT < value < _LARGEST_EXACT
+        ):
+            return value
+        text = re.sub("[\ufffe\uffff]", "\ufffd", printable(as_text(value)))
+        if len(units := text.encode("utf-16-le")) > 2 * LONGEST_CELL:
+            cut += 1
+            text = units[: 2 * (LONGEST_CELL - len(_CUT))].decode("utf-16-le", "ignore") + _CUT
+        written = WriteOnlyCell(sheet, text)
+        written.data_type = "s"
+        return written
+
+    sheet.append([cell(column) for column in columns])
+    for row in rows:
+        priced = {**row, "usd": row.get("usd") and Decimal(row["usd"])}
+        sheet.append([cell(priced.get(column)) for column in columns])
+    book.save(file)
+    return cut

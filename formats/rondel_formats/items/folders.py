@@ -1,0 +1,106 @@
+"""The files that a pattern names, as items."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from rondel_core import limits
+from rondel_core.errors import InputError
+from rondel_core.text import printable
+from rondel_formats.attachments import looks_attachable
+from rondel_formats.decoding import decode_as, read_bytes
+
+_LITTER = re.compile(r"\.|~\$|(?:Thumbs\.db|desktop\.ini|__MACOSX)$")
+_CHOICE = re.compile(r"\{([^{}]*,[^{}]*)\}")
+
+
+@dataclass(frozen=True)
+class FileItem:
+    item: dict[str, str | None]
+    guessed: str | None
+    """The code page that it was read in, if that was a guess."""
+
+
+def find_files(pattern: str, folders: Sequence[Path]) -> list[Path]:
+    """In natural order, each once. They are looked for from each of `folders`, until one has any."""
+    for folder in folders if pattern else ():
+        found = (
+            path for each in _alternatives(pattern) for path in _matches(folder / Path(each).expanduser())
+        )
+        once: dict[Path, Path] = {}
+        for path in sorted(found, key=lambda path: (path.is_symlink(), _naturally(path))):
+            once.setdefault(path.resolve(), path)
+        if once:
+            return sorted(once.values(), key=_naturally)
+    raise InputError(
+        f"No file fits `{pattern}`, from {' or '.join(dict.fromkeys(str(each.resolve()) for each in folders))}. "
+        "Give a folder, or a pattern such as docs/**/*.md. Hidden files are skipped unless the pattern names them.",
+        code="FILE_NOT_FOUND",
+    )
+
+
+def read_file_item(path: Path, encoding: str | None) -> FileItem:
+    text = guessed = None
+    data = read_bytes(path, "file", limits.VALUE_BYTES)
+    if not looks_attachable(data[:1024]):
+        try:
+            decoded = decode_as(data, f"The file {path}", encoding)
+            text, guessed = decoded.text, decoded.guessed
+        except InputError:
+            if encoding and b"\0" not in data:
+                raise
+    whole = Path(os.path.normpath(path.absolute()))
+    shown = whole.relative_to(Path.cwd()) if whole.is_relative_to(Path.cwd()) else whole
+    return FileItem({"path": printable(str(shown)), "name": printable(path.name), "text": text}, guessed)
+
+
+def _alternatives(pattern: str) -> list[str]:
+    if (choice := _CHOICE.search(pattern)) is None or os.path.lexists(pattern):
+        return [pattern]
+    before, after = pattern[: choice.start()], pattern[choice.end() :]
+    return [whole for each in choice[1].split(",") for whole in _alternatives(before + each.strip() + after)]
+
+
+def _matches(pattern: Path) -> Iterator[Path]:
+    # What exists is taken as it is written, so that a folder may be named `r[1]`.
+    start = next(each for each in (pattern, *pattern.parents) if os.path.lexists(each))
+    rest = pattern.parts[len(start.parts) :]
+    return _below(start, rest or (("**",) if start.is_dir() else ()), frozenset())
+
+
+def _below(path: Path, parts: tuple[str, ...], above: frozenset[Path]) -> Iterator[Path]:
+    if not parts:
+        yield from [path] if path.is_file() else []
+    elif path.is_dir() and parts[0] != "**":
+        for child in _children(path, parts[0]):
+            yield from _below(child, parts[1:], above)
+    elif path.is_dir() and (real := path.resolve()) not in above:
+        yield from _below(path, parts[1:] or ("*",), above)
+        for child in _children(path, "*"):
+            yield from _below(child, parts, above | {real})
+
+
+def _children(folder: Path, pattern: str) -> list[Path]:
+    """In any case, since `*.pdf` is meant to find a scanner's SCAN.PDF."""
+    try:
+        children = list(folder.iterdir())
+    except OSError as error:
+        raise InputError(
+            f"The folder {folder} cannot be read: {error.strerror}.", code="FILE_UNREADABLE"
+        ) from None
+    return [
+        child
+        for child in children
+        if (child.name == pattern or fnmatchcase(child.name.lower(), pattern.lower()))
+        and (_LITTER.match(pattern) or not _LITTER.match(child.name))
+    ]
+
+
+def _naturally(path: Path) -> tuple[list[list[str | int]], str]:
+    pieces = (re.split("([0-9]+)", part.casefold()) for part in path.parts)
+    return [[int(piece) if n % 2 else piece for n, piece in enumerate(part)] for part in pieces], str(path)

@@ -1,0 +1,119 @@
+"""One sheet of an .xlsx workbook, as a table."""
+
+from __future__ import annotations
+
+import io
+import re
+import warnings
+from collections.abc import Iterator, Set
+from pathlib import Path
+from typing import Any
+from zipfile import ZipFile
+
+from openpyxl import load_workbook
+
+from rondel_core import limits
+from rondel_core.errors import InputError, did_you_mean
+from rondel_core.text import counted, excerpt
+from rondel_formats.decoding import read_bytes
+from rondel_formats.items.cell_text import cell_text
+from rondel_formats.items.sheet_survey import SheetSurvey, TooLargeError, cell_name
+from rondel_formats.items.tables import Row, Table, table_of
+
+_COMPUTE_ON_OPENING = re.compile(rb'fullCalcOnLoad="(?:1|true)"')
+_OLD_OR_ENCRYPTED = b"\xd0\xcf\x11\xe0"
+
+
+def read_workbook(path: Path, sheet_name: str | None, wanted: Set[str], *, reads_all: bool) -> Table:
+    data = read_bytes(path, "workbook", limits.WORKBOOK_BYTES)
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Of styles and extensions, which are not read here.
+            name, others, survey, rows = _read_sheet(data, path, sheet_name)
+    except InputError:
+        raise
+    except TooLargeError as error:
+        message = f"{path} reaches cell {error}, over the limit of {limits.WORKBOOK_CELLS:,} cells. Split it, or save it as CSV."
+        raise InputError(message, code="LIMIT_EXCEEDED") from None
+    except Exception as error:  # A damaged file can make the library raise anything.
+        why = (
+            "it has a password, or is in the old .xls format" if data.startswith(_OLD_OR_ENCRYPTED) else error
+        )
+        message = f"{path} cannot be read as a workbook ({excerpt(str(why))}). Save it again as .xlsx, with no password."
+        raise InputError(message, code="BAD_ITEM_FILE") from None
+    table = table_of(lambda: iter(rows), name, wanted, "row")
+    if others and sheet_name is None:
+        table.notes.append(
+            f"{name} was read. For another ({', '.join(others[:10])}), set `sheet` beside `file`."
+        )
+    if hidden := sum(number in survey.hidden_rows for number, _ in rows if number > table.header_line):
+        table.notes.append(
+            f"{name}: the items include {counted(hidden, 'hidden or filtered row')}. Delete what is no item."
+        )
+    _check_values(survey, table, name, None if reads_all or not wanted else wanted)
+    return table
+
+
+def _read_sheet(data: bytes, path: Path, wanted: str | None) -> tuple[str, list[str], SheetSurvey, list[Row]]:
+    """Its name for messages, the other sheets' names, its survey and its rows."""
+    archive = ZipFile(io.BytesIO(data))
+    parts = [part for part in archive.infolist() if part.filename.endswith(".xml")]
+    if sum(part.file_size for part in parts) > limits.WORKBOOK_BYTES:
+        most = limits.WORKBOOK_BYTES // limits.MEGABYTE
+        message = f"{path} unpacks to more than the limit of {most} MB. Split it, or save the sheet as CSV."
+        raise InputError(message, code="LIMIT_EXCEEDED")
+    book = load_workbook(io.BytesIO(data), read_only=True, data_only=True, keep_links=False)
+    sheets: dict[str, Any] = {sheet.title: sheet for sheet in book.worksheets}
+    title = _chosen(sheets, wanted, path)
+    settings = b"".join(archive.read(part) for part in parts if part.filename.endswith("workbook.xml"))
+    with sheets[title]._get_source() as xml:
+        survey = SheetSurvey(xml, zero_is_unknown=bool(_COMPUTE_ON_OPENING.search(settings)))
+    others = [each for each in sheets if each != title]
+    return f"{path}, sheet `{title}`", others, survey, list(_rows(sheets[title], survey))
+
+
+def _chosen(sheets: dict[str, Any], wanted: str | None, path: Path) -> str:
+    if wanted is None:
+        return min(sheets, key=lambda title: sheets[title].sheet_state != "visible")
+    for title in sheets:
+        if title.strip().casefold() == wanted.strip().casefold():
+            return title
+    raise InputError(
+        f"{path} has no sheet `{wanted}`.{did_you_mean(wanted, sheets)} Its sheets are: {', '.join(sheets)}.",
+        code="BAD_ITEM_FILE",
+    )
+
+
+def _rows(sheet: Any, survey: SheetSurvey) -> Iterator[Row]:
+    """To the size that the survey found, since the one that a sheet declares may be wrong."""
+    merged: dict[int, tuple[int, str]] = {}
+    cells_by_row = sheet.iter_rows(1, survey.rows, 1, survey.columns) if survey.rows else ()
+    for number, cells in enumerate(cells_by_row, 1):
+        texts = [cell_text(cell.value, cell.number_format) for cell in cells]
+        has_own_value = any(text.strip() for text in texts)
+        for position, text in enumerate(texts):
+            if survey.faults.get((number, position + 1)) == "":
+                texts[position] = ""
+            elif last_row := survey.merged_down.get((number, position + 1)):
+                merged[position] = last_row, text
+            elif position in merged and number <= merged[position][0]:
+                texts[position] = merged[position][1]
+        if has_own_value and any(text.strip() for text in texts):
+            yield number, texts
+
+
+def _check_values(survey: SheetSurvey, table: Table, name: str, read: Set[str] | None) -> None:
+    """A cell with no true value is refused if the flow may read it. `read` is None for every column."""
+    faults = {place: error for place, error in survey.faults.items() if place[0] >= table.header_line}
+    for place, error in faults.items():
+        if read is None or table.columns.get(place[1] - 1) in read:
+            what = (
+                f"holds the error {error}. Mend or clear it"
+                if error
+                else "holds a formula that was never computed. Open the workbook in a spreadsheet program and save it"
+            )
+            raise InputError(f"{name}: cell {cell_name(place)} {what}.", code="BAD_ITEM_FILE")
+    if faults:
+        table.notes.append(
+            f"{name}: {counted(len(faults), 'cell')} that the flow does not read had an error or a formula that "
+            f"was never computed, such as {cell_name(next(iter(faults)))}."
+        )
