@@ -6,7 +6,7 @@ import argparse
 import platform
 from importlib.metadata import version
 
-from benchmarks import alone, gateway, page, repository, side_by_side, team
+from benchmarks import alone, batches, gateway, page, repository, side_by_side, team
 from benchmarks.rig import Rig
 
 BENCHMARKS = {
@@ -19,6 +19,7 @@ BENCHMARKS = {
     "commands": alone.commands,
     "gateway": gateway.overhead,
     "repository": repository.tries,
+    "batches": batches.sizes,
     "page": page.opening,
     "team": team.sizing,
 }

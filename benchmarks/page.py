@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import shutil
-import sqlite3
 import time
-from contextlib import closing
-from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
+from benchmarks.large_stores import copy_run
 from benchmarks.rig import Rig, chain_of, spread
 from rondel import Client
 
@@ -27,7 +25,7 @@ def opening(rig: Rig) -> None:
     with Client(env=rig.env) as client:
         assert client.run(chain_of(_TURNS), id="long").turns == _TURNS
         client.run(chain_of(6), id="short")
-    _copy_run(Path(rig.env["RONDEL_HOME"], "rondel.db"), "short", _RUNS - 2)
+    copy_run(rig, "short", _RUNS - 2)
     server = rig.server("serve", "--port", "0")
     assert server.stdout is not None
     link = server.stdout.readline().split()[1]
@@ -44,18 +42,3 @@ def opening(rig: Rig) -> None:
                 seconds.append(time.monotonic() - began)
             print(f"  {name:<26}{spread(seconds, 2)}")
         browser.close()
-
-
-def _copy_run(store: Path, original: str, copies: int) -> None:
-    """Every row of a real run, under other ids. Running them all would take a quarter of an hour."""
-    with closing(sqlite3.connect(store)) as database, database:
-        numbers = f"WITH RECURSIVE copies(number) AS (SELECT 1 UNION ALL SELECT number + 1 FROM copies LIMIT {copies})"
-        for (table,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
-            columns = [row[1] for row in database.execute(f"PRAGMA table_info({table})")]
-            if (key := "id" if table == "runs" else "run_id") in columns:
-                changed = {key: "'copy-' || copies.number"} | ({"id": "NULL"} if table == "calls" else {})
-                values = ", ".join(changed.get(name, f"{table}.{name}") for name in columns)
-                database.execute(
-                    f"{numbers} INSERT INTO {table} SELECT {values} FROM copies, {table} WHERE {key} = ?",
-                    [original],
-                )

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -33,6 +34,7 @@ PYTHON_ENDINGS = {
 }
 YAML_ENDINGS = {
     "README.md": ["passed"],
+    "batches.md": ["finished"],
     "dialects.md": ["finished", "max_iterations"],
     "flows.md": ["finished"],
     "long-runs.md": ["stalled"],
@@ -125,6 +127,8 @@ def test_an_example_whose_run_fails_is_noticed(model, reader):
 
 @for_each_page_with("yaml")
 def test_yaml_blocks(page, client, reader):
+    Path("scans").mkdir()
+    shutil.copy(ROOT / "docs/run.png", "scans")
     flows = blocks("yaml", [page])
     for flow, variables in zip(flows, YAML_VARIABLES.get(page.name, [{}] * len(flows)), strict=True):
         assert validate(flow).errors == []

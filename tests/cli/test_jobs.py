@@ -245,6 +245,7 @@ def examples(model):
     shutil.copytree(EXAMPLES, "examples")
     model.script("Some text.")
     model.when("Score this essay", {"advice": "None.", "score": 9})
+    model.when("The ticket:", {"team": "returns"})
     model.when(
         "strict judge",
         lambda request: {
@@ -260,6 +261,7 @@ def examples(model):
         ("refine-a-file", "max_iterations"),
         ("bill-customers", "acme"),
         ("choose-a-cap", "A cap of 1 would have saved"),
+        ("compare-two-prompts", "few items to tell"),
     ],
 )
 def test_the_commands_of_a_how_to_page(page, said, examples, receiver):

@@ -84,7 +84,7 @@ def test_threads_judges_and_talks_are_reused_and_a_redo_asks_anew(client, model)
     model.script(echo)
     model.when("Be strict", '{"passed": true, "reason": "fine"}')
     chat = [{"prompt": "One {{ item }}", "thread": "chat"}, {"prompt": "Two", "thread": "chat"}]
-    refine = {"repeat": {"steps": chat, "until": {"judge": "Be strict"}}}
+    refine = {"repeat": {"steps": chat, "until": {"judge": {"criteria": "Be strict"}}}}
     source = batch(
         refine, {"talk": {"parties": [{"name": "A"}, {"name": "B"}], "max_rounds": 2}}, over="input"
     )
@@ -115,10 +115,10 @@ def test_a_folders_images_are_attached_as_they_were_when_it_was_submitted(client
     run = client.start(source)
     Image.new("RGB", (8, 8), "blue").save("docs/2.png")
     assert run.resume().output == ["seen", "seen"]
-    assert ["image_url" in json.dumps(request.messages) for request in model.requests] == [False, True]
+    assert ["image/png" in json.dumps(request.body) for request in model.requests] == [False, True]
     assert client.dry_run(source, reuse=run.id).batches[0].new == 1
     assert client.run(source, reuse=run.id).cost.calls == 1
-    assert model.requests[1].messages != model.requests[2].messages
+    assert model.requests[1].body != model.requests[2].body
 
     with pytest.raises(InputError, match=r"docs/1\.txt` is text"):
         client.run(batch({"prompt": "Read it", "attach": ["{{ item.path }}"]}, files="docs"))

@@ -26,12 +26,16 @@ def verdicts(items, first_rate, second_rate, *, scored):
 @pytest.mark.parametrize("items", [3, 20, 200])
 def test_equal_prompts_are_seldom_called_different(items):
     found = verdicts(items, 0.7, 0.7, scored=True)
-    assert sum(each in ("better", "worse", "mixed") for each in found) <= 0.05 * TRIALS
+    wrong = sum(each in ("better", "worse", "mixed") for each in found) / TRIALS
+    print(f"{items} items: called different {wrong:.1%} of the time")
+    assert wrong <= 0.05
     assert ("too_few_items" in found) == (items < 30)
 
 
 def test_a_rise_from_70_to_85_percent_on_200_items_is_found():
-    assert verdicts(200, 0.7, 0.85, scored=False).count("better") >= 0.8 * TRIALS
+    found = verdicts(200, 0.7, 0.85, scored=False).count("better") / TRIALS
+    print(f"found {found:.1%} of the time")
+    assert found >= 0.8
 
 
 @pytest.mark.parametrize(("t", "freedom"), [(12.706, 1), (4.303, 2), (2.571, 5), (2.228, 10), (1.962, 1000)])

@@ -75,7 +75,8 @@ def test_windows_code_pages_are_told_apart(cell, encoding):
 )
 def test_a_row_that_may_be_misread_gets_a_note(data, said):
     Path("rows.csv").write_text(data)
-    assert said in "".join(read_items(Path("rows.csv")).notes)
+    read = read_items(Path("rows.csv"))
+    assert list(read.items) and said in "".join(read.notes)
 
 
 @pytest.mark.parametrize(

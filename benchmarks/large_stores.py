@@ -1,0 +1,69 @@
+"""Large stores, made by copying the rows of real runs. Running them all would take hours."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+
+from benchmarks.rig import MODEL, Rig
+from rondel import Client, RunHandle
+
+_NUMBER = "copies.number"
+
+
+def copy_run(rig: Rig, original: str, copies: int) -> None:
+    """Every row of the run, under other ids."""
+    with closing(_open(rig)) as database, database:
+        for (table,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+            if (key := "id" if table == "runs" else "run_id") in _columns(database, table):
+                changed = {key: f"'copy-' || {_NUMBER}"} | ({"id": "NULL"} if table == "calls" else {})
+                _copy(database, table, f"{key} = '{original}'", changed, 1, copies)
+
+
+def finished_batch(rig: Rig, client: Client, run_id: str, count: int) -> RunHandle:
+    """Each item has a loop of two drafts. The first is really run."""
+    refine = {"max_iterations": 2, "steps": [{"id": "draft", "prompt": "Item {{ item }}"}]}
+    each = {"over": "input", "steps": [{"id": "refine", "repeat": refine}]}
+    client.run(
+        {"model": MODEL, "steps": [{"id": "rows", "for_each": each}]}, list(range(count)), id=run_id, limit=1
+    )
+
+    def moved(column: str) -> dict[str, str]:
+        return {column: f"replace({column}, 'rows[1]', 'rows[' || {_NUMBER} || ']')"}
+
+    with closing(_open(rig)) as database, database:
+        for table, column, changed in (
+            ("calls", "path", {"id": "NULL"}),
+            ("turns", "path", {"n": f"n + 2 * ({_NUMBER} - 1)"}),
+            ("events", "path", {"seq": f"seq + 100 * {_NUMBER}"}),
+            ("steps", "path", {}),
+            ("loops", "path", {}),
+            ("iterations", "loop", {}),
+        ):
+            inside = f"run_id = '{run_id}' AND {column} LIKE 'rows[1]%'"
+            _copy(database, table, inside, moved(column) | changed, 2, count)
+        _copy(database, "iterations", f"run_id = '{run_id}' AND loop = 'rows'", {"number": _NUMBER}, 2, count)
+        sql = "UPDATE loops SET iterations = available, cap = available WHERE run_id = ? AND path = 'rows'"
+        database.execute(sql, [run_id])
+    return client.get(run_id)
+
+
+def _open(rig: Rig) -> sqlite3.Connection:
+    return sqlite3.connect(Path(rig.env["RONDEL_HOME"], "rondel.db"))
+
+
+def _columns(database: sqlite3.Connection, table: str) -> list[str]:
+    return [row[1] for row in database.execute(f"PRAGMA table_info({table})")]
+
+
+def _copy(
+    database: sqlite3.Connection, table: str, which: str, changed: Mapping[str, str], first: int, last: int
+) -> None:
+    values = ", ".join(changed.get(name, f"{table}.{name}") for name in _columns(database, table))
+    database.execute(
+        f"WITH RECURSIVE copies(number) AS (SELECT {first} UNION ALL SELECT number + 1 FROM copies WHERE number < {last}), "
+        f"originals AS MATERIALIZED (SELECT * FROM {table} WHERE {which}) "
+        f"INSERT INTO {table} SELECT {values} FROM copies, originals AS {table}"
+    )
