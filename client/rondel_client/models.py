@@ -20,18 +20,18 @@ ComparisonVerdict = Literal["better", "worse", "mixed", "no_clear_difference", "
 Status = Literal["running", "waiting", "completed", "failed", "cancelled"]
 
 
-class _Result(BaseModel):
+class ReadModel(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, json_schema_serialization_defaults_required=True)
 
 
-class RunError(_Result):
+class RunError(ReadModel):
     code: str
     message: str
     step: str | None
     path: str | None
 
 
-class Items(_Result):
+class Items(ReadModel):
     total: int
     passed: int
     failed: int
@@ -42,7 +42,7 @@ class Items(_Result):
     """With a `limit`: what all of them would cost, at the rate of those done."""
 
 
-class LoopStatus(_Result):
+class LoopStatus(ReadModel):
     id: str
     path: str
     kind: str
@@ -59,18 +59,18 @@ class LoopStatus(_Result):
     """Why replies that held the loop's marker did not end it."""
 
 
-class SteerStatus(_Result):
+class SteerStatus(ReadModel):
     text: str
     state: Literal["waiting", "sent", "not_used"]
 
 
-class StepStatus(_Result):
+class StepStatus(ReadModel):
     name: str
     path: str
     status: str
 
 
-class Item(_Result):
+class Item(ReadModel):
     index: int
     """From 1."""
     input: Any
@@ -96,7 +96,7 @@ class Item(_Result):
         )
 
 
-class BatchPreview(_Result):
+class BatchPreview(ReadModel):
     loop: str
     items: int
     available: int
@@ -107,7 +107,7 @@ class BatchPreview(_Result):
     """With `reuse`: the items that are new or changed, or that the other run did not finish."""
 
 
-class DryRun(_Result):
+class DryRun(ReadModel):
     flow: str
     batches: list[BatchPreview]
     change: str | None
@@ -116,7 +116,7 @@ class DryRun(_Result):
     explanation: str
 
 
-class Difference(_Result):
+class Difference(ReadModel):
     """One measure of two batches, over the items that have it in both."""
 
     items: int
@@ -128,12 +128,12 @@ class Difference(_Result):
     beyond_chance: bool
 
 
-class ItemPair(_Result):
+class ItemPair(ReadModel):
     first: Item
     second: Item
 
 
-class Iteration(_Result):
+class Iteration(ReadModel):
     iteration: int
     ended: bool
     score: float | None
@@ -141,9 +141,11 @@ class Iteration(_Result):
     """The loop gives this iteration's value."""
     calls: int
     usd: Money | None
+    error: str | None = None
+    """Why it failed."""
 
 
-class Try(_Result):
+class Try(ReadModel):
     iteration: int
     candidate: int
     score: float | None
@@ -154,9 +156,11 @@ class Try(_Result):
     """The start of what `propose` gave."""
     commit: str | None
     usd: Money | None
+    samples: list[float] = []
+    """The scores whose mean is `score`."""
 
 
-class Gain(_Result):
+class Gain(ReadModel):
     """The best so far of an `optimize`."""
 
     loop: str
@@ -178,7 +182,7 @@ class Gain(_Result):
     """What was left out of the start, and the patterns that fit no file."""
 
 
-class IterationStats(_Result):
+class IterationStats(ReadModel):
     iteration: int
     reached: int
     passed: int
@@ -187,7 +191,7 @@ class IterationStats(_Result):
     usd: Money | None
 
 
-class LoopStats(_Result):
+class LoopStats(ReadModel):
     flow: str
     loop: str
     loops: int
@@ -195,7 +199,7 @@ class LoopStats(_Result):
     summary: str
 
 
-class Approval(_Result):
+class Approval(ReadModel):
     id: str
     step: str
     text: str
@@ -205,9 +209,11 @@ class Approval(_Result):
 
     draft: str | None = None
     """The text that the approver may change."""
+    expires_at: datetime | None = None
+    """When it counts as rejected, if it has no answer by then."""
 
 
-class CostSummary(_Result):
+class CostSummary(ReadModel):
     usd: Money | None
     """Null if any answered call has no price."""
     priced_usd: Money
@@ -226,7 +232,7 @@ class CostSummary(_Result):
     """A command that was not metered had a provider's key, so it may have made calls that are not here."""
 
 
-class Comparison(_Result):
+class Comparison(ReadModel):
     runs: tuple[str, str]
     verdict: ComparisonVerdict
     """Of the second run."""
@@ -246,7 +252,7 @@ class Comparison(_Result):
     """The losses, the largest first."""
 
 
-class RunSummary(_Result):
+class RunSummary(ReadModel):
     id: str
     flow: str
     status: Status
@@ -273,7 +279,7 @@ class RunSummary(_Result):
     cost: CostSummary
 
 
-class ProgramStatus(_Result):
+class ProgramStatus(ReadModel):
     """How the latest pass of a step's own code ended."""
 
     exit_code: int | None
@@ -301,7 +307,7 @@ class RunStatus(RunSummary):
     gains: list[Gain] = []
 
 
-class ForkPreview(_Result):
+class ForkPreview(ReadModel):
     """What a fork would do. With an edited flow it may reuse more, where an edit leaves a request as it was."""
 
     forked_from: str
@@ -318,7 +324,7 @@ class ForkPreview(_Result):
     explanation: str
 
 
-class Turn(_Result):
+class Turn(ReadModel):
     n: int
     at: datetime
     step: str
@@ -343,7 +349,7 @@ class Turn(_Result):
     """`truncated`, `unreadable`, `filtered`, `refusal`, `unread`, `steer`, `summary`, `bad_summary` or `overflow`."""
 
 
-class Call(_Result):
+class Call(ReadModel):
     id: int
     run: str
     at: datetime
@@ -370,7 +376,7 @@ class CostGroup(CostSummary):
     """Null for the runs that lack the tag."""
 
 
-class Cost(_Result):
+class Cost(ReadModel):
     usd: Money | None
     priced_usd: Money
     unconfirmed_usd: Money | None
@@ -389,17 +395,17 @@ class Cost(_Result):
     groups: list[CostGroup] | None = None
 
 
-class Change(_Result):
+class Change(ReadModel):
     kind: Literal["same", "removed", "added"]
     text: str
 
 
-class FileDiff(_Result):
+class FileDiff(ReadModel):
     path: str
     patch: str
 
 
-class Diff(_Result):
+class Diff(ReadModel):
     loop: str
     iterations: list[int]
     scores: list[float | None]
@@ -418,7 +424,7 @@ EventType = Literal[
 ]  # fmt: skip
 
 
-class Event(_Result):
+class Event(ReadModel):
     seq: int
     at: datetime
     type: str

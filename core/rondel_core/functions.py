@@ -47,6 +47,7 @@ class StepServices(Protocol):
     """What a step's own code can ask of its worker. Each may block."""
 
     exit_code: int | None
+    output: str | None
     has_unmetered_key: bool
 
     def access(self) -> tuple[str, str]:

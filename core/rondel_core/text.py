@@ -48,3 +48,8 @@ def is_text_encoding(name: str) -> bool:
     except (LookupError, ValueError):
         return False
     return True
+
+
+def loose_name(column: str) -> str:
+    """The same for every spelling that a column answers to."""
+    return re.sub(r"[\s_-]+", "_", column.strip().casefold())

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../flow.schema.json
 # An agent works through a folder by an MCP server, however many files it holds.
 # Add this to config.toml (`rondel doctor` shows where that is):
 #

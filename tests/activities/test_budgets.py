@@ -222,6 +222,7 @@ def test_a_draft_that_repeats_an_earlier_one_is_no_gain(engine):
 
 
 @pytest.mark.parametrize("configured", [True, False])
+@pytest.mark.long
 def test_many_runs_against_an_endpoint_that_allows_10_at_a_time(config, model, configured):
     config("[providers.openai]\nmax_concurrent = 10\n" * configured)
     ends, refused = [], []

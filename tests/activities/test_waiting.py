@@ -91,6 +91,7 @@ def test_a_fallback_is_tried_before_any_wait(client, model):
     assert len(model.requests) == 2
 
 
+@pytest.mark.long
 def test_with_max_wait_a_batch_outlasts_a_spent_quota_and_the_death_of_its_worker(cli, client, model):
     model.script(quota := Quota(49))
     first = cli.worker()

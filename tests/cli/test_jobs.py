@@ -137,6 +137,7 @@ def test_a_limit_projects_the_cost_and_a_fork_reuses_its_rows(cli, client, model
     )
 
 
+@pytest.mark.long
 def test_a_notification_outlives_its_worker_and_is_signed(cli, model, receiver):
     model.script("x")
     receiver.status, first = 503, cli.worker()

@@ -46,6 +46,7 @@ def run_wide(cli, limit):
     return cli.spawn(command=["sh", "-c", f'ulimit {limit}; exec "$@"', "sh", *RONDEL, "run", batch])
 
 
+@pytest.mark.long
 def test_a_low_soft_limit_on_open_files_is_raised(cli, model, answer_all):
     running = run_wide(cli, f"-Sn {LIMIT}")
     model.wait_for(WIDE)
@@ -177,6 +178,7 @@ def fill(disk):
 
 
 @pytest.mark.sqlite
+@pytest.mark.long
 def test_status_names_a_full_disk_and_the_run_goes_on_once_there_is_room(small_disk, cli, model):
     cli = cli.but(RONDEL_DATABASE_URL=f"sqlite:///{small_disk}/rondel.db")
     model.script(Reply("done", hold=(released := threading.Event())))
@@ -275,6 +277,7 @@ def receiver(config, model, monkeypatch):
         yield receiver
 
 
+@pytest.mark.long
 def test_a_receiver_that_takes_six_seconds_is_told_once(receiver, cli):
     receiver.seconds = 6
     said = cli("run", cli.file(ONE_PROMPT), "--notify", "shop").stderr

@@ -190,3 +190,23 @@ def test_export_keeps_the_input_beside_the_fields_and_makes_no_formula(cli, mode
     assert "f" not in {cell.data_type for cell in row}
     assert "1,'=cmd(),00501,'=1+1," in cli("items", "r", "--flatten", "--csv").stdout
     assert "exists" in cli("items", "r", "--xlsx", "out.xlsx", status=2).stderr
+
+
+def test_a_projection_counts_reused_items_at_what_they_cost(client, model):
+    model.script(Reply("Fine", usage={"prompt_tokens": 100, "completion_tokens": 10}))
+    source, items = batch({"prompt": "{{ item }}"}, over="input"), list("abcdef")
+    first = client.run(source, items, limit=2)
+    second = client.run(source, items, limit=3, reuse=first.id)
+    forked = client.get(first.id).fork(limit=3).result()
+    assert {run.items.projected_usd for run in (first, second, forked)} == {3 * first.cost.usd}
+
+
+def test_a_flow_that_reads_one_more_column_has_the_same_items(client, model):
+    model.script(echo)
+    Path("rows.csv").write_text("Ticket ID,Region,Text\n1,north,Late\n2,south,Lost\n")
+    first = client.run(batch({"prompt": "{{ item.text }}"}, file="rows.csv") | {"name": "one"})
+    wider = batch({"prompt": "{{ item.ticket_id }} {{ item.region }} {{ item.text }}"}, file="rows.csv")
+    preview = client.dry_run(wider, reuse=first.id)
+    assert (preview.batches[0].new, "`prompt`" in preview.change) == (0, True)
+    second = client.run(wider)
+    assert [client.compare(first.id, second.id, key=key).matched for key in (None, "ticket id")] == [2, 2]

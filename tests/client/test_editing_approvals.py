@@ -33,6 +33,7 @@ def test_the_approvers_text_is_what_goes_on(text, sent, rondel_client, model):
 def test_an_editor_is_given_the_draft(rondel_client, model, cli):
     run = waiting(rondel_client, model)
     cli.but(VISUAL="false")("approve", run.id, "--edit", status=(1, 2))
+    cli("approve", run.id, "--text", "", status=2)
     assert run.status().approvals
     cli.but(VISUAL="sed -i.old s/Teh/The/")("approve", run.id, "--edit")
     assert run.result().output == "Send: The draft"

@@ -150,6 +150,7 @@ def test_expressions_agree_with_node():
     ],
     ids=["text", "lists"],
 )
+@pytest.mark.long
 def test_an_expression_cannot_grow_without_end(source):
     with pytest.raises(StepError, match=r"too much work|over the limit"):
         evaluate(source, {})

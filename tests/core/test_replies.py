@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 
 from rondel_core.languages.schemas import full_schema, misfit, strict_form
-from rondel_core.replies.parsing import UnreadableError, read_json, split_reasoning
+from rondel_core.replies.parsing import UnreadableError, after_thinking, read_json, split_reasoning
 
 SCORE = partial(misfit, full_schema({"score": "integer"}))
 
@@ -72,3 +72,11 @@ def test_strict_mode_is_asked_for_only_where_it_changes_nothing():
 def test_unusable_schemas_are_refused(schema):
     with pytest.raises(ValueError, match=r"not a type|not a place|not valid"):
         full_schema(schema)
+
+
+@pytest.mark.parametrize(
+    ("start", "answer"),
+    [("<thi", ""), ("<think>plan", ""), ("<think>plan</think>\nHi", "Hi"), ("<b>Hi", "<b>Hi")],
+)
+def test_reasoning_in_tags_is_no_part_of_the_answer_so_far(start, answer):
+    assert after_thinking(start) == answer

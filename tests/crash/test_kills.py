@@ -115,6 +115,7 @@ Client().run("flow.yaml", id="r")
     assert (turns(reader), ledger(reader), len(model.requests)) == (CLEAN, ["answered"] * 6, 6)
 
 
+@pytest.mark.long
 def test_a_cancel_with_the_only_worker_dead_holds_when_another_starts(cli, model, reader, client):
     hold_third(model)
     first = cli.worker()

@@ -47,6 +47,7 @@ def app_client(cli, client, monkeypatch):
     return client
 
 
+@pytest.mark.long
 def test_a_function_that_kills_its_worker_is_blamed_and_twenty_runs_beside_it_finish(cli, app_client, model):
     model.script(Reply("answered", hold=(restarted := threading.Event())))
     workers = [cli.worker("--app", "poison_app.py")]

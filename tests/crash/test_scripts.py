@@ -76,6 +76,7 @@ def stopped_in_iteration_3(cli, model, ending, script=SCRIPT):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.long
 def test_a_script_started_again_repeats_nothing_that_had_finished(cli, model, ending):
     stopped = stopped_in_iteration_3(
         cli, model, ending, "import signal; signal.signal(2, signal.default_int_handler)" + SCRIPT
@@ -85,6 +86,7 @@ def test_a_script_started_again_repeats_nothing_that_had_finished(cli, model, en
     assert (Path("r.log").read_text().splitlines(), len(model.requests)) == (CLEAN_LOG, 9)
 
 
+@pytest.mark.long
 def test_rondel_resume_loads_the_script_and_refuses_one_that_was_edited(cli, model, reader):
     unnamed = SCRIPT.replace(", run_id=NAME", "")
     stopped_in_iteration_3(cli, model, signal.SIGKILL, unnamed)
@@ -115,6 +117,7 @@ def test_two_scripts_at_once_keep_to_their_own_steps(cli, model):
     assert Path("a.log").read_text().splitlines() == Path("b.log").read_text().splitlines() == CLEAN_LOG
 
 
+@pytest.mark.long
 def test_the_script_in_a_jupyter_kernel(rondel_env, model):
     from jupyter_client.manager import run_kernel
 

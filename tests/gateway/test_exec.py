@@ -73,6 +73,7 @@ def test_input_output_and_status_pass_through_and_no_real_key_does(cli, reader, 
     assert "cannot be steered" in cli("steer", "job", "Shorter.", status=2).stderr
 
 
+@pytest.mark.long
 def test_fifty_calls_that_retry_on_every_error_never_pass_the_budget_and_a_fork_goes_on(cli, model, reader):
     pick, all_in_flight = random.Random(0), threading.Event()
 
@@ -98,6 +99,7 @@ def test_fifty_calls_that_retry_on_every_error_never_pass_the_budget_and_a_fork_
     assert not set(paid) & {request.prompt for request in model.requests[len(paid) :]}
 
 
+@pytest.mark.long
 def test_a_changed_prompt_replays_what_came_before_and_strict_pays_nothing(cli, model, reader):
     command = (
         "exec",
@@ -129,6 +131,7 @@ def test_a_program_that_makes_no_call_and_one_that_is_not_there(cli):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.long)])
+@pytest.mark.long
 def test_a_program_does_not_outlive_its_worker_or_run_beside_its_successor(cli, reader, ending):
     script = "if test -e first; then cat /proc/$(cat first)/stat > seen || true; else echo $$ > first; exec sleep 600; fi"
     worker = cli.spawn("exec", "--id", "job", "sh", "-c", script)

@@ -55,6 +55,7 @@ def bare_env(rondel_env, model, tmp_path):
         ),
     ],
 )
+@pytest.mark.long
 def test_four_calls_are_replayed_and_the_output_is_a_clean_runs(program, bare_env, model, reader):
     name, *arguments = program.split()
     command = [

@@ -5,10 +5,13 @@ import re
 import shutil
 from pathlib import Path
 
+import pytest
+
 from rondel.testing import Reply
 from support import EXAMPLES, ROOT, in_bash
 
 
+@pytest.mark.long
 def test_the_how_to_speeds_the_example_up(model, reader):
     def answer(request):
         old, new = (

@@ -335,6 +335,7 @@ def test_a_fork_that_keeps_other_tries_does_not_take_the_originals_files(client)
     assert git(project, "diff", "--name-only", "main", "rondel/second") == "src/cost"
 
 
+@pytest.mark.long
 def test_a_measure_that_is_killed_runs_again_in_a_clean_copy(cli):
     make_repository()
     mark = Path("reached").absolute()

@@ -18,6 +18,7 @@ def long_page(page: int) -> str:
     return f"Page {page}. {RULES}"
 
 
+@pytest.mark.long
 def test_a_talk_of_100_turns_costs_under_a_quarter_of_its_uncached_price(client, provider):
     provider.script(lambda request: f"{request.number:04} " * 400)
     parties = [{"name": "pro", "instructions": "Argue for it."}, {"name": "con", "instructions": "Object."}]

@@ -15,6 +15,7 @@ def capable(request):
     return {"product": 42} if "6 times 7" in request.prompt else f"It is {request.prompt}."
 
 
+@pytest.mark.long
 def test_a_sound_provider_passes_each_live_check_and_the_calls_are_on_the_bill(provider, cli, reader):
     provider.script(capable)
     checks = cli.but(RONDEL_MODEL=MODELS["messages"]).json("doctor", "--live")["checks"]

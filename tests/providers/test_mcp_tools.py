@@ -109,6 +109,7 @@ def test_five_megabytes_are_previewed_and_can_be_searched(servers, provider, rea
     assert len(reader.transcript(status.id)[0].tool_results[0]) > 5_000_000
 
 
+@pytest.mark.long
 def test_a_kill_repeats_no_call_and_ends_a_stubborn_server_with_its_child(servers, provider, cli):
     servers("odd", more='env = {STAYS = "1"}')
     provider.script(*calling("note", "note", "hangs", "note"))

@@ -2,12 +2,14 @@
 
 import threading
 
+import pytest
 from providers.stand_in import MODELS
 
 from rondel.testing import Reply
 from support import eventually
 
 
+@pytest.mark.long
 def test_a_tool_loop_is_killed_and_resumed_falls_back_and_is_forked_to_a_third_provider(
     provider, cli, reader
 ):

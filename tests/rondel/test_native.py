@@ -91,6 +91,7 @@ def test_an_approval_outlives_every_process_and_resume_remembers_the_app(cli, mo
     assert "no pending approval" in cli("reject", "r", status=2).stderr
 
 
+@pytest.mark.long
 def test_a_python_flow_by_name_here_and_on_a_worker(cli):
     cli.file(APP, "shop.py")
     assert cli("run", "shop.py:shout", "hi", "--var", "times=2").stdout == "HIHI\n"

@@ -1,15 +1,19 @@
 import asyncio
+import re
+import shutil
 import socket
 from contextlib import ExitStack
 
 import httpx2
 import pytest
+from playwright.sync_api import sync_playwright
 
 from rondel._portal import Portal
 from rondel_client.submit.readiness import RemoteCallers
 from rondel_formats.settings_files import load_settings
 from rondel_server.http.app import serve_http
 from rondel_worker.runner import Runner
+from support import lacking
 
 
 @pytest.fixture
@@ -49,3 +53,25 @@ def serve(rondel_env):
 @pytest.fixture
 def api(serve):
     return serve()
+
+
+@pytest.fixture
+def page(serve):
+    """Any error in the page, and any request to another place, fails the test. Its HTTP client is `page.api`."""
+    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if program is None:
+        lacking("Chromium is not installed")
+    api = serve(allow_shell=True)
+    ours = re.compile(rf"(blob:.*)|{api.base_url}/(v1/|page/|help/|\?|#|$)")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program)
+        page, faults = browser.new_page(base_url=str(api.base_url)), []
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda said: said.text.startswith("Failed to load") or faults.append(said.text))
+        page.on("request", lambda sent: ours.match(sent.url) or faults.append(sent.url))
+        page.on("response", lambda reply: reply.status < 500 or faults.append(reply.url))
+        page.goto("/?token=the-token")
+        page.api = api
+        yield page
+        browser.close()
+    assert faults == []

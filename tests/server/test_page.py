@@ -1,52 +1,13 @@
-"""The web page, in Chromium."""
+"""The web page, in Chromium: a run from its start to its end."""
 
 import re
-import shutil
 import threading
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from browsing import HOSTILE, holds_as_text, open_tab, press
+from playwright.sync_api import expect
 
 from rondel.testing import Reply
-from support import TAGLINE, echo, flow, lacking, tagline_answer
-
-expect.set_options(timeout=30_000)
-
-HOSTILE = (
-    '<script>window.hacked = 1</script><img src="/seen.png" onerror="window.hacked = 1"> **bold** '
-    "![pixel](http://127.0.0.1:1/seen.png) [click](javascript:window.hacked=1) <iframe src='/seen'></iframe>"
-)
-
-
-@pytest.fixture
-def page(api):
-    """Any error in the page, and any request to another place, fails the test."""
-    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if program is None:
-        lacking("Chromium is not installed")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program)
-        page, faults = browser.new_page(base_url=str(api.base_url)), []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda message: "status of 4" in message.text or faults.append(message.text))
-        page.on(
-            "request",
-            lambda sent: (
-                re.match(rf"{api.base_url}/(v1/|page/|help/|\?|#|$)", sent.url) or faults.append(sent.url)
-            ),
-        )
-        page.goto("/?token=the-token")
-        yield page
-        browser.close()
-    assert faults == []
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
-def open_tab(page, name):
-    page.get_by_role("link", name=name, exact=True).click()
+from support import TAGLINE, echo, flow, tagline_answer
 
 
 def test_start_watch_steer_approve_diff_and_fork(page, model):
@@ -90,7 +51,8 @@ def test_start_watch_steer_approve_diff_and_fork(page, model):
     page.get_by_label("Changes since").select_option("1")
     expect(page.locator(".diff del")).to_have_text("1")
     expect(page.locator(".diff ins")).to_have_text("2 with more words")
-    open_tab(page, "Conversation")
+    open_tab(page, "Timeline")
+    page.get_by_label("Show").select_option("talk")
     expect(page.locator(".turn")).to_have_count(9)
     expect(page.locator(".steer")).to_contain_text("Be brief")
     page.get_by_text("Exact prompt").first.click()
@@ -107,41 +69,25 @@ def test_start_watch_steer_approve_diff_and_fork(page, model):
     assert (len(model.requests), page.evaluate("window.neverReloaded")) == (10, True)
 
 
-def test_only_turns_in_flight_are_shown_as_being_written(page):
-    """The page may hear of several turns before it next reads the transcript."""
-    heard = [
-        *[("turn_started", "quick"), ("turn_ended", "quick"), ("step_ended", "quick")],
-        *[("turn_started", "done"), ("text", "done"), ("turn_ended", "done")],
-        *[("turn_started", "open"), ("text", "open")],
-    ]
-    page.evaluate(
-        """async (heard) => {
-            const speech = new (await import("./page/speech.js")).Speech();
-            for (const [type, path] of heard) speech.hear({ type, path, data: { model: "m", text: path } });
-            document.body.append(speech.element);
-        }""",
-        heard,
-    )
-    assert page.locator(".turn .text").all_inner_texts() == ["done", "open"]
-    assert page.locator(".writing .text").all_inner_texts() == ["open"]
-    assert page.get_by_text("m is writing").count() == 1
-
-
 def test_html_and_scripts_stay_text_on_every_view_and_on_a_phone(page, model, client):
     model.script(Reply.error(500, HOSTILE), Reply(HOSTILE, delta={"reasoning_content": HOSTILE}))
     loop = {"id": "loop", "repeat": {"times": 2, "steps": [{"prompt": "{{ item }}"}]}}
     rows = {"id": "rows", "for_each": {"over": [HOSTILE], "steps": [loop]}}
     client.run(flow(rows, {"set": "rows[0]"}, name=HOSTILE[:100]), id="r", tags={"<b>": "<i>"})
     page.set_viewport_size({"width": 360, "height": 700})
-    for view in ("", "runs/r", "runs/r/conversation", "runs/r/items", "runs/r/ledger", "runs/r/flow"):
+    for view in (
+        "",
+        "runs/r",
+        "runs/r/conversation",
+        "runs/r/items/1",
+        "runs/r/items",
+        "runs/r/ledger",
+        "runs/r/flow",
+    ):
         page.goto(f"/#/{view}")
         page.reload()
-        expect(
-            page.locator("main .card, main .turn").filter(has_text="<script>window.hacked").first
-        ).to_be_visible()
-        assert page.locator("main :is(script, img, iframe, b, i, [href^=javascript])").count() == 0
-        assert page.evaluate("[window.hacked, document.documentElement.scrollWidth]") == [None, 360], view
-    open_tab(page, "Overview")
+        holds_as_text(page, "main .card, main .turn")
+    page.goto("/#/runs/r")
     expect(page.locator(".markdown strong")).to_have_text("bold")
     expect(page.locator(".markdown")).to_contain_text("[image: pixel]")
     page.get_by_label("Plain text").check()
@@ -162,7 +108,7 @@ def test_the_list_is_live_filtered_paged_and_works_by_keyboard(page, model, clie
     page.get_by_label("State").select_option("failed")
     expect(page.locator("tbody tr")).to_have_count(1)
 
-    page.get_by_label("Tag").focus()
+    page.get_by_label("Tags").focus()
     for key in ("Tab", "Enter"):
         page.keyboard.press(key)
     expect(page.locator(".why")).to_contain_text("401")
@@ -204,19 +150,3 @@ def test_the_form_gives_each_input_its_declared_type(page, client):
     press(page, "Start")
     expect(page.locator("h1")).to_contain_text("Finished")
     assert client.get(client.list()[0].id).status().output == [False, 3, "dry", "10115"]
-
-
-def test_an_optimize_shows_its_tries_as_text(page, model, client):
-    model.script("abc", HOSTILE)
-    loop = {
-        "start": "input",
-        "propose": [{"prompt": "Shorter"}],
-        "measure": [{"id": "size", "set": "draft.length"}],
-    }
-    client.run(flow({"optimize": loop | {"minimize": "size", "max_iterations": 2}}), "abcdef", id="r")
-    page.goto("/#/runs/r")
-    page.reload()
-    tries = page.locator(".card").filter(has_text="Tries").locator("li")
-    expect(tries).to_contain_text(["worse than the best", "1.1 · score 3 · kept"])
-    expect(page.locator(".ring")).to_contain_text("size")
-    assert page.locator("main :is(script, img)").count() == 0

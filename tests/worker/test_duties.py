@@ -75,6 +75,7 @@ def without_table(postgres, rondel_env):
 
 
 @pytest.mark.postgresql
+@pytest.mark.long
 def test_a_takeover_that_raises_is_shown_and_tried_again(cli, client, model, without_table):
     model.script(Reply("lost", hold=threading.Event()), echo)
     run, doomed = client.start(ONE_PROMPT), cli.spawn("worker")

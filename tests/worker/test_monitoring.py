@@ -31,6 +31,7 @@ def collector():
         server.shutdown()
 
 
+@pytest.mark.long
 def test_metrics_equal_the_ledger_and_health_follows_the_servers(cli, client, model, postgres, temporal):
     port = free_port()
     worker = cli.worker("--monitor", port)

@@ -54,6 +54,7 @@ def gateway(temporal, monkeypatch):
     portal.close()
 
 
+@pytest.mark.long
 def test_mutual_tls(cli, model, gateway):
     model.script(echo)
     trusting = cli.but(TEMPORAL_ADDRESS=gateway(mutual=True), TEMPORAL_TLS_SERVER_CA_CERT_PATH="ca.pem")
@@ -68,6 +69,7 @@ def test_mutual_tls(cli, model, gateway):
     )
 
 
+@pytest.mark.long
 def test_an_api_key_from_the_environment_or_a_profile(cli, model, gateway):
     model.script(echo)
     address = gateway(mutual=False)

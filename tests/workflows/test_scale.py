@@ -43,6 +43,7 @@ def test_a_long_talk_grows_linearly_and_its_history_holds_no_text(client, model,
     assert sizes[1][1] < 1.2 * sizes[0][1]
 
 
+@pytest.mark.long
 def test_a_long_loop_inside_another(rondel_env, model, reader):
     model.script(echo)
     count = sized(200, 2000)

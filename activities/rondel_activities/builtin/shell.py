@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import subprocess
 import tempfile
-import threading
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
+from rondel_activities.builtin.command_output import STDERR, TAIL_BYTES, Tail, passing_through
 from rondel_activities.builtin.environment import inherited_by, through_gateway
 from rondel_activities.builtin.process_group import in_own_group
 from rondel_activities.failures import Fault
@@ -20,11 +20,9 @@ from rondel_core.config.secrets import holds_a_models_key
 from rondel_core.config.settings import Settings
 from rondel_core.flow.model import ShellStep
 from rondel_core.functions import Invocation, Returned
-from rondel_core.redaction import redact_content
 from rondel_core.replies.parsing import parse_json, read_json
 from rondel_core.text import excerpt
 
-_TAIL_BYTES = 64 * 1024
 _LARGEST_VARIABLE = 120_000  # Linux allows 128 KiB.
 
 
@@ -39,7 +37,7 @@ class Command:
     is_users_own: bool
     """The user gave it to `rondel exec`."""
     terminal: int | None
-    """Where its standard output goes, if it is not kept."""
+    """Where its standard output goes, if the user is watching. It is then no part of the step's value."""
 
     def run(self, invocation: Invocation) -> Returned:
         env = self._environment(invocation)
@@ -48,14 +46,17 @@ class Command:
             given.write(self.stdin or b"")
             given.seek(0)
             is_watched = self.terminal is not None
+            stdout, stderr = (
+                (subprocess.PIPE,) * 2 if self.terminal is None else passing_through(self.terminal)
+            )
             try:
                 group = held.enter_context(
                     in_own_group(
                         self.step.shell,
                         self.settings.home / "commands" / invocation.key,
                         stdin=None if is_watched and self.stdin is None and os.isatty(0) else given,
-                        stdout=self.terminal if is_watched else subprocess.PIPE,
-                        stderr=None if is_watched else subprocess.PIPE,
+                        stdout=stdout,
+                        stderr=stderr,
                         cwd=self.folder,
                         env=env,
                     )
@@ -65,16 +66,24 @@ class Command:
                     f"The command could not start in {self.folder}: {error}.", "COMMAND_FAILED"
                 ) from None
             invocation.when_abandoned(group.end)
-            most = limits.VALUE_BYTES if self.step.json_ else _TAIL_BYTES
-            tails = (
-                []
-                if is_watched
-                else [_Tail(group.process.stdout, most), _Tail(group.process.stderr, _TAIL_BYTES)]
-            )
+            tails = [
+                pipe and Tail(pipe, most, copy_to if is_watched else None)
+                for pipe, most, copy_to in (
+                    (
+                        group.process.stdout,
+                        limits.VALUE_BYTES if self.step.json_ else TAIL_BYTES,
+                        self.terminal,
+                    ),
+                    (group.process.stderr, TAIL_BYTES, STDERR),
+                )
+            ]
             code = invocation.meter.exit_code = group.process.wait()
             if group.was_taken_over:
                 raise Fault("Another worker took the command over.", "COMMAND_FAILED")
-        return Returned(self._value(code, *([tail.text() for tail in tails] or ["", ""])))
+        printed = [tail.text() if tail else "" for tail in tails]
+        if is_watched and any(tails):
+            invocation.meter.output = "".join(printed)
+        return Returned(self._value(code, *(["", ""] if is_watched else printed)))
 
     def _environment(self, invocation: Invocation) -> dict[str, str]:
         for name, value in self.env.items():
@@ -115,24 +124,3 @@ class Command:
             f"The command printed no single JSON value. It printed: {excerpt(stdout[-500:], 500)}",
             "COMMAND_FAILED",
         )
-
-
-class _Tail:
-    """Reads a pipe to its end, and keeps the last of it."""
-
-    def __init__(self, pipe: IO[bytes] | None, most: int) -> None:
-        self._kept, self._dropped, self._most = bytearray(), 0, most
-        self._thread = threading.Thread(target=self._read, args=(pipe,), daemon=True)
-        self._thread.start()
-
-    def text(self) -> str:
-        self._thread.join(2)  # A daemon that left the group may hold the pipe open.
-        notice = f"[{self._dropped:,} earlier bytes were left out]\n" if self._dropped else ""
-        return notice + redact_content(self._kept.decode(errors="replace"))
-
-    def _read(self, pipe: IO[bytes]) -> None:
-        with pipe:
-            while block := os.read(pipe.fileno(), _TAIL_BYTES):
-                self._kept += block
-                self._dropped += max(0, len(self._kept) - self._most)
-                del self._kept[: -self._most]

@@ -62,6 +62,7 @@ class StepMeter:
         self._is_closed = False
         self._summary: dict[str, Any] | None = None
         self.exit_code: int | None = None
+        self.output: str | None = None
         self.has_unmetered_key = False
 
     def access(self) -> tuple[str, str]:
@@ -125,7 +126,7 @@ class StepMeter:
         if self._summary is not None:
             step, more = (
                 self._run.step(task.node).label,
-                {"exit_code": self.exit_code, "runs": self._children.total()},
+                {"exit_code": self.exit_code, "runs": self._children.total(), "output": self.output},
             )
             events.add(tx, task.run, "program_ended", step, task.path, **self._summary, **more)
 

@@ -160,9 +160,12 @@ class _Stages:
                 for name in ("iteration", "candidate", "summary", "score", "kept", "reason")
             }
             told.append(public | ({"changes": record["changes"]} if "changes" in record else {}))
-            self.events.append(
-                ("try_ended", public | {"commit": made["commit"], "draft": record.get("draft")})
-            )
+            private = {
+                "commit": made["commit"],
+                "draft": record.get("draft"),
+                "samples": made.get("samples", []),
+            }
+            self.events.append(("try_ended", public | private))
         if best:
             gain = {name: best[name] for name in ("score", "start_score", "improved", "meets_require")}
             if best["commit"]:

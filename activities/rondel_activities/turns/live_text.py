@@ -10,6 +10,7 @@ from rondel_activities.execution.context import WorkerContext
 from rondel_activities.protocols.completion import Completion, joined
 from rondel_core.errors import UnavailableError
 from rondel_core.messages.tasks import TurnTask
+from rondel_core.replies.parsing import after_thinking
 from rondel_store import Transaction
 from rondel_store.runs import events, runs
 
@@ -29,6 +30,7 @@ class LiveText:
         self._context, self._task, self._step, self._attempt = context, task, step, attempt
         self._followed = followed
         self._pieces_sent = 0
+        self._held, self._is_answering = "", False
         self._completion = completion
 
     async def keep_up(self) -> None:
@@ -46,11 +48,13 @@ class LiveText:
         """The text that followers have not had. One who joins late gets the reply from its start."""
         if not (self._followed or self._pieces_sent):
             return ""
-        pieces, self._pieces_sent = (
-            self._completion.content[self._pieces_sent :],
-            len(self._completion.content),
-        )
-        return joined(pieces)
+        text = self._held + joined(self._completion.content[self._pieces_sent :])
+        self._pieces_sent = len(self._completion.content)
+        if not self._is_answering:
+            self._held, text = text, after_thinking(text)
+            self._is_answering = bool(text)
+        self._held = "" if self._is_answering else self._held
+        return text
 
     def write(self, tx: Transaction, text: str) -> None:
         run = runs.get(tx, self._task.run, lock=True)

@@ -63,6 +63,8 @@ def approve(
     """
     if edit and text is not None:
         raise InputError("Use one of --text and --edit.")
+    if text == "":  # As a shell gives for a variable that is not set.
+        raise InputError("--text is empty, so nothing was approved. Give the corrected draft, or reject it.")
     if not edit:
         _answer(run, True, request, comment, json, input_from(text))
         return

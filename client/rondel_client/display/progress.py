@@ -187,7 +187,12 @@ class _Display:
 
     def _asking(self, approval: dict[str, Any]) -> str:
         command = f"rondel approve {self._run_id} --request {approval['id']}"
-        return f"Approval needed: {excerpt(approval['text'], 500)}\n  Answer from another terminal: {command} (or reject)"
+        draft = (
+            f"\n  The draft, which --edit corrects: {excerpt(approval['draft'], 500)}"
+            if approval.get("draft")
+            else ""
+        )
+        return f"Approval needed: {excerpt(approval['text'], 500)}{draft}\n  Answer from another terminal: {command} (or reject)"
 
     def _place(self, path: str) -> str:
         """`refine[2]/draft` as `refine 2/5 · draft`."""

@@ -8,15 +8,18 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
+from typing import Any
 
 from rondel_client.models import Item
 from rondel_client.queries.billing import price_of
-from rondel_client.queries.status import error_of, marker_note
+from rondel_client.queries.lookup import error_of
+from rondel_client.queries.status import marker_note
 from rondel_core.errors import InputError
 from rondel_core.messages import refs
 from rondel_core.messages.codec import from_data
 from rondel_core.messages.endings import UNMET
 from rondel_core.messages.submission import Submission
+from rondel_core.text import loose_name
 from rondel_store import Transaction
 from rondel_store.billing import ledger
 from rondel_store.runs import progress
@@ -140,4 +143,12 @@ def contents(values: Values, items_key: str, attachments_key: str | None) -> Ite
     """A digest of each item, and of its file's bytes where those are attached."""
     files = values.items(attachments_key) if attachments_key else ()
     for item, file in zip_longest(values.items(items_key), files):
-        yield hashlib.sha256(json.dumps([item, file], sort_keys=True).encode()).hexdigest()
+        yield hashlib.sha256(json.dumps([_however_spelt(item), file], sort_keys=True).encode()).hexdigest()
+
+
+def _however_spelt(item: Any) -> Any:
+    """A column takes the spelling that the flow gives it, which may differ between two runs."""
+    if not isinstance(item, dict):
+        return item
+    loose = {loose_name(name): part for name, part in item.items()}
+    return loose if len(loose) == len(item) else item

@@ -11,7 +11,7 @@ from rondel_client.queries.paired import difference
 from rondel_core.errors import InputError, did_you_mean
 from rondel_core.messages.codec import from_data
 from rondel_core.messages.submission import Submission
-from rondel_core.text import as_text, counted, excerpt
+from rondel_core.text import as_text, counted, excerpt, loose_name
 from rondel_store.coordination import leases
 from rondel_store.db.transaction import Transaction
 from rondel_store.runs import progress
@@ -33,9 +33,9 @@ def compare(tx: Transaction, first: RunRow, second: RunRow, key: str | None, loo
     pairs = [ItemPair(first=before[name], second=item) for name, item in after.items() if name in before]
     if not pairs:
         advice = (
-            "Check `key`."
+            "Check the option `key`."
             if key
-            else "If their items differ in some fields, name the one that stays, with `key`."
+            else "If their items differ in some fields, name the one that stays, with the option `key`."
         )
         raise InputError(
             f"`{first.id}` and `{second.id}` have no finished item in common. {advice}", code="NO_ITEMS"
@@ -118,9 +118,10 @@ def _finished_items(
 
 def _key_of(item: Item, key: str, run_id: str) -> str:
     fields = item.input if isinstance(item.input, dict) else {}
-    if key not in fields:
+    fitting = [key] if key in fields else [name for name in fields if loose_name(name) == loose_name(key)]
+    if not fitting:
         listed = f"Its fields are: {', '.join(list(fields)[:20]) or 'none'}."
         raise InputError(
             f"Item {item.index} of `{run_id}` has no field `{key}`.{did_you_mean(key, fields)} {listed}"
         )
-    return as_text(fields[key])
+    return as_text(fields[fitting[0]])

@@ -6,6 +6,7 @@ import re
 
 from rondel_client.models import Change, Diff, Iteration
 from rondel_client.queries.billing import calls_by_iteration, price_of
+from rondel_client.queries.lookup import error_of, require_run
 from rondel_core.errors import InputError, Remedy
 from rondel_core.messages.skeleton import KEEP_A_BEST
 from rondel_core.text import as_text
@@ -16,8 +17,12 @@ from rondel_store.runs.values import Values
 
 
 def iterations_of(tx: Transaction, run_id: str, name: str | None) -> list[Iteration]:
-    loop = loop_meant(progress.latest_loops(tx, run_id), name, "loop, so it has no iterations")
+    loop = loop_meant(progress.loops_named(tx, run_id, name), name, "loop, so it has no iterations")
     ended, calls = progress.iterations(tx, run_id, loop.path), calls_by_iteration(tx, run_id, loop.path)
+    values = None if require_run(tx, run_id).deleted else Values(tx, run_id)
+    errors = {
+        number: error.message for number, row in ended.items() if (error := error_of(values, row.failure))
+    }
     return [
         Iteration(
             iteration=number,
@@ -27,6 +32,7 @@ def iterations_of(tx: Transaction, run_id: str, name: str | None) -> list[Iterat
             best=loop.kind in KEEP_A_BEST and number == loop.best_iteration,
             calls=len(calls[number]),
             usd=price_of(calls[number]),
+            error=errors.get(number),
         )
         for number in range(1, loop.iterations + 1)
     ]
@@ -44,7 +50,7 @@ def loop_meant(loops: list[LoopRow], name: str | None, lack: str) -> LoopRow:
 
 
 def loop_with_drafts(tx: Transaction, run_id: str, name: str | None) -> LoopRow:
-    loops = [each for each in progress.latest_loops(tx, run_id) if each.kind in KEEP_A_BEST]
+    loops = [each for each in progress.loops_named(tx, run_id, name) if each.kind in KEEP_A_BEST]
     return loop_meant(loops, name, "`repeat` or `optimize`, so it has no drafts")
 
 

@@ -20,6 +20,8 @@ from rondel_store.runs.runs import Filter
 class RunFilter(TypedDict, total=False):
     status: str | None
     flow: str | None
+    search: str | None
+    """Part of the flow's name or of the run's id, in any case."""
     tags: Mapping[str, str] | None
     since: str | date | None
     until: str | date | None
@@ -33,12 +35,11 @@ def store_filter(given: RunFilter) -> Filter:
     status = given.get("status")
     if status is not None and status not in get_args(Status):
         raise InputError(f"`{status}` is not a status. Use one of: {', '.join(get_args(Status))}.")
-    if not all(map(str.isprintable, [given.get("flow") or "", *chain(*(given.get("tags") or {}).items())])):
+    flow, search, tags = given.get("flow"), given.get("search"), given.get("tags") or {}
+    if not all(map(str.isprintable, [flow or "", search or "", *chain(*tags.items())])):
         raise InputError("A flow's name and a tag are each one line of text, so no run can fit this filter.")
     since, until = _seconds(given.get("since"), day_end=False), _seconds(given.get("until"), day_end=True)
-    return Filter(
-        "running" if status == "waiting" else status, given.get("flow"), given.get("tags") or {}, since, until
-    )
+    return Filter("running" if status == "waiting" else status, flow, tags, since, until, search)
 
 
 def _seconds(written: str | date | None, *, day_end: bool) -> float | None:

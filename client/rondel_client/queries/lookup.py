@@ -1,9 +1,11 @@
-"""Finding a run, or saying why it cannot be had."""
+"""Finding a run and what its row refers to, or saying why it cannot be had."""
 
 from __future__ import annotations
 
+from rondel_client.models import RunError
 from rondel_core.errors import InputError, Remedy, RunNotFoundError
-from rondel_core.messages.codec import from_data
+from rondel_core.messages.codec import decode, from_data
+from rondel_core.messages.endings import Failure
 from rondel_core.messages.submission import Submission
 from rondel_core.text import excerpt
 from rondel_store import Store, Transaction
@@ -33,3 +35,15 @@ def require_text(run: RunRow) -> RunRow:
 def submission_of(store: Store, run: RunRow) -> Submission:
     with store.read() as tx:
         return from_data(Submission, Values(tx, run.id).resolve(require_text(run).submission_key))
+
+
+def error_of(values: Values | None, stored: str | None) -> RunError | None:
+    if stored is None:
+        return None
+    failure = decode(Failure, stored)
+    return RunError(
+        code=failure.code,
+        message=values.resolve(failure.message) if values else "(deleted)",
+        step=failure.step,
+        path=failure.path,
+    )

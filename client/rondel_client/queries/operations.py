@@ -15,19 +15,21 @@ from rondel_client.models import (
     Item,
     Iteration,
     LoopStats,
+    LoopStatus,
     RunStatus,
     RunSummary,
     Try,
     Turn,
     moment,
 )
-from rondel_client.queries import billing
+from rondel_client.queries import billing, timeline
+from rondel_client.queries.approvals import ApprovalDetail, approval_detail
 from rondel_client.queries.batches import ItemPage, items_so_far
 from rondel_client.queries.drafts import diff_of, iterations_of, loop_with_drafts
 from rondel_client.queries.filters import RunFilter, store_filter
 from rondel_client.queries.lookup import require_run, require_text, submission_of
 from rondel_client.queries.stats import stats_of
-from rondel_client.queries.status import MOST_ROWS, is_waiting, status_of, summary_of
+from rondel_client.queries.status import MOST_ROWS, is_waiting, loops_inside, status_of, summary_of
 from rondel_client.queries.tries import diff_of_tries, tries_of
 from rondel_client.queries.turns import turn_of
 from rondel_core.errors import InputError, RunNotFoundError
@@ -94,9 +96,11 @@ class Queries:
             )
         return found[0]
 
-    def status(self, run_id: str, *, restored: bool = False, hidden: bool = False) -> RunStatus:
+    def status(
+        self, run_id: str, *, restored: bool = False, hidden: bool = False, brief: bool = False
+    ) -> RunStatus:
         with self._store.read() as tx:
-            return status_of(tx, require_run(tx, run_id), restored=restored, hidden=hidden)
+            return status_of(tx, require_run(tx, run_id), restored=restored, hidden=hidden, brief=brief)
 
     def step_outputs(self, run_id: str) -> list[dict[str, Any]]:
         with self._store.read() as tx:
@@ -203,6 +207,22 @@ class Queries:
             values = Values(tx, run_id)
             rows = [] if require_run(tx, run_id).deleted else transcript.after(tx, run_id, after, limit)
             return [turn_of(row, values, prompts) for row in rows]
+
+    def timeline(self, run_id: str, window: timeline.Window) -> list[timeline.TimelineEntry]:
+        with self._store.read() as tx:
+            return timeline.entries_of(tx, require_text(require_run(tx, run_id)), window)
+
+    def attachment(self, run_id: str, turn: int, position: int) -> tuple[str, bytes]:
+        with self._store.read() as tx:
+            return timeline.attachment_of(tx, require_text(require_run(tx, run_id)).id, turn, position)
+
+    def approval(self, run_id: str, request: str) -> ApprovalDetail:
+        with self._store.read() as tx:
+            return approval_detail(tx, require_text(require_run(tx, run_id)).id, request)
+
+    def loops_inside(self, run_id: str, path: str) -> list[LoopStatus]:
+        with self._store.read() as tx:
+            return loops_inside(tx, require_run(tx, run_id).id, path)
 
     def tries(self, run_id: str, loop: str | None = None) -> list[Try]:
         with self._store.read() as tx:

@@ -6,10 +6,10 @@ from contextlib import suppress
 from typing import Any, Literal
 
 from rondel_client.models import (
+    Approval,
     Items,
     LoopStatus,
     ProgramStatus,
-    RunError,
     RunStatus,
     RunSummary,
     SteerStatus,
@@ -17,24 +17,26 @@ from rondel_client.models import (
 )
 from rondel_client.queries.billing import cost_summary, price_of
 from rondel_client.queries.explanation import explain
+from rondel_client.queries.lookup import error_of
 from rondel_client.queries.tries import gains_of
 from rondel_core.address import Address
 from rondel_core.errors import StepError
 from rondel_core.functions import HIDDEN_PREFIX
-from rondel_core.messages.codec import decode
-from rondel_core.messages.endings import SHORTFALLS, Failure
+from rondel_core.messages.endings import SHORTFALLS
 from rondel_core.text import excerpt
 from rondel_core.units import from_picodollars, to_picodollars, utc_time
 from rondel_store import Transaction
 from rondel_store.billing import ledger
+from rondel_store.billing.ledger import CallPrice
 from rondel_store.coordination import claims, leases
-from rondel_store.runs import approvals, events, progress, runs, steers, transcript
+from rondel_store.runs import approvals, events, progress, reuse, runs, steers, transcript
 from rondel_store.runs.approvals import ApprovalRow
 from rondel_store.runs.progress import LoopRow
 from rondel_store.runs.runs import RunRow
 from rondel_store.runs.values import Values
 
 MOST_ROWS = 1000
+_ROWS_IN_BRIEF = 50
 
 
 def summary_of(
@@ -64,9 +66,7 @@ def summary_of(
             "waiting_for": waiting_for,
             "waiting_reason": waiting_reason,
             "retry_at": retry and retry[1] and moment(retry[1]),
-            "approvals": [
-                vars(each) | each.question | {"requested_at": moment(each.requested_at)} for each in pending
-            ],
+            "approvals": [approval_of(each) for each in pending],
             "loops": [_loop(tx, run.id, loop, items.get(loop.path)) for loop in loops],
             "steps": [vars(step) for step in progress.latest_steps(tx, run.id, most_rows)],
             "cost": cost_summary(tx, run.id, live_workers),
@@ -74,14 +74,21 @@ def summary_of(
     )
 
 
-def status_of(tx: Transaction, run: RunRow, *, restored: bool = False, hidden: bool = False) -> RunStatus:
-    """`restored` gives Python values as they went in; `hidden` includes the front ends' own variables."""
-    values, summary = Values(tx, run.id), summary_of(tx, run, leases.live_workers(tx))
-    read, stored = values.restored if restored else values.resolve, progress.variables(tx, run.id)
+def status_of(
+    tx: Transaction, run: RunRow, *, restored: bool = False, hidden: bool = False, brief: bool = False
+) -> RunStatus:
+    """`restored` gives Python values as they went in; `hidden` includes the front ends' own variables.
+
+    `brief` leaves out what grows with the run: its output, variables and input, and most loops and steps.
+    """
+    values = Values(tx, run.id)
+    summary = summary_of(tx, run, leases.live_workers(tx), _ROWS_IN_BRIEF if brief else MOST_ROWS)
+    read = values.restored if restored else values.resolve
+    stored = {} if brief else progress.variables(tx, run.id)
     variables = read(
         {name: ref for name, ref in stored.items() if hidden or not name.startswith(HIDDEN_PREFIX)}
     )
-    output = read(run.output_ref)
+    output = None if brief else read(run.output_ref)
     if run.ended_early and output is not None:
         output = _early_output(values, run, summary, variables, output)
     # A failed run takes its steers up when it is resumed.
@@ -91,7 +98,7 @@ def status_of(tx: Transaction, run: RunRow, *, restored: bool = False, hidden: b
         **dict(summary),
         output=output,
         variables=variables,
-        input=read(asked.get("input")),
+        input=None if brief else read(asked.get("input")),
         model=asked.get("model"),
         budget=asked.get("budget"),
         explanation=explain(tx, summary),
@@ -104,16 +111,16 @@ def status_of(tx: Transaction, run: RunRow, *, restored: bool = False, hidden: b
     )
 
 
-def error_of(values: Values | None, stored: str | None) -> RunError | None:
-    if stored is None:
-        return None
-    failure = decode(Failure, stored)
-    return RunError(
-        code=failure.code,
-        message=values.resolve(failure.message) if values else "(deleted)",
-        step=failure.step,
-        path=failure.path,
-    )
+def approval_of(row: ApprovalRow) -> Approval:
+    expires_at = row.question["expires_at"]
+    times = {"requested_at": moment(row.requested_at), "expires_at": expires_at and moment(expires_at)}
+    return Approval.model_validate(vars(row) | row.question | times)
+
+
+def loops_inside(tx: Transaction, run_id: str, path: str) -> list[LoopStatus]:
+    rows = progress.loops_under(tx, run_id, f"{path}/")
+    nearest = sorted(rows, key=lambda row: row.path.count("["))[:MOST_ROWS]
+    return [_loop(tx, run_id, row, None) for row in nearest]
 
 
 def _early_output(
@@ -214,7 +221,9 @@ def _items(tx: Transaction, run_id: str, loops: list[LoopRow]) -> dict[str, Item
         done, projected = sum(endings.values()), None
         # An item that a budget cut short says nothing of what a whole one costs.
         if done and loop.available > loop.cap and "budget" not in endings:
-            usd = price_of(ledger.prices_under(tx, run_id, loop.path))
+            reused = reuse.first_prices_under(tx, run_id, loop.path)
+            as_if_paid = [CallPrice(loop.path, "answered", usd) for usd in reused]
+            usd = price_of([*ledger.prices_under(tx, run_id, loop.path), *as_if_paid])
             projected = usd and from_picodollars(to_picodollars(usd * loop.available / done))
         counts[loop.path] = Items(
             total=loop.cap,

@@ -22,7 +22,7 @@ from rondel_store.runs.values import Values
 
 
 def tries_of(tx: Transaction, run_id: str, name: str | None) -> list[Try]:
-    loops = [each for each in progress.latest_loops(tx, run_id) if each.kind == "optimize"]
+    loops = [each for each in progress.loops_named(tx, run_id, name) if each.kind == "optimize"]
     loop, calls = loop_meant(loops, name, "`optimize`, so it has no tries").path, defaultdict(list)
     for call in ledger.prices_under(tx, run_id, loop):
         calls[next((step for step, _ in call.path.steps() if step.startswith(f"{loop}[")), None)].append(call)

@@ -24,7 +24,7 @@ from rondel_store.db.transaction import Transaction
 from rondel_store.runs import progress
 from rondel_store.runs.values import Values, ValuesBeforeSaving
 
-_NOT_IN_A_REQUEST = ("file", "files", "sheet", "score", "concurrency", "budget", "description")
+_NOT_IN_A_REQUEST = ("name", "file", "files", "sheet", "score", "concurrency", "budget", "description")
 
 
 def dry_run(store: Store, new: NewRun) -> DryRun:

@@ -113,7 +113,8 @@ def prepare_fork(
     chosen["compacts"] = bool(original.compacts)
     if before.limit and not submission.limit:
         new.warnings.append(
-            f"The original had a limit of {counted(before.limit, 'item')}. The fork has none, and pays for all the rest."
+            f"The original had a limit of {counted(before.limit, 'item')}. The fork has none, and pays for all the rest"
+            + (f" that `{before.reuse}` did not answer." if before.reuse else ".")
         )
     notify = options.get("notify")
     chosen["notify"] = (original.notify or []) if notify is None else receivers(notify, settings)

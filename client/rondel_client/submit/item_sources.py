@@ -78,8 +78,10 @@ def read_folder(
     notes = []
     if not_text and not attaching:
         notes.append(
-            f"`item.text` is null for {counted(len(not_text), 'file')}, such as {not_text[0]}. To show a model an "
-            'image or a PDF, add `attach: ["{{ item.path }}"]` to the prompt. To leave a file out, narrow `files`.'
+            f"`item.text` is null for {counted(len(not_text), 'file')}, so a prompt shows nothing of them: "
+            f"{', '.join(map(str, list({path.suffix.lower(): path for path in reversed(not_text)}.values())[:5]))}. "
+            'For images and PDFs, add `attach: ["{{ item.path }}"]` to the prompt. '
+            "Save any other kind as text, or narrow `files`."
         )
     if guessed:
         notes.append(

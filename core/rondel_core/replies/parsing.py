@@ -38,6 +38,14 @@ def split_reasoning(reply: str) -> tuple[str, str]:
     return answer, "\n".join(thought.strip() for thought in thoughts)
 
 
+def after_thinking(start: str) -> str:
+    """The answer so far, from the start of a reply that may open with reasoning in tags."""
+    if any(tag.startswith(start.lstrip()) for tag in ("<think>", "<thinking>")):
+        return ""
+    found = _THINKING.match(start.lstrip())
+    return start.lstrip()[found.end() :] if found else start
+
+
 def parse_json(text: str) -> Any:
     """Strict JSON that every later layer can hold: finite numbers and bounded depth."""
     try:

@@ -12,6 +12,7 @@ from itertools import dropwhile, islice, pairwise
 
 from rondel_core import limits
 from rondel_core.errors import InputError
+from rondel_core.text import loose_name
 
 _SEPARATORS = ",;\t|"
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*\n')
@@ -62,8 +63,8 @@ def table_of(
     header_line, header = _header(sample, wanted)
     columns = _columns(header, f"{name}, {unit} {header_line}")
     # `Full Name` answers to `item.full_name`, unless a column has that very name.
-    spelt = {_loosely(each): each for each in sorted(wanted - set(columns.values()))}
-    columns = {position: spelt.pop(_loosely(column), column) for position, column in columns.items()}
+    spelt = {loose_name(each): each for each in sorted(wanted - set(columns.values()))}
+    columns = {position: spelt.pop(loose_name(column), column) for position, column in columns.items()}
     notes = []
     if not wanted and header_line > sample[0][0]:
         notes.append(
@@ -101,12 +102,8 @@ def table_of(
     return Table(header_line, columns, records(), notes)
 
 
-def _loosely(column: str) -> str:
-    return re.sub(r"[\s_-]+", "_", column.strip().casefold())
-
-
 def _has_all(cells: list[str], wanted: Set[str]) -> bool:
-    return set(map(_loosely, wanted)) <= set(map(_loosely, cells))
+    return set(map(loose_name, wanted)) <= set(map(loose_name, cells))
 
 
 def _rows(text: str, separator: str, name: str, strict: bool = True) -> Iterator[Row]:

@@ -15,7 +15,7 @@ from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
 
 from rondel_client.service import Service
-from rondel_server.http import changes, queries
+from rondel_server.http import changes, queries, story
 from rondel_server.http.errors import ErrorBody, documented, handle_errors
 from rondel_server.http.guard import Guard
 from rondel_server.http.inputs import known_parameters
@@ -39,7 +39,7 @@ def build_app() -> FastAPI:
     # The guard does the checking. This puts the token in the OpenAPI document.
     bearer = Depends(HTTPBearer(auto_error=False))
     errors = documented(401, 403, 503) | {400: {"model": ErrorBody}}
-    for group in (queries, changes):
+    for group in (queries, story, changes):
         app.include_router(
             group.routes, prefix="/v1", dependencies=[bearer, Depends(known_parameters)], responses=errors
         )

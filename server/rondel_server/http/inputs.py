@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from fastapi import Depends, Query, Request, params
 from fastapi.dependencies.utils import get_flat_params
@@ -126,8 +126,12 @@ async def known_parameters(request: Request) -> None:
             raise InputError(
                 f"This route has no parameter `{excerpt(name)}`.{did_you_mean(name, kinds)} {takes}"
             )
-        if len(request.query_params.getlist(name)) > 1 and kinds[name] != list[str] | None:
+        if len(request.query_params.getlist(name)) > 1 and not _is_list(kinds[name]):
             raise InputError(f"The parameter `{name}` is given more than once. Keep one.")
+
+
+def _is_list(annotation: Any) -> bool:
+    return any(get_origin(each) is list for each in get_args(annotation))
 
 
 async def _service(request: Request) -> Service:
@@ -138,13 +142,18 @@ async def _service(request: Request) -> Service:
 async def _filters(
     status: Status | None = None,
     flow: str | None = None,
+    search: Annotated[
+        str | None, Query(description="Part of the flow's name or of the id, in any case.")
+    ] = None,
     tag: Annotated[list[str] | None, Query(description="KEY=VALUE")] = None,
     since: Annotated[
         str | None, Query(description="A UTC date, a time, or a span before now such as 7d.")
     ] = None,
     until: str | None = None,
 ) -> RunFilter:
-    return RunFilter(status=status, flow=flow, tags=pairs(tag, "`tag`"), since=since, until=until)
+    return RunFilter(
+        status=status, flow=flow, search=search, tags=pairs(tag, "`tag`"), since=since, until=until
+    )
 
 
 async def _flow_text(request: Request) -> FlowBody:

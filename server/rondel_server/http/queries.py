@@ -75,8 +75,14 @@ def list_runs(
 
 
 @routes.get("/runs/{id}")
-def get_run(service: TheService, id: str) -> RunStatus:
-    return service.queries.status(id)
+def get_run(
+    service: TheService,
+    id: str,
+    brief: Annotated[
+        bool, Query(description="Leave out the output, variables and input, and list 50 loops and steps.")
+    ] = False,
+) -> RunStatus:
+    return service.queries.status(id, brief=brief)
 
 
 @routes.get("/runs/{id}/wait")

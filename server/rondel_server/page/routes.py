@@ -1,20 +1,27 @@
-"""The web page: its files, and two helps that only it uses. None of this is part of the API."""
+"""The web page: its files, and a few helps that only it uses. None of this is part of the API."""
 
 from __future__ import annotations
 
 from pathlib import Path
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, HTTPException, Response
+from fastapi import APIRouter, Body, HTTPException, Request, Response
 from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
 
 from rondel_formats import samples
+from rondel_formats.decoding import decode
 
 routes = APIRouter(include_in_schema=False)
 
 _FILES = {path.name: path for path in Path(__file__).with_name("static").iterdir()}
-_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+    ".txt": "text/plain",
+}
 _markdown = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
 
 
@@ -33,6 +40,11 @@ def file(name: str) -> Response:
 @routes.get("/help/example")
 def example() -> str:
     return samples.DEMO.read_text(encoding="utf-8")
+
+
+@routes.post("/help/text")
+async def text_of_file(request: Request) -> str:
+    return decode(await request.body(), "The file")
 
 
 @routes.post("/help/markdown")

@@ -68,6 +68,8 @@ class SQLite:
         connection = sqlite3.connect(
             self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
+        # SQLite's own knows only ASCII.
+        connection.create_function("lower", 1, lambda text: text and text.lower(), deterministic=True)
         give_up = time.monotonic() + _BUSY_SECONDS
         while True:
             try:

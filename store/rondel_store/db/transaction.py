@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import fields
 from functools import cache
@@ -81,6 +82,11 @@ class Transaction:
 
 def marks(values: Iterable[Any]) -> str:
     return ", ".join("?" for _ in values)
+
+
+def like_itself(text: str) -> str:
+    """For `LIKE ? ESCAPE '!'`."""
+    return re.sub("[!%_]", r"!\g<0>", text)
 
 
 @cache

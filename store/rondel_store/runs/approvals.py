@@ -51,7 +51,7 @@ def request(tx: Transaction, run_id: str, address: Address, step: str, question:
             step,
             address.path,
             id=approval_id,
-            text=question["text"],
+            **{name: question[name] for name in ("text", "draft") if name in question},
         )
 
 

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from rondel_core.text import compact_json
-from rondel_store.db.transaction import Json, Transaction, marks
+from rondel_store.db.transaction import Json, Transaction, like_itself, marks
+
+_WALKED_AT_ONCE = 200
 
 
 @dataclass(frozen=True)
@@ -78,3 +81,42 @@ def after(tx: Transaction, run_id: str, seq: int, most: int) -> list[EventRow]:
 def of_type(tx: Transaction, run_id: str, type: str) -> list[EventRow]:
     sql = "SELECT seq, at, type, step, path, data FROM events WHERE run_id = ? AND type = ? ORDER BY seq"
     return tx.rows(EventRow, sql, run_id, type)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Part of a run."""
+
+    under: str | None = None
+    """The path of a step or of an iteration."""
+    step: str | None = None
+    """A step's id, wherever it ran."""
+
+
+def walk(
+    tx: Transaction, run_id: str, types: Collection[str], scope: Scope, start: int, *, backwards: bool
+) -> Iterator[EventRow]:
+    """The events on one side of `start`, the nearest first."""
+    where, values = f"type IN ({marks(types)})", [*types]
+    if scope.under:
+        inside = [tx.starting("path", scope.under + mark) for mark in "/["]
+        tests = ["path = ?", *(f"({test})" for test, _, _ in inside)]
+        values += [scope.under, *(bound for _, *bounds in inside for bound in bounds)]
+        # An iteration's own events have its loop's path.
+        if iteration := re.fullmatch(r"(.*)\[([0-9]+)\]", scope.under):
+            tests.append("(path = ? AND data LIKE ?)")
+            values += [iteration[1], f'%"iteration":{iteration[2]},%']
+        where += f" AND ({' OR '.join(tests)})"
+    if scope.step:
+        where += " AND (path = ? OR path LIKE ? ESCAPE '!')"
+        values += [scope.step, "%/" + like_itself(scope.step)]
+    side, order = ("<", "DESC") if backwards else (">", "ASC")
+    sql = (
+        f"SELECT seq, at, type, step, path, data FROM events WHERE run_id = ? AND seq {side} ? AND {where} "
+        f"ORDER BY seq {order} LIMIT {_WALKED_AT_ONCE}"
+    )
+    while True:
+        yield from (rows := tx.rows(EventRow, sql, run_id, start, *values))
+        if len(rows) < _WALKED_AT_ONCE:
+            return
+        start = rows[-1].seq

@@ -65,6 +65,16 @@ def of_step(tx: Transaction, run_id: str, address: Address) -> tuple[list[Exchan
     return recorded, {each.rpartition("call.")[2] for each in sent}
 
 
+def was_replayed(tx: Transaction, run_id: str, turn: TurnRow) -> bool:
+    step_part, is_a_programs, slot = turn.address.part.rpartition("call.")
+    if not is_a_programs:
+        return False
+    digest, _, occurrence = slot.partition(".")
+    sql = "SELECT used_in > made_in FROM exchanges WHERE run_id = ? AND address = ? AND digest = ? AND occurrence = ?"
+    step = turn.address.path.with_part(step_part.rstrip("."))
+    return bool(tx.value(sql, run_id, step, digest, int(occurrence)))
+
+
 def note_use(tx: Transaction, run_id: str, exchange: Exchange, this_pass: int) -> None:
     sql = (
         "UPDATE exchanges SET used_in = ? WHERE run_id = ? AND address = ? AND digest = ? AND occurrence = ?"

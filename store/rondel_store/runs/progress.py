@@ -16,7 +16,7 @@ from rondel_core.messages.endings import SHORTFALLS, StopReason
 from rondel_core.messages.progress import IterationNote, LoopNote, ProgressNotes
 from rondel_core.messages.refs import Ref
 from rondel_core.text import compact_json
-from rondel_store.db.transaction import Json, Transaction, marks
+from rondel_store.db.transaction import Json, Transaction, like_itself, marks
 from rondel_store.runs import events
 from rondel_store.runs.values import Values
 
@@ -110,6 +110,21 @@ def latest_loops(tx: Transaction, run_id: str, most: int | None = None) -> list[
     """Outermost loops come before the cut, however many inner ones ran."""
     sql = "SELECT * FROM loops WHERE run_id = ? ORDER BY path LIKE '%[%', position DESC LIMIT ?"
     return sorted(tx.rows(LoopRow, sql, run_id, most or 2**62), key=lambda row: row.position)
+
+
+def loops_named(tx: Transaction, run_id: str, name: str | None) -> list[LoopRow]:
+    """The one with that path. If there is none, all of them, to choose among."""
+    exact = tx.rows(LoopRow, "SELECT * FROM loops WHERE run_id = ? AND path = ?", run_id, name)
+    return exact if exact and exact[0].path.is_in_loop else latest_loops(tx, run_id)
+
+
+def completed_in(tx: Transaction, run_id: str, scope: str) -> list[StepRow]:
+    """The steps at any depth whose paths start with `scope`, apart from those in a further loop."""
+    sql = (
+        "SELECT name, path, status, value_ref FROM steps WHERE run_id = ? AND status = 'completed' "
+        "AND path LIKE ? ESCAPE '!' AND path NOT LIKE ? ESCAPE '!' ORDER BY position"
+    )
+    return tx.rows(StepRow, sql, run_id, f"{like_itself(scope)}%", f"{like_itself(scope)}%[%")
 
 
 def batches(tx: Transaction, run_id: str) -> list[LoopRow]:

@@ -88,6 +88,15 @@ def take(tx: Transaction, run_id: str, address: str, answer: Answer) -> None:
     bill_notes.note_reuse(tx, run_id, turn.model, usd)
 
 
+def first_prices_under(tx: Transaction, run_id: str, loop: str) -> list[int | None]:
+    """Of the turns that the loop did not pay for."""
+    starts, *bounds = tx.starting("path", f"{loop}[")
+    reused = tx.rows(
+        TurnRow, f"SELECT * FROM turns WHERE run_id = ? AND reused = 1 AND {starts}", run_id, *bounds
+    )
+    return [first_price(tx, turn) for turn in reused if turn.model]
+
+
 def first_price(tx: Transaction, turn: TurnRow) -> int | None:
     """What a turn cost the run that paid for it. It cost nothing to those that reused it."""
     if not (turn.reused and turn.model):

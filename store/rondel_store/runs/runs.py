@@ -11,8 +11,9 @@ from rondel_core.messages.endings import Failure, StopReason
 from rondel_core.messages.refs import Ref
 from rondel_core.messages.submission import ReplayMode
 from rondel_core.text import compact_json
-from rondel_store.db.transaction import Json, Transaction, marks
+from rondel_store.db.transaction import Json, Transaction, like_itself, marks
 from rondel_store.runs import events, notices, results
+from rondel_store.runs.values import Values
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ class Filter:
     tags: Mapping[str, str] = field(default_factory=dict)
     since: float | None = None
     until: float | None = None
+    search: str | None = None
 
     def where(self, time_column: str = "runs.created_at") -> tuple[str, list[Any]]:
         clauses = ["1 = 1"]
@@ -82,6 +84,11 @@ class Filter:
             if value is not None:
                 clauses.append(f"runs.{column} = ?")
                 values.append(value)
+        if self.search:
+            clauses.append(
+                "(LOWER(runs.flow) LIKE LOWER(?) ESCAPE '!' OR LOWER(runs.id) LIKE LOWER(?) ESCAPE '!')"
+            )
+            values += [f"%{like_itself(self.search)}%"] * 2
         for name, value in self.tags.items():
             clauses.append("runs.id IN (SELECT run_id FROM tags WHERE name = ? AND value = ?)")
             values += [name, value]
@@ -189,7 +196,9 @@ def end(
         tx.run("UPDATE loops SET stop_reason = ? WHERE run_id = ? AND stop_reason IS NULL", reason, run_id)
     tx.run("DELETE FROM claims WHERE run_id = ?", run_id)
     notices.add(tx, run_id, "ended", status=status, stop_reason=reason)
-    events.add(tx, run_id, "run_ended", status=status, stop_reason=reason)
+    # A resume clears the run's failure, so the event keeps it.
+    why = {"error": Values(tx, run_id).resolve(failure.message), "code": failure.code} if failure else {}
+    events.add(tx, run_id, "run_ended", status=status, stop_reason=reason, **why)
     return True
 
 

@@ -239,6 +239,7 @@ def _for_the_record(made: Try, is_kept: bool) -> Ref:
     return {
         "candidate": made.candidate,
         "score": score_of(made),
+        "samples": [SEQUENCE, made.scores],
         "kept": is_kept,
         "reason": [SEQUENCE, made.reason],
         "commit": made.commit,

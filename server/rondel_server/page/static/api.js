@@ -1,17 +1,29 @@
 // Every request to the server.
 
-const link = new URL(location.href);
-if (link.searchParams.has("token")) {
-  localStorage.setItem("token", link.searchParams.get("token"));
-  link.search = "";
-  history.replaceState(null, "", link);
-}
+const OWN_WORDS = {
+  UNAUTHORIZED: "You are signed out. Open the whole link that `rondel serve` printed.",
+  RUN_NOT_FOUND: "No run has that id.",
+  RUN_ID_TAKEN: "Another run has that id. Choose a new one, or leave it empty.",
+};
 
 export class Refusal extends Error {
   constructor({ code, message, problems = [] }) {
-    super(code === "UNAUTHORIZED" ? "You are signed out. Open the link that `rondel serve` printed." : message);
+    // The API's advice names its routes, which are no help here.
+    super(OWN_WORDS[code] ?? message.replace(/ (GET|POST) \/v1\/.*/, ""));
     Object.assign(this, { code, problems });
   }
+}
+
+/** A link that was cut short does not replace a token that works. */
+export async function signIn() {
+  const link = new URL(location.href);
+  const token = link.searchParams.get("token");
+  if (token === null) return;
+  link.search = "";
+  history.replaceState(null, "", link);
+  const keep = () => localStorage.setItem("token", token);
+  if (!localStorage.getItem("token")) return keep();
+  if (token !== localStorage.getItem("token")) await request("v1/runs?limit=1", { headers: { authorization: `Bearer ${token}` } }).then(keep, () => {});
 }
 
 async function request(path, { headers, ...options }) {
@@ -27,8 +39,10 @@ async function request(path, { headers, ...options }) {
   throw new Refusal(body?.error ?? { code: "OFFLINE", message: `The server answered ${reply.status}.` });
 }
 
-export const query = (values) =>
-  new URLSearchParams(Object.entries(values).filter(([, value]) => ![null, undefined, ""].includes(value))).toString();
+export function query(values) {
+  const pairs = Object.entries(values).flatMap(([name, given]) => [given].flat().map((value) => [name, value]));
+  return new URLSearchParams(pairs.filter(([, value]) => ![null, undefined, "", false].includes(value))).toString();
+}
 
 export const runPath = (id) => `v1/runs/${encodeURIComponent(id)}`;
 
@@ -39,10 +53,28 @@ export async function getPage(path, values = {}) {
 
 export const get = async (path, values) => (await getPage(path, values)).found;
 
-export async function post(path, body = {}) {
-  const isText = typeof body === "string";
-  const headers = { "content-type": isText ? "application/yaml" : "application/json" };
-  return (await request(path, { method: "POST", headers, body: isText ? body : JSON.stringify(body) })).json();
+export const getFile = async (path, values = {}) => (await request(`${path}?${query(values)}`, {})).blob();
+
+export async function post(path, body = {}, more = {}) {
+  const isRaw = typeof body === "string" || body instanceof Blob;
+  const headers = { "content-type": isRaw ? "application/yaml" : "application/json", ...more };
+  return (await request(path, { method: "POST", headers, body: isRaw ? body : JSON.stringify(body) })).json();
+}
+
+/** For what starts a run. Until one is known to have started, the same request has the same key, even after a reload. */
+export async function postOnce(path, body) {
+  const attempt = sessionStorage.getItem("attempt") ?? crypto.getRandomValues(new Uint32Array(4)).join("-");
+  sessionStorage.setItem("attempt", attempt);
+  const digest = [...(path + JSON.stringify(body))].reduce((sum, letter) => (Math.imul(sum, 31) + letter.codePointAt(0)) | 0, 0);
+  const run = await post(path, body, { "idempotency-key": `${attempt}:${digest}` });
+  sessionStorage.removeItem("attempt");
+  return run;
+}
+
+export function save(blob, name) {
+  const href = URL.createObjectURL(blob);
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
 export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));

@@ -1,29 +1,16 @@
 // Which view is shown, and in which colours.
 
-import { complain } from "./live.js";
-import { listView } from "./list.js";
-import { runView } from "./run.js";
-import { startView } from "./start.js";
+import { onAddress, place } from "./address.js";
+import { signIn } from "./api.js";
+import { h, render } from "./dom.js";
+import { RunList } from "./list.js";
+import { Run } from "./run.js";
+import { StartForm } from "./start.js";
 
-const main = document.querySelector("main");
-let open = { name: null, leaving: new AbortController() };
-
-function route() {
-  const [path, search] = location.hash.slice(2).split("?");
-  const [section, id, tab] = path.split("/");
-  const name = section === "runs" && id ? `runs/${id}` : section === "new" ? "new" : "list";
-  if (name !== open.name) {
-    const isFirst = open.name === null;
-    open.leaving.abort();
-    complain(null);
-    const leaving = new AbortController();
-    const build = name === "new" ? startView : name === "list" ? listView : runView;
-    open = { name, leaving, view: build(leaving.signal, id && decodeURIComponent(id)) };
-    main.replaceChildren(open.view.element);
-    scrollTo(0, 0);
-    if (!isFirst) main.focus({ preventScroll: true });
-  }
-  open.view.go?.(tab, new URLSearchParams(search));
+function view() {
+  const { parts: [section, id, ...rest], values } = place();
+  if (section === "runs" && id) return h(Run, { key: id, id, rest, values });
+  return section === "new" ? h(StartForm) : h(RunList, { values });
 }
 
 const root = document.documentElement;
@@ -42,6 +29,6 @@ switcher.addEventListener("click", () => {
   paint();
 });
 systemIsDark.addEventListener("change", paint);
-addEventListener("hashchange", route);
 paint();
-route();
+await signIn();
+onAddress(() => render(view(), document.querySelector("main")));

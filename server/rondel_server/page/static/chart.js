@@ -1,6 +1,6 @@
 // Score and cost by iteration: two panels over one axis.
 
-import { svg } from "./dom.js";
+import { h, useLayoutEffect, useRef, useState } from "./dom.js";
 import { capital, dollars, number } from "./words.js";
 
 const MOST_COLUMNS = 80;
@@ -19,6 +19,18 @@ function columnsOf(iterations) {
   return columns;
 }
 
+/** `draw` is given the width that there is. */
+export function Fitted({ draw }) {
+  const [box, [width, setWidth]] = [useRef(), useState(0)];
+  useLayoutEffect(() => {
+    const observer = new ResizeObserver(([entry]) => setWidth(entry.contentRect.width));
+    setWidth(box.current.clientWidth);
+    observer.observe(box.current);
+    return () => observer.disconnect();
+  }, []);
+  return h("div", { ref: box }, width > 0 && draw(width));
+}
+
 export function chart(iterations, { unit, width, chosen, choose }) {
   const columns = columnsOf(iterations);
   const scores = columns.map((each) => each.score).filter((score) => score !== null);
@@ -29,8 +41,8 @@ export function chart(iterations, { unit, width, chosen, choose }) {
   const floor = TOP + (scores.length ? SCORES + GAP : 0) + COSTS;
   const x = (at) => left + step * (at + 0.5);
   const y = (score) => TOP + SCORES * (1 - (score - low) / (high - low || 1));
-  const label = (across, down, words, kind) => svg("text", { x: across, y: down, class: kind }, words);
-  const rule = (down, words) => [svg("line", { x1: left, x2: width, y1: down, y2: down, class: "rule" }), label(left - 8, down + 4, words, "tick")];
+  const label = (across, down, words, kind) => h("text", { x: across, y: down, class: kind }, words);
+  const rule = (down, words) => [h("line", { x1: left, x2: width, y1: down, y2: down, class: "rule" }), label(left - 8, down + 4, words, "tick")];
   const grouped = columns.length < iterations.length;
   const every = Math.ceil((number(iterations.length).length * 7 + 16) / step);
 
@@ -40,13 +52,13 @@ export function chart(iterations, { unit, width, chosen, choose }) {
     const bar = Math.min(step * 0.6, 44);
     const kind = `column${each.best ? " best" : ""}${chosen >= each.first && chosen <= each.last ? " chosen" : ""}${choose && each.ended ? " choosable" : ""}`;
     const marked = each.score !== null && (each.best || step > 30);
-    return svg(
+    return h(
       "g",
       { class: kind, onclick: () => each.ended && choose?.(each.iteration) },
-      svg("title", {}, `${name}: ${each.score === null ? "" : `score ${each.score}, `}${dollars(each.usd)}`),
-      svg("rect", { x: x(at) - step / 2, y: TOP - 28, width: step, height: floor - TOP + 28 + AXIS, rx: 6, class: "band" }),
-      svg("rect", { x: x(at) - bar / 2, y: floor - height, width: bar, height, rx: 2, class: "bar" }),
-      each.score !== null && svg("circle", { cx: x(at), cy: y(each.score), r: each.best ? 7 : step > 14 ? 4.5 : 2.5 }),
+      h("title", {}, `${name}: ${each.score === null ? "" : `score ${each.score}, `}${dollars(each.usd)}`),
+      h("rect", { x: x(at) - step / 2, y: TOP - 28, width: step, height: floor - TOP + 28 + AXIS, rx: 6, class: "band" }),
+      h("rect", { x: x(at) - bar / 2, y: floor - height, width: bar, height, rx: 2, class: "bar" }),
+      each.score !== null && h("circle", { cx: x(at), cy: y(each.score), r: each.best ? 7 : step > 14 ? 4.5 : 2.5 }),
       marked && label(Math.min(x(at), width - 34), y(each.score) - 13, each.best ? `★ ${number(each.score)} best` : number(each.score), "value"),
       at % every === 0 && label(x(at), floor + 18, number(each.first), "step"),
     );
@@ -54,10 +66,10 @@ export function chart(iterations, { unit, width, chosen, choose }) {
 
   const points = columns.flatMap((each, at) => (each.score === null ? [] : `${x(at)},${y(each.score)}`));
   const best = columns.find((each) => each.best);
-  return svg(
+  return h(
     "svg",
     { class: "chart", viewBox: `0 0 ${width} ${floor + AXIS}`, role: "img", "aria-label": `Score and cost by ${unit}.${best ? ` ${capital(unit)} ${best.iteration} is kept.` : ""}` },
-    scores.length > 0 && [label(0, 14, "Score", "name"), rule(y(high), number(high)), rule(y(low), number(low)), svg("polyline", { points: points.join(" ") })],
+    scores.length > 0 && [label(0, 14, "Score", "name"), rule(y(high), number(high)), rule(y(low), number(low)), h("polyline", { points: points.join(" ") })],
     label(0, floor - COSTS - 16, columns.some((each) => each.usd === null) ? "Cost, where known" : grouped ? "Mean cost" : "Cost", "name"),
     dearest > 0 && rule(floor - COSTS, dollars(dearest)),
     rule(floor, "$0"),

@@ -1,52 +1,40 @@
-// Elements are built from data, and strings only ever become text nodes.
+// The page's building blocks. Preact changes only what differs, so an update leaves focus, scroll and typed text alone.
+// Strings only ever become text nodes.
 
-const SVG = "http://www.w3.org/2000/svg";
-const present = (child) => child !== null && child !== undefined && child !== false && child !== "";
+import { h } from "./preact.js";
 
-function dress(element, attributes, children) {
-  for (const [name, value] of Object.entries(attributes ?? {})) {
-    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
-    else if (value !== null && value !== undefined && value !== false) element.setAttribute(name, value === true ? "" : value);
-  }
-  for (const child of children.flat(Infinity).filter(present)) element.append(child);
-  return element;
-}
-
-export const h = (tag, attributes, ...children) => dress(document.createElement(tag), attributes, children);
-export const svg = (tag, attributes, ...children) => dress(document.createElementNS(SVG, tag), attributes, children);
-
-/** Replace an element's content. Focus stays on the element with the same `data-key`. */
-export function fill(element, ...children) {
-  const key = element.contains(document.activeElement) && document.activeElement.dataset.key;
-  element.replaceChildren();
-  dress(element, {}, children);
-  if (key) element.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus({ preventScroll: true });
-}
-
-const shown = new WeakMap();
-
-/** As `fill`, but only if `state` has changed, so a live page does not undo a selection or a half-typed word. */
-export function show(element, state, build) {
-  const stamp = JSON.stringify(state);
-  if (shown.get(element) === stamp) return;
-  shown.set(element, stamp);
-  fill(element, build());
-}
+export { Fragment, h, render } from "./preact.js";
+export { useEffect, useLayoutEffect, useRef, useState } from "./preact-hooks.js";
 
 export const field = (label, control, hint) =>
   h("label", { class: "field" }, h("span", {}, label), control, hint && h("small", {}, hint));
 
-export const select = (attributes, options, chosen) =>
-  h("select", attributes, options.map(([value, label]) => h("option", { value, selected: value === chosen }, label)));
+export const check = (label, checked, set) =>
+  h("label", { class: "check" }, h("input", { type: "checkbox", checked, onchange: ({ target }) => set(target.checked) }), label);
 
-/** `columns` are pairs of a heading and a class. On a phone each row becomes a card, labelled by the headings. */
-export const table = (columns, rows) =>
-  h(
-    "table",
-    {},
-    h("thead", {}, h("tr", {}, columns.map(([name, kind]) => h("th", { scope: "col", class: kind }, name)))),
-    h("tbody", {}, rows.map((cells) =>
-      h("tr", {}, cells.map((cell, at) => h("td", { class: cell === "–" ? "figure blank" : columns[at][1], "data-label": columns[at][0] }, cell))))),
-  );
+export const select = (attributes, options) => h("select", attributes, options.map(([value, label]) => h("option", { key: value, value }, label)));
+
+export const card = (title, ...content) => h("section", { class: "card" }, h("h2", {}, title), content);
+
+export const refusal = (words) => h("p", { class: "refusal", role: "alert" }, words);
 
 export const empty = (...words) => h("p", { class: "empty" }, words);
+
+/** `columns` are pairs of a heading and a class, and `rows` of a key and cells. On a phone each row becomes a card. */
+export function table(columns, rows) {
+  const cell = (content, at) => h("td", { class: content === "–" ? "figure blank" : columns[at][1], "data-label": columns[at][0] }, content);
+  return h(
+    "div",
+    { class: "card flush" },
+    h("table", {},
+      h("thead", {}, h("tr", {}, columns.map(([name, kind]) => h("th", { scope: "col", class: kind }, name)))),
+      h("tbody", {}, rows.map(([key, cells]) => h("tr", { key }, cells.map(cell))))),
+  );
+}
+
+/** `links` are pairs of a label and an address, or false. */
+export const pages = (...links) =>
+  h("nav", { class: "row pages", "aria-label": "Pages" }, links.filter(Boolean).map(([label, href]) => h("a", { key: label, class: "button", href }, label)));
+
+export const figures = (facts) =>
+  h("dl", { class: "figures" }, facts.map(([name, value, note]) => h("div", {}, h("dt", {}, name), h("dd", {}, value, note && h("small", {}, note)))));

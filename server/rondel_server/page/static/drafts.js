@@ -1,59 +1,66 @@
-// One draft, or how it differs from another.
+// One draft with its review, or how it differs from another.
 
+import { choose, runLink } from "./address.js";
 import { get } from "./api.js";
-import { field, h, select, show } from "./dom.js";
-import { body } from "./words.js";
+import { field, h, select, useLayoutEffect, useRef } from "./dom.js";
+import { entry } from "./entries.js";
+import { trouble, useLoaded } from "./live.js";
+import { body, parsed, shown } from "./values.js";
+import { asText, prose } from "./words.js";
 
-const MOST_OPTIONS = 200;
+const MOST_OPTIONS = 20;
 
-export function draftsCard({ path, refresh }) {
-  const [pickers, text] = [h("div", { class: "row" }), h("div", { class: "draft" })];
-  const element = h("section", { class: "card", hidden: true }, h("div", { class: "heading" }, h("h2", {}, "Drafts"), pickers), text);
-  let picked = {};
-  let fetched = null;
+/** The best, until another is picked. */
+export function draftMeant(iterations, values) {
+  const drafts = iterations.filter((each) => each.ended);
+  return drafts.find((each) => each.iteration === Number(values.draft)) ?? drafts.find((each) => each.best) ?? drafts.at(-1);
+}
 
-  function pick(choice) {
-    picked = { ...picked, ...choice };
-    refresh();
-  }
+export function Drafts({ context, loop, iterations }) {
+  const drafts = iterations.filter((each) => each.ended);
+  const draft = draftMeant(iterations, context.values);
+  const since = drafts.find((each) => each.iteration === Number(context.values.since));
+  const under = `${loop.path}[${draft.iteration}]`;
+  const { data, earlier, error } = useLoaded([under, since?.iteration], draft.error, async () => {
+    const wanted = { loop: loop.path, first: (since ?? draft).iteration, second: draft.iteration };
+    const [diff, entries] = await Promise.all([get(`${context.path}/diff`, wanted), get(`${context.path}/timeline`, { under, limit: 20 })]);
+    return { diff, isDiff: Boolean(since), review: reviewOf(diff.texts[1], entries) };
+  });
+  const { diff, isDiff, review } = data ?? earlier ?? {};
+  return h(
+    "section",
+    { class: "card", "aria-busy": !data },
+    h("div", { class: "heading" }, h("h2", {}, "Drafts"), h("div", { class: "row" },
+      field("Iteration", h(Picker, { name: "draft", drafts, value: draft.iteration })),
+      field("Changes since", h(Picker, { name: "since", drafts, value: since?.iteration ?? "", none: "None" })))),
+    trouble(error),
+    draft.error
+      ? h("div", { class: "draft refusal" }, "This iteration failed, and left no draft. ", prose(draft.error))
+      : diff && h("div", { class: "draft" }, isDiff ? marked(diff.changes) : shown(parsed(diff.texts[1]), body)),
+    review?.length > 0 && h("div", { class: "review" }, h("h3", {}, "Its review"), review.map((each) => entry(context, each))),
+    h("a", { class: "further", href: runLink(context.id, ["timeline"], { under }) }, "All that happened in this iteration"),
+  );
+}
 
-  function picker(label, name, drafts, value, none) {
-    const attributes = { "data-key": name, onchange: ({ target }) => pick({ [name]: Number(target.value) }) };
-    const describe = (each) => `${each.iteration}${each.score === null ? "" : ` · score ${each.score}`}${each.best ? " · best" : ""}`;
-    return field(
-      label,
-      drafts.length > MOST_OPTIONS
-        ? h("input", { ...attributes, type: "number", min: 1, max: drafts.at(-1).iteration, value: value || null, placeholder: none })
-        : select(attributes, [...(none ? [[0, none]] : []), ...drafts.map((each) => [each.iteration, describe(each)])], value),
-    );
-  }
+/** What came after the draft was written. If no one turn wrote it, all but the first. */
+function reviewOf(text, entries) {
+  const wrote = entries.findIndex(({ turn }) => turn && asText(parsed(turn.text)).trim() === asText(parsed(text)).trim());
+  return entries.slice(Math.max(wrote, 0) + 1).filter((each) => each.kind !== "iteration" || each.data.checks.length);
+}
 
-  /** Gives the iteration that is shown: the best, until another is picked. */
-  async function update(loop, iterations) {
-    const drafts = loop?.kind === "repeat" ? iterations.filter((each) => each.ended) : [];
-    element.hidden = !drafts.length;
-    if (!drafts.length) return null;
-    const known = (number) => drafts.find((each) => each.iteration === number);
-    const second = (known(picked.second) ?? drafts.find((each) => each.best) ?? drafts.at(-1)).iteration;
-    const first = known(picked.first)?.iteration ?? 0;
-    show(pickers, [drafts.length > MOST_OPTIONS || drafts, first, second], () => [
-      picker("Iteration", "second", drafts, second),
-      picker("Changes since", "first", drafts, first, "None"),
-    ]);
-    const wanted = { loop: loop.path, first: first || second, second };
-    if (fetched !== JSON.stringify(wanted)) {
-      const diff = await get(`${path}/diff`, wanted);
-      fetched = JSON.stringify(wanted);
-      show(text, wanted, () => (first ? marked(diff.changes) : body(diff.texts[1])));
-    }
-    return second;
-  }
-
-  return { element, update, choose: (second) => pick({ second }) };
+/** Among many, a number is typed. It is taken when it is whole, and no update rewrites it before then. */
+function Picker({ name, drafts, value, none }) {
+  const [control, isLong] = [useRef(), useRef(false)];
+  if (!control.current || control.current !== document.activeElement) isLong.current = drafts.length > MOST_OPTIONS;
+  useLayoutEffect(() => void (control.current.value = value), [value, isLong.current]);
+  const attributes = { ref: control, onchange: ({ target }) => choose({ [name]: target.value }) };
+  if (isLong.current) return h("input", { ...attributes, type: "number", min: 1, max: drafts.at(-1).iteration, placeholder: none });
+  const describe = (each) => [each.iteration, each.score !== null && `score ${each.score}`, each.best && "best", each.error && "failed"].filter(Boolean).join(" · ");
+  return select(attributes, [...(none ? [["", none]] : []), ...drafts.map((each) => [each.iteration, describe(each)])]);
 }
 
 /** Changes with at most one short word between them are joined, so that a rewritten phrase reads as one. */
-function marked(changes) {
+export function marked(changes) {
   const pieces = [];
   let [removed, added] = ["", ""];
   const flush = () => {

@@ -1,60 +1,80 @@
-// Keeping a view current.
+// Keeping a view current, and acting from it.
 
 import { pause } from "./api.js";
-import { fill } from "./dom.js";
+import { h, refusal, useEffect, useLayoutEffect, useRef, useState } from "./dom.js";
 import { prose } from "./words.js";
 
-const banner = document.getElementById("trouble");
-
-export function complain(error) {
-  banner.hidden = !error;
-  fill(banner, error && prose(error.message));
-}
-
 /**
- * Call `refresh` now and every `milliseconds` while the tab can be seen, never twice at once.
- * The function returned asks for a call soon.
+ * What `load` gives, as `{data, error}`. It is loaded again when `stamp` changes, never twice at once.
+ * `key` says what is being loaded: with another key, the old data is dropped. `load` is given what it last gave.
  */
-export function keepFresh(signal, milliseconds, refresh) {
-  let busy = false;
-  let again = false;
-  async function soon() {
-    again = true;
-    if (busy) return;
-    busy = true;
-    while (again && !signal.aborted) {
-      again = false;
-      try {
-        await refresh();
-        complain(null);
-      } catch (error) {
-        if (!signal.aborted) complain(error);
-      }
-      await pause(200);
-    }
-    busy = false;
-  }
-  const ifSeen = () => document.hidden || soon();
-  const timer = setInterval(ifSeen, milliseconds);
-  document.addEventListener("visibilitychange", ifSeen, { signal });
-  signal.addEventListener("abort", () => clearInterval(timer));
-  soon();
-  return soon;
+export function useLoaded(key, stamp, load) {
+  const [state, setState] = useState({});
+  const [wanted, job] = [JSON.stringify(key), useRef()];
+  useLayoutEffect(() => {
+    const own = (job.current = { key: wanted });
+    return () => (own.isOver = true);
+  }, [wanted]);
+  useLayoutEffect(() => void again(Object.assign(job.current, { load, isDue: true }), setState), [wanted, JSON.stringify(stamp)]);
+  return state.key === wanted ? state : { earlier: state.data };
 }
 
-/** A handler that takes one press at a time, and shows a refusal in `place`. */
-export function acting(place, act) {
-  let busy = false;
-  return async (event) => {
+async function again(job, setState) {
+  if (job.isBusy) return;
+  job.isBusy = true;
+  while (job.isDue && !job.isOver) {
+    let error = null;
+    job.isDue = false;
+    try {
+      job.data = await job.load(job.data);
+    } catch (raised) {
+      error = raised;
+    }
+    if (!job.isOver) setState({ key: job.key, data: job.data, error });
+    job.isDue ||= error?.code === "OFFLINE";
+    await pause(error ? 1000 : 200);
+  }
+  job.isBusy = false;
+}
+
+/** A count that rises every `milliseconds` while the tab can be seen, and a function that raises it now. */
+export function useTicks(milliseconds) {
+  const [count, setCount] = useState(0);
+  const tick = () => document.hidden || setCount((last) => last + 1);
+  useEffect(() => {
+    const timer = setInterval(tick, milliseconds);
+    document.addEventListener("visibilitychange", tick);
+    return () => (clearInterval(timer), document.removeEventListener("visibilitychange", tick));
+  }, []);
+  return [count, tick];
+}
+
+export const trouble = (error) => error && h("p", { class: "trouble", role: "alert" }, prose(error.message));
+
+/** The API names a field as the form's control is named. The reader knows it by its label. */
+export function inOwnWords(error, form) {
+  const label = (name) => form?.elements[name]?.closest("label")?.firstChild.textContent;
+  const own = error.code === "BAD_INPUT" ? error.problems.filter((each) => label(each.path)) : [];
+  if (own.length) return own.map((each) => `${label(each.path)} ${each.message.replace(/^(Input|String) /, "")}.`).join(" ");
+  return prose(error.message.replace(/`(\w+)`/g, (whole, name) => (label(name) ? `“${label(name)}”` : whole)));
+}
+
+/** A maker of handlers that take one press at a time, and the element that shows a refusal. */
+export function useAction() {
+  const [[words, setWords], busy] = [useState(null), useRef(false)];
+  const acting = (act) => async (event) => {
     event.preventDefault();
-    if (busy) return;
-    busy = true;
-    fill(place);
+    if (busy.current) return;
+    busy.current = true;
+    setWords(null);
     try {
       await act(event);
     } catch (error) {
-      fill(place, prose(error.message));
+      setWords(inOwnWords(error, event.target.closest("form")));
     }
-    busy = false;
+    busy.current = false;
   };
+  return [acting, words && refusal(words)];
 }
+
+export const useTitle = (title) => useLayoutEffect(() => void (document.title = `${title} · Rondel`), [title]);

@@ -1,55 +1,47 @@
 // Replies as they are written.
 
-import { h } from "./dom.js";
+import { follow } from "./api.js";
+import { h, useEffect, useRef, useState } from "./dom.js";
 
 const MOST_SHOWN = 8;
 
-export class Speech {
-  element = h("div", { class: "turns speech" });
-  #open = new Map();
-  #ended = [];
-
-  hear({ type, path, data }) {
-    if (type === "turn_started" || type === "text_withdrawn" || type === "attempt_failed") this.#take(path)?.remove();
-    if (type === "turn_started" && this.#open.size < MOST_SHOWN) {
-      const head = h("header", {}, h("strong", {}, path), h("span", { class: "muted" }, `${data.model} is writing`));
-      const turn = h("article", { class: "turn writing" }, head, h("div", { class: "text" }));
-      this.#open.set(path, turn);
-      this.element.append(turn);
-    }
-    if (type === "text") this.#open.get(path)?.lastChild.append(data.text);
-    if (type === "turn_ended" || type === "step_ended") this.#end(this.#take(path));
-  }
-
-  paths() {
-    return [...this.#open.keys()];
-  }
-
-  /** Those that have ended. They stay until the transcript has them, so the text does not blink. */
-  finished() {
-    return [...this.#ended];
-  }
-
-  drop(turns) {
-    for (const turn of turns) turn.remove();
-    this.#ended = this.#ended.filter((turn) => turn.parentNode);
-  }
-
-  clear() {
-    this.#open.clear();
-    this.element.replaceChildren();
-  }
-
-  #end(turn) {
-    if (!turn?.lastChild.textContent) return turn?.remove();
-    turn.classList.remove("writing");
-    turn.querySelector(".muted").remove();
-    this.#ended.push(turn);
-  }
-
-  #take(path) {
-    const turn = this.#open.get(path);
-    this.#open.delete(path);
-    return turn;
-  }
+/** `turns` are those in flight, by path. */
+function heard(turns, { type, path, data }) {
+  const turn = turns.get(path);
+  if (["turn_started", "text_withdrawn", "attempt_failed"].includes(type)) turns.delete(path);
+  if (type === "turn_started" && turns.size < MOST_SHOWN) turns.set(path, { path, model: data.model, text: "" });
+  if (type === "text" && turn) turn.text += data.text;
+  if (type === "turn_ended" || type === "step_ended") turns.delete(path);
 }
+
+export function useSpeech(id, run, refresh) {
+  const [turns, [, setCount]] = [useRef(new Map()), useState(0)];
+  const [isSeen, setSeen] = useState(!document.hidden);
+  const isLive = Boolean(run) && !run.ended_at;
+
+  // Browsers allow a host six connections, so a tab that nobody sees gives up its stream.
+  useEffect(() => {
+    const note = () => setSeen(!document.hidden);
+    document.addEventListener("visibilitychange", note);
+    return () => document.removeEventListener("visibilitychange", note);
+  }, []);
+
+  useEffect(() => {
+    turns.current = new Map();
+    if (!isLive || !isSeen) return;
+    const listening = new AbortController();
+    follow(id, listening.signal, (event) => {
+      heard(turns.current, event);
+      event.type === "text" ? setCount((count) => count + 1) : refresh();
+    });
+    return () => listening.abort();
+  }, [isLive, isSeen]);
+
+  return isLive && run.waiting_for !== "worker" ? [...turns.current.values()] : [];
+}
+
+export const writing = (turns) =>
+  turns.map(({ path, model, text }) =>
+    h("article", { key: path, class: "turn writing" },
+      h("header", {}, h("strong", {}, path), h("span", { class: "muted" }, `${model} is writing`)),
+      h("div", { class: "text" }, text)));

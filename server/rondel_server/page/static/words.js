@@ -10,6 +10,7 @@ const STATES = {
   worker: ["No worker", "warn"], approval: ["Needs approval", "warn"], unpause: ["Paused", "warn"], retry: ["Retrying", "warn"],
   answered: ["Answered", "good"], in_flight: ["In flight", "busy"], refused: ["Refused", "bad"],
   unconfirmed: ["Unconfirmed", "warn"], not_started: ["Not started", "plain"], partly: ["Not all passed", "warn"],
+  interrupted: ["Interrupted", "warn"], kept: ["Kept", "good"], discarded: ["Not kept", "plain"],
 };
 
 export function badge(state) {
@@ -23,7 +24,7 @@ export const number = (value) => value?.toLocaleString("en") ?? "–";
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const capital = (word) => word[0].toUpperCase() + word.slice(1);
 export const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
-export const runLink = (id, tab = "") => `#/runs/${encodeURIComponent(id)}${tab && `/${tab}`}`;
+export const rounded = (score) => (score === null ? "–" : score.toLocaleString("en", { maximumSignificantDigits: Math.abs(score) < 1e6 ? 6 : 21 }));
 
 /** Rounded for reading. The ledger shows each amount in full. */
 export function dollars(usd) {
@@ -46,17 +47,9 @@ const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
 export const when = (moment) => h("time", { datetime: moment, title: moment }, SHORT.format(new Date(moment)));
 export const clock = (moment) => h("time", { datetime: moment, title: moment }, CLOCK.format(new Date(moment)));
 
+export const deadline = (time) => h("time", { datetime: time }, `${SHORT.format(new Date(time))}, in ${span((new Date(time) - Date.now()) / 1000)}`);
+
 /** Rondel's own sentences put names between backticks. */
 export const prose = (text) => text.split(/`([^`]*)`/).map((part, at) => (at % 2 ? h("code", {}, part) : part));
 
 export const tags = (run) => Object.entries(run.tags).map(([name, value]) => h("span", { class: "tag" }, `${name}=${value}`));
-
-const LONGEST = 20000;
-
-/** A model's or a user's text. A very long one is opened on request, since laying it out would freeze the page. */
-export function body(text) {
-  const block = h("div", { class: "text" }, text.slice(0, LONGEST));
-  const onclick = () => block.replaceChildren(text);
-  if (text.length > LONGEST) block.append("… ", h("button", { class: "quiet", onclick }, `Show all ${number(text.length)} characters`));
-  return block;
-}

@@ -1,0 +1,180 @@
+"""All that happened in a run, in order, put together from its events."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from itertools import islice
+from typing import Any, Literal
+
+from rondel_client.models import ReadModel, Turn, moment
+from rondel_client.queries.lookup import error_of
+from rondel_client.queries.turns import turn_of
+from rondel_core.address import Address
+from rondel_core.errors import InputError
+from rondel_core.messages.conversation import Attachment
+from rondel_core.messages.results import FunctionResult
+from rondel_store.db.transaction import Transaction
+from rondel_store.runs import events, exchanges, results, transcript
+from rondel_store.runs.events import EventRow, Scope
+from rondel_store.runs.runs import RunRow
+from rondel_store.runs.transcript import TurnRow
+from rondel_store.runs.values import Values
+
+Kind = Literal[
+    "turn", "steer", "compaction", "command", "function", "program", "approval", "answer",
+    "wait", "failure", "budget", "iteration", "try", "warning", "run",
+]  # fmt: skip
+_KINDS_OF_EVENT: dict[str, tuple[Kind, ...]] = {
+    "turn_ended": ("turn", "steer", "compaction"),
+    "call_ended": ("command", "function"),
+    "program_ended": ("program",),
+    "approval_requested": ("approval",),
+    "approval_answered": ("answer",),
+    "attempt_failed": ("wait",),
+    "failure_passed_over": ("failure",),
+    "budget_spent": ("budget",),
+    "iteration_ended": ("iteration",),
+    "try_ended": ("try",),
+    **dict.fromkeys(("warning", "replay_differed"), ("warning",)),
+    **dict.fromkeys(("run_started", "run_resumed", "run_paused", "run_unpaused", "run_ended"), ("run",)),
+}
+_CONDITIONS_LOOKED_FOR = 4
+
+
+class TimelineEntry(ReadModel):
+    seq: int
+    at: datetime
+    kind: Kind
+    step: str | None
+    path: str | None
+    turn: Turn | None = None
+    data: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Window:
+    most: int
+    after: int | None = None
+    """With None, the latest entries."""
+    before: int | None = None
+    kinds: Collection[Kind] | None = None
+    under: str | None = None
+    step: str | None = None
+
+
+def entries_of(tx: Transaction, run: RunRow, window: Window) -> list[TimelineEntry]:
+    wanted = window.kinds
+    types = [name for name, kinds in _KINDS_OF_EVENT.items() if not wanted or set(kinds) & set(wanted)]
+    backwards, before = window.after is None, window.before or 2**62
+    start = before if window.after is None else window.after
+    rows = events.walk(tx, run.id, types, Scope(window.under, window.step), start, backwards=backwards)
+    entries = map(_Reader(tx, run).entry, (row for row in rows if row.seq < before))
+    found = list(
+        islice((each for each in entries if each and (not wanted or each.kind in wanted)), window.most)
+    )
+    return found[::-1] if backwards else found
+
+
+def attachment_of(tx: Transaction, run_id: str, number: int, position: int) -> tuple[str, bytes]:
+    """Its media type and its bytes."""
+    values = Values(tx, run_id)
+    files = [file for row in transcript.after(tx, run_id, number - 1, 1) for file in _attached(row, values)]
+    if not 0 < position <= len(files):
+        raise InputError(f"Turn {number} has no attachment {position}.")
+    file = files[position - 1]
+    return file["media_type"], base64.b64decode(values.of_run(file.get("run")).resolve(file["key"]))
+
+
+def _attached(row: TurnRow, values: Values) -> list[Attachment]:
+    """The files that were new in the turn's request."""
+    files: list[Attachment] = []
+    key = (values.resolve(row.request_key) or {}).get("thread")
+    while key and (link := values.resolve(key))["role"] != "assistant":
+        files, key = [*link.get("attachments", ()), *files], link.get("before")
+    return files
+
+
+class _Reader:
+    def __init__(self, tx: Transaction, run: RunRow) -> None:
+        self._tx, self._run, self._values = tx, run, Values(tx, run.id)
+
+    def entry(self, row: EventRow) -> TimelineEntry | None:
+        found: dict[str, Any] | None = {"kind": _KINDS_OF_EVENT[row.type][0], "data": row.data}
+        path = Address(row.path or "")
+        match row.type:
+            case "turn_ended":
+                found = self._turn(row.data["n"])
+            case "call_ended":  # A tool's result is with the turn that asked for it.
+                found = None if row.data["tool"] else self._call(path, row.data["summary"])
+            case "iteration_ended":
+                found = {
+                    "kind": "iteration",
+                    "data": row.data | self._checks(path.iteration(row.data["iteration"])),
+                }
+            case _ if row.type.startswith("run_"):
+                found = {"kind": "run", "data": self._failure(row) | row.data | {"event": row.type}}
+        return (
+            TimelineEntry(seq=row.seq, at=moment(row.at), step=row.step, path=row.path, **found)
+            if found
+            else None
+        )
+
+    def _turn(self, number: int) -> dict[str, Any]:
+        (row,) = transcript.after(self._tx, self._run.id, number - 1, 1)
+        files = [
+            {"name": file["name"], "media_type": file["media_type"]} for file in _attached(row, self._values)
+        ]
+        return {
+            "kind": "compaction" if row.note in transcript.NO_ANSWER else "turn" if row.model else "steer",
+            "turn": turn_of(row, self._values),
+            "data": {"attachments": files, "replayed": exchanges.was_replayed(self._tx, self._run.id, row)},
+        }
+
+    def _call(self, path: Address, summary: str) -> dict[str, Any] | None:
+        step, result = self._steps.get(path.step_id, {}), self._result(path)
+        value = self._values.resolve(result.value) if result else summary
+        if "approval" in step:
+            return None
+        if "shell" not in step:
+            return {"kind": "function", "data": {"function": step.get("call"), "value": value}}
+        is_whole = result and not (step.get("as_text") or step.get("json"))
+        printed: Any = (
+            value if is_whole else {"exit_code": 0 if result else None, "stdout": value, "stderr": ""}
+        )
+        return {"kind": "command", "data": {"command": step["shell"], **printed}}
+
+    def _checks(self, iteration: Address) -> dict[str, Any]:
+        """What the loop's functions said of the draft. A judge has a turn of its own."""
+        found = (self._result(iteration.with_part(f"until{n}")) for n in range(_CONDITIONS_LOOKED_FOR))
+        verdicts = [result.verdict for result in found if result and result.verdict]
+        return {
+            "checks": [
+                {"passed": each.passed, "feedback": self._values.resolve(each.feedback)} for each in verdicts
+            ]
+        }
+
+    def _failure(self, row: EventRow) -> dict[str, Any]:
+        """The events of 0.1.0 do not hold it."""
+        is_the_end = row.type == "run_ended" and row.at == self._run.ended_at
+        error = error_of(self._values, self._run.failure) if is_the_end else None
+        return {"error": error.message, "code": error.code} if error else {}
+
+    def _result(self, address: Address) -> FunctionResult | None:
+        found = results.get(self._tx, self._run.id, address, FunctionResult)
+        return found if isinstance(found, FunctionResult) else None
+
+    @cached_property
+    def _steps(self) -> dict[str, dict[str, Any]]:
+        """By id. An id that two different steps have is left out, rather than guessed at."""
+        from rondel_core.flow.model import Flow
+        from rondel_core.flow.queries import walk
+
+        steps: dict[str, dict[str, Any]] = {}
+        for step, _ in walk(Flow.model_validate(self._values.resolve(self._run.submission_key)["flow"])):
+            written = {} if step.children() else step.model_dump(by_alias=True)
+            steps[step.id] = written if steps.get(step.id, written) == written else {}
+        return steps

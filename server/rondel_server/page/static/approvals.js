@@ -1,0 +1,79 @@
+// Questions for a person, each beside what it is about.
+
+import { get, post } from "./api.js";
+import { answerInWords } from "./entries.js";
+import { field, h, useEffect, useRef, useState } from "./dom.js";
+import { useAction, useLoaded } from "./live.js";
+import { body, code, shown } from "./values.js";
+import { deadline } from "./words.js";
+
+const MOST_SHOWN = 20;
+// A question that has just taken another's place cannot have been read yet.
+const MILLISECONDS_TO_NOTICE = 1500;
+
+export function Approvals({ context }) {
+  const [seen, [, redraw]] = [useRef(new Map()), useState()];
+  const [[heldSince, hold], list] = [useState(null), useRef()];
+  const pending = context.run.approvals.slice(0, MOST_SHOWN);
+  const hadAny = useRef(false);
+  for (const each of pending) if (!seen.current.has(each.id)) seen.current.set(each.id, each);
+
+  const ids = pending.map((each) => each.id).join();
+  const lastIds = useRef(ids);
+  if (ids !== lastIds.current && hadAny.current) hold(Date.now());
+  [lastIds.current, hadAny.current] = [ids, hadAny.current || pending.length > 0];
+  useEffect(() => {
+    const timer = setTimeout(() => hold(null), MILLISECONDS_TO_NOTICE);
+    return () => clearTimeout(timer);
+  }, [heldSince]);
+
+  function dismiss(id) {
+    if (list.current.contains(document.activeElement)) list.current.closest("main").focus({ preventScroll: true });
+    seen.current.delete(id);
+    redraw({});
+  }
+  const cards = [...seen.current.values()].map((approval) =>
+    h(Approval, { key: approval.id, context, approval, dismiss, isHeld: heldSince !== null, isPending: context.run.approvals.some((each) => each.id === approval.id) }));
+  return h("div", { ref: list }, cards);
+}
+
+function Approval({ context, approval, dismiss, isHeld, isPending }) {
+  const { id, step, text, draft, tool, expires_at } = approval;
+  const { data } = useLoaded(id, isPending, () => get(`${context.path}/approvals/${id}`));
+  const [[comment, setComment], [edited, setEdited], [isTaken, setTaken]] = [useState(""), useState(draft), useState(false)];
+  const [acting, refused] = useAction();
+  useEffect(() => void (isTaken && !isPending && dismiss(id)), [isTaken, isPending]);
+
+  const isClosed = !isPending || isTaken;
+  const answer = (action) =>
+    acting(async () => {
+      if (isHeld || isClosed) return;
+      const correction = action === "approve" && edited !== draft ? { text: edited } : {};
+      await post(`${context.path}/${action}`, { request: id, comment: comment || null, by: "web", ...correction }).finally(context.refresh);
+      setTaken(true);
+    });
+  const button = (label, action, kind) => h("button", { class: kind, "aria-disabled": isHeld || isClosed, onclick: answer(action) }, label);
+  const given = data?.answer;
+  const notice = !isPending && !isTaken && [
+    given ? answerInWords(given) : "This question is no longer open", given?.comment ? `: “${given.comment}”. ` : ". ",
+    (comment || edited !== draft) && !refused && "What you typed is still here.",
+  ];
+  const about = draft === null
+    ? data?.about.map((each) => [h("h3", {}, each.step), shown(each.value)])
+    : field("The draft, which you may correct", h("textarea", { rows: 8, defaultValue: draft, oninput: ({ target }) => setEdited(target.value) }));
+  return h(
+    "section",
+    { class: `card approval ${notice ? "closed" : ""}` },
+    h("h2", {}, notice ? "Approval at " : "Approval needed at ", h("code", {}, step)),
+    h("div", { class: draft !== null || about?.length ? "columns" : "" },
+      h("div", {},
+        tool ? [h("h3", {}, "The model wants to call ", h("code", {}, tool)), shown(approval.arguments, code)] : body(text),
+        expires_at && !notice && h("p", { class: "muted" }, "It counts as rejected if there is no answer by ", deadline(expires_at), ".")),
+      h("div", { class: "about" }, about)),
+    notice && h("p", { class: "notice", role: "alert" }, notice),
+    h("div", { class: "row" },
+      field("Comment, if any", h("input", { oninput: ({ target }) => setComment(target.value) })),
+      notice ? h("button", { key: "dismiss", onclick: () => dismiss(id) }, "Dismiss") : [button("Approve", "approve", "primary"), button("Reject", "reject")]),
+    refused,
+  );
+}

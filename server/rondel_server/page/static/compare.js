@@ -1,0 +1,63 @@
+// Two batches, item by item.
+
+import { changed, runLink } from "./address.js";
+import { get } from "./api.js";
+import { empty, field, h, refusal, table } from "./dom.js";
+import { batchMeant, batchPicker } from "./items.js";
+import { inOwnWords, useLoaded } from "./live.js";
+import { brief } from "./values.js";
+import { badge, counted, number, prose, rounded, spend } from "./words.js";
+
+const MOST_LISTED = 200;
+
+export function Compare({ context }) {
+  const { id, path, run, values: { to, key, loop } } = context;
+  const others = useLoaded(id, null, () => get("v1/runs", { flow: run.flow, limit: 30 })).data?.filter((each) => each.items && each.id !== id);
+  const { data, error } = useLoaded([to, key, loop], run.status, () => to && get(`${path}/compare`, { to, key, loop }));
+
+  function onsubmit(event) {
+    event.preventDefault();
+    location.hash = changed(Object.fromEntries([...new FormData(event.target)].map(([name, value]) => [name, value.trim()])));
+  }
+  return [
+    h("form", { key: `${to} ${key}`, class: "row filters", onsubmit },
+      batchPicker(context),
+      field("The other run", h("input", { name: "to", defaultValue: to, list: "others", required: true, placeholder: "Its id" })),
+      h("datalist", { id: "others" }, others?.map((each) => h("option", { value: each.id }))),
+      field("Match items by", h("input", { name: "key", defaultValue: key, placeholder: "Their content" })),
+      h("button", { class: "primary" }, "Compare")),
+    error && refusal(inOwnWords(error, document.querySelector("main form"))),
+    data ? verdict(data, batchMeant(context)) : !to && empty("Name another run of this batch, to see whether it did better than this one."),
+  ];
+}
+
+function measure(name, found, write) {
+  const signed = (change) => `${change < 0 ? "−" : "+"}${write(Math.abs(change))}`;
+  return [name, [name, write(found.first), write(found.second), signed(found.second - found.first), found.interval?.map(signed).join(" to ") ?? "–"]];
+}
+
+function verdict(found, loop) {
+  const [first, second] = found.runs;
+  const rows = [
+    measure("Pass rate", found.pass_rate, (share) => `${(share * 100).toFixed(1)}%`),
+    found.score && measure(`Mean score${found.lower_is_better ? " (lower is better)" : ""}`, found.score, (score) => rounded(Number(score.toPrecision(3)))),
+    ["Cost", ["Cost", ...found.costs.map(spend), "–", "–"]],
+  ];
+  const outcome = (id, item) => [
+    h("a", { href: runLink(id, ["items", item.index], { loop }) }, `Item ${number(item.index)}`), " ", badge(item.stop_reason),
+    item.score !== null && ` score ${rounded(item.score)}`,
+    brief(item.output),
+  ];
+  const unmatched = found.unmatched[0] + found.unmatched[1];
+  return [
+    h("p", { class: "why verdict" }, prose(found.explanation)),
+    table([["Measure", "wide"], [first, "figure"], [second, "figure"], ["Change", "figure"], ["97.5% interval", "figure"]], rows.filter(Boolean)),
+    h("p", {}, `${counted(found.matched, "item")} matched: ${number(found.wins)} better, ${number(found.losses)} worse, ${number(found.ties)} the same.`,
+      unmatched > 0 && ` ${counted(unmatched, "item")} had no finished match.`),
+    found.losses > 0 && [
+      h("h2", {}, "Got worse", found.losses > MOST_LISTED && ` (the ${MOST_LISTED} largest)`),
+      table([["Item", "wide"], [first, "wide named"], [second, "wide named"]],
+        found.worse.slice(0, MOST_LISTED).map((pair) => [pair.second.index, [brief(pair.second.input), outcome(first, pair.first), outcome(second, pair.second)]])),
+    ],
+  ];
+}
