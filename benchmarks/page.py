@@ -7,16 +7,19 @@ import time
 
 from playwright.sync_api import sync_playwright
 
-from benchmarks.large_stores import copy_run
-from benchmarks.rig import Rig, chain_of, spread
+from benchmarks.large_stores import copy_run, finished_batch
+from benchmarks.rig import MODEL, Rig, chain_of, spread
 from rondel import Client
 
-_RUNS, _TURNS = 10_000, 5000
+_RUNS, _TURNS, _ITEMS, _TRIES = 10_000, 5000, 10_000, 500
 _VIEWS = {
     f"the list of {_RUNS:,} runs": ("#/", "tbody tr:nth-child(20)"),
     f"a run of {_TURNS:,} turns": ("#/runs/long", "svg.chart"),
-    "its conversation": ("#/runs/long/conversation", ".turn .text"),
+    "its timeline": ("#/runs/long/timeline", ".turn .text"),
     "its ledger": ("#/runs/long/ledger", "tbody tr:nth-child(20)"),
+    f"the items of a batch of {_ITEMS:,}": ("#/runs/batch/items", "tbody tr:nth-child(20)"),
+    "one of those items": ("#/runs/batch/items/7000", "main:has(.draft):has(.turns .text)"),
+    f"a run of {_TRIES} tries": ("#/runs/tries", "main:has(.dot):has(.try .diff)"),
 }
 
 
@@ -25,7 +28,17 @@ def opening(rig: Rig) -> None:
     with Client(env=rig.env) as client:
         assert client.run(chain_of(_TURNS), id="long").turns == _TURNS
         client.run(chain_of(6), id="short")
-    copy_run(rig, "short", _RUNS - 2)
+        finished_batch(rig, client, "batch", _ITEMS)
+        search = {
+            "start": "input",
+            "propose": [{"prompt": "Another"}],
+            "measure": [{"id": "found", "set": "draft.indexOf('f')"}],
+            "maximize": "found",
+            "candidates": 10,
+            "max_iterations": _TRIES // 10,
+        }
+        client.run({"model": MODEL, "steps": [{"optimize": search}]}, "A first draft", id="tries")
+    copy_run(rig, "short", _RUNS - 4)
     server = rig.server("serve", "--port", "0")
     assert server.stdout is not None
     link = server.stdout.readline().split()[1]
@@ -40,5 +53,5 @@ def opening(rig: Rig) -> None:
                 page.goto(link + place, wait_until="commit")
                 page.wait_for_function("shown => document.querySelector(shown)", arg=shown)
                 seconds.append(time.monotonic() - began)
-            print(f"  {name:<26}{spread(seconds, 2)}")
+            print(f"  {name:<34}{spread(seconds, 2)}")
         browser.close()

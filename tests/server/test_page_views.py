@@ -194,7 +194,7 @@ def test_an_exec_shows_its_calls_which_were_replayed_and_its_output(page, cli, m
     Path("go").touch()
     assert cli("resume", "r").stdout == f"{HOSTILE}\n"
     page.goto("/#/runs/r")
-    expect(page.locator(".card").first).to_contain_text("2 calls, and 1 of them were replayed")
+    expect(page.locator(".card").first).to_contain_text("2 calls, with 1 replayed")
     holds_as_text(page, ".card .code", "[data-kind=program]")
     assert ["replayed" in text for text in page.locator("[data-kind=turn] header").all_inner_texts()] == [
         True,

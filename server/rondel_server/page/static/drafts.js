@@ -42,10 +42,11 @@ export function Drafts({ context, loop, iterations }) {
   );
 }
 
-/** What came after the draft was written. If no one turn wrote it, all but the first. */
+/** What came after the draft was written. If no turn wrote it, only the verdicts are known to be about it. */
 function reviewOf(text, entries) {
   const wrote = entries.findIndex(({ turn }) => turn && asText(parsed(turn.text)).trim() === asText(parsed(text)).trim());
-  return entries.slice(Math.max(wrote, 0) + 1).filter((each) => each.kind !== "iteration" || each.data.checks.length);
+  const later = wrote < 0 ? entries.filter((each) => each.step === "judge" || each.kind === "iteration") : entries.slice(wrote + 1);
+  return later.filter((each) => each.kind !== "wait" && (each.kind !== "iteration" || each.data.checks.length));
 }
 
 /** Among many, a number is typed. It is taken when it is whole, and no update rewrites it before then. */
@@ -55,7 +56,7 @@ function Picker({ name, drafts, value, none }) {
   useLayoutEffect(() => void (control.current.value = value), [value, isLong.current]);
   const attributes = { ref: control, onchange: ({ target }) => choose({ [name]: target.value }) };
   if (isLong.current) return h("input", { ...attributes, type: "number", min: 1, max: drafts.at(-1).iteration, placeholder: none });
-  const describe = (each) => [each.iteration, each.score !== null && `score ${each.score}`, each.best && "best", each.error && "failed"].filter(Boolean).join(" · ");
+  const describe = (each) => [each.iteration, each.score !== null && `score ${each.score}`, each.best && (each.score === null ? "kept" : "best"), each.error && "failed"].filter(Boolean).join(" · ");
   return select(attributes, [...(none ? [["", none]] : []), ...drafts.map((each) => [each.iteration, describe(each)])]);
 }
 

@@ -4,7 +4,7 @@ import { runLink } from "./address.js";
 import { get, getFile, save } from "./api.js";
 import { h, useEffect, useState } from "./dom.js";
 import { trouble, useAction, useLoaded } from "./live.js";
-import { body, code, parsed, shown } from "./values.js";
+import { body, code, exitStatus, parsed, printed, shown } from "./values.js";
 import { capital, clock, counted, dollars, prose, rounded, span } from "./words.js";
 
 const COLOURS = 6;
@@ -29,13 +29,9 @@ const KINDS = {
   compaction: (each, context) => ({ ...reply(each, context, "Compaction: earlier messages were summarised"), look: "steer" }),
   steer: ({ turn }) => ({ title: "Steer", look: "steer", content: body(turn.text) }),
   command: ({ step, data }) => ({
-    title: [step, " ", data.exit_code !== null && h("span", { class: `badge ${data.exit_code ? "bad" : "good"}` }, `Exit status ${data.exit_code}`)],
+    title: [step, " ", exitStatus(data.exit_code)],
     look: data.exit_code ? "bad" : "",
-    content: [
-      code(`$ ${data.command}`),
-      data.stdout && shown(data.stdout, code),
-      data.stderr && [h("h3", {}, "Standard error"), code(data.stderr)],
-    ],
+    content: [code(`$ ${data.command}`), printed(data)],
   }),
   function: ({ step, data }) => ({ title: step, facts: [data.function && `function ${data.function}`], content: shown(data.value) }),
   program: ({ step, data }) => ({

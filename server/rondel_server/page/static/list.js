@@ -40,7 +40,7 @@ function Filters({ values }) {
     field("State", select({ name: "status" }, [["", "All"], ...STATUSES.map((each) => [each, capital(each)])])),
     field("Started", select({ name: "since" }, SPANS)),
     field("Flow or id", h("input", { name: "search", type: "search", placeholder: "Any part of it" })),
-    field("Tags", h("input", { name: "tag", type: "search", placeholder: "team=a, env=live" })),
+    field("Tags", h("input", { name: "tag", type: "search", placeholder: "KEY=VALUE, …" })),
   );
 }
 

@@ -25,15 +25,17 @@ export function Overview({ context }) {
 /** In a loop, the entries just before the failure are shown with it. Elsewhere they are on this page already. */
 function Failure({ context }) {
   const { error, loops } = context.run;
-  const under = error.path?.replace(/\/[^/]*$/, "");
-  const { data } = useLoaded(error, null, () => (loops.length && under ? get(`${context.path}/timeline`, { under, limit: 3 }) : []));
+  // In a batch, what came just before may be another item's.
+  const under = context.run.items && error.path?.replace(/\/[^/]*$/, "");
+  const only = { under, kind: ["turn", "command", "function", "wait", "answer"], limit: 2 };
+  const { data } = useLoaded(error, null, () => (loops.length ? get(`${context.path}/timeline`, only) : []));
   return h(
     "section",
     { class: "card failure" },
     h("h2", {}, "Why it failed ", h("code", { class: "muted" }, error.code)),
     error.message.includes("\n") ? code(error.message) : h("div", { class: "text" }, prose(error.message)),
     data?.length > 0 && h("div", { class: "review" }, h("h3", {}, "Just before"), data.map((each) => entry(context, each))),
-    error.path && h("a", { class: "further", href: runLink(context.id, ["timeline"], { under: error.path }) }, `All that happened at ${error.path}`),
+    h("a", { class: "further", href: runLink(context.id, ["timeline"], { under }) }, "All that led to it"),
   );
 }
 
@@ -46,7 +48,7 @@ function Program({ context }) {
     h("p", {},
       program.exit_code !== null && `It exited with status ${program.exit_code}. `,
       `It made ${counted(program.calls, "call")}`,
-      program.replayed_calls ? `, and ${program.replayed_calls} of them were replayed, which saved ${dollars(program.reused_usd)}. ` : ". ",
+      program.replayed_calls ? `, with ${program.replayed_calls} replayed, which saved ${dollars(program.reused_usd)}. ` : ". ",
       program.difference && prose(program.difference)),
     printed ? [h("h3", {}, "What it printed"), code(printed, 20000)] : data && printed === null && h("p", { class: "muted" }, "What it printed to a terminal is not kept."),
   );

@@ -8,10 +8,9 @@ const MOST_SHOWN = 8;
 /** `turns` are those in flight, by path. */
 function heard(turns, { type, path, data }) {
   const turn = turns.get(path);
-  if (["turn_started", "text_withdrawn", "attempt_failed"].includes(type)) turns.delete(path);
+  if (["turn_started", "turn_ended", "text_withdrawn", "attempt_failed", "step_ended"].includes(type)) turns.delete(path);
   if (type === "turn_started" && turns.size < MOST_SHOWN) turns.set(path, { path, model: data.model, text: "" });
   if (type === "text" && turn) turn.text += data.text;
-  if (type === "turn_ended" || type === "step_ended") turns.delete(path);
 }
 
 export function useSpeech(id, run, refresh) {

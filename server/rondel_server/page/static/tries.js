@@ -25,7 +25,7 @@ export function Tries({ context, loop, head, children }) {
   const row = (made) =>
     h("li", { key: nameOf(made) }, h("button", { "aria-current": made === chosen ? "true" : null, onclick: () => show(made) },
       h("span", {}, h("strong", {}, nameOf(made)), " ", badge(made.kept ? "kept" : "discarded"), made.score !== null && ` score ${rounded(made.score)}`),
-      h("small", {}, (made.reason ?? made.summary).slice(0, 200))));
+      h("small", {}, made.reason ? prose(made.reason.split("\n")[0].slice(0, 140)) : made.summary.slice(0, 140))));
   return [
     trouble(error),
     gain && gained(gain, tries),
@@ -58,7 +58,7 @@ function gained(gain, tries) {
   );
 }
 
-/** A dot for each try, a stroke over the range of its samples, and a line for the best so far. */
+/** A dot for each try, a band over the range of its samples, and a line for the best so far. */
 function plot(tries, start, chosen, width) {
   const scores = [start, ...tries.flatMap((made) => [made.score, ...made.samples])].filter((score) => score !== null);
   if (!scores.length) return null;
@@ -73,7 +73,7 @@ function plot(tries, start, chosen, width) {
   const dot = (made, at) =>
     h("g", { class: `dot ${made.kept ? "best" : "discarded"} ${made === chosen ? "chosen" : ""}`, onclick: () => show(made) },
       h("title", {}, `Try ${nameOf(made)}: ${made.score === null ? "no score" : rounded(made.score)}`),
-      made.samples.length > 1 && h("line", { x1: x(at + 1), x2: x(at + 1), y1: y(Math.min(...made.samples)), y2: y(Math.max(...made.samples)), class: "noise" }),
+      made.samples.length > 1 && h("line", { x1: x(at + 1), x2: x(at + 1), y1: y(Math.min(...made.samples)), y2: y(Math.max(...made.samples)), class: "noise", "stroke-width": Math.min(18, step) }),
       h("circle", { cx: x(at + 1), cy: y(made.score), r: made.kept || step > 12 ? 5 : 2.5 }));
   return [
     h("svg", { class: "chart", viewBox: `0 0 ${width} ${TOP + HEIGHT + BOTTOM}`, role: "img", "aria-label": "The score of each try. The list below has the same." },
@@ -81,7 +81,7 @@ function plot(tries, start, chosen, width) {
       steps.length > 0 && h("path", { d: `${steps.join("")}H${width}`, class: "climb" }),
       start !== null && [h("circle", { cx: x(0), cy: y(start), r: 4 }), h("text", { x: Math.max(x(0), left + 12), y: TOP + HEIGHT + BOTTOM - 4 }, "start")],
       tries.map(dot)),
-    h("small", {}, "Green tries were kept, and hollow ones were not. The line is the best so far.", tries.some((made) => made.samples.length > 1) && " A stroke spans a try's samples, which shows the noise."),
+    h("small", {}, "Green tries were kept, and hollow ones were not. The line is the best so far.", tries.some((made) => made.samples.length > 1) && " A band spans a try's samples, which shows the noise."),
   ];
 }
 

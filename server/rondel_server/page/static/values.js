@@ -19,8 +19,12 @@ export const code = (text, longest = 3000) => h(Text, { text, longest, kind: "co
 
 const isRecord = (value) => value !== null && typeof value === "object" && !Array.isArray(value);
 
+export const exitStatus = (status) => status !== null && h("span", { class: `badge ${status ? "bad" : "good"}` }, `Exit status ${status}`);
+export const printed = ({ stdout, stderr }) => [![null, ""].includes(stdout) && shown(stdout, code), stderr && [h("h3", {}, "Standard error"), code(stderr)]];
+
 /** An object is shown field by field, so that the text in it is not escaped. */
 export function shown(value, show = body) {
+  if (isRecord(value) && Object.keys(value).join() === "ok,exit_code,stdout,stderr") return [exitStatus(value.exit_code), printed(value)];
   const parts = value !== null && typeof value === "object" ? Object.entries(value) : [];
   if (!parts.length || parts.length > MOST_FIELDS) return show(asText(value ?? null));
   if (!isRecord(value)) return h("ol", { class: "parts" }, value.map((part) => h("li", {}, shown(part, show))));
