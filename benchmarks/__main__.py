@@ -6,7 +6,7 @@ import argparse
 import platform
 from importlib.metadata import version
 
-from benchmarks import alone, batches, gateway, page, repository, side_by_side, team
+from benchmarks import alone, batches, gateway, growth, page, repository, side_by_side, team
 from benchmarks.rig import Rig
 
 BENCHMARKS = {
@@ -16,6 +16,7 @@ BENCHMARKS = {
     "latency": side_by_side.latency,
     "streams": alone.streams,
     "scale": alone.scale,
+    "growth": growth.ledger,
     "commands": alone.commands,
     "gateway": gateway.overhead,
     "repository": repository.tries,

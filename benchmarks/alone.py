@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 import json
+import os
+import statistics
+import subprocess
+import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import ExitStack
 from typing import Any
 
 import psutil
 
-from benchmarks.rig import MODEL, Rig, chain_of, spread
+from benchmarks.rig import MODEL, RONDEL, Rig, chain_of, spread
 from rondel import Client, RunStatus
+
+_BARE_SCRIPT = f"""from openai import OpenAI
+OpenAI().chat.completions.create(model="{MODEL}", messages=[{{"role": "user", "content": "Hello"}}])
+"""
 
 
 def streams(rig: Rig) -> None:
@@ -46,16 +54,21 @@ def commands(rig: Rig) -> None:
     """the commands, in seconds, with the engine already up"""
     (rig.folder / "flow.json").write_text(json.dumps({"model": MODEL, "steps": [{"prompt": "Hello"}]}))
     rig.rondel("run", "flow.json", "--id", "first")
-    to_first_request = []
+    (rig.folder / "bare.py").write_text(_BARE_SCRIPT)
+    seconds: dict[str, list[float]] = defaultdict(list)
     for _ in range(rig.repeats):
-        rig.requests()
-        began = time.monotonic()
-        rig.rondel("run", "flow.json")
-        to_first_request.append(rig.requests()[0][0] - began)
-    print(
-        f"  rondel status                     {spread([rig.rondel('status', 'first') for _ in range(rig.repeats)], 2)}"
-    )
-    print(f"  rondel run, to its first request  {spread(to_first_request, 2)}")
+        for name, command in (
+            ("a bare `openai` script, to its request", (sys.executable, "bare.py")),
+            ("rondel run, to its first request", (*RONDEL, "run", "flow.json")),
+        ):
+            rig.requests()
+            began = time.monotonic()
+            subprocess.run(command, env=os.environ | rig.env, cwd=rig.folder, check=True, capture_output=True)
+            seconds[name].append(rig.requests()[0][0] - began)
+        seconds["rondel status"].append(rig.rondel("status", "first"))
+    bare = statistics.median(next(iter(seconds.values())))
+    for name, each in seconds.items():
+        print(f"  {name:<42}{spread(each, 2):<24}{statistics.median(each) / bare:.2f} of the script's")
 
 
 def _items(count: int, concurrency: int = 20) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 from benchmarks.rig import MODEL, Rig
-from rondel import Client, RunHandle
+from rondel import Client, Run
 
 _NUMBER = "copies.number"
 
@@ -22,7 +22,7 @@ def copy_run(rig: Rig, original: str, copies: int) -> None:
                 _copy(database, table, f"{key} = '{original}'", changed, 1, copies)
 
 
-def finished_batch(rig: Rig, client: Client, run_id: str, count: int) -> RunHandle:
+def finished_batch(rig: Rig, client: Client, run_id: str, count: int) -> Run:
     """Each item has a loop of two drafts. The first is really run."""
     refine = {"max_iterations": 2, "steps": [{"id": "draft", "prompt": "Item {{ item }}"}]}
     each = {"over": "input", "steps": [{"id": "refine", "repeat": refine}]}

@@ -14,7 +14,16 @@ from pathlib import Path
 
 from benchmarks.rig import REPLY_BYTES, Rig, spread
 
-CONTENDERS = ("bare", "langgraph", "dbos", "by_hand", "by_hand_untuned", "pydantic_ai", "rondel")
+CONTENDERS = (
+    "bare",
+    "langgraph",
+    "dbos",
+    "by_hand",
+    "by_hand_untuned",
+    "pydantic_ai",
+    "rondel",
+    "rondel_local",
+)
 
 
 def chain(rig: Rig) -> None:
@@ -77,9 +86,10 @@ def _race(
 
 
 def _report(figures: dict[str, list[float]]) -> None:
-    ours = statistics.median(figures["rondel"])
+    ours = {name: statistics.median(each) for name, each in figures.items() if name.startswith("rondel")}
     for name, each in figures.items():
-        print(f"  {name:<16}{spread(each):<28}Rondel's figure is {ours / statistics.median(each):.3f} of it")
+        ratios = ", ".join(f"{own} {median / statistics.median(each):.3f}" for own, median in ours.items())
+        print(f"  {name:<16}{spread(each):<28}against it: {ratios}")
 
 
 def _enter(rig: Rig, name: str) -> Connection:

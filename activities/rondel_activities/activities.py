@@ -97,6 +97,8 @@ class Activities:
         context, info, step = self._context, activity.info(), await self._context.name_step(task)
         waited = max(0, (info.started_time - info.current_attempt_scheduled_time).total_seconds())
         context.tell_observers(lambda observer: observer.work_arrived(waited))
+        if info.is_local and info.task_queue in context.limited_queues:
+            return RetryAfter("LIMITED", 0)
         if info.task_queue in context.shell_queues or not (await context.run_of(task)).submission.host:
             return None
         allowed_elsewhere = leases.shell_mark(info.task_queue)

@@ -17,8 +17,10 @@ from rondel_formats.settings_files import load_settings
 
 
 class Contender:
+    turns = "regular"
+
     async def set_up(self, stack: AsyncExitStack, url: str, folder: Path) -> None:
-        self._file, env = folder / "rondel.db", settings_for(url, folder)
+        self._file, env = folder / "rondel.db", settings_for(url, folder) | {"RONDEL_TURNS": self.turns}
         self._engine = EmbeddedEngine(load_settings(env))
         stack.callback(self._engine.stop)
         self._client = await stack.enter_async_context(AsyncClient(worker=True, env=env))

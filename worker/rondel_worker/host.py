@@ -137,6 +137,8 @@ class WorkerHost:
             self._workers[queue] = Polling(self._temporal, partial(self._worker_for, queue, concurrency))
             if allow_shell:
                 self._context.shell_queues.add(queue)
+            if concurrency not in (None, _DEFAULT_CONCURRENCY):
+                self._context.limited_queues.add(queue)
         marked = queue in self._context.shell_queues and queue in self._context.settings.host_queues
         if not self._lease.has_joined(queue):
             await asyncio.to_thread(
@@ -156,6 +158,7 @@ class WorkerHost:
             workflow_failure_exception_types=[Exception],
             activities=self._activities.definitions(),
             max_concurrent_activities=concurrency or _DEFAULT_CONCURRENCY,
+            max_concurrent_local_activities=_DEFAULT_CONCURRENCY,
             # Each open poll of a frozen worker swallows a task.
             max_concurrent_activity_task_polls=2,
             max_cached_workflows=self._cached_workflows,

@@ -56,8 +56,7 @@ def define_activity(
             ended = await answer(raw)
         except UnavailableError as error:
             warn_of_outage(error)
-            # A local activity is only ever tried again on this same worker.
-            ended = pack(NoResult(elsewhere=True)) if activity.info().is_local else RetryAfter(error.code, 1)
+            ended = RetryAfter(error.code, 1)
         except asyncio.CancelledError:
             # Temporal has moved on, as it does while a process is frozen. The SDK would log a traceback.
             if not ((why := activity.cancellation_details()) and (why.not_found or why.timed_out)):
@@ -65,6 +64,9 @@ def define_activity(
             ended = RetryAfter("ATTEMPT_OVER", claiming.SOON)
         if not isinstance(ended, RetryAfter):
             return ended
+        # A local activity is only ever tried again on this same worker, and each wait adds to the history.
+        if activity.info().is_local:
+            return pack(NoResult(elsewhere=True))
         # The code alone: a provider's message can quote the prompt, and this goes into the history.
         raise ApplicationError(
             ended.code,

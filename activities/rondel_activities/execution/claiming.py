@@ -32,6 +32,15 @@ class Wait:
     """Not yet. Ask again after this long."""
 
     seconds: float
+    is_for_budget: bool = False
+    """Or rather, when a call in flight has ended."""
+
+    async def until_over(self, context: WorkerContext, run_id: str, times_before: int) -> None:
+        await (
+            context.budget_waits.wait(run_id, times_before)
+            if self.is_for_budget
+            else asyncio.sleep(self.seconds)
+        )
 
 
 def known_result(

@@ -14,6 +14,7 @@ from cachetools import LRUCache, cachedmethod
 from structlog.contextvars import bind_contextvars
 
 from rondel_activities import open_files
+from rondel_activities.execution.budget_waits import BudgetWaits
 from rondel_activities.execution.cache_warming import CacheWarming
 from rondel_activities.execution.quarantine import Quarantine
 from rondel_activities.execution.stored_run import StoredRun
@@ -46,6 +47,8 @@ class WorkerContext:
         self.writer = Writer(store)
         self.shell_queues: set[str] = set()
         """The queues whose runs may run commands and touch files."""
+        self.limited_queues: set[str] = set()
+        """Those served with a limit on activities at once, which local ones would pass by."""
         self.followed: set[str] = set()
         """The runs whose text someone is watching."""
         self.terminals: dict[str, int] = {}
@@ -54,6 +57,7 @@ class WorkerContext:
         self.connections = open_files.Connections()
         self.quarantine = Quarantine()
         self.warming = CacheWarming()
+        self.budget_waits = BudgetWaits()
         self.stopping = False
         """The worker has been told to stop, so no function is to blame for its end."""
         self.observers: list[Observer] = []

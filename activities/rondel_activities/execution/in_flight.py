@@ -18,7 +18,9 @@ from temporalio import activity
 from rondel_core.messages.tasks import RecordedTask
 
 Ending = TypeVar("Ending")
-_BEATS_A_TIMEOUT = 4
+_SHARE_OF_TIMEOUT_BETWEEN_BEATS = 0.75
+# A local activity holds its workflow's task open, and with it every signal and timer. That task has 10 s.
+_LONGEST_LOCAL_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,9 @@ class WorkInFlight:
 
     async def join(self, task: RecordedTask, do: Callable[[Work], Awaitable[Ending]]) -> Ending | RetryAfter:
         key, timeout = (task.run, task.address), activity.info().heartbeat_timeout
-        beat = timeout.total_seconds() / _BEATS_A_TIMEOUT if timeout else None
+        beat = (
+            timeout.total_seconds() * _SHARE_OF_TIMEOUT_BETWEEN_BEATS if timeout else _LONGEST_LOCAL_SECONDS
+        )
         while True:
             if key not in self._open:
                 if self._closed or activity.is_worker_shutdown():
@@ -102,6 +106,8 @@ class WorkInFlight:
                 job.add_done_callback(partial(self._open.pop, key))
             work, job = self._open[key]
             while (await asyncio.wait([job], timeout=beat))[1]:
+                if activity.info().is_local:
+                    return RetryAfter("STILL_WORKING", 0)  # The work goes on, for a regular activity to join.
                 activity.heartbeat()
             if work.epoch == task.epoch:
                 return job.result()

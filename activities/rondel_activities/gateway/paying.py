@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import asyncio
 import json
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count
 
 from rondel_activities.execution.claiming import Wait
 from rondel_activities.execution.context import WorkerContext
@@ -61,15 +61,18 @@ class PaidCall:
         context, route = self.context, self.endpoint.route
         throttle = context.throttles[route.provider]
         throttle.configured = context.settings.provider(route.provider).max_concurrent
+        waits = count()
         while not self.responder.is_gone:
             async with self.work.holding(throttle, context.connections) as may_go:
                 opened = await context.writer.write(self.task.run, self._open) if may_go else None
+                if not isinstance(opened, Wait):
+                    context.budget_waits.wake_next(self.task.run)
                 ended = await self._send_and_settle(opened) if isinstance(opened, Attempt) else opened
             if isinstance(ended, Fault):
                 raise ended
             if not isinstance(ended, Wait):
                 return ended
-            await asyncio.sleep(ended.seconds)
+            await ended.until_over(context, self.task.run, next(waits))
         return None
 
     def _open(self, tx: Transaction) -> Attempt | Wait | Fault | None:

@@ -187,6 +187,7 @@ class Attempt:
 
         result = await claiming.write_until_stored(self._context, self._work, change)
         self.is_settled = True
+        self._context.budget_waits.wake_next(self._task.run)
         report = RequestReport(
             self._task,
             self._flow_name,

@@ -129,7 +129,7 @@ class BudgetGate:
         if isinstance(allowed, Meter):
             raise self._spent(tx, next(limit for limit in limits if limit.meter is allowed), most_input)
         if allowed == "wait":
-            return Wait(0.05)
+            return Wait(0, is_for_budget=True)
         reservation = replace(
             reserving(allowed), scopes=json.dumps([each.key for each in scopes]), prompt_digest=digest
         )

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import asyncio
 import random
 import time
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from itertools import count
 
 from structlog.contextvars import bind_contextvars
 
@@ -120,6 +120,7 @@ class TurnRunner:
                 tx, context, task, self._step.label, self._request.key, partial(self._open, tx)
             )
 
+        waits = count()
         while True:
             warm = context.warming.in_turn(self._request.shared_start)
             not_quarantined = (
@@ -131,13 +132,15 @@ class TurnRunner:
                 if not may_go:
                     return RetryAfter("CALL_CLOSED", claiming.SOON)
                 ended = await context.writer.write(task.run, take)
+                if not isinstance(ended, Wait):  # There may be room for one more, or for none ever.
+                    context.budget_waits.wake_next(task.run)
                 if isinstance(ended, Attempt):
                     ended = await self._settle_whatever_happens(ended)
                 elif isinstance(ended, Claim):
                     ended = await self._read_again(ended)
             if not isinstance(ended, Wait):
                 return ended
-            await asyncio.sleep(ended.seconds)
+            await ended.until_over(context, task.run, next(waits))
 
     def _open(self, tx: Transaction, claim: Claim) -> Attempt | Claim | Wait:
         if claim.unread_key:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass, field
-from statistics import fmean
+from dataclasses import dataclass
 
 from rondel_client.models import IterationStats, LoopStats
 from rondel_core.units import from_picodollars
@@ -20,7 +19,9 @@ _TOLERATED_LOSS = 0.05
 class _Tally:
     reached: int = 0
     passed: int = 0
-    gains: list[float] = field(default_factory=list)
+    gain: float = 0
+    scored: int = 0
+    """How many had an earlier score to gain on."""
     usd: int = 0
     unpriced: bool = False
 
@@ -28,7 +29,7 @@ class _Tally:
 def stats_of(tx: Transaction, only: Filter) -> list[LoopStats]:
     """Forks are left out, since their early iterations are their originals' over again. So are loops cut short."""
     tallies: dict[tuple[str, str], dict[int, _Tally]] = defaultdict(lambda: defaultdict(_Tally))
-    for run in (run for run in runs.newest(tx, only) if run.forked_from is None):
+    for run in (run for run in runs.every(tx, only) if run.forked_from is None):
         counted_loops, cut_short = (
             {},
             (None, "failed", "cancelled", "budget" if run.stop_reason == "budget" else None),
@@ -58,7 +59,8 @@ def _count(by_number: dict[int, _Tally], iterations: int, passed: bool, scores: 
     for number, score in zip(range(1, iterations + 1), [*scores, *[None] * iterations], strict=False):
         by_number[number].reached += 1
         if best is not None:
-            by_number[number].gains.append(0 if score is None else max(0, score - best))
+            by_number[number].gain += 0 if score is None else max(0, score - best)
+            by_number[number].scored += 1
         best = score if best is None else max(best, best if score is None else score)
     by_number[iterations].passed += passed
 
@@ -70,7 +72,7 @@ def _summed(flow: str, loop: str, tallies: list[_Tally]) -> LoopStats:
             reached=tally.reached,
             passed=tally.passed,
             pass_rate=tally.passed / tally.reached,
-            mean_gain=fmean(tally.gains) if tally.gains else None,
+            mean_gain=tally.gain / tally.scored if tally.scored else None,
             usd=None if tally.unpriced else from_picodollars(tally.usd),
         )
         for number, tally in enumerate(tallies, 1)
@@ -103,6 +105,6 @@ def _sentence(tallies: list[_Tally]) -> str:
         if any(each.unpriced for each in tallies)
         else f"${from_picodollars(saved):f} ({saved / (usd or 1):.0%})"
     )
-    gain = sum(sum(each.gains) for each in cut) / tallies[0].reached
-    score = f" and {gain:.2f} of the mean best score" if any(each.gains for each in tallies) else ""
+    gain = sum(each.gain for each in cut) / tallies[0].reached
+    score = f" and {gain:.2f} of the mean best score" if any(each.scored for each in tallies) else ""
     return f"A cap of {cap} would have saved {money}, and lost {sum(each.passed for each in cut):,} of {passes:,} passes{score}."

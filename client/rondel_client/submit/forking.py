@@ -93,6 +93,7 @@ def prepare_fork(
         payer=None,
         parents_budgets=[],
         format=FORMAT,
+        local_turns=settings.local_turns,
         limit=options.get("limit") or (before.limit if options.get("redo") else None),
     )
     after, cap = options.get("after_iteration"), options.get("max_iterations")

@@ -78,6 +78,7 @@ def prepare_run(opened: OpenedFlow, settings: Settings, input: Any, options: Run
         attached=files.attached,
         attached_by_item=files.attached_by_item,
         format=FORMAT,
+        local_turns=settings.local_turns,
         own_code=opened.own_code,
     )
     if file_users(flow):

@@ -136,6 +136,7 @@ class Executions:
             recorded,
         )
         start.forked = run.forked_from is not None
+        start.local_turns = submission.local_turns
         if seconds := (submission.budget or {}).get("time"):
             start.deadline = run.created_at + seconds
         start.activities_per_history = self._activities_per_history or start.activities_per_history

@@ -130,6 +130,12 @@ class Settings:
         return self.get("RONDEL_MODEL") or DEFAULT_MODEL
 
     @property
+    def local_turns(self) -> bool:
+        if (kind := (self.get("RONDEL_TURNS") or "regular").lower()) not in ("regular", "local"):
+            raise InputError("RONDEL_TURNS must be `regular` or `local`.", code="BAD_SETTING")
+        return kind == "local"
+
+    @property
     def database_url(self) -> str:
         return self.get("RONDEL_DATABASE_URL") or f"sqlite:///{self.home / 'rondel.db'}"
 

@@ -107,7 +107,7 @@ class NoResult:
     missing: bool = False
     """Nothing is recorded at the address that was recalled."""
     elsewhere: bool = False
-    """This worker cannot reach the run's store. Send the task through the queue, for one that can."""
+    """A local activity has to wait, or cannot reach the run's store. Send the task through the queue."""
 
 
 Recorded = TypeVar("Recorded", TurnResult, FunctionResult)

@@ -77,3 +77,5 @@ class Submission:
     """
     reuse: str | None = None
     """The run whose answers stand for the same requests in this one."""
+    local_turns: bool = False
+    """`RONDEL_TURNS` as the submitter had it."""

@@ -29,6 +29,7 @@ class WorkflowInput:
     """How many results an earlier epoch left, to be looked up before anything is scheduled."""
     activities_per_history: int = 500
     forked: bool = False
+    local_turns: bool = False
     deadline: float | None = None
     """When the run's time budget ends."""
     state: Any = None

@@ -240,6 +240,11 @@ CREATE INDEX batches ON loops (run_id, kind) WHERE kind = 'for_each';
 CREATE INDEX iterations_short ON iterations (run_id, loop, number) WHERE stop_reason NOT IN ('finished', 'passed')
 """
 
+_LOOKUPS = """
+CREATE INDEX calls_by_time ON calls (at);
+CREATE INDEX runs_by_id ON runs (id {bytewise})
+"""
+
 MIGRATIONS = {
     "runs_and_ledger": _RUNS_AND_LEDGER,
     "waits_and_deaths": _WAITS_AND_DEATHS,
@@ -247,6 +252,7 @@ MIGRATIONS = {
     "own_code": _OWN_CODE,
     "compaction": _COMPACTION,
     "batches": _BATCHES,
+    "lookups": _LOOKUPS,
 }
 
 

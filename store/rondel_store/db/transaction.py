@@ -71,7 +71,7 @@ class Transaction:
         return next(iter(self.column(sql, *values)), None)
 
     def starting(self, column: str, prefix: str) -> tuple[str, str, str]:
-        """A condition that an index can serve, and its two values. The prefix ends in an ASCII character."""
+        """A condition that an index can serve, and its two values. The prefix ends in a printable character."""
         sorted_as = f"{column} {self.driver.bytewise}"
         return f"{sorted_as} >= ? AND {sorted_as} < ?", prefix, prefix[:-1] + chr(ord(prefix[-1]) + 1)
 

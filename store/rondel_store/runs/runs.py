@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,8 @@ from rondel_core.text import compact_json
 from rondel_store.db.transaction import Json, Transaction, like_itself, marks
 from rondel_store.runs import events, notices, results
 from rondel_store.runs.values import Values
+
+_PAGE = 500
 
 
 @dataclass(frozen=True)
@@ -116,8 +118,9 @@ def get(tx: Transaction, run_id: str, *, lock: bool = False) -> RunRow | None:
 
 
 def ids_starting(tx: Transaction, prefix: str, most: int) -> list[str]:
+    starts, *bounds = tx.starting("id", prefix)
     return tx.column(
-        "SELECT id FROM runs WHERE substr(id, 1, ?) = ? ORDER BY id LIMIT ?", len(prefix), prefix, most
+        f"SELECT id FROM runs WHERE {starts} ORDER BY id {tx.driver.bytewise} LIMIT ?", *bounds, most
     )
 
 
@@ -215,3 +218,11 @@ def begin_epoch(tx: Transaction, run: RunRow, queue: str, *, own: bool) -> None:
         *(queue, int(own), run.id),
     )
     events.add(tx, run.id, "run_resumed", epoch=run.epoch + 1)
+
+
+def every(tx: Transaction, only: Filter) -> Iterator[RunRow]:
+    """As `newest`, a page at a time."""
+    page = newest(tx, only, _PAGE)
+    while page:
+        yield from page
+        page = newest(tx, only, _PAGE, page[-1])

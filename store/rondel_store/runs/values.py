@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from operator import itemgetter
 from typing import Any
 
-from cachetools import LRUCache
+from cachetools import TTLCache
 
 from rondel_core.errors import StepError
 from rondel_core.messages import refs
@@ -19,6 +19,8 @@ from rondel_core.messages.refs import Ref
 from rondel_store.db.transaction import Transaction
 
 _CACHED_BYTES = 48 * 1024 * 1024
+# Most values are read once, by the next step. One that is needed later costs a query.
+_CACHED_SECONDS = 30
 _ENTRY_OVERHEAD = 200
 _ROWS_A_STATEMENT = 16
 _BYTES_A_STATEMENT = 1024 * 1024
@@ -48,7 +50,9 @@ class Cache:
     """Recently used values, by their size. A key is a hash of its value, so nothing here can go stale."""
 
     def __init__(self) -> None:
-        self.entries: LRUCache[Any, tuple[Any, int]] = LRUCache(_CACHED_BYTES, getsizeof=itemgetter(1))
+        self.entries: TTLCache[Any, tuple[Any, int]] = TTLCache(
+            _CACHED_BYTES, _CACHED_SECONDS, getsizeof=itemgetter(1)
+        )
         self.lock = threading.Lock()
 
     def remember(self, run_id: str, saved: Mapping[str, str]) -> None:

@@ -48,8 +48,8 @@ from rondel_workflows.interpreter.place import Place
 
 # Activities count their own attempts and name their own waits, so a crash is never backed off.
 _UNTIL_IT_WORKS = RetryPolicy(initial_interval=timedelta(seconds=1), backoff_coefficient=1)
-# Long, so that a busy worker or a server outage repeats no call. The lease makes takeover quick.
-_HEARTBEAT_TIMEOUT = timedelta(seconds=20)
+# Long, since Temporal Cloud bills each heartbeat. It only finds a task that got lost: the lease makes takeover quick.
+_HEARTBEAT_TIMEOUT = timedelta(seconds=40)
 # Temporal takes a workflow's heartbeats one at a time. Past this width they are spaced out, or they would choke it.
 _WIDTH_AT_FULL_BEAT = 200
 _NO_LIMIT = timedelta(days=3650)
@@ -175,6 +175,8 @@ class Effects:
         self.running[task.path] = summary
         self._widest = max(self._widest, len(self.running))
         try:
+            if self._start.local_turns and isinstance(task, TurnTask):
+                return _or_raise(await self._local(task, task.result_type, as_summary(summary), task.width))
             reply = await _queued(task.activity, self._with_notes(task), as_summary(summary), task.width)
             return _or_raise(decode_result(task.result_type, reply.payload.data))
         finally:
@@ -222,7 +224,10 @@ class Effects:
             task, self.notes = replace(task, notes=replace(self.notes, version=self.version)), ProgressNotes()
         return pack(task)
 
-    async def _local(self, task: ActivityTask, kind: type[Result]) -> Result | NoResult:
+    async def _local(
+        self, task: ActivityTask, kind: type[Result], summary: str | None = None, width: int = 1
+    ) -> Result | NoResult:
+        """What this worker cannot finish soon goes on through the queue."""
         packed = self._with_notes(task)
         reply = await workflow.execute_local_activity(
             task.activity,
@@ -233,7 +238,7 @@ class Effects:
         )
         result = decode_result(kind, reply.payload.data)
         if isinstance(result, NoResult) and result.elsewhere:
-            return decode_result(kind, (await _queued(task.activity, packed)).payload.data)
+            return decode_result(kind, (await _queued(task.activity, packed, summary, width)).payload.data)
         return result
 
 
