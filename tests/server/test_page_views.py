@@ -47,6 +47,9 @@ def test_the_timeline_tells_all_that_happened_in_order(page, client, model):
         re.compile(r'I will look.*read_file\(\{"path": ?"notes.txt"', re.S)
     )
 
+    page.get_by_label("Show").select_option("trouble")
+    expect(page.locator(".turns article")).to_have_count(3)
+    page.go_back()
     page.get_by_label("Step").select_option("check")
     page.reload()
     expect(page.locator(".turns article")).to_have_text([re.compile("Exit status 2")])

@@ -166,6 +166,8 @@ class WorkerHost:
             sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
             max_heartbeat_throttle_interval=timedelta(seconds=4),
             graceful_shutdown_timeout=_DRAIN,
+            # Runs the interpreter on this loop, not in a thread watched for deadlocks. It never blocks.
+            debug_mode=True,
         )
 
     async def leave(self, queue: str, run_id: str) -> None:

@@ -83,7 +83,7 @@ def try_to_take(
         return known
     if (claim := current_claim(tx, context, task)).worker_id is not None:
         return Wait(_POLL_SECONDS)
-    if (run := runs.get(tx, task.run)) and run.paused:
+    if runs.is_paused(tx, task.run):
         return RetryAfter("PAUSED", 1)
     try:
         if seconds_left(task) <= 0:
@@ -196,9 +196,9 @@ async def write_until_stored(
     """Write something that has been paid for. It is held in memory for as long as the store is away."""
 
     def locked(tx: Transaction) -> Result:
-        run, result = runs.get(tx, work.run_id, lock=True), change(tx)
-        if run and run.deleted:  # It was cancelled and deleted while this was in flight.
-            erasure.erase(tx, run.id)
+        is_deleted, result = runs.lock_and_see_if_deleted(tx, work.run_id), change(tx)
+        if is_deleted:  # It was cancelled and deleted while this was in flight.
+            erasure.erase(tx, work.run_id)
         return result
 
     while True:

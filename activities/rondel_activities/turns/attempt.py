@@ -41,6 +41,7 @@ from rondel_store.runs import events, runs, transcript, values
 Result = TypeVar("Result")
 
 _MAX_SILENCE, _NOTED_SILENCE = 600, 15
+_UNWATCHED_SECONDS = 0.02
 
 
 class Sender(typing.Protocol):
@@ -109,10 +110,12 @@ class Attempt:
         # On the flex tier, a reply that has begun may still wait long for its turn.
         max_silence = self._context.settings.provider(request.route.provider).max_silence
         max_silence = max_silence or (None if request.is_flex else _MAX_SILENCE)
-        watchers = [
-            asyncio.create_task(self.live.keep_up()),
-            asyncio.create_task(self._note_silence(max_silence)),
-        ]
+        watchers: list[asyncio.Task[None]] = []
+
+        def watch() -> None:
+            watchers.extend(map(asyncio.create_task, (self.live.keep_up(), self._note_silence(max_silence))))
+
+        watching = asyncio.get_running_loop().call_later(_UNWATCHED_SECONDS, watch)
         try:
             with throttle.sending():
                 await endpoint.request(self.body, completion, max_silence, self._heard)
@@ -120,6 +123,7 @@ class Attempt:
             self._provider_error = error
             raise
         finally:
+            watching.cancel()
             for watcher in watchers:
                 watcher.cancel()
         throttle.answered()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from decimal import ROUND_UP, Context
+from decimal import ROUND_UP, Context, Decimal
 from typing import Literal
 
 from rondel_activities.execution.claiming import Wait
@@ -76,7 +76,11 @@ class _Limit:
 
     @property
     def name(self) -> str:
-        size = f"${self.scope.budget.usd:g}" if self.unit == "usd" else self.amount(self.meter.limit)
+        size = (
+            f"${Decimal(str(self.scope.budget.usd)).normalize():f}"
+            if self.unit == "usd"
+            else self.amount(self.meter.limit)
+        )
         return f"{self.scope.name} of {size}"
 
 

@@ -22,6 +22,7 @@ class StepValue(ReadModel):
 
 
 class ApprovalDetail(Approval):
+    path: str
     about: list[StepValue]
     """While it is pending: what the steps just before it gave, in its own iteration or item."""
     answer: dict[str, Any] | None
@@ -34,7 +35,7 @@ def approval_detail(tx: Transaction, run_id: str, request: str) -> ApprovalDetai
     is_about_a_draft = row.answer is None and "tool" not in row.question
     others = {each.address.path for each in asked}
     about = _just_before(tx, run_id, row.address, others) if is_about_a_draft else []
-    return ApprovalDetail(**dict(approval_of(row)), about=about, answer=row.answer)
+    return ApprovalDetail(**dict(approval_of(row)), path=row.address.path, about=about, answer=row.answer)
 
 
 def _just_before(tx: Transaction, run_id: str, address: Address, left_out: set[Address]) -> list[StepValue]:

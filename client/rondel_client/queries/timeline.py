@@ -64,6 +64,7 @@ class Window:
     kinds: Collection[Kind] | None = None
     under: str | None = None
     step: str | None = None
+    only_trouble: bool = False
 
 
 def entries_of(tx: Transaction, run: RunRow, window: Window) -> list[TimelineEntry]:
@@ -73,10 +74,17 @@ def entries_of(tx: Transaction, run: RunRow, window: Window) -> list[TimelineEnt
     start = before if window.after is None else window.after
     rows = events.walk(tx, run.id, types, Scope(window.under, window.step), start, backwards=backwards)
     entries = map(_Reader(tx, run).entry, (row for row in rows if row.seq < before))
-    found = list(
-        islice((each for each in entries if each and (not wanted or each.kind in wanted)), window.most)
-    )
+    fitting = (each for each in entries if each and (not wanted or each.kind in wanted))
+    found = list(islice(filter(_is_trouble, fitting) if window.only_trouble else fitting, window.most))
     return found[::-1] if backwards else found
+
+
+def _is_trouble(entry: TimelineEntry) -> bool:
+    if entry.turn:
+        has_failed_tool = any((result or "").startswith("Error:") for result in entry.turn.tool_results)
+        return has_failed_tool or entry.turn.note not in (None, "steer", "summary")
+    is_wrong = entry.data.get("error") or entry.data.get("exit_code")
+    return bool(is_wrong) or entry.kind in ("wait", "budget", "warning")
 
 
 def attachment_of(tx: Transaction, run_id: str, number: int, position: int) -> tuple[str, bytes]:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
+from decimal import Decimal
 from typing import Any
 
 from rondel_client.models import ForkPreview
@@ -108,7 +109,9 @@ class _Tally:
         if not self.paid_from:
             return " ".join([*sentences, "It would pay for nothing, and end as the original did."])
         places = ", ".join(self.paid_from[:3]) + (" and more" if len(self.paid_from) > 3 else "")
-        limits = ", ".join(f"{name}: {limit:g}" for name, limit in (budget or {}).items())
+        limits = ", ".join(
+            f"{name}: {Decimal(str(limit)).normalize():f}" for name, limit in (budget or {}).items()
+        )
         within = f"within its own budget ({limits})" if limits else "with no budget"
         return " ".join(
             [

@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from rondel_client.temporal.embedded.engine import EmbeddedEngine
 from rondel_core.config.settings import Settings
 from rondel_core.errors import UnavailableError
 from rondel_store import Store
@@ -38,6 +37,8 @@ class TemporalLink:
 
     @property
     def is_stopped(self) -> bool:
+        from rondel_client.temporal.embedded.engine import EmbeddedEngine
+
         return self._settings.embedded and not self._given and EmbeddedEngine(self._settings).address is None
 
     async def if_running(self, tell: Callable[[Executions], Awaitable[object]]) -> None:

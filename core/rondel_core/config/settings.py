@@ -36,6 +36,9 @@ class Provider(_Table):
     """How long a reply that has begun may send nothing."""
 
 
+_PLAIN_PROVIDER = Provider.model_construct()
+
+
 class Notify(_Table):
     url_env: VariableName
     secret_env: VariableName | None = None
@@ -108,7 +111,7 @@ class Settings:
             raise InputError(f"{name} must be a number.", code="BAD_SETTING") from None
 
     def provider(self, name: str) -> Provider:
-        return self.config.providers.get(name) or Provider.model_construct()
+        return self.config.providers.get(name) or _PLAIN_PROVIDER
 
     @property
     def outside_gateway(self) -> Settings:

@@ -38,9 +38,10 @@ def get_timeline(
     ] = None,
     step: Annotated[str | None, Query(pattern=_ONE_LINE, description="A step's id.")] = None,
     kind: Annotated[list[Kind] | None, Query()] = None,
+    trouble: Annotated[bool, Query(description="Only failures, waits and warnings.")] = False,
 ) -> list[TimelineEntry]:
     """In order: the first entries past `after`, or without it the latest."""
-    return service.queries.timeline(id, Window(limit, after, before, kind, under, step))
+    return service.queries.timeline(id, Window(limit, after, before, kind, under, step, trouble))
 
 
 @routes.get("/runs/{id}/turns/{n}/attachments/{position}", response_class=Response)

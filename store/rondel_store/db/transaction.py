@@ -44,8 +44,7 @@ class Transaction:
 
     def insert(self, table: str, **columns: Any) -> bool:
         """False if a row with that key is already there."""
-        sql = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({marks(columns)}) ON CONFLICT DO NOTHING"
-        return self.run(sql, *columns.values()) == 1
+        return self.run(_insertion(table, *columns), *columns.values()) == 1
 
     def rows(self, kind: type[Row], sql: str, *values: Any) -> list[Row]:
         """`kind` is a dataclass with a field for each column selected."""
@@ -68,7 +67,8 @@ class Transaction:
         return [row[0] for row in self._execute(sql, values).fetchall()]
 
     def value(self, sql: str, *values: Any) -> Any:
-        return next(iter(self.column(sql, *values)), None)
+        rows = self._execute(sql, values).fetchall()
+        return rows[0][0] if rows else None
 
     def starting(self, column: str, prefix: str) -> tuple[str, str, str]:
         """A condition that an index can serve, and its two values. The prefix ends in a printable character."""
@@ -87,6 +87,11 @@ def marks(values: Iterable[Any]) -> str:
 def like_itself(text: str) -> str:
     """For `LIKE ? ESCAPE '!'`."""
     return re.sub("[!%_]", r"!\g<0>", text)
+
+
+@cache
+def _insertion(table: str, *columns: str) -> str:
+    return f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({marks(columns)}) ON CONFLICT DO NOTHING"
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Writing from an event loop. One run's writes keep their order.
+"""Writing from one event loop. One run's writes keep their order.
 
 SQLite has one writer at a time, so one thread makes one commit of all the writes that are waiting.
 PostgreSQL groups commits by itself, and a transaction that locked several runs could deadlock with
@@ -11,14 +11,14 @@ import asyncio
 import queue
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from rondel_store.db.store import Store
 from rondel_store.db.transaction import Transaction
 
 Result = TypeVar("Result")
-_Job = tuple[Callable[[Transaction], Any], Future[Any]]
+_Job = tuple[Callable[[Transaction], Any], asyncio.Future[Any]]
 _LARGEST_GROUP = 64
 _LANES = 4
 
@@ -37,10 +37,9 @@ class Writer:
 
     async def write(self, run_id: str, change: Callable[[Transaction], Result]) -> Result:
         """Returns once the change is on disk. `change` may be run again, so it touches only the store."""
-        done: Future[Result] = Future()
-        done.set_running_or_notify_cancel()
+        done: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
         self._lanes[hash(run_id) % len(self._lanes)].put((change, done))
-        return await asyncio.wrap_future(done)
+        return await done
 
     def close(self) -> None:
         for lane in self._lanes:
@@ -64,10 +63,21 @@ class Writer:
                 results = [change(tx) for change, _ in jobs]
         except Exception as error:
             if len(jobs) == 1:
-                jobs[0][1].set_exception(error)
+                _tell(jobs, [error], asyncio.Future.set_exception)
             else:
                 for job in jobs:  # Alone, so that one bad change fails no other.
                     self._commit([job])
             return
-        for (_, done), result in zip(jobs, results, strict=True):
-            done.set_result(result)
+        _tell(jobs, results, asyncio.Future.set_result)
+
+
+def _tell(jobs: list[_Job], outcomes: list[Any], settle: Callable[[Any, Any], None]) -> None:
+    """With one wake of the loop for them all."""
+
+    def on_the_loop() -> None:
+        for (_, done), outcome in zip(jobs, outcomes, strict=True):
+            if not done.cancelled():
+                settle(done, outcome)
+
+    with suppress(RuntimeError):  # The loop has closed.
+        jobs[0][1].get_loop().call_soon_threadsafe(on_the_loop)

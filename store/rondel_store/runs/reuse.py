@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from rondel_core.messages.codec import decode
 from rondel_core.messages.results import TurnResult
 from rondel_store.db.transaction import Transaction
-from rondel_store.runs import bill_notes, events
+from rondel_store.runs import bill_notes, events, runs
 from rondel_store.runs.transcript import TurnRow
 
 _KEY = re.compile(r'"([0-9a-f]{24})"')
@@ -57,7 +57,7 @@ def find(tx: Transaction, run_id: str, address: str, request_key: str, model: st
         return None
     source, number, place = offered[0]
     # Held, so that a deletion cannot come between this and the copying.
-    if tx.value(f"SELECT deleted FROM runs WHERE id = ? {tx.driver.row_lock}", source):
+    if runs.lock_and_see_if_deleted(tx, source):
         tx.run("DELETE FROM reusable WHERE run_id = ? AND used_at IS NULL", run_id)
         message = (
             f"The run `{source}` was deleted, so its answers can no longer be reused, and are paid for again."

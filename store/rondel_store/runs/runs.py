@@ -117,6 +117,14 @@ def get(tx: Transaction, run_id: str, *, lock: bool = False) -> RunRow | None:
     return tx.row(RunRow, f"SELECT * FROM runs WHERE id = ? {tx.driver.row_lock if lock else ''}", run_id)
 
 
+def is_paused(tx: Transaction, run_id: str) -> bool:
+    return bool(tx.value("SELECT paused FROM runs WHERE id = ?", run_id))
+
+
+def lock_and_see_if_deleted(tx: Transaction, run_id: str) -> bool:
+    return bool(tx.value(f"SELECT deleted FROM runs WHERE id = ? {tx.driver.row_lock}", run_id))
+
+
 def ids_starting(tx: Transaction, prefix: str, most: int) -> list[str]:
     starts, *bounds = tx.starting("id", prefix)
     return tx.column(

@@ -4,7 +4,7 @@ import { get, post } from "./api.js";
 import { answerInWords } from "./entries.js";
 import { field, h, useEffect, useRef, useState } from "./dom.js";
 import { useAction, useLoaded } from "./live.js";
-import { body, code, shown } from "./values.js";
+import { body, code, findPart, shown } from "./values.js";
 import { deadline } from "./words.js";
 
 const MOST_SHOWN = 20;
@@ -53,6 +53,8 @@ function Approval({ context, approval, dismiss, isHeld, isPending }) {
       setTaken(true);
     });
   const button = (label, action, kind) => h("button", { class: kind, "aria-disabled": isHeld || isClosed, onclick: answer(action) }, label);
+  const written = findPart(useLoaded(context.path, null, () => get(`${context.path}/flow`)).data, (part) => part.id === data?.path.split("/").at(-1) && part.approval);
+  const rejection = tool ? "If you reject it, the model is told so." : written && (written.required ? "A rejection ends the run." : "After a rejection the flow goes on, and can read your answer.");
   const given = data?.answer;
   const notice = !isPending && !isTaken && [
     given ? answerInWords(given) : "This question is no longer open", given?.comment ? `: “${given.comment}”. ` : ". ",
@@ -64,10 +66,11 @@ function Approval({ context, approval, dismiss, isHeld, isPending }) {
   return h(
     "section",
     { class: `card approval ${notice ? "closed" : ""}` },
-    h("h2", {}, notice ? "Approval at " : "Approval needed at ", h("code", {}, step)),
+    h("h2", {}, notice ? "Approval at " : "Approval needed at ", h("code", {}, data?.path ?? step)),
     h("div", { class: draft !== null || about?.length ? "columns" : "" },
       h("div", {},
         tool ? [h("h3", {}, "The model wants to call ", h("code", {}, tool)), shown(approval.arguments, code)] : body(text),
+        !notice && rejection && h("p", { class: "muted" }, rejection),
         expires_at && !notice && h("p", { class: "muted" }, "It counts as rejected if there is no answer by ", deadline(expires_at), ".")),
       h("div", { class: "about" }, about)),
     notice && h("p", { class: "notice", role: "alert" }, notice),

@@ -27,7 +27,7 @@ export function Compare({ context }) {
       field("Match items by", h("input", { name: "key", defaultValue: key, placeholder: "Their content" })),
       h("button", { class: "primary" }, "Compare")),
     error && refusal(inOwnWords(error, document.querySelector("main form"))),
-    data ? verdict(data, batchMeant(context)) : !to && empty("Name another run of this batch, to see whether it did better than this one."),
+    data ? verdict(data, batchMeant(context), context.values) : !to && empty("Name another run of this batch, to see whether it did better than this one."),
   ];
 }
 
@@ -36,7 +36,7 @@ function measure(name, found, write) {
   return [name, [name, write(found.first), write(found.second), signed(found.second - found.first), found.interval?.map(signed).join(" to ") ?? "–"]];
 }
 
-function verdict(found, loop) {
+function verdict(found, loop, values) {
   const [first, second] = found.runs;
   const rows = [
     measure("Pass rate", found.pass_rate, (share) => `${(share * 100).toFixed(1)}%`),
@@ -52,10 +52,11 @@ function verdict(found, loop) {
   return [
     h("p", { class: "why verdict" }, prose(found.explanation)),
     table([["Measure", "wide"], [first, "figure"], [second, "figure"], ["Change", "figure"], ["97.5% interval", "figure"]], rows.filter(Boolean)),
-    h("p", {}, `${counted(found.matched, "item")} matched: ${number(found.wins)} better, ${number(found.losses)} worse, ${number(found.ties)} the same.`,
-      unmatched > 0 && ` ${counted(unmatched, "item")} had no finished match.`),
+    h("p", {}, `${counted(found.matched, "item")} matched. In ${second}: ${number(found.wins)} better, ${number(found.losses)} worse, ${number(found.ties)} the same.`,
+      unmatched > 0 && ` ${counted(unmatched, "item")} had no finished match.`,
+      " ", h("a", { href: runLink(second, ["compare"], { ...values, to: first }) }, "Compare them the other way round")),
     found.losses > 0 && [
-      h("h2", {}, "Got worse", found.losses > MOST_LISTED && ` (the ${MOST_LISTED} largest)`),
+      h("h2", {}, `Worse in ${second} than in ${first}`, found.losses > MOST_LISTED && ` (the ${MOST_LISTED} largest)`),
       table([["Item", "wide"], [first, "wide named"], [second, "wide named"]],
         found.worse.slice(0, MOST_LISTED).map((pair) => [pair.second.index, [brief(pair.second.input), outcome(first, pair.first), outcome(second, pair.second)]])),
     ],

@@ -47,7 +47,7 @@ const KINDS = {
   }),
   wait: ({ data }) => ({
     title: `Attempt ${data.attempt} failed`,
-    facts: [data.retry_in > 0 && `waited ${span(Math.ceil(data.retry_in))} for the provider`],
+    facts: [data.retry_in > 0 && `next attempt after ${data.retry_in < 10 ? `${data.retry_in.toFixed(1)} s` : span(data.retry_in)}`],
     look: "warn",
     content: errorText(data.reason),
   }),

@@ -7,6 +7,7 @@ import { field, h, select } from "./dom.js";
 import { Drafts, draftMeant } from "./drafts.js";
 import { trouble, useLoaded } from "./live.js";
 import { Tries } from "./tries.js";
+import { findPart } from "./values.js";
 import { UNITS, counted, number } from "./words.js";
 
 const depth = (loop) => loop.path.split("[").length;
@@ -21,13 +22,16 @@ export function Loops({ context, loops, children }) {
   const running = [...context.run.steps.filter((step) => step.status === "running"), ...context.speech].map((each) => each.path);
   const stepOf = (path) => path.slice(loop.path.length).split("/").slice(1).find((part) => !/^(try|sample|best)\.\d+$/.test(part));
   const active = running.filter((path) => path.startsWith(`${loop.path}[`)).map(stepOf);
+  const written = findPart(flow, (part) => part.id === loop.id && part[loop.kind])?.[loop.kind];
+  const goal = written?.minimize ?? written?.maximize ?? written?.score;
   const head = [
     h("div", { class: "heading" },
       h("h2", {}, loop.path, " ", h("span", { class: "muted" }, `${number(loop.iterations)} of ${counted(loop.max_iterations, UNITS[loop.kind])}`)),
       loops.length > 1 && field("Loop", select(
         { value: loop.path, onchange: ({ target }) => choose({ show: target.value, draft: null, since: null, try: null }) },
         loops.map(({ path }) => [path, path])))),
-    diagram(findLoop(flow, loop), active),
+    diagram(written, active),
+    goal && h("p", { class: "muted" }, "The score is ", h("code", {}, goal), `, and ${written.minimize ? "lower" : "higher"} is better.`),
   ];
   if (loop.kind === "optimize") return h(Tries, { context, loop, head }, children);
 
@@ -41,15 +45,6 @@ export function Loops({ context, loops, children }) {
       loop.kind === "for_each" && h("a", { class: "further", href: runLink(context.id, ["items"], { loop: loop.path }) }, "See each item")),
     h("div", {}, draft && h(Drafts, { context, loop, iterations }), children),
   );
-}
-
-function findLoop(part, loop) {
-  if (part?.id === loop.id && part[loop.kind]) return part[loop.kind];
-  for (const child of part && typeof part === "object" ? Object.values(part) : []) {
-    const found = findLoop(child, loop);
-    if (found) return found;
-  }
-  return null;
 }
 
 function diagram(loop, active) {

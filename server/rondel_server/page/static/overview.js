@@ -34,7 +34,7 @@ function Failure({ context }) {
     { class: "card failure" },
     h("h2", {}, "Why it failed ", h("code", { class: "muted" }, error.code)),
     error.message.includes("\n") ? code(error.message) : h("div", { class: "text" }, prose(error.message)),
-    data?.length > 0 && h("div", { class: "review" }, h("h3", {}, "Just before"), data.map((each) => entry(context, each))),
+    data?.length > 0 && h("div", { class: "review" }, h("h3", {}, "What happened last, which need not be the cause"), data.map((each) => entry(context, each))),
     h("a", { class: "further", href: runLink(context.id, ["timeline"], { under }) }, "All that led to it"),
   );
 }
@@ -70,7 +70,7 @@ function Output({ context: { path, run } }) {
   });
   const title = run.status === "completed" ? "Output" : "Best output so far";
   if (isHeldBack) return card(title, h("button", { onclick: () => setAskedFor(true) }, "Show the output"));
-  if (!data || data.value === null) return trouble(error);
+  if (!data || [data.value].flat().every((part) => part === null)) return trouble(error);
   return h(
     "section",
     { class: "card" },

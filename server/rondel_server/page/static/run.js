@@ -64,6 +64,7 @@ function facts(run) {
   const { cost } = run;
   const unsure = cost.unconfirmed_calls > 0;
   const notes = [
+    run.budget?.usd && `of a budget of ${dollars(run.budget.usd)}`,
     unsure && cost.unconfirmed_usd && `and up to ${dollars(cost.unconfirmed_usd)} unconfirmed`,
     Number(cost.reused_usd) > 0 && `${dollars(cost.reused_usd)} not paid again`,
     cost.may_be_incomplete && "a command may have made calls that are not here",

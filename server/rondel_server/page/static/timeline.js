@@ -14,7 +14,7 @@ const SORTS = {
   talk: ["The conversation", "turn", "steer", "compaction"],
   code: ["Commands and functions", "command", "function", "program"],
   approvals: ["Approvals", "approval", "answer"],
-  trouble: ["Failures and waits", "wait", "failure", "budget", "warning", "run"],
+  trouble: ["Failures and waits"],
 };
 
 async function firstLoad(path, only, { after, before }) {
@@ -47,7 +47,7 @@ export function Entries({ context, only }) {
   const { entries, earlier, later } = data;
   const move = (values) => changed({ after: null, before: null, ...values });
   const isInView = ({ path: at }) => (!only.under || `${at}/`.startsWith(`${only.under}/`) || at.startsWith(`${only.under}[`)) && (!only.step || `/${at}`.endsWith(`/${only.step}`));
-  const live = later || (only.kind?.length && !only.kind.includes("turn")) ? [] : context.speech.filter(isInView);
+  const live = later || only.trouble || (only.kind?.length && !only.kind.includes("turn")) ? [] : context.speech.filter(isInView);
   return [
     trouble(error),
     pages(earlier && ["From the start", move({ after: "0" })], earlier && entries.length > 0 && ["Earlier", move({ before: entries[0].seq })]),
@@ -70,7 +70,7 @@ export function Timeline({ context }) {
       field("Show", select({ value: show, onchange: ({ target }) => go({ show: target.value }) }, Object.entries(SORTS).map(([name, [label]]) => [name, label]))),
       field("Step", select({ value: step ?? "", onchange: ({ target }) => go({ step: target.value }) }, [["", "All"], ...steps.map((id) => [id, id])])),
       under && h("nav", { class: "crumbs", "aria-label": "Narrowed to" }, crumbs(under))),
-    h(Entries, { context, only: { under, step, kind } }),
+    h(Entries, { context, only: { under, step, kind, trouble: show === "trouble" } }),
   );
 }
 

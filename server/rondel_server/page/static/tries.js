@@ -15,6 +15,12 @@ const MOST_LINES = 2000;
 
 const nameOf = (made) => `${made.iteration}.${made.candidate}`;
 
+/** A command's last line says the most. */
+function gist(reason) {
+  const [first, ...rest] = reason.trim().split("\n");
+  return rest.length ? `${first.slice(0, 60)} … ${rest.at(-1).slice(0, 100)}` : first.slice(0, 160);
+}
+
 export function Tries({ context, loop, head, children }) {
   const { values, run } = context;
   const { data: tries = [], error } = useLoaded(loop.path, [loop, run.cost, run.gains, run.status], () => get(`${context.path}/tries`, { loop: loop.path }));
@@ -25,7 +31,7 @@ export function Tries({ context, loop, head, children }) {
   const row = (made) =>
     h("li", { key: nameOf(made) }, h("button", { "aria-current": made === chosen ? "true" : null, onclick: () => show(made) },
       h("span", {}, h("strong", {}, nameOf(made)), " ", badge(made.kept ? "kept" : "discarded"), made.score !== null && ` score ${rounded(made.score)}`),
-      h("small", {}, made.reason ? prose(made.reason.split("\n")[0].slice(0, 140)) : made.summary.slice(0, 140))));
+      h("small", {}, made.reason ? prose(gist(made.reason)) : made.summary.slice(0, 140))));
   return [
     trouble(error),
     gain && gained(gain, tries),
@@ -74,6 +80,7 @@ function plot(tries, start, chosen, width) {
     h("g", { class: `dot ${made.kept ? "best" : "discarded"} ${made === chosen ? "chosen" : ""}`, onclick: () => show(made) },
       h("title", {}, `Try ${nameOf(made)}: ${made.score === null ? "no score" : rounded(made.score)}`),
       made.samples.length > 1 && h("line", { x1: x(at + 1), x2: x(at + 1), y1: y(Math.min(...made.samples)), y2: y(Math.max(...made.samples)), class: "noise", "stroke-width": Math.min(18, step) }),
+      step > 28 && h("text", { x: x(at + 1), y: TOP + HEIGHT + BOTTOM - 4 }, nameOf(made)),
       h("circle", { cx: x(at + 1), cy: y(made.score), r: made.kept || step > 12 ? 5 : 2.5 }));
   return [
     h("svg", { class: "chart", viewBox: `0 0 ${width} ${TOP + HEIGHT + BOTTOM}`, role: "img", "aria-label": "The score of each try. The list below has the same." },
@@ -88,7 +95,7 @@ function plot(tries, start, chosen, width) {
 function Try({ context, loop, made, base }) {
   const under = `${loop.path}[${made.iteration}]/try.${made.candidate}`;
   const { data, error } = useLoaded(under, null, () => get(`${context.path}/diff`, { loop: loop.path, first: base ? nameOf(base) : "0", second: nameOf(made) }));
-  const facts = [made.score !== null && `score ${rounded(made.score)}`, made.samples.length > 1 && `samples ${made.samples.map(rounded).join(", ")}`, dollars(made.usd)];
+  const facts = [made.score !== null && `score ${rounded(made.score)}`, made.samples.length > 1 ? `samples ${made.samples.map(rounded).join(", ")}` : made.samples.length === 1 && "measured once", dollars(made.usd)];
   return h(
     "section",
     { class: "card try" },

@@ -47,3 +47,9 @@ export function brief(value) {
   const text = value === null ? "" : asText(lines);
   return text.length <= 160 ? body(text) : h("details", {}, h("summary", {}, `${text.slice(0, 120)}…`), body(text));
 }
+
+/** The first object, at any depth, that `fits`. */
+export function findPart(value, fits) {
+  if (value === null || typeof value !== "object") return null;
+  return fits(value) ? value : Object.values(value).reduce((found, part) => found ?? findPart(part, fits), null);
+}
