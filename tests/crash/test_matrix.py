@@ -12,7 +12,7 @@ import signal
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing import connection, forkserver
 from pathlib import Path
 
@@ -27,7 +27,7 @@ from servers import Temporal
 from support import eventually
 
 WHOLE = os.environ.get("RONDEL_TEST_KILLS") == "all"
-LANES = 10
+LANES = 20
 PROTOCOLS = ("chat", "responses", "messages")
 PATIENCE = 180
 # What one kill adds to a run that makes one call at a time: requests, and ledger rows.
@@ -47,6 +47,7 @@ class Case:
     outage: str | None = None
     forgetful: bool = False
     protocol: str = "chat"
+    turns: str = "regular"
 
 
 def times_reached(kind, boundary):
@@ -80,12 +81,16 @@ def cases_for(store_kind):
         ]
         cases = [next(case for case in cases if (case.boundary, case.kind) == pair) for pair in pairs]
         cases = cases[store_kind == "sqlite" :: 2]  # The two stores share the boundaries between them.
-    for case, protocol in zip(cases, itertools.cycle(PROTOCOLS)):
-        case.protocol = protocol
+    # Whole, each case is run on every protocol, and so with both kinds of turn.
+    cases = [replace(case) for case in cases for _ in (PROTOCOLS if WHOLE else [None])]
+    for case, protocol, turns in zip(
+        cases, itertools.cycle(PROTOCOLS), itertools.cycle(("regular", "local"))
+    ):
+        case.protocol, case.turns = protocol, turns
     # SQLite has no server: each kill is already a crash of the store.
     servers = ["temporal", "postgresql"] if store_kind == "postgresql" else ["temporal"]
     for case, server in zip(
-        cases[3::25] if WHOLE else cases[1::2], itertools.cycle(servers) if WHOLE else servers, strict=False
+        cases[3::75] if WHOLE else cases[1::2], itertools.cycle(servers) if WHOLE else servers, strict=False
     ):
         case.outage = server
     return cases
@@ -110,7 +115,11 @@ class Matrix:
     def faults_of(self, case):
         """What went wrong, as counts."""
         run_id = f"case-{next(self.numbers)}"
-        env = self.env | {"RONDEL_TASK_QUEUE": run_id, "CASE_PROTOCOL": case.protocol}
+        env = self.env | {
+            "RONDEL_TASK_QUEUE": run_id,
+            "CASE_PROTOCOL": case.protocol,
+            "RONDEL_TURNS": case.turns,
+        }
         if "continue" in case.boundary:
             env["RONDEL_ACTIVITIES_PER_HISTORY"] = "1"
         # A server that is away as the victim starts makes it give up, having done nothing.
@@ -219,7 +228,7 @@ def matrix(rondel_env, model, config, store_kind, request, monkeypatch):
 
 
 @pytest.mark.both_stores
-@pytest.mark.timeout(3600 if WHOLE else 400)
+@pytest.mark.timeout(7200 if WHOLE else 400)
 def test_no_run_is_lost_no_recorded_call_repeated_and_no_request_unbilled(matrix, store_kind):
     cases, faults, figures = cases_for(store_kind), Counter(), Counter()
     matrix.learn(cases)

@@ -1,5 +1,8 @@
 """The matrix's worker processes. A victim sends itself SIGKILL the nth time that it reaches a boundary."""
 
+import dataclasses
+import gc
+import importlib
 import itertools
 import logging
 import os
@@ -10,6 +13,7 @@ from pathlib import Path
 
 import anthropic  # noqa: F401  # Loaded once, for every worker that is forked from here.
 import openai  # noqa: F401
+from pydantic import BaseModel
 from repositories import make_repository
 from temporalio import workflow
 
@@ -23,9 +27,12 @@ from rondel_activities.gateway.paying import PaidCall
 from rondel_activities.gateway.relay import Relay
 from rondel_activities.protocols.completion import Completion
 from rondel_activities.turns.turn import TurnRunner
+from rondel_client import models
 from rondel_client.submit.validation import validate
+from rondel_core.flow import model as flow_model
+from rondel_core.flow import parts
 from rondel_core.messages import codec, tasks
-from rondel_core.messages.results import NoResult, TurnResult
+from rondel_core.messages import results as result_kinds
 from rondel_core.messages.submission import Submission
 from rondel_core.messages.workflow import WorkflowInput
 from rondel_formats.settings_files import load_settings
@@ -40,17 +47,22 @@ SERVER_AWAY = 75
 # What each worker would otherwise load for itself.
 for each in KINDS.values():
     assert validate(each, settings=load_settings()).valid
-for kind in (
-    WorkflowInput,
-    tasks.TurnTask,
-    TurnResult,
-    NoResult,
-    tasks.FinishTask,
-    tasks.RecordTask,
-    Submission,
-    State,
+for name in (
+    "httpcore2",
+    "anyio._backends._asyncio",
+    "uvicorn",
+    "uvicorn.protocols.http.h11_impl",
+    "psycopg",
+    "genai_prices.data",
 ):
-    codec._adapter(kind)
+    importlib.import_module(name)
+for kind in (*vars(tasks).values(), *vars(result_kinds).values(), WorkflowInput, Submission, State):
+    if dataclasses.is_dataclass(kind):
+        codec._adapter(kind)
+for kind in (*vars(models).values(), *vars(flow_model).values(), *vars(parts).values()):
+    if isinstance(kind, type) and issubclass(kind, BaseModel) and kind is not BaseModel:
+        kind.model_rebuild()
+gc.freeze()  # Or each fork would copy every page, in looking for garbage.
 
 
 def _first_words(completion, chunk):
