@@ -8,6 +8,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import psutil
 import xlsxwriter
 
 from benchmarks.large_stores import finished_batch
@@ -45,9 +46,12 @@ def _start(rig: Rig, **source: str) -> tuple[int, float, float]:
     (rig.folder / "flow.json").write_text(json.dumps(flow))
     began, quiet = time.monotonic(), subprocess.DEVNULL
     command = [*RONDEL, "start", "flow.json"]
-    process = subprocess.Popen(command, env=os.environ | rig.env, cwd=rig.folder, stdout=quiet, stderr=quiet)
-    _, status, usage = os.wait4(process.pid, 0)
-    return os.waitstatus_to_exitcode(status), time.monotonic() - began, usage.ru_maxrss / 1000
+    process = psutil.Popen(command, env=os.environ | rig.env, cwd=rig.folder, stdout=quiet, stderr=quiet)
+    most = 0
+    while process.poll() is None:
+        most = max(most, process.memory_info().rss)
+        time.sleep(0.05)
+    return process.returncode, time.monotonic() - began, most / 1e6
 
 
 def _write_workbook(path: Path, rows: int) -> None:

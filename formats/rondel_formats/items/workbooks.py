@@ -66,6 +66,10 @@ def _read_sheet(data: bytes, path: Path, wanted: str | None) -> tuple[str, list[
     title = _chosen(sheets, wanted, path)
     settings = b"".join(archive.read(part) for part in parts if part.filename.endswith("workbook.xml"))
     with sheets[title]._get_source() as xml:
+        # Counting is far quicker than parsing, and finds most sheets that are too large.
+        if (cells := xml.read().count(b"<c ")) > limits.WORKBOOK_CELLS:
+            raise TooLargeError(f"number {cells:,}")
+        xml.seek(0)
         survey = SheetSurvey(xml, zero_is_unknown=bool(_COMPUTE_ON_OPENING.search(settings)))
     others = [each for each in sheets if each != title]
     return f"{path}, sheet `{title}`", others, survey, list(_rows(sheets[title], survey))

@@ -27,7 +27,12 @@ _markdown = MarkdownIt("commonmark", {"html": False}).enable(["table", "striketh
 
 @routes.get("/")
 def index() -> Response:
-    return file("index.html")
+    page = file("index.html")
+    # Or the browser would learn of each script only from the one that imports it.
+    page.headers["Link"] = ", ".join(
+        f"<page/{name}>; rel=modulepreload" for name in _FILES if name.endswith(".js")
+    )
+    return page
 
 
 @routes.get("/page/{name}")
