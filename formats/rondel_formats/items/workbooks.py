@@ -67,7 +67,7 @@ def _read_sheet(data: bytes, path: Path, wanted: str | None) -> tuple[str, list[
     settings = b"".join(archive.read(part) for part in parts if part.filename.endswith("workbook.xml"))
     with sheets[title]._get_source() as xml:
         # Counting is far quicker than parsing, and finds most sheets that are too large.
-        if (cells := xml.read().count(b"<c ")) > limits.WORKBOOK_CELLS:
+        if (cells := xml.read().count(b"</c>")) > limits.WORKBOOK_CELLS:
             raise TooLargeError(f"number {cells:,}")
         xml.seek(0)
         survey = SheetSurvey(xml, zero_is_unknown=bool(_COMPUTE_ON_OPENING.search(settings)))
