@@ -5,6 +5,7 @@ python3 dev.py test tests/released/record.py -k format     makes a folder for a 
 """
 
 import gzip
+import itertools
 import json
 import platform
 import sqlite3
@@ -22,6 +23,22 @@ from rondel.testing import Reply
 from support import eventually, flow, histories_of
 
 HERE = Path(__file__).parent
+
+
+_SEARCH = {
+    "start": "'a first draft that is rather long'",
+    "propose": [{"prompt": "{{ input }} shorten #{{ iteration }} {{ best.value }}"}],
+    "measure": [{"id": "size", "set": "draft.length"}],
+    "minimize": "size",
+    "samples": 2,
+    "max_iterations": 4,
+}
+_SCORED = {
+    "over": [1, 2, 3],
+    "score": "item",
+    "steps": [{"prompt": "{{ input }} {{ item }}", "compact": True}],
+}
+RECORDED = KINDS | {"search": flow({"optimize": _SEARCH}), "scored": flow({"for_each": _SCORED})}
 
 
 def asking(**options):
@@ -59,22 +76,28 @@ def test_record_the_format(rondel_env, model, reader, monkeypatch):
         flows[f"case-{name}"] = flow
         return client.start(flow, f"case-{name}", id=f"case-{name}", **options)
 
-    with Client(worker=True) as client, Client(env={"RONDEL_ACTIVITIES_PER_HISTORY": "2"}) as restless:
-        for kind, each in KINDS.items():
+    with (
+        Client(worker=True) as client,
+        Client(env={"RONDEL_ACTIVITIES_PER_HISTORY": "2"}) as restless,
+        Client(env={"RONDEL_TURNS": "local"}) as local,
+    ):
+        for kind, each in RECORDED.items():
             start(client, kind, each, tags={"kind": kind}).result()
             start(restless, f"{kind}_continued", each).result()
+            start(local, f"{kind}_local", each).result()
+        client.start(RECORDED["scored"], "case-scored", id="case-reusing", reuse="case-scored").result()
         client.get("case-repeat").fork(after_iteration=1, id="case-fork", detach=True).result()
         start(client, "budget", KINDS["repeat"], max_calls=3).result()
         for name in ("approved", "cancelled", "asking"):
-            run = start(client, name, asking() if name == "asking" else asking(timeout="1d"))
+            run = start(client, name, asking(edit="input") if name == "asking" else asking(timeout="1d"))
             eventually(lambda: run.status().waiting_for == "approval")  # noqa: B023
         client.get("case-approved").approve(comment="Yes", by="someone")
         client.get("case-approved").result()
         client.get("case-cancelled").cancel()
 
         # These are left as a worker's death leaves them: two turns recorded, and the next in flight.
-        for kind, each in KINDS.items():
-            eventually(partial(is_cut, start(client, f"{kind}_cut", each)))
+        for (kind, each), starter in zip(RECORDED.items(), itertools.cycle((client, local))):
+            eventually(partial(is_cut, start(starter, f"{kind}_cut", each)))
         start(client, "repeat_failed", KINDS["repeat"]).result()
         start(client, "resumed", KINDS["repeat"]).result()
         client.get("case-resumed").resume(detach=True)

@@ -122,10 +122,12 @@ def test_a_store_opens_whole_and_its_runs_go_on(release, old_store, model, store
         assert client.get("case-asking").result().stop_reason == "finished"
         for run, kind in kinds.items():
             client.get(run).result()
+            # The endpoint has another port now, so tool calls get new ids, and a reply's digest covers those.
+            end = len("reply #1") if kind == "tools" and release != "0.1.0" else None
             now, clean = (
-                [(turn.path, turn.text) for turn in client.get(each).transcript()]
+                [(turn.path, turn.text[:end], turn.tool_results) for turn in client.get(each).transcript()]
                 for each in (run, f"case-{kind}")
             )
-            assert sorted(now) == sorted(clean) if kind in WIDE else now == clean
+            assert sorted(now) == sorted(clean) if kind in WIDE else now == clean, run
             assert sum(run_of(request) == run for request in model.requests) == len(clean) - paid_for[run]
     assert len(kinds) > len(KINDS)
