@@ -156,3 +156,9 @@ def test_a_workbook_from_libreoffice_gives_the_items_of_its_csv(tmp_path):
     items = read(Path("saved/book.xlsx"), "name")[0]
     assert items == read(Path("saved/book.csv"), "name")[0]
     assert [(item["zip"], float(item["sum"])) for item in items] == [("00501", 5), ("-7", 0)]
+
+
+def test_a_missing_column_points_to_the_other_sheets():
+    path = book(["Cover"], change=lambda sheet: sheet.parent.create_sheet("Data").append(["text"]))
+    with pytest.raises(InputError, match=r"no such column.*For another \(Data\), set `sheet`"):
+        read_items(path, {"text"})

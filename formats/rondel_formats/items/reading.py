@@ -12,7 +12,7 @@ from rondel_core.errors import InputError, did_you_mean
 from rondel_core.replies.parsing import parse_json
 from rondel_core.text import excerpt
 from rondel_formats.decoding import decode_as, read_bytes, without_fence
-from rondel_formats.items.tables import read_table
+from rondel_formats.items.tables import Table, read_table
 
 _TABLES = (".csv", ".tsv")
 _WORKBOOKS = (".xlsx", ".xlsm")
@@ -42,7 +42,7 @@ def read_items(
         from rondel_formats.items.workbooks import read_workbook  # Its library is slow to load.
 
         table = read_workbook(path, sheet, wanted, reads_all=reads_all)
-        _require_columns(path, wanted, list(table.columns.values()))
+        _require_columns(path, wanted, table)
         return ItemFile(table.rows, table.notes)
     if path.suffix.lower() in _OTHER_WORKBOOKS and format is None:
         raise InputError(
@@ -67,7 +67,7 @@ def read_items(
     # Spreadsheets save tab-separated tables as .txt.
     if suffix in _TABLES or has_fields or delimiter:
         table = read_table(text, str(path), wanted, "\t" if delimiter in ("tab", "\\t") else delimiter)
-        _require_columns(path, wanted, list(table.columns.values()))
+        _require_columns(path, wanted, table)
         table.notes[:0] = notes
         return ItemFile(table.rows, table.notes)
     return ItemFile([line.strip() for line in text.split("\n") if line.strip()], notes)
@@ -81,14 +81,15 @@ def _guess_note(path: Path, encoding: str, text: str) -> str:
     )
 
 
-def _require_columns(path: Path, wanted: Set[str], columns: list[str]) -> None:
+def _require_columns(path: Path, wanted: Set[str], table: Table) -> None:
     """A column may be optional, but not one that looks misspelt, and not all of them."""
+    columns = list(table.columns.values())
     for name in sorted(wanted - set(columns)):
         hint = did_you_mean(name, set(columns) - wanted)
         if hint or wanted.isdisjoint(columns):
             raise InputError(
                 f"The flow reads `item.{name}`, but {path} has no such column.{hint} "
-                f"Its columns are: {', '.join(columns[:20])}.",
+                f"Its columns are: {', '.join(columns[:20])}. {' '.join(table.notes)}".rstrip(),
                 code="BAD_ITEM_FILE",
             )
 
