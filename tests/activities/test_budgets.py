@@ -245,6 +245,7 @@ def test_many_runs_against_an_endpoint_that_allows_10_at_a_time(config, model, c
 
 
 @pytest.mark.both_stores
+@pytest.mark.long
 def test_requests_a_minute_and_a_shared_back_off(config, model):
     config("[providers.openai]\nrequests_per_minute = 3\n")
     model.script(Reply.error(429, retry_after=2), "x")

@@ -108,6 +108,7 @@ def test_with_max_wait_a_batch_outlasts_a_spent_quota_and_the_death_of_its_worke
     assert set(quota.paid.values()) == {1}
 
 
+@pytest.mark.long
 def test_without_max_wait_that_batch_fails_and_resume_finishes_it(cli, client, model):
     model.script(quota := Quota(49))
     failed = client.run(batch(200, concurrency=8))

@@ -153,6 +153,7 @@ def test_the_key_is_nowhere_and_json_logs_say_where_they_are(cli, model, reader,
     assert not any(key.encode() in data for data in everything + [file.read_bytes() for file in files])
 
 
+@pytest.mark.long
 def test_replay_logs_nothing_twice(cli, monkeypatch):
     monkeypatch.setenv("RONDEL_WORKFLOW_CACHE", "off")
     source = flow(
@@ -168,6 +169,7 @@ def test_escape_codes_are_printed_safely(cli, model):
         assert "a\\x1b]0;title\\x07b" in text
 
 
+@pytest.mark.long
 def test_on_a_terminal_the_speaker_is_shown_live(cli, model, monkeypatch):
     model.script(lambda request: Reply(tagline_answer(10)(request), delay=1))
     monkeypatch.setenv("TERM", "xterm")

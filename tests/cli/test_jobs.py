@@ -271,6 +271,7 @@ def test_the_commands_of_a_how_to_page(page, said, examples, receiver):
     assert len(receiver.received) == ("--notify" in script)
 
 
+@pytest.mark.long
 def test_the_web_app(cli, examples, model):
     url = f"http://127.0.0.1:{(port := free_port())}/acme"
     cli.spawn(

@@ -56,6 +56,7 @@ def test_a_low_soft_limit_on_open_files_is_raised(cli, model, answer_all):
     assert "ulimit" not in running.log.read_text()
 
 
+@pytest.mark.long
 def test_a_low_hard_limit_on_open_files_is_named_once_and_fails_nothing(cli, model, answer_all):
     running = run_wide(cli, f"-n {LIMIT}")
     eventually(lambda: "ulimit -n" in running.log.read_text(), seconds=60)

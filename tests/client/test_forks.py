@@ -106,6 +106,7 @@ def test_with_two_budgeted_loops_a_fork_must_name_one(client, model):
     assert {loop.id: loop.stop_reason for loop in fork.loops} == {"one": "budget", "two": "finished"}
 
 
+@pytest.mark.long
 def test_the_command_names_the_flag_that_goes_on_and_shows_a_dry_run(cli, model):
     model.script(echo)
     stopped = cli("run", cli.file(flow(polishing(calls=2))), "--id", "r", status=3)

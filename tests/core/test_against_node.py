@@ -113,6 +113,7 @@ def expression(pick, depth):
 
 
 @pytest.mark.skipif(shutil.which("node") is None, reason="Node is not installed")
+@pytest.mark.long
 def test_expressions_agree_with_node():
     pick = random.Random(4)
     # With its type and its text, so that undefined, NaN and null are told apart.

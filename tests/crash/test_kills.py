@@ -74,6 +74,7 @@ def test_a_killed_run_resumes_and_repeats_only_the_call_in_flight(
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.long)])
+@pytest.mark.long
 def test_a_survivor_takes_over_a_call_in_flight(cli, model, reader, client, ending):
     release, first = hold_third(model), cli.worker()
     run = client.start(TAGLINE, id="r")
@@ -131,6 +132,7 @@ def test_a_cancel_with_the_only_worker_dead_holds_when_another_starts(cli, model
     cli("wait", "r", status=4)
 
 
+@pytest.mark.long
 def test_calls_open_while_temporal_is_away_are_not_sent_twice(rondel_client, model, rondel_home):
     release = threading.Event()
     model.script(lambda request: Reply(request.prompt, hold=release))
@@ -205,6 +207,7 @@ def test_with_a_full_disk_an_answer_waits_and_no_request_goes_without_its_row(
         assert database.execute("PRAGMA integrity_check").fetchone() == ("ok",)
 
 
+@pytest.mark.long
 def test_the_engine_is_shared_keeps_its_port_and_stops_when_idle(tmp_path):
     settings = load_settings({"RONDEL_IDLE_SECONDS": "1"})
     first, second = EmbeddedEngine(settings), EmbeddedEngine(settings)

@@ -115,6 +115,7 @@ def test_summaries_that_do_not_help_end_the_run(book, provider, client):
     assert len(provider.requests) < 30
 
 
+@pytest.mark.long
 def test_an_overflow_names_its_cure_and_a_summary_too_long_to_ask_for_is_made_in_pieces(
     book, provider, client, cli
 ):

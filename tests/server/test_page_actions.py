@@ -4,6 +4,7 @@ import re
 import threading
 from pathlib import Path
 
+import pytest
 from browsing import HOSTILE, holds_as_text, open_tab, press
 from playwright.sync_api import expect
 
@@ -145,6 +146,7 @@ def test_the_form_loses_nothing_and_speaks_in_its_own_words(page, client):
     expect(page.locator(".trouble")).to_have_text("No run has that id.")
 
 
+@pytest.mark.long
 def test_updates_leave_typing_open_things_and_the_scroll_alone(page, client, model):
     slowly = Reply("word " * 50, delay=0.3)
     model.script(lambda request: f"Draft {request.number}" if request.number < 28 else slowly)

@@ -22,6 +22,7 @@ CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,re
 
 
 @pytest.mark.timeout(1800)
+@pytest.mark.long
 def test_no_5xx_and_no_breach_of_the_schema(api, client, model):
     model.script(Reply.error(401), tagline_answer(6, 9, 4, 5))
     client.run(TAGLINE, id="failed")

@@ -23,6 +23,7 @@ def rondel_env(rondel_env, postgres, monkeypatch):
         yield rondel_env | {"RONDEL_DATABASE_URL": url}
 
 
+@pytest.mark.long
 def test_a_batch_runs_through_a_pooler(cli, model):
     model.script(echo)
     assert cli.json("run", cli.file(BATCH))["output"] == ITEMS

@@ -90,6 +90,7 @@ def test_a_takeover_that_raises_is_shown_and_tried_again(cli, client, model, wit
 
 
 @pytest.mark.postgresql
+@pytest.mark.long
 def test_reconciling_that_raises_is_shown_and_tried_again(cli, client, model, reader, without_table):
     model.script(Reply("never", hold=threading.Event()))
     run, worker = client.start(ONE_PROMPT), Watched(cli)
@@ -102,6 +103,7 @@ def test_reconciling_that_raises_is_shown_and_tried_again(cli, client, model, re
 
 
 @pytest.mark.postgresql
+@pytest.mark.long
 def test_notifying_that_raises_is_shown_and_tried_again(cli, config, model, without_table):
     model.script(echo)
     config('[notify.shop]\nurl_env = "SHOP_URL"\n')

@@ -120,6 +120,7 @@ def test_a_budget_holds_across_workers(cli, client, model, config, postgres, ron
     assert 5.5 < billed() == client.cost().usd <= 6
 
 
+@pytest.mark.long
 def test_sigterm_during_a_call_loses_nothing_and_repeats_nothing(cli, client, model):
     release, first = threading.Event(), cli.worker()
     model.script(echo, Reply("two", hold=release), echo)

@@ -72,6 +72,7 @@ def test_metrics_equal_the_ledger_and_health_follows_the_servers(cli, client, mo
     eventually(lambda: health() == (503, "It is finishing its calls, to stop."))
 
 
+@pytest.mark.long
 def test_a_run_is_one_trace_of_genai_spans_with_no_text(cli, model, collector):
     cli.file("import rondel\n@rondel.function\ndef look(word: str) -> str:\n    return word\n", "tools.py")
     model.script(Reply.error(500, "SECRET"), Reply(tool_calls=[("look", {"word": "SECRET"})]), "SECRET")

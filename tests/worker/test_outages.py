@@ -15,6 +15,7 @@ pytestmark = pytest.mark.team
 
 
 @pytest.mark.parametrize("server", ["postgres", "temporal"])
+@pytest.mark.long
 def test_a_worker_that_starts_in_an_outage_says_why_and_waits(cli, client, model, server, request):
     model.script(echo)
     run = client.start(ONE_PROMPT)

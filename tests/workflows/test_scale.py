@@ -20,6 +20,7 @@ def stored_bytes():
 
 
 @pytest.mark.sqlite
+@pytest.mark.long
 def test_a_long_talk_grows_linearly_and_its_history_holds_no_text(client, model, reader, rondel_env):
     def reply(request):
         request.body["messages"] = request.messages[-1:]  # Or the script would keep 250 MB.

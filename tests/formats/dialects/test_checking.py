@@ -116,6 +116,7 @@ def test_the_schema_is_current_takes_the_examples_and_catches_a_typo():
     assert not checker.is_valid(flow({"repeat": {"until": {"markr": "x"}, "steps": [{"set": 1}]}}))
 
 
+@pytest.mark.long
 def test_init_convert_and_dialect(cli):
     cli("init")
     assert "is valid" in cli("validate", "flow.yaml").stdout
