@@ -111,7 +111,7 @@ EVERY_ACTIVITY = flow(
         "on_error": "continue",
     },
     {"id": "count", "set": "rows.length"},
-    {"id": "loud", "call": "shout", "with": {"text": "{{ rows[0] }}"}},
+    {"id": "loud", "call": "shout", "with": {"text": "{{ rows[0] or rows[1] }}"}},
     {
         "id": "refine",
         "repeat": {
@@ -149,6 +149,8 @@ def _run_to_its_end(model, saboteur):
             assert failures <= 2, ended.error
             client.resume(run.id)
         saboteur.armed = False
+        # A reply that cannot be read is the fault of its item. Any other error must stop the run, not leave a null.
+        assert all("Reading the reply raised" in item.error for item in run.items() if item.failed)
         return ended, run.cost().calls
 
 

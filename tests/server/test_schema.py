@@ -46,3 +46,16 @@ def test_no_5xx_and_no_breach_of_the_schema(api, client, model):
         done = subprocess.run([*command, part, "delete|prune"], capture_output=True, text=True)
         print(done.stdout[-1500:])
         assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_every_error_is_documented_as_json(api):
+    document = api.get("/v1/openapi.json").json()
+    errors = [
+        response
+        for path, operations in document["paths"].items()
+        for operation in operations.values()
+        for status, response in operation["responses"].items()
+        if path.startswith("/v1") and int(status) >= 400
+    ]
+    assert {media_type for response in errors for media_type in response["content"]} == {"application/json"}
+    assert document["components"]["schemas"]["ErrorBody"]["required"] == ["error"]

@@ -16,7 +16,7 @@ from fastapi.security import HTTPBearer
 
 from rondel_client.service import Service
 from rondel_server.http import changes, queries, story
-from rondel_server.http.errors import ErrorBody, documented, handle_errors
+from rondel_server.http.errors import documented, error_schemas, handle_errors
 from rondel_server.http.guard import Guard
 from rondel_server.http.inputs import known_parameters
 from rondel_server.page import routes
@@ -38,7 +38,7 @@ def build_app() -> FastAPI:
     handle_errors(app)
     # The guard does the checking. This puts the token in the OpenAPI document.
     bearer = Depends(HTTPBearer(auto_error=False))
-    errors = documented(401, 403, 503) | {400: {"model": ErrorBody}}
+    errors = documented(400, 401, 403, 503)
     for group in (queries, story, changes):
         app.include_router(
             group.routes, prefix="/v1", dependencies=[bearer, Depends(known_parameters)], responses=errors
@@ -56,9 +56,10 @@ def build_app() -> FastAPI:
 
     describe = app.openapi
 
-    def without_422() -> dict[str, Any]:
-        """FastAPI's own error shape, which this server never sends."""
+    def with_our_errors() -> dict[str, Any]:
+        """In place of FastAPI's own error shape, which this server never sends."""
         document = describe()
+        document["components"]["schemas"] |= error_schemas()
         for operations in document["paths"].values():
             for operation in operations.values():
                 operation["responses"].pop("422", None)
@@ -66,7 +67,7 @@ def build_app() -> FastAPI:
             document["components"]["schemas"].pop(name, None)
         return document
 
-    app.openapi = without_422  # type: ignore[method-assign]
+    app.openapi = with_our_errors  # type: ignore[method-assign]
     return app
 
 

@@ -37,7 +37,13 @@ class ErrorBody(BaseModel):
     error: ErrorDetail
 
 
+def error_schemas() -> dict[str, Any]:
+    schema = ErrorBody.model_json_schema(ref_template="#/components/schemas/{model}", mode="serialization")
+    return {**schema.pop("$defs"), "ErrorBody": schema}
+
+
 def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    """FastAPI's own `model` would give an error the media type of its route, which may be a stream or a file."""
     schema = {"application/json": {"schema": {"$ref": "#/components/schemas/ErrorBody"}}}
     return {status: {"description": HTTPStatus(status).phrase, "content": schema} for status in statuses}
 
