@@ -113,14 +113,18 @@ def test_a_budget_holds_at_the_priority_tier(client, model, params):
     assert Decimal("0.15") < meter.usd <= Decimal("0.2")
 
 
-def test_a_call_that_the_budget_cannot_reserve_names_a_budget_that_can(client, model):
+@pytest.mark.parametrize(
+    ("step", "room"), [({"model": "gpt-4o"}, 1024), ({"model": "o3", "reasoning": "high"}, 8192)]
+)
+def test_a_call_that_the_budget_cannot_reserve_names_a_budget_that_can(client, model, step, room):
     model.script("fine")
-    large = flow({"prompt": "word " * 80_000, "model": "gpt-4o"})
-    refused = client.run(large, max_usd=1)
+    large = flow({"prompt": "word " * 80_000, **step})
+    refused = client.run(large, max_usd=0.5)
     assert model.requests == []
-    assert "must reserve $" in refused.explanation
+    assert f"room for {room:,} out, the call reserves $" in refused.explanation
     enough = re.search(r"A limit of \$([\d.]+) would", refused.explanation)[1]
     assert client.run(large, max_usd=float(enough)).output == "fine"
+    assert model.requests[0].body["max_tokens"] >= room
 
 
 def test_a_conversation_reserves_from_its_last_token_count(client, model):
@@ -184,6 +188,15 @@ def test_an_unpriced_model_is_refused_under_a_dollar_budget(client, model):
         == "UNPRICED_MODEL"
     )
     assert model.requests == []
+
+
+@pytest.mark.parametrize("written", ["gpt-4o", "openai/gpt-4o"])
+def test_a_price_holds_whether_or_not_it_and_the_flow_name_the_provider(config, model, written):
+    model.script(Reply("x", usage={"prompt_tokens": 1000, "completion_tokens": 1000}))
+    for priced in ("gpt-4o", "openai/gpt-4o", "openai/*"):
+        config(f'[prices."{priced}"]\ninput = 1\noutput = 2\n')
+        with Client(worker=True) as own:
+            assert own.run(ONE_PROMPT, model=written).cost.usd == Decimal("0.003"), priced
 
 
 @pytest.mark.both_stores

@@ -14,7 +14,14 @@ from rondel_activities.failures import Fault
 from rondel_activities.protocols.registry import PROTOCOLS
 from rondel_activities.protocols.request import ModelRequest
 from rondel_activities.turns.prompt_size import PromptSize
-from rondel_core.billing.budgets import ASSUMED_MAX_TOKENS, BUDGET, Meter, allowance, limit_for_a_call
+from rondel_core.billing.budgets import (
+    ASSUMED_MAX_TOKENS,
+    BUDGET,
+    Meter,
+    allowance,
+    fair_length,
+    reservation_for,
+)
 from rondel_core.billing.pricing import Ceiling, ceiling_for, terms_of, unpriced_message
 from rondel_core.config.settings import Settings
 from rondel_core.flow.parts import Budget
@@ -128,7 +135,7 @@ class BudgetGate:
             [limit.meter for limit in limits],
             request.max_tokens,
             self._task.width,
-            reasons=request.effort not in (None, "none"),
+            reasons=self._reasons,
         )
         if isinstance(allowed, Meter):
             raise self._spent(tx, next(limit for limit in limits if limit.meter is allowed), most_input)
@@ -173,15 +180,20 @@ class BudgetGate:
                 limits.append(_Limit(scope, "usd", meter))
         return limits
 
+    @property
+    def _reasons(self) -> bool:
+        return self._request.effort not in (None, "none")
+
     def _spent(self, tx: Transaction, limit: _Limit, most_input: int) -> Fault:
         meter, message = limit.meter, f"{limit.name} cannot pay for another call."
         if limit.unit != "calls":
-            enough = limit_for_a_call(meter, self._request.max_tokens)
+            reply_tokens = self._request.max_tokens or fair_length(reasons=self._reasons)
+            reserved = reservation_for(meter, reply_tokens)
             rates = ", at the highest rates that it can be billed at" if limit.unit == "usd" else ""
             message += (
-                f" {limit.amount(max(0, meter.limit - meter.spent))} is left, and the call must reserve "
-                f"{limit.amount(enough - meter.spent)}: up to {most_input:,} tokens in, and its reply{rates}. "
-                f"A limit of {limit.amount(enough)} would send it."
+                f" {limit.amount(max(0, meter.limit - meter.spent))} is left. With up to {most_input:,} tokens in and "
+                f"room for {reply_tokens:,} out, the call reserves {limit.amount(reserved)}{rates}. "
+                f"A limit of {limit.amount(meter.spent + reserved)} would send it."
             )
             if unknown := ledger.calls_with_no_count(tx, self._task.run):
                 message += f" For {counted(unknown, 'earlier call')} no token count came, so the whole reservation counts."

@@ -48,7 +48,7 @@ def allowance(
     It is not sent for fewer than 100.
     """
     wanted: float = max_tokens or ASSUMED_MAX_TOKENS
-    fair = _FAIR_TOKENS_TO_REASON if reasons else _FAIR_TOKENS
+    fair = fair_length(reasons=reasons)
     for meter in meters:
         left = meter.limit - meter.spent
         if meter.tokens_for(left) < min(max_tokens or _USEFUL_TOKENS, _USEFUL_TOKENS):
@@ -59,6 +59,10 @@ def allowance(
     return int(wanted) if fits else "wait"
 
 
-def limit_for_a_call(meter: Meter, max_tokens: int | None) -> int:
-    """The least limit under which the call would be sent with a fair length for its reply."""
-    return meter.spent + meter.fixed + math.ceil(meter.per_token * (max_tokens or _FAIR_TOKENS))
+def fair_length(*, reasons: bool) -> int:
+    """The tokens that a reply is given, while the budget has them, if its step sets no `max_tokens`."""
+    return _FAIR_TOKENS_TO_REASON if reasons else _FAIR_TOKENS
+
+
+def reservation_for(meter: Meter, reply_tokens: int) -> int:
+    return meter.fixed + math.ceil(meter.per_token * reply_tokens)

@@ -189,8 +189,8 @@ def _route(
     key = settings.get(variable) if variable else None
     # A gateway in OpenAI's place may serve anyone's models, so they are priced by name.
     price_list = None if provider == "openai" and base_url != _OPENAI_URL else preset.price_list
-    prices = settings.config.prices
-    price = prices.get(name) or prices.get(model) or prices.get(f"{provider}/*") or preset.price
+    prices, closest_first = settings.config.prices, (name, f"{provider}/{model}", model, f"{provider}/*")
+    price = next((prices[each] for each in closest_first if each in prices), preset.price)
     if base_url and protocol == "messages":
         base_url = base_url.rstrip("/").removesuffix("/v1")
     return ModelRoute(name, provider, model, base_url, key, variable, price_list, price, protocol)
