@@ -97,7 +97,9 @@ BAD = [
 
 def test_bad_summaries_are_billed_and_bounded_and_lose_nothing(book, provider, client):
     bad = list(BAD)
-    provider.script(reading(16, lambda request: bad.pop(0) if bad else f"page {max(pages_in(request))}:"))
+    provider.script(
+        reading(16, lambda request: bad.pop(0) if bad else f"page {max(pages_in(request), default=0)}:")
+    )
     failed = client.run(book(compact={"tokens": 4000}))
     assert failed.error.code == "COMPACTION_FAILED"
     assert [turn.note for turn in client.get(failed.id).transcript()].count("bad_summary") == 3
@@ -105,6 +107,23 @@ def test_bad_summaries_are_billed_and_bounded_and_lose_nothing(book, provider, c
     turns = client.get(failed.id).transcript()
     assert sum(bool(turn.tool_calls) for turn in turns if turn.note is None) == 16
     assert client.get(failed.id).cost().usd == pytest.approx(provider.usd)
+
+
+def test_a_model_that_copies_out_a_long_piece_is_shown_a_shorter_one(book, provider, client):
+    summarised = set()
+
+    def summary(request):
+        pages = pages_in(request)
+        if len(pages) > 5:
+            return Reply(request.prompt, "length")
+        summarised.update(pages)
+        return f"page {max(pages)}:"
+
+    provider.script(reading(16, summary))
+    status = client.run(book(compact={"tokens": 4000}))
+    assert status.output == "report"
+    assert "bad_summary" in {turn.note for turn in client.get(status.id).transcript()}
+    assert summarised | set(pages_in(provider.requests[-1])) == set(range(1, 17))
 
 
 def test_summaries_that_do_not_help_end_the_run(book, provider, client):

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 import urllib.request
+from collections import Counter
 
 import pytest
 
@@ -152,6 +153,10 @@ def test_a_talk_runs_to_three_times_the_context(context, server_log, client):
     assert status.error is None, status.error
     calls, turns = client.get(status.id).cost().calls, client.get(status.id).transcript()
     assert answered_tokens(calls) == counted_in(server_log)
-    said = sum(call.output_tokens or 0 for call in calls if "compact" not in call.path)
-    print(f"{said} tokens said; notes: {[turn.note for turn in turns if turn.note]}")
+    # A party's own words are the last call at its path, after any summaries.
+    spoken = {call.path: call.output_tokens for call in calls}
+    said = sum(spoken.values())
+    print(
+        f"{said} tokens said in {len(spoken)} turns, of {len(calls)} calls; {Counter(turn.note for turn in turns)}"
+    )
     assert said >= 3 * context

@@ -27,7 +27,12 @@ def summary_request(request: ModelRequest, compaction: Compaction, so_far: str) 
         return summary_prompts(task, so_far, piece, summary["limit"], compaction.failures)
 
     room = compaction.piece_bytes - len("".join(prompts("")).encode(errors="replace"))
-    piece = next_piece(material, compaction.done, max(room, compaction.piece_bytes // 4, _LEAST_PIECE))
+    most = max(room, compaction.piece_bytes // 4)
+    if compaction.failures:
+        # A weak model copies the messages out until it is cut short, however few words it is asked for.
+        left = len(material[compaction.done :].encode(errors="replace"))
+        most = min(most, left) // 2**compaction.failures
+    piece = next_piece(material, compaction.done, max(most, _LEAST_PIECE))
     (system, prompt), end = prompts(piece), compaction.done + len(piece)
     asked, tier = Entry("user", prompt), request.options.params.get("service_tier")
     options = ModelOptions(
