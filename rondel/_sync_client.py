@@ -246,9 +246,9 @@ class Client:
 _open_clients: set[Client] = set()
 
 
-def _close_all() -> None:
+def close_clients() -> None:
     for client in list(_open_clients):
         client.close()
 
 
-at_exit(_close_all)
+at_exit(close_clients)

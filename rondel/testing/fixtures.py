@@ -19,11 +19,16 @@ _PRESET_PROVIDERS = ("anthropic", "gemini", "openrouter", "azure", "ollama")
 @pytest.fixture(scope="session")
 def rondel_home(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Path]:
     """The home whose embedded engine all tests share. The engine is stopped at the end."""
+    from rondel._python.runtime import close_runtimes
+    from rondel._sync_client import close_clients
     from rondel_client.temporal.embedded.engine import EmbeddedEngine
     from rondel_formats.settings_files import load_settings
 
     home = tmp_path_factory.mktemp("rondel")
     yield home
+    # Whatever is still open would start the engine again.
+    close_runtimes()
+    close_clients()
     EmbeddedEngine(load_settings({"RONDEL_HOME": str(home)})).stop()
 
 
