@@ -35,6 +35,8 @@ class FlowOutcome:
     error_code: str | None
     usd: str | None
     """An exact decimal; null if a price is unknown."""
+    verdict: str | None = None
+    """`passed`, `done`, `not_passed`, `failed` or `cancelled`."""
 
 
 class Children:
@@ -90,6 +92,7 @@ class Children:
             omitted,
             run.error.code if run.error else None,
             None if run.cost.usd is None else f"{run.cost.usd:f}",
+            run.verdict,
         )
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from rondel_activities.execution import claiming
 from rondel_activities.execution.context import WorkerContext
 from rondel_activities.execution.stored_run import StoredRun
-from rondel_activities.failures import out_of_time, seconds_left
+from rondel_activities.failures import out_of_time
 from rondel_core.errors import StepError
 from rondel_core.flow.input_types import typed_inputs
 from rondel_core.flow.model import FlowStep, ForEachStep, IfStep, OptimizeStep, RepeatStep, SetStep, TalkStep
@@ -22,7 +22,7 @@ from rondel_core.logs import log
 from rondel_core.messages import refs
 from rondel_core.messages.conversation import Entry, append_entry
 from rondel_core.messages.refs import NewValues
-from rondel_core.messages.results import EvaluateResult, NoResult, TurnResult, Verdict
+from rondel_core.messages.results import CheckResult, EvaluateResult, NoResult, TurnResult
 from rondel_core.messages.skeleton import ROOT, Node
 from rondel_core.messages.tasks import Check, EvaluateTask, RecallTask, TurnTask
 from rondel_core.replies.markers import doubt_about, has_marker, is_bare_marker
@@ -37,17 +37,19 @@ async def evaluate_step(context: WorkerContext, task: EvaluateTask) -> EvaluateR
     """Only a failure is recorded, since the rest can be worked out again."""
     step, new = await context.name_step(task), NewValues()
     try:
-        if seconds_left(task) <= 0:
-            raise out_of_time(task)
         result = await context.read(task, lambda run, stored: _work_out(task, run, stored, new))
     except Exception as error:
         return await claiming.fail_unclaimed(context, task, step, error)
 
     def save(tx: Transaction) -> EvaluateResult | NoResult:
-        if halt := context.admit(tx, task):
+        halt, is_new = context.admit_and_see_if_new(tx, task)
+        if halt:
             return halt
         if earlier_failure := results.get(tx, task.run, task.address, EvaluateResult):
             return earlier_failure
+        # A new epoch works out again what was done in time, and must not be stopped before it has caught up.
+        if is_new and context.seconds_left(task, tx) <= 0:
+            return claiming.record_failure(tx, task, step, out_of_time(task))
         values.save(tx, task.run, new)
         return result
 
@@ -108,7 +110,7 @@ def _work_out(task: EvaluateTask, run: StoredRun, stored: Values, new: NewValues
     raise AssertionError(f"nothing to work out for {task.address}")
 
 
-def _verdict(check: Check, run: StoredRun, stored: Values, subject_ref: refs.Ref) -> Verdict:
+def _verdict(check: Check, run: StoredRun, stored: Values, subject_ref: refs.Ref) -> CheckResult:
     step = run.step(check.node)
     assert isinstance(step, RepeatStep | TalkStep | OptimizeStep)
     subject = stored.resolve(subject_ref)
@@ -121,7 +123,7 @@ def _verdict(check: Check, run: StoredRun, stored: Values, subject_ref: refs.Ref
     stop_words += [step.talk.stop_word or ""] if isinstance(step, TalkStep) else []
     own = list(takewhile(lambda each: isinstance(each, str | Marker), until[check.first :]))
     score = step.repeat.objective if isinstance(step, RepeatStep) and check.first == 0 else None
-    return Verdict(
+    return CheckResult(
         passed=all(
             has_marker(text, each.marker) if isinstance(each, Marker) else holds(str(each), names)
             for each in own

@@ -85,10 +85,6 @@ def failed(task: ActivityTask, step: str | None, error: BaseException, values: N
     )
 
 
-def seconds_left(task: StepTask) -> float:
-    return task.deadline[0] - time.time() if task.deadline else float("inf")
-
-
 def out_of_time(task: StepTask) -> Fault:
     assert task.deadline is not None
     _, owner, is_budget = task.deadline

@@ -12,7 +12,7 @@ from rondel_core.messages.results import NoResult, RecordResult
 from rondel_core.messages.tasks import FinishTask, RecordTask
 from rondel_store import Transaction
 from rondel_store.repositories.tidying import remove_copies
-from rondel_store.runs import approvals, events, results, runs, values
+from rondel_store.runs import approvals, clocks, events, parked, results, runs, values
 
 
 async def record(context: WorkerContext, task: RecordTask) -> RecordResult | NoResult:
@@ -34,6 +34,14 @@ async def record(context: WorkerContext, task: RecordTask) -> RecordResult | NoR
                     )
         if task.forget_failures is not None:
             results.forget_failures(tx, task.run, task.forget_failures)
+            clocks.reset_for_retry(tx, task.run, task.forget_failures)
+        if task.clock is not None:
+            path, is_budget = task.clock
+            return RecordResult(began_at=clocks.start(tx, task.run, path, is_budget=is_budget))
+        if task.save_piece is not None:
+            parked.save(tx, task.run, *task.save_piece)
+        if task.load_piece is not None:
+            return RecordResult(piece=parked.load(tx, task.run, task.load_piece))
         if task.waiting is not None:
             approvals.mark_awaited(tx, task.run, task.waiting)
         if task.collect is None:
@@ -50,9 +58,11 @@ async def finish(context: WorkerContext, task: FinishTask) -> RecordResult:
     def change(tx: Transaction) -> runs.RunRow | None:
         if halt := context.admit(tx, task):
             return runs.get(tx, task.run) if halt.halt == "cancelled" else None
+        if task.stop_reason == "cancelled" and context.seal.is_in_force:
+            return None  # The owner's cancel is in the store before Temporal hears of it, so this is a stranger's.
         if not task.early:
             runs.set_output(tx, task.run, task.output)
-        runs.end(tx, task.run, task.stop_reason, early=task.early, failure=task.failure)
+        runs.end(tx, task.run, task.stop_reason, early=task.early, failure=task.failure, verdict=task.verdict)
         return runs.get(tx, task.run)
 
     if ended := await context.writer.write(task.run, change):

@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rondel_cli.options import input_from, variables_from
-from rondel_cli.output import EXIT_CANCELLED, EXIT_FAILED, EXIT_INTERRUPTED, EXIT_UNMET, print_json
+from rondel_cli.output import EXIT_INTERRUPTED, EXIT_STATUSES, print_json
 from rondel_client.display import wording
 from rondel_client.display.terminal import say, show, until_reader_leaves
 from rondel_client.models import RunStatus
 from rondel_core.address import Address
-from rondel_core.messages.endings import UNMET
 from rondel_formats.settings_files import load_settings
 
 if TYPE_CHECKING:
@@ -196,6 +195,5 @@ class Foreground:
         )
         if code and self._is_program(run.id):
             return code if code > 0 else 128 - code  # As a shell reports a signal.
-        if run.status != "completed":
-            return EXIT_FAILED if run.status == "failed" else EXIT_CANCELLED
-        return EXIT_UNMET if run.stop_reason in UNMET or (run.items and run.items.failed) else 0
+        assert run.verdict is not None
+        return EXIT_STATUSES[run.verdict]

@@ -13,6 +13,14 @@ from rondel_client.display.export import write_csv
 from rondel_core.text import printable
 
 EXIT_FAILED, EXIT_BAD_INPUT, EXIT_UNMET, EXIT_CANCELLED, EXIT_INTERRUPTED = 1, 2, 3, 4, 130
+EXIT_STATUSES = {
+    "passed": 0,
+    "done": 0,
+    "not_passed": EXIT_UNMET,
+    "failed": EXIT_FAILED,
+    "cancelled": EXIT_CANCELLED,
+}
+"""For each verdict of a run."""
 
 
 def print_json(document: Any) -> None:

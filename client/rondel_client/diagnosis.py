@@ -15,6 +15,7 @@ from rondel_client.temporal.embedded.binary import installed_binary
 from rondel_client.temporal.embedded.engine import EmbeddedEngine
 from rondel_client.temporal.executions import Executions
 from rondel_client.temporal.link import TemporalLink
+from rondel_core.config.loopback import keep_off_proxies
 from rondel_core.config.providers import route_for
 from rondel_core.config.settings import Settings
 from rondel_core.config.webhooks import receiver_for
@@ -128,6 +129,7 @@ class Diagnosis:
                 )
             return "warning", error.message
         key = f"with the key in {route.key_variable}" if route.key else "with no key"
+        keep_off_proxies([base_url])
         try:
             async with httpx2.AsyncClient(timeout=_PROVIDER_SECONDS) as http:
                 path, headers = "/models", {"Authorization": f"Bearer {route.key or 'none'}"}

@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, PlainSerializer, WithJsonSchema
 
-from rondel_core.messages.endings import SHORTFALLS, StopReason
+from rondel_core.messages.endings import StopReason
+from rondel_core.messages.verdict import Standing
 from rondel_store.billing.ledger import CallState
 
 Money = Annotated[
@@ -16,7 +17,7 @@ Money = Annotated[
     PlainSerializer(lambda usd: format(usd, "f"), return_type=str, when_used="json"),
     WithJsonSchema({"type": "string", "description": "Dollars, as an exact decimal."}),
 ]
-ComparisonVerdict = Literal["better", "worse", "mixed", "no_clear_difference", "too_few_items"]
+ComparisonVerdict = Literal["better", "worse", "mixed", "no_clear_difference", "too_few_items", "unfinished"]
 Status = Literal["running", "waiting", "completed", "failed", "cancelled"]
 
 
@@ -34,12 +35,20 @@ class RunError(ReadModel):
 class Items(ReadModel):
     total: int
     passed: int
+    """Items that ended with no check unmet, which includes those that had none."""
     failed: int
     """Items that failed, or whose own loop ended without passing."""
     available: int
     """How many there were before any `limit`."""
     projected_usd: Money | None
     """With a `limit`: what all of them would cost, at the rate of those done."""
+    checked: int = 0
+    """Items that had a check, whether or not it held."""
+    unchecked: int = 0
+    """Those of `passed` that had no check. They are done, and nothing more is known of them."""
+    scored: int = 0
+    mean_score: float | None = None
+    """Over the `scored` items."""
 
 
 class LoopStatus(ReadModel):
@@ -80,14 +89,16 @@ class Item(ReadModel):
     score: float | None
     usd: Money | None
     error: str | None
+    verdict: Standing | None = None
+    """Null for an item that has not ended."""
 
     @property
     def failed(self) -> bool:
-        return self.stop_reason in SHORTFALLS
+        return self.verdict in ("not_passed", "failed")
 
     def as_row(self) -> dict[str, Any]:
         """Flat, with the input's columns beside the results."""
-        ours = self.model_dump(mode="json", exclude={"input"})
+        ours = self.model_dump(mode="json", exclude={"input", "verdict"})
         theirs = self.input if isinstance(self.input, dict) else {"item": self.input}
         return (
             {"index": self.index}
@@ -199,6 +210,12 @@ class LoopStats(ReadModel):
     summary: str
 
 
+class StepValue(ReadModel):
+    step: str
+    """The variable's name, such as `draft` or `item`."""
+    value: Any
+
+
 class Approval(ReadModel):
     id: str
     step: str
@@ -211,6 +228,8 @@ class Approval(ReadModel):
     """The text that the approver may change."""
     expires_at: datetime | None = None
     """When it counts as rejected, if it has no answer by then."""
+    about: list[StepValue] = []
+    """What the steps after it will use. Empty where the flow does not tell."""
 
 
 class CostSummary(ReadModel):
@@ -257,6 +276,10 @@ class RunSummary(ReadModel):
     flow: str
     status: Status
     stop_reason: StopReason | None
+    verdict: Standing | None = None
+    """Null until it has ended. Only `passed` and `done` are successes."""
+    fell_short: str | None = None
+    """The path of the first loop or item that fell short."""
     created_at: datetime
     ended_at: datetime | None
     tags: dict[str, str]
@@ -305,6 +328,8 @@ class RunStatus(RunSummary):
     steers: list[SteerStatus] = []
     program: ProgramStatus | None = None
     gains: list[Gain] = []
+    warnings: list[str] = []
+    """What was changed or doubtful on the way, such as a value from which a secret was taken out."""
 
 
 class ForkPreview(ReadModel):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from rondel_client.queries.operations import Queries
 from rondel_client.sessions import Sessions
 from rondel_core.config.settings import Settings
+from rondel_core.private_files import make_private
 from rondel_store import Store
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ class Service:
     ) -> None:
         """`temporal` is a connection that the program already has. With `remote`, all callers are remote."""
         self.settings = settings
+        make_private(settings.home / "repositories")  # It may hold the clones of runs that ended long ago.
         self._store, self._given_client, self._remote = (
             store or Store(settings.database_url),
             temporal,

@@ -79,6 +79,8 @@ class Invocation:
     """In an `optimize` of a repository: the try's copy."""
     abandoned: Future[None] = field(default_factory=Future)
     """Done once nobody waits for the result any more."""
+    warnings: list[str] = field(default_factory=list)
+    """They are added to the run's when the call ends."""
     recorded_call: str = ""
     """The id of the marked function's call that this is inside."""
     recording_depth: int = 0

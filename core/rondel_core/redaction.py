@@ -1,30 +1,63 @@
-"""Keeping the values of secrets out of text. `secrets.py` says which variables hold them."""
+"""Keeping the values of secrets out of text. `config/secrets.py` says which settings hold them."""
 
 from __future__ import annotations
 
+import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+from urllib.parse import quote
 
 REDACTED = "[redacted]"
 # Shorter ones are placeholders for local servers.
 _SHORTEST = 7
+_DATE_OR_NUMBER = re.compile(
+    r"[+-]?[\d,]*\.?\d+(?:[eE][+-]?\d{1,3})?|\d{1,4}([-/.])\d{1,2}(?:\1\d{1,4})?(?:[T ][\d:.]+ ?(?:Z|[+-][\d:]+)?)?"
+)
 _WORD = r"(?:[A-Z]?[a-z]{1,14}|[A-Z]{1,14})"
-_ORDINARY = re.compile(rf"{_WORD}(?:[ _.-]{_WORD})?\d{{0,4}}|\d{{1,10}}")
+_ORDINARY = re.compile(rf"{_WORD}(?:[ _.-]{_WORD})?\d{{0,4}}")
 """Such as `postgres`, `not-needed` or `password123`: text that may well be in a file for another reason."""
-
-_distinctive: set[str] = set()
+_distinctive: dict[str, str] = {}
+"""Each way of writing a secret, with the name of the setting that it came from."""
 _ordinary: set[str] = set()
+_found: ContextVar[set[str] | None] = ContextVar("redacted", default=None)
 
 
-def keep_secret(secret: str | None) -> None:
-    if secret and len(secret) >= _SHORTEST:
-        (_ordinary if _ORDINARY.fullmatch(secret) else _distinctive).add(secret)
+def keep_secret(secret: str | None, name: str) -> None:
+    if not secret or len(secret) < _SHORTEST or _DATE_OR_NUMBER.fullmatch(secret):
+        return
+    if _ORDINARY.fullmatch(secret):
+        _ordinary.add(secret)
+        return
+    # Errors quote a secret as it is, inside JSON or inside a URL. A key of many lines is also printed line by line.
+    lines = [line for line in secret.splitlines() if len(line) >= 40 and " " not in line]
+    for form in (secret, json.dumps(secret)[1:-1], quote(secret, safe="", errors="replace"), *lines):
+        _distinctive.setdefault(form, name)
 
 
-def redact_content(text: str) -> str:
+def redact_content(text: str, *, unless_in: str = "") -> str:
     """For a user's file or a command's output, which must stay as it is unless it truly holds a secret."""
     for secret in sorted(_distinctive, key=len, reverse=True):
-        text = text.replace(secret, REDACTED)
+        if secret in text and secret not in unless_in:
+            text = text.replace(secret, REDACTED)
+            if (found := _found.get()) is not None:
+                found.add(_distinctive[secret])
     return text
+
+
+def holds_secret(text: str) -> bool:
+    return any(secret in text for secret in tuple(_distinctive))
+
+
+def redact_data(data: Any) -> Any:
+    """As `redact_content`, for every text inside a JSON value."""
+    if isinstance(data, dict):
+        return {redact_data(key): redact_data(part) for key, part in data.items()}
+    if isinstance(data, list | tuple):
+        return [redact_data(part) for part in data]
+    return redact_content(data) if isinstance(data, str) else data
 
 
 def redact(text: str) -> str:
@@ -33,3 +66,13 @@ def redact(text: str) -> str:
     for secret in tuple(_ordinary):
         text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w|://)", REDACTED, text)
     return text
+
+
+@contextmanager
+def noting_redactions() -> Iterator[set[str]]:
+    """Collects the names of the secrets that this thread or task takes out of any text meanwhile."""
+    token = _found.set(found := set[str]())
+    try:
+        yield found
+    finally:
+        _found.reset(token)

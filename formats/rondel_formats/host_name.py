@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rondel_core.config.settings import Settings
+from rondel_core.private_files import make_private
 
 
 def first_host_name(home: Path) -> str:
@@ -24,6 +25,7 @@ def keep_host_name(settings: Settings) -> None:
         settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         with _file_in(settings.home).open("x") as file:
             file.write(settings.host)
+        make_private(_file_in(settings.home))
 
 
 def _file_in(home: Path) -> Path:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import io
-import logging
 import os
 from collections.abc import Mapping
 from decimal import Decimal
@@ -16,41 +14,19 @@ from rondel_core.config.secrets import keep_secrets_of
 from rondel_core.config.settings import Config, McpServer, Notify, Price, Provider, Settings, Spending
 from rondel_core.errors import InputError, did_you_mean
 from rondel_formats.decoding import read_text
+from rondel_formats.dotenv_file import read_dotenv, with_limits_of_dotenv
 from rondel_formats.host_name import first_host_name
-
-# A .env comes with whatever folder one happens to be in, so it cannot choose what gets run.
-_NOT_FROM_DOTENV = ("RONDEL_TEMPORAL_BIN", "PATH")
 
 
 def load_settings(overrides: Mapping[str, str] | None = None, *, with_config: bool = True) -> Settings:
-    env = {**_dotenv(Path(".env")), **os.environ, **(overrides or {})}
+    owners, dotenv = {**os.environ, **(overrides or {})}, read_dotenv(Path(".env"))
+    env = dotenv.values | owners
     named = env.get("RONDEL_HOME", "").strip()
     home = (Path(named).expanduser() if named else user_data_path("rondel")).absolute()
     config = _config(home / "config.toml") if with_config else Config.model_construct()
-    keep_secrets_of(settings := Settings(home, env, config, first_host_name(home)))
+    settings = with_limits_of_dotenv(Settings(home, env, config, first_host_name(home)), dotenv, owners)
+    keep_secrets_of(settings)
     return settings
-
-
-def _dotenv(path: Path) -> dict[str, str]:
-    if not os.access(path, os.R_OK) or path.is_dir():
-        return {}
-    from dotenv.main import DotEnv, logger
-
-    logger.addFilter(_refuse_line)
-    try:
-        # `dotenv_values`, but that the environment wins inside `${NAME}` too.
-        found = DotEnv(None, io.StringIO(read_text(path, "settings file")), override=False).dict()
-    finally:
-        logger.removeFilter(_refuse_line)
-    return {
-        name: value for name, value in found.items() if value is not None and name not in _NOT_FROM_DOTENV
-    }
-
-
-def _refuse_line(warning: logging.LogRecord) -> bool:
-    """dotenv would only warn. The line is not shown, since it may hold a key."""
-    line = warning.getMessage().split()[-1]
-    raise InputError(f".env, line {line}: expected NAME=value. Check its quotes.", code="BAD_SETTING")
 
 
 def _config(path: Path) -> Config:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +15,17 @@ if TYPE_CHECKING:
     from rondel.testing import ScriptedModel
 
 _PRESET_PROVIDERS = ("anthropic", "gemini", "openrouter", "azure", "ollama")
+_OTHER_ADDRESSES = (
+    *(
+        "TEMPORAL_ADDRESS",
+        "TEMPORAL_PROFILE",
+        "AZURE_OPENAI_ENDPOINT",
+        "OPENAI_API_BASE",
+        "RONDEL_GATEWAY_URL",
+    ),
+    *("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"),
+)
+"""They are set to nothing, and not removed, so that a `.env` cannot set them either."""
 
 
 @pytest.fixture(scope="session")
@@ -33,34 +45,39 @@ def rondel_home(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Path]:
 
 
 @pytest.fixture
-def scripted_model() -> Iterator[ScriptedModel]:
+def scripted_model(
+    rondel_home: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> Iterator[ScriptedModel]:
+    """Also points this process and its children at it, at no real provider, and at an empty store."""
     from rondel.testing import ScriptedModel
 
     with ScriptedModel() as model:
+        for name, value in (dict.fromkeys(_OTHER_ADDRESSES, "") | model.env).items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.setenv("RONDEL_HOME", str(rondel_home))
+        monkeypatch.setenv("RONDEL_DATABASE_URL", f"sqlite:///{tmp_path / 'rondel.db'}")
+        monkeypatch.setenv("RONDEL_TASK_QUEUE", f"test-{secrets.token_hex(4)}")
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", model.url.removesuffix("/v1"))
+        monkeypatch.setenv("ANTHROPIC_API_KEY", model.env["OPENAI_API_KEY"])
+        tables = (
+            f'[providers.{name}]\nbase_url = "{model.url}"\napi_key_env = "OPENAI_API_KEY"\n'
+            for name in _PRESET_PROVIDERS
+        )
+        (rondel_home / "config.toml").write_text("".join(tables))
         yield model
 
 
 @pytest.fixture
-def rondel_env(
-    rondel_home: Path, scripted_model: ScriptedModel, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
-) -> dict[str, str]:
-    """Points this process and its children at an empty store and `scripted_model`, and at no real provider."""
-    env = scripted_model.env | {
-        "RONDEL_HOME": str(rondel_home),
-        "RONDEL_DATABASE_URL": f"sqlite:///{tmp_path / 'rondel.db'}",
-        "RONDEL_TASK_QUEUE": f"test-{secrets.token_hex(4)}",
-        "TEMPORAL_ADDRESS": "",
-        "TEMPORAL_PROFILE": "",
-    }
-    for name, value in env.items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", "")
-    tables = (
-        f'[providers.{name}]\nbase_url = "{scripted_model.url}"\napi_key_env = "OPENAI_API_KEY"\n'
-        for name in _PRESET_PROVIDERS
+def rondel_env(scripted_model: ScriptedModel) -> dict[str, str]:
+    """The variables that `scripted_model` has set, for a process that does not inherit them."""
+    names = (
+        "RONDEL_HOME",
+        "RONDEL_DATABASE_URL",
+        "RONDEL_TASK_QUEUE",
+        "TEMPORAL_ADDRESS",
+        "TEMPORAL_PROFILE",
     )
-    (rondel_home / "config.toml").write_text("".join(tables))
-    return env
+    return scripted_model.env | {name: os.environ[name] for name in names}
 
 
 @pytest.fixture

@@ -41,3 +41,24 @@ def test_a_suite_leaves_no_engine_behind(use):
     assert done.returncode == 0, done.stdout + done.stderr
     assert engine.folder.exists()
     assert not was_running
+
+
+MODEL_ALONE = """
+from rondel import Client
+
+def test_it(scripted_model):
+    scripted_model.script("Scripted.")
+    with Client() as client:
+        assert client.run({"steps": [{"prompt": "Hi"}]}).output == "Scripted."
+"""
+
+
+def test_the_scripted_model_alone_keeps_a_test_from_the_real_endpoint_and_the_real_store(client, model):
+    """This test's own model and store stand for the user's real ones."""
+    model.script("Real.")
+    Path("test_suite.py").write_text(MODEL_ALONE)
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "--basetemp=inner", "test_suite.py"], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert (model.requests, client.list()) == ([], [])

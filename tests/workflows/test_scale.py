@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pytest
 
+import rondel
 from rondel import Client
 from rondel.testing import Reply
+from rondel_core.functions import CURRENT
 from support import echo, flow, histories_of, history_bytes, sized
 
 
@@ -80,3 +82,16 @@ def test_many_items_of_200_kb_at_once(client, model):
     assert run.output == lines
     assert len(model.requests) == count
     assert stored_bytes() < 2.2 * count * 200_000
+
+
+@rondel.function
+def set_many_variables() -> None:
+    CURRENT.get().variables.update({f"{'long_name_' * 19}{number}": number for number in range(120)})
+
+
+def test_a_position_that_is_too_large_for_a_history_goes_on(rondel_env):
+    """A hundred open items hold 2.7 MB of variables, as a thousand items of 27 steps do."""
+    steps = [{"call": "set_many_variables", "context": True}, {"set": "item"}, {"set": "previous_result"}]
+    wide = flow({"for_each": {"over": list(range(100)), "concurrency": 100, "steps": steps}})
+    with Client(worker=True, env={"RONDEL_ACTIVITIES_PER_HISTORY": "100"}) as client:
+        assert client.start(wide).result(timeout=100).output == list(range(100))

@@ -33,7 +33,7 @@ from rondel_worker.polling import Polling
 from rondel_worker.recovery.lease import LeaseKeeper
 from rondel_worker.recovery.takeover import take_over_from
 from rondel_worker.termination import before_sigterm
-from rondel_workflows import RunWorkflow
+from rondel_workflows import GivingSeal, RunWorkflow
 
 _DEFAULT_CONCURRENCY = 1000
 _DRAIN = timedelta(hours=1)
@@ -59,7 +59,7 @@ class WorkerHost:
         self._store, self.store_place = store, store.driver.place
         self._temporal = temporal
         self._executions = executions
-        self._context = WorkerContext(store, settings, self.id)
+        self._context = WorkerContext(store, settings, self.id, executions.seal)
         self._activities = Activities(self._context)
         self._cached_workflows = 0 if settings.get("RONDEL_WORKFLOW_CACHE") == "off" else 1000
         self._workers: dict[str, Polling] = {}
@@ -153,6 +153,7 @@ class WorkerHost:
             # Without one, the SDK spends a quarter of a second hashing every module that is loaded.
             build_id=f"rondel-{self._version}",
             workflows=[RunWorkflow],
+            interceptors=[GivingSeal(self._context.seal)],
             # Left to Temporal, a task that raises is retried for ever and the run looks alive. Failed, it can
             # be resumed from the store, even if it is its history that no longer replays.
             workflow_failure_exception_types=[Exception],

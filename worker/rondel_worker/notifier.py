@@ -8,13 +8,15 @@ import json
 import random
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
 import httpx2
 
-from rondel_client.models import RunSummary, moment
+from rondel_client.display.wording import approval_lines, items_line
+from rondel_client.models import Approval, RunSummary, moment
+from rondel_client.queries.approvals import approval_detail
 from rondel_client.queries.lookup import require_run
 from rondel_client.queries.status import summary_of
 from rondel_core.config.settings import Settings
@@ -33,6 +35,8 @@ _TIMEOUT_SECONDS = 20  # The Standard Webhooks spec asks for 15 to 30.
 _LONGEST_WAIT = 3600
 _GIVE_UP_SECONDS = 3 * 86400
 _MOST_AT_ONCE = 32
+_LONGEST_IN_SLACK = 6000
+"""Slack cuts a message at 40,000 characters, and escaping can make a text five times as long."""
 _OVERLOADED = (429, 502, 504)
 _tls = cache(httpx2.create_ssl_context)
 
@@ -91,6 +95,9 @@ class Notifier:
                 return None
             row = require_run(tx, notice.run_id)
             run = summary_of(tx, row, leases.live_workers(tx), 20)
+            if notice.event == "approval_requested":
+                asked = approval_detail(tx, row.id, notice.data["approval"]["id"])
+                notice = replace(notice, data={"approval": asked.model_dump(mode="json", exclude={"answer"})})
         body = json.dumps(
             (_for_slack if receiver.config.format == "slack" else _as_json)(notice, run)
         ).encode()
@@ -143,10 +150,19 @@ def _as_json(notice: NoticeRow, run: RunSummary) -> dict[str, Any]:
 def _for_slack(notice: NoticeRow, run: RunSummary) -> dict[str, Any]:
     data, cost = notice.data, "an unknown amount" if run.cost.usd is None else f"${run.cost.usd:f}"
     if notice.event == "ended":
-        text = f"ended: {data['stop_reason']}. It cost {cost}. {excerpt(run.error.message, 300) if run.error else ''}"
-    else:
-        text = (
-            f"needs approval: {excerpt(data['approval']['text'], 1000)}\nAnswer with: rondel approve {run.id}"
+        how = data.get("verdict", run.verdict or "").replace("_", " ")
+        why = run.error.message if run.error else run.fell_short and f"`{run.fell_short}` fell short."
+        said = (
+            f"ended: {how} ({data['stop_reason']}).",
+            (line := items_line(run)) and f"{line}.",
+            f"It cost {cost}.",
         )
+        text = " ".join(filter(None, (*said, excerpt(why or "", 300))))
+    else:
+        asked = Approval.model_validate(data["approval"])
+        shown = "\n".join(approval_lines(asked))
+        if len(shown) > _LONGEST_IN_SLACK:
+            shown = f"{shown[:_LONGEST_IN_SLACK]}\n[This is not all of it. Read the rest first: rondel status {run.id}]"
+        text = f"needs approval: {shown}\nAnswer with: rondel approve {run.id} --request {asked.id}"
     # Escaped and unformatted, so that a model's text cannot mention a channel or make a link.
     return {"text": html.escape(f"Run {run.id} ({run.flow}) {text}".strip(), quote=False), "mrkdwn": False}

@@ -19,6 +19,7 @@ from rondel_client.control.operations import ResumeOptions
 from rondel_client.service import Service
 from rondel_client.submit.new_run import NewRun, create, existing
 from rondel_client.submit.readiness import RemoteCallers, require_ready
+from rondel_core.config.loopback import keep_off_proxies
 from rondel_core.config.providers import ModelRoute, route_for
 from rondel_core.config.settings import Settings
 from rondel_core.config.webhooks import receiver_for
@@ -47,6 +48,7 @@ class Runner:
     ) -> None:
         """The arguments are those of its `Service`."""
         watch_for_sigterm()
+        keep_off_proxies(settings.urls)
         self._settings, self._store = settings, Store(settings.database_url)
         self.service = Service(settings, self._store, temporal, remote)
         self._queries = self.service.queries

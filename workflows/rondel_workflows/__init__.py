@@ -1,8 +1,8 @@
 """The deterministic interpreter. It walks a flow's skeleton and never sees its text.
 
-A change here must replay the histories of runs in flight: guard it with `workflow.patched`.
+Only the histories of the current format have to replay. After an upgrade, runs in flight go on from the store.
 """
 
-from rondel_workflows.workflow import RunWorkflow
+from rondel_workflows.workflow import GivingSeal, RunWorkflow
 
-__all__ = ["RunWorkflow"]
+__all__ = ["GivingSeal", "RunWorkflow"]

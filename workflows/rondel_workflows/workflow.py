@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import asyncio
-from dataclasses import replace
 from typing import Any
 
 from pydantic import ValidationError
 from temporalio import workflow
 from temporalio.common import RawValue
-from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ActivityError, ApplicationError
+from temporalio.worker import Interceptor, WorkflowInterceptorClassInput
 
-from rondel_core.messages import refs
-from rondel_core.messages.codec import from_data, to_data
+from rondel_core.messages.codec import decode, encode
 from rondel_core.messages.endings import Failure
-from rondel_core.messages.payloads import pack, unpack
-from rondel_core.messages.workflow import PROGRESS_QUERY, WAKE_SIGNAL, WORKFLOW, WorkflowInput
+from rondel_core.messages.refs import word
+from rondel_core.messages.sealing import BrokenSealError, Seal, for_start
+from rondel_core.messages.submission import FORMAT
+from rondel_core.messages.tasks import Deadline
+from rondel_core.messages.verdict import Verdict
+from rondel_core.messages.workflow import PROGRESS_QUERY, SEAL_FUNCTION, WAKE_SIGNAL, WORKFLOW, WorkflowInput
 from rondel_workflows.interpreter.effects import Effects
+from rondel_workflows.interpreter.handover import next_start, position_of
 from rondel_workflows.interpreter.interruptions import Failed, Halted, Suspended
 from rondel_workflows.interpreter.place import Place
-from rondel_workflows.interpreter.state import Frame, State, Variables
+from rondel_workflows.interpreter.state import Frame, Variables
 from rondel_workflows.interpreter.walker import Walker
 from rondel_workflows.steps.fan_out import run_for_each, run_parallel
 from rondel_workflows.steps.optimize import run_optimize
@@ -49,37 +53,41 @@ _KINDS = {
 class RunWorkflow:
     def __init__(self) -> None:
         self._effects: Effects | None = None
+        self._root = Frame()
 
     @workflow.run
     async def run(self, raw: RawValue) -> dict[str, str]:
-        self._start, self._state = _read_start(raw)
-        self._effects = effects = Effects(self._start, self._state.version)
+        self._seal: Seal = workflow.extern_functions().get(SEAL_FUNCTION, Seal)()
+        self._start = _read_start(raw, self._seal)
+        self._effects = effects = Effects(self._start, self._seal)
         try:
             return {"stop_reason": await self._interpret(effects)}
-        except Halted as halted:
-            if workflow.cancellation_reason() is not None:
-                await effects.finish_early("cancelled")
-                raise asyncio.CancelledError from None
-            if halted.reason != "stale":
-                effects.notes.output = halted.output or effects.notes.output
-                await effects.finish_early(halted.reason)
-            return {"stop_reason": halted.reason}
-        except Failed as failed:
-            failure = failed.failure
-            if failed.stop_reason == "budget":
-                await effects.finish_early("budget")
-                return {"stop_reason": "budget"}
         except (Exception, asyncio.CancelledError) as error:
+            verdict = self._root.verdict_so_far()
             if workflow.cancellation_reason() is not None:
-                await effects.finish_early("cancelled")
+                await effects.finish_early("cancelled", verdict)
                 raise asyncio.CancelledError from None
             if isinstance(error, asyncio.CancelledError):
                 raise
-            # Left to Temporal, this task would be retried for ever and the run would look alive.
-            failure = Failure(
-                "INTERNAL_ERROR", refs.word(f"The interpreter raised {error!r}. Please report this.")
-            )
-        await effects.finish_early("failed", failure=failure)
+            if isinstance(error, BrokenSealError | ActivityError):
+                # Our activities never fail, so someone else answered one. The store is told nothing of it.
+                raise ApplicationError("A task was answered from outside.", type="DISTURBED") from None
+            return {"stop_reason": await self._end_early(effects, error, verdict)}
+
+    async def _end_early(self, effects: Effects, error: Exception, verdict: Verdict) -> str:
+        """Gives the stop reason, or raises if the run has failed."""
+        if isinstance(error, Halted):
+            if (reason := error.reason) != "stale":
+                effects.notes.output = error.output or effects.notes.output
+                await effects.finish_early(reason, verdict)
+            return reason
+        if isinstance(error, Failed) and error.stop_reason == "budget":
+            await effects.finish_early("budget", verdict)
+            return "budget"
+        # Left to Temporal, an unforeseen error would be retried for ever, and the run would look alive.
+        unforeseen = Failure("INTERNAL_ERROR", word(f"The interpreter raised {error!r}. Please report this."))
+        failure = error.failure if isinstance(error, Failed) else unforeseen
+        await effects.finish_early("failed", verdict, failure)
         effects.log("run failed", failure.step, code=failure.code)
         raise ApplicationError(
             f"The run failed at {failure.path or 'its top level'}. `rondel status {self._start.run}` says why.",
@@ -95,7 +103,7 @@ class RunWorkflow:
 
     @workflow.query(name=PROGRESS_QUERY)
     def progress(self) -> dict[str, Any]:
-        steps, root = self._start.plan.steps, self._state.root
+        steps, root = self._start.plan.steps, self._root
         return {
             "run": self._start.run,
             "epoch": self._start.epoch,
@@ -106,33 +114,50 @@ class RunWorkflow:
         }
 
     async def _interpret(self, effects: Effects) -> str:
-        start, root = self._start, self._state.root
-        variables = root.variables = root.variables or Variables(dict(start.inputs))
-        place = Place((variables,), {"input": start.input}, public=True, shown=True)
-        place = place.until((start.deadline, "", True)) if start.deadline else place
+        start = self._start
+        root = self._root = await position_of(start, effects)
+        root.variables = root.variables or Variables(dict(start.inputs))
+        place = Place((root.variables,), root, {"input": start.input}, public=True, shown=True)
+        place = place.until(Deadline(start.deadline, "", is_budget=True)) if start.deadline else place
         try:
             output = await run_flow(Walker(effects, _KINDS), start.plan, root, place)
         except Suspended:
             await effects.flush()
+            following = await next_start(start, root, effects)
             if workflow.cancellation_reason() is not None:
                 raise asyncio.CancelledError from None
-            state = State(root, effects.version)
-            workflow.continue_as_new(pack(replace(start, recorded=effects.recorded, state=to_data(state))))
-        reason = variables.stop_reason or "finished"
-        await effects.finish(reason, output)
+            workflow.continue_as_new(
+                self._seal.close(encode(following), for_start(workflow.info().workflow_id))
+            )
+        reason = root.verdict.stop_reason_of_run()
+        await effects.finish(reason, output, root.verdict)
         effects.log("run ended", stop_reason=reason)
         return reason
 
 
-def _read_start(raw: RawValue) -> tuple[WorkflowInput, State]:
+def _read_start(raw: RawValue, seal: Seal) -> WorkflowInput:
     try:
-        start = unpack(WorkflowInput, raw)
-        return start, State(Frame()) if start.state is None else from_data(State, start.state)
+        start = decode(WorkflowInput, seal.open(raw, for_start(workflow.info().workflow_id)))
+        if start.format == FORMAT:
+            return start
+        fault = "another release of Rondel made it"
+    except BrokenSealError:
+        fault = "it lacks the seal of this engine's owner"
     except ValidationError as error:
-        fault = error.errors(include_input=False)[0]
-        raise ApplicationError(
-            f"This is not a Rondel start ({'.'.join(map(str, fault['loc'])) or 'argument'}: {fault['msg']}). "
-            "Start runs with `rondel start` or `rondel.Client`.",
-            type="MALFORMED_START",
-            non_retryable=True,
-        ) from None
+        first = error.errors(include_input=False)[0]
+        fault = f"{'.'.join(map(str, first['loc'])) or 'argument'}: {first['msg']}"
+    raise ApplicationError(
+        f"This is not a Rondel start ({fault}). Start runs with `rondel start` or `rondel.Client`.",
+        type="MALFORMED_START",
+        non_retryable=True,
+    )
+
+
+class GivingSeal(Interceptor):
+    """For a worker's `interceptors`. It is how the workflow gets the seal, which no history may hold."""
+
+    def __init__(self, seal: Seal) -> None:
+        self._seal = seal
+
+    def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> None:
+        input.unsafe_extern_functions[SEAL_FUNCTION] = lambda: self._seal

@@ -1,4 +1,4 @@
-"""Keeping the end of what a command prints."""
+"""Collecting what a command prints."""
 
 from __future__ import annotations
 
@@ -6,31 +6,50 @@ import os
 import subprocess
 import threading
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import IO
 
 from rondel_core.redaction import redact_content
 
 TAIL_BYTES = 64 * 1024
+"""How much of a log is kept."""
 STDERR = 2
 
 
-class Tail:
+@dataclass(frozen=True)
+class Printed:
+    data: bytes = b""
+    dropped: int = 0
+    """How many bytes came before these."""
+
+    @property
+    def is_long(self) -> bool:
+        return len(self.data) > TAIL_BYTES
+
+    def tail(self) -> str:
+        """The end of it, after a line that says how much came before."""
+        data = redact_content(self.data.decode(errors="replace")).encode()
+        dropped = self.dropped + max(0, len(data) - TAIL_BYTES)
+        notice = f"[{dropped:,} earlier bytes were left out]\n" if dropped else ""
+        return notice + data[-TAIL_BYTES:].decode(errors="replace")
+
+
+class PipeReader:
     """Reads a pipe to its end, and keeps the last of it. With `copy_to`, it passes everything on to that file too."""
 
-    def __init__(self, pipe: IO[bytes], most: int = TAIL_BYTES, copy_to: int | None = None) -> None:
+    def __init__(self, pipe: IO[bytes], most: int, copy_to: int | None = None) -> None:
         self._kept, self._dropped, self._most, self._copy_to = bytearray(), 0, most, copy_to
         self._copying = threading.Lock()
         self._thread = threading.Thread(target=self._read, args=(pipe,), daemon=True)
         self._thread.start()
 
-    def text(self) -> str:
+    def printed(self) -> Printed:
         # A daemon that left the group may hold the pipe open. A slow reader of the copy is waited for.
         for _ in range(4):
             self._thread.join(0.5)
             with self._copying:
                 pass
-        notice = f"[{self._dropped:,} earlier bytes were left out]\n" if self._dropped else ""
-        return notice + redact_content(self._kept.decode(errors="replace"))
+        return Printed(bytes(self._kept), self._dropped)
 
     def _read(self, pipe: IO[bytes]) -> None:
         # If the copy's reader is gone, closing the pipe tells the command so.

@@ -13,7 +13,7 @@ from typing import Any
 
 from rondel_core.flow.parts import WRITING_TOOLS
 from rondel_core.functions import Function, Invocation, Returned
-from rondel_core.redaction import REDACTED, redact_content
+from rondel_core.redaction import REDACTED, holds_secret, redact_content
 from rondel_core.text import counted, encodable, excerpt
 
 _MOST_BYTES = 256 * 1024
@@ -36,11 +36,13 @@ def read_file(folder: Path, path: str, first_line: int | None = None, last_line:
         raise ValueError(f"{path} has {counted(skipped, 'line')}")
     if last_line is not None:
         data = b"".join(islice(BytesIO(data), max(0, last_line - skipped)))
-    next_line = skipped + data.count(b"\n", 0, _MOST_BYTES) + 1
+    # It ends with a whole line if it can, so that no secret is cut in two.
+    shown = data if len(data) <= _MOST_BYTES else data[: data.rfind(b"\n", 0, _MOST_BYTES) + 1 or _MOST_BYTES]
+    next_line = skipped + max(1, shown.count(b"\n")) + 1
     rest = (
         f"\n[The rest was left out. Read on with first_line={next_line}.]" if len(data) > _MOST_BYTES else ""
     )
-    return redact_content(data[:_MOST_BYTES].decode(errors="replace")) + rest
+    return shown.decode(errors="replace") + rest
 
 
 def search_files(folder: Path, text: str, path: str = ".") -> str:
@@ -72,7 +74,7 @@ def _files_under(target: Path) -> Iterator[Path]:
 def write_file(folder: Path, path: str, content: str) -> str:
     """Create a text file, or replace all of one."""
     target = inside(folder, path)
-    if REDACTED in content and target.is_file() and _holds_secret(target):
+    if REDACTED in content and target.is_file() and holds_secret(target.read_text(errors="replace")):
         raise ValueError(
             f"{path} holds a secret that you saw as {REDACTED}, and this would erase it; use edit_file"
         )
@@ -140,11 +142,6 @@ def _regular(target: Path) -> Path:
     if not target.is_file():
         raise FileNotFoundError(f"{target.name} is not a file")
     return target
-
-
-def _holds_secret(target: Path) -> bool:
-    text = target.read_text(errors="replace")
-    return redact_content(text) != text
 
 
 def _replace(target: Path, content: str) -> None:

@@ -12,6 +12,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from rondel_core.private_files import private_folder
+
 # A watchdog joins the group before the command starts. Its pipe closes when this process ends, even by SIGKILL.
 # It alone keeps the step's lock, so the lock is held for just as long as the group lives.
 _WATCHED = (
@@ -39,7 +41,7 @@ class ProcessGroup:
 def in_own_group(command: str, lock: Path, **options: Any) -> Iterator[ProcessGroup]:
     """`lock` is the same file for every attempt at the step. `options` go to `Popen`."""
     shell, (watched, lifeline) = shutil.which("bash") or "/bin/sh", os.pipe()
-    lock.parent.mkdir(parents=True, exist_ok=True)
+    private_folder(lock.parent)
     with os.fdopen(watched), os.fdopen(lifeline, "w"):
         with lock.open("a+") as held:
             try:

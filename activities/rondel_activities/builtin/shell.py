@@ -1,4 +1,4 @@
-"""Running a command, and making a value of what it printed."""
+"""Running a command."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ import os
 import subprocess
 import tempfile
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from rondel_activities.builtin.command_output import STDERR, TAIL_BYTES, Tail, passing_through
+from rondel_activities.builtin.command_output import STDERR, TAIL_BYTES, PipeReader, Printed, passing_through
+from rondel_activities.builtin.command_value import Ended, failure_of, value_of
 from rondel_activities.builtin.environment import inherited_by, through_gateway
 from rondel_activities.builtin.process_group import in_own_group
 from rondel_activities.failures import Fault
@@ -20,9 +20,10 @@ from rondel_core.config.secrets import holds_a_models_key
 from rondel_core.config.settings import Settings
 from rondel_core.flow.model import ShellStep
 from rondel_core.functions import Invocation, Returned
-from rondel_core.replies.parsing import parse_json, read_json
-from rondel_core.text import excerpt
+from rondel_core.planning.commands import CommandUse
 
+_LOG_BYTES = 2 * TAIL_BYTES
+"""More than is kept, so that a secret at the cut is still found whole."""
 _LARGEST_VARIABLE = 120_000  # Linux allows 128 KiB.
 
 
@@ -38,6 +39,7 @@ class Command:
     """The user gave it to `rondel exec`."""
     terminal: int | None
     """Where its standard output goes, if the user is watching. It is then no part of the step's value."""
+    use: CommandUse
 
     def run(self, invocation: Invocation) -> Returned:
         env = self._environment(invocation)
@@ -66,24 +68,26 @@ class Command:
                     f"The command could not start in {self.folder}: {error}.", "COMMAND_FAILED"
                 ) from None
             invocation.when_abandoned(group.end)
-            tails = [
-                pipe and Tail(pipe, most, copy_to if is_watched else None)
+            readers = [
+                pipe and PipeReader(pipe, most, copy_to if is_watched else None)
                 for pipe, most, copy_to in (
-                    (
-                        group.process.stdout,
-                        limits.VALUE_BYTES if self.step.json_ else TAIL_BYTES,
-                        self.terminal,
-                    ),
-                    (group.process.stderr, TAIL_BYTES, STDERR),
+                    (group.process.stdout, _LOG_BYTES if is_watched else limits.VALUE_BYTES, self.terminal),
+                    (group.process.stderr, _LOG_BYTES, STDERR),
                 )
             ]
             code = invocation.meter.exit_code = group.process.wait()
             if group.was_taken_over:
                 raise Fault("Another worker took the command over.", "COMMAND_FAILED")
-        printed = [tail.text() if tail else "" for tail in tails]
-        if is_watched and any(tails):
-            invocation.meter.output = "".join(printed)
-        return Returned(self._value(code, *(["", ""] if is_watched else printed)))
+        out, err = (reader.printed() if reader else Printed() for reader in readers)
+        if not self.is_users_own:
+            return Returned(value_of(self.step, self.use, Ended(code, out, err), invocation.warnings))
+        if is_watched and any(readers):
+            invocation.meter.output = out.tail() + err.tail()
+        if code:
+            raise failure_of(Ended(code, Printed(), Printed()) if is_watched else Ended(code, out, err))
+        if is_watched:
+            return Returned(None)
+        return Returned((out.tail() if out.dropped else out.data.decode(errors="replace")).rstrip("\n"))
 
     def _environment(self, invocation: Invocation) -> dict[str, str]:
         for name, value in self.env.items():
@@ -101,26 +105,3 @@ class Command:
             value != own_key and holds_a_models_key(name, value, settings) for name, value in env.items()
         )
         return env
-
-    def _value(self, code: int, stdout: str, stderr: str) -> Any:
-        if not (self.step.as_text or self.step.json_):
-            return {"ok": code == 0, "exit_code": code, "stdout": stdout, "stderr": stderr}
-        if code:
-            said = (stderr or stdout)[-2000:].strip()
-            raise Fault(
-                f"The command exited with status {code}{f': {said}' if said else '.'}", "COMMAND_FAILED"
-            )
-        if not self.step.json_:
-            return None if self.terminal is not None else stdout.rstrip("\n")
-        # A program often logs before it prints its result.
-        for text, read in (
-            (stdout, parse_json),
-            (stdout.strip().rpartition("\n")[2], parse_json),
-            (stdout, read_json),
-        ):
-            with suppress(ValueError):
-                return read(text)
-        raise Fault(
-            f"The command printed no single JSON value. It printed: {excerpt(stdout[-500:], 500)}",
-            "COMMAND_FAILED",
-        )

@@ -21,10 +21,11 @@ from rondel_activities.execution.in_flight import RetryAfter
 from rondel_activities.failures import NOT_ERRORS, Fault, as_fault, failed, warn_of_outage
 from rondel_core.errors import UnavailableError
 from rondel_core.logs import log
+from rondel_core.messages.codec import decode, encode
 from rondel_core.messages.endings import Failure
-from rondel_core.messages.payloads import pack, unpack
 from rondel_core.messages.refs import NewValues, word
 from rondel_core.messages.results import NoResult
+from rondel_core.messages.sealing import BrokenSealError, for_result, for_task
 from rondel_core.messages.tasks import ActivityTask, FinishTask
 from rondel_store import Transaction
 from rondel_store.runs import runs, values
@@ -39,21 +40,28 @@ def define_activity(
 ) -> Callable[..., Any]:
     """`handle` gives the task's result, a `NoResult` or a `RetryAfter`."""
 
-    async def answer(raw: RawValue) -> RawValue | RetryAfter:
+    async def answer(message: bytes) -> bytes | RetryAfter:
         try:
-            task = unpack(kind, raw)
+            task = decode(kind, message)
             bind_contextvars(run=task.run, step=None, iteration=None, attempt=None)
             ended = await handle(task)
-            return ended if isinstance(ended, RetryAfter) else pack(ended)
+            return ended if isinstance(ended, RetryAfter) else encode(ended)
         except (UnavailableError, *NOT_ERRORS):
             raise
         except BaseException as error:  # A panic in a Rust library is no `Exception`.
-            return pack(await _fail_run(context, kind, raw, error))
+            return encode(await _fail_run(context, kind, message, error))
 
     @activity.defn(name=kind.activity)
     async def run(raw: RawValue) -> RawValue:
         try:
-            ended = await answer(raw)
+            message = context.seal.open(raw, for_task(activity.info().workflow_id, kind.activity))
+            ended = await answer(message)
+        except BrokenSealError:
+            raise ApplicationError(
+                "The task lacks the seal of this engine's owner.",
+                non_retryable=True,
+                category=ApplicationErrorCategory.BENIGN,
+            ) from None
         except UnavailableError as error:
             warn_of_outage(error)
             ended = RetryAfter(error.code, 1)
@@ -63,10 +71,10 @@ def define_activity(
                 raise
             ended = RetryAfter("ATTEMPT_OVER", claiming.SOON)
         if not isinstance(ended, RetryAfter):
-            return ended
+            return context.seal.close(ended, for_result(message))
         # A local activity is only ever tried again on this same worker, and each wait adds to the history.
         if activity.info().is_local:
-            return pack(NoResult(elsewhere=True))
+            return context.seal.close(encode(NoResult(elsewhere=True)), for_result(message))
         # The code alone: a provider's message can quote the prompt, and this goes into the history.
         raise ApplicationError(
             ended.code,
@@ -79,20 +87,18 @@ def define_activity(
 
 
 async def _fail_run(
-    context: WorkerContext, kind: type[ActivityTask], raw: RawValue, error: BaseException
+    context: WorkerContext, kind: type[ActivityTask], message: bytes, error: BaseException
 ) -> NoResult:
     try:
-        task, fault, step = unpack(kind, raw), as_fault(error, of_run=True), get_contextvars().get("step")
+        task, fault, step = decode(kind, message), as_fault(error, of_run=True), get_contextvars().get("step")
         return await context.writer.write(task.run, lambda tx: _store_fault(tx, context, task, step, fault))
     except UnavailableError:
         raise
     except Exception:
         log.error("a failure could not be stored", exc_info=True)
         # Only its type, since this goes into the history.
-        message = f"Rondel raised {type(error).__name__}, and could not store why. The worker's log says."
-        return NoResult(
-            failure=Failure("INTERNAL_ERROR", word(message), retry="never", owner="", of_run=True)
-        )
+        reason = f"Rondel raised {type(error).__name__}, and could not store why. The worker's log says."
+        return NoResult(failure=Failure("INTERNAL_ERROR", word(reason), retry="never", owner="", of_run=True))
 
 
 def _store_fault(

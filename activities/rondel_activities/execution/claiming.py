@@ -10,7 +10,7 @@ from typing import TypeVar
 from rondel_activities.execution.context import WorkerContext
 from rondel_activities.execution.in_flight import RetryAfter, Work
 from rondel_activities.execution.quarantine import DEATHS_TO_BLAME
-from rondel_activities.failures import Fault, as_fault, failed, out_of_time, seconds_left, warn_of_outage
+from rondel_activities.failures import Fault, as_fault, failed, out_of_time, warn_of_outage
 from rondel_core.billing.budgets import BUDGET
 from rondel_core.errors import UnavailableError
 from rondel_core.messages.refs import NewValues
@@ -86,11 +86,13 @@ def try_to_take(
     if runs.is_paused(tx, task.run):
         return RetryAfter("PAUSED", 1)
     try:
-        if seconds_left(task) <= 0:
+        if context.seconds_left(task, tx) <= 0:
             raise out_of_time(task)
         # Temporal keeps the wait, but a new epoch or a takeover knows nothing of it.
         if claim.retry_at and claim.retry_at > tx.now:
-            return RetryAfter("WAITING_TO_RETRY", max(SOON, min(claim.retry_at - tx.now, seconds_left(task))))
+            return RetryAfter(
+                "WAITING_TO_RETRY", max(SOON, min(claim.retry_at - tx.now, context.seconds_left(task, tx)))
+            )
         result = opened(replace(claim, attempts=claim.attempts + 1))
     except Fault as fault:
         return record_failure(tx, task, step, fault)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +27,7 @@ from rondel_core.errors import UnavailableError
 from rondel_core.logs import log
 from rondel_core.messages.codec import from_data
 from rondel_core.messages.results import NoResult
+from rondel_core.messages.sealing import Seal
 from rondel_core.messages.skeleton import ROOT
 from rondel_core.messages.submission import Submission
 from rondel_core.messages.tasks import ActivityTask, StepTask
@@ -40,10 +43,12 @@ _READING_THREADS = 10
 
 
 class WorkerContext:
-    def __init__(self, store: Store, settings: Settings, worker_id: str) -> None:
+    def __init__(self, store: Store, settings: Settings, worker_id: str, seal: Seal) -> None:
         self.store = store
         self.settings = settings
         self.worker_id = worker_id
+        self.seal = seal
+        self._store_ahead_by = time.time() - time.monotonic()
         self.writer = Writer(store)
         self.shell_queues: set[str] = set()
         """The queues whose runs may run commands and touch files."""
@@ -106,10 +111,21 @@ class WorkerContext:
 
     def admit(self, tx: Transaction, task: ActivityTask) -> NoResult | None:
         """Lock the run and write the task's notes. Gives a halt if the task may not go ahead."""
+        return self.admit_and_see_if_new(tx, task)[0]
+
+    def admit_and_see_if_new(self, tx: Transaction, task: ActivityTask) -> tuple[NoResult | None, bool]:
+        """As `admit`. Also gives whether the task's notes took the run further than any epoch has been."""
         if halt := self.halt_for(self.run_row(tx, task, lock=True), task):
-            return halt
-        progress.apply(tx, task.run, task.epoch, task.notes)
-        return None
+            return halt, False
+        return None, progress.apply(tx, task.run, task.epoch, task.notes)
+
+    def seconds_left(self, task: StepTask, tx: Transaction | None = None) -> float:
+        """Until the task's deadline, by the store's clock. With no `tx`, that is counted on from the last reading."""
+        if task.deadline is None:
+            return math.inf
+        if tx:
+            self._store_ahead_by = tx.now - time.monotonic()
+        return task.deadline.at - (time.monotonic() + self._store_ahead_by)
 
     def halt_for(self, run: runs.RunRow, task: ActivityTask) -> NoResult | None:
         if run.ended or run.epoch != task.epoch:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,12 @@ from rondel_core.flow.queries import speakers, walk
 from rondel_core.functions import FUNCTIONS, Function
 from rondel_core.languages.templates import render
 from rondel_core.messages.refs import Ref
+from rondel_core.messages.skeleton import Node
 from rondel_core.messages.submission import Submission
 from rondel_core.messages.tasks import TurnTask
+from rondel_core.planning.commands import CommandUse, use_of_command
 from rondel_core.planning.constancy import constant_in, nesting
+from rondel_core.planning.planner import plan_flow
 from rondel_store.repositories.copies import Copy
 from rondel_store.runs.values import Values
 
@@ -35,6 +39,16 @@ class StoredRun:
 
     def step(self, index: int) -> Step:
         return self._steps[index][0]
+
+    def node(self, index: int) -> Node:
+        return next(islice(self.submission.plan.descendants(), index, None))
+
+    def use_of_command(self, index: int) -> CommandUse:
+        return use_of_command(self.nesting[index], self._dotted_reads)
+
+    @cached_property
+    def _dotted_reads(self) -> set[str]:
+        return {name for name, _ in plan_flow(self.flow).dotted_reads}
 
     @cached_property
     def nesting(self) -> list[tuple[Step, ...]]:

@@ -6,11 +6,35 @@ from typing import Any
 
 from rondel_activities.execution import claiming
 from rondel_activities.execution.context import WorkerContext
-from rondel_activities.failures import out_of_time, seconds_left
+from rondel_activities.execution.stored_run import StoredRun
+from rondel_activities.failures import out_of_time
+from rondel_core.flow.model import ApprovalStep
+from rondel_core.languages.expressions import evaluate
+from rondel_core.languages.templates import render
 from rondel_core.messages.results import FunctionResult, NoResult
 from rondel_core.messages.tasks import FunctionTask
+from rondel_core.text import as_text
 from rondel_store import Transaction
 from rondel_store.runs import approvals
+from rondel_store.runs.values import Values
+
+
+def question_of(step: ApprovalStep, task: FunctionTask, run: StoredRun, stored: Values) -> dict[str, Any]:
+    """What the approver is shown. A value that the question or the draft already is needs no second showing."""
+    names = run.variables(stored, task.names)
+    question: dict[str, Any] = {"text": render(step.approval, names), "about": {}}
+    if step.edit is not None:
+        question["draft"] = as_text(evaluate(step.edit, names))
+    shown: list[Any] = [None, "", question["text"], question.get("draft")]
+    # A named step comes before `previous_result`, which may be the same value.
+    for name in sorted(run.node(task.node).about, key=lambda name: name == "previous_result"):
+        root, _, field = name.partition(".")
+        ref = task.names.get(root)
+        ref = ref.get(field) if field and isinstance(ref, dict) else ref
+        if (value := stored.resolve(ref)) not in shown:
+            shown.append(value)
+            question["about"][name] = ref
+    return question
 
 
 async def answer_to(
@@ -33,7 +57,7 @@ async def answer_to(
         if approval.answer is not None:
             return dict(approval.answer)
         own_left = approval.seconds_left(tx.now)
-        if (left := min(own_left, seconds_left(task))) > 0:
+        if (left := min(own_left, context.seconds_left(task, tx))) > 0:
             return FunctionResult(pending=True, seconds_left=None if left == float("inf") else left + 0.01)
         approvals.answer(tx, approval, approved=False, comment=None, by=None, timed_out=True)
         return change(tx) if own_left <= 0 else claiming.record_failure(tx, task, step, out_of_time(task))

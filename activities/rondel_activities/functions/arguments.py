@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import base64
 from dataclasses import replace
-from typing import Any
 
 from rondel_activities.builtin.shell import Command
 from rondel_activities.execution.context import WorkerContext
 from rondel_activities.execution.stored_run import StoredRun
+from rondel_activities.functions.approvals import question_of
 from rondel_activities.functions.prepared import PreparedCall
 from rondel_activities.functions.tools import ToolAccess, prepare_listing, prepare_tool
 from rondel_activities.optimizing.imports import environment_for
@@ -16,7 +16,6 @@ from rondel_activities.optimizing.workbench import files_for
 from rondel_core.flow.model import ApprovalStep, CallStep, PromptStep, ShellStep, Step, TalkStep
 from rondel_core.flow.parts import Call
 from rondel_core.functions import Function, Invocation, Returned, StepServices, idempotency_key_for
-from rondel_core.languages.expressions import evaluate
 from rondel_core.languages.templates import render, render_value
 from rondel_core.messages.python_values import restore
 from rondel_core.messages.tasks import FEEDBACK, TALK, FunctionTask
@@ -68,10 +67,11 @@ def _prepare(
         invocation.folder = run.folder(step.workspace, names, copy)
         invocation.arguments = {"paths": [path for each in templates for path in paths_in(each, names)]}
         return PreparedCall(step, "attach", Function(Returned), invocation)
-    if isinstance(step, ShellStep | ApprovalStep) and task.role == "step":
-        return _prepare_built_in(
-            step, run, run.variables(stored, task.names), stored, invocation, context, copy
-        )
+    if isinstance(step, ApprovalStep) and task.role == "step":
+        invocation.arguments = question_of(step, task, run, stored)
+        return PreparedCall(step, step.kind, Function(Returned), invocation)
+    if isinstance(step, ShellStep) and task.role == "step":
+        return _prepare_command(step, task, run, stored, invocation, context, copy)
     call = _call_of(task, step)
     if call.context:
         invocation.variables = {
@@ -94,20 +94,16 @@ def _prepare(
     return PreparedCall(step, call.call, run.function(call.call), invocation)
 
 
-def _prepare_built_in(
-    step: ShellStep | ApprovalStep,
+def _prepare_command(
+    step: ShellStep,
+    task: FunctionTask,
     run: StoredRun,
-    names: dict[str, Any],
     stored: Values,
     invocation: Invocation,
     context: WorkerContext,
     copy: Copy | None,
 ) -> PreparedCall:
-    if isinstance(step, ApprovalStep):
-        invocation.arguments = {"text": render(step.approval, names)}
-        if step.edit is not None:
-            invocation.arguments["draft"] = as_text(evaluate(step.edit, names))
-        return PreparedCall(step, step.kind, Function(Returned), invocation)
+    names = run.variables(stored, task.names)
     env = {name: as_text(render_value(value, names)) for name, value in step.env.items()}
     env = environment_for(copy, env) if copy else env
     is_program = run.submission.own_code == "program"
@@ -120,6 +116,7 @@ def _prepare_built_in(
         context.settings,
         is_program,
         context.terminals.get(run.id) if is_program else None,
+        run.use_of_command(task.node),
     )
     return PreparedCall(step, step.kind, Function(command.run), invocation)
 

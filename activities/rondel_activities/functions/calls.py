@@ -16,11 +16,12 @@ from rondel_activities.execution import claiming
 from rondel_activities.execution.context import WorkerContext
 from rondel_activities.execution.in_flight import RetryAfter, Work
 from rondel_activities.execution.stored_run import StoredRun
-from rondel_activities.failures import Fault, failed, out_of_time, seconds_left
+from rondel_activities.failures import Fault, failed, out_of_time
 from rondel_activities.functions.approvals import answer_to
 from rondel_activities.functions.arguments import prepare
 from rondel_activities.functions.invoking import in_thread, invoke
 from rondel_activities.functions.prepared import PreparedCall, answering
+from rondel_activities.functions.redacting import RedactedValues, warning_of_redactions
 from rondel_activities.functions.tools import ToolAccess
 from rondel_activities.gateway.meter import StepMeter
 from rondel_activities.optimizing.workbench import on_workbench
@@ -95,17 +96,19 @@ async def _run_and_record(
     meter: StepMeter,
     request_key: str,
 ) -> FunctionResult | NoResult | RetryAfter:
-    label, new = call.step.label, NewValues()
+    label = call.step.label
+    new: NewValues = RedactedValues()
     result: FunctionResult | NoResult
     own_timeout = _timeout_of(task, call.step)
     do = partial(invoke, task, call, new)
     if task.workbench:
         only_reads = task.role in ("attach", "list_tools") or call.function in READING_FUNCTIONS
         do = partial(on_workbench, do, call.files, new, call.invocation.abandoned, only_reads=only_reads)
+    do = partial(warning_of_redactions, do, label, call.invocation.warnings)
     summary, began = "", time.monotonic()
     try:
         try:
-            async with work.within(min(own_timeout or float("inf"), seconds_left(task))):
+            async with work.within(min(own_timeout or float("inf"), context.seconds_left(task))):
                 result, summary = await meter.outlasting(in_thread(call.invocation, do))
         finally:
             await meter.close(work.cut_by or "the step's end")
@@ -123,7 +126,7 @@ async def _run_and_record(
         )
         late = Fault(f"`{label}` ran past {limit} to allow more time.", "TIMEOUT")
         new = NewValues()  # The abandoned thread may still be writing to the first.
-        result = failed(task, label, out_of_time(task) if seconds_left(task) <= 0.01 else late, new)
+        result = failed(task, label, out_of_time(task) if context.seconds_left(task) <= 0.01 else late, new)
     except StepError as error:
         new = NewValues()
         result = failed(task, label, error, new)
@@ -137,8 +140,8 @@ async def _run_and_record(
         ended = claiming.conclude(tx, context, task, result, new, request_key)
         if ended is result:
             meter.note_end(tx)
-            for warning in call.warnings:
-                events.add_once(tx, task.run, "warning", label, task.path, message=warning)
+            for warning in call.invocation.warnings:
+                events.warn(tx, task.run, label, task.path, warning)
         is_listed = tool or (task.role == "step" and call.step.listed)
         if ended is result and isinstance(result, FunctionResult) and is_listed:
             events.add(tx, task.run, "call_ended", label, task.path, tool=tool, summary=summary)

@@ -22,8 +22,9 @@ from rondel_core.functions import CURRENT, Invocation
 from rondel_core.messages.conversation import Attachment
 from rondel_core.messages.python_values import flatten
 from rondel_core.messages.refs import NewValues
-from rondel_core.messages.results import FunctionResult, Verdict
+from rondel_core.messages.results import CheckResult, FunctionResult
 from rondel_core.messages.tasks import FunctionTask
+from rondel_core.redaction import redact, redact_content, redact_data
 from rondel_core.text import as_text, excerpt
 from rondel_formats.attachments import read_attachment
 
@@ -60,7 +61,9 @@ def invoke(task: FunctionTask, call: PreparedCall, new: NewValues) -> tuple[Func
         return FunctionResult(value=new.add(_attachments(call.invocation, new))), ""
     if task.role == "tool":
         answer = _answer_of_tool(call)
-        return FunctionResult(value=answer.store(new)), excerpt(answer.text or "(no output)", 70)
+        return FunctionResult(value=answer.store(new)), excerpt(
+            redact_content(answer.text) or "(no output)", 70
+        )
     variables, unchanged = call.invocation.variables, NewValues()
     before = {name: unchanged.add_typed(value, name) for name, value in variables.items()}
     returned = call.function.call(call.invocation)
@@ -72,10 +75,8 @@ def invoke(task: FunctionTask, call: PreparedCall, new: NewValues) -> tuple[Func
                 "UNSTORABLE_VALUE",
                 "never",
             )
-        written = NewValues()
-        if (ref := _stored(written, value, f"The variable `{name}`")) != before.get(name, ...):
-            result.variables[name] = ref
-            new |= written
+        if _stored(NewValues(), value, f"The variable `{name}`") != before.get(name, ...):
+            result.variables[name] = _stored(new, value, f"The variable `{name}`")
     if task.role in ("condition", "guard"):
         if task.role == "guard" and task.last and not returned.passed:
             raise Fault(
@@ -83,7 +84,7 @@ def invoke(task: FunctionTask, call: PreparedCall, new: NewValues) -> tuple[Func
                 "GUARDRAIL_FAILED",
                 "outer",
             )
-        result.verdict = Verdict(
+        result.verdict = CheckResult(
             returned.passed,
             feedback=_stored(new, returned.feedback, "The feedback"),
             marker_doubt=returned.marker_doubt,
@@ -92,7 +93,9 @@ def invoke(task: FunctionTask, call: PreparedCall, new: NewValues) -> tuple[Func
         result.next_party = _party_index(call.step, returned.value)
     else:
         result.value = _stored(new, returned.value, f"The output of `{call.step.label}`")
-    return result, excerpt(as_text(flatten(returned.value)[0]), 70) if task.role == "step" else ""
+    return result, excerpt(
+        as_text(redact_data(flatten(returned.value)[0])), 70
+    ) if task.role == "step" else ""
 
 
 def _answer_of_tool(call: PreparedCall) -> ToolResult:
@@ -104,7 +107,7 @@ def _answer_of_tool(call: PreparedCall) -> ToolResult:
             isinstance(error, StepError) and error.code == SERVER_FAILED
         ):  # The model could do nothing about it.
             raise as_fault(error) from None
-        return ToolResult(f"Error: {type(error).__name__}: {error}")
+        return ToolResult(redact(f"Error: {type(error).__name__}: {error}"))
 
 
 def _attachments(invocation: Invocation, new: NewValues) -> list[Attachment]:
@@ -147,4 +150,4 @@ def _described(error: BaseException) -> str:
     ours = ("rondel", "rondel_activities", "rondel_core", "concurrent", "asyncio")
     del report.stack[: next((n for n, package in enumerate(frames) if package not in ours), len(frames))]
     headline = "".join(report.format_exception_only()).strip()
-    return f"{headline}\n{''.join(report.format()).rstrip()}"[:20_000] if report.stack else headline
+    return redact(f"{headline}\n{''.join(report.format()).rstrip()}")[:20_000] if report.stack else headline

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rondel_activities.optimizing.workbench import TryFiles
@@ -19,8 +18,6 @@ class PreparedCall:
     files: TryFiles | None = None
     is_remote: bool = False
     """It runs in an MCP server, so it cannot be what kills a worker."""
-    warnings: Sequence[str] = ()
-    """Filled in as it runs."""
 
 
 def answering(call: PreparedCall, text: str) -> PreparedCall:

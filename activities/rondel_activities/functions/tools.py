@@ -60,21 +60,21 @@ class ToolAccess:
 def prepare_listing(
     task: FunctionTask, run: StoredRun, invocation: Invocation, access: ToolAccess
 ) -> PreparedCall:
-    step, warnings = run.step(task.node), list[str]()
+    step = run.step(task.node)
     uses = {name: access.use_of(name, run) for name in servers_of(step)}
 
     def list_tools(invocation: Invocation) -> Returned:
         listing: dict[str, list[ListedTool]] = {}
         for name, use in uses.items():
             listing[name], left_out = access.wait_for(access.servers.list_tools(use), invocation)
-            warnings.extend(left_out)
+            invocation.warnings += left_out
         for user in step.tool_users():
             offered_tools(
                 run, user, listing
             )  # A wrong name is not recorded, so a resume asks the server again.
         return Returned(listing)
 
-    return PreparedCall(step, "tools", Function(list_tools), invocation, is_remote=True, warnings=warnings)
+    return PreparedCall(step, "tools", Function(list_tools), invocation, is_remote=True)
 
 
 def prepare_tool(

@@ -11,7 +11,7 @@ from rondel_activities.execution.claiming import Wait
 from rondel_activities.execution.context import WorkerContext
 from rondel_activities.execution.in_flight import Work
 from rondel_activities.execution.stored_run import StoredRun
-from rondel_activities.failures import Fault, out_of_time, seconds_left
+from rondel_activities.failures import Fault, out_of_time
 from rondel_activities.gateway.bounding import Bounded
 from rondel_activities.gateway.relay import Relay, pass_error_on
 from rondel_activities.gateway.requests import ProgramRequest
@@ -81,7 +81,7 @@ class PaidCall:
             return None
         if row.paused:
             return Wait(0.25)
-        if seconds_left(task) <= 0:
+        if context.seconds_left(task, tx) <= 0:
             return out_of_time(task)
         quirks, gate = Quirks(tx, request), BudgetGate(task, self.run, request, context.settings)
         if self.bounded.why_not and gate.limits_spending:

@@ -128,7 +128,7 @@ class _Stages:
             if changed := self._clone.changed(parent, content):
                 name = f"Try {self._task.iteration}.{self._given['candidate']} of the run {self._task.run}"
                 commit = self._clone.commit(content, parent, _message(described["summary"], name))
-                patch = redact_content(encodable(self._clone.patch(parent, content, 0)[: 4 * _PATCH_LENGTH]))
+                patch = redact_content(encodable(self._clone.patch(parent, content, 0)))[: 4 * _PATCH_LENGTH]
                 lines = (
                     line for line in patch.splitlines() if not line.startswith(("diff ", "index ", "--- "))
                 )
@@ -218,7 +218,7 @@ class _Stages:
 
 def _as_proposed(value: Any) -> tuple[Any, str | None]:
     """A command that ends `propose` gives what it printed, and fails the try unless it exits with 0."""
-    if not isinstance(value, dict) or value.keys() != {"ok", "exit_code", "stdout", "stderr"}:
+    if not isinstance(value, dict) or value.keys() - {"truncated"} != {"ok", "exit_code", "stdout", "stderr"}:
         return value, None
     said = (value["stderr"] or value["stdout"]).strip()[-_PATCH_LENGTH:]
     crash = f"Its command exited with status {value['exit_code']}. {said}".strip()

@@ -84,6 +84,7 @@ class Endpoints:
             timeout=_TIMEOUT,
             limits=_LIMITS,
             follow_redirects=True,
+            event_hooks={"response": [_keep_key_from_other_hosts]},
             mounts={DEMO_HOST: httpx2.MockTransport(answer_demo)},
         )
         self._loading = asyncio.Lock()
@@ -115,11 +116,20 @@ class Endpoints:
             if name == "openai"
             else sdk.AsyncAnthropic(**given, open_telemetry=False)
         )
-        if route.provider != name:
+        if route.provider != name or route.named_by_dotenv:
             # An SDK takes these from its maker's variables whatever the URL, and has no argument against it.
             client._custom_headers = {}
             client.organization = client.project = None
         return sdk, client
+
+
+async def _keep_key_from_other_hosts(response: httpx2.Response) -> None:
+    """The client drops `Authorization` when it is redirected to another host, but not Anthropic's header."""
+    if (
+        response.has_redirect_location
+        and response.url.join(response.headers["location"]).netloc != response.url.netloc
+    ):
+        response.request.headers.pop("x-api-key", None)
 
 
 def encoded(body: Body) -> bytes:

@@ -17,8 +17,11 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp_types import CallToolResult, Tool
 
+from rondel_core.config.loopback import keep_off_proxies
+from rondel_core.config.mcp_servers import variables_for
+from rondel_core.config.secrets import keep_secrets_of_server
 from rondel_core.config.settings import McpServer, Settings
-from rondel_core.redaction import keep_secret, redact
+from rondel_core.redaction import redact
 from rondel_core.text import excerpt
 
 Result = TypeVar("Result")
@@ -46,7 +49,9 @@ class Connection:
     def __init__(self, server: McpServer, folder: Path | None, settings: Settings) -> None:
         self.calls = 0
         """How many are in flight."""
-        self._server, self._folder, self._settings = server, folder, settings
+        self._server, self._folder, self._settings = server, folder, variables_for(server, settings)
+        keep_secrets_of_server(server, settings)
+        keep_off_proxies([server.url or ""])
         self._client: Client | None = None
         self._tools: list[Tool] | None = None
         self._started, self._closing, self._trouble = asyncio.Event(), asyncio.Event(), "it ended"
@@ -107,7 +112,7 @@ class Connection:
                     await self._closing.wait()
             except Exception as error:
                 errors.seek(0)
-                self._trouble = _described(error, errors.read()[-600:])
+                self._trouble = _described(error, redact(errors.read())[-600:])
             finally:
                 self._client = None
                 self._started.set()
@@ -132,7 +137,7 @@ class Connection:
             if response.status_code in (401, 403):  # The SDK's error leaves the status out.
                 raise PermissionError(f"it answered {response.status_code}. Check its `token_env`")
 
-        keep_secret(token := self._settings.get(self._server.token_env or ""))
+        token = self._settings.get(self._server.token_env or "")
         async with (
             httpx2.AsyncClient(
                 headers={"authorization": f"Bearer {token}"} if token else {},

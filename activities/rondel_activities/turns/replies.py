@@ -28,7 +28,7 @@ from rondel_core.logs import log
 from rondel_core.messages import refs
 from rondel_core.messages.conversation import Entry, ToolCall, append_entry
 from rondel_core.messages.refs import NewValues
-from rondel_core.messages.results import NoResult, TurnResult, Verdict
+from rondel_core.messages.results import CheckResult, NoResult, TurnResult
 from rondel_core.messages.tasks import TurnTask
 from rondel_core.replies.parsing import UnreadableError, read_json, split_reasoning
 from rondel_core.text import excerpt
@@ -165,7 +165,7 @@ def _value_of(task: TurnTask, request: ModelRequest, said: Entry, new: NewValues
     question, text = request.question, said.text
     if question.reads_as in ("verdict", "yes_no"):
         passed, reason = (read_verdict if question.reads_as == "verdict" else read_yes_or_no)(text)
-        return TurnResult(verdict=Verdict(passed, feedback=new.add(reason)))
+        return TurnResult(verdict=CheckResult(passed, feedback=new.add(reason)))
     value: Any = text
     if question.reads_as == "json":
         value = read_json(text, partial(misfit, question.schema)) if question.schema else read_json(text)
@@ -186,7 +186,7 @@ def _value_of(task: TurnTask, request: ModelRequest, said: Entry, new: NewValues
 
 def _repair(task: TurnTask, request: ModelRequest, text: str, fault: str, new: NewValues) -> TurnResult:
     if task.repairs >= MOST_REPAIRS and task.role == "judge":
-        return TurnResult(verdict=Verdict(passed=False, feedback=new.add("")))
+        return TurnResult(verdict=CheckResult(passed=False, feedback=new.add("")))
     if task.repairs >= MOST_REPAIRS:
         raise Fault(
             f"The reply was still unreadable after {MOST_REPAIRS} repairs: {fault}. "

@@ -16,7 +16,7 @@ from rondel_activities.execution.claiming import Wait
 from rondel_activities.execution.context import WorkerContext
 from rondel_activities.execution.in_flight import RetryAfter, Work
 from rondel_activities.execution.stored_run import StoredRun
-from rondel_activities.failures import NOT_ERRORS, Fault, as_fault, failed, out_of_time, seconds_left
+from rondel_activities.failures import NOT_ERRORS, Fault, as_fault, failed, out_of_time
 from rondel_activities.protocols.adapting import Refused, adaptation
 from rondel_activities.protocols.provider_errors import ProviderError, stated_context
 from rondel_activities.protocols.registry import PROTOCOLS
@@ -190,7 +190,7 @@ class TurnRunner:
         log.debug("request sent", model=self._request.route.name)
         try:
             async with self._work.within(
-                min(self._step.timeout or _DEFAULT_TIMEOUT, seconds_left(self._task))
+                min(self._step.timeout or _DEFAULT_TIMEOUT, self._context.seconds_left(self._task))
             ):
                 await attempt.send(self._endpoint)
         except TimeoutError:
@@ -252,7 +252,7 @@ class TurnRunner:
         if reason := self._work.cut_by:
             log.info("call closed", reason=reason)
             return await self._try_again(attempt, Settlement("unconfirmed", f"Closed by {reason}."))
-        if seconds_left(self._task) <= 0.01:
+        if self._context.seconds_left(self._task) <= 0.01:
             return await self._fail(
                 attempt, Settlement("unconfirmed", "Closed by a timeout."), out_of_time(self._task)
             )
@@ -331,7 +331,9 @@ class TurnRunner:
         if error.code == "RATE_LIMITED" and error.retry_after and request.models == 1:
             spending.back_off(tx, request.route.provider, min(error.retry_after, _LONGEST_SHARED_WAIT))
         attempt.release(tx, error.message, pause)
-        return RetryAfter(error.code, max(claiming.SOON, min(pause.seconds, seconds_left(task))))
+        return RetryAfter(
+            error.code, max(claiming.SOON, min(pause.seconds, self._context.seconds_left(task)))
+        )
 
     async def _second_chance(
         self, attempt: Attempt, settlement: Settlement, fault: Fault, pause: float = 0

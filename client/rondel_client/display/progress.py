@@ -7,13 +7,13 @@ import sys
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rondel_client.display import wording
 from rondel_client.display.batch import BatchProgress
 from rondel_client.display.gains import try_line
 from rondel_client.display.terminal import say
-from rondel_client.models import Event
+from rondel_client.models import Approval, Event
 from rondel_client.queries.operations import Queries
 from rondel_client.service import Service
 from rondel_core.address import Address
@@ -79,7 +79,7 @@ class _Display:
         status = queries.status(run_id)
         loops = status.loops
         for approval in status.approvals:
-            say(prefix + self._asking(dict(approval)))
+            say(prefix + self._asking(approval))
         self._caps = {loop.path: loop.max_iterations for loop in loops}
         running = [loop for loop in loops if loop.kind == "for_each" and loop.stop_reason is None]
         self._batch = (
@@ -165,7 +165,7 @@ class _Display:
             case "call_ended":
                 return f"{self._place(path)}{' → ' + data['tool'] if data['tool'] else ''}: {data['summary']}"
             case "approval_requested":
-                return self._asking(data)
+                return self._asking(self._queries.approval(self._run_id, data["id"]))
             case "replay_differed":
                 return f"{data['difference']} New calls are paid for."
             case "warning":
@@ -185,14 +185,10 @@ class _Display:
                 return f"{self._place(path)} {ending}"
         return None
 
-    def _asking(self, approval: dict[str, Any]) -> str:
-        command = f"rondel approve {self._run_id} --request {approval['id']}"
-        draft = (
-            f"\n  The draft, which --edit corrects: {excerpt(approval['draft'], 500)}"
-            if approval.get("draft")
-            else ""
-        )
-        return f"Approval needed: {excerpt(approval['text'], 500)}{draft}\n  Answer from another terminal: {command} (or reject)"
+    def _asking(self, approval: Approval) -> str:
+        command = f"rondel approve {self._run_id} --request {approval.id}"
+        shown = "\n".join(wording.approval_lines(approval))
+        return f"Approval needed: {shown}\n  Answer from another terminal: {command} (or reject)"
 
     def _place(self, path: str) -> str:
         """`refine[2]/draft` as `refine 2/5 · draft`."""

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import json
+import textwrap
 from decimal import Decimal
 from typing import Any
 
 from rondel_client.display.gains import gain_line, taking_lines
-from rondel_client.models import Cost, CostSummary, Items, LoopStatus, RunStatus, RunSummary, Turn
+from rondel_client.models import Approval, Cost, CostSummary, Items, LoopStatus, RunStatus, RunSummary, Turn
+from rondel_client.queries.phrases import outcome_of
+from rondel_core.messages.endings import UNMET
 from rondel_core.messages.skeleton import KEEP_A_BEST, LOOP_UNITS
 from rondel_core.text import counted, excerpt
 
@@ -93,9 +96,10 @@ def loop_line(loop: LoopStatus) -> str:
 def state(run: RunSummary) -> str:
     if run.waiting_for:
         return f"waiting for {'an' if run.waiting_for in ('approval', 'unpause') else 'a'} {run.waiting_for}"
-    return (f"completed ({run.stop_reason})" if run.status == "completed" else run.status) + (
-        ", text deleted" if run.deleted else ""
-    )
+    hides_a_miss = run.verdict == "not_passed" and run.stop_reason not in UNMET
+    reason = "not all passed" if hides_a_miss else run.stop_reason
+    said = f"completed ({reason})" if run.status == "completed" else run.status
+    return f"{said}, text deleted" if run.deleted else said
 
 
 def items_line(run: RunSummary) -> str | None:
@@ -107,9 +111,18 @@ def items_line(run: RunSummary) -> str | None:
 
 
 def _counts(items: Items) -> str:
-    counts = f"{items.passed:,} of {counted(items.total, 'item')} passed, {items.failed:,} did not"
     left = items.total - items.passed - items.failed
-    return f"{counts}, {left:,} left" if left > 0 else counts
+    return f"{counted(items.total, 'item')}: {outcome_of(items)}" + (f", {left:,} left" if left > 0 else "")
+
+
+def approval_lines(approval: Approval) -> list[str]:
+    """All that is being approved, with nothing left out."""
+    draft = [] if approval.draft is None else [("The draft, which --edit corrects", approval.draft)]
+    shown = [*draft, *((each.step, readable(each.value)) for each in approval.about)]
+    return [
+        approval.text,
+        *(f"{name}:\n{textwrap.indent(text, '  | ', lambda _: True)}" for name, text in shown),
+    ]
 
 
 def unsent_steers(run: RunStatus) -> list[str]:
@@ -128,14 +141,16 @@ def error_line(run: RunSummary) -> str | None:
 def summary_line(run: RunSummary) -> str:
     failed = sum(step.status == "failed" for step in run.steps) if run.status == "completed" else 0
     passed_over = f"{counted(failed, 'step')} failed" if failed and not run.items else None
+    miss = f"`{run.fell_short}` fell short" if run.fell_short else None
     return " · ".join(
-        filter(None, (f"Run {run.id} {state(run)}", passed_over, items_line(run), spend(run.cost)))
+        filter(None, (f"Run {run.id} {state(run)}", miss, passed_over, items_line(run), spend(run.cost)))
     )
 
 
 def closing_lines(run: RunStatus) -> list[str]:
     gains = (line for gain in run.gains for line in (gain_line(gain), *taking_lines(gain)))
-    return [*program_lines(run), summary_line(run), *gains]
+    warnings = (f"warning: {message}" for message in run.warnings)
+    return [*warnings, *program_lines(run), summary_line(run), *gains]
 
 
 def turn_text(turn: Turn) -> str:

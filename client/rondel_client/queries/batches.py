@@ -12,13 +12,16 @@ from typing import Any
 
 from rondel_client.models import Item
 from rondel_client.queries.billing import price_of
+from rondel_client.queries.item_counts import reported_batches
 from rondel_client.queries.lookup import error_of
 from rondel_client.queries.status import marker_note
+from rondel_core.address import Address
 from rondel_core.errors import InputError
 from rondel_core.messages import refs
 from rondel_core.messages.codec import from_data
 from rondel_core.messages.endings import UNMET
 from rondel_core.messages.submission import Submission
+from rondel_core.messages.verdict import Verdict, standing_of
 from rondel_core.text import loose_name
 from rondel_store import Transaction
 from rondel_store.billing import ledger
@@ -40,7 +43,8 @@ class ItemPage:
 def batch_of(tx: Transaction, run_id: str, name: str | None = None) -> LoopRow:
     """The loop's row: the one named, or else the last that is inside no other."""
     loops = progress.batches(tx, run_id)
-    outermost = [each for each in loops if not each.path.is_in_loop] or loops[:1]
+    outermost = [each for each in loops if not each.path.is_in_loop]
+    outermost = outermost or (reported_batches(progress.latest_loops(tx, run_id)) if loops else [])
     if not (fitting := [each for each in loops if name in (each.id, each.path)] if name else outermost):
         others = f"It has: {', '.join(each.path for each in loops[:10])}." if loops else "None has started."
         wanted = f"`for_each` named `{name}`" if name else "`for_each`"
@@ -85,10 +89,17 @@ def items_of(
             (ended and ended.stop_reason) or unended,
             error_of(values, ended.failure if ended else None),
         )
-        note = marker_note(loop) if loop else None
-        shortfall = (
-            " ".join(filter(None, (f"It did not pass ({reason}).", note))) if reason in UNMET else None
+        was_cut = ended is None and reason in UNMET
+        verdict = (
+            standing_of(ended.stop_reason, Verdict(checked=bool(ended.checked)))
+            if ended and ended.stop_reason
+            else None
         )
+        verdict = "not_passed" if was_cut else verdict
+        if verdict in ("not_passed", "failed") and not error:
+            shortfall = _why_not_passed(tx, run.id, reason, ended.fell_short if ended else None)
+        else:
+            shortfall = None
         items.append(
             Item(
                 index=number,
@@ -99,9 +110,18 @@ def items_of(
                 score=scored.score if (scored := ended if batch.scored else kept) else None,
                 usd=price_of(calls[number]),
                 error=error.message if error else shortfall,
+                verdict=verdict,
             )
         )
     return items
+
+
+def _why_not_passed(tx: Transaction, run_id: str, reason: str, fell_short: str | None) -> str:
+    if fell_short is None:
+        return f"It did not pass ({reason})."
+    loop = progress.loop(tx, run_id, fell_short)
+    said = f"It did not pass ({reason}) at `{Address(fell_short).step_id}`."
+    return " ".join(filter(None, (said, marker_note(loop) if loop else None)))
 
 
 def _numbers(tx: Transaction, run: RunRow, batch: LoopRow, page: ItemPage) -> Sequence[int]:

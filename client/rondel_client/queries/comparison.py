@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 
 from rondel_client.models import Comparison, ComparisonVerdict, Difference, Item, ItemPair
 from rondel_client.queries.batches import attachments_of, batch_of, contents, items_of, lower_is_better
@@ -22,9 +23,10 @@ _ENOUGH_ITEMS = 30
 _VERDICTS = {
     "better": "`{second}` is better than `{first}`, by more than chance.",
     "worse": "`{second}` is worse than `{first}`, by more than chance.",
-    "mixed": "`{second}` is better than `{first}` on one measure and worse on the other, by more than chance.",
+    "mixed": "`{second}` is better than `{first}` on one measure and worse on another.",
     "no_clear_difference": "The difference between `{first}` and `{second}` is within what chance gives.",
     "too_few_items": "There are too few items to tell `{first}` from `{second}`.",
+    "unfinished": "Neither `{first}` nor `{second}` can be called better yet.",
 }
 
 
@@ -50,10 +52,18 @@ def compare(tx: Transaction, first: RunRow, second: RunRow, key: str | None, loo
     ]
     score = difference(scores) if scores and len(directions) == 1 else None
     pass_rate = difference([(not pair.first.failed, not pair.second.failed) for pair in pairs])
+    lost = [sum(_is_lost(getattr(pair, side), bool(score)) for pair in pairs) for side in ("first", "second")]
+    left = [batch.cap - len(ended) for batch, ended in zip(batches, (before, after), strict=True)]
     gains = [_gain(pair, sign if score else 0) for pair in pairs]
     losses = sorted((n for n, gain in enumerate(gains) if gain < (0, 0)), key=gains.__getitem__)
-    verdict, live = verdict_on(pass_rate, score, sign), leases.live_workers(tx)
+    verdict = if_deserved(verdict_on(pass_rate, score, sign), lost, left)
     sentences = [_VERDICTS[verdict].format(first=first.id, second=second.id)]
+    for run, items_left, items_lost in zip((first, second), left, lost, strict=True):
+        if items_left or not run.ended:
+            how = f"was cut short ({run.stop_reason})" if run.ended else "has not ended"
+            sentences.append(f"`{run.id}` {how}, with {counted(items_left, 'item')} left.")
+        if items_lost and score:
+            sentences.append(f"In `{run.id}`, {counted(items_lost, 'item')} did not pass or had no score.")
     if not scores:
         sentences.append(
             "No item has a score in both runs, so only passing was compared. Add `score` to the `for_each`."
@@ -62,6 +72,7 @@ def compare(tx: Transaction, first: RunRow, second: RunRow, key: str | None, loo
         sentences.append("One run's scores are minimised and the other's are not, so they were not compared.")
     elif len(scores) < len(pairs):
         sentences.append(f"The scores leave out {counted(len(pairs) - len(scores), 'item')} that lacked one.")
+    live = leases.live_workers(tx)
     return Comparison(
         runs=(first.id, second.id),
         verdict=verdict,
@@ -87,10 +98,30 @@ def verdict_on(pass_rate: Difference, score: Difference | None, sign: int = 1) -
     return "too_few_items" if (score or pass_rate).items < _ENOUGH_ITEMS else "no_clear_difference"
 
 
+def if_deserved(verdict: ComparisonVerdict, lost: Sequence[int], left: Sequence[int]) -> ComparisonVerdict:
+    """Takes back a verdict that favours a run for the items that it got through.
+
+    For each run, `lost` counts the items that did not pass or had no score, and `left` those that it did not end.
+    """
+    if verdict not in ("better", "worse"):
+        return verdict
+    favoured, other = (1, 0) if verdict == "better" else (0, 1)
+    if left[favoured]:
+        return "unfinished"
+    return "mixed" if lost[favoured] > lost[other] else verdict
+
+
+def _is_lost(item: Item, needs_score: bool) -> bool:
+    return item.failed or (needs_score and item.score is None)
+
+
 def _gain(pair: ItemPair, sign: int) -> tuple[int, float]:
-    """Passing counts before the score."""
+    """Passing counts before the score, and any score is better than none."""
     old, new = pair.first.score, pair.second.score
-    return pair.first.failed - pair.second.failed, 0 if old is None or new is None else (new - old) * sign
+    by_passing = pair.first.failed - pair.second.failed
+    if old is None or new is None:
+        return by_passing, abs(sign) * ((new is not None) - (old is not None))
+    return by_passing, (new - old) * sign
 
 
 def _finished_items(

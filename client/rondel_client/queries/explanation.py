@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from rondel_client.models import LoopStatus, RunSummary
+from rondel_client.models import Items, LoopStatus, RunSummary
+from rondel_client.queries.phrases import outcome_of
 from rondel_core.address import Address
 from rondel_core.messages.skeleton import KEEP_A_BEST, LOOP_UNITS
 from rondel_core.text import counted
@@ -21,14 +22,38 @@ def explain(tx: Transaction, run: RunSummary) -> str:
             return f"It failed{f' at `{run.error.path}`' if run.error.path else ''}: {headline}"
         case "budget":
             reason = events.last_data(tx, run.id, "budget_spent").get("reason", "Its budget ran out.")
-            return f"{reason}{_kept(loop)}"
+            spent = next((each for each in run.loops if each.path == run.fell_short), loop)
+            return f"{reason}{_kept(spent if spent and spent.stop_reason == 'budget' else loop)}"
         case "cancelled":
             return f"It was cancelled.{_kept(loop)}"
         case "rejected":
             return "An approval that it required was not given."
-        case "stopped":
-            return "A step asked for the run to stop."
-    return _ending(run, loop) if loop else "Every step has run."
+    sentences: list[str | None]
+    if run.stop_reason == "stopped":
+        sentences = ["A step asked for the run to stop."]
+    else:
+        sentences = [_batch(each, each.items) for each in run.loops if each.items]
+    if run.fell_short:
+        sentences.insert(0, _shortfall(run, run.fell_short))
+    elif loop and not loop.items and run.stop_reason != "stopped":
+        sentences.append(_ending(loop))
+    return " ".join(filter(None, sentences)) or "Every step has run."
+
+
+def _shortfall(run: RunSummary, path: str) -> str | None:
+    """None if a batch's counts already say it."""
+    if any(each.items and each.items.failed and Address(path).iteration_of(each.path) for each in run.loops):
+        return None
+    loop = next((each for each in run.loops if each.path == path), None)
+    if loop and loop.stop_reason in ("max_iterations", "stalled"):
+        return _ending(loop)
+    if loop and loop.stop_reason == "finished":
+        return f"Every iteration of `{path}` failed."
+    return f"`{path}` did not come to a good end, and the flow went on without it."
+
+
+def _batch(loop: LoopStatus, items: Items) -> str:
+    return f"`{loop.id}` went through {counted(loop.iterations, 'item')}: {outcome_of(items)}."
 
 
 def _position(run: RunSummary, loop: LoopStatus | None) -> str:
@@ -44,16 +69,9 @@ def _silence(tx: Transaction, run: RunSummary) -> str:
     return f" The provider of `{silence[0]}` has sent nothing for {silence[1]:.0f} s."
 
 
-def _ending(run: RunSummary, loop: LoopStatus) -> str:
+def _ending(loop: LoopStatus) -> str:
     unit = LOOP_UNITS[loop.kind]
     done = counted(loop.iterations, unit)
-    if loop.items:
-        return " ".join(
-            f"`{each.id}` went through {counted(each.iterations, unit)}: "
-            f"{each.items.passed:,} passed and {each.items.failed:,} did not."
-            for each in run.loops
-            if each.items
-        )
     note = f" {loop.note}" if loop.note else ""
     match loop.stop_reason:
         case "passed" if not loop.iterations:

@@ -13,23 +13,22 @@ from rondel_client.models import (
     RunStatus,
     RunSummary,
     SteerStatus,
+    StepValue,
     moment,
 )
-from rondel_client.queries.billing import cost_summary, price_of
+from rondel_client.queries.billing import cost_summary
 from rondel_client.queries.explanation import explain
+from rondel_client.queries.item_counts import counts_of, reported_batches
 from rondel_client.queries.lookup import error_of
 from rondel_client.queries.tries import gains_of
 from rondel_core.address import Address
 from rondel_core.errors import StepError
 from rondel_core.functions import HIDDEN_PREFIX
-from rondel_core.messages.endings import SHORTFALLS
 from rondel_core.text import excerpt
-from rondel_core.units import from_picodollars, to_picodollars, utc_time
+from rondel_core.units import utc_time
 from rondel_store import Transaction
-from rondel_store.billing import ledger
-from rondel_store.billing.ledger import CallPrice
 from rondel_store.coordination import claims, leases
-from rondel_store.runs import approvals, events, progress, reuse, runs, steers, transcript
+from rondel_store.runs import approvals, events, progress, runs, steers, transcript
 from rondel_store.runs.approvals import ApprovalRow
 from rondel_store.runs.progress import LoopRow
 from rondel_store.runs.runs import RunRow
@@ -45,7 +44,7 @@ def summary_of(
     loops = progress.latest_loops(tx, run.id, most_rows)
     pending = _pending(tx, run)
     waiting_for, waiting_reason = _waiting(tx, run, live_workers, pending)
-    items = _items(tx, run.id, loops)
+    items = {loop.path: counts_of(tx, loop) for loop in reported_batches(loops)}
     retry = None if run.ended else claims.next_retry(tx, run.id)
     return RunSummary.model_validate(
         {
@@ -53,6 +52,8 @@ def summary_of(
             "flow": run.flow,
             "status": "waiting" if waiting_for else run.status,
             "stop_reason": run.stop_reason,
+            "verdict": run.verdict,
+            "fell_short": run.fell_short,
             "created_at": moment(run.created_at),
             "ended_at": run.ended_at and moment(run.ended_at),
             "tags": runs.tags_of(tx, run.id),
@@ -66,7 +67,7 @@ def summary_of(
             "waiting_for": waiting_for,
             "waiting_reason": waiting_reason,
             "retry_at": retry and retry[1] and moment(retry[1]),
-            "approvals": [approval_of(each) for each in pending],
+            "approvals": [approval_of(Values(tx, run.id), each) for each in pending],
             "loops": [_loop(tx, run.id, loop, items.get(loop.path)) for loop in loops],
             "steps": [vars(step) for step in progress.latest_steps(tx, run.id, most_rows)],
             "cost": cost_summary(tx, run.id, live_workers),
@@ -103,6 +104,7 @@ def status_of(
         budget=asked.get("budget"),
         explanation=explain(tx, summary),
         program=ProgramStatus(**ended) if (ended := events.last_data(tx, run.id, "program_ended")) else None,
+        warnings=events.warnings(tx, run.id),
         gains=gains_of(tx, run.id) if any(loop.kind == "optimize" for loop in summary.loops) else [],
         steers=[
             SteerStatus(text=values.resolve(key), state="sent" if sent else unsent)
@@ -111,10 +113,12 @@ def status_of(
     )
 
 
-def approval_of(row: ApprovalRow) -> Approval:
+def approval_of(values: Values, row: ApprovalRow) -> Approval:
     expires_at = row.question["expires_at"]
     times = {"requested_at": moment(row.requested_at), "expires_at": expires_at and moment(expires_at)}
-    return Approval.model_validate(vars(row) | row.question | times)
+    shown = values.resolve(row.question.get("about", {}))
+    about = [StepValue(step=name, value=value) for name, value in shown.items()]
+    return Approval.model_validate(vars(row) | row.question | times | {"about": about})
 
 
 def loops_inside(tx: Transaction, run_id: str, path: str) -> list[LoopStatus]:
@@ -159,10 +163,9 @@ def _waiting(
     if run.paused:
         return "unpause", f"It is paused. Go on with `rondel unpause {run.id}`."
     if pending:
-        return (
-            "approval",
-            f"{excerpt(pending[0].question['text'], 300)} Answer with `rondel approve {run.id}` or `rondel reject {run.id}`.",
-        )
+        which = f"{run.id} --request {pending[0].id}"
+        question = excerpt(pending[0].question["text"], 300)
+        return "approval", f"{question} Answer with `rondel approve {which}` or `rondel reject {which}`."
     if live_workers.isdisjoint(leases.pollers_of(tx, run.queue)):
         return "worker", _why_no_worker(tx, run)
     if (retry := claims.next_retry(tx, run.id)) is None:
@@ -206,30 +209,3 @@ def marker_note(loop: LoopRow) -> str | None:
     replies = "One reply" if loop.marker_misses == 1 else f"{loop.marker_misses:,} replies"
     last = "there" if loop.marker_misses == 1 else "in the last,"
     return f"{replies} held the marker without passing: {last} {DOUBTS[loop.marker_doubt or '']}."
-
-
-def _items(tx: Transaction, run_id: str, loops: list[LoopRow]) -> dict[str, Items]:
-    """By path, for the latest of each `for_each` that is inside no other."""
-    latest: dict[str, LoopRow] = {}
-    for loop in loops:
-        if loop.kind == "for_each" and not any(loop.path.iteration_of(each.path) for each in latest.values()):
-            latest[loop.id] = loop
-    counts: dict[str, Items] = {}
-    for loop in latest.values():
-        endings = progress.item_endings(tx, run_id, loop.path)
-        failed = sum(count for reason, count in endings.items() if reason in SHORTFALLS)
-        done, projected = sum(endings.values()), None
-        # An item that a budget cut short says nothing of what a whole one costs.
-        if done and loop.available > loop.cap and "budget" not in endings:
-            reused = reuse.first_prices_under(tx, run_id, loop.path)
-            as_if_paid = [CallPrice(loop.path, "answered", usd) for usd in reused]
-            usd = price_of([*ledger.prices_under(tx, run_id, loop.path), *as_if_paid])
-            projected = usd and from_picodollars(to_picodollars(usd * loop.available / done))
-        counts[loop.path] = Items(
-            total=loop.cap,
-            passed=done - failed,
-            failed=failed,
-            available=loop.available,
-            projected_usd=projected,
-        )
-    return counts

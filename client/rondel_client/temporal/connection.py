@@ -21,6 +21,7 @@ from rondel_client.temporal.embedded.engine import EmbeddedEngine
 from rondel_core.config.settings import Settings
 from rondel_core.errors import InputError, UnavailableError, WrongSettingError
 from rondel_core.logs import log
+from rondel_core.messages.sealing import Seal
 from rondel_core.redaction import keep_secret, redact
 from rondel_core.text import excerpt
 
@@ -48,6 +49,11 @@ class Connection:
                 self._client = await (self._embedded(self._engine) if self._engine else self._shared())
             return self._client
 
+    @property
+    def seal(self) -> Seal:
+        """It is known once there is a client."""
+        return Seal(self._engine.key if self._engine else None)
+
     async def close(self) -> None:
         if self._watchdog:
             self._watchdog.cancel()
@@ -58,12 +64,16 @@ class Connection:
     async def _shared(self) -> Client:
         # To the SDK, an empty variable would replace the profile's value.
         env = {name: value for name, value in self._settings.env.items() if value}
+        # A profile's key is for the profile's own address, and not for one that a folder's .env puts in its place.
+        is_redirected = "TEMPORAL_ADDRESS" in self._settings.only_in_dotenv
         try:
-            options: Any = ClientConfig.load_client_connect_config(override_env_vars=env)
+            options: Any = ClientConfig.load_client_connect_config(
+                override_env_vars=env, disable_file=is_redirected
+            )
         except (RuntimeError, ValueError, OSError) as error:
             reason = excerpt(redact(str(error)), 200)
             raise InputError(f"Temporal's settings cannot be used: {reason}.", code="BAD_SETTING") from None
-        keep_secret(options.get("api_key"))
+        keep_secret(options.get("api_key"), "TEMPORAL_API_KEY")
         address = options.setdefault("target_host", "localhost:7233")
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):

@@ -6,35 +6,45 @@ import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import timedelta
 
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, DescribeTaskQueueRequest
-from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExecutionStatus
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from rondel_client.queries.lookup import submission_of
 from rondel_core.errors import UnavailableError
+from rondel_core.logs import log
+from rondel_core.messages.codec import encode
 from rondel_core.messages.endings import Failure
-from rondel_core.messages.payloads import as_summary, pack
+from rondel_core.messages.payloads import as_summary
 from rondel_core.messages.refs import word
+from rondel_core.messages.sealing import Seal, for_start
+from rondel_core.messages.submission import FORMAT
 from rondel_core.messages.workflow import WAKE_SIGNAL, WORKFLOW, WorkflowInput
 from rondel_store import Store
-from rondel_store.runs import approvals, results, runs
+from rondel_store.db.transaction import Transaction
+from rondel_store.runs import approvals, events, results, runs
 from rondel_store.runs.runs import RunRow
 
 RPC_TIMEOUT = timedelta(seconds=10)
 _LONG_POLL_SECONDS = 75
+_MOST_RESTARTS_IN_A_ROW = 10
 _LIVE = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
 
 class Executions:
-    def __init__(self, store: Store, temporal: Client, activities_per_history: int | None = None) -> None:
+    def __init__(
+        self, store: Store, temporal: Client, seal: Seal, activities_per_history: int | None = None
+    ) -> None:
         self._store = store
         self._temporal = temporal
+        self.seal = seal
         self._activities_per_history = activities_per_history
 
     async def check(self) -> None:
@@ -49,33 +59,62 @@ class Executions:
         with _temporal_errors(), suppress(WorkflowAlreadyStartedError):
             await self._temporal.start_workflow(
                 WORKFLOW,
-                pack(start),
+                self.seal.close(encode(start), for_start(run.workflow_id)),
                 id=run.workflow_id,
                 task_queue=run.queue,
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                 static_summary=as_summary(run.flow),
                 rpc_timeout=RPC_TIMEOUT,
             )
+            if run.epoch > 1:  # The one before may be idle, and a user's workflow may be waiting for its end.
+                await self.close(replace(run, epoch=run.epoch - 1), served=False)
             return True
         return False
 
     async def reconcile(self, run: RunRow) -> bool:
         """Mend a live run whose workflow was never started, or was ended behind the store's back."""
-        status = await self._status_of(run.workflow_id)
-        if status is None:
-            parent = await self._status_of(run.parent) if run.parent else None
-            if parent is None:
-                await self.launch(run)
-                return True
-            # A parent that lives is about to start its child. One that has ended no longer wants it.
-            return parent not in _LIVE and await asyncio.to_thread(
-                self._end, run, WorkflowExecutionStatus.CANCELED
-            )
-        if status not in _LIVE:
-            return await asyncio.to_thread(self._end, run, status)
-        if await asyncio.to_thread(self._has_news, run):
+        if (described := await self._describe(run.workflow_id)) is None:
+            return await self._start_missing(run)
+        if self.seal.is_in_force and not (_is_live(described) and _is_as_launched(described, run)):
+            return await self._start_next_epoch(run, described)
+        if not _is_live(described):
+            return await asyncio.to_thread(self._end, run, described.status)
+        # A stranger who takes a task of the workflow, and answers it with nothing, leaves it idle until it is woken.
+        raw = described.raw_description
+        is_idle = self.seal.is_in_force and not (
+            raw.pending_activities or raw.HasField("pending_workflow_task")
+        )
+        if await asyncio.to_thread(self._needs_waking, run, is_idle=is_idle):
             await self.wake(run)
         return False
+
+    async def _start_missing(self, run: RunRow) -> bool:
+        if run.parent and (parent := await self._describe(run.parent)):
+            # A parent that lives is about to start its child. One that has ended no longer wants it.
+            return not _is_live(parent) and await asyncio.to_thread(
+                self._end, run, WorkflowExecutionStatus.CANCELED
+            )
+        await self.launch(run)
+        return True
+
+    async def _start_next_epoch(self, seen: RunRow, described: WorkflowExecutionDescription) -> bool:
+        """Anyone on this machine may have ended the workflow, so that is no reason for the run to end."""
+
+        def begin() -> RunRow | None:
+            with self._store.write() as tx:
+                run = runs.get(tx, seen.id, lock=True)
+                if run is None or run.ended or run.epoch != seen.epoch:
+                    return None
+                if set(events.latest_types(tx, run.id, _MOST_RESTARTS_IN_A_ROW)) == {"run_resumed"}:
+                    _fail(tx, run, described.status)
+                    return None
+                runs.begin_epoch(tx, run, run.queue, own=bool(run.own_queue))
+                return runs.get(tx, run.id)
+
+        if moved := await asyncio.to_thread(begin):
+            log.warning("the run's workflow was disturbed, so the run goes on from the store", run=moved.id)
+            await self.launch(moved)
+        return True
 
     async def pollers(self, queue: str) -> set[str]:
         """The workers that have lately asked Temporal for this queue's activities."""
@@ -91,16 +130,13 @@ class Executions:
         since = time.time() - _LONG_POLL_SECONDS
         return {each.identity for each in described.pollers if each.last_access_time.ToSeconds() > since}
 
-    async def _status_of(self, workflow_id: str) -> WorkflowExecutionStatus | None:
+    async def _describe(self, workflow_id: str) -> WorkflowExecutionDescription | None:
         try:
-            described = await self._temporal.get_workflow_handle(workflow_id).describe(
-                rpc_timeout=RPC_TIMEOUT
-            )
+            return await self._temporal.get_workflow_handle(workflow_id).describe(rpc_timeout=RPC_TIMEOUT)
         except RPCError as error:
             if error.status != RPCStatusCode.NOT_FOUND:
                 raise _unavailable(error) from None
             return None
-        return described.status or WorkflowExecutionStatus.RUNNING
 
     async def wake(self, run: RunRow) -> None:
         with _temporal_errors():
@@ -108,8 +144,10 @@ class Executions:
                 WAKE_SIGNAL, rpc_timeout=RPC_TIMEOUT
             )
 
-    def _has_news(self, run: RunRow) -> bool:
+    def _needs_waking(self, run: RunRow, *, is_idle: bool) -> bool:
         with self._store.read() as tx:
+            if is_idle and not approvals.pending(tx, run.id):
+                return True
             return not run.paused and approvals.has_unheard_answer(tx, run.id)
 
     async def close(self, run: RunRow, *, served: bool) -> None:
@@ -135,6 +173,7 @@ class Executions:
             submission.input,
             recorded,
         )
+        start.format = FORMAT
         start.forked = run.forked_from is not None
         start.local_turns = submission.local_turns
         if seconds := (submission.budget or {}).get("time"):
@@ -142,21 +181,30 @@ class Executions:
         start.activities_per_history = self._activities_per_history or start.activities_per_history
         return start
 
-    def _end(self, seen: RunRow, status: WorkflowExecutionStatus) -> bool:
+    def _end(self, seen: RunRow, status: WorkflowExecutionStatus | None) -> bool:
         with self._store.write() as tx:
             run = runs.get(tx, seen.id, lock=True)
             if run is None or run.workflow_id != seen.workflow_id:
                 return False
             if status == WorkflowExecutionStatus.CANCELED:
                 return runs.end(tx, run.id, "cancelled", early=True)
-            ending = status.name.lower().replace("_", " ")
-            failure = Failure(
-                "WORKFLOW_ENDED",
-                word(
-                    f"The run's workflow ended in Temporal as `{ending}`. Its turns are kept, so it can be resumed as it is."
-                ),
-            )
-            return runs.end(tx, run.id, "failed", early=True, failure=failure)
+            return _fail(tx, run, status)
+
+
+def _fail(tx: Transaction, run: RunRow, status: WorkflowExecutionStatus | None) -> bool:
+    ending = status.name.lower().replace("_", " ") if status else "unknown"
+    message = f"The run's workflow ended in Temporal as `{ending}`. Its turns are kept, so it can be resumed as it is."
+    return runs.end(tx, run.id, "failed", early=True, failure=Failure("WORKFLOW_ENDED", word(message)))
+
+
+def _is_live(described: WorkflowExecutionDescription) -> bool:
+    return described.status is None or described.status in _LIVE
+
+
+def _is_as_launched(described: WorkflowExecutionDescription, run: RunRow) -> bool:
+    """False for a workflow that someone else has put under the run's id, where no worker of ours would find it."""
+    delay = (described.execution_time or described.start_time) - described.start_time
+    return (described.workflow_type, described.task_queue) == (WORKFLOW, run.queue) and delay < RPC_TIMEOUT
 
 
 def _unavailable(error: RPCError) -> UnavailableError:

@@ -33,7 +33,8 @@ class TemporalLink:
         from rondel_client.temporal.executions import Executions
 
         per_history = self._settings.number("RONDEL_ACTIVITIES_PER_HISTORY", 0)
-        return Executions(self._store, await self.connection().client(), int(per_history))
+        client = await self.connection().client()
+        return Executions(self._store, client, self.connection().seal, int(per_history))
 
     @property
     def is_stopped(self) -> bool:

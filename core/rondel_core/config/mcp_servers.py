@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rondel_core.config.settings import McpServer, Settings
+from rondel_core.config.settings import McpServer, Settings, withheld_message
 from rondel_core.errors import StepError, did_you_mean
 
 SERVER_FAILED = "MCP_SERVER_FAILED"
@@ -15,9 +15,16 @@ def configured_server(name: str, settings: Settings) -> McpServer:
     return settings.config.mcp[name]
 
 
+def variables_for(server: McpServer, settings: Settings) -> Settings:
+    """Where to look up what a server is given. One in config.toml is only as trusted as the home that holds that."""
+    return settings.secrets_for("RONDEL_HOME") if server in settings.config.mcp.values() else settings
+
+
 def require_variables(name: str, server: McpServer, settings: Settings) -> None:
     for variable in (server.token_env, *server.pass_env):
-        if variable and not settings.get(variable):
+        if variable and not variables_for(server, settings).get(variable):
+            if settings.get(variable):
+                raise StepError(withheld_message(variable, "RONDEL_HOME"), code=SERVER_FAILED)
             raise StepError(
                 f"The MCP server `{name}` needs {variable}, which is not set.", code=SERVER_FAILED
             )

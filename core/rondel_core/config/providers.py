@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import ipaddress
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
 from decimal import Decimal
 from urllib.parse import urlsplit
 
+from rondel_core.config.loopback import is_loopback
 from rondel_core.config.model_traits import LEAST_THINKING_TOKENS, Reasoning, Traits, traits_of
-from rondel_core.config.settings import Price, ProtocolName, Settings
+from rondel_core.config.settings import Price, ProtocolName, Settings, withheld_message
 from rondel_core.errors import StepError
 from rondel_core.redaction import keep_secret
 
@@ -70,6 +71,10 @@ class ModelRoute:
     protocol: ProtocolName = "chat"
     gateway: str | None = None
     """Inside a metered command, requests go here, and `key` is the gateway's."""
+    named_by_dotenv: str | None = None
+    """The variable that leads to `base_url`, if only the working folder's `.env` sets it."""
+    is_key_withheld: bool = False
+    """The environment has a key, which is not sent to such an address."""
 
     @property
     def traits(self) -> Traits:
@@ -111,7 +116,11 @@ class ModelRoute:
             raise StepError(f"The model `{self.name}` has no endpoint. Set {source}.", code="NO_ENDPOINT")
         if not _host(self.base_url):
             raise StepError(f"{source} must be a URL such as http://localhost:8080/v1.", code="NO_ENDPOINT")
-        if self.key_variable and not self.key and not _is_loopback(self.base_url):
+        if self.key_variable and not self.key and not is_loopback(self.base_url):
+            if self.is_key_withheld:
+                raise StepError(
+                    withheld_message(self.key_variable, self.named_by_dotenv or ""), code="NO_API_KEY"
+                )
             raise StepError(
                 f"The model `{self.name}` needs a key. Set {self.key_variable} in the environment or in a "
                 ".env file, or try `rondel demo`, which needs none.",
@@ -136,7 +145,9 @@ def route_for_program(
     """For a request of the user's own code. It goes where the code's own variables would have sent it."""
     own = settings.outside_gateway
     if not own.get("OPENAI_BASE_URL") and (older_name := own.get("OPENAI_API_BASE")):
-        settings = own = own.but(OPENAI_BASE_URL=older_name)
+        same_source = {"OPENAI_BASE_URL"} if "OPENAI_API_BASE" in own.only_in_dotenv else set()
+        own = own.but(OPENAI_BASE_URL=older_name)
+        settings = own = replace(own, only_in_dotenv=own.only_in_dotenv | same_source)
     name = model = settings.config.aliases.get(written, written)
     is_named = name != written or name.partition("/")[0] in settings.config.providers.keys() - _PRESETS.keys()
     if provider is None and protocol == "messages" and not is_named:
@@ -148,8 +159,12 @@ def route_for_program(
         )
     route = _route(name, provider, model, settings, protocol=protocol)
     if provider == "anthropic" and protocol == "messages":
-        url, token = own.get("ANTHROPIC_BASE_URL"), own.get("ANTHROPIC_AUTH_TOKEN")
-        route = replace(route, base_url=url or route.base_url, key=route.key or token)
+        url = own.get("ANTHROPIC_BASE_URL")
+        is_elsewhere = url and url.rstrip("/") != route.base_url
+        address = "ANTHROPIC_BASE_URL" if is_elsewhere else route.named_by_dotenv
+        route = replace(route, base_url=url or route.base_url)
+        if not route.gateway:
+            route = _with_key(route, (route.key_variable or "", "ANTHROPIC_AUTH_TOKEN"), address, own)
     return route
 
 
@@ -185,15 +200,35 @@ def _route(
         or ("chat" if own_url or written_for_chat or _CHAT_ONLY.search(model) else preset.protocol)
     )
     variables = (named.api_key_env,) if named.api_key_env else preset.key_variables
-    variable = next((each for each in variables if settings.get(each)), variables[0] if variables else None)
-    key = settings.get(variable) if variable else None
+    address = None
+    if from_env and from_env.rstrip("/") not in (preset.base_url, (named.base_url or "").rstrip("/")):
+        address = preset.url_variable
+    elif named.base_url:
+        address = "RONDEL_HOME"  # It chooses the config.toml.
     # A gateway in OpenAI's place may serve anyone's models, so they are priced by name.
     price_list = None if provider == "openai" and base_url != _OPENAI_URL else preset.price_list
     prices, closest_first = settings.config.prices, (name, f"{provider}/{model}", model, f"{provider}/*")
     price = next((prices[each] for each in closest_first if each in prices), preset.price)
     if base_url and protocol == "messages":
         base_url = base_url.rstrip("/").removesuffix("/v1")
-    return ModelRoute(name, provider, model, base_url, key, variable, price_list, price, protocol)
+    route = ModelRoute(name, provider, model, base_url, None, None, price_list, price, protocol)
+    return _with_key(route, variables, address, settings)
+
+
+def _with_key(
+    route: ModelRoute, variables: Sequence[str], address: str | None, settings: Settings
+) -> ModelRoute:
+    """With the first of these keys that may be sent. `address` is the variable that leads to the route's URL."""
+    allowed = settings.secrets_for(address or "")
+    variable = next((each for each in variables if allowed.get(each)), variables[0] if variables else None)
+    key = allowed.get(variable or "")
+    return replace(
+        route,
+        key=key,
+        key_variable=variable,
+        named_by_dotenv=address if address in settings.only_in_dotenv else None,
+        is_key_withheld=not key and any(map(settings.get, variables)),
+    )
 
 
 def _split(name: str, settings: Settings) -> tuple[str, str]:
@@ -213,16 +248,8 @@ def _host(url: str) -> str | None:
         _ = parts.port
     except ValueError:
         return None
-    keep_secret(parts.password)
+    keep_secret(parts.password, "a provider's URL")
     return parts.hostname if parts.scheme in ("http", "https") else None
-
-
-def _is_loopback(url: str) -> bool:
-    host = _host(url) or ""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
 
 
 def key_variables(settings: Settings) -> set[str]:

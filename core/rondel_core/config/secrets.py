@@ -1,11 +1,14 @@
-"""The one list of the environment's secrets."""
+"""The one list of the secrets in the environment, in a `.env` and in MCP servers' settings."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from urllib.parse import unquote
 
 from rondel_core.config.providers import key_variables
-from rondel_core.config.settings import Settings
+from rondel_core.config.settings import McpServer, Settings
 from rondel_core.redaction import keep_secret
 
 _RONDELS = re.compile(
@@ -14,7 +17,14 @@ _RONDELS = re.compile(
 _OTHER_MAKERS = "AZURE CEREBRAS CODEX COHERE DEEPSEEK FIREWORKS GROQ MISTRAL MOONSHOT PERPLEXITY TOGETHER XAI"
 _OTHER_MODEL_KEYS = {"ANTHROPIC_AUTH_TOKEN", *(f"{maker}_API_KEY" for maker in _OTHER_MAKERS.split())}
 _SHORTEST_KEY = 12
-_THE_USERS = re.compile(r".*_(?:KEY|KEY_DATA|TOKEN|SECRET|PASSWORD)")
+_THE_USERS = re.compile(
+    r".*(?:[_-](?:KEY|KEY_DATA|KEY_BASE|PASS|PWD|PAT)|APIKEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|AUTHORIZATION)",
+    re.IGNORECASE,
+)
+_PASSWORD_IN_URL = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
+_NAMED_VALUE = re.compile(r"(?<![\w-])([\w-]+)(?:=|: ?)(?:Bearer |Basic )?([^&,\s]+)")
+"""As in a URL's query, a header or `--token=...`."""
+_RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w.+=-]{20,}")
 _NOT_SECRET_ITSELF = re.compile(r"TEMPORAL_TLS.*(?:_PATH|_NAME)|RONDEL_DATABASE_URL")
 """These show in errors, where they help. The store's driver hides the URL's password."""
 
@@ -38,9 +48,46 @@ def holds_a_models_key(name: str, value: str, settings: Settings) -> bool:
     )
 
 
+def is_secret(name: str, settings: Settings) -> bool:
+    is_named_so = _THE_USERS.fullmatch(name) or withheld_from_commands(name, settings)
+    return bool(is_named_so) and not _NOT_SECRET_ITSELF.fullmatch(name)
+
+
+def secrets_in(variables: Mapping[str, str], settings: Settings) -> Iterator[tuple[str, str]]:
+    """Each secret, with the name of the variable that holds it."""
+    for name, value in variables.items():
+        if is_secret(name, settings):
+            yield value.strip(), name
+        if "://" in value or name.endswith("_HEADERS"):
+            yield from ((secret, name) for secret in _secrets_inside(value))
+
+
 def keep_secrets_of(settings: Settings) -> None:
-    """From now on, the values of both kinds are redacted."""
-    for name, value in settings.env.items():
-        is_secret = _THE_USERS.fullmatch(name) or withheld_from_commands(name, settings)
-        if is_secret and not _NOT_SECRET_ITSELF.fullmatch(name):
-            keep_secret(value.strip())
+    """From now on, their values are redacted. That includes those in `.env` that the environment overrides."""
+    for variables in (settings.env, settings.dotenv):
+        for secret, name in secrets_in(variables, settings):
+            keep_secret(secret, name)
+    for server in settings.config.mcp.values():
+        keep_secrets_of_server(server, settings)
+
+
+def keep_secrets_of_server(server: McpServer, settings: Settings) -> None:
+    """A server's variables have all sorts of names, so a value that looks random counts too."""
+    given = {name: settings.get(name) or "" for name in server.pass_env} | server.env
+    found = [
+        *secrets_in(given, settings),
+        *((value, name) for name, value in given.items() if _RANDOM.fullmatch(value)),
+    ]
+    found += [(settings.get(server.token_env) or "", server.token_env)] if server.token_env else []
+    written = [secret for text in (server.url or "", *server.args) for secret in _secrets_inside(text)]
+    written += [
+        value for flag, value in pairwise(server.args) if flag[:1] == "-" and _THE_USERS.fullmatch(flag)
+    ]
+    for secret, name in (*found, *((secret, "an MCP server's settings") for secret in written)):
+        keep_secret(secret, name)
+
+
+def _secrets_inside(text: str) -> list[str]:
+    named = (value for name, value in _NAMED_VALUE.findall(text) if _THE_USERS.fullmatch(f"_{name}"))
+    found = [*_PASSWORD_IN_URL.findall(text), *named]
+    return [*found, *map(unquote, found)]

@@ -100,6 +100,17 @@ class Settings:
     config: Config
     host: str
     """This machine's name when the home was first used."""
+    dotenv: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """What the working folder's `.env` itself holds, whether or not the environment overrides it."""
+    only_in_dotenv: frozenset[str] = frozenset()
+    """The names in `env` that nothing but that file has set."""
+
+    def secrets_for(self, *addresses: str) -> Settings:
+        """Where to look up a secret that will be sent to the address in these variables.
+
+        A `.env` comes with whatever folder one is in. So an address that only it names gets only its secrets.
+        """
+        return self if self.only_in_dotenv.isdisjoint(addresses) else replace(self, env=self.dotenv)
 
     def get(self, name: str) -> str | None:
         return self.env.get(name, "").strip() or None
@@ -126,7 +137,7 @@ class Settings:
         )
 
     def but(self, **env: str) -> Settings:
-        return replace(self, env={**self.env, **env})
+        return replace(self, env={**self.env, **env}, only_in_dotenv=self.only_in_dotenv.difference(env))
 
     @property
     def default_model(self) -> str:
@@ -179,5 +190,23 @@ class Settings:
         return self.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") or (base and f"{base.rstrip('/')}/v1/traces")
 
     @property
+    def urls(self) -> list[str]:
+        """Every address that these settings name."""
+        named = [
+            *(each.base_url for each in self.config.providers.values()),
+            *(each.url for each in self.config.mcp.values()),
+        ]
+        return [
+            url for url in (*named, *self.env.values()) if url and url.startswith(("http://", "https://"))
+        ]
+
+    @property
     def config_path(self) -> Path:
         return self.home / "config.toml"
+
+
+def withheld_message(secret: str, address: str) -> str:
+    return (
+        f"Only this folder's .env sets {address}, so {secret} from your environment is not sent where it leads. "
+        f"If you trust it, export {address} yourself, or put {secret} in that .env too."
+    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BeforeValidator, Discriminator, Field, Tag
+from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from rondel_core import limits
 from rondel_core.flow.parts import (
@@ -28,6 +28,7 @@ from rondel_core.flow.parts import (
     as_list,
     as_number,
 )
+from rondel_core.messages.skeleton import LOOP_UNITS
 from rondel_core.text import compact_json
 
 
@@ -63,6 +64,20 @@ class BaseStep(Part):
     """Its value does not become `previous_result`."""
     listed: bool = True
     """Whether it appears in the run's `steps`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_mends_beside_the_loop(cls, written: Any) -> Any:
+        """`mends` goes with `when`, so people also write it beside that, and not among the loop's own keys."""
+        loop = written.get(cls.kind) if isinstance(written, dict) and cls.kind in LOOP_UNITS else None
+        if not isinstance(loop, dict) or "mends" not in written or "mends" in loop:
+            return written
+        rest = {key: value for key, value in written.items() if key != "mends"}
+        return rest | {cls.kind: loop | {"mends": written["mends"]}}
+
+    def mended_ids(self) -> list[str]:
+        loop = getattr(self, self.kind, None)
+        return loop.mends if isinstance(loop, Loop) else []
 
     @property
     def label(self) -> str:
@@ -116,7 +131,12 @@ class PromptStep(BaseStep, ModelOptions, ToolOptions):
         return [self]
 
 
-class Repeat(Part):
+class Loop(Part):
+    mends: Annotated[list[Word], BeforeValidator(as_list, json_schema_input_type=str | list[str])] = added([])
+    """The ids of earlier loops. If this loop passes, it does not count that they fell short."""
+
+
+class Repeat(Loop):
     steps: Steps
     times: Count | None = None
     """Run exactly this many iterations."""
@@ -170,7 +190,7 @@ class RepeatStep(BaseStep):
 _Paths = Annotated[list[Word], BeforeValidator(as_list, json_schema_input_type=str | list[str])]
 
 
-class Optimize(Part):
+class Optimize(Loop):
     propose: Steps
     """Make one try. They read `best`, `tries`, `candidate` and `idle`."""
     measure: Steps
@@ -227,7 +247,7 @@ class Party(ModelOptions, ToolOptions):
     instructions: Text | None = None
 
 
-class Talk(ModelOptions):
+class Talk(ModelOptions, Loop):
     parties: Annotated[list[Party], Field(min_length=2, max_length=50)]
     instructions: Text | None = None
     """What every party is told, before its own instructions."""
@@ -260,7 +280,7 @@ class TalkStep(BaseStep):
         return list(self.talk.parties)
 
 
-class ForEach(Part):
+class ForEach(Loop):
     steps: Steps
     over: Expression | None = None
     """An expression that gives the list."""

@@ -11,21 +11,11 @@ import json
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 
-from rondel_core.messages.codec import Message, decode, encode
-
 _SUMMARY_BYTES = 360  # Of 400, with the payload's own fields.
 
 
 def as_payload(encoded: bytes) -> RawValue:
     return RawValue(Payload(metadata={"encoding": b"json/plain"}, data=encoded))
-
-
-def pack(message: object) -> RawValue:
-    return as_payload(encode(message))
-
-
-def unpack(kind: type[Message], raw: RawValue) -> Message:
-    return decode(kind, raw.payload.data)
 
 
 def as_summary(text: str) -> str:

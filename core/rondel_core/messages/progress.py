@@ -8,6 +8,7 @@ from typing import Literal
 from rondel_core.address import Address
 from rondel_core.messages.endings import Failure, StopReason
 from rondel_core.messages.refs import Ref
+from rondel_core.messages.verdict import Verdict
 
 StepState = Literal["running", "completed", "skipped", "failed", "cancelled"]
 
@@ -40,6 +41,8 @@ class IterationNote:
     stop_reason: StopReason | None = None
     """How an item of a `for_each` ended, or `failed` for a failed iteration of any loop."""
     failure: Failure | None = None
+    verdict: Verdict | None = None
+    """That of an item."""
 
 
 @dataclass

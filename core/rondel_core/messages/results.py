@@ -14,7 +14,9 @@ from rondel_core.messages.refs import Ref
 
 
 @dataclass
-class Verdict:
+class CheckResult:
+    """What a loop's conditions and its score made of one iteration."""
+
     passed: bool = False
     score: float | None = None
     bare: bool = False
@@ -53,7 +55,7 @@ class TurnResult:
     """Ask again: this was no answer, but a step towards a `thread` that fits the model's context."""
     compaction: Compaction | None = None
     """The next turn writes a piece of this summary."""
-    verdict: Verdict | None = None
+    verdict: CheckResult | None = None
     reused: bool = False
 
 
@@ -62,7 +64,7 @@ class FunctionResult:
     value: Ref = None
     variables: dict[str, Ref] = field(default_factory=dict)
     """Those that the function changed."""
-    verdict: Verdict | None = None
+    verdict: CheckResult | None = None
     next_party: Annotated[int, Field(alias="count")] = 0
     stop: bool = False
     """End the run here."""
@@ -79,7 +81,7 @@ class FunctionResult:
 @dataclass
 class EvaluateResult:
     value: Ref = None
-    verdict: Verdict | None = None
+    verdict: CheckResult | None = None
     thread: str | None = None
     """For a `talk`: the conversation that opens with its topic."""
     items: Annotated[int, Field(alias="count")] = 0
@@ -93,6 +95,10 @@ class EvaluateResult:
 class RecordResult:
     value: Ref = None
     """The list that was collected, if one was asked for."""
+    began_at: float = 0
+    """By the store's clock, for a clock that was asked for."""
+    piece: str = ""
+    """The piece of the interpreter's position that was asked for."""
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """A flow's skeleton: all that the workflow needs to walk it, and none of its text.
 
-These classes are stored in Temporal's history, so a field can be added with a default, never changed.
+These classes are stored with each run, so a field can be added with a default, never changed.
 """
 
 from __future__ import annotations
@@ -37,6 +37,7 @@ class OptimizeSkeleton:
     """The loop's `min_gain` is a fraction of the best score."""
     score_reads: list[str] = field(default_factory=list)
     """What `require` and the score read."""
+    has_require: bool = False
 
 
 @dataclass
@@ -103,6 +104,20 @@ class Node:
 
     lists_tools: bool = False
     """It has tools on MCP servers."""
+    mends: list[int] = field(default_factory=list)
+    """The earlier steps whose misses do not count if this loop passes."""
+    about: list[str] = field(default_factory=list)
+    """For an approval: the variables that it shows, such as `draft` or `previous.draft`."""
+
+    @property
+    def is_check(self) -> bool:
+        """Whether the step itself tests the work, apart from any step inside it."""
+        search = self.loop.optimize
+        return (
+            self.guarded
+            or bool(self.loop.conditions)
+            or bool(search and (search.has_require or not self.loop.scored))
+        )
 
     @property
     def label(self) -> str:

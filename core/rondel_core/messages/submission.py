@@ -8,7 +8,7 @@ from typing import Any, Literal
 from rondel_core.messages.refs import Ref
 from rondel_core.messages.skeleton import Node
 
-FORMAT = 2
+FORMAT = 3
 OwnCode = Literal["program", "function"]
 """A run whose prompts Rondel does not write: one of `rondel exec`, or of a durable function."""
 ReplayMode = Literal["on", "off", "strict"]

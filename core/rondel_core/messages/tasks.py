@@ -1,13 +1,12 @@
 """What the workflow asks of each activity.
 
-Tasks and their results land in Temporal's history. So they hold names, counters and references but no
-text, and a field can be added with a default, never changed.
+Tasks and their results land in Temporal's history. So they hold names, counters and references but no text.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, Literal
+from typing import Any, ClassVar, Generic, Literal, NamedTuple
 
 from typing_extensions import TypeVar
 
@@ -16,6 +15,7 @@ from rondel_core.messages.endings import Failure, StopReason
 from rondel_core.messages.progress import ProgressNotes
 from rondel_core.messages.refs import Ref
 from rondel_core.messages.results import Compaction, EvaluateResult, FunctionResult, RecordResult, TurnResult
+from rondel_core.messages.verdict import Verdict
 
 SUBJECT, REQUEST = "__subject", "__request"
 """The names under which a judge is given what it judges, and the prompt that made it."""
@@ -31,6 +31,15 @@ LISTED = "__mcp_tools"
 """The name under which turns and tool calls are given what the step's MCP servers offered when it started."""
 Result = TypeVar("Result", default=Any)
 FunctionRole = Literal["step", "condition", "guard", "select", "tool", "attach", "list_tools"]
+
+
+class Deadline(NamedTuple):
+    at: float
+    """By the store's clock."""
+    owner: str
+    """The path of the step whose time it is. Empty for the run's."""
+    is_budget: bool
+    """It comes from a `budget`, and not from a `timeout`."""
 
 
 @dataclass
@@ -78,6 +87,8 @@ class ActivityTask(_ForActivity[Result]):
     stamp: str
     """Tells this run from one of the same id in another store, or from one since deleted."""
     epoch: int
+    number: int = 0
+    """Counts the tasks of the epoch, so that no two are alike."""
     notes: ProgressNotes = field(default_factory=ProgressNotes)
 
 
@@ -91,8 +102,8 @@ class StepTask(ActivityTask[Result]):
     """Which of the step's values: `when`, `over`, a tool call's number, and so on."""
     iteration: int | None = None
     names: dict[str, Ref] = field(default_factory=dict)
-    deadline: tuple[float, str, bool] | None = None
-    """When an enclosing step's time runs out, that step's path, and whether the time is a budget."""
+    deadline: Deadline | None = None
+    """The earliest of the steps around this one, and of the run."""
 
     @property
     def address(self) -> Address:
@@ -190,6 +201,11 @@ class RecordTask(ActivityTask[RecordResult]):
     """Store the values of this loop's iterations as one list of this length."""
     waiting: str | None = None
     """The step at this path has asked for all its approvals, and now waits."""
+    clock: tuple[str, bool] | None = None
+    """Give the time at which this step's budget (true) or timeout (false) began, which is now if it has not."""
+    save_piece: tuple[int, str] | None = None
+    load_piece: int | None = None
+    """Store, or give back, a numbered piece of a position that is too large for a history."""
 
 
 @dataclass(kw_only=True)
@@ -201,4 +217,6 @@ class FinishTask(ActivityTask[RecordResult]):
     output: Ref = None
     early: bool = False
     """Keep the best output so far."""
+    verdict: Verdict = field(default_factory=Verdict)
+    """That of the steps that have ended."""
     failure: Failure | None = None

@@ -15,6 +15,8 @@ PROGRESS_QUERY = "progress"
 
 
 WAKE_SIGNAL = "wake"
+SEAL_FUNCTION = "rondel.seal"
+"""The name under which a worker gives its `Seal` to the workflow."""
 
 
 @dataclass
@@ -34,3 +36,9 @@ class WorkflowInput:
     """When the run's time budget ends."""
     state: Any = None
     """The interpreter's own state, across continue-as-new."""
+    parked: tuple[int, str] | None = None
+    """In place of a `state` that is too large: how many pieces of it the store has, and their digest."""
+    format: int = 0
+    """The `FORMAT` of the Rondel that started it. No other goes on with this workflow."""
+    tasks: int = 0
+    """How many tasks the epoch's earlier histories made."""

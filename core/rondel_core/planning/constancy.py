@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from rondel_core.flow.model import Flow, FlowStep, ForEachStep, PromptStep, ShellStep, Step
 from rondel_core.flow.queries import is_for_repository, uses_file_tools, walk
 from rondel_core.languages.templates import BUILT_IN_NAMES, root_reads, template_reads
-from rondel_core.planning.names import IN_FOR_EACH, IN_REPEAT, OPTIMIZES_OWN, variables_of
+from rondel_core.planning.names import IN_FOR_EACH, IN_REPEAT, names_set_by_loop, variables_of
 
 Names = frozenset[str]
 
@@ -88,26 +88,18 @@ def constant_in(loop: int, flow: Flow, line: Sequence[Step]) -> Names:
     for step, around in walk(flow):
         every |= {*variables_of([step]), *around[-1].inputs, *around[-1].optional}
     for step in line[:loop]:
-        every |= _set_by_loop(step)
+        every |= names_set_by_loop(step)
     names = frozenset(every) - _written([line[loop]])
     for step in line[loop:]:
-        names = _passed_into(step, names) if isinstance(step, FlowStep) else names - _set_by_loop(step)
+        names = _passed_into(step, names) if isinstance(step, FlowStep) else names - names_set_by_loop(step)
     return names | BUILT_IN_NAMES
-
-
-def _set_by_loop(step: Step) -> Names:
-    if isinstance(step, ForEachStep):
-        return IN_FOR_EACH | set(filter(None, [step.for_each.item_as, step.for_each.index_as]))
-    if step.kind == "optimize":
-        return OPTIMIZES_OWN | {"iteration"}
-    return {"repeat": IN_REPEAT, "talk": frozenset({"iteration", "text"})}.get(step.kind, frozenset())
 
 
 def _written(steps: Sequence[Step]) -> Names:
     names = set(variables_of(steps))
     for step in steps:
         if not isinstance(step, FlowStep):
-            names |= _written(step.children()) | (_set_by_loop(step) - IN_REPEAT - IN_FOR_EACH)
+            names |= _written(step.children()) | (names_set_by_loop(step) - IN_REPEAT - IN_FOR_EACH)
     return frozenset(names)
 
 

@@ -40,6 +40,15 @@ def variables_of(steps: Iterable[Step]) -> list[str]:
     return [name for name in dict.fromkeys(names) if name]
 
 
+def names_set_by_loop(step: Step) -> frozenset[str]:
+    """The built-in names that the steps inside this one can read. Empty unless it is a loop."""
+    if isinstance(step, ForEachStep):
+        return IN_FOR_EACH | set(filter(None, [step.for_each.item_as, step.for_each.index_as]))
+    if step.kind == "optimize":
+        return OPTIMIZES_OWN | {"iteration"}
+    return {"repeat": IN_REPEAT, "talk": frozenset({"iteration", "text"})}.get(step.kind, frozenset())
+
+
 @dataclass(frozen=True)
 class Visible:
     """What an expression or a template can read at one place."""

@@ -63,7 +63,13 @@ def plan_optimize(
         patience=loop.patience,
         min_gain=float(str(loop.min_gain).rstrip("%")) / (100 if is_share else 1),
         optimize=OptimizeSkeleton(
-            len(loop.propose), loop.repo is not None, loop.candidates, loop.samples, is_share, union(*scoring)
+            proposing=len(loop.propose),
+            in_repository=loop.repo is not None,
+            candidates=loop.candidates,
+            samples=loop.samples,
+            gain_is_share=is_share,
+            score_reads=union(*scoring),
+            has_require=loop.require is not None,
         ),
     )
 

@@ -26,8 +26,10 @@ from rondel_core.flow.queries import compact_of, servers_of
 from rondel_core.languages.expressions.syntax import KEYWORDS
 from rondel_core.languages.schemas import full_schema
 from rondel_core.messages.skeleton import EVERYTHING, ROOT, LoopSkeleton, Node
+from rondel_core.planning.approvals import plan_approvals
 from rondel_core.planning.constancy import item_paths, late_paths, nesting
 from rondel_core.planning.for_each import plan_for_each
+from rondel_core.planning.mending import plan_mending
 from rondel_core.planning.names import RESERVED, Visible, variables_of
 from rondel_core.planning.optimize import plan_optimize
 from rondel_core.planning.plan import Location, Plan
@@ -46,6 +48,8 @@ def plan_flow(flow: Flow, assumed: frozenset[str] = frozenset()) -> Plan:
             node.attach_reads = node.attach_reads if late_paths(flow, line) else None
             if item_paths(line):
                 node.reads = union(node.reads, ["item"])
+        plan_mending(flow, plan)
+        plan_approvals(flow, plan)
     if _width(plan.root) > limits.STEPS_AT_ONCE:
         plan.refuse(
             "LIMIT_EXCEEDED",

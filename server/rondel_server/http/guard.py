@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import hmac
 import ipaddress
-import os
 import secrets
-import tempfile
 from collections.abc import Collection
-from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -19,6 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rondel_core.config.settings import Settings
 from rondel_core.errors import InputError
+from rondel_core.private_files import is_private, private_secret
 from rondel_core.redaction import keep_secret
 from rondel_server.http.errors import BODY_BYTES, refusal
 
@@ -42,10 +40,13 @@ _SIGN_IN = """<!doctype html><html lang="en"><meta name="viewport" content="widt
 def api_token(settings: Settings) -> str:
     path = settings.home / "api-token"
     try:
-        if (token := settings.get("RONDEL_API_TOKEN")) is None:
-            if not path.exists():
-                _write_token(path)
-            token = path.read_text(encoding="utf-8-sig", errors="replace").strip()
+        token = settings.get("RONDEL_API_TOKEN") or private_secret(path, secrets.token_urlsafe(24))
+        if "RONDEL_API_TOKEN" in settings.only_in_dotenv and not is_private(Path(".env")):
+            raise InputError(
+                "RONDEL_API_TOKEN comes from a .env that others can read, or that came with this folder, so they "
+                "could use the server. If it is yours alone, run: chmod 600 .env",
+                code="BAD_SETTING",
+            )
     except OSError as error:
         raise InputError(
             f"{path} cannot be used: {error.strerror}. Set RONDEL_API_TOKEN.", code="BAD_SETTING"
@@ -55,16 +56,8 @@ def api_token(settings: Settings) -> str:
             f"The token must be one line of ASCII. Fix RONDEL_API_TOKEN, or delete {path}.",
             code="BAD_SETTING",
         )
-    keep_secret(token)
+    keep_secret(token, "RONDEL_API_TOKEN")
     return token
-
-
-def _write_token(path: Path) -> None:
-    """Whole or not at all, and of two servers that start together the first one's."""
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, suppress(FileExistsError):
-        print(secrets.token_urlsafe(24), file=draft, flush=True)
-        os.link(draft.name, path)
 
 
 class Guard:

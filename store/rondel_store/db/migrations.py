@@ -245,6 +245,40 @@ CREATE INDEX calls_by_time ON calls (at);
 CREATE INDEX runs_by_id ON runs (id {bytewise})
 """
 
+# Runs that had ended keep the verdict that they were given then. Runs in flight begin a new epoch, which goes on
+# from their recorded results, since the old one's history does not replay. Their steps' clocks keep running.
+_VERDICTS = """
+ALTER TABLE runs ADD COLUMN verdict TEXT;
+ALTER TABLE runs ADD COLUMN fell_short TEXT;
+ALTER TABLE iterations ADD COLUMN checked INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE iterations ADD COLUMN fell_short TEXT;
+ALTER TABLE iterations ADD COLUMN inner_score DOUBLE PRECISION;
+CREATE INDEX warnings ON events (run_id, seq) WHERE type = 'warning';
+CREATE TABLE clocks (
+    run_id TEXT NOT NULL, path TEXT NOT NULL, is_budget INTEGER NOT NULL, began_at DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (run_id, path, is_budget)
+) {clustered};
+CREATE TABLE parked (run_id TEXT NOT NULL, number INTEGER NOT NULL, piece TEXT NOT NULL, PRIMARY KEY (run_id, number));
+UPDATE iterations SET checked = 1 WHERE stop_reason IN ('passed', 'max_iterations', 'stalled');
+UPDATE runs SET verdict = CASE
+    WHEN stop_reason IN ('failed', 'cancelled') THEN stop_reason
+    WHEN stop_reason IN ('max_iterations', 'stalled', 'budget', 'rejected') OR EXISTS (
+        SELECT 1 FROM iterations JOIN loops ON loops.run_id = iterations.run_id AND path = loop
+        WHERE iterations.run_id = runs.id AND kind = 'for_each' AND path NOT LIKE '%[%'
+        AND iterations.stop_reason NOT IN ('finished', 'passed')
+    ) THEN 'not_passed'
+    WHEN stop_reason = 'passed' OR EXISTS (SELECT 1 FROM iterations WHERE run_id = runs.id AND checked = 1) THEN 'passed'
+    ELSE 'done' END
+WHERE status <> 'running';
+INSERT INTO clocks (run_id, path, is_budget, began_at)
+    SELECT steps.run_id, steps.path, is_budget, MAX(at)
+    FROM runs JOIN steps ON steps.run_id = runs.id JOIN events ON events.run_id = runs.id AND events.path = steps.path
+    CROSS JOIN (SELECT 0 AS is_budget UNION SELECT 1) AS both_kinds
+    WHERE runs.status = 'running' AND steps.status = 'running' AND type = 'step_started'
+    GROUP BY steps.run_id, steps.path, is_budget;
+UPDATE runs SET epoch = epoch + 1, parent = NULL WHERE status = 'running'
+"""
+
 MIGRATIONS = {
     "runs_and_ledger": _RUNS_AND_LEDGER,
     "waits_and_deaths": _WAITS_AND_DEATHS,
@@ -253,6 +287,7 @@ MIGRATIONS = {
     "compaction": _COMPACTION,
     "batches": _BATCHES,
     "lookups": _LOOKUPS,
+    "verdicts": _VERDICTS,
 }
 
 

@@ -62,8 +62,8 @@ class PostgreSQL:
 
     def __init__(self, url: str) -> None:
         for password in re.findall(r"//[^:/]*:(.*)@", url) + re.findall(r"password=([^&]*)", url):
-            keep_secret(password)
-            keep_secret(unquote(password))
+            keep_secret(password, "RONDEL_DATABASE_URL")
+            keep_secret(unquote(password), "RONDEL_DATABASE_URL")
         self.place = re.sub(r"//.*@", "//", url).partition("?")[0]
         try:
             given = conninfo_to_dict(url)

@@ -10,6 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from rondel_core.private_files import make_private
+
 _BUSY_SECONDS = 30
 
 
@@ -63,6 +65,8 @@ class SQLite:
             if not self._path.exists():
                 self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 os.close(os.open(self._path, os.O_CREAT | os.O_WRONLY, 0o600))
+            for ending in ("", "-wal", "-shm"):  # One that was restored from a backup may be open to others.
+                make_private(Path(f"{self._path}{ending}"))
         except OSError as error:
             raise sqlite3.OperationalError(str(error)) from None
         connection = sqlite3.connect(

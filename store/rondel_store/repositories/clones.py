@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from rondel_core.private_files import private_folder
 from rondel_store.repositories.checkouts import Checkout
 from rondel_store.repositories.git import Git, GitError, escaped, pathspecs
 
@@ -118,6 +119,7 @@ class Clone:
     @contextmanager
     def locked(self, name: str) -> Iterator[int]:
         """The kernel frees it when its holder ends, so none is ever stale."""
+        private_folder(self.folder.parent.parent)
         self.folder.mkdir(parents=True, exist_ok=True)
         with (self.folder / f"{name}.turn").open("w") as file:
             fcntl.flock(file, fcntl.LOCK_EX)

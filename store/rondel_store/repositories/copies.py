@@ -14,6 +14,7 @@ from pathlib import Path
 
 from rondel_core import limits
 from rondel_core.errors import StepError
+from rondel_core.redaction import holds_secret, redact_content
 from rondel_store.repositories.checkouts import Checkout
 from rondel_store.repositories.clones import Clone, remove
 from rondel_store.repositories.git import Git, GitError
@@ -58,6 +59,7 @@ class Copy:
             changed = git.paths("ls-files", "--modified", "--others", "--exclude-standard")
             self._require_storable(changed)
             for path in changed:
+                self._take_out_new_secrets(git, path)
                 # Git misses an edit of the same size in the same second, unless the file's time is recent.
                 with suppress(FileNotFoundError, NotADirectoryError):
                     os.utime(self.top / path, follow_symlinks=False)
@@ -66,6 +68,23 @@ class Copy:
             tree = git("write-tree")
             self._state.write_text(f"{self._owner}\n{tree}")
         return tree
+
+    def _take_out_new_secrets(self, git: Git, path: str) -> None:
+        """So that none reaches a commit, a diff or the branch. One that the file held before is the user's own."""
+        file = self.top / path
+        if (
+            file.is_symlink()
+            or not file.is_file()
+            or not holds_secret(text := os.fsdecode(file.read_bytes()))
+        ):
+            return
+        before = ""
+        with suppress(GitError):  # The file is new.
+            before = git("cat-file", "blob", f":0:{path}")
+        mode = file.stat().st_mode
+        file.unlink()  # It may be a hard link to a file of the user's.
+        file.write_bytes(os.fsencode(redact_content(text, unless_in=before)))
+        file.chmod(mode)
 
     def _require_storable(self, changed: list[str]) -> None:
         sizes = {

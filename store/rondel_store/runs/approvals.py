@@ -19,7 +19,10 @@ class ApprovalRow:
     id: str
     step: str
     question: Json
-    """`text`, `expires_at`, any `draft` that may be changed and, for a tool, `tool` and `arguments`."""
+    """`text`, `expires_at`, any `draft` that may be changed, and references to what it is `about`.
+
+    For a tool, it has `tool` and `arguments`.
+    """
     requested_at: float
     after_turn: int
     awaited: int
@@ -42,7 +45,7 @@ def request(tx: Transaction, run_id: str, address: Address, step: str, question:
             tx,
             run_id,
             "approval_requested",
-            approval={"id": approval_id, "step": step, "text": question["text"]},
+            approval={"id": approval_id},
         )
         events.add(
             tx,

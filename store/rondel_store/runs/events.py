@@ -36,13 +36,19 @@ def add(
     )
 
 
-def add_once(
-    tx: Transaction, run_id: str, type: str, step: str | None, path: str | None, **data: Any
-) -> None:
-    """For what each item of a batch would otherwise say again."""
-    sql = "SELECT 1 FROM events WHERE run_id = ? AND type = ? AND data = ? LIMIT 1"
-    if not tx.value(sql, run_id, type, compact_json(data)):
-        add(tx, run_id, type, step, path, **data)
+def warn(tx: Transaction, run_id: str, step: str | None, path: str | None, message: str) -> None:
+    """Each warning is added once, though every item of a batch may give cause for it."""
+    if message not in warnings(tx, run_id):
+        add(tx, run_id, "warning", step, path, message=message)
+
+
+def warnings(tx: Transaction, run_id: str) -> list[str]:
+    sql = "SELECT data FROM events WHERE run_id = ? AND type = 'warning' ORDER BY seq"
+    return [json.loads(data)["message"] for data in tx.column(sql, run_id)]
+
+
+def latest_types(tx: Transaction, run_id: str, most: int) -> list[str]:
+    return tx.column("SELECT type FROM events WHERE run_id = ? ORDER BY seq DESC LIMIT ?", run_id, most)
 
 
 def latest(tx: Transaction, run_id: str) -> int:

@@ -15,14 +15,16 @@ from rondel_core.messages.codec import encode
 from rondel_core.messages.endings import SHORTFALLS, StopReason
 from rondel_core.messages.progress import IterationNote, LoopNote, ProgressNotes
 from rondel_core.messages.refs import Ref
+from rondel_core.messages.verdict import Verdict, standing_of
 from rondel_core.text import compact_json
-from rondel_store.db.transaction import Json, Transaction, like_itself, marks
+from rondel_store.db.transaction import Json, Transaction, marks
 from rondel_store.runs import events
 from rondel_store.runs.values import Values
 
 _NEXT_POSITION = "(SELECT COALESCE(MAX(seq), 0) + 1 FROM events WHERE run_id = ?)"
 _ITERATIONS = (
-    "SELECT number, value_ref, score, stop_reason, failure FROM iterations WHERE run_id = ? AND loop = ?"
+    "SELECT number, value_ref, score, stop_reason, failure, checked, fell_short "
+    "FROM iterations WHERE run_id = ? AND loop = ?"
 )
 _VERSIONS_AN_EPOCH = 2**40
 
@@ -61,13 +63,27 @@ class IterationRow:
     score: float | None
     stop_reason: StopReason | None
     failure: str | None
+    checked: int
+    """For an item: whether it had a check."""
+    fell_short: str | None
+    """For an item: the first loop in it that fell short, if one did."""
 
 
-def apply(tx: Transaction, run_id: str, epoch: int, notes: ProgressNotes) -> None:
-    for ended in notes.iterations:
-        _iteration(tx, run_id, ended)
-    for loop in notes.loops.values():
-        _loop(tx, run_id, loop)
+@dataclass(frozen=True)
+class ItemGroup:
+    """The items of a `for_each` that ended alike."""
+
+    stop_reason: StopReason
+    checked: int
+    items: int
+    scored: int
+    score_sum: float | None
+
+
+def apply(tx: Transaction, run_id: str, epoch: int, notes: ProgressNotes) -> bool:
+    """Gives whether any of it was news. It is not while a new epoch walks what an earlier one did."""
+    moved = [_iteration(tx, run_id, ended) for ended in notes.iterations]
+    moved += [_loop(tx, run_id, loop) for loop in notes.loops.values()]
     for path, (name, status, value) in notes.steps.items():
         if tx.run(
             f"INSERT INTO steps (run_id, path, position, name, status, value_ref) VALUES (?, ?, {_NEXT_POSITION}, ?, ?, ?) "
@@ -75,6 +91,7 @@ def apply(tx: Transaction, run_id: str, epoch: int, notes: ProgressNotes) -> Non
             "WHERE steps.status IN ('running', 'failed') AND excluded.status NOT IN ('running', steps.status)",
             *(run_id, path, run_id, name, status, compact_json(value)),
         ):
+            moved.append(True)
             events.add(
                 tx, run_id, "step_started" if status == "running" else "step_ended", name, path, status=status
             )
@@ -83,6 +100,7 @@ def apply(tx: Transaction, run_id: str, epoch: int, notes: ProgressNotes) -> Non
     if notes.output is not None:
         sql = "UPDATE runs SET output_ref = ?, output_version = ? WHERE id = ? AND output_version < ?"
         tx.run(sql, compact_json(notes.output), version, run_id, version)
+    return any(moved)
 
 
 def set_variables(tx: Transaction, run_id: str, variables: dict[str, Ref], version: int) -> None:
@@ -118,15 +136,6 @@ def loops_named(tx: Transaction, run_id: str, name: str | None) -> list[LoopRow]
     return exact if exact and exact[0].path.is_in_loop else latest_loops(tx, run_id)
 
 
-def completed_in(tx: Transaction, run_id: str, scope: str) -> list[StepRow]:
-    """The steps at any depth whose paths start with `scope`, apart from those in a further loop."""
-    sql = (
-        "SELECT name, path, status, value_ref FROM steps WHERE run_id = ? AND status = 'completed' "
-        "AND path LIKE ? ESCAPE '!' AND path NOT LIKE ? ESCAPE '!' ORDER BY position"
-    )
-    return tx.rows(StepRow, sql, run_id, f"{like_itself(scope)}%", f"{like_itself(scope)}%[%")
-
-
 def batches(tx: Transaction, run_id: str) -> list[LoopRow]:
     rows = tx.rows(LoopRow, "SELECT * FROM loops WHERE run_id = ? AND kind = 'for_each'", run_id)
     return sorted(rows, key=lambda row: row.position)
@@ -145,6 +154,10 @@ def fell_short(tx: Transaction, run_id: str, loop: str, after: int, most: int | 
         f"AND stop_reason NOT IN ('finished', 'passed') AND stop_reason IN ({marks(SHORTFALLS)}) ORDER BY number LIMIT ?",
         *(run_id, loop, after, *SHORTFALLS, most or 2**62),
     )
+
+
+def loop(tx: Transaction, run_id: str, path: str) -> LoopRow | None:
+    return tx.row(LoopRow, "SELECT * FROM loops WHERE run_id = ? AND path = ?", run_id, path)
 
 
 def loop_cap(tx: Transaction, run_id: str, path: str) -> int | None:
@@ -166,13 +179,17 @@ def iterations(tx: Transaction, run_id: str, loop: str) -> dict[int, IterationRo
     return {row.number: row for row in tx.rows(IterationRow, _ITERATIONS, run_id, loop)}
 
 
-def item_endings(tx: Transaction, run_id: str, loop: str) -> dict[str, int]:
-    sql = "SELECT stop_reason, COUNT(*) AS items FROM iterations WHERE run_id = ? AND loop = ? GROUP BY stop_reason"
-    return dict(tx.tuples(sql, run_id, loop))
+def item_groups(tx: Transaction, loop: LoopRow) -> list[ItemGroup]:
+    score = "score" if loop.scored else "inner_score"
+    sql = (
+        f"SELECT stop_reason, checked, COUNT(*) AS items, COUNT({score}) AS scored, SUM({score}) AS score_sum "
+        "FROM iterations WHERE run_id = ? AND loop = ? GROUP BY stop_reason, checked"
+    )
+    return tx.rows(ItemGroup, sql, loop.run_id, loop.path)
 
 
-def _loop(tx: Transaction, run_id: str, note: LoopNote) -> None:
-    if tx.run(
+def _loop(tx: Transaction, run_id: str, note: LoopNote) -> bool:
+    if moved := tx.run(
         "INSERT INTO loops (run_id, path, position, id, kind, cap, scored, iterations, stop_reason, best_iteration, "
         f"items_key, available, marker_misses, marker_doubt) VALUES (?, ?, {_NEXT_POSITION}, {'?, ' * 10}?) "
         "ON CONFLICT (run_id, path) DO UPDATE SET iterations = excluded.iterations, "
@@ -198,16 +215,20 @@ def _loop(tx: Transaction, run_id: str, note: LoopNote) -> None:
         events.add(
             tx, run_id, "loop_ended" if note.stop_reason else "iteration_started", note.id, note.path, **data
         )
+    return bool(moved)
 
 
-def _iteration(tx: Transaction, run_id: str, note: IterationNote) -> None:
-    if tx.run(
-        "INSERT INTO iterations (run_id, loop, number, value_ref, score, stop_reason, failure) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (run_id, loop, number) DO UPDATE SET "
-        "value_ref = excluded.value_ref, score = excluded.score, stop_reason = excluded.stop_reason, failure = NULL "
+def _iteration(tx: Transaction, run_id: str, note: IterationNote) -> bool:
+    verdict = note.verdict or Verdict()
+    if moved := tx.run(
+        "INSERT INTO iterations (run_id, loop, number, value_ref, score, stop_reason, failure, checked, fell_short, inner_score) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (run_id, loop, number) DO UPDATE SET "
+        "value_ref = excluded.value_ref, score = excluded.score, stop_reason = excluded.stop_reason, failure = NULL, "
+        "checked = excluded.checked, fell_short = excluded.fell_short, inner_score = excluded.inner_score "
         "WHERE iterations.failure IS NOT NULL AND excluded.failure IS NULL",
         *(run_id, note.loop, note.number, compact_json(note.value), note.score, note.stop_reason),
         encode(note.failure).decode() if note.failure else None,
+        *(int(verdict.checked), verdict.fell_short, verdict.score),
     ):
         error = note.failure and Values(tx, run_id).resolve(note.failure.message)
         data = {
@@ -215,5 +236,7 @@ def _iteration(tx: Transaction, run_id: str, note: IterationNote) -> None:
             "score": note.score,
             "stop_reason": note.stop_reason,
             "error": error,
+            **({"verdict": standing_of(note.stop_reason, verdict)} if note.stop_reason else {}),
         }
         events.add(tx, run_id, "iteration_ended", note.loop.step_id, note.loop, **data)
+    return bool(moved)

@@ -10,9 +10,10 @@ from rondel_core.messages.codec import encode
 from rondel_core.messages.endings import Failure, StopReason
 from rondel_core.messages.refs import Ref
 from rondel_core.messages.submission import ReplayMode
+from rondel_core.messages.verdict import Standing, Verdict, standing_of
 from rondel_core.text import compact_json
 from rondel_store.db.transaction import Json, Transaction, like_itself, marks
-from rondel_store.runs import events, notices, results
+from rondel_store.runs import clocks, events, notices, parked, results
 from rondel_store.runs.values import Values
 
 _PAGE = 500
@@ -56,6 +57,10 @@ class RunRow:
 
     compacts: int
     """A resume has turned compaction on for all its steps."""
+    verdict: Standing | None
+    """None until it has ended."""
+    fell_short: str | None
+    """The first loop or item that fell short, if one did."""
 
     @property
     def ended(self) -> bool:
@@ -191,14 +196,25 @@ def set_output(tx: Transaction, run_id: str, output: Ref) -> None:
 
 
 def end(
-    tx: Transaction, run_id: str, reason: StopReason, *, early: bool, failure: Failure | None = None
+    tx: Transaction,
+    run_id: str,
+    reason: StopReason,
+    *,
+    early: bool,
+    failure: Failure | None = None,
+    verdict: Verdict | None = None,
 ) -> bool:
     """False if the run had already ended. Whatever was still open ends with it."""
     status = reason if reason in ("failed", "cancelled") else "completed"
+    verdict = verdict or Verdict()
+    # A step that stops the run does not undo the miss of a loop before it.
+    of_run = verdict.stop_reason_of_run(was_stopped=True) if reason == "stopped" else reason
+    standing = standing_of(of_run, verdict)
     if not tx.run(
-        "UPDATE runs SET status = ?, stop_reason = ?, ended_at = ?, ended_early = ?, failure = ? "
-        "WHERE id = ? AND status = 'running'",
-        *(status, reason, tx.now, int(early), encode(failure).decode() if failure else None, run_id),
+        "UPDATE runs SET status = ?, stop_reason = ?, ended_at = ?, ended_early = ?, failure = ?, "
+        "verdict = ?, fell_short = ? WHERE id = ? AND status = 'running'",
+        *(status, of_run, tx.now, int(early), encode(failure).decode() if failure else None),
+        *(standing, verdict.fell_short, run_id),
     ):
         return False
     if early:
@@ -206,10 +222,12 @@ def end(
         tx.run("UPDATE steps SET status = ? WHERE run_id = ? AND status = 'running'", cut, run_id)
         tx.run("UPDATE loops SET stop_reason = ? WHERE run_id = ? AND stop_reason IS NULL", reason, run_id)
     tx.run("DELETE FROM claims WHERE run_id = ?", run_id)
-    notices.add(tx, run_id, "ended", status=status, stop_reason=reason)
+    clocks.remove(tx, run_id)
+    parked.remove(tx, run_id)
+    notices.add(tx, run_id, "ended", status=status, stop_reason=of_run, verdict=standing)
     # A resume clears the run's failure, so the event keeps it.
     why = {"error": Values(tx, run_id).resolve(failure.message), "code": failure.code} if failure else {}
-    events.add(tx, run_id, "run_ended", status=status, stop_reason=reason, **why)
+    events.add(tx, run_id, "run_ended", status=status, stop_reason=of_run, verdict=standing, **why)
     return True
 
 
@@ -222,7 +240,8 @@ def begin_epoch(tx: Transaction, run: RunRow, queue: str, *, own: bool) -> None:
         tx.run("UPDATE loops SET stop_reason = NULL WHERE run_id = ? AND stop_reason = 'failed'", run.id)
     tx.run(
         "UPDATE runs SET status = 'running', stop_reason = NULL, ended_at = NULL, ended_early = 0, "
-        "failure = NULL, epoch = epoch + 1, queue = ?, own_queue = ?, parent = NULL WHERE id = ?",
+        "verdict = NULL, fell_short = NULL, failure = NULL, "
+        "epoch = epoch + 1, queue = ?, own_queue = ?, parent = NULL WHERE id = ?",
         *(queue, int(own), run.id),
     )
     events.add(tx, run.id, "run_resumed", epoch=run.epoch + 1)

@@ -17,8 +17,9 @@ from temporalio.common import RawValue, RetryPolicy
 
 from rondel_core.address import Address
 from rondel_core.logs import log
+from rondel_core.messages.codec import encode
 from rondel_core.messages.endings import Failure, StopReason
-from rondel_core.messages.payloads import as_summary, pack
+from rondel_core.messages.payloads import as_summary
 from rondel_core.messages.progress import ProgressNotes
 from rondel_core.messages.refs import Ref
 from rondel_core.messages.results import (
@@ -29,10 +30,12 @@ from rondel_core.messages.results import (
     RecordResult,
     decode_result,
 )
+from rondel_core.messages.sealing import Seal, for_result, for_task
 from rondel_core.messages.skeleton import Node
 from rondel_core.messages.tasks import (
     ActivityTask,
     Check,
+    Deadline,
     EvaluateTask,
     FinishTask,
     FunctionTask,
@@ -42,6 +45,7 @@ from rondel_core.messages.tasks import (
     Result,
     TurnTask,
 )
+from rondel_core.messages.verdict import Verdict
 from rondel_core.messages.workflow import WorkflowInput
 from rondel_workflows.interpreter.interruptions import Failed, Halted, Suspended
 from rondel_workflows.interpreter.place import Place
@@ -55,6 +59,7 @@ _WIDTH_AT_FULL_BEAT = 200
 _NO_LIMIT = timedelta(days=3650)
 _LOCAL_TIMEOUT = timedelta(minutes=10)
 _LARGEST_HISTORY_BYTES = 16 * 1024 * 1024
+"""Not counting the position that it began with."""
 _NARROW = 100
 _MISSES_THAT_END_A_WALK = 64
 
@@ -71,20 +76,22 @@ class StepFields(RunFields):
     part: str
     iteration: int | None
     names: dict[str, Ref]
-    deadline: tuple[float, str, bool] | None
+    deadline: Deadline | None
 
 
 class Effects:
-    def __init__(self, start: WorkflowInput, version: int) -> None:
+    def __init__(self, start: WorkflowInput, seal: Seal) -> None:
         self._start = start
         self._run = RunFields(run=start.run, stamp=start.stamp, epoch=start.epoch)
-        self.version = version
+        self._seal = seal
+        self.tasks = start.tasks
         self.notes = ProgressNotes()
         self.recorded = start.recorded
         self.running: dict[str, str] = {}
         self._misses = 0
         self._activities = 0
         self._widest = 0
+        self._loaded_bytes = 0
         self._draining = False
         self.advanced = False
         """Whether anything has been finished in this history. Until then, a new one would get no further."""
@@ -99,20 +106,13 @@ class Effects:
             self._draining = True
             raise Suspended
 
-    def may_suspend_between_rounds(self) -> bool:
-        """Called after each round of tool calls. Histories of 0.1.0 went on there, however long they were."""
-        if not (self._is_history_full(has_advanced=True) and workflow.patched("suspend-between-rounds")):
-            return False
-        self.advanced = True
-        return True
-
-    def _is_history_full(self, *, has_advanced: bool = False) -> bool:
+    def _is_history_full(self) -> bool:
         info = workflow.info()
         # Draining stalls a wide fan-out, so it gets a longer history.
         allowed = self._start.activities_per_history * max(1, self._widest / _NARROW)
         long = info.is_continue_as_new_suggested() and self._widest <= _NARROW
-        full = (self._activities >= allowed or long) and (self.advanced or has_advanced)
-        return full or info.get_current_history_size() > _LARGEST_HISTORY_BYTES
+        full = (self._activities >= allowed or long) and self.advanced
+        return full or info.get_current_history_size() > _LARGEST_HISTORY_BYTES + self._loaded_bytes
 
     async def wait_for_wake(self, path: str, seen: int, seconds: float | None = None) -> None:
         """Wait for a person's answer. `seen` is `wakes` from before the store was last asked."""
@@ -177,8 +177,9 @@ class Effects:
         try:
             if self._start.local_turns and isinstance(task, TurnTask):
                 return _or_raise(await self._local(task, task.result_type, as_summary(summary), task.width))
-            reply = await _queued(task.activity, self._with_notes(task), as_summary(summary), task.width)
-            return _or_raise(decode_result(task.result_type, reply.payload.data))
+            message = self._with_notes(task)
+            reply = await self._queued(task.activity, message, as_summary(summary), task.width)
+            return _or_raise(decode_result(task.result_type, reply))
         finally:
             del self.running[task.path]
 
@@ -197,18 +198,34 @@ class Effects:
     async def collect(self, loop: str, length: int) -> Ref:
         return (await self._record(RecordTask(**self._run, collect=(loop, length)))).value
 
+    async def clock(self, path: str, *, is_budget: bool) -> float:
+        """When the step's time began. The store keeps that, so a new epoch gives the step no more of it."""
+        return (await self._record(RecordTask(**self._run, clock=(path, is_budget)))).began_at
+
+    async def save_piece(self, number: int, piece: str) -> None:
+        await self._record(RecordTask(**self._run, save_piece=(number, piece)))
+
+    async def load_piece(self, number: int) -> str:
+        """Through the queue, since local activities report together, and all the pieces would not fit one message."""
+        task = RecordTask(**self._run, load_piece=number)
+        reply = await self._queued(task.activity, self._with_notes(task))
+        self._loaded_bytes += len(reply)
+        return _or_raise(decode_result(RecordResult, reply)).piece
+
     async def flush(self) -> None:
         if self.notes:
             await self._record(RecordTask(**self._run))
 
-    async def finish(self, reason: StopReason, output: Ref) -> None:
-        await self._local(FinishTask(**self._run, stop_reason=reason, output=output), RecordResult)
+    async def finish(self, reason: StopReason, output: Ref, verdict: Verdict) -> None:
+        task = FinishTask(**self._run, stop_reason=reason, output=output, verdict=verdict)
+        await self._local(task, RecordResult)
 
-    async def finish_early(self, reason: StopReason, failure: Failure | None = None) -> None:
+    async def finish_early(
+        self, reason: StopReason, verdict: Verdict, failure: Failure | None = None
+    ) -> None:
         """The run keeps its best output so far."""
-        await self._local(
-            FinishTask(**self._run, stop_reason=reason, early=True, failure=failure), RecordResult
-        )
+        task = FinishTask(**self._run, stop_reason=reason, early=True, failure=failure, verdict=verdict)
+        await self._local(task, RecordResult)
 
     def log(self, event: str, step: str | None = None, iteration: int | None = None, **fields: Any) -> None:
         if not workflow.unsafe.is_replaying():
@@ -217,42 +234,47 @@ class Effects:
     async def _record(self, task: RecordTask) -> RecordResult:
         return _or_raise(await self._local(task, RecordResult))
 
-    def _with_notes(self, task: ActivityTask) -> RawValue:
+    def _with_notes(self, task: ActivityTask) -> bytes:
         self._activities += 1
+        self.tasks += 1
+        task = replace(task, number=self.tasks)
         if self.notes:
-            self.version += 1
-            task, self.notes = replace(task, notes=replace(self.notes, version=self.version)), ProgressNotes()
-        return pack(task)
+            task.notes, self.notes = replace(self.notes, version=self.tasks), ProgressNotes()
+        return encode(task)
 
     async def _local(
         self, task: ActivityTask, kind: type[Result], summary: str | None = None, width: int = 1
     ) -> Result | NoResult:
         """What this worker cannot finish soon goes on through the queue."""
-        packed = self._with_notes(task)
+        message = self._with_notes(task)
         reply = await workflow.execute_local_activity(
             task.activity,
-            packed,
+            self._sealed(task.activity, message),
             result_type=RawValue,
             start_to_close_timeout=_LOCAL_TIMEOUT,
             retry_policy=_UNTIL_IT_WORKS,
         )
-        result = decode_result(kind, reply.payload.data)
+        result = decode_result(kind, self._seal.open(reply, for_result(message)))
         if isinstance(result, NoResult) and result.elsewhere:
-            return decode_result(kind, (await _queued(task.activity, packed, summary, width)).payload.data)
+            return decode_result(kind, await self._queued(task.activity, message, summary, width))
         return result
 
+    async def _queued(
+        self, activity: str, message: bytes, summary: str | None = None, width: int = 1
+    ) -> bytes:
+        reply = await workflow.execute_activity(
+            activity,
+            self._sealed(activity, message),
+            result_type=RawValue,
+            summary=summary,
+            start_to_close_timeout=_NO_LIMIT,
+            heartbeat_timeout=_HEARTBEAT_TIMEOUT * max(1, width / _WIDTH_AT_FULL_BEAT),
+            retry_policy=_UNTIL_IT_WORKS,
+        )
+        return self._seal.open(reply, for_result(message))
 
-async def _queued(activity: str, task: RawValue, summary: str | None = None, width: int = 1) -> RawValue:
-    reply: RawValue = await workflow.execute_activity(
-        activity,
-        task,
-        result_type=RawValue,
-        summary=summary,
-        start_to_close_timeout=_NO_LIMIT,
-        heartbeat_timeout=_HEARTBEAT_TIMEOUT * max(1, width / _WIDTH_AT_FULL_BEAT),
-        retry_policy=_UNTIL_IT_WORKS,
-    )
-    return reply
+    def _sealed(self, activity: str, message: bytes) -> RawValue:
+        return self._seal.close(message, for_task(workflow.info().workflow_id, activity))
 
 
 def _or_raise(result: Result | NoResult) -> Result:

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 from rondel_core.address import Address
 from rondel_core.messages.refs import Ref
 from rondel_core.messages.skeleton import EVERYTHING, Node
-from rondel_core.messages.tasks import FEEDBACK, Workbench
-from rondel_workflows.interpreter.state import Variables
+from rondel_core.messages.tasks import FEEDBACK, Deadline, Workbench
+from rondel_core.messages.verdict import Verdict, combine
+from rondel_workflows.interpreter.state import Frame, Variables
 
 _FOR_FUNCTIONS = ("input", "iteration", "item")
 
@@ -18,12 +19,14 @@ _FOR_FUNCTIONS = ("input", "iteration", "item")
 class Place:
     scopes: tuple[Variables, ...]
     """Innermost first. Only the first is written to."""
+    judged_in: Frame
+    """The frame whose verdict takes in those of the steps that end here."""
     built_ins: dict[str, Ref] = field(default_factory=dict)
     path: Address = field(default=Address())
     iteration: int | None = None
     label: str = ""
     """The innermost loop and its count, for Temporal's UI."""
-    deadline: tuple[float, str, bool] | None = None
+    deadline: Deadline | None = None
     budgets: tuple[tuple[int, str], ...] = ()
     width: int = 1
     public: bool = False
@@ -44,8 +47,15 @@ class Place:
     def shows(self, node: Node) -> bool:
         return self.shown and not node.aside and self.only_shown in (None, node.variable)
 
-    def until(self, deadline: tuple[float, str, bool]) -> Place:
+    def until(self, deadline: Deadline) -> Place:
         return replace(self, deadline=min(deadline, self.deadline or deadline))
+
+    def count(self, verdict: Verdict) -> None:
+        self.judged_in.verdict = combine(self.judged_in.verdict, verdict)
+
+    def judged_apart(self, frame: Frame) -> Place:
+        """What ends here goes into this frame's verdict. It counts for more only if the frame's owner passes it on."""
+        return replace(self, judged_in=frame)
 
     def of(self, node: Node) -> Place:
         return replace(self, path=self.path.step(node.id))

@@ -11,6 +11,7 @@ from typing import Literal
 from rondel_core.messages.endings import Failure, StopReason
 from rondel_core.messages.refs import Ref
 from rondel_core.messages.tasks import TurnTask, Workbench
+from rondel_core.messages.verdict import Verdict, combine
 
 
 @dataclass
@@ -23,12 +24,6 @@ class Variables:
     """In a fork: a step here has differed from the original's, so nothing after it is reused."""
     last: Ref = None
     before_last: Ref = None
-    stop_reason: StopReason | None = None
-    """That of the last loop to end here."""
-    shortfall: StopReason | None = None
-    """How an item of the last `for_each` here fell short, if one did."""
-    unmet: StopReason | None = None
-    """How a loop here missed its check, unless a later one has passed its own."""
     passed_over: Failure | None = None
     """The failure for which `last` is null."""
     fatal: Failure | None = None
@@ -41,6 +36,9 @@ class LoopState:
     stop_reason: StopReason | None = None
     kept: Ref = None
     kept_iteration: int | None = None
+    kept_score: float | None = None
+    kept_verdict: Verdict = field(default_factory=Verdict)
+    """That of the steps in the iteration that is kept."""
     best_score: float | None = None
     best: Ref = None
     previous: Ref = None
@@ -62,7 +60,6 @@ class LoopState:
     available: int = 0
     merged: dict[str, tuple[int, Ref]] = field(default_factory=dict)
     """For `merge_variables`: each one's value, with the last item that set it."""
-    shortfall: StopReason | None = None
 
 
 @dataclass
@@ -88,6 +85,8 @@ class Try:
     """Why it is not kept, in parts. Empty while it still may be."""
     workbench: Workbench | None = None
     sampling: Frame | None = None
+    verdict: Verdict = field(default_factory=Verdict)
+    """That of the steps that made it and measured it."""
     diverged: bool = False
     """In a fork: it has differed from the original's. Its siblings may still reuse their samples."""
 
@@ -135,9 +134,10 @@ class Frame:
     """The next turn of a step that was suspended between two rounds of tool calls."""
     open: dict[int, Frame] = field(default_factory=dict)
     done: dict[int, Variables] = field(default_factory=dict)
+    verdict: Verdict = field(default_factory=Verdict)
+    """That of the steps inside it that have ended."""
 
-
-@dataclass
-class State:
-    root: Frame
-    version: int = 0
+    def verdict_so_far(self) -> Verdict:
+        """With what has ended inside the steps that are still open."""
+        inside = [self.child, *self.open.values()]
+        return combine(self.verdict, *(frame.verdict_so_far() for frame in inside if frame))

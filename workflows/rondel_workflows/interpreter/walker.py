@@ -1,4 +1,9 @@
-"""What all steps share: order, `when`, `timeout`, `retries`, `on_error` and the variable they set."""
+"""What all steps share: order, `when`, `timeout`, `retries`, `on_error`, their variable and their verdict.
+
+A step's verdict takes in those of all the steps inside it, and a loop's own ending, with no help from the
+code of its kind. A kind has to act only to leave something out, as `repeat` does with the iterations that it
+does not keep.
+"""
 
 from __future__ import annotations
 
@@ -8,12 +13,14 @@ from typing import TypeVar
 
 from temporalio import workflow
 
+from rondel_core.address import Address
 from rondel_core.messages.endings import Failure
 from rondel_core.messages.progress import StepState
 from rondel_core.messages.refs import Ref
-from rondel_core.messages.results import FunctionResult, TurnResult, Verdict
+from rondel_core.messages.results import CheckResult, FunctionResult, TurnResult
 from rondel_core.messages.skeleton import EVERYTHING, LOOP_UNITS, Node
-from rondel_core.messages.tasks import Check, FunctionTask
+from rondel_core.messages.tasks import Check, Deadline, FunctionTask
+from rondel_core.messages.verdict import Miss, Verdict, combine
 from rondel_workflows.interpreter.effects import Effects
 from rondel_workflows.interpreter.interruptions import Failed, Halted, Suspended
 from rondel_workflows.interpreter.place import Place
@@ -30,7 +37,7 @@ class InlineCheck:
     """A loop's check, which the last turn of its body evaluates, to spare an activity."""
 
     loop: Node
-    verdict: Verdict | None = None
+    verdict: CheckResult | None = None
 
     def check(self, place: Place, *subject_names: str, subject: Ref = None, first: int = 0) -> Check:
         reads = self.loop.loop.check_reads
@@ -82,15 +89,17 @@ class Walker:
         if any(has_failed() for has_failed in around.abandoned):
             raise Suspended
         self.effects.checkpoint()
-        place, failure = around.of(node), None
+        place, failure = around.of(node).judged_apart(frame), None
         try:
             if not frame.entered and not await self._enter(node, frame, place):
                 return False
             value = await self.with_retries(node, frame, place, lambda: self._run(node, frame, place, inline))
             self._note(node, place, "completed", value)
+            around.count(_verdict_of(node, frame, place))
         except Failed as failed:
             self._note(node, place, "cancelled" if failed.stop_reason == "budget" else "failed")
             await self.go_on_after(node, place, failed)
+            around.count(verdict_of_failure(node, place.path))
             if node.on_error == "keep":
                 return False
             value, failure = None, failed.failure
@@ -181,13 +190,17 @@ class Walker:
         # These time themselves. For the rest, the activities inside enforce the deadline, so that a call
         # is closed and billed properly and nothing has to be cancelled.
         if node.timeout is not None and node.kind not in _SELF_TIMED:
-            frame.deadline = frame.deadline or workflow.time() + node.timeout
-            place = place.until((frame.deadline, place.path, False))
+            frame.deadline = (
+                frame.deadline or await self.effects.clock(place.path, is_budget=False) + node.timeout
+            )
+            place = place.until(Deadline(frame.deadline, place.path, is_budget=False))
         if node.budgeted:
             place = replace(place, budgets=(*place.budgets, (node.index, place.path)))
         if node.seconds is not None:
-            frame.budget_ends = frame.budget_ends or workflow.time() + node.seconds
-            place = place.until((frame.budget_ends, place.path, True))
+            frame.budget_ends = (
+                frame.budget_ends or await self.effects.clock(place.path, is_budget=True) + node.seconds
+            )
+            place = place.until(Deadline(frame.budget_ends, place.path, is_budget=True))
         while True:
             here = replace(place, attempt=f"try{frame.rejections + 1}") if frame.rejections else place
             value = await self._kinds[node.kind](Visit(self, node, frame, here, inline))
@@ -201,6 +214,25 @@ class Walker:
                 return value
             frame.tries += 1
             frame.rejections += 1
+
+
+def _verdict_of(node: Node, frame: Frame, place: Place) -> Verdict:
+    """Of a step that has given its value."""
+    if (loop := frame.loop) is None:
+        return combine(frame.verdict, Verdict(checked=node.is_check))
+    assert loop.stop_reason is not None
+    verdict = combine(frame.verdict, loop.kept_verdict)
+    verdict = verdict.with_ending(node.index, place.path, loop.stop_reason, has_check=node.is_check)
+    score = None if node.kind == "for_each" else (node.index, loop.kept_score)
+    mended = Verdict(mended=tuple(node.mends) if verdict.passed else ())
+    return replace(combine(verdict, mended), last_score=score)
+
+
+def verdict_of_failure(node: Node, path: Address) -> Verdict:
+    """Of a failed step that the flow goes on past. No check inside it has held, and no list in it is whole."""
+    inside = [node, *node.descendants()]
+    misses = (Miss(each.index, path, "failed") for each in inside if each.is_check or each.kind == "for_each")
+    return Verdict(tuple(misses), checked=any(each.is_check for each in inside))
 
 
 def _may_retry(node: Node, place: Place, failure: Failure, iteration: bool) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from rondel_core.messages import refs
 from rondel_core.messages.endings import StopReason
 from rondel_core.messages.refs import Ref
-from rondel_core.messages.results import Verdict
+from rondel_core.messages.results import CheckResult
 from rondel_core.messages.skeleton import Node
 from rondel_core.messages.tasks import REQUEST, SUBJECT, TALK, FunctionTask, TurnTask
 from rondel_workflows.interpreter.place import Place
@@ -22,10 +22,10 @@ def inline_check_for(node: Node) -> InlineCheck | None:
 
 async def verdict_on(
     visit: Visit, inline: InlineCheck | None, place: Place, last: Ref, kept: Ref, asked: Ref
-) -> Verdict:
+) -> CheckResult:
     """The conditions in order, up to the first that does not hold. `last` is the body's last value."""
     node, tests = visit.node, visit.node.loop.conditions
-    first = (inline.verdict or await _check(visit, place, last, 0)) if inline else Verdict(passed=True)
+    first = (inline.verdict or await _check(visit, place, last, 0)) if inline else CheckResult(passed=True)
     verdict = first
     for position, test in enumerate(tests):
         if not verdict.passed:
@@ -37,19 +37,19 @@ async def verdict_on(
             here = replace(place, path=place.path.step("judge"))
             fields = visit.effects.step_fields(node, here, test.reads, part, given)
             judging = TurnTask(**fields, role="judge", position=position)
-            verdict = (await exchange(visit, here, "judge", judging)).verdict or Verdict()
+            verdict = (await exchange(visit, here, "judge", judging)).verdict or CheckResult()
         elif test.kind == "call":
             fields = visit.effects.step_fields(node, place, test.reads, part, given | talk_so_far(visit))
             result = await visit.effects.call(
                 FunctionTask(**fields, role="condition", position=position), place, node
             )
             visit.walker.set_all(place, result)
-            verdict = result.verdict or Verdict()
+            verdict = result.verdict or CheckResult()
         elif position and tests[position - 1].kind != "check":
             verdict = await _check(visit, place, last, position)
     if verdict.marker_doubt and (state := visit.frame.loop):
         state.marker_misses, state.marker_doubt = state.marker_misses + 1, verdict.marker_doubt
-    return Verdict(
+    return CheckResult(
         verdict.passed and bool(tests), first.score, first.bare or verdict.bare, verdict.feedback or last
     )
 
@@ -61,11 +61,11 @@ def talk_so_far(visit: Visit) -> dict[str, Ref]:
     return {TALK: {"transcript": [refs.TURNS, state.heard or state.thread]}}
 
 
-async def _check(visit: Visit, place: Place, last: Ref, first: int) -> Verdict:
+async def _check(visit: Visit, place: Place, last: Ref, first: int) -> CheckResult:
     check = InlineCheck(visit.node).check(place, subject=last, first=first)
     return (
         await visit.effects.evaluate(visit.node, place, f"check{first}", [], check=check)
-    ).verdict or Verdict()
+    ).verdict or CheckResult()
 
 
 def reason_at_cap(node: Node) -> StopReason:

@@ -40,9 +40,10 @@ async def exchange(visit: Visit, place: Place, voice: str, first: TurnTask) -> T
         task = replace(
             task, thread=turn.thread, compaction=turn.compaction, part=".".join(filter(None, parts))
         )
-        if turn.tool_calls and effects.may_suspend_between_rounds():
-            frame.turn = task
+        if turn.tool_calls:
+            effects.advanced, frame.turn = True, task
             effects.checkpoint()
+            frame.turn = None
 
 
 async def listed_tools(visit: Visit) -> dict[str, Ref]:
@@ -63,13 +64,14 @@ async def _run_tools(
     fields = effects.step_fields(node, place, node.tool_reads, given=listed)
     tool = FunctionTask(**fields, role="tool", thread=turn.thread, party=task.party)
     while True:
-        wakes, seconds_left = effects.wakes, None
+        wakes, time_limits = effects.wakes, []
         for position in (each for each in range(turn.tool_calls) if each not in results):
             part = f"{task.part}.tool{position}".lstrip(".")
             result = await effects.call(replace(tool, part=part, position=position), place, node)
-            seconds_left = result.seconds_left
             if not result.pending:
                 results[position] = result.value
+            elif result.seconds_left is not None:
+                time_limits.append(result.seconds_left)
         if len(results) == turn.tool_calls:
             return [results[position] for position in range(turn.tool_calls)]
-        await effects.wait_for_wake(place.path, wakes, seconds_left)
+        await effects.wait_for_wake(place.path, wakes, min(time_limits, default=None))

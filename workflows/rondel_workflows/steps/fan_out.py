@@ -12,13 +12,15 @@ from dataclasses import replace
 from functools import partial
 
 from rondel_core.messages import refs
-from rondel_core.messages.endings import SHORTFALLS, UNMET
+from rondel_core.messages.endings import StopReason
 from rondel_core.messages.progress import IterationNote
 from rondel_core.messages.refs import Ref
+from rondel_core.messages.skeleton import Node
+from rondel_core.messages.verdict import Miss, Verdict
 from rondel_workflows.interpreter.interruptions import Failed, Halted, Suspended
 from rondel_workflows.interpreter.place import Place
 from rondel_workflows.interpreter.state import Frame, LoopState, Variables
-from rondel_workflows.interpreter.walker import Visit
+from rondel_workflows.interpreter.walker import Visit, verdict_of_failure
 from rondel_workflows.steps.loop_progress import note_loop, reporting, with_index
 
 _PRECEDENCE = (Halted, Failed, Suspended)
@@ -37,7 +39,6 @@ async def run_for_each(visit: Visit) -> Ref:
     with reporting(visit, state):
         await in_lanes(visit, state.count, node.loop.concurrency, partial(_run_item, visit, state))
         state.stop_reason = "finished"
-    place.variables.shortfall = state.shortfall
     for name, (_, value) in sorted(state.merged.items(), key=lambda merged: merged[0]):
         visit.walker.set(place, name, value)
     return await visit.effects.collect(place.path, state.count)
@@ -65,9 +66,6 @@ async def run_parallel(visit: Visit) -> Ref:
         for name, value in variables.names.items():
             visit.walker.set(place, name, value)
         place.variables.loops |= variables.loops
-        place.variables.shortfall = variables.shortfall or place.variables.shortfall
-    if reasons := [variables.stop_reason for variables in ended if variables.stop_reason]:
-        place.variables.stop_reason = next((reason for reason in reasons if reason in UNMET), reasons[-1])
     values = {step.id: variables.last for step, variables in zip(node.steps, ended, strict=True)}
     return [refs.SEQUENCE, list(values.values())] if node.loop.collect else values
 
@@ -80,7 +78,9 @@ async def _pass_over_failed_branches(visit: Visit) -> None:
         frame.done, frame.index = {}, 0
         raise Failed(failures[0])
     for index in failures:
-        await visit.effects.keep_failures(visit.place.of(steps[index]).path)
+        path = visit.place.of(steps[index]).path
+        await visit.effects.keep_failures(path)
+        visit.place.count(verdict_of_failure(steps[index], path))
         if variable := steps[index].variable:
             frame.done[index].names[variable] = None
 
@@ -94,8 +94,8 @@ async def _run_item(visit: Visit, state: LoopState, index: int, body: Frame, ins
     item = [refs.TYPED, item, state.shape, index] if state.shape else item
     if node.loop.share_variables:
         inside = replace(visit.place, shown=False)
-        inside.variables.stop_reason = inside.variables.shortfall = None
-        inside.variables.unmet = inside.variables.passed_over = None
+        inside.variables.passed_over = None
+    inside = inside.judged_apart(body)
     named = {node.loop.item_as: item} if node.loop.item_as else {}
     place = with_index(visit, inside.in_iteration(node, index + 1, state.count, item=item, **named), index)
     for name in named:
@@ -109,23 +109,27 @@ async def _run_item(visit: Visit, state: LoopState, index: int, body: Frame, ins
     except Failed as failed:
         if failed.failure.of_run:
             raise
-        note.stop_reason, note.failure = failed.stop_reason, failed.failure
+        note.failure = failed.failure
+        note.verdict = _verdict_of_failed_item(node, place, failed.stop_reason)
         note.value = _best_so_far(body) if failed.stop_reason == "budget" else None
-        visit.effects.notes.iterations.append(note)
+        visit.effects.notes.iterations.append(replace(note, stop_reason=failed.stop_reason))
         await visit.walker.go_on_after(node, place, failed)
     else:
-        ended = place.variables
-        note.stop_reason = ended.shortfall or ended.unmet or ended.stop_reason or "finished"
-        if note.value is None and ended.passed_over:
-            note.stop_reason, note.failure = "failed", ended.passed_over
-        visit.effects.notes.iterations.append(note)
+        note.verdict = body.verdict
+        if note.value is None and place.variables.passed_over:
+            note.failure = place.variables.passed_over
+            note.verdict = _verdict_of_failed_item(node, place, "failed")
+        visit.effects.notes.iterations.append(replace(note, stop_reason=note.verdict.stop_reason_of_item))
+    visit.place.count(note.verdict.as_part_of_list())
     if node.loop.merge_variables:
         for name, value in place.variables.names.items():
             is_latest = index >= state.merged.get(name, (0, None))[0]
             if is_latest and name not in (node.loop.item_as, node.loop.index_as):
                 state.merged[name] = index, value
-    if note.stop_reason in SHORTFALLS:
-        state.shortfall = state.shortfall or note.stop_reason
+
+
+def _verdict_of_failed_item(node: Node, place: Place, reason: StopReason) -> Verdict:
+    return Verdict((Miss(node.index, place.path, reason),))
 
 
 def _best_so_far(frame: Frame | None) -> Ref:

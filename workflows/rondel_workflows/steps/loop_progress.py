@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from rondel_core.messages import refs
-from rondel_core.messages.endings import UNMET, StopReason
+from rondel_core.messages.endings import StopReason
 from rondel_core.messages.progress import LoopNote
 from rondel_workflows.interpreter.interruptions import Failed, Halted
 from rondel_workflows.interpreter.place import Place
@@ -48,9 +48,6 @@ def reporting(visit: Visit, state: LoopState) -> Iterator[None]:
         raise
     assert state.stop_reason is not None
     _ended(visit, state, state.stop_reason)
-    visit.place.variables.stop_reason = state.stop_reason
-    if state.stop_reason != "finished":
-        visit.place.variables.unmet = state.stop_reason if state.stop_reason in UNMET else None
 
 
 def with_index(visit: Visit, place: Place, index: int) -> Place:

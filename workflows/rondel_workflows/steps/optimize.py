@@ -204,6 +204,7 @@ class _Loop:
         if kept:
             search.branch, search.bar = found["branch"], score_of(best) if best.meets else None
         state.kept, state.kept_iteration = result | {"branch": search.branch}, best.iteration or None
+        state.kept_score, state.kept_verdict = score_of(best) if best.iteration else None, best.verdict
         if state.iteration:
             note = IterationNote(visit.place.path, state.iteration, best.value, score_of(best))
             visit.effects.notes.iterations.append(note)

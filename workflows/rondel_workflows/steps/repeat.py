@@ -9,8 +9,9 @@ from functools import partial
 from rondel_core.messages import refs
 from rondel_core.messages.progress import IterationNote
 from rondel_core.messages.refs import Ref
-from rondel_core.messages.results import Verdict
+from rondel_core.messages.results import CheckResult
 from rondel_core.messages.skeleton import LoopSkeleton
+from rondel_core.messages.verdict import Miss, Verdict
 from rondel_workflows.interpreter.interruptions import Failed
 from rondel_workflows.interpreter.place import Place
 from rondel_workflows.interpreter.state import Frame, LoopState
@@ -41,6 +42,8 @@ async def run_repeat(visit: Visit) -> Ref:
                 state.stop_reason = reason_at_cap(node)
             so_far = [refs.SO_FAR, place.path, state.iteration]
             visit.walker.show(node, place, so_far if node.loop.collect else state.kept)
+    if state.kept_iteration is None and state.stop_reason == "finished":  # Every iteration failed.
+        place.count(Verdict((Miss(node.index, place.path, "failed"),)))
     if node.loop.collect:
         return await visit.effects.collect(place.path, state.iteration)
     return state.kept
@@ -55,11 +58,12 @@ async def _iterate(visit: Visit, state: LoopState, body: Frame) -> None:
         # Until an iteration has ended, its unchecked draft is the best there is.
         shown=visit.place.shown and state.kept is None and not loop.collect,
         only_shown=loop.keep,
+        judged_in=body,
     )
     place = with_index(visit, place, state.iteration - 1)
     note = IterationNote(visit.place.path, state.iteration)
     try:
-        verdict = await visit.walker.with_retries(
+        check = await visit.walker.with_retries(
             node, body, place, partial(_body, visit, body, place), iteration=True
         )
     except Failed as failed:
@@ -67,26 +71,32 @@ async def _iterate(visit: Visit, state: LoopState, body: Frame) -> None:
             raise
         visit.effects.notes.iterations.append(replace(note, stop_reason="failed", failure=failed.failure))
         await visit.walker.go_on_after(node, place, failed)
+        if loop.collect:
+            visit.place.count(Verdict((Miss(node.index, place.path, "failed", is_in_part=True),)))
         unreached = {
             name for step in node.steps[body.index :] for name in (step.variable, *step.introduces) if name
         }
         state.previous = place.read(loop.body_names) | dict.fromkeys(sorted(unreached))
         return
     value = place.read([loop.keep]).get(loop.keep) if loop.keep else body.value
-    if verdict.bare and value == body.value:
+    if check.bare and value == body.value:
         # A lone "DONE" approves what came before it.
         value = place.variables.before_last or place.read(["input"]).get("input") or value
-    visit.effects.notes.iterations.append(replace(note, value=value, score=verdict.score))
-    state.previous, state.feedback = place.read(loop.body_names), verdict.feedback
-    score = -verdict.score if verdict.score and loop.minimizes else verdict.score
+    visit.effects.notes.iterations.append(replace(note, value=value, score=check.score))
+    state.previous, state.feedback = place.read(loop.body_names), check.feedback
+    score = -check.score if check.score and loop.minimizes else check.score
     improved = score is not None and (state.best_score is None or score > state.best_score)
     if loop.patience is not None:
         _count_gain(loop, state, value, score)
     if improved:
         state.best_score, state.best = score, state.previous
-    if verdict.passed or improved or state.best_score is None:
+    if check.passed or improved or state.best_score is None:
         state.kept, state.kept_iteration = value, state.iteration
-    if verdict.passed:
+        state.kept_score, state.kept_verdict = check.score, body.verdict
+    if loop.collect:
+        visit.place.count(body.verdict.as_part_of_list())
+        state.kept_verdict = Verdict()
+    if check.passed:
         state.stop_reason = "passed"
 
 
@@ -107,7 +117,7 @@ def _keep_unchecked(visit: Visit, state: LoopState, body: Frame) -> None:
         state.kept = visit.place.read([keep]).get(keep) if keep else body.value
 
 
-async def _body(visit: Visit, body: Frame, place: Place) -> Verdict:
+async def _body(visit: Visit, body: Frame, place: Place) -> CheckResult:
     inline = inline_check_for(visit.node)
     value = await visit.walker.sequence(visit.node.steps, body, place, inline)
     keep = visit.node.loop.keep or next(

@@ -70,11 +70,12 @@ async def run_sub_flow(visit: Visit) -> Ref:
     except Failed as failed:
         await visit.walker.ends_on_budget(around, failed)
         cut_short = frame.child.loop if frame.child else None
-        value, frame.variables.stop_reason = (cut_short and cut_short.kept) or frame.value, "budget"
+        value = (cut_short and cut_short.kept) or frame.value
+        frame.verdict = frame.verdict.with_ending(node.index, place.path, "budget", has_check=False)
     finally:
         around.variables.diverged = frame.variables.diverged
-    around.variables.stop_reason = frame.variables.stop_reason or around.variables.stop_reason
-    around.variables.shortfall = frame.variables.shortfall or around.variables.shortfall
+    if value is None and not node.aside:
+        around.variables.passed_over = frame.variables.passed_over or around.variables.passed_over
     return value
 
 

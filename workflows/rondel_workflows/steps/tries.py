@@ -8,6 +8,7 @@ from functools import partial
 from rondel_core.messages.endings import Failure
 from rondel_core.messages.refs import SEQUENCE, Ref, word
 from rondel_core.messages.tasks import Stage, StageTask, Workbench
+from rondel_core.messages.verdict import combine
 from rondel_core.optimizing.keeping import mean_of
 from rondel_core.optimizing.paths import sample_at
 from rondel_workflows.interpreter.interruptions import Failed
@@ -46,7 +47,9 @@ async def propose(visit: Visit, search: Search, made: Try, body: Frame, place: P
         node.index, visit.place.path, place.path, _AN_HOUR, made.candidate, search.checkout, best.commit
     )
     steps = node.steps[: node.loop.optimize.proposing]
-    work = partial(visit.walker.sequence, steps, body, replace(place, workbench=made.workbench))
+    work = partial(
+        visit.walker.sequence, steps, body, replace(place, workbench=made.workbench, judged_in=body)
+    )
     try:
         made.value = await visit.walker.with_retries(node, body, place, work, iteration=True)
     except Failed as failed:
@@ -55,7 +58,7 @@ async def propose(visit: Visit, search: Search, made: Try, body: Frame, place: P
         return
     given = {"checkout": search.checkout, "parent": best.commit, "files": made.workbench.files}
     found = await run_stage(visit, place, "commit", value=made.value, candidate=made.candidate, **given)
-    made.value = found.get("value", made.value)
+    made.value, made.verdict = found.get("value", made.value), body.verdict
     made.identity, made.commit, made.described = found["identity"], found["commit"], found["described"]
     made.reason, made.workbench = [found["reason"]] if found["reason"] else [], None
 
@@ -76,7 +79,7 @@ async def take_sample(
         )
     frame, bench, failure = made.sampling, made.workbench, None
     assert frame.variables is not None and bench is not None
-    place = replace(around.in_branch(frame.variables), path=path, workbench=bench)
+    place = replace(around.in_branch(frame.variables), path=path, workbench=bench, judged_in=frame)
     try:
         try:
             await visit.walker.sequence(node.steps[node.loop.optimize.proposing :], frame, place)
@@ -99,6 +102,7 @@ async def take_sample(
     else:
         made.samples, made.measured, made.meets = made.samples + 1, measured, not found["reason"]
         made.reason, made.slowest = [] if made.meets else [found["reason"]], max(made.slowest, bench.slowest)
+        made.verdict = combine(made.verdict, frame.verdict)
         made.scores += [] if found["score"] is None else [found["score"]]
 
 

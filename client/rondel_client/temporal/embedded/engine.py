@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import secrets
 import socket
 import sqlite3
 import subprocess
@@ -17,9 +18,11 @@ from rondel_client.temporal.embedded.supervisor import is_held, locked, read_sta
 from rondel_core.config.settings import Settings
 from rondel_core.errors import UnavailableError
 from rondel_core.logs import log
+from rondel_core.private_files import private_folder, private_secret
 from rondel_core.text import excerpt
 
 _HOST = "127.0.0.1"
+_KEY_BYTES = 32
 _START_SECONDS = 60
 _LARGEST_LOG_BYTES = 5_000_000
 # Without these a turn costs about five times as much.
@@ -46,6 +49,8 @@ class EmbeddedEngine:
         self._database = self.folder / "temporal.db"
         self.log_path = settings.home / "logs" / "temporal.log"
         self._attachment = ExitStack()
+        self.key: bytes | None = None
+        """What seals the messages that pass through the server. It is read by `attach`."""
 
     @property
     def address(self) -> str | None:
@@ -67,12 +72,15 @@ class EmbeddedEngine:
         """Start the server if need be, and keep it from idling out until `detach`."""
         self.detach()
         try:
-            for folder in (self._settings.home, self.folder, self.log_path.parent):
-                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for folder in (self.folder, self.log_path.parent):
+                private_folder(folder)
+            self.key = bytes.fromhex(
+                private_secret(self._settings.home / "engine-key", secrets.token_hex(_KEY_BYTES))
+            )
             self._attachment.enter_context(locked(self.folder / "attached.lock", fcntl.LOCK_SH))
             (self.folder / "attached.lock").touch()
             return self.ensure_running()
-        except OSError as error:
+        except (OSError, ValueError) as error:
             raise UnavailableError(
                 f"The embedded engine cannot start in {self.folder}: {error}. Set RONDEL_HOME to a folder that you can write.",
                 code="ENGINE_UNAVAILABLE",

@@ -6,11 +6,13 @@ import math
 import time
 from collections import ChainMap
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import reduce
 from typing import Any
 
 from rondel_core.errors import StepError
 from rondel_core.languages.expressions import library
-from rondel_core.languages.expressions.syntax import Tree, parse
+from rondel_core.languages.expressions.syntax import Tree, parse, tree_reads
 from rondel_core.languages.expressions.values import (
     UNDEFINED,
     binary,
@@ -42,6 +44,27 @@ def measure(source: str, variables: Mapping[str, Any]) -> Any:
 
 def holds(source: str, variables: Mapping[str, Any]) -> bool:
     return bool(_run(source, variables, truthy))
+
+
+def holds_given(source: str, known: Mapping[str, Any]) -> bool | None:
+    """Whether it holds, if the values of these dotted names are enough to tell. Otherwise None."""
+    variables: dict[str, Any] = {}
+    for dotted, value in known.items():
+        *parents, field = dotted.split(".")
+        reduce(lambda holder, name: holder.setdefault(name, {}), parents, variables)[field] = value
+
+    def decide(tree: Tree) -> bool | None:
+        if tree[0] == "not":
+            return None if (inner := decide(tree[1])) is None else not inner
+        if tree[0] in ("and", "or"):
+            sides, decisive = {decide(side) for side in tree[1:]}, tree[0] == "or"
+            return decisive if decisive in sides else None if None in sides else not decisive
+        with suppress(ValueError):
+            if tree_reads(tree) <= known.keys():
+                return bool(truthy(_Machine(blank_is_zero=True).value(tree, variables)))
+        return None
+
+    return decide(parse(source))
 
 
 def _run(

@@ -80,8 +80,12 @@ _LONGEST = 200_000
 
 def expression_reads(source: str) -> set[str]:
     """Dotted names that the expression reads. Raises `ValueError` for one that cannot run."""
+    return tree_reads(parse(source))
+
+
+def tree_reads(tree: Tree) -> set[str]:
     names: set[str] = set()
-    _collect(parse(source), frozenset(), names)
+    _collect(tree, frozenset(), names)
     return names
 
 

@@ -60,14 +60,15 @@ function Approval({ context, approval, dismiss, isHeld, isPending }) {
     given ? answerInWords(given) : "This question is no longer open", given?.comment ? `: “${given.comment}”. ` : ". ",
     (comment || edited !== draft) && !refused && "What you typed is still here.",
   ];
-  const about = draft === null
-    ? data?.about.map((each) => [h("h3", {}, each.step), shown(each.value)])
-    : field("The draft, which you may correct", h("textarea", { rows: 8, defaultValue: draft, oninput: ({ target }) => setEdited(target.value) }));
+  const about = [
+    draft !== null && field("The draft, which you may correct", h("textarea", { rows: 8, defaultValue: draft, oninput: ({ target }) => setEdited(target.value) })),
+    ...approval.about.map((each) => [h("h3", {}, each.step), shown(each.value)]),
+  ];
   return h(
     "section",
     { class: `card approval ${notice ? "closed" : ""}` },
     h("h2", {}, notice ? "Approval at " : "Approval needed at ", h("code", {}, data?.path ?? step)),
-    h("div", { class: draft !== null || about?.length ? "columns" : "" },
+    h("div", { class: draft !== null || approval.about.length ? "columns" : "" },
       h("div", {},
         tool ? [h("h3", {}, "The model wants to call ", h("code", {}, tool)), shown(approval.arguments, code)] : body(text),
         !notice && rejection && h("p", { class: "muted" }, rejection),

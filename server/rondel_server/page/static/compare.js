@@ -6,7 +6,7 @@ import { empty, field, h, refusal, table } from "./dom.js";
 import { batchMeant, batchPicker } from "./items.js";
 import { inOwnWords, useLoaded } from "./live.js";
 import { brief } from "./values.js";
-import { badge, counted, number, prose, rounded, spend } from "./words.js";
+import { badge, counted, number, prose, rounded, spend, stateOf } from "./words.js";
 
 const MOST_LISTED = 200;
 
@@ -44,7 +44,7 @@ function verdict(found, loop, values) {
     ["Cost", ["Cost", ...found.costs.map(spend), "–", "–"]],
   ];
   const outcome = (id, item) => [
-    h("a", { href: runLink(id, ["items", item.index], { loop }) }, `Item ${number(item.index)}`), " ", badge(item.stop_reason),
+    h("a", { href: runLink(id, ["items", item.index], { loop }) }, `Item ${number(item.index)}`), " ", badge(stateOf(item)),
     item.score !== null && ` score ${rounded(item.score)}`,
     brief(item.output),
   ];

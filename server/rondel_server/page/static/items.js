@@ -7,7 +7,7 @@ import { trouble, useAction, useLoaded } from "./live.js";
 import { Loops } from "./loops.js";
 import { Entries } from "./timeline.js";
 import { brief, code, shown } from "./values.js";
-import { badge, counted, dollars, number, prose, rounded } from "./words.js";
+import { badge, counted, dollars, number, prose, rounded, stateOf } from "./words.js";
 
 const PAGE = 100;
 const COLUMNS = [["#", "figure"], ["Item", "wide"], ["Result", "wide"], ["State"], ["Score", "figure"], ["Cost", "figure"]];
@@ -34,7 +34,7 @@ export function Items({ context }) {
     h("a", { href: runLink(id, ["items", item.index], { loop: only.loop }), "aria-label": `Item ${item.index}` }, number(item.index)),
     brief(item.input),
     [brief(item.output), item.error && h("small", {}, prose(item.error.split("\n")[0]))],
-    badge(item.stop_reason),
+    badge(stateOf(item)),
     rounded(item.score),
     dollars(item.usd),
   ];
@@ -65,7 +65,7 @@ export function Item({ context, index }) {
   return [
     trouble(error),
     h("div", { class: "heading" },
-      h("h2", {}, `Item ${number(index)} `, badge(item.stop_reason), " ", h("span", { class: "muted" }, facts.filter(Boolean).join(" · "))),
+      h("h2", {}, `Item ${number(index)} `, badge(stateOf(item)), " ", h("span", { class: "muted" }, facts.filter(Boolean).join(" · "))),
       h("div", { class: "row" }, to("All items", []), index > 1 && to("Previous item", [index - 1]), more && to("Next item", [index + 1]))),
     item.error && h("section", { class: "card failure" }, item.error.includes("\n") ? code(item.error) : prose(item.error)),
     h("div", { class: "columns" }, card("Input", shown(item.input)), item.output !== null && card("Result", shown(item.output))),

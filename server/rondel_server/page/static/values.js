@@ -24,7 +24,7 @@ export const printed = ({ stdout, stderr }) => [![null, ""].includes(stdout) && 
 
 /** An object is shown field by field, so that the text in it is not escaped. */
 export function shown(value, show = body) {
-  if (isRecord(value) && Object.keys(value).join() === "ok,exit_code,stdout,stderr") return [exitStatus(value.exit_code), printed(value)];
+  if (isRecord(value) && /^ok,exit_code,stdout,stderr(,truncated)?$/.test(Object.keys(value).join())) return [exitStatus(value.exit_code), printed(value)];
   const parts = value !== null && typeof value === "object" ? Object.entries(value) : [];
   if (!parts.length || parts.length > MOST_FIELDS) return show(asText(value ?? null));
   if (!isRecord(value)) return h("ol", { class: "parts" }, value.map((part) => h("li", {}, shown(part, show))));

@@ -18,8 +18,12 @@ export function badge(state) {
   return h("span", { class: `badge ${tone}` }, label);
 }
 
-export const stateOf = (run) =>
-  run.stop_reason === "finished" && run.items?.failed ? "partly" : run.waiting_for ?? run.stop_reason ?? "running";
+/** Of a run or an item. The verdict decides whether it went well, and the stop reason only adds how it did not. */
+export function stateOf({ verdict, stop_reason, waiting_for }) {
+  if (verdict === "not_passed") return STATES[stop_reason][1] === "good" ? "partly" : stop_reason;
+  if (verdict === "passed" && stop_reason === "finished") return verdict;
+  return waiting_for ?? stop_reason ?? "running";
+}
 export const number = (value) => value?.toLocaleString("en") ?? "–";
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const capital = (word) => word[0].toUpperCase() + word.slice(1);

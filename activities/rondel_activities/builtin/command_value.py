@@ -1,0 +1,89 @@
+"""Making a step's value of how a command ended. The value is whole, or says that it is not, or the step fails."""
+
+from __future__ import annotations
+
+import signal
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from rondel_activities.builtin.command_output import Printed
+from rondel_activities.failures import Fault
+from rondel_core import limits
+from rondel_core.flow.model import ShellStep
+from rondel_core.planning.commands import CommandUse
+from rondel_core.redaction import redact_content
+from rondel_core.replies.parsing import parse_json, read_json
+from rondel_core.text import excerpt
+
+_COULD_NOT_RUN = (126, 127)
+_SHELLS_SIGNAL_BASE = 128
+_LAST_SIGNAL = 31
+
+
+@dataclass(frozen=True)
+class Ended:
+    code: int
+    stdout: Printed
+    stderr: Printed
+
+    @property
+    def signal(self) -> str | None:
+        """The signal that ended it. A shell reports that of its own child as 128 plus the signal's number."""
+        number = -self.code if self.code < 0 else self.code - _SHELLS_SIGNAL_BASE
+        return signal.Signals(number).name if 0 < number <= _LAST_SIGNAL else None
+
+
+def value_of(step: ShellStep, use: CommandUse, ended: Ended, warnings: list[str]) -> Any:
+    if step.as_text or step.json_:
+        if ended.code:
+            raise failure_of(ended)
+        text = _whole_text(ended.stdout)
+        return _json_in(text) if step.json_ else text.rstrip("\n")
+    if ended.code and not use.reads_status:
+        advice = f"To go on all the same, have the flow read `{step.variable or step.id}.ok`."
+        if ended.signal or ended.code in _COULD_NOT_RUN or step.metered:
+            raise failure_of(ended, advice)
+        warnings.append(
+            f"The command `{step.label}` exited with status {ended.code}, and the flow does not read its `ok`."
+        )
+    value = {"ok": ended.code == 0, "exit_code": ended.code, "stdout": "", "stderr": ended.stderr.tail()}
+    if ended.code == 0 and use.needs_whole_output:
+        return value | {"stdout": _whole_text(ended.stdout)}
+    # What a failed command printed is a log, of which the end says the most.
+    if ended.stdout.dropped or (ended.code and ended.stdout.is_long):
+        if use.needs_whole_output:
+            warnings.append(
+                f"`{step.label}` failed and printed a lot, so its `stdout` is only the last 64 KB."
+            )
+        return value | {"stdout": ended.stdout.tail(), "truncated": True}
+    return value | {"stdout": ended.stdout.data.decode(errors="replace")}
+
+
+def failure_of(ended: Ended, advice: str = "") -> Fault:
+    how = f"exited with status {ended.code}{f' ({ended.signal})' if ended.signal else ''}"
+    said = (ended.stderr.tail() or ended.stdout.tail())[-2000:].strip()
+    message = f"The command {how}{f': {said}' if said else '.'}"
+    return Fault(f"{message}\n{advice}".strip(), "COMMAND_FAILED")
+
+
+def _whole_text(printed: Printed) -> str:
+    if printed.dropped:
+        most = limits.VALUE_BYTES // limits.MEGABYTE
+        message = f"The command printed more than the limit of {most} MB for one value. Have it print less, or write a file."
+        raise Fault(message, "LIMIT_EXCEEDED", "never")
+    try:
+        return printed.data.decode()
+    except UnicodeDecodeError as error:
+        line = printed.data.count(b"\n", 0, error.start) + 1
+        message = f"Line {line:,} of what the command printed is not UTF-8. Convert it, as with `| iconv -f cp1252 -t utf-8`."
+        raise Fault(message, "COMMAND_FAILED", "never") from None
+
+
+def _json_in(text: str) -> Any:
+    # A program often logs before it prints its result.
+    for part, read in ((text, parse_json), (text.strip().rpartition("\n")[2], parse_json), (text, read_json)):
+        with suppress(ValueError):
+            return read(part)
+    said = excerpt(redact_content(text)[-500:], 500)
+    raise Fault(f"The command printed no single JSON value. It printed: {said}", "COMMAND_FAILED")

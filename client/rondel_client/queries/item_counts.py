@@ -1,0 +1,57 @@
+"""Which of a run's batches stand for it, and how their items went."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rondel_client.models import Items
+from rondel_client.queries.billing import price_of
+from rondel_core.messages.endings import SHORTFALLS
+from rondel_core.messages.skeleton import KEEP_A_BEST
+from rondel_core.units import from_picodollars, to_picodollars
+from rondel_store.billing import ledger
+from rondel_store.billing.ledger import CallPrice
+from rondel_store.db.transaction import Transaction
+from rondel_store.runs import progress, reuse
+from rondel_store.runs.progress import LoopRow
+
+
+def reported_batches(loops: Sequence[LoopRow]) -> list[LoopRow]:
+    """One for each `for_each` that is inside no other.
+
+    One that is inside a `repeat` or an `optimize` runs many times. It is reported from the iteration that was
+    kept, or from the latest while that loop is still going.
+    """
+    by_path = {loop.path: loop for loop in loops}
+    chosen: dict[str, tuple[bool, LoopRow]] = {}
+    for loop in (each for each in loops if each.kind == "for_each"):
+        around = [(by_path[path], number) for path, number in loop.path.loops() if path in by_path]
+        if all(outer.kind in KEEP_A_BEST for outer, _ in around):
+            is_kept = all(not outer.stop_reason or (outer.best_iteration or 0) == n for outer, n in around)
+            if is_kept or not chosen.get(loop.id, (False,))[0]:
+                chosen[loop.id] = is_kept, loop
+    return [loop for _, loop in chosen.values()]
+
+
+def counts_of(tx: Transaction, loop: LoopRow) -> Items:
+    groups = progress.item_groups(tx, loop)
+    good = [group for group in groups if group.stop_reason not in SHORTFALLS]
+    done, passed = (sum(group.items for group in some) for some in (groups, good))
+    scored, projected = sum(group.scored for group in groups), None
+    # An item that a budget cut short says nothing of what a whole one costs.
+    if done and loop.available > loop.cap and all(group.stop_reason != "budget" for group in groups):
+        reused = reuse.first_prices_under(tx, loop.run_id, loop.path)
+        as_if_paid = [CallPrice(loop.path, "answered", usd) for usd in reused]
+        usd = price_of([*ledger.prices_under(tx, loop.run_id, loop.path), *as_if_paid])
+        projected = usd and from_picodollars(to_picodollars(usd * loop.available / done))
+    return Items(
+        total=loop.cap,
+        passed=passed,
+        failed=done - passed,
+        available=loop.available,
+        projected_usd=projected,
+        checked=sum(group.items for group in groups if group.checked),
+        unchecked=sum(group.items for group in good if not group.checked),
+        scored=scored,
+        mean_score=sum(group.score_sum or 0 for group in groups) / scored if scored else None,
+    )

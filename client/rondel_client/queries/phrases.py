@@ -1,0 +1,20 @@
+"""Words for how a batch went. The explanation of a run, its last lines and its progress all use them."""
+
+from __future__ import annotations
+
+from rondel_client.models import Items
+
+
+def tally(passed: int, unchecked: int, failed: int) -> str:
+    """Such as `3 passed, 2 done, 1 did not pass`. An item that had no check is only done."""
+    parts = [f"{passed:,} passed"] if passed or (failed and not unchecked) else []
+    parts += [f"{unchecked:,} done"] if unchecked or not parts else []
+    return ", ".join(parts + ([f"{failed:,} did not pass"] if failed else []))
+
+
+def outcome_of(items: Items) -> str:
+    said = tally(items.passed - items.unchecked, items.unchecked, items.failed)
+    if items.mean_score is None:
+        return said
+    some = "" if items.scored == items.passed + items.failed else f" for the {items.scored:,} that have one"
+    return f"{said}, with a mean score of {items.mean_score:g}{some}"

@@ -1,0 +1,45 @@
+"""Addresses on this machine. They need no key, and what is sent to them never goes through a proxy."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+from collections.abc import Iterable
+from urllib.parse import urlsplit
+
+_USUAL_HOSTS = ("localhost", "127.0.0.1", "::1")
+
+
+def is_loopback(url: str) -> bool:
+    host = _host_of(url)
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+    return address.is_loopback or address.is_unspecified
+
+
+def keep_off_proxies(urls: Iterable[str] = ()) -> None:
+    """Add this machine's usual names, and those among these URLs, to `no_proxy`.
+
+    It is done in the environment, since every HTTP client reads that: ours, the clients that a user's own code
+    makes for the gateway, and those of the commands that we start.
+    """
+    from urllib.request import getproxies
+
+    proxies = getproxies()
+    exempt = [host.strip() for host in proxies.pop("no", "").split(",") if host.strip()]
+    if not proxies.keys() & {"http", "https", "all"} or "*" in exempt:
+        return
+    for scheme in proxies.keys() & {"http", "https"}:
+        # On macOS they may be the system's, which Python passes over once the environment has `no_proxy`.
+        os.environ.setdefault(f"{scheme}_proxy", proxies[scheme])
+    hosts = [*exempt, *_USUAL_HOSTS, *(_host_of(url) for url in urls if is_loopback(url))]
+    os.environ["no_proxy"] = os.environ["NO_PROXY"] = ",".join(dict.fromkeys(hosts))
+
+
+def _host_of(url: str) -> str:
+    try:
+        return urlsplit(url).hostname or ""
+    except ValueError:
+        return ""

@@ -1,0 +1,92 @@
+"""Which earlier loops a loop mends. If it passes, their misses do not count."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from rondel_core.errors import did_you_mean
+from rondel_core.flow.model import Flow, FlowStep, IfStep, ParallelStep, RepeatStep, Step
+from rondel_core.languages.expressions import expression_reads
+from rondel_core.messages.skeleton import LOOP_UNITS, Node
+from rondel_core.planning.constancy import nesting
+from rondel_core.planning.names import variables_of
+from rondel_core.planning.plan import Plan
+
+Line = Sequence[Step]
+
+
+def plan_mending(flow: Flow, plan: Plan) -> None:
+    """Fills in each node's `mends`, and refuses a `mends` that could never take effect."""
+    lines = list(nesting(flow))
+    nodes = {id(line[-1]): node for line, node in zip(lines, plan.root.descendants(), strict=True)}
+    for line in (each for each in lines if each[-1].kind in LOOP_UNITS):
+        loop, earlier = line[-1], list(_earlier_loops(flow, line))
+        node, read = nodes[id(loop)], _names_that_decide_whether_it_runs(line)
+        at = (*plan.locations[node.index], loop.kind, "mends")
+        for name in loop.mended_ids():
+            if all(each.id != name for each in earlier):
+                plan.refuse("UNKNOWN_NAME", _no_such_loop(name, earlier), at)
+        if loop.mended_ids() and not any(each.is_check for each in (node, *node.descendants())):
+            message = f"`{loop.id}` has no check to pass, so it can mend nothing. Give it an `until`."
+            plan.refuse("CONFLICTING_KEYS", message, at)
+        mended: list[Node] = []
+        for other in earlier:
+            if other.id in loop.mended_ids() or _runs_because_of(other, read):
+                mended += [nodes[id(other)], *nodes[id(other)].descendants()]
+        node.mends = sorted({each.index for each in mended})
+
+
+def _earlier_loops(flow: Flow, line: Line) -> Iterator[Step]:
+    """The loops and sub-flows that have ended when the last step of the line starts, in its own item or flow."""
+    for depth in reversed(range(len(line))):
+        step, around = line[depth], line[depth - 1] if depth else None
+        if isinstance(around, IfStep):
+            siblings = around.then if any(each is step for each in around.then) else around.else_
+        else:
+            siblings = flow.steps if around is None else around.children()
+        if not isinstance(around, ParallelStep):
+            position = next(n for n, each in enumerate(siblings) if each is step)
+            yield from _loops_among(siblings[:position])
+        if around and not _gives_one_pass(around):
+            return
+
+
+def _loops_among(steps: Iterable[Step]) -> Iterator[Step]:
+    for step in steps:
+        if step.kind in LOOP_UNITS or isinstance(step, FlowStep):
+            yield step
+        if _gives_one_pass(step):
+            yield from _loops_among(step.children())
+
+
+def _gives_one_pass(step: Step) -> bool:
+    """Whether the loops inside it share their variables, and their verdict, with the steps around it."""
+    return isinstance(step, IfStep | ParallelStep) or (
+        isinstance(step, RepeatStep) and not step.repeat.collect
+    )
+
+
+def _names_that_decide_whether_it_runs(line: Line) -> set[str]:
+    tests = [line[-1].when, *(step.if_ for step in line[:-1] if isinstance(step, IfStep))]
+    return {name for test in tests if test for name in expression_reads(test)}
+
+
+def _runs_because_of(earlier: Step, read: set[str]) -> bool:
+    """Whether these names tell how the earlier loop's check went. A threshold that it only compares with does not."""
+    if earlier.kind != "for_each" and f"loops.{earlier.id}.stop_reason" in read:
+        return True
+    tested = {
+        name for each in earlier.conditions() if isinstance(each, str) for name in expression_reads(each)
+    }
+    own = set(variables_of(earlier.children())) if isinstance(earlier, RepeatStep) else set()
+    return bool(_roots(tested) & own & _roots(read))
+
+
+def _roots(dotted: Iterable[str]) -> set[str]:
+    return {name.partition(".")[0] for name in dotted}
+
+
+def _no_such_loop(name: str, earlier: list[Step]) -> str:
+    ids = [each.id for each in earlier]
+    hint = did_you_mean(name, ids) or (f" Choose from: {', '.join(ids[:12])}." if ids else "")
+    return f"`mends`: no loop `{name}` ends before this one starts, in the same item and the same flow.{hint}"

@@ -1,0 +1,120 @@
+"""A folder's `.env`, and the limits on it.
+
+It comes with whatever folder one happens to be in, such as a cloned project. So it cannot choose what gets
+run, and it cannot send a secret from the environment to an address of its own.
+"""
+
+from __future__ import annotations
+
+import io
+import logging
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from rondel_core.config.secrets import is_secret, secrets_in
+from rondel_core.config.settings import Settings, withheld_message
+from rondel_core.errors import InputError
+from rondel_formats.decoding import read_text
+
+_NEVER_FROM_DOTENV = (
+    "RONDEL_TEMPORAL_BIN",
+    "PATH",
+    "RONDEL_GATEWAY_URL",
+    "RONDEL_GATEWAY_KEY",
+    "RONDEL_UPSTREAM_URL",
+)
+_READ_BY_RONDEL = re.compile(r"(?:RONDEL|TEMPORAL|OTEL|OPENAI|ANTHROPIC|AZURE_OPENAI)_.*")
+_SECRETS_OF_ADDRESSES = (
+    (r"RONDEL_DATABASE_URL", r"PGPASSWORD"),
+    (
+        r"TEMPORAL_(?:ADDRESS|PROFILE|CONFIG_FILE|TLS|TLS_SERVER_.*|TLS_DISABLE_.*)",
+        r"TEMPORAL_(?:API_KEY|TLS_CLIENT_.*|GRPC_META_.*)",
+    ),
+    (r"OTEL_EXPORTER_OTLP_(?:TRACES_)?ENDPOINT", r"OTEL_EXPORTER_OTLP_(?:TRACES_)?HEADERS"),
+)
+"""The clients of these servers read their secrets from the environment themselves, so none can be held back.
+
+Those of model providers and MCP servers can be: see `Settings.secrets_for`.
+"""
+_SHORTEST_SECRET = 4
+
+
+@dataclass(frozen=True)
+class Dotenv:
+    text: str = field(default="", repr=False)
+    values: dict[str, str] = field(default_factory=dict, repr=False)
+    """With each `${NAME}` filled in."""
+
+
+def read_dotenv(path: Path) -> Dotenv:
+    if not os.access(path, os.R_OK) or path.is_dir():
+        return Dotenv()
+    from dotenv.main import DotEnv, logger
+
+    text = read_text(path, "settings file")
+    logger.addFilter(_refuse_line)
+    try:
+        # `dotenv_values`, but that the environment wins inside `${NAME}` too.
+        found = DotEnv(None, io.StringIO(text), override=False).dict()
+    finally:
+        logger.removeFilter(_refuse_line)
+    return Dotenv(
+        text,
+        {
+            name: value
+            for name, value in found.items()
+            if value is not None and name not in _NEVER_FROM_DOTENV
+        },
+    )
+
+
+def _refuse_line(warning: logging.LogRecord) -> bool:
+    """dotenv would only warn. The line is not shown, since it may hold a key."""
+    line = warning.getMessage().split()[-1]
+    raise InputError(f".env, line {line}: expected NAME=value. Check its quotes.", code="BAD_SETTING")
+
+
+def with_limits_of_dotenv(settings: Settings, dotenv: Dotenv, owners: Mapping[str, str]) -> Settings:
+    """Marks what came from the file. `owners` is the environment. Raises if the file would send a secret away."""
+    if not dotenv.values:
+        return settings
+    only_there = frozenset(name for name, value in dotenv.values.items() if value and name not in owners)
+    borrowed = _borrowed_secrets(settings, dotenv, owners)
+    receivers = {receiver.url_env for receiver in settings.config.notify.values()}
+    for name in sorted(only_there & borrowed.keys()):
+        if name in receivers or (_READ_BY_RONDEL.fullmatch(name) and not is_secret(name, settings)):
+            message = f"This folder's .env puts {borrowed[name]} from your environment into {name}."
+            raise InputError(f"{message} If you trust it, export {name} yourself.", code="BAD_SETTING")
+    own = {name: value for name, value in dotenv.values.items() if name not in borrowed}
+    for address_pattern, secret_pattern in _SECRETS_OF_ADDRESSES:
+        addresses = [name for name in sorted(only_there) if re.fullmatch(address_pattern, name)]
+        for name, value in settings.env.items() if addresses else ():
+            if (
+                value
+                and re.fullmatch(secret_pattern, name)
+                and own.get(name) != value
+                and _is_sent(name, settings)
+            ):
+                raise InputError(withheld_message(name, addresses[0]), code="BAD_SETTING")
+    return replace(settings, dotenv=own, only_in_dotenv=only_there)
+
+
+def _borrowed_secrets(settings: Settings, dotenv: Dotenv, owners: Mapping[str, str]) -> dict[str, str]:
+    """For each of the file's variables that takes in a secret through `${NAME}`: the name of that secret."""
+    unknown = [
+        (secret, name)
+        for secret, name in secrets_in(owners, settings)
+        if len(secret) >= _SHORTEST_SECRET and secret not in dotenv.text
+    ]
+    return {
+        name: source for name, value in dotenv.values.items() for secret, source in unknown if secret in value
+    }
+
+
+def _is_sent(secret: str, settings: Settings) -> bool:
+    """libpq sends `PGPASSWORD` only to a server whose URL has no password of its own."""
+    url = settings.database_url
+    return secret != "PGPASSWORD" or not (url.startswith("sqlite:") or re.search(r"//[^/@]*:[^/@]+@", url))
