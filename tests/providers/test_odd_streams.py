@@ -3,6 +3,7 @@
 import json
 from decimal import Decimal
 
+import openai
 import pytest
 from providers.stand_in import MODELS
 
@@ -69,6 +70,65 @@ def test_only_a_reason_that_means_whole_gives_a_draft(ask, text, reason, code):
     run = ask(Reply(text, finish_reason=reason, usage=COUNT), retries=0)
     assert (run.error.code, run.output) == (code, None)
     assert (run.cost.calls, run.cost.output_tokens) == (1, 20)
+
+
+def ending_with(protocol, *reasons):
+    """A reply that states each of the reasons in turn."""
+    usage = {"input_tokens": 100, "output_tokens": 20}
+    if protocol == "chat":
+        return stream(
+            delta(content="Half a"), *map(delta, reasons), {"choices": [], "usage": COUNT}, "[DONE]"
+        )
+    if protocol == "messages":
+        start = {"type": "message_start", "message": {"content": [{"type": "text", "text": "Half a"}]}}
+        ends = ({"type": "message_delta", "delta": {"stop_reason": each}, "usage": usage} for each in reasons)
+        return stream(start, *ends, {"type": "message_stop"})
+    finals = (
+        {"type": "response.completed", "response": {"usage": usage}}
+        if each == "completed"
+        else {
+            "type": "response.incomplete",
+            "response": {"incomplete_details": {"reason": each}, "usage": usage},
+        }
+        for each in reasons
+    )
+    return stream({"type": "response.output_text.delta", "delta": "Half a"}, *finals)
+
+
+@pytest.mark.parametrize(
+    ("protocol", "reasons", "code"),
+    [
+        ("chat", "content_filter stop", "REPLY_FILTERED"),
+        ("chat", "error stop", "REPLY_INCOMPLETE"),
+        ("chat", "abort stop", "REPLY_INCOMPLETE"),
+        ("chat", "content_filter length", "REPLY_FILTERED"),
+        ("responses", "content_filter completed", "REPLY_FILTERED"),
+        ("messages", "refusal end_turn", "REPLY_REFUSED"),
+        ("messages", "model_context_window_exceeded end_turn", "REPLY_CUT"),
+    ],
+)
+def test_a_later_reason_does_not_undo_a_bad_ending(ask, protocol, reasons, code):
+    run = ask(ending_with(protocol, *reasons.split()), protocol=protocol, retries=0, max_tokens=20)
+    assert (run.status, run.output) == ("failed", None)
+    assert (run.error.code, run.cost.calls, run.cost.output_tokens) == (code, 1, 20)
+
+
+def test_a_makers_own_bad_reason_counts_and_the_word_null_does_not(ask):
+    choice = {"delta": {"content": "Half a"}, "finish_reason": "stop", "native_finish_reason": "SAFETY"}
+    assert ask(stream({"choices": [choice], "usage": COUNT}, "[DONE]")).error.code == "REPLY_FILTERED"
+    assert ask(ending_with("chat", "null", "stop")).output == "Half a"
+
+
+def test_the_gateway_keeps_no_broken_reply_for_replay_and_notes_a_filtered_one(model, engine, reader):
+    def program():
+        with openai.OpenAI(**rondel.endpoint()) as own:
+            messages = [{"role": "user", "content": "Hello"}]
+            return len(list(own.chat.completions.create(model="gpt-4o-mini", messages=messages, stream=True)))
+
+    model.script(ending_with("chat", "error", "stop"), ending_with("chat", "content_filter", "stop"))
+    rondel.durable(program).start(run_id="own")  # The program's client asks again after the broken reply.
+    assert [turn.note for turn in reader.transcript("own")] == ["filtered"]
+    assert len(model.requests) == 2
 
 
 @pytest.mark.parametrize(

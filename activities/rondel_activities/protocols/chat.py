@@ -8,7 +8,15 @@ from typing import Any
 
 from rondel_activities.protocols import fields
 from rondel_activities.protocols.chat_calls import add_to_calls
-from rondel_activities.protocols.completion import UNSTATED, Chunk, Completion, count_in, joined
+from rondel_activities.protocols.completion import (
+    UNSTATED,
+    Chunk,
+    Completion,
+    count_in,
+    ending_of,
+    joined,
+    worst_reason,
+)
 from rondel_activities.protocols.fields import Body
 from rondel_activities.protocols.request import ModelRequest
 from rondel_core.billing.usage import Usage
@@ -105,7 +113,10 @@ class ChatCompletion(Completion):
             self._append(self.reasoning, delta.get("reasoning_content") or delta.get("reasoning"))
             self._append(self.refusal, delta.get("refusal"))
             self.wants_reasoning_back |= bool(delta.get("reasoning_content"))
-            self.finish_reason = choice.get("finish_reason") or self.finish_reason
+            self.finish_reason = worst_reason(self.finish_reason, choice.get("finish_reason"))
+            # OpenRouter puts the maker's own reason beside its translation, which may say `stop` for a bad one.
+            if ending_of(native := choice.get("native_finish_reason")) not in ("whole", "unknown"):
+                self.finish_reason = worst_reason(self.finish_reason, native)
 
     def _add_detail(self, detail: dict[str, Any]) -> None:
         """A block of reasoning comes in fragments, and its signature holds only for the whole."""

@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from rondel_core.billing.usage import Usage
 from rondel_core.messages.conversation import ToolCall
 from rondel_core.text import encodable
 
-Ending = Literal["whole", "length", "window", "filtered", "refused", "dropped", "unknown"]
+Ending = Literal["whole", "length", "window", "unknown", "dropped", "filtered", "refused"]
+"""From the best to the worst."""
 Chunk = dict[str, Any]
 
 UNSTATED = "unstated"
@@ -26,6 +27,19 @@ _REASONS: dict[Ending, str] = {
     "dropped": "error network_error insufficient_system_resource",
 }
 _ENDINGS = {reason: ending for ending, reasons in _REASONS.items() for reason in reasons.split()}
+# Some servers write one of these words, where others write null, while the reply is still going on.
+_NO_REASON_YET = ("null", "none", "unspecified", "finish_reason_unspecified")
+
+
+def ending_of(reason: str | None) -> Ending:
+    """Only a reason that is known to mean so gives `whole`."""
+    return _ENDINGS.get(str(reason).lower().partition(":")[0].strip(), "unknown")
+
+
+def worst_reason(*reasons: str | None) -> str | None:
+    """The finish reason that holds when a reply states several, so that `stop` never undoes a bad ending."""
+    stated = [reason for reason in reasons if reason and str(reason).lower() not in _NO_REASON_YET]
+    return max(stated, key=lambda reason: get_args(Ending).index(ending_of(reason)), default=None)
 
 
 def joined(parts: list[str]) -> str:
@@ -100,8 +114,7 @@ class Completion:
 
     @property
     def ending(self) -> Ending:
-        """Only a reason that is known to mean so gives `whole`."""
-        return _ENDINGS.get(str(self.finish_reason).lower().partition(":")[0].strip(), "unknown")
+        return ending_of(self.finish_reason)
 
     def _append(self, parts: list[str], text: Any) -> None:
         if text and isinstance(text, str):

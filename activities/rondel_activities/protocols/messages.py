@@ -7,7 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rondel_activities.protocols import fields
-from rondel_activities.protocols.completion import Chunk, Completion, count_in, joined, tool_call
+from rondel_activities.protocols.completion import (
+    Chunk,
+    Completion,
+    count_in,
+    joined,
+    tool_call,
+    worst_reason,
+)
 from rondel_activities.protocols.fields import Body
 from rondel_activities.protocols.request import ModelRequest
 from rondel_core.billing.usage import Usage
@@ -147,7 +154,7 @@ class MessageReply(Completion):
             case "content_block_delta" if key := _DELTA_KEYS.get(chunk["delta"]["type"]):
                 self._extend(self.blocks[str(chunk["index"])], key, chunk["delta"][key])
             case "message_delta":
-                self.stop_reason = chunk["delta"].get("stop_reason") or self.stop_reason
+                self.stop_reason = worst_reason(self.stop_reason, chunk["delta"].get("stop_reason"))
             case "message_stop":
                 self._stop()
             case "message":
@@ -155,7 +162,8 @@ class MessageReply(Completion):
                 self._stop()
 
     def _start(self, message: dict[str, Any]) -> None:
-        self.id, self.model, self.stop_reason = map(message.get, ("id", "model", "stop_reason"))
+        self.id, self.model = message.get("id"), message.get("model")
+        self.stop_reason = worst_reason(self.stop_reason, message.get("stop_reason"))
         self.began = True
         for index, block in enumerate(message.get("content") or ()):
             self._open(index, block)

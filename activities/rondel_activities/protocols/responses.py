@@ -7,7 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rondel_activities.protocols import fields
-from rondel_activities.protocols.completion import Chunk, Completion, count_in, joined, tool_call
+from rondel_activities.protocols.completion import (
+    Chunk,
+    Completion,
+    count_in,
+    joined,
+    tool_call,
+    worst_reason,
+)
 from rondel_activities.protocols.fields import Body
 from rondel_activities.protocols.request import ModelRequest
 from rondel_core.billing.usage import Usage
@@ -90,7 +97,7 @@ class Response(Completion):
 
     def _count(self, chunk: Chunk) -> None:
         if response := _final_response(chunk):
-            self.usage = _usage(response.get("usage"))
+            self.usage = _usage(response.get("usage")) or self.usage
 
     def _read(self, chunk: Chunk) -> None:
         match chunk.get("type"):
@@ -124,9 +131,13 @@ class Response(Completion):
         self._append(self.reasoning, thoughts)
         self._append(self.refusal, refusal)
         self.id, self.model, self.service_tier = map(response.get, ("id", "model", "service_tier"))
-        self.failure, self.is_over = response.get("error"), True
+        self.failure, self.is_over = self.failure or response.get("error"), True
         why_cut = (response.get("incomplete_details") or {}).get("reason")
-        self.finish_reason = why_cut or response.get("status") or "completed"
+        self.finish_reason = worst_reason(
+            self.finish_reason, why_cut or response.get("status") or "completed"
+        )
+        if self.ending == "whole" and any(item.get("status") == "incomplete" for item in answers):
+            self.finish_reason = "incomplete"
 
     def opaque_parts(self) -> list[dict[str, Any]]:
         thoughts = [item for item in self.items if item["type"] == "reasoning"]
