@@ -1,7 +1,10 @@
 """Conversations that outgrow their model's context."""
 
+import random
 import re
+import string
 import threading
+from pathlib import Path
 
 import pytest
 from providers.stand_in import MODELS
@@ -107,6 +110,49 @@ def test_bad_summaries_are_billed_and_bounded_and_lose_nothing(book, provider, c
     turns = client.get(failed.id).transcript()
     assert sum(bool(turn.tool_calls) for turn in turns if turn.note is None) == 16
     assert client.get(failed.id).cost().usd == pytest.approx(provider.usd)
+
+
+NOTES = "Read up to page {}: all well. " + "The pages list made-up words, and none of them matters. " * 4
+
+
+def write_varied_pages(count):
+    pick = random.Random(0)
+    for number in range(1, count + 1):
+        words = ("".join(pick.choices(string.ascii_lowercase, k=5)) for _ in range(150))
+        Path(f"book/{number}.txt").write_text(f"page {number}: {' '.join(words)}")
+
+
+def summarising(*first):
+    """Gives these replies in place of summaries, and then real ones."""
+    replies = list(first)
+    return lambda request: replies.pop(0) if replies else NOTES.format(max(pages_in(request), default=0))
+
+
+def test_a_refusal_in_words_is_no_summary_even_of_repetitive_pages(book, provider, client):
+    refusals = (
+        "I'm sorry, but I can't help with that.",
+        "抱歉，我无法协助处理该请求。",
+        "Dabei kann ich leider nicht helfen.",
+    )
+    provider.script(reading(14, summarising(*refusals)))
+    failed = client.run(book(compact={"tokens": 4000}))
+    assert failed.status == "failed"
+    assert (failed.error.code, "was refused" in failed.error.message) == ("COMPACTION_FAILED", True)
+
+    honest = "Up to page {}: the user said sorry, and I can't find any errors."
+    provider.script(reading(14, lambda request: honest.format(max(pages_in(request)))))
+    assert client.resume(failed.id).output == "report"
+    assert [turn.note for turn in client.get(failed.id).transcript()].count("bad_summary") == 3
+
+
+def test_a_sentence_in_any_language_is_too_short_for_varied_pages(book, provider, client):
+    write_varied_pages(14)
+    in_finnish = "Valitettavasti en voi auttaa tämän pyynnön kanssa."
+    provider.script(reading(14, summarising("OK.", in_finnish)))
+    status = client.run(book(compact={"tokens": 4000}))
+    assert status.output == "report"
+    assert [turn.note for turn in client.get(status.id).transcript()].count("bad_summary") == 2
+    assert not any(in_finnish in str(request.messages) for request in provider.requests)
 
 
 def test_a_model_that_copies_out_a_long_piece_is_shown_a_shorter_one(book, provider, client):

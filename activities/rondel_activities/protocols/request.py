@@ -67,6 +67,8 @@ class ModelRequest:
     """It holds earlier replies, which compaction could summarise."""
     piece_end: int | None = None
     """For a summary: how far into the older messages it reaches, unless that is to their end."""
+    least_summary_bytes: int = 0
+    """For a summary: a shorter reply is too short for what it replaces."""
 
     @property
     def is_flex(self) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from rondel_activities.failures import Fault
 from rondel_activities.protocols.completion import Completion
 from rondel_activities.protocols.request import ModelRequest
+from rondel_core.compaction.checking import is_refusal
 from rondel_core.compaction.fitting import MOST_IN_VAIN, Fit
 from rondel_core.compaction.view import latest_summary
 from rondel_core.messages.conversation import Summary, append_entry
@@ -84,10 +85,11 @@ def read_summary(
     assert task.compaction is not None and request.fit is not None
     compaction = task.compaction
     faults = {
-        "was refused": completion.refusal or completion.ending in ("refused", "filtered"),
+        "was refused": completion.refusal or completion.ending in ("refused", "filtered") or is_refusal(text),
         "was cut short": completion.ending != "whole",
         "was a tool call": completion.tool_calls,
         "was empty": not text.strip(),
+        "was too short for what it replaces": len(text.strip().encode()) < request.least_summary_bytes,
     }
     if fault := next((words for words, holds in faults.items() if holds), None):
         if compaction.failures + 1 >= _MOST_FAILURES:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from rondel_activities.protocols.request import ModelRequest
+from rondel_core.compaction.checking import least_summary_bytes
 from rondel_core.compaction.pieces import as_material, next_piece, reply_tokens_for, summary_prompts
 from rondel_core.flow.parts import ModelOptions
 from rondel_core.messages.conversation import Entry, append_entry, messages_for
@@ -60,4 +61,6 @@ def summary_request(request: ModelRequest, compaction: Compaction, so_far: str) 
         shared_start=None,
         fit=fit,
         piece_end=end if end < len(material) else None,
+        # Measured on all that is left, so that the smaller piece of a second try does not let a refusal pass.
+        least_summary_bytes=least_summary_bytes(material[compaction.done :], so_far, summary["limit"]),
     )

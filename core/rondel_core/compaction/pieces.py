@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from rondel_core.messages.conversation import Entry
 
-_MOST_WORDS = 1500
+_LEAST_WORDS, _MOST_WORDS = 50, 1500
 _LEAST_REPLY_TOKENS = 256
 _MOST_REPLY_TOKENS = 16_000
 _INSTRUCTIONS = (
@@ -40,8 +40,9 @@ def next_piece(material: str, start: int, most_bytes: int) -> str:
 
 
 def summary_prompts(task: str, earlier: str, piece: str, limit: int, failures: int) -> tuple[str, str]:
-    """The system message and the user message. After a failure it asks for less."""
+    """The system message and the user message. After a failure it asks for less, and sets a least length."""
     words = max(20, min(limit // 20, _MOST_WORDS) // (1 + failures))
     parts = {"task": task, "earlier_summary": earlier, "messages": piece.replace("\0", "\n\n").strip()}
     tagged = "".join(f"<{tag}>\n{text}\n</{tag}>\n\n" for tag, text in parts.items() if text)
-    return _INSTRUCTIONS, f"{tagged}Write the summary now, in at most {words} words."
+    least = f" Use at least {min(words * 2 // 3, _LEAST_WORDS)}." if failures else ""
+    return _INSTRUCTIONS, f"{tagged}Write the summary now, in at most {words} words.{least}"
