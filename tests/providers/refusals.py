@@ -29,6 +29,8 @@ def of_request(request):
     known = {**body, "stream": True}
     if request.protocol == "messages":
         known.pop("temperature", None)  # The API still takes it on older models, though the SDK does not.
+    if "/" in model:  # Only OpenRouter names models so, and only it has plugins.
+        known.pop("plugins", None)
     if model.startswith("deepseek"):
         known["messages"] = [
             {key: each for key, each in message.items() if key != "reasoning_content"}

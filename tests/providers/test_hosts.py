@@ -94,6 +94,13 @@ def test_openais_own_headers_go_only_to_openai(client, provider, monkeypatch):
     assert "ours" not in json.dumps(other)
 
 
+def test_openrouter_is_told_not_to_cut_a_prompt_unless_the_flow_asks_for_that(client, provider):
+    model, own = "openrouter/openai/gpt-4o-mini", [{"id": "context-compression"}]
+    client.run(prompts({"model": model}, {"model": model, "params": {"plugins": own}}))
+    sent = [request.body.get("plugins") for request in provider.requests]
+    assert (sent, provider.refused) == ([[{"id": "context-compression", "enabled": False}], own], [])
+
+
 def test_openrouters_own_charge_is_the_bill_and_its_402_with_a_time_is_retried(client, provider):
     provider.script(
         Reply.error(402, "In-flight budget is full", retry_after=0.01),

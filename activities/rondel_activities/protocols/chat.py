@@ -44,6 +44,9 @@ def build_body(request: ModelRequest, quirks: Set[str], own_limit: int | None) -
         body["response_format"] = {"type": "json_schema", "json_schema": fields.named_schema(schema)}
     if request.tools:
         body |= {"tools": request.tools} | ({} if request.may_call_tools else {"tool_choice": "none"})
+    if route.is_openrouter and not fields.asks_for_cutting(request):
+        # On a model with a small context, OpenRouter drops the middle of a long prompt unless it is told not to.
+        body["plugins"] = [{"id": fields.COMPRESSION_PLUGIN, "enabled": False}]
     return fields.with_params(body, request, own_limit)
 
 
@@ -95,6 +98,7 @@ class ChatCompletion(Completion):
     def _read(self, chunk: Chunk) -> None:
         self.id = chunk.get("id") or self.id
         self.model = chunk.get("model") or self.model
+        self.is_from_ollama |= chunk.get("system_fingerprint") == "fp_ollama"
         self.service_tier = chunk.get("service_tier") or self.service_tier
         for choice in [each for each in chunk.get("choices") or [] if not each.get("index")][:1]:
             self.began = True

@@ -86,6 +86,9 @@ class Completion:
 
     limit: int | None = None
     """The most tokens that the request allowed it."""
+    counted_before: int | None = None
+    """The provider's count of the conversation's last request, if the ledger has it."""
+    is_from_ollama: bool = False
 
     def add(self, chunk: Chunk) -> None:
         """If this raises, it has added no text and no tool call, so the chunk can be added again."""

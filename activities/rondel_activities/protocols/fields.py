@@ -13,6 +13,7 @@ from rondel_core.messages.conversation import Piece
 Body = dict[str, Any]
 
 LIMIT_NAMES = ("max_completion_tokens", "max_tokens", "max_output_tokens")
+COMPRESSION_PLUGIN = "context-compression"
 
 
 def marks_cache(route: ModelRoute) -> bool:
@@ -32,6 +33,18 @@ def with_params(body: Body, request: ModelRequest, own_limit: int | None) -> Bod
     """The user's `params` have the last word, except over a limit that a budget sets."""
     params = request.options.params
     return body | {key: value for key, value in params.items() if own_limit is None or key not in LIMIT_NAMES}
+
+
+def asks_for_cutting(request: ModelRequest) -> bool:
+    """Whether the user's `params` tell the provider to shorten a prompt that is too long."""
+    params = request.options.params
+    plugins = params["plugins"] if isinstance(params.get("plugins"), list) else []
+    compresses = any(
+        isinstance(each, dict) and each.get("id") == COMPRESSION_PLUGIN and each.get("enabled", True)
+        for each in plugins
+    )
+    others = ("transforms", "context_management", "truncate_prompt_tokens")
+    return compresses or params.get("truncation") == "auto" or any(map(params.get, others))
 
 
 def enforced_schema(request: ModelRequest, quirks: Set[str]) -> Schema | None:

@@ -97,6 +97,7 @@ class Attempt:
         followed = bool(runs.followed_among(tx, {task.run}))
         self.completion = protocol.completion()
         self.completion.limit = self.own_limit or request.max_tokens
+        self.completion.counted_before = reservation.counted_before
         self.live = LiveText(context, task, step, claim.attempts, followed, self.completion)
         self.body = protocol.build_body(request, quirks.known, self.own_limit)
         self.began = self._heard_at = time.monotonic()

@@ -43,6 +43,8 @@ class Reservation:
     """A `max_tokens` that a budget imposes."""
     owner: str = ""
     """The path of the loop whose budget that is; empty for the run's."""
+    counted_before: int | None = None
+    """The provider's count of the conversation's last request."""
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,10 @@ class BudgetGate:
             scopes.append(
                 Scope(spending.today(tx), "The daily cap", "", Budget.model_construct(usd=float(daily)))
             )
-        most_input, digest = self._size.by_last_count(tx) if scopes else (self._size.by_bytes(), None)
+        # On a server that no price list knows, the last count also shows whether it has cut the conversation.
+        needs_count = scopes or request.route.price_list is None
+        before, digest = self._size.last_count(tx) if needs_count else (None, None)
+        most_input = self._size.by_last_count(before) if scopes and before else self._size.by_bytes()
         routes = [request.route, *(replace(request.route, model=model) for model in served_as)]
         ceilings = (ceiling_for(most_input, route, terms_of(request.options.params)) for route in routes)
         ceiling = max(filter(None, ceilings), key=lambda each: each.per_output_token, default=None)
@@ -124,7 +129,8 @@ class BudgetGate:
 
         def reserving(most_output: int) -> Reservation:
             usd = ceiling.fixed + ceiling.per_output_token * most_output if ceiling else None
-            return Reservation(usd, most_input + most_output * request.copies)
+            tokens = most_input + most_output * request.copies
+            return Reservation(usd, tokens, prompt_digest=digest, counted_before=before)
 
         if not scopes:
             return reserving(
@@ -141,9 +147,7 @@ class BudgetGate:
             raise self._spent(tx, next(limit for limit in limits if limit.meter is allowed), most_input)
         if allowed == "wait":
             return Wait(0, is_for_budget=True)
-        reservation = replace(
-            reserving(allowed), scopes=json.dumps([each.key for each in scopes]), prompt_digest=digest
-        )
+        reservation = replace(reserving(allowed), scopes=json.dumps([each.key for each in scopes]))
         by_size = [
             (limit.meter.tokens_for(limit.meter.limit - limit.meter.spent), limit.scope.owner)
             for limit in limits

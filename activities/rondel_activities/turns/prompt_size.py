@@ -40,20 +40,19 @@ class PromptSize:
     def by_bytes(self) -> int:
         return self._overhead + _bytes_of(self._rest) + self._size_of(self._messages)
 
-    def by_last_count(self, tx: Transaction) -> tuple[int, str]:
-        """The bound, and the digest under which the provider's count of this prompt will be found.
+    def by_last_count(self, counted: int) -> int:
+        """Where the provider has counted the last request, only what is new since is taken by the byte."""
+        return counted + self._size_of(self._messages[last_reply_at(self._messages) :])
 
-        A conversation's last request is all that comes before its last reply. Where the provider has
-        counted that, only what is new since is taken by the byte.
-        """
-        sent_before = max((n for n, each in enumerate(self._messages) if each.role == "assistant"), default=0)
+    def last_count(self, tx: Transaction) -> tuple[int | None, str]:
+        """The provider's count of the last request, and the digest under which its count of this one will be found."""
+        sent_before = last_reply_at(self._messages)
         digest, counted = RollingDigest(self._reader, self._rest), None
         for position, message in enumerate(self._messages):
             if position and position == sent_before:
                 counted = ledger.tokens_of_prompt(tx, str(digest))
             digest.add(message)
-        most = self.by_bytes() if counted is None else counted + self._size_of(self._messages[sent_before:])
-        return most, str(digest)
+        return counted, str(digest)
 
     def _size_of(self, messages: Sequence[Message]) -> int:
         size = _AROUND_A_MESSAGE * len(messages)
@@ -64,6 +63,11 @@ class PromptSize:
                 size += _bytes_of(f"{message.tool_calls or ''}{message.tool_call_id or ''}")
             size += message.opaque["tokens"] if message.opaque else 0
         return size
+
+
+def last_reply_at(messages: Sequence[Message]) -> int:
+    """A conversation's last request is all that comes before this position. It is 0 if there is no reply yet."""
+    return max((n for n, each in enumerate(messages) if each.role == "assistant"), default=0)
 
 
 def most_tokens_of(file: Attachment, traits: Traits) -> int:

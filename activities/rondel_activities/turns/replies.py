@@ -20,6 +20,7 @@ from rondel_activities.turns.compacting import (
     rescue_advice,
     shared_head,
 )
+from rondel_activities.turns.cut_prompts import CutPrompt, cut_prompt, tokens_sent
 from rondel_activities.turns.judging import read_verdict, read_yes_or_no
 from rondel_core.billing.budgets import BUDGET
 from rondel_core.errors import StepError
@@ -82,7 +83,10 @@ def read_reply(
             raise Fault(
                 "The reply was cut at the length that the budget could pay for.", BUDGET, "never", capped_by
             )
-        if request.fit and (context := filled_context(completion)):
+        if lost := cut_prompt(request, completion):
+            note = "overflow"
+            result = _after_cut_prompt(task, request, lost, new)
+        elif request.fit and (context := filled_context(completion)):
             note = "overflow"
             result = after_overflow(task, request, context, new)
         elif task.compaction:
@@ -96,7 +100,7 @@ def read_reply(
         else:
             usage = completion.usage
             counted = (
-                [request.fit.size, usage.input_tokens]
+                [request.fit.size, tokens_sent(request, usage.input_tokens)]
                 if request.fit and usage and usage.input_tokens
                 else None
             )
@@ -112,6 +116,15 @@ def read_reply(
         result = failed(task, request.question.label, error, new)
     keys = (new.add(part) if part else None for part in (reasoning, calls))
     return ParsedReply(new.add(text or refusal), next(keys), next(keys), result, new, note)
+
+
+def _after_cut_prompt(task: TurnTask, request: ModelRequest, cut: CutPrompt, new: NewValues) -> TurnResult:
+    if request.fit is None:
+        raise Fault(cut.message + rescue_advice(task, request), "CONTEXT_OVERFLOW", "never")
+    try:
+        return after_overflow(task, request, cut.context, new)
+    except Fault as fault:
+        raise Fault(f"{cut.message} {fault.message}", fault.code, "never") from None
 
 
 def _why_unusable(
