@@ -6,6 +6,7 @@ import base64
 import hashlib
 import io
 import logging
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -59,6 +60,26 @@ def describe_bytes(data: bytes) -> Attachment:
     """Raises `ValueError` unless it is an image or a PDF. Its `key` is only a digest."""
     found = Attachment(key=hashlib.sha256(data).hexdigest(), name="", media_type="")
     return _as_pdf(data, found) if b"%PDF-" in data[:1024] else _as_image(data, found)
+
+
+def scaled_down(data: bytes, longest_side: int, most_bytes: int) -> bytes:
+    """The image within both limits, in its own format and proportions. Of an animation, it is the first frame."""
+    from PIL import Image, ImageOps
+
+    with Image.open(io.BytesIO(data)) as opened:
+        kind = _IMAGE_TYPES[opened.format or ""]
+        # Saving drops the tag that says which way up a photo is, so the pixels are turned.
+        image = ImageOps.exif_transpose(opened)
+    if image.mode in ("1", "P"):  # In these modes, resizing would drop thin lines of text.
+        image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+    scale = min(1.0, longest_side / max(image.size))
+    while True:
+        width, height = (max(1, round(side * scale)) for side in image.size)
+        saved = io.BytesIO()
+        image.resize((width, height), Image.Resampling.LANCZOS).save(saved, kind, quality=90)
+        if saved.tell() <= most_bytes:
+            return saved.getvalue()
+        scale *= 0.95 * math.sqrt(most_bytes / saved.tell())
 
 
 def looks_attachable(start: bytes) -> bool:

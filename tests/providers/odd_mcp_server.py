@@ -3,6 +3,7 @@
 It writes the protocol itself, because its job includes what the SDK would not let a server do.
 """
 
+import base64
 import json
 import os
 import signal
@@ -17,8 +18,19 @@ PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQG
 LONG_NAME = "n" * 100
 
 
-def text(words):
-    return {"content": [{"type": "text", "text": words}]}
+def text(*blocks):
+    return {"content": [{"type": "text", "text": words} for words in blocks]}
+
+
+def slowly(_):
+    time.sleep(0.5)
+    return text("finished")
+
+
+def screenshot(_):
+    data = base64.b64encode(Path("screenshot.png").read_bytes()).decode()
+    image = {"type": "image", "data": data, "mimeType": "image/png"}
+    return {"content": [image], "structuredContent": {"title": "Home", "image": data}}
 
 
 TOOLS = {
@@ -33,9 +45,19 @@ TOOLS = {
     "picture": lambda _: {"content": [{"type": "image", "data": PIXEL, "mimeType": "image/png"}]},
     "huge": lambda _: text("x" * 4_000_000 + "the needle is 42" + "y" * 1_000_000),
     "environment": lambda _: text(json.dumps(dict(os.environ))),
+    "streamed": lambda _: text("x" * 1_100_000 + "the end"),
+    "late": lambda _: text("The proxy has given up on this."),
+    "forbidden": lambda _: text("The proxy lets nobody see this."),
+    "garbled": lambda _: {"content": "not a list"},
+    "slow": slowly,
+    "both": lambda _: text("Found 2 rows.") | {"structuredContent": {"ids": [7, 9]}},
+    "twice": lambda _: text('{\n  "ids": [7, 9]\n}') | {"structuredContent": {"ids": [7, 9]}},
+    "wrapped": lambda _: text("7", "9") | {"structuredContent": {"result": [7, 9]}},
+    "screenshot": screenshot,
     "hangs": lambda _: time.sleep(600),
     "dies": lambda _: os._exit(1),
 }
+PROXYS_ANSWERS = {"late": (504, b"<h1>Gateway Timeout</h1>"), "forbidden": (403, b"Needs the scope admin")}
 FORMS = [{"properties": {name: {"type": "string"}}, "required": [name]} for name in ("id", "name")]
 SCHEMAS = {"either": {"anyOf": FORMS}, "not_an_object": {"anyOf": [{"type": "string"}]}}
 
@@ -77,8 +99,13 @@ class Handler(BaseHTTPRequestHandler):
             status = 404
         else:
             status, body = (200, reply_to(message).encode()) if "id" in message else (202, b"")
+        tool, kind = (message.get("params") or {}).get("name"), "application/json"
+        if tool in PROXYS_ANSWERS:
+            (status, body), kind = PROXYS_ANSWERS[tool], "text/html"
+        elif tool == "streamed":
+            body, kind = b"data: %b\n\n" % body, "text/event-stream"
         self.send_response(status)
-        self.send_header("content-type", "application/json")
+        self.send_header("content-type", kind)
         self.send_header("content-length", str(len(body)))
         self.send_header("mcp-session-id", session)
         self.end_headers()

@@ -1,9 +1,12 @@
 """What each provider's docs say that it refuses. Each function yields the reasons for a 400."""
 
+import base64
 import hashlib
+import io
 import json
 import re
 
+from PIL import Image
 from providers.sdk_types import BODIES, misfit
 
 
@@ -132,7 +135,28 @@ def _of_responses(body):
             yield "Invalid 'call_id': string too long."
 
 
+def images_in(body):
+    """Each image of a request on Messages, with its source."""
+    blocks = (
+        block for each in body["messages"] if isinstance(each["content"], list) for block in each["content"]
+    )
+    sources = [block["source"] for block in blocks if block["type"] == "image" and "data" in block["source"]]
+    return [(Image.open(io.BytesIO(base64.b64decode(source["data"]))), source) for source in sources]
+
+
+def _of_images(images):
+    longest = 2000 if len(images) > 20 else 8000
+    for image, source in images:
+        if max(image.size) > longest:
+            yield f"At least one of the image dimensions exceed max allowed size: {longest} pixels"
+        if len(source["data"]) > 5 * 2**20:
+            yield "image exceeds 5 MB maximum"
+        if image.get_format_mimetype() != source["media_type"]:
+            yield "Image does not match the provided media type"
+
+
 def _of_messages(body):
+    yield from _of_images(images_in(body))
     is_old, thinking = "-4-5" in body["model"], body.get("thinking", {})
     if thinking.get("type") in (("adaptive",) if is_old else ("enabled", "disabled")):
         yield f'"thinking.type.{thinking["type"]}" is not supported for this model.'

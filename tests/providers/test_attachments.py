@@ -6,7 +6,8 @@ import sqlite3
 from pathlib import Path
 
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
+from providers.refusals import images_in
 from providers.stand_in import MODELS
 from pypdf import PdfWriter
 
@@ -46,6 +47,22 @@ def test_ten_turns_about_a_3_mb_image_store_it_once_and_fit_three_times_their_bi
     assert first.cost.usd == provider.usd
     assert (provider.refused, first.turns) == ([], 10)
     assert client.run(source, max_usd=float(3 * first.cost.usd)).stop_reason == "finished"
+
+
+def test_an_image_that_claude_would_refuse_is_scaled_down(client, provider):
+    provider.script("seen")
+    on_its_side = Image.Exif()
+    on_its_side[ExifTags.Base.Orientation] = 6
+    Image.new("RGB", (9000, 90)).save("turned.jpg", exif=on_its_side)
+    Image.new("P", (2500, 50)).save("wide.gif")
+    few = ["turned.jpg", "wide.gif", noise("heavy.png", 1200)]
+    many = ["wide.gif", *(noise(f"{number}.png", 8) for number in range(20))]
+    steps = [{"prompt": "Look.", "attach": files} for files in (few, many)]
+    run = client.run({"model": MODELS["messages"], "steps": steps})
+    assert (run.output, provider.refused) == ("seen", [])
+    first, second = ([image.size for image, _ in images_in(each.body)] for each in provider.requests)
+    assert first[:2] == [(80, 8000), (2500, 50)] and 1000 < first[2][0] == first[2][1] < 1200
+    assert second[:2] == [(2000, 40), (8, 8)]
 
 
 def test_a_pdf_is_reserved_by_its_pages(client, provider, on_protocol):

@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from providers import odd_mcp_server
+from PIL import Image
+from providers import odd_mcp_server, refusals
 from providers.stand_in import MODELS, config_for
 
 import rondel
@@ -27,6 +28,16 @@ def servers(provider, config):
 
     configure("odd")
     return configure
+
+
+@pytest.fixture
+def over_http(servers, cli, monkeypatch):
+    port = free_port()
+    Path("session").write_text("first")
+    cli.spawn(command=[sys.executable, SERVER, str(port)])
+    eventually(lambda: not socket.create_connection(("127.0.0.1", port)).close(), OSError)
+    servers("odd", more=f'url = "http://127.0.0.1:{port}/mcp"\ntoken_env = "ODD_TOKEN"')
+    monkeypatch.setenv("ODD_TOKEN", "open-sesame")
 
 
 def agent(*tools, model=MODELS["chat"], **more):
@@ -99,6 +110,18 @@ def test_a_server_gets_its_own_variables_and_no_key(servers, provider):
     assert offered(provider.requests[0]) == ["environment"]
 
 
+def test_a_long_result_is_kept_whole_or_not_at_all(provider, engine):
+    def export(megabytes: int) -> str:
+        """Export the table."""
+        return "x" * (megabytes * 2**20)
+
+    provider.script(Reply(tool_calls=[("export", {"megabytes": size}) for size in (17, 33)]), "done")
+    rondel.Agent(MODELS["chat"], tools=[export]).start("Go")
+    whole, too_long = results(provider.requests[1])
+    assert f"first 8000 of {17 * 2**20} characters" in whole
+    assert too_long.startswith("Error: the call ran") and "32 MB" in too_long
+
+
 def test_five_megabytes_are_previewed_and_can_be_searched(servers, provider, reader):
     search = Reply(tool_calls=[("read_result", {"result": 1, "find": "the needle"})])
     provider.script(calling("huge")[0], search, "done")
@@ -124,12 +147,7 @@ def test_a_kill_repeats_no_call_and_ends_a_stubborn_server_with_its_child(server
     assert offered(provider.requests[-1]) == offered(provider.requests[0])
 
 
-def test_a_session_that_expires_while_a_call_waits_for_approval(servers, provider, cli, monkeypatch):
-    port = free_port()
-    Path("session").write_text("first")
-    cli.spawn(command=[sys.executable, SERVER, str(port)])
-    eventually(lambda: not socket.create_connection(("127.0.0.1", port)).close(), OSError)
-    servers("odd", more=f'url = "http://127.0.0.1:{port}/mcp"\ntoken_env = "ODD_TOKEN"')
+def test_a_session_that_expires_while_a_call_waits_for_approval(over_http, provider, monkeypatch):
     monkeypatch.setenv("ODD_TOKEN", "a-wrong-token")
     assert "401" in run(agent()).error.message and not provider.requests
 
@@ -145,6 +163,43 @@ def test_a_session_that_expires_while_a_call_waits_for_approval(servers, provide
         job.reject()
         assert job.result().output == "done"
     assert results(provider.requests[-1])[1] == "noted 1" and len(lines("calls.log")) == 2
+
+
+def results_of_one_round(provider, *names, **more):
+    provider.script(Reply(tool_calls=[(name, {}) for name in names]), "done")
+    status = run(agent(**more))
+    assert (status.output, provider.refused) == ("done", [])
+    with Client() as client:
+        return client.get(status.id).transcript()[0].tool_results
+
+
+def test_a_streamed_result_of_over_a_megabyte_arrives(over_http, provider):
+    (told,) = results_of_one_round(provider, "streamed")
+    assert (len(told), told[-7:]) == (1_100_007, "the end")
+
+
+def test_a_proxys_timeout_or_a_garbled_answer_leaves_the_outcome_unknown(over_http, provider):
+    late, garbled = results_of_one_round(provider, "late", "garbled")
+    assert "outcome of this call is unknown" in late and "504" in late
+    assert "outcome of this call is unknown" in garbled
+
+
+def test_a_403_fails_its_own_call_and_no_other(over_http, provider):
+    before, refused, after = results_of_one_round(provider, "slow", "forbidden", "slow")
+    assert (before, after) == ("finished", "finished")
+    assert refused == "Error: the server refused this call: it answered 403 (Needs the scope admin)."
+
+
+def test_structured_content_joins_the_text_unless_the_text_holds_it(over_http, provider):
+    told = results_of_one_round(provider, "both", "twice", "wrapped")
+    assert told == ['Found 2 rows.\n{"ids": [7, 9]}', '{\n  "ids": [7, 9]\n}', "7\n9"]
+
+
+def test_a_tall_screenshot_is_scaled_down_and_never_sent_as_text(over_http, provider):
+    Image.new("RGB", (90, 9000), "white").save("screenshot.png")
+    (told,) = results_of_one_round(provider, "screenshot", model=MODELS["messages"])
+    assert [image.size for image, _ in refusals.images_in(provider.requests[1].body)] == [(80, 8000)]
+    assert "Home" in told and len(told) < 100
 
 
 @pytest.mark.parametrize(

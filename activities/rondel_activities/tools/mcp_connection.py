@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import logging
 import os
 import tempfile
@@ -15,7 +16,8 @@ import httpx2
 from mcp import Client, StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
-from mcp_types import CallToolResult, Tool
+from mcp_types import PARSE_ERROR, CallToolResult, Tool
+from pydantic import ValidationError
 
 from rondel_core.config.loopback import keep_off_proxies
 from rondel_core.config.mcp_servers import variables_for
@@ -41,6 +43,22 @@ logging.getLogger("mcp.client").setLevel(
 
 class ConnectionLostError(Exception):
     """No answer will come."""
+
+
+class CallRefusedError(Exception):
+    """The server, or a proxy before it, turned one call away. The connection still works."""
+
+
+class AnswerLostError(Exception):
+    """One call may have taken effect, but its answer did not arrive in a readable form. The connection still works."""
+
+
+class _StatusError(httpx2.RequestError):
+    """The SDK's own errors leave the status out. It fails only the request that raises a `RequestError`."""
+
+    def __init__(self, response: httpx2.Response, detail: str) -> None:
+        super().__init__(f"it answered {response.status_code}{detail}")
+        self.is_refusal = response.is_client_error
 
 
 class Connection:
@@ -84,7 +102,19 @@ class Connection:
         return self._tools
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> CallToolResult:
-        return await self._ask(lambda client: client.call_tool(tool, arguments), self._server.timeout)
+        async def send(client: Client) -> CallToolResult:
+            try:
+                return await client.call_tool(tool, arguments)
+            except ValidationError:
+                raise AnswerLostError("its answer was not a tool's result") from None
+            except MCPError as error:
+                if isinstance(status := error.__cause__, _StatusError):
+                    raise (CallRefusedError if status.is_refusal else AnswerLostError)(str(status)) from None
+                if error.code == PARSE_ERROR:
+                    raise AnswerLostError("its answer could not be read") from None
+                raise
+
+        return await self._ask(send, self._server.timeout)
 
     async def _ask(self, ask: Callable[[Client], Awaitable[Result]], seconds: float) -> Result:
         if self._client is None or self.task.done():
@@ -95,8 +125,11 @@ class Connection:
                 return await ask(self._client)
         except TimeoutError:
             raise ConnectionLostError(f"it did not answer in {seconds:g} s") from None
-        except (ConnectionClosedError, SessionNotFoundError):
-            raise ConnectionLostError("the connection to it was lost") from None
+        except (ConnectionClosedError, SessionNotFoundError) as error:
+            is_status = isinstance(error.__cause__, _StatusError)
+            raise ConnectionLostError(
+                str(error.__cause__) if is_status else "the connection to it was lost"
+            ) from None
         finally:
             self.calls -= 1
 
@@ -133,25 +166,46 @@ class Connection:
 
     @asynccontextmanager
     async def _over_http(self) -> AsyncIterator[Any]:
-        async def refuse_if_unauthorised(response: httpx2.Response) -> None:
-            if response.status_code in (401, 403):  # The SDK's error leaves the status out.
-                raise PermissionError(f"it answered {response.status_code}. Check its `token_env`")
-
         token = self._settings.get(self._server.token_env or "")
         async with (
             httpx2.AsyncClient(
                 headers={"authorization": f"Bearer {token}"} if token else {},
                 timeout=httpx2.Timeout(None, connect=30),
-                event_hooks={"response": [refuse_if_unauthorised]},
+                event_hooks={"response": [_check_status]},
             ) as http,
-            streamable_http_client(self._server.url or "", http_client=http) as streams,
+            streamable_http_client(
+                self._server.url or "",
+                http_client=http,
+                max_sse_event_size=None,
+                keep_open_on_network_error=True,
+            ) as streams,
         ):
             yield streams
+
+
+async def _check_status(response: httpx2.Response) -> None:
+    """Raises for a bad token, and for an answer to a tool call that is not in the protocol, as a proxy's is."""
+    request, status = response.request, response.status_code
+    if request.method != "POST" or response.is_redirect:
+        return
+    if json.loads(request.content).get("method") != "tools/call":
+        if status in (401, 403):
+            raise _StatusError(response, ". Check its `token_env`")
+        return
+    kind = response.headers.get("content-type", "").lower()
+    is_answer = status == 200 and kind.startswith(("application/json", "text/event-stream"))
+    if is_answer or status == 404:  # The SDK reads a 404 as the end of the session.
+        return
+    body = (await response.aread()).decode(errors="replace")
+    if not (kind.startswith("application/json") and '"jsonrpc"' in body):
+        raise _StatusError(response, f" ({excerpt(body, 300)})" if body.strip() else "")
 
 
 def _described(error: BaseException, printed: str) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
+    if isinstance(error.__cause__, httpx2.RequestError) and isinstance(error, ConnectionClosedError):
+        error = error.__cause__
     if isinstance(error, TimeoutError):
         reason = f"it did not answer in {_START_SECONDS} s"
     else:

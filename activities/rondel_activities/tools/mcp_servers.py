@@ -16,6 +16,7 @@ from rondel_activities.tools.results import ToolResult, read_call_result
 from rondel_activities.tools.schemas import as_parameters
 from rondel_core.config.mcp_servers import SERVER_FAILED, require_variables
 from rondel_core.config.settings import McpServer, Settings
+from rondel_core.redaction import redact_content
 from rondel_core.text import excerpt
 
 if TYPE_CHECKING:
@@ -81,13 +82,21 @@ class McpServers:
 
     async def call(self, use: ServerUse, tool: str, arguments: dict[str, Any]) -> ToolResult:
         async with self._connected(use) as connection:
-            from rondel_activities.tools.mcp_connection import ConnectionLostError
+            from rondel_activities.tools.mcp_connection import (
+                AnswerLostError,
+                CallRefusedError,
+                ConnectionLostError,
+            )
 
             try:
                 result = await connection.call(tool, arguments)
             except ConnectionLostError as error:
                 self._retire(use, connection)
                 return outcome_unknown(f"the server failed: {error}")
+            except AnswerLostError as error:
+                return outcome_unknown(redact_content(f"the server failed: {error}"))
+            except CallRefusedError as error:
+                return ToolResult(redact_content(f"Error: the server refused this call: {error}."))
         return await asyncio.to_thread(read_call_result, result)
 
     async def close(self) -> None:

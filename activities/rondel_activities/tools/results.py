@@ -7,19 +7,20 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from rondel_core import limits
+from rondel_core.errors import StepError
 from rondel_core.messages.conversation import Attachment, Entry
 from rondel_core.messages.refs import NewValues, Ref
 from rondel_core.redaction import redact_content
+from rondel_core.replies.parsing import json_or_none
 from rondel_core.text import as_text
-from rondel_formats.attachments import describe_bytes
+from rondel_formats.attachments import describe_bytes, scaled_down
 
 if TYPE_CHECKING:
     from mcp_types import CallToolResult
 
-_LONGEST_KEPT = limits.VALUE_BYTES // 6
-"""In characters, none of which takes more than six bytes in JSON."""
-_MOST_IMAGE_BYTES = 5 * limits.MEGABYTE
 _MOST_IMAGES = 20
+_WRAPPERS = ("result", "content")
+"""Structured content must be an object, so servers put any other value under one of these keys."""
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,15 @@ class ToolResult:
     """Each with its bytes in base64."""
 
     def store(self, new: NewValues) -> Ref:
-        """Whatever its size, it does not end the run."""
-        text = self.text or "(no output)"
-        if len(text) > _LONGEST_KEPT and len(ascii(text)) * 2 > limits.VALUE_BYTES:
-            text = f"{text[:_LONGEST_KEPT]}\n[{len(text) - _LONGEST_KEPT} more characters were too many to keep.]"
+        """A text that is too large to store becomes an error for the model, since a part could pass for all of it."""
+        try:
+            text = new.add_checked(self.text or "(no output)", f"its result of {len(self.text):,} characters")
+        except StepError as error:
+            text = new.add(
+                f"Error: the call ran, but {error.message} None of it was kept. Ask for less at a time."
+            )
         files = [image | {"key": new.add(data)} for image, data in self.images]
-        return {"text": new.add(text), "files": new.add(files)} if files else new.add(text)
+        return {"text": text, "files": new.add(files)} if files else text
 
 
 def as_entry(stored: Any, call_id: str) -> Entry:
@@ -46,25 +50,38 @@ def read_call_result(result: CallToolResult) -> ToolResult:
     """Bytes never reach the model as text."""
     texts: list[str] = []
     images: list[tuple[Attachment, str]] = []
+    binaries: list[str] = []
     for block in result.content:
         held: Any = block.resource if block.type == "resource" else block
+        if encoded := getattr(held, "data", None) or getattr(held, "blob", ""):
+            binaries.append(encoded)
         if block.type == "resource_link":
             texts.append(f"[a link to {block.name}: {block.uri}]")
         elif hasattr(held, "text"):
             texts.append(held.text)
-        elif len(images) < _MOST_IMAGES and (
-            image := _as_image(getattr(held, "data", None) or getattr(held, "blob", ""))
-        ):
+        elif len(images) < _MOST_IMAGES and (image := _as_image(encoded)):
             images.append(image)
             texts.append("[an image, which follows]")
         else:
             texts.append(f"[{held.mime_type or 'binary'} data, which cannot be shown]")
-    if result.structured_content is not None and not any(
-        block.type == "text" and block.text for block in result.content
-    ):
-        texts.append(as_text(result.structured_content))
+    if result.structured_content is not None and not _is_in_texts(result.structured_content, texts):
+        structured = as_text(result.structured_content)
+        for encoded in binaries:
+            structured = structured.replace(as_text([encoded])[1:-1], '"[the data above]"')
+        texts.append(structured)
     text = redact_content("\n".join(filter(None, texts)))
     return ToolResult(f"Error: {text or 'the tool gave no reason.'}" if result.is_error else text, images)
+
+
+def _is_in_texts(structured: Any, texts: list[str]) -> bool:
+    """Most servers also write their structured content as text: whole, or a list's items one to a block."""
+    if not any(texts):
+        return False
+    forms = [structured]
+    if isinstance(structured, dict) and len(structured) == 1:
+        forms += [structured[key] for key in _WRAPPERS if key in structured]
+    values = [text if (found := json_or_none(text)) is None else found for text in texts]
+    return any(form in texts or form in values or form in (texts, values) for form in forms)
 
 
 def _as_image(encoded: str) -> tuple[Attachment, str] | None:
@@ -72,6 +89,8 @@ def _as_image(encoded: str) -> tuple[Attachment, str] | None:
         found = describe_bytes(data := base64.b64decode(encoded))
     except ValueError:
         return None
-    if "pixels" not in found or len(data) > _MOST_IMAGE_BYTES:
+    if "pixels" not in found:
         return None
+    if len(data) > limits.ATTACHMENT_BYTES:
+        found = describe_bytes(data := scaled_down(data, max(found["pixels"]), limits.ATTACHMENT_BYTES))
     return found | {"name": "image from a tool"}, base64.b64encode(data).decode()

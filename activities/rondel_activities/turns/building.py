@@ -16,6 +16,7 @@ from rondel_activities.tools.long_results import READER
 from rondel_activities.tools.offering import offered_tools
 from rondel_activities.tools.results import as_entry
 from rondel_activities.turns.cache_marks import with_marks
+from rondel_activities.turns.image_limits import within_limits
 from rondel_activities.turns.questions import question_of
 from rondel_activities.turns.sharing import sharing_of
 from rondel_activities.turns.summary_request import summary_request
@@ -211,7 +212,8 @@ def _contents(files: list[Attachment], route: ModelRoute, stored: Values) -> dic
     if route.provider == "anthropic" and route.protocol == "chat" and any("pages" in file for file in files):
         message = f"On Chat Completions, Anthropic drops a PDF without a word. To send it, {how_to_choose('messages', route)}"
         raise Fault(message, "BAD_ATTACHMENT", "never", of_run=True)
-    return {file["key"]: stored.of_run(file.get("run")).resolve(file["key"]) for file in files}
+    contents = {file["key"]: stored.of_run(file.get("run")).resolve(file["key"]) for file in files}
+    return within_limits(files, contents, route)
 
 
 def _head_of(ref: refs.Ref, name: str | None) -> str | None:
