@@ -65,6 +65,26 @@ def test_an_image_that_claude_would_refuse_is_scaled_down(client, provider):
     assert second[:2] == [(2000, 40), (8, 8)]
 
 
+def test_a_judge_is_shown_the_files_of_the_step_that_it_judges(client, provider):
+    provider.script("The total is 12.")
+    provider.when("strict judge", {"reasoning": "So the scan says.", "answered": True})
+    provider.when("Is it polite?", "Yes.")
+    read = {"prompt": "What is the total?", "attach": [noise("scan.png")]}
+    until = [{"judge": {}}, {"judge": {"ask": "Is it polite?"}}]
+    run = client.run({"model": MODELS["messages"], "steps": [{"repeat": {"until": until, "steps": [read]}}]})
+    assert (run.output, provider.refused) == ("The total is 12.", [])
+    assert [len(images_in(request.body)) for request in provider.requests] == [1, 1, 0]
+    assert "<request>\nWhat is the total?\n</request>" in provider.requests[1].prompt
+
+
+def test_an_agents_judge_is_shown_the_file_in_its_message(engine, provider):
+    provider.script("The total is 12.")
+    provider.when("JSON Schema", {"reasoning": "So the scan says.", "answered": True})
+    judged = rondel.AgentLoopMiddleware.with_judge(MODELS["messages"])
+    rondel.Agent(MODELS["messages"], middleware=[judged]).start(["Read this.", Path(noise("scan.png"))])
+    assert [len(images_in(request.body)) for request in provider.requests] == [1, 1]
+
+
 def test_a_pdf_is_reserved_by_its_pages(client, provider, on_protocol):
     provider.script("fine")
     Path("long.pdf").write_bytes(blank_pdf(100))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -31,6 +31,8 @@ class Question:
     retries: int | None = None
     templates: tuple[str, str | None] = ("", None)
     """What `system` and `prompt` were made from, which tells how much of them other requests share."""
+    files: Sequence[Attachment] = ()
+    """For a judge: the attachments of the step that it judges."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class ModelRequest:
     """The conversation so far, ending with what this turn answers."""
     thread_variable: str | None
     asked: str
-    """The key of the prompt or the topic."""
+    """The key of the prompt, with its attachments if it has any, or of the topic."""
     key: str
     """The stored recipe of this request: equal keys mean equal requests."""
     values: NewValues

@@ -218,6 +218,8 @@ class Attempt:
                 if rest:
                     self.live.write(tx, rest)
                 transcript.add(tx, task.run, reply.row(task, request, settlement.usd))
+                if reply.warning:
+                    events.add_once(tx, task.run, "warning", self._step, task.path, message=reply.warning)
             return result
 
         if (ended := await self.settle(settlement, change)) is reply.result:

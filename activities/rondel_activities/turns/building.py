@@ -17,6 +17,7 @@ from rondel_activities.tools.offering import offered_tools
 from rondel_activities.tools.results import as_entry
 from rondel_activities.turns.cache_marks import with_marks
 from rondel_activities.turns.image_limits import within_limits
+from rondel_activities.turns.judging import for_a_judge
 from rondel_activities.turns.questions import question_of
 from rondel_activities.turns.sharing import sharing_of
 from rondel_activities.turns.summary_request import summary_request
@@ -116,6 +117,7 @@ def build_request(task: TurnTask, run: StoredRun, stored: Values, settings: Sett
         **({"tools": new.add([without_line_numbers(tool) for tool in tools])} if tools else {}),
         **({"with_question": True} if len(sent) > len(in_window(view, window, with_question=False)) else {}),
     }
+    attached = [file for entry in sent if entry.role == "user" for file in entry.attachments]
     request = ModelRequest(
         question,
         route,
@@ -123,7 +125,7 @@ def build_request(task: TurnTask, run: StoredRun, stored: Values, settings: Sett
         for_route(messages, route, tools),
         thread,
         thread_variable,
-        new.add(entries[0].text if question.prompt is None else question.prompt),
+        new.add(entries[0].text if question.prompt is None else for_a_judge(question.prompt, attached)),
         new.add(recipe),
         new,
         tools,
@@ -168,7 +170,7 @@ def _new_entries(
 ) -> list[Entry]:
     added = []
     if question.prompt is not None and not task.thread:
-        files = _attachments(task, run, stored) if task.role == "step" else []
+        files = _attachments(task, run, stored) if task.role == "step" else list(question.files)
         added.append(Entry("user", _checked_prompt(question.prompt), attachments=files))
     for call, result in zip(
         entries[-1].tool_calls if task.tool_results else (), task.tool_results, strict=True

@@ -11,6 +11,7 @@ from rondel_core.flow.parts import Judge
 from rondel_core.languages.expressions import evaluate
 from rondel_core.languages.schemas import misfit
 from rondel_core.languages.templates import render, render_value
+from rondel_core.messages.conversation import Attachment
 from rondel_core.messages.tasks import REQUEST, SUBJECT
 from rondel_core.replies.parsing import UnreadableError, read_json
 from rondel_core.text import as_text
@@ -37,6 +38,22 @@ _LEADING = re.compile(r"[\W_]*(yes|no)\s+(?!or\b|and\b|issues|problems|changes|d
 _HEDGE = re.compile(
     r"(?:but|and|or)\W+(?:also\W+)?(?:no|not)\b(?!\s+(?:changes|further|more|issues|edits))", re.IGNORECASE
 )
+_PROMPT, _FILES = "__prompt", "__files"
+
+
+def for_a_judge(prompt: str, files: list[Attachment]) -> Any:
+    """What a turn was asked, as it is stored for a judge of its reply."""
+    return {_PROMPT: prompt, _FILES: files} if files else prompt
+
+
+def files_for(judge: Judge, names: Mapping[str, Any]) -> list[Attachment]:
+    """The files that the judged reply is about. Without them, a judge would pass whatever sounds right."""
+    return [] if judge.ask is not None else _asked(names)[1]
+
+
+def _asked(names: Mapping[str, Any]) -> tuple[Any, list[Attachment]]:
+    asked = names.get(REQUEST)
+    return (asked[_PROMPT], asked[_FILES]) if isinstance(asked, dict) and _FILES in asked else (asked, [])
 
 
 def judge_prompts(judge: Judge, names: Mapping[str, Any]) -> tuple[str, str]:
@@ -48,7 +65,7 @@ def judge_prompts(judge: Judge, names: Mapping[str, Any]) -> tuple[str, str]:
         system += "\n\nIt must meet every one of these criteria:" + "".join(
             f"\n- {each}" for each in criteria
         )
-    request = as_text(evaluate(judge.request, names) if judge.request else names.get(REQUEST))
+    request = as_text(evaluate(judge.request, names) if judge.request else _asked(names)[0])
     response = as_text(evaluate(judge.of, names) if judge.of else names.get(SUBJECT))
     return system, f"<request>\n{request}\n</request>\n\n<response>\n{response}\n</response>"
 

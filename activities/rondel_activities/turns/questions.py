@@ -8,7 +8,7 @@ from typing import Any
 
 from rondel_activities.execution.stored_run import StoredRun
 from rondel_activities.protocols.request import Question
-from rondel_activities.turns.judging import VERDICT_SCHEMA, judge_prompts
+from rondel_activities.turns.judging import VERDICT_SCHEMA, files_for, judge_prompts
 from rondel_core.flow.model import PromptStep, Step, TalkStep
 from rondel_core.flow.parts import Judged
 from rondel_core.languages.schemas import Schema, full_schema
@@ -31,6 +31,7 @@ def question_of(task: TurnTask, run: StoredRun, step: Step, names: dict[str, Any
             "verdict",
             VERDICT_SCHEMA,
             templates=(written, None),
+            files=files_for(judge, names),
         )
     if isinstance(step, TalkStep):
         party = step.talk.parties[task.party or 0]

@@ -12,7 +12,7 @@ from rondel_activities.failures import Fault, failed
 from rondel_activities.protocols.completion import Completion, joined
 from rondel_activities.protocols.origins import opaque_of
 from rondel_activities.protocols.registry import PROTOCOLS
-from rondel_activities.protocols.request import ModelRequest
+from rondel_activities.protocols.request import ModelRequest, Question
 from rondel_activities.turns.compacting import (
     after_overflow,
     filled_context,
@@ -31,7 +31,7 @@ from rondel_core.messages.conversation import Entry, ToolCall, append_entry
 from rondel_core.messages.refs import NewValues
 from rondel_core.messages.results import CheckResult, NoResult, TurnResult
 from rondel_core.messages.tasks import TurnTask
-from rondel_core.replies.parsing import UnreadableError, read_json, split_reasoning
+from rondel_core.replies.parsing import UnreadableError, is_json_object, read_json, split_reasoning
 from rondel_core.text import excerpt
 from rondel_store.runs.transcript import TurnRow
 
@@ -47,6 +47,8 @@ class ParsedReply:
     values: NewValues
     note: str | None
     """What is odd about the turn: `truncated`, `unreadable`, `filtered`, `refusal`, `unread`, or one of `NO_ANSWER`."""
+    warning: str | None = None
+    """For the run's events, where the turn goes on with less than was asked for."""
 
     def row(self, task: TurnTask, request: ModelRequest, usd: int | None = None) -> TurnRow:
         return TurnRow(
@@ -73,6 +75,7 @@ def read_reply(
     note = "truncated" if cut else None
     calls, opaque = _with_own_ids(completion.tool_calls, task, request), opaque_of(completion, request)
     result: TurnResult | NoResult
+    warning = None
     try:
         if (
             cut
@@ -106,16 +109,34 @@ def read_reply(
             )
             try:
                 said = Entry("assistant", text, tool_calls=calls, opaque=opaque, counted=counted)
+                if cut:
+                    _require_whole_json(request.question, text)
                 result = _tool_round(request, said, new) if calls else _value_of(task, request, said, new)
+                if cut and request.question.reads_as == "text":
+                    warning = (
+                        f"A reply of `{request.question.label}` was cut at its `max_tokens` of {request.max_tokens}, "
+                        "and the cut text is the step's value. Raise `max_tokens` to get a whole reply."
+                    )
             except UnreadableError as error:
                 note = "unreadable"
+                if task.role == "judge" and task.repairs >= MOST_REPAIRS:
+                    warning = (
+                        f"The verdict of the judge `{request.route.name}` could not be read in {MOST_REPAIRS + 1} tries, "
+                        "so the condition did not hold. Give the judge another `model`, or a higher `max_tokens`."
+                    )
                 result = _repair(
                     task, request, text, f"{error}{', and it was cut at `max_tokens`' if cut else ''}", new
                 )
     except StepError as error:
         result = failed(task, request.question.label, error, new)
     keys = (new.add(part) if part else None for part in (reasoning, calls))
-    return ParsedReply(new.add(text or refusal), next(keys), next(keys), result, new, note)
+    return ParsedReply(new.add(text or refusal), next(keys), next(keys), result, new, note, warning)
+
+
+def _require_whole_json(question: Question, text: str) -> None:
+    """For a cut reply. JSON that is found inside one may be an example or a first try, and a number may lack digits."""
+    if question.reads_as in ("json", "verdict") and not is_json_object(text):
+        raise UnreadableError("it is not whole JSON")
 
 
 def _after_cut_prompt(task: TurnTask, request: ModelRequest, cut: CutPrompt, new: NewValues) -> TurnResult:
