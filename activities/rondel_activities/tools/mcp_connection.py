@@ -173,6 +173,7 @@ class Connection:
                 timeout=httpx2.Timeout(None, connect=30),
                 event_hooks={"response": [_check_status]},
             ) as http,
+            # By default the SDK drops a result of over 1 MB, and ends every call when one request fails.
             streamable_http_client(
                 self._server.url or "",
                 http_client=http,
@@ -198,7 +199,7 @@ async def _check_status(response: httpx2.Response) -> None:
         return
     body = (await response.aread()).decode(errors="replace")
     if not (kind.startswith("application/json") and '"jsonrpc"' in body):
-        raise _StatusError(response, f" ({excerpt(body, 300)})" if body.strip() else "")
+        raise _StatusError(response, f" ({excerpt(redact(body), 300)})" if body.strip() else "")
 
 
 def _described(error: BaseException, printed: str) -> str:

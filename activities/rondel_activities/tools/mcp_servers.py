@@ -16,7 +16,6 @@ from rondel_activities.tools.results import ToolResult, read_call_result
 from rondel_activities.tools.schemas import as_parameters
 from rondel_core.config.mcp_servers import SERVER_FAILED, require_variables
 from rondel_core.config.settings import McpServer, Settings
-from rondel_core.redaction import redact_content
 from rondel_core.text import excerpt
 
 if TYPE_CHECKING:
@@ -94,9 +93,9 @@ class McpServers:
                 self._retire(use, connection)
                 return outcome_unknown(f"the server failed: {error}")
             except AnswerLostError as error:
-                return outcome_unknown(redact_content(f"the server failed: {error}"))
+                return outcome_unknown(f"the server failed: {error}")
             except CallRefusedError as error:
-                return ToolResult(redact_content(f"Error: the server refused this call: {error}."))
+                return ToolResult(f"Error: the server refused this call: {error}.")
         return await asyncio.to_thread(read_call_result, result)
 
     async def close(self) -> None:
