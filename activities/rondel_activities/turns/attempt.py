@@ -104,6 +104,7 @@ class Attempt:
         self.error_code: str | None = None
         self.is_settled = False
         self._provider_error: ProviderError | None = None
+        self._was_refused = False
 
     async def send(self, endpoint: Sender) -> None:
         request, completion = self._request, self.completion
@@ -122,6 +123,10 @@ class Attempt:
                 await endpoint.request(self.body, completion, max_silence, self._heard)
         except ProviderError as error:
             self._provider_error = error
+            raise
+        except Exception as error:
+            # An error that is raised while the SDK's error for a status is read does not make that request billed.
+            self._was_refused = hasattr(error.__context__, "status_code")
             raise
         finally:
             watching.cancel()
@@ -160,7 +165,7 @@ class Attempt:
     def as_unanswered(self, note: str) -> Settlement:
         """Free only if it is known that the request was not sent, or that the provider refused it."""
         error = self._provider_error
-        may_be_billed = error.maybe_charged if error else self.completion.sent
+        may_be_billed = error.maybe_charged if error else self.completion.sent and not self._was_refused
         return Settlement("unconfirmed" if may_be_billed else "refused", note)
 
     def as_answered(self, note: str | None) -> Settlement:
