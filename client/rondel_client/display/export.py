@@ -46,7 +46,10 @@ def _fields(name: str, value: Any) -> dict[str, Any]:
     }
 
 
-def write_csv(file: IO[str], columns: Sequence[str], rows: Iterable[Row]) -> None:
+def write_csv(file: IO[str], columns: Sequence[str], rows: Iterable[Row], *, marked: bool) -> None:
+    """`marked` starts it with a byte-order mark, without which Excel does not read it as UTF-8."""
+    if marked:
+        file.write("\ufeff")
     writer = csv.writer(file)
     writer.writerow(map(_csv_cell, columns))
     writer.writerows([_csv_cell(row.get(column)) for column in columns] for row in rows)

@@ -76,12 +76,11 @@ def export_items(
 ) -> Response:
     columns, rows = item_rows(service.queries.items(id, failed=failed, loop=loop), flatten=flatten)
     file = io.BytesIO()
-    # Excel needs the mark to read a CSV as UTF-8.
-    text = io.TextIOWrapper(file, "utf-8-sig" if format == "csv" else "utf-8", newline="")
+    text = io.TextIOWrapper(file, "utf-8", newline="")
     if format == "xlsx":
         write_workbook(file, columns, rows)
     elif format == "csv":
-        write_csv(text, columns, rows)
+        write_csv(text, columns, rows, marked=True)
     else:
         text.writelines(f"{compact_json(row)}\n" for row in rows)
     text.flush()
