@@ -106,13 +106,24 @@ def render_value(source: Any, variables: Mapping[str, Any]) -> Any:
     return _renderer_for(source)("expression", lone[1], variables)
 
 
-def template_reads(source: Any) -> set[str]:
-    """Dotted names read by the text anywhere inside a value. Raises `ValueError` for bad syntax."""
+def is_lone_value(source: Any) -> bool:
+    return isinstance(source, str) and _LONE_VALUE.fullmatch(source) is not None
+
+
+def templates_in(source: Any) -> list[str]:
+    """The templates anywhere inside a value."""
     if isinstance(source, dict | list):
         parts = source.values() if isinstance(source, dict) else source
-        return {name for part in parts for name in template_reads(part)}
-    if not isinstance(source, str) or not is_template(source):
-        return set()
+        return [template for part in parts for template in templates_in(part)]
+    return [source] if isinstance(source, str) and is_template(source) else []
+
+
+def template_reads(source: Any) -> set[str]:
+    """Dotted names read by the text anywhere inside a value. Raises `ValueError` for bad syntax."""
+    return {name for template in templates_in(source) for name in _names_in(template)}
+
+
+def _names_in(source: str) -> set[str]:
     try:
         names = _environment().undeclared_variables_in_str(source, nested=True)
     except TemplateError as error:
