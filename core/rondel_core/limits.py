@@ -10,6 +10,7 @@ ATTACHMENT_BYTES = 20 * MEGABYTE
 TRY_BYTES = 100 * MEGABYTE
 PDF_PAGES = 600
 ITEMS = 1_000_000
+DOCUMENT_BYTES = 50 * MEGABYTE
 WORKBOOK_BYTES = 100 * MEGABYTE
 WORKBOOK_CELLS = 2_000_000
 # Temporal allows 2,000 pending activities and 2 MB of state across a continue-as-new.

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import codecs
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from rondel_core import limits
 from rondel_core.errors import InputError, did_you_mean
+from rondel_core.text import excerpt
+from rondel_formats.word import is_word_document, word_text
 
-# With no such list, short Windows-1252 files are taken for rarer code pages.
 _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
     *("cp1252", "cp1251", "cp932", "gb18030"),
 )
+# Short Windows-1252 files are easily taken for these, so a file is never read in one unless `encoding` says so.
+_RARER = ("cp1250", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874", "cp949", "big5", "mac-roman")
+# Between Latin code pages, chance alone makes the wrong one up to 1.5 times as likely for a short file.
+_CLEARLY_LIKELIER = 1.75
+_BINARY = re.compile("[\x01-\x08\x0e-\x19\x1c-\x1f]")
 
 
 @dataclass(frozen=True)
@@ -21,10 +28,13 @@ class Decoded:
     text: str
     guessed: str | None
     """The code page that it was read in, if that was a guess."""
+    nul_line: int | None = None
+    """The first line from which a NUL character was removed."""
 
 
 def read_text(path: Path, what: str, most_bytes: int | None = None) -> str:
-    return decode(read_bytes(path, what, most_bytes), f"The {what} {path}")
+    data, subject = read_bytes(path, what, most_bytes), f"The {what} {path}"
+    return word_text(data, subject) if is_word_document(path) else decode(data, subject)
 
 
 def read_bytes(path: Path, what: str, most_bytes: int | None = None) -> bytes:
@@ -48,6 +58,8 @@ def read_bytes(path: Path, what: str, most_bytes: int | None = None) -> bytes:
 
 def decode(data: bytes, subject: str) -> str:
     decoded = decode_as(data, subject, None)
+    if decoded.nul_line:
+        raise _not_text(data, subject, f"not plain text (line {decoded.nul_line} holds a NUL character)")
     if decoded.guessed:
         from rondel_core.logs import log
 
@@ -59,26 +71,50 @@ def decode(data: bytes, subject: str) -> str:
 
 def decode_as(data: bytes, subject: str, encoding: str | None) -> Decoded:
     """Its text has `\\n` for every line ending."""
-    import chardet
-
-    name = (
-        encoding
-        or chardet.detect(data, max_bytes=len(data) or 1, include_encodings=_ENCODINGS)["encoding"]
-        or "utf-8"
-    )
+    name = encoding or _detected_encoding(data, subject)
     try:
         text = data.decode(name)
     except UnicodeError as error:
         line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
         what = f"{encoding} text" if encoding else "text in a known encoding"
         raise _not_text(data, subject, f"not {what} (line {line})") from None
-    if "\0" in text:
-        raise _not_text(data, subject, "binary, not text")
     is_certain = encoding or text.isascii() or name.lower().startswith("utf")
+    text = text.lstrip("\ufeff").removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    before, nul, _ = text.partition("\0")
+    if nul and (_BINARY.search(text) or not text.strip("\0")):
+        raise _not_text(data, subject, "binary, not text")
     return Decoded(
-        text.lstrip("\ufeff").removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n"),
-        None if is_certain else name,
+        text.replace("\0", ""), None if is_certain else name, before.count("\n") + 1 if nul else None
     )
+
+
+def _detected_encoding(data: bytes, subject: str) -> str:
+    """Refuses a file that reads clearly better in a code page that Rondel does not choose by itself."""
+    import chardet
+
+    # UTF-16 and UTF-32 have a mark, or NULs from the first line on. Later ones are padding, which misleads chardet.
+    if not data.startswith((b"\xff\xfe", b"\xfe\xff")) and b"\0" not in data.partition(b"\n")[0]:
+        data = data.replace(b"\0", b"")
+    ranked = chardet.detect_all(
+        data, ignore_threshold=True, max_bytes=len(data) or 1, include_encodings=_ENCODINGS + _RARER
+    )
+    confidence = {each["encoding"] or "utf-8": each["confidence"] for each in ranked}
+    best = next(iter(confidence))
+    usual = next((name for name in confidence if codecs.lookup(name).name not in _RARER), "utf-8")
+    if confidence[best] > _CLEARLY_LIKELIER * confidence.get(usual, 0):
+        text = data.decode(best, "replace")
+        if text != data.decode(usual, "replace"):
+            raise InputError(
+                f"{subject} is not in a Unicode encoding. It may be {best}, as in `{foreign_line(text)}`. "
+                f"Save it as UTF-8, or for a `for_each` set `encoding: {codecs.lookup(best).name}` if that line is right.",
+                code="NOT_TEXT",
+            )
+    return usual
+
+
+def foreign_line(text: str) -> str:
+    """The first line that shows whether a code page is the right one."""
+    return excerpt(next((line for line in text[:1_000_000].split("\n") if not line.isascii()), ""), 60)
 
 
 def _not_text(data: bytes, subject: str, what: str) -> InputError:

@@ -122,7 +122,6 @@ def test_a_folders_images_are_attached_as_they_were_when_it_was_submitted(client
 
     with pytest.raises(InputError, match=r"docs/1\.txt` is text"):
         client.run(batch({"prompt": "Read it", "attach": ["{{ item.path }}"]}, files="docs"))
-    assert "null for 1 file" in client.dry_run(batch({"prompt": "{{ item.text }}"}, files="docs")).warnings[0]
     Path("docs/3.pdf").write_text("%PDF-1.4 cut off")
     with pytest.raises(InputError, match=r"3\.pdf` cannot be attached"):
         client.run(source)

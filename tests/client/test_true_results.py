@@ -181,12 +181,6 @@ def test_a_code_page_is_read_rightly_with_a_note_that_names_the_key(client, recw
     assert "set `encoding`" in str(recwarn.pop(UserWarning).message)
 
 
-def test_a_code_page_that_looks_like_another_gets_the_note_and_is_right_once_named(client):
-    polish = "review\nŁódź jest piękna\n".encode("cp1250")
-    assert "set `encoding`" in client.validate(from_file(polish)).warnings[0].message
-    assert client.run(from_file(polish, encoding="cp1250")).output == [{"review": "Łódź jest piękna"}]
-
-
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_a_stated_encoding_and_delimiter_are_obeyed_without_a_note(client):
     source = from_file("a:b\nÇay:ığ\n".encode("cp1254"), encoding="cp1254", delimiter=":")

@@ -4,6 +4,7 @@ import pytest
 
 from rondel_core.config.providers import route_for
 from rondel_core.errors import InputError, StepError
+from rondel_core.flow.model import ForEach
 from rondel_formats.items.reading import read_items
 from rondel_formats.settings_files import load_settings
 
@@ -11,9 +12,13 @@ CLEAN = 'name,note\nZoë,"no, thanks"\n007,"two\nlines"\n'
 ROWS = [{"name": "Zoë", "note": "no, thanks"}, {"name": "007", "note": "two\nlines"}]
 
 
+def read(name, wanted=()):
+    return read_items(Path(name), ForEach.model_construct(), set(wanted), reads_all=True)
+
+
 def items(data, name="rows.csv", wanted=()):
     Path(name).write_bytes(data if isinstance(data, bytes) else data.encode())
-    return list(read_items(Path(name), set(wanted)).items)
+    return list(read(name, wanted).items)
 
 
 @pytest.mark.parametrize("wanted", [(), ("name",)])
@@ -68,23 +73,29 @@ def test_windows_code_pages_are_told_apart(cell, encoding):
 @pytest.mark.parametrize(
     ("data", "said"),
     [
-        ("item,price\nkettle,5\nTotal,5\n,\n", "looks like a total"),
         ("Who,,What,\nid,name,item,price\n1,Ada,kettle,5\n", "leaves a column unnamed"),
         ("Reviews of May\nid,review\n1,Good\n2,Bad\n", "line 2 is taken for the header"),
     ],
 )
 def test_a_row_that_may_be_misread_gets_a_note(data, said):
     Path("rows.csv").write_text(data)
-    read = read_items(Path("rows.csv"))
-    assert list(read.items) and said in "".join(read.notes)
+    found = read("rows.csv")
+    assert list(found.items) and said in "".join(found.notes)
 
 
 @pytest.mark.parametrize(
-    "data", [CLEAN, ",name,note\n0,Ada,x\n", "name,note\nTotal Recall,a film\n", "a,b\n1,page\fbreak\n"]
+    "data",
+    [
+        CLEAN,
+        ",name,note\n0,Ada,x\n",
+        "name,note\nTotal Recall,a film\nTotal,an oil firm\n",
+        "a,b\n1,page\fbreak\n",
+    ],
 )
 def test_a_plain_table_gets_no_note(data):
     Path("rows.csv").write_text(data, "utf-8")
-    assert read_items(Path("rows.csv")).notes == []
+    found = read("rows.csv")
+    assert list(found.items) and found.notes == []
 
 
 @pytest.mark.parametrize(
@@ -94,7 +105,6 @@ def test_a_plain_table_gets_no_note(data):
         ('a,b\n1,"open\n2,3\n', "rows.csv", (), "line 2"),
         ("", "rows.txt", (), "is empty"),
         ("a,a\n1,2\n", "rows.csv", (), "two columns"),
-        ("reviews,id\nx,1\n", "rows.csv", ("review", "id"), "`reviews`"),
         (b"PK\x03\x04\0\0" + bytes(range(1, 120)), "rows.csv", (), "Excel"),
         ('{"a": 1}\n{"a": }\n', "rows.jsonl", (), "line 2"),
     ],

@@ -13,8 +13,9 @@ from openpyxl import Workbook
 from openpyxl.styles import Font
 
 from rondel import InputError
+from rondel_core.flow.model import ForEach
 from rondel_formats.items.reading import read_items
-from support import lacking
+from support import flow, lacking
 
 
 def book(*rows, change=lambda sheet: None):
@@ -35,8 +36,8 @@ def rewritten(path, change):
     return path
 
 
-def read(path, *wanted, **options):
-    found = read_items(path, set(wanted), **options)
+def read(path, *wanted, reads_all=True, **keys):
+    found = read_items(path, ForEach.model_construct(**keys), set(wanted), reads_all=reads_all)
     return list(found.items), " ".join(found.notes)
 
 
@@ -79,7 +80,7 @@ def test_every_row_is_read_whatever_size_the_sheet_declares():
         (-1234.5, "#,##0.00", "-1,234.50"),
         (-0.001, "0.00", "0.00"),
         (0.1 + 0.2, "General", "0.3"),
-        (1234.5, '"$"#,##0', "1234.5"),
+        (1234.5, '"$"#,##0', "$1,235"),
         (date(2026, 3, 4), "dd/mm/yy", "2026-03-04"),
         (datetime(2026, 3, 4, 5, 6), "m/d/yy h:mm", "2026-03-04T05:06:00"),
         (time(9, 30), "h:mm", "09:30:00"),
@@ -104,22 +105,19 @@ def test_hidden_sheets_hidden_rows_and_merged_cells():
         sheet.parent.active = 1
 
     path = book(["region", "town"], ["North", "Oslo"], [None, "Bergen"], [], [None, "Rome"], change=change)
-    items, notes = read(path)
+    items, notes = read(path, hidden_rows="keep")
     assert [tuple(item.values()) for item in items] == [("North", "Oslo"), ("North", "Bergen"), ("", "Rome")]
     assert "sheet `Orders` was read" in notes
-    assert "1 hidden or filtered row" in notes
     assert read(path, sheet="lookup")[0] == [{"code": "x"}]
     with pytest.raises(InputError, match="Did you mean `Orders`"):
         read(path, sheet="Order")
 
 
-def test_titles_are_passed_over_and_units_and_totals_are_pointed_out():
-    items, notes = read(
-        book(["Stock, March"], [], ["part", "mass"], [None, "(kg)"], ["bolt", 2], ["Total", 2]), "part"
-    )
-    assert [item["part"] for item in items] == ["", "bolt", "Total"]
-    assert "row 4 looks like units" in notes
-    assert "looks like a total" in notes
+def test_titles_are_passed_over_and_so_are_units_and_totals_if_asked():
+    path = book(["Stock, March"], [], ["part", "mass"], [None, "(kg)"], ["bolt", 2], ["Total", 2])
+    with pytest.raises(InputError, match="row 4 looks like units"):
+        read(path, "part")
+    assert read(path, "part", summary_rows="skip")[0] == [{"part": "bolt", "mass": "2"}]
 
 
 def test_what_is_too_large_or_no_workbook_is_refused():
@@ -158,7 +156,7 @@ def test_a_workbook_from_libreoffice_gives_the_items_of_its_csv(tmp_path):
     assert [(item["zip"], float(item["sum"])) for item in items] == [("00501", 5), ("-7", 0)]
 
 
-def test_a_missing_column_points_to_the_other_sheets():
+def test_a_missing_column_points_to_the_other_sheets(client):
     path = book(["Cover"], change=lambda sheet: sheet.parent.create_sheet("Data").append(["text"]))
     with pytest.raises(InputError, match=r"no such column.*For another \(Data\), set `sheet`"):
-        read_items(path, {"text"})
+        client.dry_run(flow({"for_each": {"file": str(path), "steps": [{"set": "item.text"}]}}))

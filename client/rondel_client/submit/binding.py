@@ -9,7 +9,7 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-from rondel_client.submit.item_sources import read_folder, read_item_file
+from rondel_client.submit.item_sources import Batch, StoredItems
 from rondel_core.config.providers import ModelRoute, route_for
 from rondel_core.config.settings import Settings
 from rondel_core.errors import InputError, Problem, RondelError, StepError, did_you_mean
@@ -21,7 +21,7 @@ from rondel_core.languages.templates import is_template, render, render_value, r
 from rondel_core.messages.python_values import flatten
 from rondel_core.messages.refs import Ref, UnsavedValues
 from rondel_core.planning.constancy import item_paths, late_paths, nesting
-from rondel_core.planning.plan import Finding
+from rondel_core.planning.plan import Finding, Location
 from rondel_core.replies.parsing import parse_json
 from rondel_core.text import compact_json, excerpt
 from rondel_formats.attachments import paths_in, read_attachment
@@ -88,7 +88,7 @@ def store_value(values: UnsavedValues, value: Any, what: str) -> Ref:
 def read_files(
     checked: CheckedFlow, known: Mapping[str, Any], values: UnsavedValues, *, required: bool
 ) -> Files:
-    """Read each `for_each`'s file, and what is attached. Unless `required`, a name not known yet is passed over."""
+    """Read and check each batch's items, and what is attached. Unless `required`, a name not known yet is passed over."""
     files, lines = Files(), list(nesting(checked.flow))
     nothing_ran = not checked.sent  # Else an earlier step may be what makes the repository.
     for index, (step, names) in enumerate(_known_at_each_step(checked.flow, known)):
@@ -100,41 +100,50 @@ def read_files(
             for position, template in enumerate(step.attach):
                 if position not in not_now and (required or root_reads(template) <= names.keys()):
                     _attach(checked, (index, position), template, names, values, files)
-        if (
-            not isinstance(step, ForEachStep)
-            or (written := step.for_each.file or step.for_each.files) is None
-        ):
+        if not isinstance(step, ForEachStep):
             continue
-        key = "file" if step.for_each.file else "files"
+        written = step.for_each.file or step.for_each.files
+        key = "file" if step.for_each.file else "files" if written else "over"
         at = (*checked.plan.locations[index], "for_each", key)
+        batch = Batch(checked.flow, checked.plan, lines, index, names)
         try:
-            if checked.sent:
-                raise InputError(
-                    "A flow sent over HTTP or MCP cannot read the server's files. Send the items as a variable, "
-                    "and name it in `over`.",
-                    code="FILES_NOT_ALLOWED",
-                )
-            if unknown := sorted(root_reads(written) - names.keys()):
-                if not required:
-                    continue
-                raise InputError(
-                    f"`{key}` is read before the run starts, when `{unknown[0]}` has no value yet."
-                )
-            name, folders = (
-                render(written, names).strip(),
-                _folders(checked.folder_of(at), is_template(written)),
-            )
-            if key == "files":
-                read = read_folder(find_files(name, folders), lines, index, values)
+            if not written:
+                notes = [Finding("CHECK_ITEMS", note, at) for note in batch.check_list()]
+            elif required or checked.sent or root_reads(written) <= names.keys():
+                read = _read_batch(checked, batch, written, at, names, values)
+                files.items[str(index)], files.counts[id(step)] = (read.key, read.count), read.count
+                files.attached_by_item |= read.attached
+                notes = [Finding("FILE_GUESSED", note, at) for note in read.notes]
             else:
-                path = _first_found(Path(name).expanduser(), folders)
-                read = read_item_file(path, checked.plan, step, index, names, values)
-            files.items[str(index)], files.counts[id(step)] = (read.key, read.count), read.count
-            files.attached_by_item |= read.attached
-            files.notes += [checked.problem(Finding("FILE_GUESSED", note, at)) for note in read.notes]
+                continue
+            files.notes += map(checked.problem, notes)
+            files.problems += map(checked.problem, batch.faults)
         except RondelError as error:
             files.problems.append(checked.problem(Finding(error.code, error.message, at)))
     return files
+
+
+def _read_batch(
+    checked: CheckedFlow,
+    batch: Batch,
+    written: str,
+    at: Location,
+    names: Mapping[str, Any],
+    values: UnsavedValues,
+) -> StoredItems:
+    """`written` is the template of the loop's `file` or `files`, and `at` ends with that key."""
+    if checked.sent:
+        raise InputError(
+            "A flow sent over HTTP or MCP cannot read the server's files. Send the items as a variable, "
+            "and name it in `over`.",
+            code="FILES_NOT_ALLOWED",
+        )
+    if unknown := sorted(root_reads(written) - names.keys()):
+        raise InputError(f"`{at[-1]}` is read before the run starts, when `{unknown[0]}` has no value yet.")
+    name, folders = render(written, names).strip(), _folders(checked.folder_of(at), is_template(written))
+    if at[-1] == "files":
+        return batch.read_folder(find_files(name, folders), at, values)
+    return batch.read_file(_first_found(Path(name).expanduser(), folders), values)
 
 
 def _repository_faults(

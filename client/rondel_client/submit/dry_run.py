@@ -10,21 +10,31 @@ from typing import Any
 from rondel_client.models import BatchPreview, DryRun
 from rondel_client.queries.batches import attachments_of, contents
 from rondel_client.queries.lookup import require_run, submission_of
+from rondel_client.submit.item_sources import final_values, known_list
 from rondel_client.submit.new_run import NewRun
 from rondel_core.flow.difference import first_difference
 from rondel_core.flow.model import ForEachStep, Step
-from rondel_core.languages.expressions import evaluate, expression_reads
 from rondel_core.messages import refs
 from rondel_core.messages.submission import Submission
-from rondel_core.planning.constancy import known_at_submission, nesting
-from rondel_core.replies.parsing import list_in
+from rondel_core.planning.constancy import nesting
 from rondel_core.text import as_text, counted, excerpt
 from rondel_store import Store
 from rondel_store.db.transaction import Transaction
 from rondel_store.runs import progress
 from rondel_store.runs.values import Values, ValuesBeforeSaving
 
-_NOT_IN_A_REQUEST = ("name", "file", "files", "sheet", "score", "concurrency", "budget", "description")
+_NOT_IN_A_REQUEST = (
+    "name",
+    "file",
+    "files",
+    "sheet",
+    "hidden_rows",
+    "summary_rows",
+    "score",
+    "concurrency",
+    "budget",
+    "description",
+)
 
 
 def dry_run(store: Store, new: NewRun) -> DryRun:
@@ -62,16 +72,11 @@ def _listed(new: NewRun, index: int, line: tuple[Step, ...], step: ForEachStep) 
     submission, over = new.submission, step.for_each.over
     if over is None:
         return submission.files[str(index)]
-    reads = {name.partition(".")[0] for name in expression_reads(over)}
-    given = submission.inputs | {"input": submission.input}
-    if (
-        any(each.kind == "flow" for each in line)
-        or not reads <= known_at_submission(new.flow, line) & given.keys()
-    ):
+    if any(each.kind == "flow" for each in line):
         return None
-    value = evaluate(over, ValuesBeforeSaving(new.values).resolve(given))
-    items = list_in(value) if isinstance(value, str) else value
-    return new.values.add_items(items) if isinstance(items, list) else None
+    given = ValuesBeforeSaving(new.values).resolve(submission.inputs | {"input": submission.input})
+    items = known_list(over, final_values(new.flow, line, given))
+    return None if items is None else new.values.add_items(items)
 
 
 def _done_before(tx: Transaction, run_id: str, submission: Submission, step_id: str) -> Counter[str]:

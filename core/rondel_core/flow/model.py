@@ -290,6 +290,10 @@ class ForEach(Loop):
     """A folder, or a pattern such as `docs/**/*.md`. Each file is an item with `path`, `name` and `text`."""
     sheet: Text | None = added(None)
     """The workbook's sheet; by default the first that is visible."""
+    hidden_rows: Literal["keep", "skip"] | None = added(None)
+    """Whether a sheet's hidden and filtered rows are items. A sheet that has any is refused unless this is set."""
+    summary_rows: Literal["keep", "skip"] | None = added(None)
+    """The same, for a table's rows of totals or of units."""
     score: Expression | None = added(None)
     """A number for each item, once its steps have run. Higher is better."""
     format: Literal["csv", "jsonl", "lines"] | None = None

@@ -11,7 +11,10 @@ from rondel_core.planning.plan import Location, Plan
 from rondel_core.planning.reads import Reads
 from rondel_core.text import is_text_encoding
 
-_SOURCES_OF = {"encoding": ("file", "files"), "delimiter": ("file",), "sheet": ("file",)}
+_SOURCES_OF = {
+    "encoding": ("file", "files"),
+    **dict.fromkeys(("delimiter", "sheet", "hidden_rows", "summary_rows"), ("file",)),
+}
 
 
 def plan_for_each(
@@ -40,13 +43,11 @@ def plan_for_each(
             if name not in ("input", *reads.around[-1].inputs) and name in visible.earlier | visible.also:
                 message = f"`{key}` is read before the run starts, so it can use inputs but not `{name}`."
                 plan.refuse("UNKNOWN_NAME", message, (*at, key))
-    outer, reads.item_fields = reads.item_fields, plan.item_fields.setdefault(node.index, set())
     shared = variables_of(each.steps if each.share_variables else [])
     inside = visible.plus([*IN_FOR_EACH, *filter(None, [each.index_as, each.item_as]), *shared])
     node.steps = sequence(each.steps, inside, (*at, "steps"))
     if each.score is not None:
         node.loop.check_reads = reads.expression(each.score, inside.after(each.steps), (*at, "score"))
-    reads.item_fields = outer
 
 
 def _check_keys(each: ForEach, at: Location, plan: Plan) -> None:

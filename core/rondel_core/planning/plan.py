@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from rondel_core.messages.skeleton import Node
 
@@ -20,6 +21,14 @@ class Finding:
     """Text to look for, to pick the line inside a long template."""
 
 
+@dataclass(frozen=True)
+class Written:
+    source: Any
+    """An expression, or a value with templates anywhere inside it."""
+    is_template: bool
+    at: Location
+
+
 @dataclass
 class Plan:
     root: Node
@@ -28,8 +37,8 @@ class Plan:
     reads_input: bool = False
     locations: list[Location] = field(default_factory=list)
     """Where each step is, by its index."""
-    item_fields: dict[int, set[str]] = field(default_factory=dict)
-    """The fields of `item` that each `for_each` reads, by its index."""
+    written: list[Written] = field(default_factory=list)
+    """Every template and expression that reads a variable."""
 
     def refuse(self, code: str, message: str, at: Location, word: str | None = None) -> None:
         if (finding := Finding(code, message, at, word)) not in self.errors:

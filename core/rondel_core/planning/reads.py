@@ -10,10 +10,10 @@ from rondel_core.flow.model import Flow, ShellStep
 from rondel_core.flow.parts import Call, Condition, Judged, ModelOptions
 from rondel_core.flow.queries import walk
 from rondel_core.languages.expressions import expression_reads
-from rondel_core.languages.templates import BUILT_IN_NAMES, READ_METHODS, template_reads
+from rondel_core.languages.templates import BUILT_IN_NAMES, template_reads
 from rondel_core.messages.skeleton import EVERYTHING, ConditionSkeleton
 from rondel_core.planning.names import Visible
-from rondel_core.planning.plan import Location, Plan
+from rondel_core.planning.plan import Location, Plan, Written
 
 _ENGINE_PARAMS = ("messages", "model", "stream", "n")
 
@@ -26,10 +26,9 @@ class Reads:
         self._assumed = assumed
         self._every_name = frozenset(step.id for step, _ in walk(flow))
         self._open = flow.open_scope
-        # The planner moves these three as it goes into a flow or a `for_each`.
+        # The planner moves these two as it goes into a flow.
         self.around: tuple[Flow, ...] = ()
         self.model_at: Location = ()
-        self.item_fields: set[str] = set()
 
     def conditions(
         self, conditions: list[Condition], visible: Visible, at: Location
@@ -116,9 +115,8 @@ class Reads:
                 at,
             )
             return []
-        self.item_fields |= {name.split(".")[1] for name in dotted if name.startswith("item.")} - set(
-            READ_METHODS
-        )
+        if dotted:
+            self._plan.written.append(Written(source, find is template_reads, at))
         self._plan.dotted_reads += [(name, at) for name in dotted]
         for name in dotted:
             fault = visible.fault(name, self._every_name)

@@ -46,10 +46,13 @@ def after_thinking(start: str) -> str:
     return start.lstrip()[found.end() :] if found else start
 
 
-def parse_json(text: str) -> Any:
-    """Strict JSON that every later layer can hold: finite numbers and bounded depth."""
+def parse_json(text: str, read_constant: Callable[[str], None] | None = None) -> Any:
+    """Strict JSON that every later layer can hold: finite numbers and bounded depth.
+
+    With `read_constant`, `NaN` and `Infinity` are passed to it and become null.
+    """
     try:
-        value = json.loads(text, strict=False, parse_constant=_finite, parse_float=_finite)
+        value = json.loads(text, strict=False, parse_constant=read_constant or _finite, parse_float=_finite)
     except RecursionError:
         raise ValueError(f"it is nested more than {_DEEPEST} deep") from None
     level = [value]

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import re
 from datetime import datetime, time, timedelta
-from decimal import ROUND_HALF_UP, Context, Decimal
+from decimal import Decimal
+from functools import lru_cache
+
+from xlfmt import format_value
 
 _ESCAPED = re.compile("_x([0-9A-Fa-f]{4})_")
-_PLAIN_FORMAT = re.compile(r"(?P<grouped>#,##)?(?P<whole>0+)(?:\.(?P<decimals>0+))?(?P<percent>%)?")
 _DIGITS_SHOWN = 15
-_EXACT = Context(prec=400, rounding=ROUND_HALF_UP)
+# These formats add nothing to a number, and would only drop some of its digits.
+_BARE_FORMAT = re.compile(r"General|@|[#0.]+E[+-]0+|", re.IGNORECASE)
+# A tag such as [$-409] names a language. The library would print it as a dollar sign.
+_LANGUAGE_TAG = re.compile(r"\[\$-[^\]]*\]")
 
 
 def cell_text(value: object, number_format: str | None) -> str:
+    precision = "milliseconds" if "s.0" in (number_format or "") else "seconds"
     match value:
         case None:
             return ""
@@ -25,9 +31,9 @@ def cell_text(value: object, number_format: str | None) -> str:
         case datetime() if value.time() == time():
             return value.date().isoformat()
         case datetime():
-            return value.isoformat(timespec="seconds")
+            return value.isoformat(timespec=precision)
         case time():
-            return value.isoformat(timespec="seconds")
+            return value.isoformat(timespec=precision)
         case timedelta():
             minutes, seconds = divmod(round(abs(value.total_seconds())), 60)
             return f"{'-' * (value < timedelta())}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
@@ -40,11 +46,18 @@ def _unescaped(escape: re.Match[str]) -> str:
     return chr(code) if 0 < code < 32 else escape[0]
 
 
+@lru_cache(maxsize=65_536)
 def _number(value: float, number_format: str) -> str:
+    """The plain number stands in wherever the format would hide it."""
     number = Decimal(value if isinstance(value, int) else f"{value:.{_DIGITS_SHOWN}g}")
-    if (shape := _PLAIN_FORMAT.fullmatch(number_format)) is None:
+    if _BARE_FORMAT.fullmatch(number_format) or abs(number) >= 10**20:
         return f"{number:f}"
-    places = len(shape["decimals"] or "")
-    rounded = _EXACT.quantize(number * 100 if shape["percent"] else number, Decimal(10) ** -places)
-    digits = f"{rounded.copy_abs():{',' if shape['grouped'] else ''}f}"
-    return f"{'-' * (rounded < 0)}{digits.zfill(len(shape['whole']) + (places and places + 1))}{shape['percent'] or ''}"
+    number_format = _LANGUAGE_TAG.sub("", number_format)
+    shown = _formatted(value, number_format)
+    if value < 0 and re.search("[1-9]", shown) and shown == _formatted(-value, number_format):
+        return f"-{shown}"  # The sheet shows the sign by colour alone.
+    return shown or f"{number:f}"
+
+
+def _formatted(value: float, number_format: str) -> str:
+    return " ".join(format_value(value, number_format).split())

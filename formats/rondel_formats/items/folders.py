@@ -13,7 +13,8 @@ from rondel_core import limits
 from rondel_core.errors import InputError
 from rondel_core.text import printable
 from rondel_formats.attachments import looks_attachable
-from rondel_formats.decoding import decode_as, read_bytes
+from rondel_formats.decoding import Decoded, decode_as, read_bytes
+from rondel_formats.word import is_word_document, word_text
 
 _LITTER = re.compile(r"\.|~\$|(?:Thumbs\.db|desktop\.ini|__MACOSX)$")
 _CHOICE = re.compile(r"\{([^{}]*,[^{}]*)\}")
@@ -22,8 +23,9 @@ _CHOICE = re.compile(r"\{([^{}]*,[^{}]*)\}")
 @dataclass(frozen=True)
 class FileItem:
     item: dict[str, str | None]
-    guessed: str | None
-    """The code page that it was read in, if that was a guess."""
+    decoded: Decoded | None = None
+    fault: str | None = None
+    """Why it could not be read. An image, a PDF or any other binary file has no text, but no fault either."""
 
 
 def find_files(pattern: str, folders: Sequence[Path]) -> list[Path]:
@@ -45,18 +47,33 @@ def find_files(pattern: str, folders: Sequence[Path]) -> list[Path]:
 
 
 def read_file_item(path: Path, encoding: str | None) -> FileItem:
-    text = guessed = None
-    data = read_bytes(path, "file", limits.VALUE_BYTES)
-    if not looks_attachable(data[:1024]):
-        try:
-            decoded = decode_as(data, f"The file {path}", encoding)
-            text, guessed = decoded.text, decoded.guessed
-        except InputError:
-            if encoding and b"\0" not in data:
-                raise
+    decoded = fault = None
+    try:
+        decoded = _text_of(path, encoding)
+    except InputError as error:
+        fault = error.message
     whole = Path(os.path.normpath(path.absolute()))
     shown = whole.relative_to(Path.cwd()) if whole.is_relative_to(Path.cwd()) else whole
-    return FileItem({"path": printable(str(shown)), "name": printable(path.name), "text": text}, guessed)
+    item = {
+        "path": printable(str(shown)),
+        "name": printable(path.name),
+        "text": decoded.text if decoded else None,
+    }
+    return FileItem(item, decoded, fault)
+
+
+def _text_of(path: Path, encoding: str | None) -> Decoded | None:
+    data, subject = read_bytes(path, "file", limits.VALUE_BYTES), f"The file {path}"
+    if is_word_document(path):
+        return Decoded(word_text(data, subject), None)
+    if looks_attachable(data[:1024]):
+        return None
+    try:
+        return decode_as(data, subject, encoding)
+    except InputError:
+        if b"\0" not in data:
+            raise
+        return None
 
 
 def _alternatives(pattern: str) -> list[str]:

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Set
-from contextlib import suppress
+import json
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rondel_core.errors import InputError, did_you_mean
+from rondel_core.errors import InputError
+from rondel_core.flow.model import ForEach
 from rondel_core.replies.parsing import parse_json
-from rondel_core.text import excerpt
-from rondel_formats.decoding import decode_as, read_bytes, without_fence
-from rondel_formats.items.tables import Table, read_table
+from rondel_core.text import counted
+from rondel_formats.decoding import decode_as, foreign_line, read_bytes, without_fence
+from rondel_formats.items.tables import read_table
 
 _TABLES = (".csv", ".tsv")
 _WORKBOOKS = (".xlsx", ".xlsm")
@@ -24,31 +25,26 @@ _JSON = (".jsonl", ".ndjson", ".json")
 class ItemFile:
     items: Iterable[Any]
     notes: list[str]
-    """What had to be guessed, and the key by which the user can say otherwise. Whole once `items` has been read."""
+    """What had to be guessed or mended, and how the user can say otherwise. Whole once `items` has been read."""
+    columns: Sequence[str] | None = None
+    """A table's columns, which it has even if it has no rows."""
 
 
-def read_items(
-    path: Path,
-    wanted: Set[str] = frozenset(),
-    format: str | None = None,
-    encoding: str | None = None,
-    delimiter: str | None = None,
-    sheet: str | None = None,
-    *,
-    reads_all: bool = True,
-) -> ItemFile:
-    """`wanted` are the fields of `item` that the flow names. With `reads_all`, it may read the others too."""
-    if path.suffix.lower() in _WORKBOOKS and format is None:
+def read_items(path: Path, each: ForEach, wanted: Set[str], *, reads_all: bool) -> ItemFile:
+    """`each` says how to read the file.
+
+    `wanted` are the fields of `item` that the flow names. With `reads_all`, it may read the others too.
+    """
+    if path.suffix.lower() in _WORKBOOKS and each.format is None:
         from rondel_formats.items.workbooks import read_workbook  # Its library is slow to load.
 
-        table = read_workbook(path, sheet, wanted, reads_all=reads_all)
-        _require_columns(path, wanted, table)
-        return ItemFile(table.rows, table.notes)
-    if path.suffix.lower() in _OTHER_WORKBOOKS and format is None:
+        table = read_workbook(path, each, wanted, reads_all=reads_all)
+        return ItemFile(table.rows, table.notes, list(table.columns.values()))
+    if path.suffix.lower() in _OTHER_WORKBOOKS and each.format is None:
         raise InputError(
             f"{path} is a kind of workbook that Rondel cannot read. Save it as .xlsx.", code="BAD_ITEM_FILE"
         )
-    if sheet is not None:
+    if each.sheet is not None:
         raise InputError(
             f"`sheet` is for an .xlsx workbook, and {path} is none. Remove it.", code="BAD_ITEM_FILE"
         )
@@ -56,59 +52,84 @@ def read_items(
         raise InputError(
             f"{path} is a folder. To make each of its files an item, use `files`.", code="BAD_ITEM_FILE"
         )
-    decoded = decode_as(read_bytes(path, "file of items"), f"The file of items {path}", encoding)
-    text, suffix = without_fence(decoded.text), f".{format}" if format else path.suffix.lower()
-    notes = [_guess_note(path, decoded.guessed, text)] if decoded.guessed else []
-    if not text.strip():
-        raise InputError(f"{path} is empty. Check that it was saved or exported whole.", code="BAD_ITEM_FILE")
-    has_fields = format is None and bool(wanted - {"length", *dir(str)})
+    text, notes = _text_of(path, each.encoding)
+    suffix = f".{each.format}" if each.format else path.suffix.lower()
+    has_fields = each.format is None and bool(wanted - {"length"})
     if suffix in _JSON or (has_fields and suffix not in _TABLES and text.lstrip().startswith("{")):
-        return ItemFile(_json_items(text, path), notes)
+        return ItemFile(_json_items(text, path, notes), notes)
     # Spreadsheets save tab-separated tables as .txt.
-    if suffix in _TABLES or has_fields or delimiter:
-        table = read_table(text, str(path), wanted, "\t" if delimiter in ("tab", "\\t") else delimiter)
-        _require_columns(path, wanted, table)
-        table.notes[:0] = notes
-        return ItemFile(table.rows, table.notes)
+    if suffix in _TABLES or has_fields or each.delimiter:
+        delimiter = "\t" if each.delimiter in ("tab", "\\t") else each.delimiter
+        table = read_table(text, str(path), wanted, delimiter, each.summary_rows)
+        return ItemFile(table.rows, notes + table.notes, list(table.columns.values()))
     return ItemFile([line.strip() for line in text.split("\n") if line.strip()], notes)
 
 
-def _guess_note(path: Path, encoding: str, text: str) -> str:
-    sample = next((line for line in text[:1_000_000].split("\n") if not line.isascii()), "")
-    return (
-        f"{path} is not in a Unicode encoding, and was read as {encoding}, as in `{excerpt(sample, 60)}`. "
-        "If that looks wrong, set `encoding` beside `file`, or save it as UTF-8."
-    )
+def _text_of(path: Path, encoding: str | None) -> tuple[str, list[str]]:
+    """The file's text, and notes on how it was read."""
+    decoded = decode_as(read_bytes(path, "file of items"), f"The file of items {path}", encoding)
+    text, notes = without_fence(decoded.text), []
+    if not text.strip():
+        raise InputError(f"{path} is empty. Check that it was saved or exported whole.", code="BAD_ITEM_FILE")
+    if decoded.guessed:
+        notes.append(
+            f"{path} is not in a Unicode encoding, and was read as {decoded.guessed}, as in `{foreign_line(text)}`. "
+            "If that looks wrong, set `encoding` beside `file`, or save it as UTF-8."
+        )
+    if decoded.nul_line:
+        notes.append(f"{path}: NUL characters were left out, the first on line {decoded.nul_line}.")
+    return text, notes
 
 
-def _require_columns(path: Path, wanted: Set[str], table: Table) -> None:
-    """A column may be optional, but not one that looks misspelt, and not all of them."""
-    columns = list(table.columns.values())
-    for name in sorted(wanted - set(columns)):
-        hint = did_you_mean(name, set(columns) - wanted)
-        if hint or wanted.isdisjoint(columns):
-            raise InputError(
-                f"The flow reads `item.{name}`, but {path} has no such column.{hint} "
-                f"Its columns are: {', '.join(columns[:20])}. {' '.join(table.notes)}".rstrip(),
-                code="BAD_ITEM_FILE",
-            )
-
-
-def _json_items(text: str, path: Path) -> Iterator[Any]:
+def _json_items(text: str, path: Path, notes: list[str]) -> Iterator[Any]:
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-    if len(lines) > 1 or path.suffix.lower() == ".json":
-        whole = None
-        with suppress(ValueError):
-            whole = [parse_json(text)]
-        if whole:
-            yield from whole[0] if isinstance(whole[0], list) else whole
-            return
-    for number, line in lines:
+    constants: list[str] = []
+    nulls, first_place = 0, ""
+    is_json_file = path.suffix.lower() == ".json"
+
+    def parsed(source: str, line: int, place: str) -> Any:
+        nonlocal nulls, first_place
+        constants.clear()
         try:
-            yield parse_json(line.strip().removesuffix(","))
+            value = parse_json(source, constants.append)
         except ValueError as error:
-            reason = getattr(error, "msg", error)
-            raise InputError(
-                f"{path}, line {number}: not JSON ({reason}). Write one JSON value a line.",
-                code="BAD_ITEM_FILE",
-            ) from None
+            raise _not_json(path, text, line, error) from None
+        if constants and not nulls:
+            first_place = f"`{constants[0]}`{place}"
+        nulls += len(constants)
+        return value
+
+    if (len(lines) > 1 or is_json_file) and not _has_a_value_a_line(lines):
+        whole = parsed(text, 1, "")
+        yield from whole if isinstance(whole, list) else [whole]
+    else:
+        for number, line in lines:
+            yield parsed(line.strip().removesuffix(","), number, f" on line {number}")
+    if nulls:
+        notes.append(
+            f"{path}: {counted(nulls, 'value')} that JSON cannot hold became null, such as {first_place}."
+        )
+
+
+def _has_a_value_a_line(lines: list[tuple[int, str]]) -> bool:
+    """Whether the first line is a whole value with more after it, as opposed to the start of one document."""
+    try:
+        json.loads(lines[0][1].strip().removesuffix(","), strict=False)
+    except (ValueError, RecursionError):
+        return False
+    return len(lines) > 1
+
+
+def _not_json(path: Path, text: str, first_line: int, error: ValueError) -> InputError:
+    line = first_line + getattr(error, "lineno", 1) - 1
+    if text.split("\n")[line - 1].lstrip().startswith(("//", "/*", "#")):
+        fix = "JSON has no comments: remove this one."
+    elif isinstance(error, json.JSONDecodeError) and error.doc[: error.pos + 1].rstrip(
+        "]}"
+    ).rstrip().endswith(","):
+        fix = "Remove the comma after the last value."
+    else:
+        fix = "Write one JSON list, or one JSON value a line."
+    return InputError(
+        f"{path}, line {line}: not JSON ({getattr(error, 'msg', error)}). {fix}", code="BAD_ITEM_FILE"
+    )

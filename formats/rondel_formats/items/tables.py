@@ -9,19 +9,23 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass
 from itertools import dropwhile, islice, pairwise
+from typing import Literal
 
 from rondel_core import limits
 from rondel_core.errors import InputError
-from rondel_core.text import loose_name
+from rondel_core.text import excerpt, loose_name
 
 _SEPARATORS = ",;\t|"
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*\n')
 _TOTAL = re.compile(r"(?:grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 _UNIT = re.compile(r"[(\[][^\d()\[\]]{1,10}[)\]]|[%$€£]|[mck]?[mgl]|m?s|°[CF]|USD|EUR|GBP")
+_AMOUNT = re.compile(r"\D{0,5}\d[\d\s.,:'’]*\D{0,5}")
 _NO_SEPARATOR = "\uffff"  # Not a character, so no text holds it.
 _SAMPLE_ROWS = 100
 
 Row = tuple[int, list[str]]
+RowChoice = Literal["keep", "skip"] | None
+"""What to do with rows that may or may not be items. With no choice, a table that has any is refused."""
 
 
 @dataclass(frozen=True)
@@ -31,10 +35,11 @@ class Table:
     """By their positions."""
     rows: Iterator[dict[str, str]]
     notes: list[str]
-    """Whole once `rows` has been read."""
 
 
-def read_table(text: str, name: str, wanted: Set[str], delimiter: str | None = None) -> Table:
+def read_table(
+    text: str, name: str, wanted: Set[str], delimiter: str | None = None, summary_rows: RowChoice = None
+) -> Table:
     """`wanted` are the columns that the flow reads, which show the header."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.VALUE_BYTES))
     if declared := _DECLARED.match(text):
@@ -45,7 +50,9 @@ def read_table(text: str, name: str, wanted: Set[str], delimiter: str | None = N
         if delimiter
         else f" It was split at {separator!r}: if that is wrong, set `delimiter` beside `file`."
     )
-    return table_of(lambda: _rows(text, separator, name), name, wanted, "line", separator, advice)
+    return table_of(
+        lambda: _rows(text, separator, name), name, wanted, "line", summary_rows, separator, advice
+    )
 
 
 def table_of(
@@ -53,6 +60,7 @@ def table_of(
     name: str,
     wanted: Set[str],
     unit: str,
+    summary_rows: RowChoice,
     separator: str = "",
     advice: str = "",
 ) -> Table:
@@ -77,7 +85,9 @@ def table_of(
         )
 
     def records() -> Iterator[dict[str, str]]:
-        first = last = ""
+        units_line = (
+            _units_line([row for row in sample if row[0] > header_line]) if len(columns) > 1 else None
+        )
         for line, cells in rows():
             if line <= header_line or (cells == header and len(columns) > 1):
                 continue
@@ -87,19 +97,38 @@ def table_of(
                     f"Put a cell that holds {separator!r} in double quotes.",
                     code="BAD_ITEM_FILE",
                 )
-            filled = [cell.strip() for cell in cells if cell.strip()]
-            if not first and all(map(_UNIT.fullmatch, filled)):
-                notes.append(
-                    f"{name}: {unit} {line} looks like units, and is an item too. Remove it if it is none."
+            if summary_rows == "keep" or not (line == units_line or _is_total(cells)):
+                yield _record(cells, columns)
+            elif summary_rows is None:
+                raise InputError(
+                    f"{name}: {unit} {line} looks like {'units' if line == units_line else 'a total'}, not an item "
+                    f"(`{excerpt(', '.join(_filled(cells)), 60)}`). Remove it, or set `summary_rows` beside `file`: "
+                    "`skip` leaves such rows out, and `keep` makes them items.",
+                    code="BAD_ITEM_FILE",
                 )
-            first, last = first or filled[0], filled[0]
-            yield _record(cells, columns)
-        if len(columns) > 1 and _TOTAL.fullmatch(last):
-            notes.append(
-                f"{name}: its last row looks like a total, and is an item too. Remove it if it is none."
-            )
 
     return Table(header_line, columns, records(), notes)
+
+
+def _filled(cells: list[str]) -> list[str]:
+    return [cell.strip() for cell in cells if cell.strip()]
+
+
+def _is_total(cells: list[str]) -> bool:
+    """A word such as `Total`, with nothing but amounts beside it."""
+    label, *amounts = _filled(cells)
+    return bool(_TOTAL.fullmatch(label)) and bool(amounts) and all(map(_AMOUNT.fullmatch, amounts))
+
+
+def _units_line(rows: list[Row]) -> int | None:
+    """The first row's number, if it has nothing but units and the next row has an amount below one of them."""
+    if len(rows) < 2 or not all(map(_UNIT.fullmatch, _filled(rows[0][1]))):
+        return None
+    (line, units), (_, below) = rows[:2]
+    has_amount = any(
+        unit.strip() and _AMOUNT.fullmatch(cell) for unit, cell in zip(units, below, strict=False)
+    )
+    return line if has_amount else None
 
 
 def _has_all(cells: list[str], wanted: Set[str]) -> bool:

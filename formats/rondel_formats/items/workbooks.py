@@ -11,9 +11,11 @@ from typing import Any
 from zipfile import ZipFile
 
 from openpyxl import load_workbook
+from openpyxl.utils.datetime import from_excel
 
 from rondel_core import limits
 from rondel_core.errors import InputError, did_you_mean
+from rondel_core.flow.model import ForEach
 from rondel_core.text import counted, excerpt
 from rondel_formats.decoding import read_bytes
 from rondel_formats.items.cell_text import cell_text
@@ -22,13 +24,22 @@ from rondel_formats.items.tables import Row, Table, table_of
 
 _COMPUTE_ON_OPENING = re.compile(rb'fullCalcOnLoad="(?:1|true)"')
 _OLD_OR_ENCRYPTED = b"\xd0\xcf\x11\xe0"
+# A workbook names a built-in format only by its number. openpyxl does not know those of East Asian and Thai
+# editions of Excel, and its text for number 44 lacks the semicolons.
+_DATE_FORMATS = frozenset([*range(27, 37), *range(50, 59), *range(71, 82)])
+_LAST_DAY = 2_957_003  # 31 December 9999, counted from 1904.
+_NUMBER_FORMATS = {
+    44: '"$"#,##0.00;"$"(#,##0.00)',
+    **dict(enumerate(("0", "0.00", "#,##0", "#,##0.00"), 59)),
+    **dict(enumerate(("0%", "0.00%", "# ?/?", "# ??/??"), 67)),
+}
 
 
-def read_workbook(path: Path, sheet_name: str | None, wanted: Set[str], *, reads_all: bool) -> Table:
+def read_workbook(path: Path, each: ForEach, wanted: Set[str], *, reads_all: bool) -> Table:
     data = read_bytes(path, "workbook", limits.WORKBOOK_BYTES)
     try:
         with warnings.catch_warnings(action="ignore"):  # Of styles and extensions, which are not read here.
-            name, others, survey, rows = _read_sheet(data, path, sheet_name)
+            name, others, survey, rows = _read_sheet(data, path, each.sheet)
     except InputError:
         raise
     except TooLargeError as error:
@@ -40,14 +51,22 @@ def read_workbook(path: Path, sheet_name: str | None, wanted: Set[str], *, reads
         )
         message = f"{path} cannot be read as a workbook ({excerpt(str(why))}). Save it again as .xlsx, with no password."
         raise InputError(message, code="BAD_ITEM_FILE") from None
-    table = table_of(lambda: iter(rows), name, wanted, "row")
-    if others and sheet_name is None:
+    if each.hidden_rows == "skip":
+        rows = [row for row in rows if row[0] not in survey.hidden_rows]
+        survey.faults = {
+            place: fault for place, fault in survey.faults.items() if place[0] not in survey.hidden_rows
+        }
+    table = table_of(lambda: iter(rows), name, wanted, "row", each.summary_rows)
+    if others and each.sheet is None:
         table.notes.append(
             f"{name} was read. For another ({', '.join(others[:10])}), set `sheet` beside `file`."
         )
-    if hidden := sum(number in survey.hidden_rows for number, _ in rows if number > table.header_line):
-        table.notes.append(
-            f"{name}: the items include {counted(hidden, 'hidden or filtered row')}. Delete what is no item."
+    hidden = [number for number, _ in rows if number > table.header_line and number in survey.hidden_rows]
+    if hidden and each.hidden_rows is None:
+        raise InputError(
+            f"{name} has {counted(len(hidden), 'hidden or filtered row')}, from row {hidden[0]}. Set `hidden_rows` "
+            "beside `file`: `skip` leaves them out, and `keep` makes them items.",
+            code="BAD_ITEM_FILE",
         )
     _check_values(survey, table, name, None if reads_all or not wanted else wanted)
     return table
@@ -92,7 +111,7 @@ def _rows(sheet: Any, survey: SheetSurvey) -> Iterator[Row]:
     merged: dict[int, tuple[int, str]] = {}
     cells_by_row = sheet.iter_rows(1, survey.rows, 1, survey.columns) if survey.rows else ()
     for number, cells in enumerate(cells_by_row, 1):
-        texts = [cell_text(cell.value, cell.number_format) for cell in cells]
+        texts = [_shown(cell, survey) for cell in cells]
         has_own_value = any(text.strip() for text in texts)
         for position, text in enumerate(texts):
             if survey.faults.get((number, position + 1)) == "":
@@ -103,6 +122,17 @@ def _rows(sheet: Any, survey: SheetSurvey) -> Iterator[Row]:
                 texts[position] = merged[position][1]
         if has_own_value and any(text.strip() for text in texts):
             yield number, texts
+
+
+def _shown(cell: Any, survey: SheetSurvey) -> str:
+    if cell.value is None:
+        return ""
+    value, format_id = cell.value, cell.style_array.numFmtId
+    if cell.data_type == "e":  # openpyxl also makes an error of a date that is out of range.
+        survey.faults.setdefault((cell.row, cell.column), value)
+    elif cell.data_type == "n" and format_id in _DATE_FORMATS and 0 <= value <= _LAST_DAY:
+        value = from_excel(value, cell.parent.parent.epoch)
+    return cell_text(value, _NUMBER_FORMATS.get(format_id, cell.number_format))
 
 
 def _check_values(survey: SheetSurvey, table: Table, name: str, read: Set[str] | None) -> None:

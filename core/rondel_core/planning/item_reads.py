@@ -1,0 +1,111 @@
+"""What the steps of a `for_each` read of each item."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from rondel_core.errors import InputError
+from rondel_core.flow.model import FlowStep, ForEachStep, IfStep, Step
+from rondel_core.languages.field_reads import (
+    Context,
+    FieldRead,
+    condition_reads,
+    expression_tree,
+    field_reads,
+    given,
+    path_of,
+)
+from rondel_core.languages.template_syntax import template_tree
+from rondel_core.languages.templates import is_lone_value, templates_in
+from rondel_core.planning.names import variables_of
+from rondel_core.planning.plan import Location, Plan, Written
+
+Line = Sequence[Step]
+Test = tuple[str, bool]
+"""An expression, and what it must give for a step to run."""
+
+
+@dataclass(frozen=True)
+class ItemRead:
+    field: FieldRead
+    step: int
+    at: Location
+    tests: tuple[Test, ...]
+    """The `when` and `if` expressions between the loop and the read that can see the item."""
+
+
+def item_reads(plan: Plan, lines: Sequence[Line], loop: int) -> list[ItemRead]:
+    """`lines` is the flow's `nesting`, and `loop` the index of the `for_each`."""
+    depth, found = len(lines[loop]), list[ItemRead]()
+    indexes = {at: index for index, at in enumerate(plan.locations)}
+    inside = (*plan.locations[loop], "for_each")
+    for written in plan.written:
+        at = written.at
+        if at[: len(inside)] == inside and at[len(inside)] in ("steps", "score"):
+            index = next(indexes[at[:end]] for end in range(len(at), 0, -1) if at[:end] in indexes)
+            keys = at[len(plan.locations[index]) :]
+            try:
+                context, tests = _context_of(lines[index][depth - 1 :], keys)
+                reads = _reads_in(written, keys, context)
+                found += [ItemRead(read, index, at, tests) for read in reads]
+            except RecursionError:
+                raise InputError(
+                    f"A template in `{lines[index][-1].label}` is nested too deeply. Split it over several steps.",
+                    code="LIMIT_EXCEEDED",
+                ) from None
+    return found
+
+
+def tests_around(line: Line) -> list[Test]:
+    """What decides whether the last step of a `nesting` runs."""
+    return [test for step, inner in zip(line, [*line[1:], None], strict=True) for test in _tests(step, inner)]
+
+
+def _tests(step: Step, inner: Step | None) -> Iterator[Test]:
+    if step.when is not None:
+        yield step.when, True
+    if isinstance(step, IfStep) and inner is not None:
+        yield step.if_, any(each is inner for each in step.then)
+
+
+def _context_of(line: Line, keys: Location) -> tuple[Context, tuple[Test, ...]]:
+    """`line` goes from the loop to a step, and `keys` from that step to one of its templates or expressions."""
+    loop = line[0]
+    assert isinstance(loop, ForEachStep)
+    names = {"item", loop.for_each.item_as or "item"} - set(variables_of(loop.children()))
+    context, tests = Context(dict.fromkeys(names, ())), list[Test]()
+    for step, inner in zip(line[1:], [*line[2:], None], strict=False):
+        for source, holds in () if inner is None and keys == ("when",) else _tests(step, inner):
+            branch = given(expression_tree(source), holds, context)
+            if context.names.keys() == names:
+                tests.append((source, holds))
+                branch = replace(branch, conditional=context.conditional)
+            context = branch
+        if inner is not None or keys == ("for_each", "score") or keys[0] == "flow":
+            context = _inside(step, context)
+    return context, tuple(tests)
+
+
+def _inside(step: Step, context: Context) -> Context:
+    """An inner loop has its own `item`, and another flow has only what it is given."""
+    if isinstance(step, ForEachStep):
+        return context.without_names(("item", step.for_each.item_as, step.for_each.index_as))
+    if isinstance(step, FlowStep):
+        passed = {
+            name: path_of(template_tree(value)[-1], context)
+            for name, value in step.with_.items()
+            if is_lone_value(value) and name not in variables_of(step.children())
+        }
+        return replace(context, names={name: path for name, path in passed.items() if path is not None})
+    return context
+
+
+def _reads_in(written: Written, keys: Location, context: Context) -> Iterator[FieldRead]:
+    if written.is_template:
+        for template in templates_in(written.source):
+            yield from field_reads(template_tree(template), context)
+    elif keys in (("when",), ("if",)):
+        yield from condition_reads(expression_tree(written.source), context)
+    else:
+        yield from field_reads(expression_tree(written.source), context)
