@@ -12,6 +12,7 @@ from rondel_activities.execution import claiming
 from rondel_activities.execution.context import WorkerContext
 from rondel_activities.execution.stored_run import StoredRun
 from rondel_activities.failures import out_of_time
+from rondel_activities.turns.questions import with_reasons
 from rondel_core.errors import StepError
 from rondel_core.flow.input_types import typed_inputs
 from rondel_core.flow.model import FlowStep, ForEachStep, IfStep, OptimizeStep, RepeatStep, SetStep, TalkStep
@@ -98,7 +99,11 @@ def _work_out(task: EvaluateTask, run: StoredRun, stored: Values, new: NewValues
         case "score", ForEachStep(for_each=each):
             return EvaluateResult(value=_score(each.score or "", names))
         case "topic", TalkStep(talk=talk):
-            topic = _default_topic(names) if talk.topic is None else render(talk.topic, names)
+            topic = (
+                _default_topic(names)
+                if talk.topic is None
+                else with_reasons(render(talk.topic, names), names)
+            )
             return EvaluateResult(
                 thread=append_entry(new, None, Entry("user", topic if topic.strip() else "Begin."))
             )

@@ -108,7 +108,8 @@ def test_three_parties_each_see_alternating_roles(client, model):
     parties[1] |= {"model": "other", "temperature": 0.5}
     talk = {"parties": parties, "instructions": "Round {{ iteration }}.", "until": {"marker": "AGREED"}}
     run = client.run(flow({"id": "chat", "talk": talk}), "The topic")
-    turns = [{"party": n % 3, "text": f"turn {n + 1}"} for n in range(4)] + [{"party": 1, "text": "AGREED"}]
+    said = ["turn 1", "turn 2", "turn 3", "turn 4", "AGREED"]
+    turns = [{"party": n % 3, "name": "abc"[n % 3], "text": text} for n, text in enumerate(said)]
     assert run.output == {"final": "turn 4", "transcript": turns, "rounds": 2, "stopped": True}
     assert model.requests[4].messages == [
         {"role": "system", "content": "Round 2.\n\nBe b."},

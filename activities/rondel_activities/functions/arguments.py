@@ -18,7 +18,7 @@ from rondel_core.flow.parts import Call
 from rondel_core.functions import Function, Invocation, Returned, StepServices, idempotency_key_for
 from rondel_core.languages.templates import render, render_value
 from rondel_core.messages.python_values import restore
-from rondel_core.messages.tasks import FEEDBACK, TALK, FunctionTask
+from rondel_core.messages.tasks import FEEDBACK, REASONS, SHADOWING, TALK, FunctionTask
 from rondel_core.planning.constancy import late_paths
 from rondel_core.planning.names import RESERVED
 from rondel_core.text import as_text
@@ -77,8 +77,8 @@ def _prepare(
         invocation.variables = {
             name: value
             for name, value in invocation.names.items()
-            if name not in RESERVED and name not in (TALK, FEEDBACK)
-        }
+            if name not in RESERVED and name not in (TALK, FEEDBACK, REASONS, SHADOWING)
+        } | invocation.names.get(SHADOWING, {})
     plain = run.variables(stored, task.names) if call.with_ else {}
     for name, template in call.with_.items():
         # A variable passed whole keeps its Python type.

@@ -13,7 +13,8 @@ from rondel_core.flow.model import PromptStep, Step, TalkStep
 from rondel_core.flow.parts import Judged
 from rondel_core.languages.schemas import Schema, full_schema
 from rondel_core.languages.templates import render
-from rondel_core.messages.tasks import TurnTask
+from rondel_core.messages.tasks import REASONS, REQUEST, TurnTask
+from rondel_core.text import as_text
 
 
 def question_of(task: TurnTask, run: StoredRun, step: Step, names: dict[str, Any]) -> Question:
@@ -22,7 +23,7 @@ def question_of(task: TurnTask, run: StoredRun, step: Step, names: dict[str, Any
         assert isinstance(condition, Judged)
         if (judge := condition.judge).ask is not None:
             return Question("judge", "", render(judge.ask, names), "yes_no", templates=("", judge.ask))
-        system, prompt = judge_prompts(judge, names)
+        system, prompt = judge_prompts(judge, _with_whole_request(names) if run.flow.open_scope else names)
         written = _joined(judge.instructions or "", *judge.criteria)
         return Question(
             "judge",
@@ -46,7 +47,7 @@ def question_of(task: TurnTask, run: StoredRun, step: Step, names: dict[str, Any
     # Some endpoints ignore `response_format` without a word, so the prompt says it too.
     system = _joined(render(step.system or "", names), _json_instruction(schema) if wants_json else "")
     parse = run.function(step.parser).parse if step.parser else None
-    prompt = render(step.prompt, names)
+    prompt = with_reasons(render(step.prompt, names), names)
     return Question(
         step.label,
         system,
@@ -59,6 +60,20 @@ def question_of(task: TurnTask, run: StoredRun, step: Step, names: dict[str, Any
         step.retries,
         (step.system or "", step.prompt),
     )
+
+
+def with_reasons(prompt: str, names: dict[str, Any]) -> str:
+    """Adds why the loop's last iteration did not pass, unless the prompt has already read that as `feedback`."""
+    reasons = as_text(names.get(REASONS))
+    if not reasons.strip() or names.get("feedback") == names[REASONS]:
+        return prompt
+    return _joined(prompt, f"Feedback on the last attempt:\n{reasons}")
+
+
+def _with_whole_request(names: dict[str, Any]) -> dict[str, Any]:
+    """An agent that remembers is sent the run's input only once, so its later prompts do not state the task."""
+    task, asked = as_text(names.get("input")), as_text(names.get(REQUEST))
+    return names if task in asked else names | {REQUEST: _joined(task, asked)}
 
 
 def _joined(*parts: str) -> str:

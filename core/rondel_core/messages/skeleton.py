@@ -6,6 +6,7 @@ These classes are stored with each run, so a field can be added with a default, 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -15,6 +16,20 @@ KEEP_A_BEST = ("repeat", "optimize")
 ROOT = -1
 EVERYTHING = "*"
 """Among the names that something reads: every variable."""
+_ALIAS_PREFIX = "__named_"
+
+
+def alias_of(variable: str) -> str:
+    """An identifier by which a template or an expression can read a variable such as `Lead Writer_output`."""
+    return _ALIAS_PREFIX + variable.encode().hex()
+
+
+def variable_read_by(name: str) -> str:
+    """The variable behind an alias. Any other name reads the variable of that name."""
+    with suppress(ValueError):
+        if name.startswith(_ALIAS_PREFIX):
+            return bytes.fromhex(name.removeprefix(_ALIAS_PREFIX)).decode()
+    return name
 
 
 @dataclass
@@ -65,6 +80,10 @@ class LoopSkeleton:
     min_gain: float = 0
     by_all: bool = False
     merge_variables: bool = False
+    leaves_item: bool = False
+    """The loop's item is only `item_as`, so an `item` from outside the loop can still be read."""
+    tells_reasons: bool = False
+    """The loop's prompts and functions are given `REASONS` without asking for them."""
     partial: bool = False
     branches_at_once: int | None = None
     minimizes: bool = False

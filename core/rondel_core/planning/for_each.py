@@ -31,6 +31,7 @@ def plan_for_each(
         concurrency=each.concurrency,
         index_as=each.index_as,
         item_as=each.item_as,
+        leaves_item=reads.around[0].open_scope and each.item_as is not None,
         share_variables=each.share_variables,
         merge_variables=each.merge_variables,
         scored=each.score is not None,

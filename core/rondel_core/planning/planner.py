@@ -27,6 +27,7 @@ from rondel_core.languages.expressions.syntax import KEYWORDS
 from rondel_core.languages.schemas import full_schema
 from rondel_core.messages.skeleton import EVERYTHING, ROOT, LoopSkeleton, Node
 from rondel_core.planning.approvals import plan_approvals
+from rondel_core.messages.tasks import REASONS
 from rondel_core.planning.constancy import item_paths, late_paths, nesting
 from rondel_core.planning.for_each import plan_for_each
 from rondel_core.planning.mending import plan_mending
@@ -195,6 +196,7 @@ class _Planner:
             self._reads.model_options(step, visible, at),
             self._reads.inherited_model([step], visible),
             [step.thread] if step.thread else [],
+            [REASONS] if self._open else [],
             self._reads.expression(step.earlier, visible, (*at, "earlier")) if step.earlier else [],
         )
         if step.attach:
@@ -229,8 +231,15 @@ class _Planner:
         if repeat.objective is not None:
             key = "minimize" if repeat.score is None else "score"
             reads = union(reads, self._reads.expression(repeat.objective, inside, (*at, key)))
+        # The user of Python's `repeat` writes no template that could pass on `feedback`, so the engine does.
+        # An agent's own loop, which has no index, writes each next message itself.
+        tells_reasons = self._open and repeat.index_as is not None
+        for condition in conditions:
+            if tells_reasons and condition.kind == "judge":
+                condition.reads = union(condition.reads, ["input"])
         node.loop = LoopSkeleton(
             cap=repeat.cap,
+            tells_reasons=tells_reasons,
             conditions=conditions,
             scored=repeat.objective is not None,
             minimizes=repeat.minimize is not None,
@@ -273,7 +282,7 @@ class _Planner:
             by_all="all" in (talk.by, *(each.by for each in talk.until if isinstance(each, Marker))),
             selects=talk.select is not None,
             parties=names,
-            opening_reads=opening,
+            opening_reads=union(opening, [REASONS]) if self._open else opening,
         )
 
     def _branch(self, step: IfStep, node: Node, visible: Visible, at: Location) -> None:

@@ -96,7 +96,7 @@ class Values:
                 return [self.resolve(part) for part in iteration_refs(self.tx, self._run_id, loop, length)]
             case [refs.TURNS, head]:
                 spoken = (entry for entry in self.conversation(head) if entry.party is not None)
-                return [{"party": entry.party, "text": entry.text} for entry in spoken]
+                return [{"party": entry.party, "name": entry.name, "text": entry.text} for entry in spoken]
             case [refs.THREAD, head]:
                 return [
                     {"role": entry.role, "text": entry.text}

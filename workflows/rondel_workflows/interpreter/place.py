@@ -7,12 +7,13 @@ from dataclasses import dataclass, field, replace
 
 from rondel_core.address import Address
 from rondel_core.messages.refs import Ref
-from rondel_core.messages.skeleton import EVERYTHING, Node
-from rondel_core.messages.tasks import FEEDBACK, Deadline, Workbench
+from rondel_core.messages.skeleton import EVERYTHING, Node, variable_read_by
+from rondel_core.messages.tasks import FEEDBACK, REASONS, SHADOWING, Deadline, Workbench
 from rondel_core.messages.verdict import Verdict, combine
 from rondel_workflows.interpreter.state import Frame, Variables
 
-_FOR_FUNCTIONS = ("input", "iteration", "item")
+_FOR_FUNCTIONS = ("input", "iteration", "item", REASONS)
+_FREE_IN_PYTHON = ("iteration", "previous", "run", "loops")
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,15 @@ class Place:
     abandoned: tuple[Callable[[], bool], ...] = ()
     """Each says whether a `fail_fast` around this place has had a failure."""
     workbench: Workbench | None = None
+    loop_names: tuple[dict[str, Ref], ...] = ()
+    """The item and the index of each loop around this place, innermost first. They hide the flow's variables."""
 
     @property
     def variables(self) -> Variables:
         return self.scopes[0]
+
+    def loop_holding(self, name: str) -> dict[str, Ref] | None:
+        return next((names for names in self.loop_names if name in names), None)
 
     def shows(self, node: Node) -> bool:
         return self.shown and not node.aside and self.only_shown in (None, node.variable)
@@ -74,12 +80,15 @@ class Place:
 
     def read(self, names: Iterable[str]) -> dict[str, Ref]:
         found: dict[str, Ref] = {}
+        layers = (*self.loop_names, *(scope.names for scope in self.scopes))
         for name in names:
             if name == EVERYTHING:
                 found |= {key: self.built_ins[key] for key in _FOR_FUNCTIONS if key in self.built_ins}
                 found[FEEDBACK] = self.built_ins.get("feedback")
-                for scope in reversed(self.scopes):
-                    found |= scope.names
+                for layer in reversed(layers):
+                    found |= layer
+                if own := {key: found[key] for key in _FREE_IN_PYTHON if any(key in each for each in layers)}:
+                    found[SHADOWING] = own
                 found["previous_result"] = self.variables.last
             elif name == "previous_result":
                 found[name] = self.variables.last
@@ -88,8 +97,9 @@ class Place:
                     key: loop for scope in reversed(self.scopes) for key, loop in scope.loops.items()
                 }
             else:
-                for layer in (*(scope.names for scope in self.scopes), self.built_ins):
-                    if name in layer:
-                        found[name] = layer[name]
+                variable = variable_read_by(name)
+                for layer in (*layers, self.built_ins):
+                    if variable in layer:
+                        found[name] = layer[variable]
                         break
         return found

@@ -18,6 +18,8 @@ from rondel_core.messages.verdict import Verdict, combine
 class Variables:
     names: dict[str, Ref] = field(default_factory=dict)
     loops: dict[str, Ref] = field(default_factory=dict)
+    last_indexes: list[str] = field(default_factory=list)
+    """The names that hold the last index of a loop which has ended, and so are not the flow's own."""
     asked: dict[str, Ref] = field(default_factory=dict)
     """The prompt behind each variable that a model wrote, for judges."""
     diverged: bool = False
@@ -43,6 +45,8 @@ class LoopState:
     best: Ref = None
     previous: Ref = None
     feedback: Ref = None
+    reasons: Ref = None
+    """The `feedback`, if a judge or a function gave it. Otherwise that is only the iteration's value."""
     idle: int = 0
     """Iterations in a row with no gain."""
     drafts: list[Ref] = field(default_factory=list)
@@ -129,6 +133,8 @@ class Frame:
     branch: bool | None = None
     variables: Variables | None = None
     loop: LoopState | None = None
+    loop_names: dict[str, Ref] = field(default_factory=dict)
+    """In the frame of an iteration: its item and its index."""
     search: Search | None = None
     turn: TurnTask | None = None
     """The next turn of a step that was suspended between two rounds of tool calls."""

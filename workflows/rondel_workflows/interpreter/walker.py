@@ -152,6 +152,9 @@ class Walker:
         await self.effects.keep_failures(place.path)
 
     def set(self, place: Place, name: str, value: Ref) -> None:
+        if (loop_names := place.loop_holding(name)) is not None:
+            loop_names[name] = value  # The change lasts until that loop's next iteration.
+            return
         place.variables.names[name] = value
         if place.public:
             self.effects.notes.variables[name] = value
@@ -177,9 +180,8 @@ class Walker:
             (await self.effects.evaluate(node, place, "when", node.when)).value
         )
         for name in node.introduces:
-            if not wanted or (
-                name != node.variable and name in place.variables.names and node.kind != "prompt"
-            ):
+            is_stale = name != node.variable and name in place.variables.names and node.kind != "prompt"
+            if (not wanted or is_stale) and place.loop_holding(name) is None:
                 self.set(place, name, None)
             place.variables.loops.pop(name, None)
         self._note(node, place, "running" if wanted else "skipped")

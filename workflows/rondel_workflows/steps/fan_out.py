@@ -21,7 +21,7 @@ from rondel_workflows.interpreter.interruptions import Failed, Halted, Suspended
 from rondel_workflows.interpreter.place import Place
 from rondel_workflows.interpreter.state import Frame, LoopState, Variables
 from rondel_workflows.interpreter.walker import Visit, verdict_of_failure
-from rondel_workflows.steps.loop_progress import note_loop, reporting, with_index
+from rondel_workflows.steps.loop_progress import note_loop, reporting, with_loop_names
 
 _PRECEDENCE = (Halted, Failed, Suspended)
 
@@ -66,6 +66,7 @@ async def run_parallel(visit: Visit) -> Ref:
         for name, value in variables.names.items():
             visit.walker.set(place, name, value)
         place.variables.loops |= variables.loops
+        place.variables.last_indexes = sorted({*place.variables.last_indexes, *variables.last_indexes})
     values = {step.id: variables.last for step, variables in zip(node.steps, ended, strict=True)}
     return [refs.SEQUENCE, list(values.values())] if node.loop.collect else values
 
@@ -96,10 +97,10 @@ async def _run_item(visit: Visit, state: LoopState, index: int, body: Frame, ins
         inside = replace(visit.place, shown=False)
         inside.variables.passed_over = None
     inside = inside.judged_apart(body)
-    named = {node.loop.item_as: item} if node.loop.item_as else {}
-    place = with_index(visit, inside.in_iteration(node, index + 1, state.count, item=item, **named), index)
-    for name in named:
-        visit.walker.set(place, name, item)
+    named = dict.fromkeys(filter(None, [node.loop.item_as, None if node.loop.leaves_item else "item"]), item)
+    place = with_loop_names(
+        visit, inside.in_iteration(node, index + 1, state.count, item=item), body, index, named
+    )
     note = IterationNote(visit.place.path, index + 1)
     try:
         work = partial(visit.walker.sequence, node.steps, body, place)
@@ -124,7 +125,7 @@ async def _run_item(visit: Visit, state: LoopState, index: int, body: Frame, ins
     if node.loop.merge_variables:
         for name, value in place.variables.names.items():
             is_latest = index >= state.merged.get(name, (0, None))[0]
-            if is_latest and name not in (node.loop.item_as, node.loop.index_as):
+            if is_latest and name not in place.variables.last_indexes:
                 state.merged[name] = index, value
 
 

@@ -9,9 +9,10 @@ from dataclasses import replace
 from rondel_core.messages import refs
 from rondel_core.messages.endings import StopReason
 from rondel_core.messages.progress import LoopNote
+from rondel_core.messages.refs import Ref
 from rondel_workflows.interpreter.interruptions import Failed, Halted
 from rondel_workflows.interpreter.place import Place
-from rondel_workflows.interpreter.state import LoopState
+from rondel_workflows.interpreter.state import Frame, LoopState
 from rondel_workflows.interpreter.walker import Visit
 
 
@@ -50,20 +51,25 @@ def reporting(visit: Visit, state: LoopState) -> Iterator[None]:
     _ended(visit, state, state.stop_reason)
 
 
-def with_index(visit: Visit, place: Place, index: int) -> Place:
-    if (name := visit.node.loop.index_as) is None:
-        return place
-    visit.walker.set(place, name, index)
-    return replace(place, built_ins=place.built_ins | {name: index})
+def with_loop_names(visit: Visit, place: Place, body: Frame, index: int, items: dict[str, Ref]) -> Place:
+    """Inside an iteration, its item and its index hide any variables of the same names."""
+    counter = {visit.node.loop.index_as: index} if visit.node.loop.index_as else {}
+    body.loop_names = items | counter | body.loop_names
+    return replace(place, loop_names=(body.loop_names, *place.loop_names))
 
 
 def _set_counters(visit: Visit, state: LoopState) -> None:
+    """The last index stays after the loop, unless the flow or an outer loop has its own use for that name."""
     loop, place = visit.node.loop, visit.place
     if loop.count_as:
         visit.walker.set(place, loop.count_as, state.iteration)
-    for name in (loop.index_as, loop.item_as):
-        if name and name in place.built_ins:  # A loop around this one uses the same name.
-            visit.walker.set(place, name, place.built_ins[name])
+    name = loop.index_as
+    if not name or not state.iteration or (visit.node.kind == "for_each" and not loop.share_variables):
+        return
+    is_own = any(each.names.get(name) is not None and name not in each.last_indexes for each in place.scopes)
+    if not is_own and place.loop_holding(name) is None:
+        visit.walker.set(place, name, state.iteration - 1)
+        place.variables.last_indexes = sorted({*place.variables.last_indexes, name})
 
 
 def _ended(visit: Visit, state: LoopState, reason: StopReason) -> None:

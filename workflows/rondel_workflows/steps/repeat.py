@@ -12,12 +12,13 @@ from rondel_core.messages.refs import Ref
 from rondel_core.messages.results import CheckResult
 from rondel_core.messages.skeleton import LoopSkeleton
 from rondel_core.messages.verdict import Miss, Verdict
+from rondel_core.messages.tasks import REASONS
 from rondel_workflows.interpreter.interruptions import Failed
 from rondel_workflows.interpreter.place import Place
 from rondel_workflows.interpreter.state import Frame, LoopState
 from rondel_workflows.interpreter.walker import Visit
 from rondel_workflows.steps.conditions import inline_check_for, reason_at_cap, verdict_on
-from rondel_workflows.steps.loop_progress import note_loop, reporting, with_index
+from rondel_workflows.steps.loop_progress import note_loop, reporting, with_loop_names
 
 _DRAFTS_REMEMBERED = 200
 
@@ -60,7 +61,9 @@ async def _iterate(visit: Visit, state: LoopState, body: Frame) -> None:
         only_shown=loop.keep,
         judged_in=body,
     )
-    place = with_index(visit, place, state.iteration - 1)
+    place = with_loop_names(visit, place, body, state.iteration - 1, {})
+    if state.reasons:
+        place = replace(place, built_ins=place.built_ins | {REASONS: state.reasons})
     note = IterationNote(visit.place.path, state.iteration)
     try:
         check = await visit.walker.with_retries(
@@ -84,6 +87,7 @@ async def _iterate(visit: Visit, state: LoopState, body: Frame) -> None:
         value = place.variables.before_last or place.read(["input"]).get("input") or value
     visit.effects.notes.iterations.append(replace(note, value=value, score=check.score))
     state.previous, state.feedback = place.read(loop.body_names), check.feedback
+    state.reasons = check.feedback if loop.tells_reasons and check.feedback != body.value else None
     score = -check.score if check.score and loop.minimizes else check.score
     improved = score is not None and (state.best_score is None or score > state.best_score)
     if loop.patience is not None:

@@ -63,7 +63,12 @@ async def run_sub_flow(visit: Visit) -> Ref:
         frame.variables = Variables((await visit.effects.evaluate(node, around, "with", node.reads)).value)
         frame.variables.diverged = around.variables.diverged
     place = replace(
-        around, scopes=(frame.variables,), built_ins=around.read(["input"]), public=False, only_shown=None
+        around,
+        scopes=(frame.variables,),
+        built_ins=around.read(["input"]),
+        loop_names=(),
+        public=False,
+        only_shown=None,
     )
     try:
         value = await run_flow(visit.walker, node, frame, place)
