@@ -21,12 +21,7 @@ if TYPE_CHECKING:
     from rondel._flow_builder import FlowBuilder
     from rondel._python.adapters import FunctionCall, function, idempotency_key, tool, workspace
     from rondel._python.agents import Agent, LoopAgent
-    from rondel._python.aliases import If as If
-    from rondel._python.aliases import Loop as Loop
-    from rondel._python.aliases import Parallel as Parallel
     from rondel._python.aliases import Pipeline as Pipeline
-    from rondel._python.aliases import Repeat as Repeat
-    from rondel._python.aliases import Route as Route
     from rondel._python.aliases import StepInput as StepInput
     from rondel._python.aliases import StepOutput as StepOutput
     from rondel._python.aliases import Workflow as Workflow
@@ -55,6 +50,7 @@ if TYPE_CHECKING:
         DelegateLoopEvaluator,
         LoopContext,
     )
+    from rondel._python.loops import JudgeVerdict as JudgeVerdict
     from rondel._python.mcp import MCP
     from rondel._python.patterns import (
         Discussion,
@@ -69,6 +65,13 @@ if TYPE_CHECKING:
         route,
         when,
     )
+    from rondel._python.patterns import If as If
+    from rondel._python.patterns import Loop as Loop
+    from rondel._python.patterns import Parallel as Parallel
+    from rondel._python.patterns import Repeat as Repeat
+    from rondel._python.patterns import Route as Route
+    from rondel._python.patterns import TaskExecutionConfig as TaskExecutionConfig
+    from rondel._python.patterns import TaskOutputConfig as TaskOutputConfig
     from rondel._python.responses import (
         AgentResponse,
         AgentResponseUpdate,
@@ -160,7 +163,7 @@ _HOMES = {
     "rondel._python.agents": "Agent LoopAgent",
     "rondel._python.chat_client": "ChatClient",
     "rondel._python.mcp": "MCP",
-    "rondel._python.aliases": "If Loop Parallel Pipeline Repeat Route StepInput StepOutput Workflow if_",
+    "rondel._python.aliases": "Pipeline StepInput StepOutput Workflow if_",
     "rondel._python.context_providers": "AgentModeProvider TodoProvider get_agent_mode set_agent_mode",
     "rondel._python.durable": "durable endpoint",
     "rondel._python.flow_result": "FlowResult",
@@ -171,10 +174,11 @@ _HOMES = {
     ),
     "rondel._python.loops": (
         "AgentLoopMiddleware AIJudgeLoopEvaluator CompletionMarkerLoopEvaluator "
-        "DelegateLoopEvaluator LoopContext"
+        "DelegateLoopEvaluator JudgeVerdict LoopContext"
     ),
     "rondel._python.patterns": (
-        "Discussion StepResult Task WorkflowContext WorkflowHooksConfig loop optimize parallel repeat route when"
+        "Discussion StepResult Task WorkflowContext WorkflowHooksConfig loop optimize parallel repeat route when "
+        "If Loop Parallel Repeat Route TaskExecutionConfig TaskOutputConfig"
     ),
     "rondel._python.responses": "AgentResponse AgentResponseUpdate ApprovalRequest Message RunFailedError",
     "rondel._python.sessions": "AgentSession",
@@ -188,7 +192,22 @@ _LACKING = {
     "AgentTeam Agents PraisonAIAgents WorkflowManager": "Put the agents or tasks in an AgentFlow.",
     "Include include": "Use the other AgentFlow as a step.",
     "WorkflowStepError": "A failed run is returned. Read its `status` and `error`.",
+    "YAMLWorkflowParser": "Write the steps in an AgentFlow, or in a Rondel flow file.",
+    "TaskContextConfig": "To pass on an earlier output, write {{name_output}} in the task's `action`.",
+    "TaskRoutingConfig": "To branch, use route() or when().",
+    "WorkflowPlanningConfig": "Write the plan as steps, or have a first step make it.",
+    "WorkflowMemoryConfig": "Keep what later steps need in `variables`.",
+    "WorkflowOutputConfig OutputConfig": "To hide a flow's progress, pass verbose=False.",
+    "MAX_NESTING_DEPTH": "Leave it out. A flow that is nested too deeply is refused before it starts.",
     "OpenAIChatClient OpenAIChatCompletionClient FoundryChatClient": "Use ChatClient(model).",
+    "BaseChatClient ChatResponse ChatResponseUpdate": "Use ChatClient(model). In tests, use rondel.testing.ScriptedModel.",
+    "ChatOptions": "Pass `options` as a dict.",
+    "Content": "Give a Message text, or the Path of a file.",
+    "AgentMiddleware AgentContext MiddlewareTermination": (
+        "To end a loop, return False from its `should_continue`. Put other code around `agent.run`."
+    ),
+    "BackgroundAgentsProvider BackgroundTaskInfo BackgroundTaskStatus": "Use create_harness_agent(background_agents=...).",
+    "TodoItem": "Read `session.todos`. The model changes the list with its tools.",
 }
 
 

@@ -1,7 +1,7 @@
 """From an agent and its loop to native steps.
 
 The loop is a `repeat` over one `prompt` that keeps a conversation. Between iterations a function step runs
-the user's callbacks and writes the next input.
+the user's callbacks and writes the next input. With several loops, each repeats the whole of the next one.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 import inspect
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
 
@@ -17,6 +18,7 @@ from rondel._python.agent_inputs import text_of
 from rondel._python.agent_settings import AgentSettings
 from rondel._python.builder import Builder, Data
 from rondel._python.chat_client import as_client
+from rondel._python.iterations import last_iterations
 from rondel._python.loops import (
     AgentLoopMiddleware,
     AIJudgeLoopEvaluator,
@@ -31,7 +33,7 @@ from rondel_client.queries.operations import Queries
 from rondel_client.submit import user_code
 from rondel_client.submit.user_code import CompiledFlow
 from rondel_core.errors import InputError
-from rondel_core.functions import Function, Invocation, Returned
+from rondel_core.functions import HIDDEN_PREFIX, Function, Invocation, Returned
 from rondel_core.languages.templates import literal
 from rondel_core.messages.conversation import Entry
 from rondel_core.messages.submission import SESSION
@@ -49,40 +51,35 @@ _NUDGE = "Continue working on the task. If it is complete, say so."
 _GLUE = {"aside": True, "listed": False, "save_as": False}
 
 
+@dataclass(frozen=True)
+class _Level:
+    """One of an agent's loops. Depth 0 is the outermost."""
+
+    agent: AgentSettings
+    depth: int
+
+    @property
+    def loop(self) -> AgentLoopMiddleware:
+        return self.agent.middleware[self.depth]
+
+    def own(self, name: str) -> str:
+        """The name of this loop's copy of a variable or a function."""
+        return f"{HIDDEN_PREFIX}loop{self.depth}_{name.lstrip('_')}" if self.depth else name
+
+
 def compile_agent(agent: AgentSettings, *, first_rules: bool = False) -> CompiledFlow:
-    builder, loop = Builder(first_rules=first_rules), agent.loop
+    builder = Builder(first_rules=first_rules)
     step_id = builder.unique(agent.name)
     ask = {"id": step_id, "name": agent.name, "save_as": REPLY, "thread": THREAD, "window": agent.window}
-    more = loop.additional_instructions if loop and not first_rules else None
+    added = [] if first_rules else [each.additional_instructions for each in agent.middleware]
+    more = "\n\n".join(filter(None, added))
     ask["window_tokens"] = None if agent.compact else agent._window_tokens
     ask |= builder.prompt(agent._adjusted({"instructions": more}), step_id, f"{{{{ {_NEXT} or input }}}}")
-
-    def glue(name: str, call: Callable[[Invocation], Returned]) -> Data:
-        return {
-            "id": builder.unique(name),
-            "call": builder.register(f":{name}", _keeping_state(call)),
-            "context": True,
-            **_GLUE,
-        }
-
-    steps = [{"id": builder.unique("begin"), "set": THREAD, **_GLUE, "save_as": _BEFORE}, ask]
-    if loop is not None:
-        body = [
-            glue("next_input", lambda call: _write_next_input(agent, loop, call)) | {"when": "iteration > 1"}
-        ]
-        if loop.fresh_context:
-            body.append({"id": builder.unique("forget"), "set": _BEFORE, **_GLUE, "save_as": THREAD})
-        evaluators = [loop.should_continue] if callable(loop.should_continue) else loop.should_continue
-        repeat = {
-            "steps": [*body, ask],
-            "until": [_condition(builder, agent, each, number) for number, each in enumerate(evaluators)],
-            "max_iterations": _NO_CAP if loop.max_iterations is None else loop.max_iterations,
-            "count_as": "iterations",
-        }
-        steps[1] = {"id": builder.unique("loop"), "repeat": repeat, "save_as": False}
-    if loop is not None and loop.record_feedback:
-        steps.append(glue("record_last", lambda call: _record_last(agent, loop, call)))
-    steps.append(glue("keep_session", _keep_session) | {"when": SESSION})
+    steps = [
+        _setting(builder, "begin", _BEFORE, THREAD),
+        *_looped(builder, agent, 0, ask),
+        _calling(builder, "keep_session", _keep_session) | {"when": SESSION},
+    ]
     variables = {SESSION: None, THREAD: None, _NEXT: None}
     return builder.finish(
         {
@@ -98,7 +95,46 @@ def compile_agent(agent: AgentSettings, *, first_rules: bool = False) -> Compile
     )
 
 
-def _condition(builder: Builder, agent: AgentSettings, evaluator: Any, number: int) -> Data:
+def _looped(builder: Builder, agent: AgentSettings, depth: int, ask: Data) -> list[Data]:
+    """The agent's prompt, inside its loops from this depth inwards."""
+    if depth == len(agent.middleware):
+        return [ask]
+    level = _Level(agent, depth)
+    loop = level.loop
+    # An inner loop starts anew in each iteration of the outer one, from where that has got to.
+    starts = (
+        {_BEFORE: THREAD, FIRST_STATE: STATE, "input": f"{_NEXT} || input", "progress": "[]"} if depth else {}
+    )
+    steps = [_setting(builder, "begin", level.own(name), value) for name, value in starts.items()]
+    body = [
+        _calling(builder, level.own("next_input"), partial(_write_next_input, level))
+        | {"when": "iteration > 1"}
+    ]
+    if loop.fresh_context:
+        body.append(_setting(builder, "forget", THREAD, level.own(_BEFORE)))
+    evaluators = [loop.should_continue] if callable(loop.should_continue) else loop.should_continue
+    repeat = {
+        "steps": [*body, *_looped(builder, agent, depth + 1, ask)],
+        "until": [_condition(builder, level, each, number) for number, each in enumerate(evaluators)],
+        "max_iterations": _NO_CAP if loop.max_iterations is None else loop.max_iterations,
+        "count_as": level.own("iterations"),
+    }
+    steps.append({"id": builder.unique("loop"), "repeat": repeat, "save_as": False})
+    if loop.record_feedback:
+        steps.append(_calling(builder, level.own("record_last"), partial(_record_last, level)))
+    return steps
+
+
+def _setting(builder: Builder, name: str, variable: str, expression: str) -> Data:
+    return {"id": builder.unique(name), "set": expression, **_GLUE, "save_as": variable}
+
+
+def _calling(builder: Builder, name: str, call: Callable[[Invocation], Returned]) -> Data:
+    function = builder.register(f":{name}", _keeping_state(call))
+    return {"id": builder.unique(name), "call": function, "context": True, **_GLUE}
+
+
+def _condition(builder: Builder, level: _Level, evaluator: Any, number: int) -> Data:
     if isinstance(evaluator, AIJudgeLoopEvaluator):
         return {"judge": _judge(evaluator, builder.first_rules)}
     if not (
@@ -107,7 +143,9 @@ def _condition(builder: Builder, agent: AgentSettings, evaluator: Any, number: i
         raise InputError(f"{evaluator!r} is not a loop evaluator or a function.")
 
     def call(invocation: Invocation) -> Returned:
-        context = _context(agent, invocation, invocation.names["iteration"], invocation.names.get(FEEDBACK))
+        # `should_continue` is what gives an iteration's feedback, so there is none yet to pass to it.
+        earlier = None if callable(evaluator) else invocation.names.get(FEEDBACK)
+        context = _context(level, invocation, invocation.names["iteration"], earlier)
         if isinstance(evaluator, CompletionMarkerLoopEvaluator):
             nudge = f"Continue working on the task. When it is complete, end your reply with the line: {evaluator.marker}"
             reply = context.last_result.messages[-1].text
@@ -115,10 +153,13 @@ def _condition(builder: Builder, agent: AgentSettings, evaluator: Any, number: i
             return Returned(passed=has_marker(reply, evaluator.marker), feedback=nudge, marker_doubt=doubt)
         again, feedback = verdict_of(_call_back(getattr(evaluator, "evaluate", evaluator), context))
         # Not None, for which the loop would put the reply itself.
-        invocation.variables["__feedback"] = feedback = "" if feedback is None else str(feedback)
+        invocation.variables[level.own("__feedback")] = feedback = "" if feedback is None else str(feedback)
         return Returned(passed=not again, feedback=feedback)
 
-    return {"call": builder.register(f":evaluator{number}", _keeping_state(call)), "context": True}
+    return {
+        "call": builder.register(f":{level.own('evaluator')}{number}", _keeping_state(call)),
+        "context": True,
+    }
 
 
 def _judge(evaluator: AIJudgeLoopEvaluator, first_rules: bool) -> Data:
@@ -160,50 +201,63 @@ def _call_back(callback: Callable[..., Any], context: LoopContext) -> Any:
     return call_with_known(callback, **vars(context))
 
 
-def _context(agent: AgentSettings, invocation: Invocation, iteration: int, feedback: Any) -> LoopContext:
-    names = invocation.names
+def _context(level: _Level, invocation: Invocation, iteration: int, feedback: Any) -> LoopContext:
+    agent, names = level.agent, invocation.names
     entries: list[Entry] = names[THREAD]
     asked = max(n for n, entry in enumerate(entries) if entry.role == "user")
     answer = messages_of(entries[asked + 1 :])
     value = names[REPLY] if agent.output_type else None
-    usage = usage_of(*Queries(invocation.store).step_tokens(invocation.run_id, iteration))
+    usage = usage_of(*_tokens_of_last_reply(agent, invocation, iteration))
     result = AgentResponse(replies_in(answer), answer, value, run_id=invocation.run_id, usage_details=usage)
     return LoopContext(
         iteration,
         result,
         messages_of([entries[asked]]),
-        [*(Message(**each) for each in names.get(EARLIER) or ()), Message("user", as_text(names["input"]))],
+        [
+            *(Message(**each) for each in names.get(EARLIER) or ()),
+            Message("user", as_text(names[level.own("input")])),
+        ],
         session_of(invocation) if names[SESSION] or agent.has_harness or agent.context_providers else None,
         cast(Any, agent),
-        list(invocation.variables.get("progress") or []),
+        list(invocation.variables.get(level.own("progress")) or []),
         feedback or None,
     )
 
 
-def _record_progress(loop: AgentLoopMiddleware, context: LoopContext, invocation: Invocation) -> Any:
+def _tokens_of_last_reply(agent: AgentSettings, invocation: Invocation, iteration: int) -> tuple[int, int]:
+    queries, depths = Queries(invocation.store), range(len(agent.middleware))
+    if len(depths) == 1:
+        return queries.step_tokens(invocation.run_id, iteration)
+    # An inner loop uses each number again, so the iteration is found by its turns.
+    turns = last_iterations([turn for turn, _ in queries.exchanges(invocation.run_id, 0)], depths)
+    return queries.step_tokens(invocation.run_id, None, turns[0].n - 1)
+
+
+def _record_progress(level: _Level, context: LoopContext, invocation: Invocation) -> Any:
+    loop = level.loop
     if loop.record_feedback:
         entry = _call_back(loop.record_feedback, context)
     else:
         entry = context.feedback if loop._logs_feedback else context.last_result.text
     if entry:
-        context.progress = invocation.variables["progress"] = [*context.progress, str(entry)]
+        context.progress = invocation.variables[level.own("progress")] = [*context.progress, str(entry)]
     return entry
 
 
-def _record_last(agent: AgentSettings, loop: AgentLoopMiddleware, invocation: Invocation) -> Returned:
+def _record_last(level: _Level, invocation: Invocation) -> Returned:
     names = invocation.names
-    _record_progress(
-        loop, _context(agent, invocation, names["iterations"], names.get("__feedback")), invocation
-    )
+    context = _context(level, invocation, names[level.own("iterations")], names.get(level.own("__feedback")))
+    _record_progress(level, context, invocation)
     return Returned()
 
 
-def _write_next_input(agent: AgentSettings, loop: AgentLoopMiddleware, invocation: Invocation) -> Returned:
-    context = _context(agent, invocation, invocation.names["iteration"] - 1, invocation.names.get(FEEDBACK))
-    entry = _record_progress(loop, context, invocation)
+def _write_next_input(level: _Level, invocation: Invocation) -> Returned:
+    loop = level.loop
+    context = _context(level, invocation, invocation.names["iteration"] - 1, invocation.names.get(FEEDBACK))
+    entry = _record_progress(level, context, invocation)
     request, nudge = context.original_messages[-1].text, context.feedback or _NUDGE
     if loop.fresh_context and context.session:
-        context.session._take_state(copy.deepcopy(invocation.names.get(FIRST_STATE)))
+        context.session._take_state(copy.deepcopy(invocation.names.get(level.own(FIRST_STATE))))
     if loop.next_message:
         chosen = _call_back(loop.next_message, context)
         nudge = text_of(chosen) if chosen else _NUDGE if loop.fresh_context else text_of(context.messages)

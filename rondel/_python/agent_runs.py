@@ -10,6 +10,7 @@ from typing import Any
 from rondel._python.agent_compiler import EARLIER, FIRST_STATE, REPLY, THREAD, compile_agent
 from rondel._python.agent_inputs import Inputs, inputs_of, text_of
 from rondel._python.agent_settings import AgentSettings
+from rondel._python.iterations import last_iterations
 from rondel._python.responses import (
     AgentResponse,
     ApprovalResponse,
@@ -82,12 +83,19 @@ class AgentRun:
         run = self.engine.service.queries.status(self.run_id, restored=True, hidden=True)
         if run.error:
             raise RunFailedError(run)
-        found = self.messages(self.after_turn)
-        iteration = None
-        if found and self.agent.loop and (final_only or self.agent.loop.return_final_only):
-            iteration = found[-1][1]
-            found = [each for each in found if each[1] == iteration and each[2].role in ("assistant", "tool")]
-        messages = [message for _, _, message in found]
+        loops, after = self.agent.middleware, self.after_turn
+        exchanges = self.engine.service.queries.exchanges(self.run_id, after)
+        depths = [depth for depth, loop in enumerate(loops) if final_only or loop.return_final_only]
+        kept = {turn.n for turn in last_iterations([turn for turn, _ in exchanges], depths)}
+        messages = [
+            Message(entry.role, entry.text)
+            for turn, entries in exchanges
+            if turn.n in kept
+            for entry in entries
+        ]
+        if kept and 0 in depths:
+            after = min(kept) - 1
+            messages = [message for message in messages if message.role in ("assistant", "tool")]
         value = run.variables.get(REPLY) if self.agent.output_type else None
         return AgentResponse(
             replies_in(messages),
@@ -97,7 +105,7 @@ class AgentRun:
             run.stop_reason,
             run.cost,
             run.id,
-            usage_of(*self.engine.service.queries.step_tokens(run.id, iteration, self.after_turn)),
+            usage_of(*self.engine.service.queries.step_tokens(run.id, None, after)),
         )
 
 

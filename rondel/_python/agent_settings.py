@@ -20,6 +20,10 @@ AnyTool = Callable[..., Any] | MCP | str
 """Text names a server in config.toml, as `mcp:NAME` or `mcp:NAME/TOOL`."""
 
 _USUAL_TOOL_ROUNDS = 40
+_ONLY_LOOPS = (
+    "`middleware` takes only AgentLoopMiddleware. To end a loop, return False from its `should_continue`. "
+    "To act before or after a run, put that code around `agent.run`."
+)
 _ONLY_OUR_PROVIDERS = (
     "`context_providers` takes only TodoProvider and AgentModeProvider. A session keeps the conversation by itself. "
     "For other context, use `instructions` or a tool."
@@ -76,7 +80,8 @@ class AgentSettings:
         self.background_agents: Sequence[AgentSettings] = ()
         self.has_harness = False
         self._window_tokens: int | None = None
-        self.loop: AgentLoopMiddleware | None = None
+        self.middleware: list[AgentLoopMiddleware] = []
+        """Its loops, outermost first."""
         self.context_providers = list(listed(context_providers))
         for provider in self.context_providers:
             if not isinstance(provider, ContextProvider):
@@ -103,12 +108,9 @@ class AgentSettings:
         self.output_type = output_type_of(options.get("response_format")) or self.output_type
         if more := options.get("instructions"):
             self.instructions = "\n\n".join(filter(None, (self.instructions, more)))
-        loops = [*listed(self.loop), *listed(middleware)]
-        if len(loops) > 1 or not all(isinstance(each, AgentLoopMiddleware) for each in loops):
-            raise InputError(
-                "`middleware` takes one AgentLoopMiddleware. For several conditions, use LoopAgent."
-            )
-        self.loop = loops[0] if loops else None
+        if not all(isinstance(each, AgentLoopMiddleware) for each in listed(middleware)):
+            raise InputError(_ONLY_LOOPS, code="NOT_SUPPORTED")
+        self.middleware = [*self.middleware, *listed(middleware)]
 
     def __repr__(self) -> str:
         return f"Agent(name={self.name!r})"

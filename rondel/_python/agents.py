@@ -142,13 +142,14 @@ class LoopAgent(Agent):
         fresh_context_per_iteration: bool = False,
         non_streaming_returns_last_response_only: bool = False,
     ) -> None:
-        if agent.loop is not None or not listed(evaluator):
-            raise InputError("LoopAgent takes an agent that has no loop yet, and at least one evaluator.")
+        if not listed(evaluator):
+            raise InputError("LoopAgent needs at least one evaluator.")
         vars(self).update(vars(agent), _module=user_code.enclosing_module())
-        self.loop = AgentLoopMiddleware(
+        loop = AgentLoopMiddleware(
             listed(evaluator),
             max_iterations,
             fresh_context=fresh_context_per_iteration,
             return_final_only=non_streaming_returns_last_response_only,
             _logs_feedback=True,
         )
+        self.middleware = [loop, *agent.middleware]

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from rondel._python.flows import AgentFlow
-from rondel._python.patterns import StepResult, WorkflowContext, loop, parallel, repeat, route, when
+from rondel._python.patterns import StepResult, WorkflowContext, when
 
 Workflow = Pipeline = AgentFlow
-Loop, Parallel, Repeat, Route = loop, parallel, repeat, route
-If = if_ = when
+if_ = when
 StepInput, StepOutput = WorkflowContext, StepResult

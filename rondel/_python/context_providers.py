@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from rondel._python.adapters import Tool
+from rondel._python.foreign import WrongValueError
 from rondel._python.sessions import AgentSession, session_of
-from rondel_core.errors import InputError
 from rondel_core.functions import CURRENT
 
 _TODO_GUIDANCE = "For work of several steps, keep a todo list with the todo tools, and complete each item as you finish it."
@@ -121,7 +121,7 @@ def set_agent_mode(
 
 def _known_mode(mode: str, modes: Sequence[str]) -> str:
     if (known := mode.strip().lower()) not in modes:
-        raise InputError(f"There is no mode `{mode}`. The modes are: {', '.join(modes)}.")
+        raise WrongValueError(f"There is no mode `{mode}`. The modes are: {', '.join(modes)}.")
     return known
 
 

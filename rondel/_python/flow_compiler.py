@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import os
+import re
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -11,20 +13,20 @@ from rondel._python import handlers
 from rondel._python.adapters import listed, name_of
 from rondel._python.agents import Agent
 from rondel._python.builder import UNSEEN, Data
-from rondel._python.handlers import PLACEHOLDER
 from rondel._python.patterns import (
     Discussion,
     FlowSettings,
     Handler,
-    LoopPattern,
+    If,
+    Loop,
     OptimizePattern,
-    ParallelPattern,
-    RepeatPattern,
-    RoutePattern,
+    Parallel,
+    Repeat,
+    Route,
     Task,
-    WhenPattern,
     WorkflowHooksConfig,
 )
+from rondel._python.placeholders import PLACEHOLDER, expression_for
 from rondel._python.task_compiler import TaskCompiler
 from rondel._python.text_conditions import as_expression, route_choice
 from rondel_client.submit import user_code
@@ -33,7 +35,7 @@ from rondel_core.errors import InputError
 from rondel_core.functions import HIDDEN_PREFIX
 from rondel_core.languages.templates import literal
 
-_ON_FAILURE = ("partial_ok", "fail_fast", "fail_all")
+_WORDS_OF_A_NAME = re.compile(r"(?!.* (?:and|or) )\w+(?:[ -]\w+)*")
 _JOINED = r"parallel_outputs.filter(x => x != null).map(x => typeof x == 'string' ? x : JSON.stringify(x)).join('\n---\n')"
 
 
@@ -52,11 +54,14 @@ def compile_flow(flow: FlowSettings, llm: str | None = None, *, first_rules: boo
     return compiler.finish(native, compiler.variables, name, partial(compile_flow, flow, llm))
 
 
-class _Compiler(TaskCompiler):
-    def __init__(self, flow: FlowSettings, *, first_rules: bool) -> None:
-        super().__init__(flow, first_rules=first_rules)
-        self.variables = dict(flow.variables)
+def _list_named(over: str) -> str:
+    """`over` is a variable's name, with or without braces, or else an expression."""
+    if _WORDS_OF_A_NAME.fullmatch(over):
+        return expression_for(over)
+    return PLACEHOLDER.sub(lambda found: expression_for(found[1]), over)
 
+
+class _Compiler(TaskCompiler):
     def body(self, flow: FlowSettings) -> list[Data]:
         steps = [step for each in flow.steps for step in self._step(each, flow.hooks)]
         return (steps or [self.pass_on()]) + self._closing_steps()
@@ -71,17 +76,17 @@ class _Compiler(TaskCompiler):
             case FlowSettings():
                 self.variables = dict(given.variables) | self.variables
                 return self.steps(given.steps)
-            case RepeatPattern():
+            case Repeat():
                 return self._repeat(given)
             case OptimizePattern():
                 return self._optimize(given)
-            case LoopPattern():
+            case Loop():
                 return self._loop(given)
-            case ParallelPattern():
+            case Parallel():
                 return self._parallel(given)
-            case RoutePattern():
+            case Route():
                 return self._route(given)
-            case WhenPattern():
+            case If():
                 return self._when(given)
             case Discussion():
                 return self._discussion(given)
@@ -93,15 +98,21 @@ class _Compiler(TaskCompiler):
                 return self._task(given, Task(f"step_{len(self._variable_of) + 1}", action=given), hooks)
             case _ if callable(given):
                 return self._task(given, Task(handler=given), hooks)
+        if hasattr(given, "chat"):
+            raise InputError(
+                f"A {type(given).__name__} is not Rondel's Agent, so its calls would be outside the run's bill and "
+                "budget. Use rondel.Agent, or call its `chat` in a function step.",
+                code="NOT_SUPPORTED",
+            )
         raise InputError(
             f"{given!r} cannot be a step. Use a function, an Agent, a Task, or a pattern such as repeat()."
         )
 
-    def _repeat(self, given: RepeatPattern) -> list[Data]:
+    def _repeat(self, given: Repeat) -> list[Data]:
         step_id = self.unique("repeat")
         cap = given.max_iterations if given.times is None else given.times
         with self._memories.repeating():
-            body = self.steps(given.steps)
+            body = self.steps(given.step)
         if not body or cap == 0:
             return []
         loop: Data = {
@@ -110,7 +121,8 @@ class _Compiler(TaskCompiler):
             "index_as": "repeat_index",
             "count_as": "repeat_iterations",
         }
-        loop |= given.limits
+        limits = {"patience": given.patience, "min_gain": given.min_gain, "budget": dict(given.budget or {})}
+        loop |= {key: value for key, value in limits.items() if value}
         loop["until"] = self._conditions(given.until, step_id)
         loop |= self._scoring({"score": given.score, "minimize": given.minimize}, body)
         if given.keep is not None:
@@ -169,24 +181,24 @@ class _Compiler(TaskCompiler):
             for n, each in enumerate(listed(until))
         ]
 
-    def _loop(self, given: LoopPattern) -> list[Data]:
+    def _loop(self, given: Loop) -> list[Data]:
         step_id = self.unique("loop")
         if [given.over, given.from_csv, given.from_file].count(None) != 2:
             raise InputError("loop() needs exactly one of `over`, `from_csv` and `from_file`.")
         self._items.append(given.var_name)
         opening: list[Data] = []
         with self._memories.for_each_item(opening):
-            body = self.steps(given.steps) or [self.pass_on()]
+            body = self.steps([*listed(given.step), *listed(given.steps)]) or [self.pass_on()]
         self._items.pop()
         each: Data = {"steps": opening + body, "index_as": "loop_index"}
-        if given.workers:
-            each |= {"concurrency": given.workers, "merge_variables": not self.first_rules}
+        if given.parallel:
+            each |= {"concurrency": given.max_workers or 8, "merge_variables": not self.first_rules}
         else:
             each["share_variables"] = True
         each |= {} if given.var_name == "item" else {"item_as": given.var_name}
         each |= {"encoding": given.encoding, "delimiter": given.delimiter}
         if isinstance(given.over, str):
-            each["over"] = PLACEHOLDER.sub(r"\1", given.over)
+            each["over"] = _list_named(given.over)
         elif given.over is not None:
             each["over"] = f"{HIDDEN_PREFIX}{step_id}_items"
             self.variables[each["over"]] = given.over
@@ -200,9 +212,7 @@ class _Compiler(TaskCompiler):
             steps.append(self.pass_on() | {"save_as": given.output_variable})
         return steps
 
-    def _parallel(self, given: ParallelPattern) -> list[Data]:
-        if given.on_failure not in _ON_FAILURE:
-            raise InputError(f"`on_failure` is one of {', '.join(_ON_FAILURE)}, not {given.on_failure!r}.")
+    def _parallel(self, given: Parallel) -> list[Data]:
         step_id, branches = self.unique("parallel"), []
         is_partial = given.on_failure == "partial_ok"
         for each in given.steps:
@@ -225,7 +235,7 @@ class _Compiler(TaskCompiler):
         }
         return [{"id": step_id, "parallel": branches, **options}, self.pass_on() | {"set": _JOINED}]
 
-    def _route(self, given: RoutePattern) -> list[Data]:
+    def _route(self, given: Route) -> list[Data]:
         keys = [key for key in given.routes if key != "default"]
         choice_id = self.unique("route")
         chosen = HIDDEN_PREFIX + choice_id
@@ -233,7 +243,7 @@ class _Compiler(TaskCompiler):
             {"id": choice_id, "set": route_choice(keys), "aside": True, "listed": False, "save_as": chosen}
         ]
         for number, key in [*enumerate(keys), (-1, "default")]:
-            if body := self.steps(given.routes.get(key)):
+            if body := self.steps(given.default if number < 0 else given.routes[key]):
                 steps.append(
                     {
                         "id": self.unique(f"route_{key}"),
@@ -245,7 +255,7 @@ class _Compiler(TaskCompiler):
                 )
         return steps
 
-    def _when(self, given: WhenPattern) -> list[Data]:
+    def _when(self, given: If) -> list[Data]:
         steps = []
         if callable(given.condition):
             steps.append(
@@ -322,7 +332,7 @@ class _Compiler(TaskCompiler):
             choosing = self._aside(given.select, "select", choose)
         else:
             choosing = self.aside_value(
-                f"(iteration - 1) % {len(names)}", f"{HIDDEN_PREFIX}{step_id}_speaker"
+                f"discussion_transcript.length % {len(names)}", f"{HIDDEN_PREFIX}{step_id}_speaker"
             )
         chosen, body = choosing["save_as"], [choosing]
         with self._memories.repeating():
@@ -333,7 +343,8 @@ class _Compiler(TaskCompiler):
                     "then": self.steps(speaker) or [self.pass_on()],
                 }
                 body.append(turn | {"when": f"{chosen} === {party}", **UNSEEN})
-        heard = f"discussion_transcript.concat([{{party: {chosen}, text: previous_result}}])"
+        said = f"{{party: {chosen}, name: {json.dumps(names)}[{chosen}], text: previous_result}}"
+        heard = f"discussion_transcript.concat([{said}])"
         body.append(self.aside_value(heard, "discussion_transcript"))
         loop = {
             "steps": body,

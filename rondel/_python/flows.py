@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import warnings
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any
 
 from rondel._client import AsyncRun
@@ -14,6 +15,7 @@ from rondel._python.foreign import check_foreign
 from rondel._python.handlers import call_hook
 from rondel._python.patterns import FlowSettings
 from rondel._python.runtime import Runtime, runtime
+from rondel._python.transcripts import with_transcript
 from rondel._sync_client import Run
 from rondel_client.display import wording
 from rondel_client.display.terminal import say
@@ -34,6 +36,8 @@ class AgentFlow(FlowSettings):
 
     status: str = "not_started"
     """That of the run that it was last started for."""
+    step_statuses: Mapping[str, str] = MappingProxyType({})
+    """The latest status of each step of that run, by the step's name. It is set when `start` returns."""
 
     def start(
         self,
@@ -84,7 +88,7 @@ class AgentFlow(FlowSettings):
         engine = runtime()
         compiled = engine.as_begun(compile_flow(self, llm), run_id)
         new = engine.prepare(compiled, input, run_id, tags)
-        self.status = "running"
+        self.status, self.step_statuses = "running", {}
         call_hook(self.hooks.on_workflow_start, self, input)
         return engine, compiled, new
 
@@ -92,11 +96,12 @@ class AgentFlow(FlowSettings):
         self, engine: Runtime, compiled: CompiledFlow, new: NewRun, input: Any, verbose: bool | None
     ) -> FlowResult:
         result = await finished(engine, compiled, new, shown=self.verbose if verbose is None else verbose)
-        result["variables"] = {"input": input, **result.variables}
+        result["variables"] = with_transcript({"input": input, **result.variables})
         return result
 
     def _end(self, result: FlowResult) -> FlowResult:
         self.status = result.status
+        self.step_statuses = {step.name: step.status for step in result.steps}
         for step in result.steps if result.error else ():
             if result.error and step.status == "failed" and not Address(step.path).is_in_loop:
                 call_hook(

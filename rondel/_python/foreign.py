@@ -40,6 +40,7 @@ _LACKING = _each(
         "execution retry max_iter tool_config": (
             "Use `max_retries` and `on_error` on a Task, or `max_tool_rounds` and `budget` on an Agent."
         ),
+        "retry_delay": "Leave it out. The pause before a retry starts at half a second, and doubles.",
         "output_json output_pydantic output_config state_model": "Use Agent(output_type=Model).",
         "images": 'Use agent.run(["Read this.", Path(...)]), or `attach` in a flow file.',
         "approval human_input": 'Use @tool(approval_mode="always_require").',
@@ -79,6 +80,10 @@ def check_foreign(owner: str, given: Mapping[str, Any], idle: Mapping[str, str] 
                 raise InputError(f"{owner} has no `{name}` in Rondel. {_LACKING[name]}", code="NOT_SUPPORTED")
         elif name not in _CONSOLE:
             raise _UnknownArgumentError(f"{owner} takes no `{name}`.{did_you_mean(name, _LACKING, 0.8)}")
+
+
+class WrongValueError(InputError, ValueError):
+    """Also what PraisonAI and Agent Framework raise for a value that makes no sense."""
 
 
 class _UnknownArgumentError(InputError, TypeError):

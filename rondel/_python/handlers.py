@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import os
 import re
@@ -12,13 +13,13 @@ from typing import Any
 
 from rondel._python.adapters import settled, verdict_of
 from rondel._python.patterns import Guardrail, Handler, StepResult, WorkflowContext, WorkflowHooksConfig
+from rondel._python.placeholders import PLACEHOLDER, value_of
+from rondel._python.transcripts import TRANSCRIPT, with_transcript
 from rondel_core.functions import HIDDEN_PREFIX, Function, Invocation, Returned
 from rondel_core.logs import log
 from rondel_core.messages.python_values import flatten
-from rondel_core.messages.tasks import TALK
+from rondel_core.messages.tasks import REASONS, TALK
 from rondel_core.text import as_text, encodable, excerpt
-
-PLACEHOLDER = re.compile(r"\{\{\s*([^\W\d]\w*(?:\.\w+)*)\s*\}\}")
 
 
 def step_function(handler: Handler, name: str, items: Sequence[str]) -> Function:
@@ -29,7 +30,6 @@ def step_function(handler: Handler, name: str, items: Sequence[str]) -> Function
         result = _with_context(handler, invocation, name, items)
         if not isinstance(result, StepResult):
             return Returned(result)
-        invocation.variables.update(result.variables or {})
         return Returned(result.output, stop=bool(result.stop_workflow))
 
     return Function(call)
@@ -81,7 +81,7 @@ def selector_function(select: Callable[..., Any], speakers: Sequence[Any], names
     needed = [each for each in inspect.signature(select).parameters.values() if each.default is each.empty]
 
     def choose(context: WorkflowContext) -> Any:
-        turn = len(context.variables["discussion_transcript"])
+        turn = len(context.variables[TRANSCRIPT])
         chosen = settled(select(turn, context) if len(needed) == 2 else select(context))
         for known in (speakers, names, range(len(names))):
             if chosen in known and chosen is not True:
@@ -97,7 +97,7 @@ def hearing(handler: Handler, speakers: Sequence[str]) -> Handler:
     """Inside a discussion, each speaker's latest turn is also `<name>_output`."""
 
     def call(context: WorkflowContext) -> Any:
-        for turn in context.variables["discussion_transcript"]:
+        for turn in context.variables[TRANSCRIPT]:
             context.variables[f"{speakers[turn['party']]}_output"] = turn["text"]
         return handler(context)
 
@@ -122,44 +122,54 @@ def guard_function(
         if invocation.variables.get("validation_feedback") is not None:
             invocation.variables["validation_feedback"] = None
         if output_file is not None:
-            _write_whole(
-                _path_for(output_file, folder, _readable_names(invocation) | invocation.variables), output
-            )
+            _write_whole(_path_for(output_file, folder, _lent(invocation, ()) | invocation.variables), output)
         call_hook(on_accepted, StepResult(output))
         return Returned()
 
     return Function(call)
 
 
-def _readable_names(invocation: Invocation) -> dict[str, Any]:
-    return {name: invocation.names[name] for name in ("item", "input") if name in invocation.names}
-
-
-def _with_context(handler: Handler, invocation: Invocation, name: str, items: Sequence[str]) -> Any:
+def _lent(invocation: Invocation, items: Sequence[str]) -> dict[str, Any]:
+    """What a function finds among the variables, although it belongs to the run or to a loop."""
     names = invocation.names
-    given = "" if names.get("input") is None else names["input"]
-    lent = {"input": given} | ({"item": names["item"]} if "item" in names else {})
+    lent = {"input": "" if names.get("input") is None else names["input"]}
+    lent |= {"item": names["item"]} if "item" in names else {}
     for item in (each for each in items if isinstance(names.get(each), Mapping)):
         lent |= {f"{item}.{key}": value for key, value in names[item].items()}
     if "transcript" in names.get(TALK, {}):
-        lent["discussion_transcript"] = names[TALK]["transcript"]
+        lent[TRANSCRIPT] = names[TALK]["transcript"]
+    if names.get(REASONS) and not invocation.variables.get("feedback"):
+        lent["feedback"] = names[REASONS]
+    return lent
+
+
+def _with_context(handler: Handler, invocation: Invocation, name: str, items: Sequence[str]) -> Any:
+    """Calls the function, and keeps the variables that it has set or returned."""
+    lent = _lent(invocation, items)
     own = {key: value for key, value in invocation.variables.items() if not key.startswith(HIDDEN_PREFIX)}
     context = WorkflowContext(
-        given, names.get("previous_result"), own | lent, name, invocation.run_id, invocation.key
+        lent["input"],
+        invocation.names.get("previous_result"),
+        with_transcript(own | copy.deepcopy(lent)),
+        name,
+        invocation.run_id,
+        invocation.key,
     )
     result = settled(handler(context))
-    invocation.variables.update({key: value for key, value in context.variables.items() if key not in lent})
+    returned = result.variables if isinstance(result, StepResult) else None
+    for key, value in {**context.variables, **(returned or {})}.items():
+        # A lent value that only comes back, as in `{**ctx.variables}`, must not become the flow's own.
+        if key not in lent or value != lent[key]:
+            invocation.variables[key] = value
     return result
 
 
 def _path_for(template: str, base: Path, variables: dict[str, Any]) -> Path:
     def value(found: re.Match[str]) -> str:
-        current: Any = flatten(variables)[0]
-        for key in found[1].split("."):
-            if not isinstance(current, dict) or key not in current:
-                raise ValueError(f"`output_file` uses `{found[1]}`, which has no value")
-            current = current[key]
-        return as_text(current)
+        try:
+            return as_text(value_of(found[1], flatten(variables)[0]))
+        except KeyError:
+            raise ValueError(f"`output_file` uses `{found[1]}`, which has no value") from None
 
     template = str(Path(template).expanduser())
     folder = (base / Path(template.partition("{{")[0] + "name").parent).resolve()

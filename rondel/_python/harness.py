@@ -19,6 +19,7 @@ from rondel._python.context_providers import (
     get_agent_mode,
     open_todos,
 )
+from rondel._python.foreign import WrongValueError
 from rondel._python.loops import AgentLoopMiddleware, Callback, LoopEvaluator
 from rondel._python.runtime import runtime
 from rondel._python.sessions import AgentSession, session_of
@@ -92,12 +93,13 @@ def create_harness_agent(
             non_streaming_returns_last_response_only=loop_return_final_only,
         )
     if loop_should_continue:
-        agent.loop = AgentLoopMiddleware(
+        loop = AgentLoopMiddleware(
             loop_should_continue,
             loop_max_iterations,
             next_message=loop_next_message,
             return_final_only=loop_return_final_only,
         )
+        agent.middleware = [loop, *agent.middleware]
     return agent
 
 
@@ -117,7 +119,7 @@ class _TodosRemaining:
 def todos_remaining(*, looping_modes: Sequence[str] | None = None) -> Callback:
     """A `should_continue` that holds while the session has open todos, and is in one of the modes, if any are given."""
     if looping_modes is not None and not looping_modes:
-        raise InputError("`looping_modes` needs at least one mode. For every mode, leave it out.")
+        raise WrongValueError("`looping_modes` needs at least one mode. For every mode, leave it out.")
     return _TodosRemaining(frozenset(mode.strip().lower() for mode in listed(looping_modes)) or None)
 
 

@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
+from pydantic import BaseModel
+
 from rondel._python.adapters import listed
 from rondel._python.chat_client import ChatClient
-from rondel._python.foreign import check_foreign
+from rondel._python.foreign import WrongValueError, check_foreign
 from rondel._python.responses import AgentResponse, Message
 from rondel._python.sessions import AgentSession
 
@@ -61,6 +63,13 @@ class AIJudgeLoopEvaluator:
     instructions: str | None = None
 
 
+class JudgeVerdict(BaseModel):
+    """What a judge replies. To write your own judge, give an agent this as its `output_type`."""
+
+    reasoning: str = ""
+    answered: bool
+
+
 LoopEvaluator = DelegateLoopEvaluator | CompletionMarkerLoopEvaluator | AIJudgeLoopEvaluator
 
 
@@ -84,6 +93,12 @@ class AgentLoopMiddleware:
     """Added to the agent's own."""
     _logs_feedback: bool = field(default=False, repr=False)
 
+    def __post_init__(self) -> None:
+        if self.max_iterations is not None and self.max_iterations < 1:
+            raise WrongValueError(
+                f"`max_iterations` is a positive integer, or None for no cap, not {self.max_iterations}."
+            )
+
     @classmethod
     def with_judge(
         cls,
@@ -95,6 +110,8 @@ class AgentLoopMiddleware:
         **options: Any,
     ) -> Self:
         """The agent is told the criteria too. In `instructions`, `{{criteria}}` marks their place."""
+        if options.get("response_format") is JudgeVerdict:
+            del options["response_format"]  # The judge is always asked for that.
         check_foreign(
             "with_judge()", {name: options.pop(name) for name in _OF_THEIR_JUDGE if name in options}
         )

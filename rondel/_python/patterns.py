@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, InitVar, dataclass, field
 from typing import Any, Literal, Union
 
 from rondel._python.adapters import listed
 from rondel._python.agents import Agent
-from rondel._python.foreign import IDLE_ON_A_TASK, check_foreign
+from rondel._python.foreign import IDLE_ON_A_TASK, WrongValueError, check_foreign
 from rondel_client.submit import user_code
 from rondel_core.errors import InputError
 
@@ -43,10 +43,8 @@ class StepResult:
         return self.output
 
 
-_NO_TASK_CONFIG = (
-    "Task has no `output` or `retry_delay` in Rondel. Use `output_file` and `output_variable`. "
-    "The pause before a retry starts at half a second, and doubles."
-)
+_ON_FAILURE = ("partial_ok", "fail_fast", "fail_all")
+_USUAL_RETRIES = 3
 Handler = Callable[[WorkflowContext], Any]
 Guardrail = Callable[[StepResult], Any]
 Until = Union[Handler, str, Mapping[str, Any], Sequence[Handler | str | Mapping[str, Any]]]  # noqa: UP007
@@ -57,12 +55,12 @@ Step = Union[
     "FlowSettings",
     "Task",
     "Discussion",
-    "RepeatPattern",
+    "Repeat",
     "OptimizePattern",
-    "LoopPattern",
-    "ParallelPattern",
-    "RoutePattern",
-    "WhenPattern",
+    "Loop",
+    "Parallel",
+    "Route",
+    "If",
 ]
 Steps = Union[Step, Sequence[Step]]  # noqa: UP007
 StepsOrWritten = Union[Step, Mapping[str, Any], Sequence[Step | Mapping[str, Any]]]  # noqa: UP007
@@ -101,6 +99,7 @@ class FlowSettings:
         **foreign: Any,
     ) -> None:
         llm, self.verbose = llm or foreign.pop("model", None), verbose and foreign.get("output") != "silent"
+        self.default_agent_config = foreign.pop("default_agent_config", None)
         check_foreign("AgentFlow", foreign)
         self.description = description
         self.hooks = hooks if isinstance(hooks, WorkflowHooksConfig) else WorkflowHooksConfig(**(hooks or {}))
@@ -112,6 +111,27 @@ class FlowSettings:
         self.budget = dict(budget) if budget else None
         self.max_wait = max_wait
         self._module = user_code.enclosing_module()
+
+
+@dataclass(frozen=True)
+class TaskExecutionConfig:
+    """PraisonAI's other way to give a `Task` its `max_retries` and `on_error`. A flow reads no other field."""
+
+    async_exec: bool = False
+    quality_check: bool = True
+    rerun: bool = True
+    max_retries: int = _USUAL_RETRIES
+    on_error: Literal["stop", "continue"] = "stop"
+
+
+@dataclass(frozen=True)
+class TaskOutputConfig:
+    """PraisonAI's other way to give a `Task` its `output_file` and `output_variable`."""
+
+    file: str | os.PathLike[str] | None = None
+    json_model: Any = None
+    pydantic_model: Any = None
+    variable: str | None = None
 
 
 @dataclass(init=False)
@@ -141,7 +161,7 @@ class Task:
         action: str | None = None,
         agent: Agent | None = None,
         handler: Handler | None = None,
-        max_retries: int = 3,
+        max_retries: int = _USUAL_RETRIES,
         guardrails: Guardrail | Sequence[Guardrail] | None = None,
         output_file: str | os.PathLike[str] | None = None,
         output_variable: str | None = None,
@@ -153,14 +173,27 @@ class Task:
     ) -> None:
         """`description` is another name for `action`."""
         self.name, self.action, self.handler = name, description if action is None else action, handler
-        self.agent = agent or (Agent(**config) if (config := foreign.pop("agent_config", None)) else None)
+        self.agent_config = foreign.pop("agent_config", None)
+        self.agent = agent or (Agent(**self.agent_config) if self.agent_config else None)
+        if isinstance(execution := foreign.get("execution"), TaskExecutionConfig):
+            foreign |= {"execution": None, "async_execution": execution.async_exec}
+            max_retries = execution.max_retries if max_retries == _USUAL_RETRIES else max_retries
+            on_error = execution.on_error if on_error == "stop" else on_error
+        if isinstance(output := foreign.pop("output", None), TaskOutputConfig):
+            output_file, output_variable = output_file or output.file, output_variable or output.variable
+            check_foreign(
+                "Task", {"output_json": output.json_model, "output_pydantic": output.pydantic_model}
+            )
+        elif output is not None:
+            raise InputError(
+                "A Task's `output` is a TaskOutputConfig. Or use `output_file` and `output_variable`.",
+                code="NOT_SUPPORTED",
+            )
         self.max_retries, self.guardrails = max_retries, guardrails or foreign.pop("guardrail", None)
         self.output_file, self.output_variable = output_file, output_variable
         self.should_run, self.on_error, self.tools = should_run, on_error, listed(tools)
-        if "output" in foreign or "retry_delay" in foreign:
-            raise InputError(_NO_TASK_CONFIG, code="NOT_SUPPORTED")
         if on_error not in ("stop", "continue"):
-            raise InputError(
+            raise WrongValueError(
                 f"`on_error` is stop or continue, not {on_error!r}. For retries, set `max_retries`."
             )
         check_foreign("Task", foreign, IDLE_ON_A_TASK)
@@ -186,15 +219,22 @@ class Discussion:
 
 
 @dataclass
-class RepeatPattern:
-    steps: Steps
-    until: Until | None
-    max_iterations: int
-    times: int | None
-    score: Handler | str | None
-    keep: Step | str | None
-    limits: dict[str, Any]
+class Repeat:
+    step: Steps
+    until: Until | None = None
+    max_iterations: int = 10
+    times: int | None = None
+    _: KW_ONLY
+    score: Handler | str | None = None
     minimize: Handler | str | None = None
+    keep: Step | str | None = None
+    patience: int | None = None
+    min_gain: float | None = None
+    budget: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if self.step is None:
+            raise WrongValueError("repeat() needs a step, or a list of steps, as its first argument.")
 
 
 @dataclass
@@ -208,37 +248,68 @@ class OptimizePattern:
 
 
 @dataclass
-class LoopPattern:
-    steps: Steps
-    over: str | list[Any] | None
-    from_csv: str | os.PathLike[str] | None
-    from_file: str | os.PathLike[str] | None
-    var_name: str
-    workers: int | None
-    """None runs the items in order, on the flow's own variables."""
-    output_variable: str | None
-    encoding: str | None
-    delimiter: str | None
+class Loop:
+    step: Steps | None = None
+    over: str | Iterable[Any] | None = None
+    from_csv: str | os.PathLike[str] | None = None
+    from_file: str | os.PathLike[str] | None = None
+    var_name: str = "item"
+    parallel: bool = False
+    max_workers: int | None = None
+    output_variable: str | None = None
+    _: KW_ONLY
+    steps: Steps | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    context: InitVar[str] = "full"
+
+    def __post_init__(self, context: str) -> None:
+        check_foreign("loop()", {"context": context})
+        if listed(self.step) and listed(self.steps):
+            raise WrongValueError("loop() was given both `step` and `steps`. Put them all in `steps`.")
+        if not listed(self.step) and not listed(self.steps):
+            raise WrongValueError(
+                "loop() has nothing to run for each item. Give it a `step`, or a list of `steps`."
+            )
+        if not isinstance(self.over, str | None):
+            self.over = list(self.over)
 
 
 @dataclass
-class ParallelPattern:
+class Parallel:
     steps: Sequence[Steps]
-    on_failure: str
-    max_workers: int | None
-    timeout: float | None
+    on_failure: str = "partial_ok"
+    _: KW_ONLY
+    max_workers: int | None = None
+    timeout: float | None = None
+    context: InitVar[str] = "full"
+
+    def __post_init__(self, context: str) -> None:
+        check_foreign("parallel()", {"context": context})
+        if self.on_failure not in _ON_FAILURE:
+            raise WrongValueError(
+                f"`on_failure` is one of {', '.join(_ON_FAILURE)}, not {self.on_failure!r}."
+            )
 
 
 @dataclass
-class RoutePattern:
+class Route:
     routes: Mapping[str, Steps]
+    default: Steps | None = None
+
+    def __post_init__(self) -> None:
+        if self.default is None:
+            self.default = self.routes.get("default", [])
 
 
 @dataclass
-class WhenPattern:
+class If:
     condition: Handler | str
     then_steps: Steps
-    else_steps: Steps
+    else_steps: Steps | None = None
+
+    def __post_init__(self) -> None:
+        self.else_steps = self.else_steps or []
 
 
 def repeat(
@@ -253,18 +324,19 @@ def repeat(
     patience: int | None = None,
     min_gain: float | None = None,
     budget: Mapping[str, Any] | None = None,
-) -> RepeatPattern:
+) -> Repeat:
     """Run a step, or a list of them, until `until` holds after an iteration or the cap is reached."""
-    limits = {"patience": patience, "min_gain": min_gain, "budget": budget and dict(budget)}
-    return RepeatPattern(
+    return Repeat(
         step,
         until,
         max_iterations,
         times,
-        score,
-        keep,
-        {key: value for key, value in limits.items() if value},
-        minimize,
+        score=score,
+        minimize=minimize,
+        keep=keep,
+        patience=patience,
+        min_gain=min_gain,
+        budget=budget,
     )
 
 
@@ -310,24 +382,25 @@ def loop(
     max_workers: int | None = None,
     output_variable: str | None = None,
     *,
-    steps: Steps = (),
+    steps: Steps | None = None,
     encoding: str | None = None,
     delimiter: str | None = None,
     **foreign: Any,
-) -> LoopPattern:
+) -> Loop:
     """Run steps once for each item of a list, of the variable named by `over`, or of a file."""
     check_foreign("loop()", foreign)
-    items = over if over is None or isinstance(over, str) else list(over)
-    return LoopPattern(
-        step or steps,
-        items,
-        from_csv,
-        from_file,
-        var_name,
-        (max_workers or 8) if parallel else None,
-        output_variable,
-        encoding,
-        delimiter,
+    return Loop(
+        step=step,
+        steps=steps,
+        over=over,
+        from_csv=from_csv,
+        from_file=from_file,
+        var_name=var_name,
+        parallel=parallel,
+        max_workers=max_workers,
+        output_variable=output_variable,
+        encoding=encoding,
+        delimiter=delimiter,
     )
 
 
@@ -338,17 +411,17 @@ def parallel(
     max_workers: int | None = None,
     timeout: float | None = None,
     **foreign: Any,
-) -> ParallelPattern:
+) -> Parallel:
     """Run steps at the same time. Their outputs are the list `parallel_outputs`."""
     check_foreign("parallel()", foreign)
-    return ParallelPattern(steps, on_failure, max_workers, timeout)
+    return Parallel(steps, on_failure, max_workers=max_workers, timeout=timeout)
 
 
-def route(routes: Mapping[str, Steps], default: Steps | None = None) -> RoutePattern:
+def route(routes: Mapping[str, Steps], default: Steps | None = None) -> Route:
     """Run the steps of the first key that is a word of the last output, else those of `"default"`."""
-    return RoutePattern({**routes, **({} if default is None else {"default": default})})
+    return Route(routes, default)
 
 
-def when(condition: Handler | str, then_steps: Steps, else_steps: Steps | None = None) -> WhenPattern:
+def when(condition: Handler | str, then_steps: Steps, else_steps: Steps | None = None) -> If:
     """`condition` is a function of the context, or text such as `"{{score}} > 80"`."""
-    return WhenPattern(condition, then_steps, else_steps or ())
+    return If(condition, then_steps, else_steps)

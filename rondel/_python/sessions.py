@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
+from rondel._python.foreign import check_foreign
 from rondel._python.responses import ApprovalRequest, Message, messages_of, requests_of
 from rondel._python.runtime import runtime
 from rondel_client.sessions import Sessions
@@ -25,8 +26,9 @@ given_to_runs: WeakValueDictionary[str, AgentSession] = WeakValueDictionary()
 
 
 class AgentSession:
-    def __init__(self, store: Sessions | None = None, session_id: str | None = None) -> None:
+    def __init__(self, store: Sessions | None = None, session_id: str | None = None, **foreign: Any) -> None:
         """With no `session_id` it is a new session."""
+        check_foreign("AgentSession", foreign)
         self._given_store = store
         self.session_id = self.id = session_id or secrets.token_hex(6)
         self._is_fresh = session_id is None
@@ -34,6 +36,15 @@ class AgentSession:
 
     def __repr__(self) -> str:
         return f"AgentSession({self.id!r})"
+
+    @property
+    def service_session_id(self) -> str | None:
+        """Always None, as in Agent Framework when no provider holds the conversation."""
+        return None
+
+    @service_session_id.setter
+    def service_session_id(self, value: str | None) -> None:
+        check_foreign("AgentSession", {"service_session_id": value})
 
     @cached_property
     def state(self) -> dict[str, Any]:

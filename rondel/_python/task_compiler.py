@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
 import os
-import re
 from functools import partial
 
 from rondel._python import handlers
@@ -12,23 +10,24 @@ from rondel._python.adapters import listed, name_of
 from rondel._python.agent_memory import Memories
 from rondel._python.agent_settings import AgentSettings
 from rondel._python.builder import UNSEEN, Builder, Data
-from rondel._python.handlers import PLACEHOLDER
 from rondel._python.patterns import FlowSettings, Task, WorkflowHooksConfig
+from rondel._python.placeholders import PLACEHOLDER, as_ours, is_plain, template_for
 from rondel_core.errors import InputError
 from rondel_core.functions import HIDDEN_PREFIX, Function
 from rondel_core.languages.templates import literal
 
-# Its last field may have spaces, as a CSV's column can.
-_PLACEHOLDER_OF_A_ROW = re.compile(r"\{\{\s*([^\W\d]\w*(?:\.\w+)*(?:(?<=\w)\.\w+(?:[ -]\w+)+)?)\s*\}\}")
 _NO_HOOKS = WorkflowHooksConfig()
 
 
 class TaskCompiler(Builder):
     def __init__(self, flow: FlowSettings, *, first_rules: bool) -> None:
         super().__init__(first_rules=first_rules)
-        self._default_agent = next(iter(flow.agents), None) or AgentSettings()
+        self._default_agent = next(iter(flow.agents), None) or AgentSettings(
+            **flow.default_agent_config or {}
+        )
         self._items: list[str] = []
         """The variables of the loops around the step that is being compiled."""
+        self.variables = dict(flow.variables)
         self._memories = Memories(self)
         self._variable_of: dict[int, str] = {}
         self._failure_marks: dict[str, str] = {}
@@ -89,7 +88,7 @@ class TaskCompiler(Builder):
             function = handlers.step_function(task.handler, name, self._items)
             return step | {"call": self.register(f"{step_id}:step", function), "context": True}
         agent = task.agent or self._default_agent
-        if agent.loop is not None:
+        if agent.middleware:
             raise InputError(
                 f"The agent `{agent.name}` has a loop of its own. In a flow, put a plain agent in repeat()."
             )
@@ -124,10 +123,13 @@ class TaskCompiler(Builder):
 
     def _prompt_for(self, task: Task, items: tuple[str, ...] | None = None, thread: str | None = None) -> str:
         """The action or the run's input, then whatever it does not mention of the item and the last output."""
-        pieces = (PLACEHOLDER if self.first_rules else _PLACEHOLDER_OF_A_ROW).split(task.action or "")
-        pieces[1::2] = [re.sub(r"^previous_output\b", "previous_result", name) for name in pieces[1::2]]
-        mentioned = {name.partition(".")[0] for name in pieces[1::2]}
-        prompt = "".join(_read(piece) if n % 2 else literal(piece) for n, piece in enumerate(pieces))
+        action, prompt, mentioned, done = task.action or "", "", set(), 0
+        for found in PLACEHOLDER.finditer(action):
+            if is_plain(found[1]) or not self.first_rules:
+                prompt += literal(action[done : found.start()]) + template_for(found, self.variables)
+                mentioned.add(as_ours(found[1]).partition(".")[0])
+                done = found.end()
+        prompt += literal(action[done:])
         extras = {"input": "Input"} if task.action else {}
         extras |= dict.fromkeys((self._items if items is None else items)[-1:], "Current item")
         extras |= {"previous_result": "Previous output"}
@@ -141,12 +143,3 @@ class TaskCompiler(Builder):
             for name, label in extras.items()
             if name not in mentioned
         )
-
-
-def _read(name: str) -> str:
-    owner, _, last = name.rpartition(".")
-    return (
-        f"{{{{ {name} }}}}"
-        if re.fullmatch(r"\w+", last)
-        else f"{{{{ {owner}[{json.dumps(last, ensure_ascii=False)}] }}}}"
-    )

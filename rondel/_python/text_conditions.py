@@ -6,7 +6,9 @@ import json
 import re
 from collections.abc import Sequence
 
-from rondel._python.handlers import PLACEHOLDER
+from rondel._python.placeholders import PLACEHOLDER, expression_for, is_plain
+from rondel._python.transcripts import AS_LINES, TRANSCRIPT
+from rondel_core.messages.skeleton import alias_of
 
 _JOINER = re.compile(r"""\s+(and|or|&&|\|\|)\s+(?=(?:[^'"]|'[^']*'|"[^"]*")*$)""")
 _COMPARISON = re.compile(r"(.+?)(\s+(?:contains|not in|in)\s+|[=!]==?|[<>]=?)(.+)")
@@ -34,11 +36,20 @@ def as_expression(condition: str, *, first_rules: bool = False) -> str:
     """For `{{status}} == approved` and `error in {{log}}`. By 0.1.0's rules, values compared as in JavaScript."""
     if "{{" not in condition:
         return condition
+    # An unusual name may hold an operator, as `Q and A_output` does, so its alias stands in while this is parsed.
+    unusual = {alias_of(name): name for name in PLACEHOLDER.findall(condition) if not is_plain(name)}
+    condition = PLACEHOLDER.sub(
+        lambda found: found[0] if is_plain(found[1]) else f"{{{{{alias_of(found[1])}}}}}", condition
+    )
     parts = _JOINER.split(condition)
     if not first_rules and not all("{{" in clause for clause in parts[::2]):
         parts = [condition]  # The `and` is a word of the text, as in `{{dish}} contains salt and pepper`.
     parts[::2] = [_clause(clause, first_rules) for clause in parts[::2]]
-    return " ".join(parts)
+    return re.sub(
+        r"\w+",
+        lambda word: expression_for(unusual[word[0]]) if word[0] in unusual else word[0],
+        " ".join(parts),
+    )
 
 
 def _clause(clause: str, first_rules: bool) -> str:
@@ -50,6 +61,7 @@ def _clause(clause: str, first_rules: bool) -> str:
     left, symbol, right = _operand(found[1], first_rules), found[2].strip(), _operand(found[3], first_rules)
     if symbol[0].isalpha():
         whole, part = (left, right) if symbol == "contains" else (right, left)
+        whole = AS_LINES if whole == TRANSCRIPT else whole
         in_text = f"String({whole} ?? '').toLowerCase().includes(String({part}).toLowerCase())"
         negation = "!" if symbol == "not in" else ""
         return f"{negation}(Array.isArray({whole}) ? {whole}.includes({part}) : {in_text})"
@@ -92,6 +104,4 @@ def _operand(written: str, first_rules: bool) -> str:
     )
     if is_text and written.lower() not in ("true", "false", "null", "none"):
         return json.dumps(written)
-    return PLACEHOLDER.sub(r"\1", _CONSTANTS.get(written, written)).replace(
-        "previous_output", "previous_result"
-    )
+    return PLACEHOLDER.sub(lambda found: expression_for(found[1]), _CONSTANTS.get(written, written))

@@ -350,7 +350,7 @@ def a_function_is_a_speaker(api):
 
 @program(
     differs=(kept.LISTS,),
-    results=(["completed", "x", "say: x"], ["completed", "x", [{"party": 0, "text": "x"}]]),
+    results=(["completed", "x", "say: x"], ["completed", "x", [{"party": 0, "name": "say", "text": "x"}]]),
 )
 def a_discussion_leaves_a_transcript(api):
     return ended(api, api.Discussion([says("x")], rounds=1), show=["discussion_transcript"])

@@ -72,7 +72,7 @@ def test_feedback_is_the_next_input_and_the_predicate_gets_its_arguments(model):
     assert texts(model.requests[1]) == ["Task", "reply 1", "Be brief."]
     assert seen == [
         (1, "reply 1", "Task", "Task", [], None, None),
-        (2, "reply 2", "Be brief.", "Task", ["reply 1"], "Be brief.", None),
+        (2, "reply 2", "Be brief.", "Task", ["reply 1"], None, None),
     ]
 
 

@@ -25,6 +25,8 @@ from support import echo
         ("{{v}} > '2026-01-31'", ["2026-02-01"], ["2026-01-01", ""]),
         ("{{v}} contains salt and pepper", ["Salt and pepper"], ["salt"]),
         ("({{v}} > 1 and {{v}} < 3) or {{v}} + 1 == 10", [2, 9], [3]),
+        ("{{v}} == 'previous_output'", ["previous_output"], ["previous_result"]),
+        ("{{v.Price (USD)}} > 3", [{"Price (USD)": 4}], [{"Price (USD)": 2}, {}]),
         ("{{v}} == None", [None], ["", "x"]),
     ],
 )
@@ -61,7 +63,7 @@ def test_what_is_turned_off_or_only_for_the_console_is_taken_and_what_does_nothi
 
 
 def test_aliases_can_be_imported_but_are_not_listed():
-    for name in "If Loop Parallel Pipeline Repeat Route StepInput StepOutput Workflow if_".split():  # noqa: SIM905
+    for name in ("Pipeline", "StepInput", "StepOutput", "Workflow", "if_"):
         assert getattr(rondel, name) in [getattr(rondel, own) for own in rondel.__all__]
         assert name not in dir(rondel)
     with pytest.raises(ImportError, match="in an AgentFlow"):
