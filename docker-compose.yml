@@ -23,7 +23,7 @@ x-rondel: &rondel
   environment: &rondel-environment
     TEMPORAL_ADDRESS: temporal:7233
     RONDEL_DATABASE_URL: postgresql://rondel@postgres/rondel
-    PGPASSWORD: ${POSTGRES_PASSWORD:-rondel}
+    PGPASSWORD: ${POSTGRES_PASSWORD:-}
     # A name with no value is passed on from your shell or your .env. Add any `api_key_env` of your own.
     RONDEL_MODEL:
     OPENAI_API_KEY:
@@ -45,7 +45,7 @@ services:
     command: [postgres, -c, max_connections=400]
     environment:
       POSTGRES_USER: rondel
-      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-rondel}
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-}
     ports: ["127.0.0.1:${POSTGRES_PORT:-5432}:5432"]
     volumes: [postgres:/var/lib/postgresql/data]
     healthcheck:
@@ -58,7 +58,7 @@ services:
     <<: *temporal-tools
     command: [/deploy/temporal-schema.sh]
     environment:
-      SQL_PASSWORD: ${POSTGRES_PASSWORD:-rondel}
+      SQL_PASSWORD: ${POSTGRES_PASSWORD:-}
     depends_on:
       postgres: {condition: service_healthy}
 
@@ -70,7 +70,7 @@ services:
       POSTGRES_SEEDS: postgres
       DB_PORT: 5432
       POSTGRES_USER: rondel
-      POSTGRES_PWD: ${POSTGRES_PASSWORD:-rondel}
+      POSTGRES_PWD: ${POSTGRES_PASSWORD:-}
       BIND_ON_IP: 0.0.0.0
       NUM_HISTORY_SHARDS: 64 # It can never be changed afterwards.
       DYNAMIC_CONFIG_FILE_PATH: /deploy/temporal-tuning.yaml

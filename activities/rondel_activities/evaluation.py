@@ -17,7 +17,7 @@ from rondel_core.errors import StepError
 from rondel_core.flow.input_types import typed_inputs
 from rondel_core.flow.model import FlowStep, ForEachStep, IfStep, OptimizeStep, RepeatStep, SetStep, TalkStep
 from rondel_core.flow.parts import Marker
-from rondel_core.languages.expressions import evaluate, holds, measure
+from rondel_core.languages.expressions import evaluate, holds, measure, passes
 from rondel_core.languages.templates import render, render_value
 from rondel_core.logs import log
 from rondel_core.messages import refs
@@ -130,7 +130,9 @@ def _verdict(check: Check, run: StoredRun, stored: Values, subject_ref: refs.Ref
     score = step.repeat.objective if isinstance(step, RepeatStep) and check.first == 0 else None
     return CheckResult(
         passed=all(
-            has_marker(text, each.marker) if isinstance(each, Marker) else holds(str(each), names)
+            has_marker(text, each.marker)
+            if isinstance(each, Marker)
+            else passes(str(each), names, check.failed)
             for each in own
         ),
         score=_score(score, names) if score else None,

@@ -62,13 +62,8 @@ class Foreground:
                 f"--var {name}=" in warning.message for name in variables
             ):
                 self.say(f"warning: {warning}")
-        if checked.plan.reads_input != (input is not None) and not checked.flow.open_scope:
-            missing = (
-                "reads `input`, but none was given"
-                if input is None
-                else "never reads `input`, so the one given has no effect"
-            )
-            self.say(f"warning: The flow {missing}.")
+        if input is not None and not (checked.plan.reads_input or checked.flow.open_scope):
+            self.say("warning: The flow never reads `input`, so the one given has no effect.")
         return new
 
     async def work(self, run_id: str, *, alone: bool = True) -> None:

@@ -14,7 +14,8 @@ from typing import Any, Protocol
 from cachetools import FIFOCache
 
 from rondel_core.config.settings import McpServer
-from rondel_core.messages.submission import App, Submission
+from rondel_core.flow.sameness import is_same_program
+from rondel_core.messages.submission import FORMAT, App, Submission
 
 HIDDEN_PREFIX = "__"
 """Variables whose names start so are a front end's own, and users are not shown them."""
@@ -128,8 +129,8 @@ class Functions:
         """Marked for any flow. Of two with one name, the later."""
         self.of_module: dict[str, FunctionTable] = {}
         """Those that each `--app` module marked, by its `module_key`."""
-        self.of_flow: dict[str, dict[str, FunctionTable]] = {}
-        """The flows in those modules, by digest and then by `module:variable`."""
+        self.of_flow: dict[tuple[str, str], tuple[dict[str, Any], FunctionTable]] = {}
+        """The flows in those modules with their functions, by `module:variable` and digest."""
         self.of_run: dict[str, FunctionTable] = {}
         """Of the runs that this process is working on."""
         self.nested_runs: set[str] = set()
@@ -158,10 +159,14 @@ class Functions:
         app = submission.app or App("")
         if not app.target and (own := self._started_here.get((submission.origin or run_id, flow_hash))):
             return own
-        loaded = self.of_flow.get(flow_hash, {})
+        loaded = {
+            name: functions
+            for (name, digest), (flow, functions) in list(self.of_flow.items())
+            if digest == flow_hash or (submission.format < FORMAT and is_same_program(submission, flow))
+        }
         if app.flow_name:
             return loaded.get(app.flow_name, {})
-        # A flow that no variable holds, or a run of 0.1.0, is known only by its shape and its target.
+        # A run that does not name its flow's variable is known only by its shape and its target.
         variable = (app.target or "").partition(".py:")[2]
         fitting = [table for name, table in loaded.items() if variable in ("", name.partition(":")[2])]
         return fitting[0] if len(fitting) == 1 else {}

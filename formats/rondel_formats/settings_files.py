@@ -17,6 +17,12 @@ from rondel_formats.decoding import read_text
 from rondel_formats.dotenv_file import read_dotenv, with_limits_of_dotenv
 from rondel_formats.host_name import first_host_name
 
+_PASTED_BY_MISTAKE = {
+    "```": "the Markdown fence (```)",
+    "\xa0": "the no-break spaces",
+    "\u201c": "the curly quotes",
+}
+
 
 def load_settings(overrides: Mapping[str, str] | None = None, *, with_config: bool = True) -> Settings:
     owners, dotenv = {**os.environ, **(overrides or {})}, read_dotenv(Path(".env"))
@@ -34,10 +40,12 @@ def _config(path: Path) -> Config:
         return Config.model_construct()
     import tomllib
 
+    text = read_text(path, "settings file")
     try:
-        return Config.model_validate(tomllib.loads(read_text(path, "settings file"), parse_float=Decimal))
+        return Config.model_validate(tomllib.loads(text, parse_float=Decimal))
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.", code="BAD_SETTING") from None
+        pasted = (f" Remove {name}." for mark, name in _PASTED_BY_MISTAKE.items() if mark in text)
+        raise InputError(f"{path} is not valid TOML: {error}.{''.join(pasted)}", code="BAD_SETTING") from None
     except ValidationError as error:
         faults = [_fault(each["loc"], each["type"], each["msg"]) for each in error.errors()]
         raise InputError(f"{path}: {' '.join(faults)}", code="BAD_SETTING") from None

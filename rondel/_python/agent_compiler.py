@@ -67,11 +67,11 @@ class _Level:
         return f"{HIDDEN_PREFIX}loop{self.depth}_{name.lstrip('_')}" if self.depth else name
 
 
-def compile_agent(agent: AgentSettings, *, first_rules: bool = False) -> CompiledFlow:
-    builder = Builder(first_rules=first_rules)
+def compile_agent(agent: AgentSettings) -> CompiledFlow:
+    builder = Builder()
     step_id = builder.unique(agent.name)
     ask = {"id": step_id, "name": agent.name, "save_as": REPLY, "thread": THREAD, "window": agent.window}
-    added = [] if first_rules else [each.additional_instructions for each in agent.middleware]
+    added = [each.additional_instructions for each in agent.middleware]
     more = "\n\n".join(filter(None, added))
     ask["window_tokens"] = None if agent.compact else agent._window_tokens
     ask |= builder.prompt(agent._adjusted({"instructions": more}), step_id, f"{{{{ {_NEXT} or input }}}}")
@@ -91,7 +91,6 @@ def compile_agent(agent: AgentSettings, *, first_rules: bool = False) -> Compile
         },
         variables,
         user_code.name_in_module(agent, agent._module),
-        partial(compile_agent, agent),
     )
 
 
@@ -136,7 +135,7 @@ def _calling(builder: Builder, name: str, call: Callable[[Invocation], Returned]
 
 def _condition(builder: Builder, level: _Level, evaluator: Any, number: int) -> Data:
     if isinstance(evaluator, AIJudgeLoopEvaluator):
-        return {"judge": _judge(evaluator, builder.first_rules)}
+        return {"judge": _judge(evaluator)}
     if not (
         callable(evaluator) or isinstance(evaluator, DelegateLoopEvaluator | CompletionMarkerLoopEvaluator)
     ):
@@ -162,16 +161,16 @@ def _condition(builder: Builder, level: _Level, evaluator: Any, number: int) -> 
     }
 
 
-def _judge(evaluator: AIJudgeLoopEvaluator, first_rules: bool) -> Data:
+def _judge(evaluator: AIJudgeLoopEvaluator) -> Data:
     criteria, instructions = listed(evaluator.criteria), evaluator.instructions or ""
-    if _CRITERIA in instructions and not first_rules:
+    if _CRITERIA in instructions:
         filled = f"\n\nThe criteria, all of which must be met:{bullets(criteria)}" if criteria else ""
         criteria, instructions = [], instructions.replace(_CRITERIA, filled)
     with_earlier = (
         f"({EARLIER} ?? []).map(each => each.role + ': ' + each.text).concat([input]).join('\\n\\n')"
     )
     return as_client(evaluator.client)._settings() | {
-        "request": "input" if first_rules else with_earlier,
+        "request": with_earlier,
         "criteria": [literal(each) for each in criteria],
         "instructions": literal(instructions) or None,
     }

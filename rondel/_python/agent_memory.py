@@ -59,5 +59,5 @@ class Memories:
             self._hand_out(memory)
 
     def _hand_out(self, memory: _Memory) -> None:
-        for use in memory.users if memory.is_needed and not self._builder.first_rules else ():
+        for use in memory.users if memory.is_needed else ():
             use(memory.variable)

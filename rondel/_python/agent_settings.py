@@ -68,7 +68,6 @@ class AgentSettings:
         self.role, self.goal, self.backstory, self.description = role, goal, backstory, description
         self.tools = list(listed(tools))
         self.max_tool_rounds = _USUAL_TOOL_ROUNDS if max_tool_rounds is None else max_tool_rounds
-        self._has_usual_rounds = max_tool_rounds is None
         self.output_type = output_type
         self.budget = dict(budget) if budget else None
         self.max_wait = max_wait

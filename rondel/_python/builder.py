@@ -5,8 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 from itertools import count
 from typing import Any
 
@@ -26,16 +25,13 @@ from rondel_formats.flows.loading import load_flow
 
 Data = dict[str, Any]
 UNSEEN = {"listed": False, "save_as": False}
-_FIRST_TOOL_ROUNDS = 10
 _JSON_SCHEMA = "https://json-schema.org/draft/2020-12/schema"
 
 
 class Builder:
     """Hands out names by order of appearance, so the same program gives the same names in any process."""
 
-    def __init__(self, *, first_rules: bool) -> None:
-        """With `first_rules`, the flow is exactly what 0.1.0 made of the program, for a run that it began."""
-        self.first_rules = first_rules
+    def __init__(self) -> None:
         self.functions: dict[str, Function] = {}
         self._servers: dict[MCP, str] = {}
         self._taken: Counter[str] = Counter(RESERVED | KEYWORDS)
@@ -81,8 +77,7 @@ class Builder:
         names += [
             name for each in servers for name in (self._names_on(each) if isinstance(each, MCP) else [each])
         ]
-        most = _FIRST_TOOL_ROUNDS if self.first_rules and agent._has_usual_rounds else agent.max_tool_rounds
-        rounds = {"tools": names, "max_tool_rounds": most} if names else {}
+        rounds = {"tools": names, "max_tool_rounds": agent.max_tool_rounds} if names else {}
         return (
             agent.client._settings()
             | rounds
@@ -121,10 +116,8 @@ class Builder:
         flow: Data,
         variables: dict[str, Any],
         flow_name: str | None,
-        again: Callable[..., CompiledFlow] | None,
     ) -> CompiledFlow:
-        by_first_rules = partial(again, first_rules=True) if again and not self.first_rules else None
-        return CompiledFlow(load_flow(flow, "native"), self.functions, variables, flow_name, by_first_rules)
+        return CompiledFlow(load_flow(flow, "native"), self.functions, variables, flow_name)
 
 
 def _parsed(adapter: TypeAdapter[Any], data: Any) -> Any:

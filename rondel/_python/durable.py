@@ -99,7 +99,7 @@ class Durable:
         return engine, compiled, engine.prepare(compiled, args[0] if is_one else None, run_id, tags)
 
     def _compile(self) -> CompiledFlow:
-        builder, name = Builder(first_rules=False), name_of(self._function)
+        builder, name = Builder(), name_of(self._function)
         step = {
             "id": builder.unique(name),
             "call": builder.register(":durable", Function(self._call)),
@@ -111,7 +111,7 @@ class Durable:
             "budget": self._budget,
             "steps": [step | {"save_as": False}],
         }
-        compiled = builder.finish(flow, {}, user_code.name_in_module(self, self._module), None)
+        compiled = builder.finish(flow, {}, user_code.name_in_module(self, self._module))
         compiled.own_code = "function"
         return compiled
 

@@ -6,7 +6,6 @@ import json
 import os
 import re
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 from rondel._python import handlers
@@ -34,13 +33,14 @@ from rondel_client.submit.user_code import CompiledFlow
 from rondel_core.errors import InputError
 from rondel_core.functions import HIDDEN_PREFIX
 from rondel_core.languages.templates import literal
+from rondel_core.messages.skeleton import LOOP_UNITS
 
 _WORDS_OF_A_NAME = re.compile(r"(?!.* (?:and|or) )\w+(?:[ -]\w+)*")
 _JOINED = r"parallel_outputs.filter(x => x != null).map(x => typeof x == 'string' ? x : JSON.stringify(x)).join('\n---\n')"
 
 
-def compile_flow(flow: FlowSettings, llm: str | None = None, *, first_rules: bool = False) -> CompiledFlow:
-    compiler, model = _Compiler(flow, first_rules=first_rules), llm or flow.llm
+def compile_flow(flow: FlowSettings, llm: str | None = None) -> CompiledFlow:
+    compiler, model = _Compiler(flow), llm or flow.llm
     native = {
         "name": flow.name,
         "description": flow.description or None,
@@ -51,7 +51,7 @@ def compile_flow(flow: FlowSettings, llm: str | None = None, *, first_rules: boo
         "steps": compiler.body(flow),
     }
     name = user_code.name_in_module(flow, flow._module)
-    return compiler.finish(native, compiler.variables, name, partial(compile_flow, flow, llm))
+    return compiler.finish(native, compiler.variables, name)
 
 
 def _list_named(over: str) -> str:
@@ -62,6 +62,11 @@ def _list_named(over: str) -> str:
 
 
 class _Compiler(TaskCompiler):
+    def __init__(self, flow: FlowSettings) -> None:
+        super().__init__(flow)
+        self._loop_ids: dict[int, str] = {}
+        """By the `id()` of each pattern."""
+
     def body(self, flow: FlowSettings) -> list[Data]:
         steps = [step for each in flow.steps for step in self._step(each, flow.hooks)]
         return (steps or [self.pass_on()]) + self._closing_steps()
@@ -77,11 +82,11 @@ class _Compiler(TaskCompiler):
                 self.variables = dict(given.variables) | self.variables
                 return self.steps(given.steps)
             case Repeat():
-                return self._repeat(given)
+                return self._mending(given, self._repeat(given))
             case OptimizePattern():
-                return self._optimize(given)
+                return self._mending(given, self._optimize(given))
             case Loop():
-                return self._loop(given)
+                return self._mending(given, self._loop(given))
             case Parallel():
                 return self._parallel(given)
             case Route():
@@ -89,7 +94,7 @@ class _Compiler(TaskCompiler):
             case If():
                 return self._when(given)
             case Discussion():
-                return self._discussion(given)
+                return self._mending(given, self._discussion(given))
             case Task():
                 return self._task(given, given, hooks)
             case Agent():
@@ -107,6 +112,21 @@ class _Compiler(TaskCompiler):
         raise InputError(
             f"{given!r} cannot be a step. Use a function, an Agent, a Task, or a pattern such as repeat()."
         )
+
+    def _mending(self, given: Repeat | OptimizePattern | Loop | Discussion, steps: list[Data]) -> list[Data]:
+        """Notes the id that the pattern's loop was given, and tells that loop which earlier ones it mends."""
+        for step in steps:
+            for kind in step.keys() & LOOP_UNITS:
+                earlier = [
+                    each if isinstance(each, str) else self._loop_ids.get(id(each))
+                    for each in listed(given.mends)
+                ]
+                if None in earlier:
+                    raise InputError(
+                        "`mends` takes a repeat(), loop(), optimize() or Discussion that comes earlier in the flow."
+                    )
+                step[kind]["mends"], self._loop_ids[id(given)] = earlier, step["id"]
+        return steps
 
     def _repeat(self, given: Repeat) -> list[Data]:
         step_id = self.unique("repeat")
@@ -192,11 +212,11 @@ class _Compiler(TaskCompiler):
         self._items.pop()
         each: Data = {"steps": opening + body, "index_as": "loop_index"}
         if given.parallel:
-            each |= {"concurrency": given.max_workers or 8, "merge_variables": not self.first_rules}
+            each |= {"concurrency": given.max_workers or 8, "merge_variables": True}
         else:
             each["share_variables"] = True
         each |= {} if given.var_name == "item" else {"item_as": given.var_name}
-        each |= {"encoding": given.encoding, "delimiter": given.delimiter}
+        each |= {"encoding": given.encoding, "delimiter": given.delimiter, "summary_rows": given.summary_rows}
         if isinstance(given.over, str):
             each["over"] = _list_named(given.over)
         elif given.over is not None:
@@ -219,15 +239,13 @@ class _Compiler(TaskCompiler):
             steps = self.steps(each) or [self.pass_on()]
             whole = len(steps) == 1 and ("call" in steps[0] or "prompt" in steps[0])
             branch = steps[0] if whole else {"id": self.unique("branch"), "if": True, "then": steps, **UNSEEN}
-            if is_partial and self.first_rules:
-                branch["on_error"] = "continue"
             branches.append(branch)
         if not branches:
             return []
         options = {
             "collect": True,
             "fail_fast": given.on_failure == "fail_fast",
-            "partial": is_partial and not self.first_rules,
+            "partial": is_partial,
             "concurrency": given.max_workers,
             "timeout": given.timeout,
             "listed": False,
@@ -265,11 +283,7 @@ class _Compiler(TaskCompiler):
                     handlers.condition_function(given.condition, "when", self._items),
                 )
             )
-        test = (
-            steps[0]["save_as"]
-            if steps
-            else as_expression(str(given.condition), first_rules=self.first_rules)
-        )
+        test = steps[0]["save_as"] if steps else as_expression(str(given.condition))
         branches = {
             "then": self.steps(given.then_steps) or [self.pass_on()],
             "else": self.steps(given.else_steps) or [self.pass_on()],
@@ -316,7 +330,7 @@ class _Compiler(TaskCompiler):
             self.pass_on() | {"set": "discussion_result.transcript", "save_as": "discussion_transcript"},
             self.pass_on() | {"set": "discussion_result.final", "save_as": f"{step_id}_output"},
         ]
-        for party, name in enumerate(() if self.first_rules else names):
+        for party, name in enumerate(names):
             latest = f"discussion_transcript.filter(turn => turn.party == {party}).at(-1)"
             steps.append(self.aside_value(f"{latest}.text", f"{name}_output") | {"when": latest})
         return steps

@@ -10,6 +10,7 @@ from pydantic_core import to_jsonable_python
 
 from rondel_client.models import CostSummary, Items, LoopStatus, RunError, Status
 from rondel_core.messages.endings import StopReason
+from rondel_core.messages.verdict import Standing
 
 
 class Fields(dict[str, Any]):
@@ -48,6 +49,8 @@ class FlowResult(Fields):
     id: str
     status: Status
     stop_reason: StopReason | None
+    verdict: Standing | None
+    fell_short: str | None
     output: Any
     variables: dict[str, Any]
     steps: list[Fields]

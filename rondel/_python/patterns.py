@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, InitVar, dataclass, field
-from typing import Any, Literal, Union
+from typing import Any, Literal, TypeAlias, Union
 
 from rondel._python.adapters import listed
 from rondel._python.agents import Agent
@@ -203,6 +203,10 @@ class Task:
             )
 
 
+Mends: TypeAlias = "Repeat | OptimizePattern | Loop | Discussion | str | Sequence[Mends]"
+"""Earlier loops of the same flow, or their ids. If the loop that names them passes, their misses do not count."""
+
+
 @dataclass
 class Discussion:
     """Agents take turns in one conversation. `until` is checked after every turn."""
@@ -216,6 +220,7 @@ class Discussion:
     by: Literal["any", "all"] = "any"
     window: int | None = None
     name: str = "discussion"
+    mends: Mends = ()
 
 
 @dataclass
@@ -231,6 +236,7 @@ class Repeat:
     patience: int | None = None
     min_gain: float | None = None
     budget: Mapping[str, Any] | None = None
+    mends: Mends = ()
 
     def __post_init__(self) -> None:
         if self.step is None:
@@ -245,6 +251,7 @@ class OptimizePattern:
     scoring: dict[str, Handler | str | None]
     until: Until | None
     options: dict[str, Any]
+    mends: Mends = ()
 
 
 @dataclass
@@ -261,6 +268,8 @@ class Loop:
     steps: Steps | None = None
     encoding: str | None = None
     delimiter: str | None = None
+    summary_rows: Literal["keep", "skip"] | None = None
+    mends: Mends = ()
     context: InitVar[str] = "full"
 
     def __post_init__(self, context: str) -> None:
@@ -324,6 +333,7 @@ def repeat(
     patience: int | None = None,
     min_gain: float | None = None,
     budget: Mapping[str, Any] | None = None,
+    mends: Mends = (),
 ) -> Repeat:
     """Run a step, or a list of them, until `until` holds after an iteration or the cap is reached."""
     return Repeat(
@@ -337,6 +347,7 @@ def repeat(
         patience=patience,
         min_gain=min_gain,
         budget=budget,
+        mends=mends,
     )
 
 
@@ -359,6 +370,7 @@ def optimize(
     patience: int | None = None,
     min_gain: float | str = 0,
     budget: Mapping[str, Any] | None = None,
+    mends: Mends = (),
 ) -> OptimizePattern:
     """Improve a git repository or a text, keeping only the tries that measure better.
 
@@ -369,7 +381,7 @@ def optimize(
     options |= {"patience": patience, "min_gain": min_gain, "budget": budget and dict(budget)}
     options["repo"] = None if repo is None else os.fspath(repo)
     scoring = {"require": require, "minimize": minimize, "maximize": maximize}
-    return OptimizePattern(propose, measure, start, scoring, until, options)
+    return OptimizePattern(propose, measure, start, scoring, until, options, mends)
 
 
 def loop(
@@ -385,6 +397,8 @@ def loop(
     steps: Steps | None = None,
     encoding: str | None = None,
     delimiter: str | None = None,
+    summary_rows: Literal["keep", "skip"] | None = None,
+    mends: Mends = (),
     **foreign: Any,
 ) -> Loop:
     """Run steps once for each item of a list, of the variable named by `over`, or of a file."""
@@ -401,6 +415,8 @@ def loop(
         output_variable=output_variable,
         encoding=encoding,
         delimiter=delimiter,
+        summary_rows=summary_rows,
+        mends=mends,
     )
 
 

@@ -11,7 +11,7 @@ from rondel._python.agent_memory import Memories
 from rondel._python.agent_settings import AgentSettings
 from rondel._python.builder import UNSEEN, Builder, Data
 from rondel._python.patterns import FlowSettings, Task, WorkflowHooksConfig
-from rondel._python.placeholders import PLACEHOLDER, as_ours, is_plain, template_for
+from rondel._python.placeholders import PLACEHOLDER, as_ours, template_for
 from rondel_core.errors import InputError
 from rondel_core.functions import HIDDEN_PREFIX, Function
 from rondel_core.languages.templates import literal
@@ -20,8 +20,8 @@ _NO_HOOKS = WorkflowHooksConfig()
 
 
 class TaskCompiler(Builder):
-    def __init__(self, flow: FlowSettings, *, first_rules: bool) -> None:
-        super().__init__(first_rules=first_rules)
+    def __init__(self, flow: FlowSettings) -> None:
+        super().__init__()
         self._default_agent = next(iter(flow.agents), None) or AgentSettings(
             **flow.default_agent_config or {}
         )
@@ -125,10 +125,9 @@ class TaskCompiler(Builder):
         """The action or the run's input, then whatever it does not mention of the item and the last output."""
         action, prompt, mentioned, done = task.action or "", "", set(), 0
         for found in PLACEHOLDER.finditer(action):
-            if is_plain(found[1]) or not self.first_rules:
-                prompt += literal(action[done : found.start()]) + template_for(found, self.variables)
-                mentioned.add(as_ours(found[1]).partition(".")[0])
-                done = found.end()
+            prompt += literal(action[done : found.start()]) + template_for(found, self.variables)
+            mentioned.add(as_ours(found[1]).partition(".")[0])
+            done = found.end()
         prompt += literal(action[done:])
         extras = {"input": "Input"} if task.action else {}
         extras |= dict.fromkeys((self._items if items is None else items)[-1:], "Current item")

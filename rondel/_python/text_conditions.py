@@ -32,8 +32,8 @@ def _escaped(key: object) -> str:
     return "".join(each if each.isalnum() else f"\\x{{{ord(each):x}}}" for each in str(key))
 
 
-def as_expression(condition: str, *, first_rules: bool = False) -> str:
-    """For `{{status}} == approved` and `error in {{log}}`. By 0.1.0's rules, values compared as in JavaScript."""
+def as_expression(condition: str) -> str:
+    """For `{{status}} == approved` and `error in {{log}}`."""
     if "{{" not in condition:
         return condition
     # An unusual name may hold an operator, as `Q and A_output` does, so its alias stands in while this is parsed.
@@ -42,9 +42,9 @@ def as_expression(condition: str, *, first_rules: bool = False) -> str:
         lambda found: found[0] if is_plain(found[1]) else f"{{{{{alias_of(found[1])}}}}}", condition
     )
     parts = _JOINER.split(condition)
-    if not first_rules and not all("{{" in clause for clause in parts[::2]):
+    if not all("{{" in clause for clause in parts[::2]):
         parts = [condition]  # The `and` is a word of the text, as in `{{dish}} contains salt and pepper`.
-    parts[::2] = [_clause(clause, first_rules) for clause in parts[::2]]
+    parts[::2] = [_clause(clause) for clause in parts[::2]]
     return re.sub(
         r"\w+",
         lambda word: expression_for(unusual[word[0]]) if word[0] in unusual else word[0],
@@ -52,13 +52,13 @@ def as_expression(condition: str, *, first_rules: bool = False) -> str:
     )
 
 
-def _clause(clause: str, first_rules: bool) -> str:
+def _clause(clause: str) -> str:
     if not (found := _COMPARISON.fullmatch(clause)):
-        value = _operand(clause, first_rules)
-        if first_rules or not PLACEHOLDER.fullmatch(clause.strip()):
+        value = _operand(clause)
+        if not PLACEHOLDER.fullmatch(clause.strip()):
             return f"{value}  "
         return f"({value} && !['', 'false'].includes({_text(value)}.toLowerCase()))"
-    left, symbol, right = _operand(found[1], first_rules), found[2].strip(), _operand(found[3], first_rules)
+    left, symbol, right = _operand(found[1]), found[2].strip(), _operand(found[3])
     if symbol[0].isalpha():
         whole, part = (left, right) if symbol == "contains" else (right, left)
         whole = AS_LINES if whole == TRANSCRIPT else whole
@@ -66,7 +66,7 @@ def _clause(clause: str, first_rules: bool) -> str:
         negation = "!" if symbol == "not in" else ""
         return f"{negation}(Array.isArray({whole}) ? {whole}.includes({part}) : {in_text})"
     is_simple = len(symbol) < 3 and all(_is_one_value(found[n].strip()) for n in (1, 3))
-    if first_rules or not is_simple or "null" in (left, right):
+    if not is_simple or "null" in (left, right):
         return f"{left} {symbol} {right}"
     return _compared_as_text(left, symbol, right)
 
@@ -95,12 +95,12 @@ def _is_one_value(written: str) -> bool:
     )
 
 
-def _operand(written: str, first_rules: bool) -> str:
+def _operand(written: str) -> str:
     written = written.strip()
     if quoted := re.fullmatch(r"""(['"])(\{\{.*\}\})\1""", written):
-        return f"String({_operand(quoted[2], first_rules)})"
+        return f"String({_operand(quoted[2])})"
     is_text = re.fullmatch(r"[^\W\d][\w -]*", written) or (
-        not first_rules and _PLAIN_TEXT.fullmatch(written) and not _NUMBER.fullmatch(written)
+        _PLAIN_TEXT.fullmatch(written) and not _NUMBER.fullmatch(written)
     )
     if is_text and written.lower() not in ("true", "false", "null", "none"):
         return json.dumps(written)

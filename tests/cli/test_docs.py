@@ -36,7 +36,7 @@ YAML_ENDINGS = {
     "README.md": ["passed"],
     "batches.md": ["finished"],
     "dialects.md": ["finished", "max_iterations"],
-    "flows.md": ["finished"],
+    "flows.md": ["finished", "passed"],
     "long-runs.md": ["stalled"],
     "models.md": ["finished"],
     "optimize.md": ["finished"],

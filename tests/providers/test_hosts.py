@@ -10,7 +10,6 @@ from providers.stand_in import StandIn
 import rondel
 from rondel import Client
 from rondel.testing import Reply
-from rondel_client.submit import preparing
 from rondel_core.billing.pricing import is_priced
 from rondel_core.config.providers import route_for
 from rondel_formats.settings_files import load_settings
@@ -70,12 +69,6 @@ def test_the_makers_hosts_get_their_own_protocols_unless_a_step_was_written_for_
         "https://api.anthropic.com/v1/messages",
         "https://api.anthropic.com/v1/chat/completions",
     ]
-
-
-def test_a_run_that_was_submitted_in_the_first_format_stays_on_chat(client, provider, monkeypatch):
-    monkeypatch.setattr(preparing, "FORMAT", 1)  # What a submission with no `format` is read as.
-    assert client.run(prompts({}, {"model": "claude-sonnet-5-5"})).output == "fine"
-    assert [request.protocol for request in provider.requests] == ["chat", "chat"]
 
 
 def test_tools_work_on_the_default_model(client, provider):

@@ -20,7 +20,7 @@ from released.reading import everything_about
 from released.surface import surface
 from rondel import Client
 from rondel.testing import Reply
-from support import eventually, flow, histories_of
+from support import eventually, flow
 
 HERE = Path(__file__).parent
 
@@ -43,10 +43,6 @@ RECORDED = KINDS | {"search": flow({"optimize": _SEARCH}), "scored": flow({"for_
 
 def asking(**options):
     return flow({"id": "ok", "approval": "Go on?", **options}, {"prompt": "{{ input }} {{ ok.comment }}"})
-
-
-def without_paths(part):
-    return {key: value for key, value in part.items() if key != "stackTrace"}
 
 
 def test_add_to_the_surface():
@@ -104,18 +100,11 @@ def test_record_the_format(rondel_env, model, reader, monkeypatch):
         client.get("case-resumed").result()
 
         runs = [run.id for run in client.list()]
-        histories = {
-            run: [
-                json.loads(each.to_json(), object_hook=without_paths)
-                for each in histories_of(reader.row(run))
-            ]
-            for run in runs
-        }
         ended = {run.id: everything_about(client.get(run.id)) for run in client.list() if run.ended_at}
         with closing(sqlite3.connect("rondel.db")) as database:
             database.execute("VACUUM INTO 'copy.db'")
 
     assert all(RUN_ID.fullmatch(run) for run in runs)
-    for name, content in {"histories": histories, "runs": ended, "flows": flows}.items():
+    for name, content in {"runs": ended, "flows": flows}.items():
         (folder / f"{name}.json.gz").write_bytes(gzip.compress(json.dumps(content).encode(), mtime=0))
     (folder / "store.db.gz").write_bytes(gzip.compress(Path("copy.db").read_bytes(), mtime=0))

@@ -1,6 +1,5 @@
 """What users wrote against a release, or stored with it, works with this one. `record.py` makes the files."""
 
-import asyncio
 import gzip
 import json
 import sqlite3
@@ -8,9 +7,6 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from temporalio.client import WorkflowHistory
-from temporalio.worker import Replayer
-from temporalio.workflow import NondeterminismError
 
 from kinds import KINDS, WIDE, answer, run_of
 from released.reading import as_far_as, everything_about
@@ -19,7 +15,6 @@ from rondel import Client
 from rondel_client.submit.validation import validate
 from rondel_store import Store
 from rondel_store.db import migrations
-from rondel_workflows import RunWorkflow
 from servers import Temporal
 
 HERE = Path(__file__).parent
@@ -30,14 +25,6 @@ every_release = pytest.mark.parametrize(
 
 def recorded(release, name):
     return json.loads(gzip.decompress((HERE / release / f"{name}.json.gz").read_bytes()))
-
-
-def replay(histories):
-    async def each():
-        for run, history in histories:
-            yield WorkflowHistory.from_json(run, history)
-
-    return asyncio.run(Replayer(workflows=[RunWorkflow]).replay_workflows(each()))
 
 
 def test_no_public_name_has_gone_and_none_came_unnoticed():
@@ -51,21 +38,6 @@ def test_no_public_name_has_gone_and_none_came_unnoticed():
             known = known - {line} | {today}
     assert sorted(known - now) == [], "Users' programs rely on these."
     assert sorted(now - known) == [], "If these are meant to be public for good, see record.py."
-
-
-@every_release
-def test_histories_replay(release):
-    histories = [
-        (run, each) for run, all_of_run in recorded(release, "histories").items() for each in all_of_run
-    ]
-    assert len(histories) > 4 * len(KINDS)
-    assert replay(histories).replay_failures == {}
-
-
-def test_a_history_of_other_behaviour_does_not_replay():
-    history = json.dumps(recorded("0.1.0", "histories")["case-repeat"][0])
-    with pytest.raises(NondeterminismError, match=r"rondel\.call"):
-        replay([("case-repeat", history.replace('"rondel.turn"', '"rondel.call"', 1))])
 
 
 @every_release

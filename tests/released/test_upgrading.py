@@ -1,28 +1,35 @@
-"""Runs that the code of 0.1.0 began, and was killed in, are finished by today's. That code comes from git."""
+"""Runs that an earlier release began, and was killed in, are finished by today's. That code comes from git."""
 
 import os
 import re
+import sqlite3
 import subprocess
+import sys
 import threading
+from contextlib import closing
+from itertools import takewhile
 
 import pytest
 
 from crash.test_scripts import CLEAN_RESULT, SCRIPT, printed, python
 from crash.test_scripts import answer as script_answer
 from formats.dialects.samples import ITERATE, RUNTYPE, ZEN_UNTIL
+from rondel import Client
 from rondel.testing import Reply
-from support import ROOT, TAGLINE, in_bash, sized, tagline_answer
+from support import ROOT, TAGLINE, eventually, flow, in_bash, sized, tagline_answer
 
-COMMIT = "1740aa6"
-FOLDERS = ("", "core", "store", "workflows", "activities", "client", "worker")
+COMMITS = {"0.1.0": "1740aa6", "0.2.0": "79e9384"}
+FOLDERS = ("", "core", "store", "workflows", "activities", "client", "worker", "formats", "server", "cli")
+of_the_last_release = pytest.mark.parametrize("old_code", ["0.2.0"], indirect=True)
 
 
 @pytest.fixture(scope="session")
-def old_code(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("0.1.0")
-    archive = subprocess.run(["git", "archive", COMMIT], cwd=ROOT, capture_output=True)
+def old_code(request, tmp_path_factory):
+    release = getattr(request, "param", "0.1.0")
+    folder = tmp_path_factory.mktemp(release)
+    archive = subprocess.run(["git", "archive", COMMITS[release]], cwd=ROOT, capture_output=True)
     if archive.returncode:
-        pytest.skip(f"this copy has no git history back to {COMMIT}")
+        pytest.skip(f"this copy has no git history back to {COMMITS[release]}")
     subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
     return os.pathsep.join(str(folder / each) for each in FOLDERS)
 
@@ -143,3 +150,92 @@ def test_a_run_that_overflowed_is_rescued_with_its_turns(cli, old_cli, model):
         sum(bool(request.usage) and "the summary now" not in request.prompt for request in model.requests)
         == 20
     )
+
+
+@of_the_last_release
+def test_an_open_approval_and_a_loops_deadline_outlast_the_upgrade(cli, old_cli, rondel_env, model):
+    model.script("draft")
+    asking = [{"prompt": "Write"}, {"id": "ok", "approval": "Go?"}]
+    timed = {"repeat": {"times": 1, "budget": {"time": "1h"}, "steps": asking}}
+    old_cli("start", cli.file(flow(timed, {"set": "ok.comment"})), "--id", "old")
+    worker = old_cli.worker()
+    eventually(lambda: old_cli.json("status", "old")["approvals"])
+    worker.kill()
+    worker.wait()
+
+    with Client(worker=True) as client, closing(sqlite3.connect("rondel.db")) as store:
+        (began,) = (
+            event.at
+            for event in takewhile(lambda each: each.seq < 3, client.get("old").follow())
+            if event.step
+        )
+        assert store.execute("SELECT MIN(began_at) FROM clocks").fetchone()[0] == pytest.approx(
+            began.timestamp(), abs=1
+        )
+        client.get("old").approve(comment="Late")
+        assert (client.get("old").result().output, len(model.requests)) == ("Late", 1)
+
+
+NOW_COMPILED_OTHERWISE = """
+import json
+from rondel import Agent, AgentFlow, Task
+
+def close(ctx):
+    return ctx.previous_result + "!"
+
+writer = Agent(name="Lead Writer", llm="gpt-4o-mini")
+flow = AgentFlow([writer, Task("edit", action="Edit {{Lead Writer_output}}", agent=writer), close])
+if __name__ == "__main__":
+    print(json.dumps(flow.start("tea", run_id="script").output))
+"""
+
+
+@of_the_last_release
+@pytest.mark.parametrize("how", ["script", pytest.param("resume", marks=pytest.mark.long)])
+def test_a_python_run_keeps_its_flow_though_the_program_now_compiles_to_another(how, cli, old_cli, model):
+    script = cli.file(NOW_COMPILED_OTHERWISE, "script.py")
+    kill_in_request(2, model, "text", lambda: python(old_cli))
+    script.write_text(NOW_COMPILED_OTHERWISE.replace("Edit", "Praise"))
+    assert "has changed" in cli("resume", "script", status=2).stderr
+    script.write_text(NOW_COMPILED_OTHERWISE)
+    assert "text!" in (in_bash("python script.py") if how == "script" else cli("resume", "script").stdout)
+    assert asked(model.requests[1:2]) == asked(model.requests[2:])
+
+
+PARENT = """
+import asyncio, os, sys
+from temporalio import workflow
+from temporalio.client import Client
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+from rondel.temporal import RondelPlugin, run_flow
+
+@workflow.defn
+class Launch:
+    @workflow.run
+    async def run(self) -> str:
+        return (await run_flow({"steps": [{"id": "ok", "approval": "Go?"}, {"set": "ok.comment"}]}, id="child")).output
+
+async def main():
+    client, queue = await Client.connect(os.environ["TEMPORAL_ADDRESS"]), os.environ["RONDEL_TASK_QUEUE"] + "-shop"
+    runner = UnsandboxedWorkflowRunner()
+    async with Worker(client, task_queue=queue, workflows=[Launch], plugins=[RondelPlugin()], workflow_runner=runner):
+        if sys.argv[1] == "start":
+            await client.start_workflow(Launch.run, id=queue, task_queue=queue)
+        print(await client.get_workflow_handle(queue).result())
+
+asyncio.run(main())
+"""
+
+
+@of_the_last_release
+@pytest.mark.team
+@pytest.mark.long
+def test_a_users_workflow_that_waits_for_a_run_gets_its_result(cli, old_cli):
+    command = [sys.executable, cli.file(PARENT, "parent.py")]
+    old = old_cli.spawn(command=[*command, "start"])
+    eventually(lambda: old_cli.json("status", "child", status=(0, 2)).get("approvals"))
+    old.kill()
+    old.wait()
+    new = cli.spawn(command=[*command, "wait"])
+    cli("approve", "child", "--comment", "Late")
+    assert new.communicate(timeout=120)[0] == "Late\n"

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from rondel import validate
+from rondel import AgentFlow, InputError, StepResult, repeat, validate
 from rondel.testing import Reply
 from support import echo, flow
 
@@ -133,8 +133,6 @@ def test_a_failure_that_is_passed_over_leaves_no_check_looking_met(client, model
 
 
 def test_a_step_that_stops_the_run_does_not_undo_a_miss(engine):
-    from rondel import AgentFlow, StepResult, repeat
-
     def stop(ctx):
         return StepResult("enough", stop_workflow=True)
 
@@ -182,3 +180,34 @@ def test_a_comparison_names_a_run_that_has_not_ended(rondel_client):
     assert found.verdict == "unfinished"
     live.cancel()
     assert "`live` was cut short (cancelled)" in rondel_client.compare(whole, "live").explanation
+
+
+def test_in_python_a_loop_mends_the_pattern_that_it_names(engine):
+    def attempt(passes, **options):
+        return repeat(lambda ctx: "draft", until=lambda ctx: passes, max_iterations=1, **options)
+
+    cheap = attempt(False)
+    assert AgentFlow([cheap, attempt(True)]).start().stop_reason == "max_iterations"
+    assert AgentFlow([cheap, attempt(True, mends=cheap)]).start().verdict == "passed"
+    with pytest.raises(InputError, match="comes earlier"):
+        AgentFlow([attempt(True, mends=cheap), cheap]).start()
+
+
+def test_no_check_passes_by_a_value_that_is_missing(rondel_client, model):
+    model.script(Reply.error(400, "No."))
+    review = {"id": "review", "prompt": "Any problems?", "json": True, "on_error": "continue"}
+    others = [{"id": "loss", "set": "null"}, {"id": "backup", "set": "true"}]
+    passes = {
+        "!review.problems": False,
+        "loss <= 0.1": False,
+        "!review.problems || backup": True,
+        "review == null": True,
+    }
+    for until, wanted in passes.items():
+        loop = {"until": until, "max_iterations": 1, "steps": [{"parallel": [review, *others]}]}
+        assert (rondel_client.run(flow({"repeat": loop})).verdict == "passed") is wanted, until
+    search = {"start": "'a'", "propose": [{"set": "'b'"}], "measure": [review], "max_iterations": 1}
+    assert (
+        rondel_client.run(flow({"optimize": search | {"require": "!review.problems"}})).verdict
+        == "not_passed"
+    )

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from difflib import get_close_matches
 from io import BytesIO
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,6 @@ from rondel_core.text import counted, encodable, excerpt
 _MOST_BYTES = 256 * 1024
 _MOST_ENTRIES = 500
 _MOST_MATCHES = 100
-_LARGEST_SEARCHED = 5 * 1024 * 1024
 _NOT_SEARCHED = ("node_modules", ".venv", "__pycache__")
 _LINE_NUMBERS = {
     "first_line": {"type": "integer", "description": "Where to begin, from 1."},
@@ -52,8 +51,7 @@ def search_files(folder: Path, text: str, path: str = ".") -> str:
     found = (
         f"{file.relative_to(folder.resolve())}:{number}: {excerpt(redact_content(line), 200)}"
         for file in _files_under(inside(folder, path))
-        if b"\0" not in (data := file.read_bytes())
-        for number, line in enumerate(data.decode(errors="replace").split("\n"), 1)
+        for number, line in _lines_of_text(file)
         if text in line and text in redact_content(line)
     )
     lines = list(islice(found, _MOST_MATCHES + 1))
@@ -61,9 +59,15 @@ def search_files(folder: Path, text: str, path: str = ".") -> str:
     return "\n".join(lines) or "No line holds that text. It is no regular expression, and case matters."
 
 
+def _lines_of_text(file: Path) -> Iterator[tuple[int, str]]:
+    """It stops at a NUL, which only a binary file has."""
+    with file.open(encoding="utf-8", errors="replace", newline="\n") as lines:
+        yield from enumerate(takewhile(lambda line: "\0" not in line, lines), 1)
+
+
 def _files_under(target: Path) -> Iterator[Path]:
     """No link is followed, so none leads outside."""
-    if target.is_file() and target.stat().st_size <= _LARGEST_SEARCHED:
+    if target.is_file():
         yield target
     elif target.is_dir():
         for each in sorted(target.iterdir()):

@@ -9,7 +9,7 @@ from typing import Any
 
 from rondel_core.errors import StepError
 from rondel_core.flow.model import Optimize
-from rondel_core.languages.expressions import expression_reads, holds, measure
+from rondel_core.languages.expressions import expression_reads, measure, passes
 from rondel_core.planning.names import variables_of
 from rondel_core.text import as_text, excerpt
 
@@ -26,8 +26,13 @@ class Sample:
     """The check ran, and did not hold."""
 
 
-def read_sample(loop: Optimize, names: dict[str, Any], failure: str | None) -> Sample:
-    """`failure` is that of a step of `measure`. Those after it have not run."""
+def read_sample(
+    loop: Optimize, names: dict[str, Any], failure: str | None, failed_steps: list[str]
+) -> Sample:
+    """`failure` is that of a step of `measure`. Those after it have not run.
+
+    `failed_steps` are the variables of steps whose failures `on_error` passed over.
+    """
     score, no_score = (None, failure) if failure else _score(loop.objective, names)
     if loop.require is None:
         return Sample(score, no_score)
@@ -36,7 +41,7 @@ def read_sample(loop: Optimize, names: dict[str, Any], failure: str | None) -> S
     if failure and not checks.keys() <= names.keys():
         return Sample(None, failure)
     try:
-        if holds(loop.require, names):
+        if passes(loop.require, names, failed_steps):
             return Sample(score, no_score)
     except StepError as error:
         return Sample(score, f"`require` could not be worked out: {error.message}")

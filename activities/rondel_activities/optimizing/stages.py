@@ -42,7 +42,9 @@ async def run_stage(context: WorkerContext, task: StageTask, _: Work) -> Functio
     step = run.step(task.node)
     assert isinstance(step, OptimizeStep)
     rules = step.optimize.model_dump(include={"repo", "start", "link"} if task.stage == "start" else _RULES)
-    request_key = NewValues().add([rules, task.names, task.given])
+    # Which steps failed follows from the results that came before, so it is no part of the request.
+    given = {name: ref for name, ref in task.given.items() if name != "failed_steps"}
+    request_key = NewValues().add([rules, task.names, given])
     if known := await context.writer.write(
         task.run, lambda tx: claiming.known_result(tx, context, task, request_key)
     ):
@@ -142,7 +144,7 @@ class _Stages:
 
     def score(self) -> dict[str, Ref]:
         failure = " ".join(self._given["failure"] or ()) or None
-        sample = read_sample(self._loop, self._names, failure)
+        sample = read_sample(self._loop, self._names, failure, self._given["failed_steps"])
         if self._task.iteration == 0 and sample.reason and not sample.is_job_to_do:
             hint = _left_out(self._checkout) if self._given["checkout"] else ""
             fix = "The start is recorded as it was, so after a change to it or to the flow, start a new run."

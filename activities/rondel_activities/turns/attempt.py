@@ -224,7 +224,7 @@ class Attempt:
                     self.live.write(tx, rest)
                 transcript.add(tx, task.run, reply.row(task, request, settlement.usd))
                 if reply.warning:
-                    events.add_once(tx, task.run, "warning", self._step, task.path, message=reply.warning)
+                    events.warn(tx, task.run, self._step, task.path, reply.warning)
             return result
 
         if (ended := await self.settle(settlement, change)) is reply.result:

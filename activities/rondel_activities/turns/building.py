@@ -76,7 +76,7 @@ def build_request(task: TurnTask, run: StoredRun, stored: Values, settings: Sett
     route = route_for(
         model or run.submission.default_model or settings.default_model,
         settings,
-        written_for_chat=options.is_written_for_chat or run.submission.format == 1,
+        written_for_chat=options.is_written_for_chat,
     )
     route.require_usable()
     tool_options = run.tool_options(task.node, task.party) if task.role == "step" else ToolOptions()
@@ -93,8 +93,7 @@ def build_request(task: TurnTask, run: StoredRun, stored: Values, settings: Sett
         fit = Fit(
             entries, overhead, run.submission.model or written[0], limit, options.max_tokens or 0, task_text
         )
-    # 0.1.0 sent every result whole.
-    longest = fit.longest_result if fit else LONGEST_RESULT if run.submission.format > 1 else None
+    longest = fit.longest_result if fit else LONGEST_RESULT
     shown = fit.shown if fit else with_previews(entries, longest)
     if shown is not entries and tools and all(tool["function"]["name"] != READ_RESULT for tool in tools):
         tools.append(READER)

@@ -27,7 +27,7 @@ from rondel_core.flow.model import Flow, OptimizeStep, Step
 from rondel_core.flow.queries import walk
 from rondel_core.messages.refs import NewValues
 from rondel_core.messages.skeleton import Node
-from rondel_core.messages.submission import FORMAT, Submission
+from rondel_core.messages.submission import Submission
 from rondel_core.optimizing.paths import sample_around
 from rondel_core.text import counted
 from rondel_core.units import duration_option
@@ -92,7 +92,6 @@ def prepare_fork(
         reuse=before.reuse,
         payer=None,
         parents_budgets=[],
-        format=FORMAT,
         local_turns=settings.local_turns,
         limit=options.get("limit") or (before.limit if options.get("redo") else None),
     )

@@ -21,6 +21,7 @@ from rondel_core.flow.queries import servers_of, walk
 from rondel_core.functions import Function
 from rondel_core.messages.submission import FORMAT, App, OwnCode, Submission
 from rondel_core.planning.constancy import file_users
+from rondel_core.planning.refusals import refusals_at_start
 from rondel_core.units import duration_option
 from rondel_formats.confinement import confined_templates
 from rondel_formats.flows.loading import CheckedFlow, FlowSource, load_flow
@@ -58,6 +59,8 @@ def prepare_run(opened: OpenedFlow, settings: Settings, input: Any, options: Run
     known = all_variables(flow, opened.variables | dict(options.get("variables") or {}))
     inputs = {name: store_value(values, value, f"The variable `{name}`") for name, value in known.items()}
     input_ref = store_value(values, input, "The input")
+    if refusals := list(refusals_at_start(flow, checked.plan, known, input)):
+        raise InvalidFlowError([checked.problem(each) for each in refusals])
     files = read_files(checked, known | {"input": input}, values, required=True)
     if files.problems:
         raise InvalidFlowError(files.problems)

@@ -12,16 +12,17 @@ import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from rondel_client.submit.new_run import NewRun
 from rondel_core.errors import InputError, RondelError, did_you_mean
 from rondel_core.flow.difference import first_difference
+from rondel_core.flow.sameness import is_same_program
 from rondel_core.functions import FUNCTIONS, Function, module_key
 from rondel_core.messages.submission import App, OwnCode, Submission
-from rondel_formats.flows.loading import CheckedFlow
+from rondel_formats.flows.loading import CheckedFlow, load_flow
 
 
 @dataclass
@@ -32,21 +33,14 @@ class CompiledFlow:
     functions: dict[str, Function]
     variables: dict[str, Any] = field(default_factory=dict)
     flow_name: str | None = None
-    by_first_rules: Callable[[], CompiledFlow] | None = None
-    """Compiles the same program as 0.1.0 did."""
     own_code: OwnCode | None = None
 
-    def variants(self) -> Iterator[CompiledFlow]:
-        yield self
-        with suppress(InputError):
-            if self.by_first_rules:
-                yield self.by_first_rules()
-
     def as_begun(self, submission: Submission) -> CompiledFlow:
-        """A stored run goes on by the rules that it began with."""
-        return next(
-            (each for each in self.variants() if each.checked.flow.to_data() == submission.flow), self
-        )
+        """A stored run keeps the flow that it began with, and takes only its functions from today's program."""
+        today = self.checked.flow.to_data()
+        if today == submission.flow or not is_same_program(submission, today):
+            return self
+        return replace(self, checked=load_flow(submission.flow, "native"))
 
 
 _OnStart = Callable[[CompiledFlow, NewRun, bool], None]
@@ -102,9 +96,11 @@ def load_module(written: str, folder: Path) -> types.ModuleType:
     marked = {name: each for name, each in FUNCTIONS.named.items() if marked_before.get(name) is not each}
     FUNCTIONS.of_module[module_key(written)] = {**FUNCTIONS.of_module.get(module_key(written), {}), **marked}
     for variable, value in list(vars(module).items()):
-        for compiled in value._compile().variants() if _is_flow(value) else ():
+        if _is_flow(value):
+            compiled = value._compile()
             name = compiled.flow_name or f"{module_key(written)}:{variable}"
-            FUNCTIONS.of_flow.setdefault(compiled.checked.flow.digest(), {})[name] = compiled.functions
+            flow = compiled.checked.flow
+            FUNCTIONS.of_flow[name, flow.digest()] = flow.to_data(), compiled.functions
     return module
 
 

@@ -64,7 +64,7 @@ class Submission:
     attached: dict[str, str] = field(default_factory=dict)
     """For each `attach` path that was read at submission, by `step index.position`: the key of its attachments."""
     format: int = 1
-    """`FORMAT` when it was submitted. Runs of format 1 knew only Chat Completions, and stay on it."""
+    """`FORMAT` when it was submitted. A fork that keeps the flow keeps this too."""
     parents_budgets: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
     """For a run that a step started: the scope and the limits of each budget around that step."""
     own_code: OwnCode | None = None

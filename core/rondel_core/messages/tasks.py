@@ -58,6 +58,8 @@ class Check:
     """On a turn: the names under which the check reads that turn's value."""
     first: int = 0
     """The condition to start from. The check goes on up to the first judge or function."""
+    failed: list[str] = field(default_factory=list)
+    """The variables that are null because their steps failed."""
 
 
 @dataclass

@@ -36,10 +36,10 @@ def warnings_for(flow: Flow, plan: Plan) -> list[Finding]:
     if flow.open_scope:
         return []
     steps = [step for step, _ in walk(flow)]
-    found = [*_unread_inputs(flow, plan), *_unknown_fields(steps, plan), *_untyped_inputs(flow, steps)]
+    found = [*_unread_inputs(flow, plan), *unknown_fields(steps, plan), *_untyped_inputs(flow, steps)]
     for step, node, at in zip(steps, plan.root.descendants(), plan.locations, strict=True):
         found += [*_constant_condition(step, at), *_idle_keys(step, at)]
-        if isinstance(step, ApprovalStep) and step.edit and _ignores_the_edit(step, flow, plan):
+        if isinstance(step, ApprovalStep) and step.edit and ignores_the_edit(step, flow, plan):
             message = f"Nothing reads `{step.id}.text`, so what the approver changes is not used. Read it from there on."
             found.append(Finding("NO_EFFECT", message, (*at, "edit")))
         if (
@@ -64,7 +64,7 @@ def warnings_for(flow: Flow, plan: Plan) -> list[Finding]:
     return found
 
 
-def _ignores_the_edit(step: ApprovalStep, flow: Flow, plan: Plan) -> bool:
+def ignores_the_edit(step: ApprovalStep, flow: Flow, plan: Plan) -> bool:
     reads = [name.split(".") for name, _ in plan.dotted_reads]
     is_read = any(name[-1] in (step.variable, "previous_result") or "text" in name[1:] for name in reads)
     return not is_read and not (flow.output is None and step is flow.steps[-1])
@@ -142,8 +142,8 @@ def _unread_inputs(flow: Flow, plan: Plan) -> Iterator[Finding]:
             yield Finding("NO_EFFECT", f"Nothing reads the input `{name}`.", ("inputs", name))
 
 
-def _untyped_inputs(flow: Flow, steps: list[Step]) -> Iterator[Finding]:
-    """`--var publish=false` gives the text "false", which is true."""
+def names_tested_for_truth(flow: Flow, steps: list[Step]) -> set[str]:
+    """The variables that are used as a boolean or a number, in a way that the text "false" would fool."""
     used: set[str] = set()
     for step in steps:
         tests = (step.when, step.if_ if isinstance(step, IfStep) else None, *step.conditions())
@@ -153,6 +153,12 @@ def _untyped_inputs(flow: Flow, steps: list[Step]) -> Iterator[Finding]:
             used |= names_not_used_as_text(step.set, is_condition=False)
         if isinstance(step, PromptStep):
             used |= set(_TESTED_IN_TEMPLATE.findall(f"{step.prompt}{step.system}")) - set(flow.optional)
+    return used
+
+
+def _untyped_inputs(flow: Flow, steps: list[Step]) -> Iterator[Finding]:
+    """`--var publish=false` gives the text "false", which is true."""
+    used = names_tested_for_truth(flow, steps)
     required = [name for name, default in flow.inputs.items() if default is None]
     for key, names in (("inputs", required), ("optional", flow.optional)):
         for name in names:
@@ -164,13 +170,16 @@ def _untyped_inputs(flow: Flow, steps: list[Step]) -> Iterator[Finding]:
                 yield Finding("UNTYPED_INPUT", message, (key, name))
 
 
-def _unknown_fields(steps: list[Step], plan: Plan) -> Iterator[Finding]:
+def unknown_fields(steps: list[Step], plan: Plan, *, only_short_forms: bool = False) -> Iterator[Finding]:
     """A misspelt field is `undefined`, and a loop that waits on one runs to its cap."""
     writers = [step.variable for step in steps]
     fields = {
         step.variable: full_schema(step.schema_).get("properties", {})
         for step in steps
-        if isinstance(step, PromptStep) and step.schema_ and writers.count(step.variable) == 1
+        if isinstance(step, PromptStep)
+        and step.schema_
+        and writers.count(step.variable) == 1
+        and not (only_short_forms and "properties" in step.schema_)
     }
     for dotted, at in plan.dotted_reads:
         name, field = [*dotted.removeprefix("previous.").removeprefix("best.").split("."), ""][:2]

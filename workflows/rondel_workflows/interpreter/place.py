@@ -50,6 +50,12 @@ class Place:
     def loop_holding(self, name: str) -> dict[str, Ref] | None:
         return next((names for names in self.loop_names if name in names), None)
 
+    def has_failed(self, name: str) -> bool:
+        """Whether the variable is null because its step failed."""
+        if name == "previous_result":
+            return self.variables.last is None and self.variables.passed_over is not None
+        return next((name in scope.failed for scope in self.scopes if name in scope.names), False)
+
     def shows(self, node: Node) -> bool:
         return self.shown and not node.aside and self.only_shown in (None, node.variable)
 

@@ -26,6 +26,8 @@ class Variables:
     """In a fork: a step here has differed from the original's, so nothing after it is reused."""
     last: Ref = None
     before_last: Ref = None
+    failed: list[str] = field(default_factory=list)
+    """The names that are null because their steps failed. No check passes by them."""
     passed_over: Failure | None = None
     """The failure for which `last` is null."""
     fatal: Failure | None = None

@@ -42,9 +42,9 @@ class InlineCheck:
     def check(self, place: Place, *subject_names: str, subject: Ref = None, first: int = 0) -> Check:
         reads = self.loop.loop.check_reads
         names = place.read(name for name in reads if name not in subject_names)
-        return Check(
-            self.loop.index, names, subject, [name for name in subject_names if name in reads], first
-        )
+        own = [name for name in subject_names if name in reads]
+        failed = [name for name in names if place.has_failed(name)]
+        return Check(self.loop.index, names, subject, own, first, failed)
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class Walker:
                 return False
             value, failure = None, failed.failure
         if node.variable:
-            self.set(place, node.variable, value)
+            self.set(place, node.variable, value, has_failed=failure is not None)
         if not node.aside and (failure or value is not None):
             place.variables.passed_over = failure
         if not node.aside and value != place.variables.last:
@@ -151,11 +151,14 @@ class Walker:
             raise failed
         await self.effects.keep_failures(place.path)
 
-    def set(self, place: Place, name: str, value: Ref) -> None:
+    def set(self, place: Place, name: str, value: Ref, *, has_failed: bool = False) -> None:
         if (loop_names := place.loop_holding(name)) is not None:
             loop_names[name] = value  # The change lasts until that loop's next iteration.
             return
         place.variables.names[name] = value
+        place.variables.failed = [each for each in place.variables.failed if each != name] + [
+            name
+        ] * has_failed
         if place.public:
             self.effects.notes.variables[name] = value
 

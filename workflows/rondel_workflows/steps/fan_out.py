@@ -64,7 +64,7 @@ async def run_parallel(visit: Visit) -> Ref:
     ended = [frame.done[index] for index in sorted(frame.done)]
     for variables in ended:
         for name, value in variables.names.items():
-            visit.walker.set(place, name, value)
+            visit.walker.set(place, name, value, has_failed=name in variables.failed)
         place.variables.loops |= variables.loops
         place.variables.last_indexes = sorted({*place.variables.last_indexes, *variables.last_indexes})
     values = {step.id: variables.last for step, variables in zip(node.steps, ended, strict=True)}
@@ -84,6 +84,7 @@ async def _pass_over_failed_branches(visit: Visit) -> None:
         visit.place.count(verdict_of_failure(steps[index], path))
         if variable := steps[index].variable:
             frame.done[index].names[variable] = None
+            frame.done[index].failed.append(variable)
 
 
 async def _run_item(visit: Visit, state: LoopState, index: int, body: Frame, inside: Place) -> None:

@@ -11,8 +11,8 @@ from rondel_core.messages.progress import IterationNote
 from rondel_core.messages.refs import Ref
 from rondel_core.messages.results import CheckResult
 from rondel_core.messages.skeleton import LoopSkeleton
-from rondel_core.messages.verdict import Miss, Verdict
 from rondel_core.messages.tasks import REASONS
+from rondel_core.messages.verdict import Miss, Verdict
 from rondel_workflows.interpreter.interruptions import Failed
 from rondel_workflows.interpreter.place import Place
 from rondel_workflows.interpreter.state import Frame, LoopState

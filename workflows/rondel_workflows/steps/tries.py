@@ -88,7 +88,10 @@ async def take_sample(
         measured = {name: frame.variables.names.get(name) for name in node.loop.body_names}
         why = failure and [SEQUENCE, _failure_in_words(failure)]
         reads = node.loop.optimize.score_reads
-        found = await run_stage(visit, place, "score", reads, failure=why, checkout=search.checkout)
+        failed_steps = [SEQUENCE, [word(name) for name in frame.variables.failed]]
+        found = await run_stage(
+            visit, place, "score", reads, failure=why, checkout=search.checkout, failed_steps=failed_steps
+        )
     finally:
         made.diverged = frame.variables.diverged
         around.variables.diverged |= made.diverged

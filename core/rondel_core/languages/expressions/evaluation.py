@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import time
 from collections import ChainMap
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import reduce
 from typing import Any
 
@@ -46,37 +46,69 @@ def holds(source: str, variables: Mapping[str, Any]) -> bool:
     return bool(_run(source, variables, truthy))
 
 
+def passes(source: str, variables: Mapping[str, Any], failed: Collection[str] = ()) -> bool:
+    """As `holds`, for a check. It cannot pass by a value that is missing.
+
+    Null and blank text are neither more nor less than anything, where JavaScript would take them for 0. Nothing
+    is known of the variables whose steps have `failed`, except that they are null.
+    """
+
+    def is_known(tree: Tree) -> bool:
+        asks_for_null = (
+            tree[0] == "binary" and ("constant", None) in tree[2:] and "name" in (tree[2][0], tree[3][0])
+        )
+        return asks_for_null or all(name.partition(".")[0] not in failed for name in tree_reads(tree))
+
+    return bool(_decide(source, variables, is_known))
+
+
 def holds_given(source: str, known: Mapping[str, Any]) -> bool | None:
     """Whether it holds, if the values of these dotted names are enough to tell. Otherwise None."""
     variables: dict[str, Any] = {}
     for dotted, value in known.items():
         *parents, field = dotted.split(".")
         reduce(lambda holder, name: holder.setdefault(name, {}), parents, variables)[field] = value
+    with suppress(StepError):
+        return _decide(source, variables, lambda tree: tree_reads(tree) <= known.keys())
+    return None
+
+
+def _decide(source: str, variables: Mapping[str, Any], is_known: Callable[[Tree], bool]) -> bool | None:
+    """None if the result depends on a part that is not known. In `a || b`, one true side is enough."""
+    machine = _Machine(blank_is_zero=False)
 
     def decide(tree: Tree) -> bool | None:
+        if is_known(tree):
+            return bool(truthy(machine.value(tree, variables)))
         if tree[0] == "not":
             return None if (inner := decide(tree[1])) is None else not inner
-        if tree[0] in ("and", "or"):
-            sides, decisive = {decide(side) for side in tree[1:]}, tree[0] == "or"
-            return decisive if decisive in sides else None if None in sides else not decisive
-        with suppress(ValueError):
-            if tree_reads(tree) <= known.keys():
-                return bool(truthy(_Machine(blank_is_zero=True).value(tree, variables)))
-        return None
+        if tree[0] not in ("and", "or"):
+            return None
+        decisive = tree[0] == "or"
+        if (left := decide(tree[1])) is decisive or (right := decide(tree[2])) is decisive:
+            return decisive
+        return None if None in (left, right) else not decisive
 
-    return decide(parse(source))
+    with _as_step_error(source):
+        return decide(parse(source))
+
+
+@contextmanager
+def _as_step_error(source: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, RecursionError) as error:
+        reason = "its value is nested too deeply" if isinstance(error, RecursionError) else error
+        raise StepError(f"`{excerpt(source)}` failed: {reason}.", code="EXPRESSION_FAILED") from None
 
 
 def _run(
     source: str, variables: Mapping[str, Any], convert: library.Builtin, blank_is_zero: bool = True
 ) -> Any:
     machine = _Machine(blank_is_zero)
-    try:
+    with _as_step_error(source):
         value = machine.value(parse(source), variables)
         return convert(value if convert is truthy else machine.weigh(value))
-    except (ValueError, RecursionError) as error:
-        reason = "its value is nested too deeply" if isinstance(error, RecursionError) else error
-        raise StepError(f"`{excerpt(source)}` failed: {reason}.", code="EXPRESSION_FAILED") from None
 
 
 class _Machine:
@@ -98,6 +130,8 @@ class _Machine:
                 joins = symbol == "+" and isinstance(first, str) and isinstance(second, str)
                 if symbol in "+-*/%" and not joins and self._lacks_number(first, second):
                     return math.nan
+                if symbol in ("<", "<=", ">", ">=") and self._lacks_number(first, second):
+                    return False
                 result = binary(symbol, first, second)
                 if isinstance(result, str):
                     library.check_length(len(result))
