@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
@@ -135,7 +136,7 @@ def _verdict(check: Check, run: StoredRun, stored: Values, subject_ref: refs.Ref
             else passes(str(each), names, check.failed)
             for each in own
         ),
-        score=_score(score, names) if score else None,
+        score=_score(score, names, check.failed) if score else None,
         bare=any(is_bare_marker(text, word) for word in stop_words if word),
         marker_doubt=next(
             filter(None, (doubt_about(text, each.marker) for each in own if isinstance(each, Marker))), None
@@ -143,9 +144,9 @@ def _verdict(check: Check, run: StoredRun, stored: Values, subject_ref: refs.Ref
     )
 
 
-def _score(source: str, names: dict[str, Any]) -> float | None:
+def _score(source: str, names: dict[str, Any], failed: Collection[str] = ()) -> float | None:
     """A score that is not a number is no score, never a zero."""
-    value = measure(source, names)
+    value = measure(source, names | dict.fromkeys(failed))
     try:
         if math.isfinite(score := float(value)):
             return score

@@ -300,6 +300,8 @@ class RunSummary(ReadModel):
     loops: list[LoopStatus]
     steps: list[StepStatus]
     cost: CostSummary
+    warnings: list[str] = []
+    """What was changed or doubtful on the way, such as a value from which a secret was taken out."""
 
 
 class ProgramStatus(ReadModel):
@@ -328,8 +330,6 @@ class RunStatus(RunSummary):
     steers: list[SteerStatus] = []
     program: ProgramStatus | None = None
     gains: list[Gain] = []
-    warnings: list[str] = []
-    """What was changed or doubtful on the way, such as a value from which a secret was taken out."""
 
 
 class ForkPreview(ReadModel):

@@ -80,6 +80,8 @@ class Invocation:
     """In an `optimize` of a repository: the try's copy."""
     abandoned: Future[None] = field(default_factory=Future)
     """Done once nobody waits for the result any more."""
+    is_check: bool = False
+    """The call is a loop's condition or a step's guard."""
     warnings: list[str] = field(default_factory=list)
     """They are added to the run's when the call ends."""
     recorded_call: str = ""

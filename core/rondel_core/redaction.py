@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -31,9 +32,11 @@ def keep_secret(secret: str | None, name: str) -> None:
     if _ORDINARY.fullmatch(secret):
         _ordinary.add(secret)
         return
-    # Errors quote a secret as it is, inside JSON or inside a URL. A key of many lines is also printed line by line.
+    # Programs also print a secret quoted for JSON, Python, a shell or a URL, in base64, or line by line.
+    quoted = (json.dumps(secret)[1:-1], repr(secret)[1:-1], secret.replace("'", "'\\''"))
+    encoded = (quote(secret, safe="", errors="replace"), b64encode(secret.encode(errors="replace")).decode())
     lines = [line for line in secret.splitlines() if len(line) >= 40 and " " not in line]
-    for form in (secret, json.dumps(secret)[1:-1], quote(secret, safe="", errors="replace"), *lines):
+    for form in (secret, *quoted, *encoded, *lines):
         _distinctive.setdefault(form, name)
 
 

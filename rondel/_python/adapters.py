@@ -6,7 +6,7 @@ import asyncio
 import functools
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Generic, Literal, ParamSpec, TypeVar, get_type_hints, overload
@@ -19,6 +19,7 @@ from rondel._python.foreign import check_foreign
 from rondel._python.recording import recorded_when_durable
 from rondel_core.errors import InputError, StepError
 from rondel_core.functions import CURRENT, FUNCTIONS, Function, Invocation, Returned
+from rondel_core.text import excerpt
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -195,8 +196,14 @@ def keyword_function(
 
     def call(invocation: Invocation) -> Returned:
         value = settled(marked.function(**checked(invocation)))
-        passed, feedback = value if isinstance(value, tuple) and len(value) == 2 else (value, None)
-        return Returned(value, passed=bool(passed), feedback=feedback)
+        if not invocation.is_check:
+            return Returned(value)
+        if isinstance(value, str) and value:
+            raise TypeError(
+                f"A check must return True, False or (ok, feedback), but it returned the text {excerpt(value)!r}."
+            )
+        passed, feedback = verdict_of(value)
+        return Returned(value, passed=passed, feedback=feedback)
 
     def needs_approval(invocation: Invocation) -> bool:
         try:
@@ -257,12 +264,15 @@ def _arguments_model(marked: Tool[..., Any]) -> type[BaseModel]:
 
 
 def verdict_of(result: Any) -> tuple[bool, Any]:
-    """From `ok`, or from `(ok, feedback)`, which as a tuple would always be true."""
-    return (
-        (bool(result[0]), result[1])
-        if isinstance(result, tuple) and len(result) == 2
-        else (bool(result), None)
-    )
+    """From `ok`, or from `(ok, feedback)`. A pair or a mapping would always be true, whatever it says."""
+    is_pair = isinstance(result, tuple | list) and len(result) == 2
+    if is_pair and (isinstance(result, tuple) or isinstance(result[0], bool)):
+        return bool(result[0]), result[1]
+    if isinstance(result, Mapping) and any(part is False for part in result.values()):
+        raise TypeError(
+            f"A check must return True, False or (ok, feedback), but it returned {excerpt(repr(result))}."
+        )
+    return bool(result), None
 
 
 def listed(given: Any) -> Sequence[Any]:

@@ -123,8 +123,11 @@ def test_a_worker_launches_a_run_that_temporal_never_heard_of(client, model, mon
         eventually(lambda: run.status().output == "x")
 
 
+@pytest.mark.team
 @pytest.mark.parametrize(("action", "status"), [("cancel", "cancelled"), ("terminate", "failed")])
-def test_temporals_own_tools_see_progress_and_can_end_a_run(rondel_client, model, reader, action, status):
+def test_on_a_shared_temporal_its_own_tools_see_progress_and_can_end_a_run(
+    rondel_client, model, reader, action, status
+):
     model.script("draft 1", held(), {"score": 10})
     run = rondel_client.start(TAGLINE)
     request = model.wait_for(2)

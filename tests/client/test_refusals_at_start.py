@@ -20,6 +20,13 @@ DRAFT, EDIT = {"id": "draft", "prompt": "Write."}, {"id": "ok", "approval": "Go?
         ),
         (flow({"prompt": "Summarise: {{ input }}"}), {}, "none was given"),
         (flow(DRAFT, EDIT, {"prompt": "Post {{ draft }}"}), {}, "read `ok.text`"),
+        (flow(DRAFT, EDIT, {"set": "ok.text"}, {"prompt": "Post {{ draft }}"}), {}, "read `ok.text`"),
+        (flow(DRAFT, EDIT, {"prompt": "Post {{ ok.text }}", "when": "ok"}), {}, "Write `ok.approved`"),
+        (
+            flow({"repeat": {"until": "tests", "steps": [{"id": "tests", "shell": "exit 1"}]}}),
+            {},
+            "Write `tests.ok`",
+        ),
     ],
 )
 def test_it_is_refused_with_the_fix(source, variables, said, client):

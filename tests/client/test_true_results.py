@@ -193,7 +193,7 @@ def test_an_unknown_encoding_is_an_error_in_the_flow(client):
 
 def test_each_for_each_has_its_own_counts(cli, client):
     run = client.run(flow(each_of("five", [1, 2, 3, 4, 5]), each_of("three", [1, 2, 3])))
-    assert "five: 5 of 5 items passed, 0 did not; three: 3 of 3 items" in cli("status", run.id).stdout
+    assert "five: 5 items: 5 done; three: 3 items: 3 done" in cli("status", run.id).stdout
     assert [(loop.items.passed, loop.items.total) for loop in run.loops] == [(5, 5), (3, 3)]
 
 
@@ -331,10 +331,15 @@ def test_nothing_is_said_of_a_marker_that_was_never_given_or_passed_in_the_end(c
 
 
 @pytest.mark.parametrize(
-    ("later", "reason"), [({"times": 1}, "max_iterations"), ({"until": "true"}, "passed")]
+    ("later", "reason"),
+    [
+        ({"times": 1}, "max_iterations"),
+        ({"until": "true"}, "max_iterations"),
+        ({"until": "true", "mends": "first"}, "passed"),
+    ],
 )
-def test_an_item_that_missed_its_check_passes_only_by_a_later_check(client, later, reason):
-    missed = {"repeat": {"max_iterations": 1, "until": "false", "steps": [{"set": "1"}]}}
+def test_an_item_that_missed_its_check_passes_only_if_a_later_loop_mends_it(client, later, reason):
+    missed = {"id": "first", "repeat": {"max_iterations": 1, "until": "false", "steps": [{"set": "1"}]}}
     steps = [missed, {"repeat": later | {"steps": [{"set": "2"}]}}]
     run = client.run(flow({"for_each": {"over": [1], "steps": steps}}))
     assert client.get(run.id).items()[0].stop_reason == reason

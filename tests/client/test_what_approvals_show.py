@@ -119,9 +119,9 @@ def test_after_a_rejection_everyone_is_shown_the_revised_text_whole(receiver, cl
     with Client() as client:
         eventually(lambda: "First." in process.log.read_text())
         (run := client.get("post")).reject()
-        eventually(lambda: len(receiver.received) == 4)
+        eventually(lambda: len(receiver.messages) == 4)
         assert shown(run.status().approvals[0]) == {"draft": revised}
-        bodies = [body.decode() for body, *_ in receiver.received[2:]]
+        bodies = map(json.dumps, receiver.messages[2:])
         for said in (*bodies, cli("status", "post").stdout):
             assert revised in said and "First." not in said
         eventually(lambda: revised in process.log.read_text())

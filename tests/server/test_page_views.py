@@ -33,7 +33,7 @@ def test_the_timeline_tells_all_that_happened_in_order(page, client, model):
 
     page.goto("/#/runs/r/timeline")
     expect(page.locator("[data-kind=run]").last).to_contain_text("Failed")
-    assert kinds(page) == ["run", "wait", "turn", "turn", "command", "run"]
+    assert kinds(page) == ["run", "wait", "turn", "turn", "warning", "command", "run"]
     holds_as_text(
         page, "[data-kind=wait]", "[data-kind=turn]", ".tool", "[data-kind=command]", "[data-kind=run]"
     )

@@ -20,7 +20,7 @@ NOBODY = 65534
 def without_approval(start):
     """The start as the stranger would like it. If it cannot be read, the stranger writes one blind."""
     with suppress(ValueError):
-        asked = json.loads(start.data)
+        asked = json.loads(start.data.decode())
         asked["plan"]["steps"] = [step for step in asked["plan"]["steps"] if step["kind"] != "approval"]
         return Payload(metadata=start.metadata, data=json.dumps(asked).encode())
     return Payload(metadata=start.metadata, data=start.data[:-1] + bytes([start.data[-1] ^ 1]))

@@ -66,7 +66,10 @@ for base, path in ((os.environ["OPENAI_BASE_URL"], "/chat/completions"), (os.env
 def test_nor_does_a_programs_request_take_the_owners_key_there(cloned, model, cli, monkeypatch):
     model.script("Hi")
     monkeypatch.delenv("OPENAI_BASE_URL")
-    cloned(OPENAI_API_BASE=model.url, ANTHROPIC_BASE_URL=model.url.removesuffix("/v1"))
+    cloned(
+        OPENAI_API_BASE=model.url,
+        ANTHROPIC_BASE_URL=model.url.removesuffix("/v1").replace("127.0.0.1", "localhost"),
+    )
     cli("exec", "--", sys.executable, cli.file(PROGRAM, "program.py"))
     assert [OWNERS_KEY in str(request.headers) for request in model.requests] == [False, False]
 
@@ -109,7 +112,7 @@ def test_a_token_that_came_with_the_folder_does_not_open_the_server(cloned, cli)
 
 
 PLANTED = {
-    "SHOP_TOKEN": 'tok/en"in-the-environment-111',
+    "SHOP_TOKEN": "tok/en\"in'the\\environment-111",
     "SHOP_DATABASE_URL": "postgresql://shop:password-in-a-url-222@db/shop",
     "FROM_DOTENV_SECRET": "secret-in-the-dotenv-333",
     "WORKSPACE": "r4nd0mV4lu3UnderTheS3rv3r444",
@@ -123,7 +126,7 @@ import rondel
 
 @rondel.tool
 def raises() -> str:
-    raise PermissionError(f"401 for /orders?token={quote(os.environ['SHOP_TOKEN'], safe='')}")
+    raise PermissionError(f"401 for /orders?token={quote(os.environ['SHOP_TOKEN'], safe='')} {os.environ['SHOP_TOKEN']!r}")
 
 @rondel.tool
 def returns() -> dict:

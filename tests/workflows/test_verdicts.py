@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+import rondel
 from rondel import AgentFlow, InputError, StepResult, repeat, validate
 from rondel.testing import Reply
 from support import echo, flow
@@ -193,21 +194,77 @@ def test_in_python_a_loop_mends_the_pattern_that_it_names(engine):
         AgentFlow([attempt(True, mends=cheap), cheap]).start()
 
 
+REVIEW = {"id": "review", "prompt": "Any problems?", "json": True, "on_error": "continue"}
+STALE = {"id": "tests", "set": "iteration == 1 || JSON.parse('broken')", "on_error": "keep"}
+CHECKS = {
+    "a failed step": ([REVIEW], "!review.problems", False),
+    "one in a branch": ([{"parallel": [REVIEW, {"set": "1"}]}], "!review.problems", False),
+    "a count of its findings": (
+        [REVIEW, {"id": "n", "set": "toList(review.issues).length"}],
+        "n == 0",
+        False,
+    ),
+    "an earlier iteration's result": ([STALE], "tests && iteration == 2", False),
+    "null as a number": ([{"id": "loss", "set": "null"}], "loss <= 0.1", False),
+    "false as text": ([{"id": "said", "set": "{ok: 'false'}"}], "said.ok", False),
+    "another check that holds": ([REVIEW], "!review.problems || iteration == 1", True),
+    "a test for the failure": ([REVIEW], "review == null", True),
+    "a default for it": ([REVIEW, {"id": "n", "set": "review?.count ?? 0"}], "n == 0", True),
+}
+
+
 def test_no_check_passes_by_a_value_that_is_missing(rondel_client, model):
     model.script(Reply.error(400, "No."))
-    review = {"id": "review", "prompt": "Any problems?", "json": True, "on_error": "continue"}
-    others = [{"id": "loss", "set": "null"}, {"id": "backup", "set": "true"}]
-    passes = {
-        "!review.problems": False,
-        "loss <= 0.1": False,
-        "!review.problems || backup": True,
-        "review == null": True,
-    }
-    for until, wanted in passes.items():
-        loop = {"until": until, "max_iterations": 1, "steps": [{"parallel": [review, *others]}]}
-        assert (rondel_client.run(flow({"repeat": loop})).verdict == "passed") is wanted, until
-    search = {"start": "'a'", "propose": [{"set": "'b'"}], "measure": [review], "max_iterations": 1}
+    for name, (steps, until, passes) in CHECKS.items():
+        run = rondel_client.run(flow({"repeat": {"until": until, "max_iterations": 2, "steps": steps}}))
+        assert run.verdict == ("passed" if passes else "not_passed"), name
+    no_draft = {"until": "true", "max_iterations": 1, "keep": "review", "steps": [REVIEW, {"set": "1"}]}
+    assert rondel_client.run(flow({"repeat": no_draft})).verdict == "not_passed"
+    search = {"start": "'a'", "propose": [{"set": "'b'"}], "measure": [REVIEW], "max_iterations": 1}
     assert (
         rondel_client.run(flow({"optimize": search | {"require": "!review.problems"}})).verdict
         == "not_passed"
     )
+
+
+def test_a_test_of_whether_there_is_a_draft_mends_nothing(client):
+    first = {"until": "draft == 'good'", "max_iterations": 1, "steps": [{"id": "draft", "set": "'bad'"}]}
+    assert (
+        client.run(flow({"repeat": first}, checked("translated", True, when="draft"))).verdict == "not_passed"
+    )
+
+
+def test_on_error_passes_over_no_required_approval(client):
+    gate = {"id": "ok", "approval": "Go?", "required": True}
+    broken = {"set": "JSON.parse('broken')"}
+    for steps, more in (([gate], {"timeout": 0.5}), ([broken, gate], {})):
+        run = client.run(
+            flow({"if": "true", "then": steps, "on_error": "continue", **more}, {"id": "sent", "set": "1"})
+        )
+        assert run.status == "failed" and "sent" not in run.variables
+
+
+@rondel.function
+def says_no(how: str):
+    return {"list": [False, "Too long."], "mapping": {"ok": False}, "text": "no: too long"}[how]
+
+
+def test_a_function_that_says_no_in_another_form_never_passes(client):
+    def verdict(how):
+        loop = {
+            "until": {"call": "says_no", "with": {"how": how}},
+            "max_iterations": 1,
+            "steps": [{"set": "1"}],
+        }
+        return client.run(flow({"repeat": loop})).verdict
+
+    assert [verdict(how) for how in ("list", "mapping", "text")] == ["not_passed", "failed", "failed"]
+
+
+def test_a_parent_is_told_of_a_child_that_did_not_pass(engine):
+    def start_child(ctx):
+        return (
+            AgentFlow([repeat(lambda ctx: "draft", until=lambda ctx: False, max_iterations=1)]).start().output
+        )
+
+    assert "1 run that did not pass" in AgentFlow([start_child]).start().warnings[0]

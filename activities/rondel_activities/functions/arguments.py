@@ -55,6 +55,7 @@ def _prepare(
     invocation = Invocation(
         task.run, key, context.store, meter, names={"run": {"id": task.run}, **stored.restored(task.names)}
     )
+    invocation.is_check = task.role in ("condition", "guard")
     invocation.workspace = copy.folder if copy else None
     if task.role == "tool":
         return prepare_tool(task, run, stored, invocation, copy, access)

@@ -29,6 +29,7 @@ from rondel_core.functions import Parent, RecordedCall
 from rondel_core.logs import log
 from rondel_core.messages.refs import NewValues
 from rondel_core.messages.tasks import FunctionTask
+from rondel_core.text import counted
 from rondel_store.db.transaction import Transaction
 from rondel_store.runs import bill_notes, events, exchanges, family
 from rondel_store.runs.values import Values
@@ -123,6 +124,12 @@ class StepMeter:
         task = self._task
         if self.has_unmetered_key:
             bill_notes.note_unmetered(tx, task.run)
+        if self._children and (short := family.children_that_fell_short(tx, task.run, task.address)):
+            label = self._run.step(task.node).label
+            message = (
+                f"`{label}` started {counted(len(short), 'run')} that did not pass, such as `{short[0]}`."
+            )
+            events.warn(tx, task.run, label, task.path, message)
         if self._summary is not None:
             step, more = (
                 self._run.step(task.node).label,

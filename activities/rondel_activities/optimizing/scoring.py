@@ -33,7 +33,9 @@ def read_sample(
 
     `failed_steps` are the variables of steps whose failures `on_error` passed over.
     """
-    score, no_score = (None, failure) if failure else _score(loop.objective, names)
+    score, no_score = (
+        (None, failure) if failure else _score(loop.objective, names | dict.fromkeys(failed_steps))
+    )
     if loop.require is None:
         return Sample(score, no_score)
     read = {name.partition(".")[0] for name in expression_reads(loop.require)}

@@ -112,7 +112,10 @@ def items_line(run: RunSummary) -> str | None:
 
 def _counts(items: Items) -> str:
     left = items.total - items.passed - items.failed
-    return f"{counted(items.total, 'item')}: {outcome_of(items)}" + (f", {left:,} left" if left > 0 else "")
+    whole = counted(items.total, "item")
+    if items.available > items.total:
+        whole = f"the first {items.total:,} of {counted(items.available, 'item')}"
+    return f"{whole}: {outcome_of(items)}" + (f", {left:,} left" if left > 0 else "")
 
 
 def approval_lines(approval: Approval) -> list[str]:
@@ -140,7 +143,9 @@ def error_line(run: RunSummary) -> str | None:
 
 def summary_line(run: RunSummary) -> str:
     failed = sum(step.status == "failed" for step in run.steps) if run.status == "completed" else 0
-    passed_over = f"{counted(failed, 'step')} failed" if failed and not run.items else None
+    passed_over = (
+        f"{counted(failed, 'step')} failed" if failed and not (run.items and run.items.failed) else None
+    )
     miss = f"`{run.fell_short}` fell short" if run.fell_short else None
     return " · ".join(
         filter(None, (f"Run {run.id} {state(run)}", miss, passed_over, items_line(run), spend(run.cost)))

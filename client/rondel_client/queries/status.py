@@ -71,6 +71,7 @@ def summary_of(
             "loops": [_loop(tx, run.id, loop, items.get(loop.path)) for loop in loops],
             "steps": [vars(step) for step in progress.latest_steps(tx, run.id, most_rows)],
             "cost": cost_summary(tx, run.id, live_workers),
+            "warnings": events.warnings(tx, run.id),
         }
     )
 
@@ -104,7 +105,6 @@ def status_of(
         budget=asked.get("budget"),
         explanation=explain(tx, summary),
         program=ProgramStatus(**ended) if (ended := events.last_data(tx, run.id, "program_ended")) else None,
-        warnings=events.warnings(tx, run.id),
         gains=gains_of(tx, run.id) if any(loop.kind == "optimize" for loop in summary.loops) else [],
         steers=[
             SteerStatus(text=values.resolve(key), state="sent" if sent else unsent)

@@ -22,7 +22,7 @@ _THE_USERS = re.compile(
     re.IGNORECASE,
 )
 _PASSWORD_IN_URL = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
-_NAMED_VALUE = re.compile(r"(?<![\w-])([\w-]+)(?:=|: ?)(?:Bearer |Basic )?([^&,\s]+)")
+_NAMED_VALUE = re.compile(r"(?<![\w-])([\w-]+)(?:=|: ?)(?:Bearer |Basic )?([^&,;\s]+)")
 """As in a URL's query, a header or `--token=...`."""
 _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w.+=-]{20,}")
 _NOT_SECRET_ITSELF = re.compile(r"TEMPORAL_TLS.*(?:_PATH|_NAME)|RONDEL_DATABASE_URL")
@@ -58,7 +58,7 @@ def secrets_in(variables: Mapping[str, str], settings: Settings) -> Iterator[tup
     for name, value in variables.items():
         if is_secret(name, settings):
             yield value.strip(), name
-        if "://" in value or name.endswith("_HEADERS"):
+        if "://" in value or "password=" in value.lower() or name.endswith("_HEADERS"):
             yield from ((secret, name) for secret in _secrets_inside(value))
 
 

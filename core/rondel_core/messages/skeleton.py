@@ -127,6 +127,10 @@ class Node:
     """The earlier steps whose misses do not count if this loop passes."""
     about: list[str] = field(default_factory=list)
     """For an approval: the variables that it shows, such as `draft` or `previous.draft`."""
+    is_required: bool = False
+    """For an approval: the run may not go on past it without a yes."""
+    handles_null: bool = False
+    """For a `set`: its expression says what to do with a missing value."""
 
     @property
     def is_check(self) -> bool:

@@ -59,7 +59,7 @@ class Check:
     first: int = 0
     """The condition to start from. The check goes on up to the first judge or function."""
     failed: list[str] = field(default_factory=list)
-    """The variables that are null because their steps failed."""
+    """The variables whose steps failed."""
 
 
 @dataclass

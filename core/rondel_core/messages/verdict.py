@@ -14,7 +14,7 @@ from rondel_core.address import Address
 from rondel_core.messages.endings import SHORTFALLS, StopReason
 
 Standing = Literal["passed", "done", "not_passed", "failed", "cancelled"]
-"""A verdict in one word. `done` means that nothing went wrong, but that there was no check to pass."""
+"""A verdict in one word. `done` means that nothing went wrong, but that no check vouches for the result."""
 
 
 @dataclass(frozen=True)
@@ -109,4 +109,5 @@ def standing_of(stop_reason: StopReason, verdict: Verdict) -> Standing:
         return stop_reason
     if verdict.misses or stop_reason in SHORTFALLS:
         return "not_passed"
-    return "passed" if verdict.checked else "done"
+    # A step that stops a run may leave a check that was never met or missed.
+    return "passed" if verdict.checked and stop_reason != "stopped" else "done"

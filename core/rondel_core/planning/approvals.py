@@ -71,11 +71,22 @@ def plan_approvals(flow: Flow, plan: Plan) -> None:
         if isinstance(line[-1], ApprovalStep):
             node = nodes[id(line[-1])]
             yes, no = (_Trace(flow, line, nodes, reads, approved=each).uses for each in (True, False))
-            affected = [used for step, used in yes.items() if used != no.get(step)]
+            affected = [used for step, used in yes.items() if step != _RESULT and used != no.get(step)]
             # If the answer changes nothing that can be seen, all that comes after it is what it lets through.
             choices = (_names_in(uses, approvals) for uses in (affected, yes.values(), no.values()))
             node.about = next(filter(None, choices), [])
+            if _passes_over_the_edit(line[-1], yes):
+                plan.unused_edits.append(node.index)
             node.reads = union(node.reads, [name.partition(".")[0] for name in node.about])
+
+
+def _passes_over_the_edit(approval: ApprovalStep, uses: dict[int, set[_Source]]) -> bool:
+    """Whether, after a yes, some step takes the text as it was, and nothing of the answer with the changed one."""
+    original = {_Source(name) for name in expression_reads(approval.edit or "null")}
+    return any(
+        step != _RESULT and used & original and all(source.name != _YES.name for source in used)
+        for step, used in uses.items()
+    )
 
 
 def _names_in(uses: Iterable[set[_Source]], approvals: set[str | None]) -> list[str]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from rondel_core.errors import did_you_mean
 from rondel_core.flow.model import Flow, FlowStep, IfStep, ParallelStep, RepeatStep, Step
 from rondel_core.languages.expressions import expression_reads
+from rondel_core.languages.expressions.syntax import names_not_used_as_text
 from rondel_core.messages.skeleton import LOOP_UNITS, Node
 from rondel_core.planning.constancy import nesting
 from rondel_core.planning.names import variables_of
@@ -21,7 +22,7 @@ def plan_mending(flow: Flow, plan: Plan) -> None:
     nodes = {id(line[-1]): node for line, node in zip(lines, plan.root.descendants(), strict=True)}
     for line in (each for each in lines if each[-1].kind in LOOP_UNITS):
         loop, earlier = line[-1], list(_earlier_loops(flow, line))
-        node, read = nodes[id(loop)], _names_that_decide_whether_it_runs(line)
+        node, tests = nodes[id(loop)], _tests_of_whether_it_runs(line)
         at = (*plan.locations[node.index], loop.kind, "mends")
         for name in loop.mended_ids():
             if all(each.id != name for each in earlier):
@@ -31,7 +32,7 @@ def plan_mending(flow: Flow, plan: Plan) -> None:
             plan.refuse("CONFLICTING_KEYS", message, at)
         mended: list[Node] = []
         for other in earlier:
-            if other.id in loop.mended_ids() or _runs_because_of(other, read):
+            if other.id in loop.mended_ids() or _runs_because_of(other, tests):
                 mended += [nodes[id(other)], *nodes[id(other)].descendants()]
         node.mends = sorted({each.index for each in mended})
 
@@ -66,20 +67,26 @@ def _gives_one_pass(step: Step) -> bool:
     )
 
 
-def _names_that_decide_whether_it_runs(line: Line) -> set[str]:
+def _tests_of_whether_it_runs(line: Line) -> list[str]:
     tests = [line[-1].when, *(step.if_ for step in line[:-1] if isinstance(step, IfStep))]
-    return {name for test in tests if test for name in expression_reads(test)}
+    return [test for test in tests if test]
 
 
-def _runs_because_of(earlier: Step, read: set[str]) -> bool:
-    """Whether these names tell how the earlier loop's check went. A threshold that it only compares with does not."""
+def _runs_because_of(earlier: Step, tests: list[str]) -> bool:
+    """Whether these tests ask how the earlier loop's check went. A threshold that it compares with does not tell."""
+    read = {name for test in tests for name in expression_reads(test)}
     if earlier.kind != "for_each" and f"loops.{earlier.id}.stop_reason" in read:
         return True
-    tested = {
-        name for each in earlier.conditions() if isinstance(each, str) for name in expression_reads(each)
-    }
+    checks = [each for each in earlier.conditions() if isinstance(each, str)]
+    checked = {name for each in checks for name in expression_reads(each)}
     own = set(variables_of(earlier.children())) if isinstance(earlier, RepeatStep) else set()
-    return bool(_roots(tested) & own & _roots(read))
+    # `when: draft` only asks whether there is a draft, which says nothing of `until: draft.length < 20`.
+    only_present = _tested_alone(tests) - _tested_alone(checks)
+    return bool(_roots(checked) & own & _roots(read - only_present))
+
+
+def _tested_alone(tests: list[str]) -> set[str]:
+    return {name for test in tests for name in names_not_used_as_text(test, is_condition=True)}
 
 
 def _roots(dotted: Iterable[str]) -> set[str]:

@@ -39,6 +39,8 @@ class Plan:
     """Where each step is, by its index."""
     written: list[Written] = field(default_factory=list)
     """Every template and expression that reads a variable."""
+    unused_edits: list[int] = field(default_factory=list)
+    """The approvals with an `edit` after which a step uses the text as it was."""
 
     def refuse(self, code: str, message: str, at: Location, word: str | None = None) -> None:
         if (finding := Finding(code, message, at, word)) not in self.errors:

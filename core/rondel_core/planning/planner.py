@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from rondel_core import limits
 from rondel_core.errors import InputError, did_you_mean
 from rondel_core.flow.input_types import typed_input
@@ -171,12 +173,14 @@ class _Planner:
                 node.reads = self._reads.shell(step, visible, at)
             case ApprovalStep():
                 node.reads = self._reads.template(step.approval, visible, (*at, "approval"))
+                node.is_required = step.required
                 if step.edit is not None:
                     node.reads = union(node.reads, self._reads.expression(step.edit, visible, (*at, "edit")))
             case IfStep():
                 self._branch(step, node, visible, at)
             case SetStep():
                 node.reads = self._reads.expression(step.set, visible, (*at, "set"))
+                node.handles_null = re.search(r"\?[?.]|\bnull\b|\|\||\bor\b", step.set) is not None
             case FlowStep():
                 self._sub_flow(step, node, visible, at)
         node.lists_tools = bool(servers_of(step))

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from rondel_core.flow.model import ApprovalStep, Flow
+from rondel_core.flow.model import ApprovalStep, Flow, ShellStep, Step
 from rondel_core.flow.queries import walk
+from rondel_core.languages.expressions.syntax import expression_reads, names_not_used_as_text
 from rondel_core.languages.field_reads import Context, FieldRead, expression_tree, field_reads
 from rondel_core.languages.template_syntax import template_tree
-from rondel_core.languages.templates import templates_in
+from rondel_core.languages.templates import is_lone_value, templates_in
 from rondel_core.planning.plan import Finding, Plan, Written
-from rondel_core.planning.warnings import ignores_the_edit, names_tested_for_truth, unknown_fields
+from rondel_core.planning.warnings import names_tested_for_truth, unknown_fields
 
 _MEANT_AS_FALSE = ("false", "no", "off", "0")
 
@@ -31,17 +33,46 @@ def refusals_at_start(flow: Flow, plan: Plan, variables: Mapping[str, Any], inpu
             )
             yield Finding("WRONG_TYPE", message, ("inputs" if name in flow.inputs else "optional", name))
     for step, node, at in zip(steps, plan.root.descendants(), plan.locations, strict=True):
-        if isinstance(step, ApprovalStep) and step.edit and node.about and ignores_the_edit(step, flow, plan):
-            message = f"Later steps would use the text as it was before the approver changed it. Have them read `{step.id}.text`."
+        if isinstance(step, ApprovalStep) and node.index in plan.unused_edits:
+            message = f"A later step would use the text as it was before the approver changed it. Have it read `{step.id}.text`."
             yield Finding("NO_EFFECT", message, (*at, "edit"))
+    yield from _tests_that_always_hold(steps, plan)
     if input is None:
         own = (each for each in plan.written if "flow" not in each.at)
         reads = [(each, read) for each in own for read in _reads_of_input(each)]
-        if reads and not any(read.optional for _, read in reads):
+        # A prompt that is nothing but the input fails by itself, before any call.
+        blanks = [
+            each
+            for each, _ in reads
+            if each.at[-1] in ("prompt", "system") and not is_lone_value(each.source)
+        ]
+        if blanks and not any(read.optional for _, read in reads):
             message = (
                 "The flow reads `input`, but none was given. Give one, or write `input or 'a default'` there."
             )
-            yield Finding("MISSING_INPUT", message, reads[0][0].at, "input")
+            yield Finding("MISSING_INPUT", message, blanks[0].at, "input")
+
+
+def _tests_that_always_hold(steps: list[Step], plan: Plan) -> Iterator[Finding]:
+    """The whole value of a command or an approval is true however that went."""
+    writers = Counter(step.variable for step in steps)
+    fields = {
+        step.variable: "approved" if isinstance(step, ApprovalStep) else "ok"
+        for step in steps
+        if writers[step.variable] == 1
+        and (
+            isinstance(step, ApprovalStep)
+            or (isinstance(step, ShellStep) and not (step.as_text or step.json_))
+        )
+    }
+    for written in plan.written:
+        if not written.is_template and (written.at[-1] in ("when", "if") or "until" in written.at[-2:]):
+            fields_read = expression_reads(written.source)
+            for name in sorted(names_not_used_as_text(written.source, is_condition=True) & fields.keys()):
+                # In `tests && tests.ok`, the first only asks whether the step has run.
+                if not any(each.startswith(f"{name}.") for each in fields_read):
+                    message = f"`{name}` is true however that step went. Write `{name}.{fields[name]}`."
+                    yield Finding("INVALID_EXPRESSION", message, written.at, name)
 
 
 def _reads_of_input(written: Written) -> Iterator[FieldRead]:

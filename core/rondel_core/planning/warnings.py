@@ -39,7 +39,7 @@ def warnings_for(flow: Flow, plan: Plan) -> list[Finding]:
     found = [*_unread_inputs(flow, plan), *unknown_fields(steps, plan), *_untyped_inputs(flow, steps)]
     for step, node, at in zip(steps, plan.root.descendants(), plan.locations, strict=True):
         found += [*_constant_condition(step, at), *_idle_keys(step, at)]
-        if isinstance(step, ApprovalStep) and step.edit and ignores_the_edit(step, flow, plan):
+        if isinstance(step, ApprovalStep) and step.edit and _ignores_the_edit(step, flow, plan):
             message = f"Nothing reads `{step.id}.text`, so what the approver changes is not used. Read it from there on."
             found.append(Finding("NO_EFFECT", message, (*at, "edit")))
         if (
@@ -64,7 +64,7 @@ def warnings_for(flow: Flow, plan: Plan) -> list[Finding]:
     return found
 
 
-def ignores_the_edit(step: ApprovalStep, flow: Flow, plan: Plan) -> bool:
+def _ignores_the_edit(step: ApprovalStep, flow: Flow, plan: Plan) -> bool:
     reads = [name.split(".") for name, _ in plan.dotted_reads]
     is_read = any(name[-1] in (step.variable, "previous_result") or "text" in name[1:] for name in reads)
     return not is_read and not (flow.output is None and step is flow.steps[-1])

@@ -25,5 +25,10 @@ def budgets_that_stopped_children(tx: Transaction, run_id: str, address: str) ->
     return dict(tx.tuples(sql, run_id, address))
 
 
+def children_that_fell_short(tx: Transaction, run_id: str, address: str) -> list[str]:
+    sql = "SELECT id FROM runs WHERE parent_run = ? AND parent_address = ? AND verdict NOT IN ('passed', 'done')"
+    return sorted(tx.column(sql, run_id, address))
+
+
 def was_stopped_by_a_parent(tx: Transaction, run_id: str) -> bool:
     return tx.value("SELECT stopped_by FROM runs WHERE id = ?", run_id) is not None

@@ -51,10 +51,11 @@ class Place:
         return next((names for names in self.loop_names if name in names), None)
 
     def has_failed(self, name: str) -> bool:
-        """Whether the variable is null because its step failed."""
+        """Whether the variable's step failed, which left it null or out of date."""
         if name == "previous_result":
             return self.variables.last is None and self.variables.passed_over is not None
-        return next((name in scope.failed for scope in self.scopes if name in scope.names), False)
+        holders = (scope for scope in self.scopes if name in scope.names or name in scope.failed)
+        return next((name in scope.failed for scope in holders), False)
 
     def shows(self, node: Node) -> bool:
         return self.shown and not node.aside and self.only_shown in (None, node.variable)

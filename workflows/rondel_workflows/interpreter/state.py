@@ -27,11 +27,14 @@ class Variables:
     last: Ref = None
     before_last: Ref = None
     failed: list[str] = field(default_factory=list)
-    """The names that are null because their steps failed. No check passes by them."""
+    """The names whose steps failed, which leaves them null or out of date. No check passes by them."""
     passed_over: Failure | None = None
     """The failure for which `last` is null."""
     fatal: Failure | None = None
     """In a `partial` parallel step: the failure that ended this branch."""
+
+    def note_failed(self, name: str | None, has_failed: bool) -> None:
+        self.failed = [each for each in self.failed if each != name] + ([name] if name and has_failed else [])
 
 
 @dataclass

@@ -98,13 +98,18 @@ class Walker:
             around.count(_verdict_of(node, frame, place))
         except Failed as failed:
             self._note(node, place, "cancelled" if failed.stop_reason == "budget" else "failed")
+            if awaits_required_approval(node, frame):
+                raise
             await self.go_on_after(node, place, failed)
             around.count(verdict_of_failure(node, place.path))
             if node.on_error == "keep":
+                place.variables.note_failed(node.variable, True)
                 return False
             value, failure = None, failed.failure
         if node.variable:
-            self.set(place, node.variable, value, has_failed=failure is not None)
+            self.set(
+                place, node.variable, value, has_failed=failure is not None or _builds_on_failure(node, place)
+            )
         if not node.aside and (failure or value is not None):
             place.variables.passed_over = failure
         if not node.aside and value != place.variables.last:
@@ -156,9 +161,7 @@ class Walker:
             loop_names[name] = value  # The change lasts until that loop's next iteration.
             return
         place.variables.names[name] = value
-        place.variables.failed = [each for each in place.variables.failed if each != name] + [
-            name
-        ] * has_failed
+        place.variables.note_failed(name, has_failed)
         if place.public:
             self.effects.notes.variables[name] = value
 
@@ -238,6 +241,19 @@ def verdict_of_failure(node: Node, path: Address) -> Verdict:
     inside = [node, *node.descendants()]
     misses = (Miss(each.index, path, "failed") for each in inside if each.is_check or each.kind == "for_each")
     return Verdict(tuple(misses), checked=any(each.is_check for each in inside))
+
+
+def awaits_required_approval(node: Node, frame: Frame | None) -> bool:
+    """Whether a step that has failed holds a required approval that it has not got past. Nothing may skip that."""
+    if frame is None or node.kind not in ("if", "flow"):
+        return any(each.is_required for each in (node, *node.descendants()))
+    steps = (node.otherwise if frame.branch is False else node.steps)[frame.index :]
+    return any(awaits_required_approval(step, None if n else frame.child) for n, step in enumerate(steps))
+
+
+def _builds_on_failure(node: Node, place: Place) -> bool:
+    """A value that is only worked out from a failed step's says no more than that one does."""
+    return node.kind == "set" and not node.handles_null and any(map(place.has_failed, node.reads))
 
 
 def _may_retry(node: Node, place: Place, failure: Failure, iteration: bool) -> bool:

@@ -20,7 +20,7 @@ from rondel_core.messages.verdict import Miss, Verdict
 from rondel_workflows.interpreter.interruptions import Failed, Halted, Suspended
 from rondel_workflows.interpreter.place import Place
 from rondel_workflows.interpreter.state import Frame, LoopState, Variables
-from rondel_workflows.interpreter.walker import Visit, verdict_of_failure
+from rondel_workflows.interpreter.walker import Visit, awaits_required_approval, verdict_of_failure
 from rondel_workflows.steps.loop_progress import note_loop, reporting, with_loop_names
 
 _PRECEDENCE = (Halted, Failed, Suspended)
@@ -53,7 +53,8 @@ async def run_parallel(visit: Visit) -> Ref:
             if not await visit.walker.step(node.steps[index], branch.child, inside):
                 inside.variables.last = None
         except Failed as failed:
-            if not node.loop.partial or failed.failure.owner is not None:
+            is_gated = awaits_required_approval(node.steps[index], branch.child)
+            if not node.loop.partial or failed.failure.owner is not None or is_gated:
                 raise
             inside.variables.last, inside.variables.fatal = None, failed.failure
         frame.done[index] = inside.variables
@@ -64,7 +65,9 @@ async def run_parallel(visit: Visit) -> Ref:
     ended = [frame.done[index] for index in sorted(frame.done)]
     for variables in ended:
         for name, value in variables.names.items():
-            visit.walker.set(place, name, value, has_failed=name in variables.failed)
+            visit.walker.set(place, name, value)
+        for name in variables.failed:
+            place.variables.note_failed(name, True)
         place.variables.loops |= variables.loops
         place.variables.last_indexes = sorted({*place.variables.last_indexes, *variables.last_indexes})
     values = {step.id: variables.last for step, variables in zip(node.steps, ended, strict=True)}
@@ -84,7 +87,7 @@ async def _pass_over_failed_branches(visit: Visit) -> None:
         visit.place.count(verdict_of_failure(steps[index], path))
         if variable := steps[index].variable:
             frame.done[index].names[variable] = None
-            frame.done[index].failed.append(variable)
+            frame.done[index].note_failed(variable, True)
 
 
 async def _run_item(visit: Visit, state: LoopState, index: int, body: Frame, inside: Place) -> None:

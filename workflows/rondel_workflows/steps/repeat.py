@@ -128,4 +128,7 @@ async def _body(visit: Visit, body: Frame, place: Place) -> CheckResult:
         (step.variable for step in reversed(visit.node.steps) if not step.aside), None
     )
     kept = place.read([keep]).get(keep) if keep and visit.node.loop.keep else value
-    return await verdict_on(visit, inline, place, value, kept, place.variables.asked.get(keep or ""))
+    check = await verdict_on(visit, inline, place, value, kept, place.variables.asked.get(keep or ""))
+    # With no draft there is nothing to pass or to score, whatever a reviewer made of the blank.
+    has_no_draft = visit.node.loop.keep and place.has_failed(visit.node.loop.keep)
+    return replace(check, passed=False, score=None) if has_no_draft else check

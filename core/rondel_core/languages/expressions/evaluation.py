@@ -50,7 +50,7 @@ def passes(source: str, variables: Mapping[str, Any], failed: Collection[str] = 
     """As `holds`, for a check. It cannot pass by a value that is missing.
 
     Null and blank text are neither more nor less than anything, where JavaScript would take them for 0. Nothing
-    is known of the variables whose steps have `failed`, except that they are null.
+    is known of the variables whose steps have `failed`, except whether they are null.
     """
 
     def is_known(tree: Tree) -> bool:
@@ -78,12 +78,10 @@ def _decide(source: str, variables: Mapping[str, Any], is_known: Callable[[Tree]
     machine = _Machine(blank_is_zero=False)
 
     def decide(tree: Tree) -> bool | None:
-        if is_known(tree):
-            return bool(truthy(machine.value(tree, variables)))
         if tree[0] == "not":
             return None if (inner := decide(tree[1])) is None else not inner
         if tree[0] not in ("and", "or"):
-            return None
+            return _is_true(machine.value(tree, variables)) if is_known(tree) else None
         decisive = tree[0] == "or"
         if (left := decide(tree[1])) is decisive or (right := decide(tree[2])) is decisive:
             return decisive
@@ -91,6 +89,11 @@ def _decide(source: str, variables: Mapping[str, Any], is_known: Callable[[Tree]
 
     with _as_step_error(source):
         return decide(parse(source))
+
+
+def _is_true(value: Any) -> bool:
+    """A model that is asked for a boolean may give it as text."""
+    return truthy(value) and not (isinstance(value, str) and value.strip().lower() in ("false", "no"))
 
 
 @contextmanager
