@@ -10,8 +10,8 @@ from rondel_core.messages import refs
 from rondel_core.messages.refs import NewValues
 from rondel_core.messages.results import NoResult, RecordResult
 from rondel_core.messages.tasks import FinishTask, RecordTask
+from rondel_repositories.tidying import remove_copies
 from rondel_store import Transaction
-from rondel_store.repositories.tidying import remove_copies
 from rondel_store.runs import approvals, clocks, events, parked, results, runs, values
 
 

@@ -337,6 +337,8 @@ class ForkPreview(ReadModel):
 
     forked_from: str
     reused_turns: int
+    most_reused_turns: int
+    """Higher than `reused_turns` where only running the fork can show whether a request has changed."""
     reused_usd: Money | None
     """What those turns cost the original."""
     items_reused: int

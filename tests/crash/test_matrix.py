@@ -18,9 +18,9 @@ from pathlib import Path
 
 import pytest
 from providers.stand_in import config_for
-from repositories import git
 
 from crash import victim
+from git_repositories import git
 from kinds import KINDS, RUN_ID, WIDE, answer, run_of
 from rondel import Client, UnavailableError
 from servers import Temporal

@@ -14,19 +14,18 @@ from pathlib import Path
 import anthropic  # noqa: F401  # Loaded once, for every worker that is forked from here.
 import openai  # noqa: F401
 from pydantic import BaseModel
-from repositories import make_repository
 from temporalio import workflow
 
 import rondel_worker.host  # noqa: F401  # Loaded once, before the forks.
 from crash import own_code
+from git_repositories import make_repository
 from kinds import KINDS, OPTIMIZE
 from rondel import Client, UnavailableError
 from rondel_activities import activities
 from rondel_activities.builtin.shell import Command
-from rondel_activities.gateway.paying import PaidCall
 from rondel_activities.gateway.relay import Relay
+from rondel_activities.paid_calls.executor import Executor
 from rondel_activities.protocols.completion import Completion
-from rondel_activities.turns.turn import TurnRunner
 from rondel_client import models
 from rondel_client.submit.validation import validate
 from rondel_core.flow import model as flow_model
@@ -36,9 +35,9 @@ from rondel_core.messages import results as result_kinds
 from rondel_core.messages.submission import Submission
 from rondel_core.messages.workflow import WorkflowInput
 from rondel_formats.settings_files import load_settings
-from rondel_store.repositories.clones import Clone
-from rondel_store.repositories.copies import Copy
-from rondel_store.repositories.git import Git
+from rondel_repositories.clones import Clone
+from rondel_repositories.copies import Copy
+from rondel_repositories.git import Git
 from rondel_store.runs import results, transcript
 from rondel_workflows.interpreter.state import State
 from rondel_workflows.workflow import RunWorkflow
@@ -75,11 +74,11 @@ def _continued(running, effects):
 
 # The function, when in it to die, and which of its calls count.
 BOUNDARIES = {
-    "before the row": (TurnRunner, "run", "before", None),
-    "row not committed": (TurnRunner, "_open", "after", None),
-    "after the row": (TurnRunner, "_send", "before", None),
+    "before the row": (Executor, "make", "before", None),
+    "row not committed": (Executor, "_admit_and_open", "after", None),
+    "after the row": (Executor, "_send", "before", None),
     "mid-stream": (Completion, "add", "after", _first_words),
-    "after the answer": (TurnRunner, "_answered", "before", None),
+    "after the answer": (Executor, "_settle", "before", None),
     "answer not committed": (transcript, "add", "after", None),
     "after the commit": (activities, "with_verdict", "before", None),
     "before continue-as-new": (workflow, "continue_as_new", "before", None),
@@ -87,14 +86,8 @@ BOUNDARIES = {
     "before the end": (activities, "finish", "before", None),
 }
 OWN_CODE = ("exec", "durable")
-# Where the gateway has the boundaries that are a turn's own above.
-IN_THE_GATEWAY = {
-    "before the row": (PaidCall, "make", "before", None),
-    "row not committed": (PaidCall, "_open", "after", None),
-    "after the row": (PaidCall, "_send_and_settle", "before", None),
-    "after the answer": (PaidCall, "_record", "before", None),
-    "after the commit": (Relay, "finish", "before", None),
-}
+# A program's call has no verdict to work out, so its last boundary is elsewhere.
+IN_THE_GATEWAY = {"after the commit": (Relay, "finish", "before", None)}
 
 
 def _is_git(command):

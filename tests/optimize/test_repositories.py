@@ -7,8 +7,8 @@ import venv
 from pathlib import Path
 
 import pytest
-from repositories import CHECK, FILES, SCORE, git, leftovers, make_repository, optimizing
 
+from git_repositories import CHECK, FILES, SCORE, git, leftovers, make_repository, optimizing
 from rondel import InputError, InvalidFlowError
 from rondel.testing import Reply
 from rondel_workflows.steps import tries as workflow_tries

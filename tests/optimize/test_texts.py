@@ -3,9 +3,9 @@
 from pathlib import Path
 
 import pytest
-from repositories import git, make_repository, optimizing
 
 import rondel
+from git_repositories import git, make_repository, optimizing
 from rondel import Agent, AgentFlow, Task, optimize, repeat
 from rondel.testing import Reply
 from support import flow

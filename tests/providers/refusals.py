@@ -30,10 +30,11 @@ def signature(body, before=None):
 def of_request(request):
     body, model = request.body, request.model
     known = {**body, "stream": True}
-    if request.protocol == "messages":
-        known.pop("temperature", None)  # The API still takes it on older models, though the SDK does not.
-    if "/" in model:  # Only OpenRouter names models so, and only it has plugins.
+    if request.headers.get("anthropic-version") == "2023-06-01":
+        known.pop("temperature", None)  # Only this version of the API takes it, and only on older models.
+    if "/" in model:  # Only OpenRouter names models so, and only it has these fields.
         known.pop("plugins", None)
+        known.pop("provider", None)
     if model.startswith("deepseek"):
         known["messages"] = [
             {key: each for key, each in message.items() if key != "reasoning_content"}

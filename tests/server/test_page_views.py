@@ -11,8 +11,8 @@ from browsing import HOSTILE, holds_as_text, open_tab, press
 from openpyxl import load_workbook
 from PIL import Image
 from playwright.sync_api import expect
-from repositories import make_repository, optimizing
 
+from git_repositories import make_repository, optimizing
 from rondel import AgentFlow
 from rondel.testing import Reply
 from support import ROOT, echo, flow

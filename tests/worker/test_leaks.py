@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from repositories import git, make_repository, optimizing
 
+from git_repositories import git, make_repository, optimizing
 from rondel import Client, InputError
 from rondel.testing import Reply, ScriptedModel
 from support import ONE_PROMPT, ROOT, flow

@@ -9,7 +9,6 @@ from difflib import get_close_matches
 from io import BytesIO
 from itertools import islice, takewhile
 from pathlib import Path
-from typing import Any
 
 from rondel_core.flow.parts import WRITING_TOOLS
 from rondel_core.functions import Function, Invocation, Returned
@@ -183,12 +182,3 @@ FILE_FUNCTIONS = {
     tool.__name__: _as_function(tool) for tool in (read_file, write_file, edit_file, list_files, search_files)
 }
 READING_FUNCTIONS = [function for name, function in FILE_FUNCTIONS.items() if name not in WRITING_TOOLS]
-
-
-def without_line_numbers(offered: dict[str, Any]) -> dict[str, Any]:
-    """A tool as 0.1.0 offered it, so that a fork still finds that release's turns."""
-    function = offered["function"]
-    if function["name"] != "read_file" or function.get("description") != inspect.getdoc(read_file):
-        return offered
-    parameters = function["parameters"] | {"properties": {"path": {"type": "string"}}}
-    return offered | {"function": function | {"parameters": parameters}}

@@ -84,7 +84,7 @@ def try_to_take(
     if (claim := current_claim(tx, context, task)).worker_id is not None:
         return Wait(_POLL_SECONDS)
     if runs.is_paused(tx, task.run):
-        return RetryAfter("PAUSED", 1)
+        return NoResult(paused=True)
     try:
         if context.seconds_left(task, tx) <= 0:
             raise out_of_time(task)

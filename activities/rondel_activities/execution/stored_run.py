@@ -21,7 +21,7 @@ from rondel_core.messages.tasks import TurnTask
 from rondel_core.planning.commands import CommandUse, use_of_command
 from rondel_core.planning.constancy import constant_in, nesting
 from rondel_core.planning.planner import plan_flow
-from rondel_store.repositories.copies import Copy
+from rondel_repositories.copies import Copy
 from rondel_store.runs.values import Values
 
 

@@ -23,7 +23,7 @@ from rondel_core.planning.constancy import late_paths
 from rondel_core.planning.names import RESERVED
 from rondel_core.text import as_text
 from rondel_formats.attachments import paths_in
-from rondel_store.repositories.copies import Copy
+from rondel_repositories.copies import Copy
 from rondel_store.runs.values import Values
 
 

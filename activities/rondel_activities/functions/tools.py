@@ -23,7 +23,7 @@ from rondel_core.functions import Function, Invocation, Returned
 from rondel_core.messages.tasks import LISTED, FunctionTask
 from rondel_core.replies.parsing import parse_json
 from rondel_core.text import excerpt
-from rondel_store.repositories.copies import Copy
+from rondel_repositories.copies import Copy
 from rondel_store.runs.values import Values
 
 Result = TypeVar("Result")

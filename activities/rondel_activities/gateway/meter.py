@@ -19,8 +19,8 @@ from rondel_activities.gateway.recorded_functions import RecordedFunctions
 from rondel_activities.gateway.replays import Replays
 from rondel_activities.gateway.requests import BILLED, FREE, ProgramRequest
 from rondel_activities.gateway.server import Gateway, Incoming, Responder
+from rondel_activities.paid_calls.budget_scopes import scopes_of
 from rondel_activities.protocols.transport import PROVIDER_HEADER, STORE_HEADER, Endpoints
-from rondel_activities.turns.gate import scopes_of
 from rondel_core.billing.budgets import BUDGET
 from rondel_core.config.providers import route_for_program
 from rondel_core.config.settings import ProtocolName
@@ -83,9 +83,9 @@ class StepMeter:
         task = self._task
         self._children[digest] += 1
         place = f"{task.address} {digest} {self._children[digest]}"
-        budgets = [
-            (scope.key, scope.budget.model_dump(exclude_none=True)) for scope in scopes_of(task, self._run)
-        ]
+        with self._context.store.read() as tx:
+            scopes = scopes_of(task, self._run, family.resumer_of(tx, task.run))
+        budgets = [(scope.key, scope.budget.model_dump(exclude_none=True)) for scope in scopes]
         return Parent(task.run, task.stamp, task.address, budgets, place)
 
     async def outlasting(self, work: Awaitable[Result]) -> Result:
@@ -172,7 +172,8 @@ class StepMeter:
         """A child that a shared budget cut short gave less than was asked for, so this step has not succeeded."""
         task = self._task
         spent = family.budgets_that_stopped_children(tx, task.run, task.address)
-        for scope in (each for each in scopes_of(task, self._run) if each.key in spent):
+        scopes = scopes_of(task, self._run, family.resumer_of(tx, task.run))
+        for scope in (each for each in scopes if each.key in spent):
             if scope.is_a_parents:
                 family.note_stopped_by(tx, task.run, scope.key)
             return Fault(
@@ -190,7 +191,7 @@ class StepMeter:
         if self._is_closed:
             return await responder.error(401, "This step has ended.", "AUTHENTICATION_FAILED")
         if incoming.path == "/parent":
-            data = json.dumps(asdict(self.as_parent(incoming.query))).encode()
+            data = json.dumps(asdict(await asyncio.to_thread(self.as_parent, incoming.query))).encode()
             return await responder.whole(200, {"content-type": "application/json"}, data)
         try:
             if incoming.method == "GET" and incoming.path == "/models":

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import json
 from collections.abc import Callable, Coroutine
 from dataclasses import replace
 from functools import partial
@@ -15,22 +14,21 @@ from rondel_activities.execution.in_flight import Work
 from rondel_activities.execution.stored_run import StoredRun
 from rondel_activities.failures import Fault, as_fault
 from rondel_activities.gateway import relay
-from rondel_activities.gateway.bounding import Bounded
 from rondel_activities.gateway.differences import difference
-from rondel_activities.gateway.paying import PaidCall
+from rondel_activities.gateway.program_call import ProgramCall, StepMemory
 from rondel_activities.gateway.replays import Replays
+from rondel_activities.gateway.request_size import RequestSize
 from rondel_activities.gateway.requests import ProgramRequest
 from rondel_activities.gateway.server import Responder
 from rondel_activities.protocols.transport import PROVIDER_HEADER, Endpoints
 from rondel_core.config.providers import route_for_program
 from rondel_core.errors import UnavailableError
-from rondel_core.messages.tasks import FunctionTask, TurnTask
+from rondel_core.messages.tasks import FunctionTask
 from rondel_core.units import from_picodollars
 from rondel_store.runs import events, exchanges
 from rondel_store.runs.exchanges import Exchange, Slot
 
-_QUICK_TO_BOUND = 50_000
-_OF_THE_STEP = ("run", "stamp", "epoch", "node", "path", "iteration", "deadline", "budgets")
+_QUICK_TO_MEASURE = 50_000
 
 
 class MeteredCalls:
@@ -52,8 +50,7 @@ class MeteredCalls:
         self._cut_by: str | None = None
         self._pending: set[asyncio.Task[Any]] = set()
         self._undelivered: list[tuple[Slot, Responder, asyncio.Task[None]]] = []
-        self._stored_keys: set[str] = set()
-        self._tokens_of_reply: dict[str, int] = {}
+        self._memory = StepMemory()
         self._first_miss: tuple[int, ProgramRequest] | None = None
         self._looking: asyncio.Task[str | None] | None = None
         self.on_request: Callable[[Slot], None] = lambda slot: None
@@ -86,7 +83,7 @@ class MeteredCalls:
                 packed = await self._context.read(
                     self._task, lambda _, stored: stored.resolve(recorded.reply_key)
                 )
-                self._tokens_of_reply[str(packed["id"])] = packed["tokens"]
+                self._memory.tokens_of_reply[str(packed["id"])] = packed["tokens"]
                 self.note_replay(recorded)
                 await relay.replay(packed, responder)
             elif exchange := await self._pay(slot, request, responder):
@@ -104,7 +101,10 @@ class MeteredCalls:
 
     def new_exchange(self, slot: Slot) -> Exchange:
         self.order += 1
-        return Exchange(self._task.address, *slot, self.order, self.replays.this_pass, self.replays.this_pass)
+        this_pass = self.replays.this_pass
+        return Exchange(
+            address=self._task.address, slot=slot, position=self.order, made_in=this_pass, used_in=this_pass
+        )
 
     def note_replay(self, recorded: Exchange) -> None:
         """The program does not wait for this write, since nothing is lost with it but a figure."""
@@ -113,7 +113,7 @@ class MeteredCalls:
         self.order += 1
         if recorded.turn:
             self.replayed += 1
-            self.reused += json.loads(recorded.turn)["usd"] or 0
+            self.reused += recorded.turn.usd or 0
         note = partial(
             exchanges.note_use, run_id=self._task.run, exchange=recorded, this_pass=self.replays.this_pass
         )
@@ -131,34 +131,29 @@ class MeteredCalls:
             request.incoming.headers.get(PROVIDER_HEADER),
         )
         route.require_usable()
-        endpoint, bound = (
-            await self._endpoints.of(route),
-            partial(Bounded, request, route, self._step, self._tokens_of_reply),
-        )
-        bounded = (
-            bound() if len(request.incoming.body) < _QUICK_TO_BOUND else await context.off_the_loop(bound)
+        endpoint = await self._endpoints.of(route)
+        measure = partial(RequestSize, request, route, self._memory.tokens_of_reply)
+        size = (
+            measure()
+            if len(request.incoming.body) < _QUICK_TO_MEASURE
+            else await context.off_the_loop(measure)
         )
         if self._cut_by:
             return None
         self._works.add(work := Work(task.run, task.epoch))
-        shared = {name: getattr(task, name) for name in _OF_THE_STEP}
-        own = TurnTask(
-            **shared, part=f"{task.part}.call.{slot}".lstrip("."), width=task.width * len(self._works)
-        )
         try:
-            return await PaidCall(
-                context,
-                self._run,
-                own,
-                work,
-                endpoint,
-                request,
-                bounded,
-                responder,
-                exchange,
-                self._stored_keys,
-                self._tokens_of_reply,
-            ).make()
+            return await ProgramCall(
+                context=context,
+                run=self._run,
+                task=task,
+                width=task.width * len(self._works),
+                endpoint=endpoint,
+                request=request,
+                size=size,
+                responder=responder,
+                exchange=exchange,
+                memory=self._memory,
+            ).make(work)
         finally:
             self._works.discard(work)
 
@@ -183,7 +178,7 @@ class MeteredCalls:
     async def _difference_from(self, left_out: Exchange | None) -> str | None:
         if left_out is None or self._first_miss is None:
             return None
-        (number, request), key = self._first_miss, left_out.turn and json.loads(left_out.turn)["request_key"]
+        (number, request), key = self._first_miss, left_out.turn.request_key if left_out.turn else None
         return await self._context.read(
             self._task, lambda _, stored: difference(number, request, key, stored)
         )

@@ -19,6 +19,11 @@ from rondel_activities.protocols.transport import Endpoint, encoded
 from rondel_core.redaction import redact
 
 _SENT_ON = ("anthropic-beta", "anthropic-version", "openai-beta")
+_ACCOUNT_HEADERS = {
+    "openai": ("openai-organization", "openai-project"),
+    "anthropic": ("anthropic-workspace-id", "anthropic-user-profile-id"),
+}
+"""By provider: the headers that say which part of the account pays. They go to no other provider."""
 _SENT_BACK = ("content-type", "retry-after", "retry-after-ms", "x-should-retry")
 _WHOLE_EVENTS = re.compile(rb".*\n\r?\n", re.DOTALL)
 _FINAL_EVENT = re.compile(rb"\[DONE\]|message_stop|response\.(?:completed|incomplete)")
@@ -124,7 +129,9 @@ def _upstream(
     incoming: Incoming, endpoint: Endpoint, body: Body | None
 ) -> tuple[str, bytes | None, dict[str, str]]:
     path = f"/v1{incoming.path}" if endpoint.route.protocol == "messages" else incoming.path
-    headers = {name: value for name, value in incoming.headers.items() if name in _SENT_ON}
+    route = endpoint.route
+    sent_on = (*_SENT_ON, *(() if route.named_by_dotenv else _ACCOUNT_HEADERS.get(route.provider, ())))
+    headers = {name: value for name, value in incoming.headers.items() if name in sent_on}
     return (
         f"{path}?{incoming.query}" if incoming.query else path,
         None if body is None else encoded(body),

@@ -66,4 +66,6 @@ class Replays:
         return self.first_left_out()
 
     def first_left_out(self) -> Exchange | None:
-        return min((self.recorded[slot] for slot in self.expected), key=lambda each: each.n, default=None)
+        return min(
+            (self.recorded[slot] for slot in self.expected), key=lambda each: each.position, default=None
+        )

@@ -5,15 +5,16 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from rondel_activities.gateway.server import Incoming
+from rondel_activities.protocols.completion import Completion
 from rondel_activities.protocols.embeddings import Embeddings
 from rondel_activities.protocols.fields import LIMIT_NAMES, Body, limit_name
-from rondel_activities.protocols.registry import PROTOCOLS, Protocol
-from rondel_activities.protocols.request import ModelRequest
+from rondel_activities.protocols.registry import PROTOCOLS
+from rondel_core.config.providers import ModelRoute
 from rondel_core.config.settings import ProtocolName
 from rondel_core.messages.as_chat import as_chat
 from rondel_core.messages.conversation import Entry, append_entry
@@ -100,22 +101,16 @@ class ProgramRequest:
             {"system": None, "thread": head, "party": None, "settings": values.add(self.settings)}
         )
 
-    def wire(self) -> Protocol:
-        protocol = replace(PROTOCOLS[self.protocol], build_body=self._body_to_send, default_limit=None)
-        return (
-            replace(protocol, path=self.incoming.path, completion=Embeddings)
-            if self.is_embedding
-            else protocol
-        )
+    @property
+    def completion(self) -> type[Completion]:
+        return Embeddings if self.is_embedding else PROTOCOLS[self.protocol].completion
 
-    def _body_to_send(self, request: ModelRequest, quirks: Set[str], limit: int | None) -> Body:
-        body: dict[str, Any] = self.body | {"model": request.route.model}
+    def body_to_send(self, route: ModelRoute, quirks: Set[str], limit: int | None) -> Body:
+        body: dict[str, Any] = self.body | {"model": route.model}
         if self.lacks_usage and "stream_options" not in quirks:
             body["stream_options"] = (body.get("stream_options") or {}) | {"include_usage": True}
         if limit and not self.is_embedding:
             usual = {"responses": "max_output_tokens", "messages": "max_tokens"}.get(self.protocol)
-            names = [name for name in LIMIT_NAMES if body.get(name)] or [
-                usual or limit_name(request.route, quirks)
-            ]
+            names = [name for name in LIMIT_NAMES if body.get(name)] or [usual or limit_name(route, quirks)]
             body |= dict.fromkeys(names, limit)
         return body

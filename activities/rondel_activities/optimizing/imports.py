@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from rondel_store.repositories.copies import Copy
+from rondel_repositories.copies import Copy
 
 _QUOTED_PATH = re.compile(r"""['"](/[^'"\n]+)['"]""")
 

@@ -22,10 +22,10 @@ from rondel_core.messages.tasks import StageTask
 from rondel_core.optimizing.paths import configures_tests
 from rondel_core.redaction import redact_content
 from rondel_core.text import as_text, encodable, excerpt, printable
+from rondel_repositories.checkouts import Checkout, read_checkout
+from rondel_repositories.clones import Clone, remove
+from rondel_repositories.git import pathspecs
 from rondel_store.db.transaction import Transaction
-from rondel_store.repositories.checkouts import Checkout, read_checkout
-from rondel_store.repositories.clones import Clone, remove
-from rondel_store.repositories.git import pathspecs
 from rondel_store.runs import events, runs
 from rondel_store.runs.values import Values
 

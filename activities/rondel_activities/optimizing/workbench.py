@@ -13,10 +13,10 @@ from rondel_core.errors import StepError
 from rondel_core.messages.refs import NewValues
 from rondel_core.messages.results import FunctionResult
 from rondel_core.messages.tasks import FunctionTask
-from rondel_store.repositories.checkouts import Checkout
-from rondel_store.repositories.clones import Clone
-from rondel_store.repositories.copies import Copy
-from rondel_store.repositories.git import GitError
+from rondel_repositories.checkouts import Checkout
+from rondel_repositories.clones import Clone
+from rondel_repositories.copies import Copy
+from rondel_repositories.git import GitError
 from rondel_store.runs.values import Values
 
 

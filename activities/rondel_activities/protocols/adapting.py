@@ -52,12 +52,10 @@ class Refused:
     setting: str
 
 
-def own_limit(request: ModelRequest, quirks: Set[str], cap: int | None, default: int | None) -> int | None:
-    """The limit that Rondel puts on the reply: a budget's `cap`, or what the protocol needs."""
-    if request.max_tokens or (wanted := cap or default) is None:
-        return cap
+def own_limit(wanted: int | None, room: int | None, quirks: Set[str]) -> int | None:
+    """The limit that Rondel `wanted` to put on a reply, lowered to what the endpoint has shown that it takes."""
     stated = (int(quirk.removeprefix(_MOST)) for quirk in quirks if quirk.startswith(_MOST))
-    return min(wanted, request.room or wanted, *stated)
+    return wanted and min(wanted, room or wanted, *stated)
 
 
 def adaptation(
@@ -67,8 +65,8 @@ def adaptation(
     said = error.message
     if error.code not in ("REQUEST_REJECTED", "CONTEXT_OVERFLOW") or "Another protocol" in said:
         return None
-    if limit and not request.max_tokens and (lower := _lower_limit(error, request, limit)):
-        return lower
+    if limit and not request.max_tokens and (lower := _lower_limit(error, limit)):
+        return lower if isinstance(lower, str) else replace(request, room=lower)
     if error.code == "CONTEXT_OVERFLOW":
         return None
     if _STALE_REASONING.search(said) and any(
@@ -78,11 +76,32 @@ def adaptation(
     return _without_setting(said, request, body, quirks) if _REFUSAL.search(said) else None
 
 
-def is_about_a_limit(quirk: str) -> bool:
-    return quirk in LIMIT_NAMES or quirk.startswith(_MOST)
+def left_out(request: ModelRequest, quirks: Set[str]) -> list[str]:
+    """A warning for each of the step's own settings that is not sent, because the endpoint refuses it."""
+    return [
+        f"The endpoint of `{request.route.name}` refuses `{name}`, so its requests are sent without that setting."
+        for name in ("temperature", "reasoning")
+        if name in quirks and getattr(request.options, name) is not None
+    ]
 
 
-def _lower_limit(error: ProviderError, request: ModelRequest, limit: int) -> str | ModelRequest | None:
+def refused_addition(
+    error: ProviderError, body: Body, as_written: Body, quirks: Set[str], limit: int | None
+) -> str | None:
+    """For a program's request: the quirk to remember, if the endpoint refused a field that Rondel added to it."""
+    if error.code not in ("REQUEST_REJECTED", "CONTEXT_OVERFLOW"):
+        return None
+    has_own_limit = any(as_written.get(name) for name in LIMIT_NAMES)
+    if limit and not has_own_limit and isinstance(lower := _lower_limit(error, limit), str):
+        return lower
+    if not (_REFUSAL.search(error.message) and (mention := _first_mention(error.message, body))):
+        return None
+    quirk, name = mention
+    return quirk if name not in as_written and _is_worth_trying(quirk, quirks) else None
+
+
+def _lower_limit(error: ProviderError, limit: int) -> str | int | None:
+    """A quirk if the error states the endpoint's highest limit, or else a lower limit to try for this request."""
     said = error.message.partition(": ")[2]
     if not _NO_ROOM.search(said):
         return None
@@ -91,22 +110,31 @@ def _lower_limit(error: ProviderError, request: ModelRequest, limit: int) -> str
         return f"{_MOST}{max(stated)}" if stated else None
     if (context := _CONTEXT.search(said)) and _LEAST_ROOM <= int(context[1]) // 2 < limit:
         return f"{_MOST}{int(context[1]) // 2}"
-    return replace(request, room=limit // 2) if limit // 2 >= _LEAST_ROOM else None
+    return limit // 2 if limit // 2 >= _LEAST_ROOM else None
 
 
-def _without_setting(said: str, request: ModelRequest, body: Body, quirks: Set[str]) -> str | Refused | None:
+def _first_mention(said: str, body: Body) -> tuple[str, str] | None:
+    """The quirk and the body's field for the setting that the error names first."""
     mentions = [
         (found.start(), position, quirk, name)
         for position, (quirk, words, names) in enumerate(_SETTINGS)
         for name in names
         if name in body and (found := re.search(words, said.partition(" answered ")[2], re.IGNORECASE))
     ]
-    if not mentions:
+    return min(mentions)[2:] if mentions else None
+
+
+def _without_setting(said: str, request: ModelRequest, body: Body, quirks: Set[str]) -> str | Refused | None:
+    if (mention := _first_mention(said, body)) is None:
         return None
-    *_, quirk, name = min(mentions)
+    quirk, name = mention
     if quirk == "json_schema" and request.tools and re.search("tool|function", said, re.IGNORECASE):
         quirk = "json_schema_with_tools"
     if quirk == "reasoning" and request.effort in ("none", "minimal") and "reasoning_none" not in quirks:
         quirk = "reasoning_none"
-    has_no_name_left = quirk in LIMIT_NAMES and not quirks.isdisjoint(LIMIT_NAMES)
-    return Refused(name) if name in request.options.params or quirk in quirks or has_no_name_left else quirk
+    return quirk if name not in request.options.params and _is_worth_trying(quirk, quirks) else Refused(name)
+
+
+def _is_worth_trying(quirk: str, quirks: Set[str]) -> bool:
+    """False if it was tried already, or if it is about the limit's second name, since a limit must be sent."""
+    return quirk not in quirks and (quirk not in LIMIT_NAMES or quirks.isdisjoint(LIMIT_NAMES))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rondel_activities.protocols import fields
@@ -12,9 +12,11 @@ from rondel_activities.protocols.completion import (
     UNSTATED,
     Chunk,
     Completion,
+    Ending,
     count_in,
     ending_of,
     joined,
+    openai_usage,
     worst_reason,
 )
 from rondel_activities.protocols.fields import Body
@@ -82,6 +84,8 @@ class ChatCompletion(Completion):
     details: list[dict[str, Any]] = field(default_factory=list)
     """OpenRouter's `reasoning_details`."""
     wants_reasoning_back: bool = False
+    other_endings: dict[str, str] = field(default_factory=dict)
+    """The finish reason of each choice after the first, by its index, for a request with `n`."""
 
     def _count(self, chunk: Chunk) -> None:
         choice = (chunk.get("choices") or [{}])[0]
@@ -100,6 +104,9 @@ class ChatCompletion(Completion):
         self.model = chunk.get("model") or self.model
         self.is_from_ollama |= chunk.get("system_fingerprint") == "fp_ollama"
         self.service_tier = chunk.get("service_tier") or self.service_tier
+        for other in chunk.get("choices") or []:
+            if other.get("index") and (reason := worst_reason(other.get("finish_reason"))):
+                self.other_endings[str(other["index"])] = reason
         for choice in [each for each in chunk.get("choices") or [] if not each.get("index")][:1]:
             self.began = True
             delta = choice.get("delta") or choice.get("message") or {}
@@ -134,6 +141,7 @@ class ChatCompletion(Completion):
             self.details.append(detail)
 
     def end(self, *, in_one_piece: bool) -> None:
+        self.is_over = True
         # A proxy may write [DONE] after a break upstream, but then it has no count to give.
         if self.finish_reason is None and self.began and (in_one_piece or self.usage):
             self.finish_reason = UNSTATED
@@ -144,23 +152,40 @@ class ChatCompletion(Completion):
         return [{"reasoning_content": joined(self.reasoning)}] if self.wants_reasoning_back else []
 
     @property
+    def is_finished(self) -> bool:
+        # A server may ignore `n`. Then the stream's own end says that no other choice is coming.
+        has_all = len(self.other_endings) + 1 >= self.copies or self.is_over
+        return self.finish_reason is not None and has_all
+
+    @property
+    def ending(self) -> Ending:
+        return ending_of(worst_reason(self.finish_reason, *self.other_endings.values()))
+
+    @property
     def has_final_count(self) -> bool:
-        """Some servers give a running count in every chunk."""
-        return self.usage is not None and self.finish_reason is not None
+        """Some servers give a running count in every chunk, which is final only once the reply is finished."""
+        return self.usage is not None and self.is_finished
 
 
 def _usage(reported: Any) -> Usage | None:
     read, written = count_in(reported, "prompt_tokens"), count_in(reported, "completion_tokens")
     if read is None or written is None or read + written == 0:
         return None
-    details = reported.get("prompt_tokens_details")
-    elsewhere = count_in(reported, "prompt_cache_hit_tokens") or count_in(reported, "cached_tokens")
-    cached = min(count_in(details, "cached_tokens") or elsewhere or 0, read)
-    newly_cached = min(count_in(details, "cache_write_tokens") or 0, read - cached)
-    reasoning = count_in(reported.get("completion_tokens_details"), "reasoning_tokens")
     # Gemini and xAI leave reasoning out of `completion_tokens`, but count it in the total and bill it.
     hidden = max(0, (count_in(reported, "total_tokens") or 0) - read - written)
-    return Usage(read, cached, written + hidden, min(reasoning or hidden, written + hidden), newly_cached)
+    usage = openai_usage(
+        read,
+        written + hidden,
+        reported.get("prompt_tokens_details"),
+        reported.get("completion_tokens_details"),
+    )
+    # DeepSeek and Moonshot have names of their own for what the cache read.
+    elsewhere = count_in(reported, "prompt_cache_hit_tokens") or count_in(reported, "cached_tokens") or 0
+    return replace(
+        usage,
+        cached_tokens=usage.cached_tokens or min(elsewhere, read - usage.cache_write_tokens),
+        reasoning_tokens=usage.reasoning_tokens or hidden,
+    )
 
 
 def _charge(reported: Any) -> float | None:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
-from rondel_core.billing.usage import Usage
+from rondel_core.billing.usage import BilledPart, Usage
 from rondel_core.messages.conversation import ToolCall
 from rondel_core.text import encodable
 
@@ -51,6 +51,23 @@ def count_in(holder: Any, name: str) -> int | None:
     return int(value) if isinstance(value, int | float) and 0 <= value < 2**31 else None
 
 
+def openai_usage(read: int, written: int, input_details: Any, output_details: Any) -> Usage:
+    """From the counts of Chat Completions or Responses, which name their details alike."""
+    cached = min(count_in(input_details, "cached_tokens") or 0, read)
+    newly_cached = min(count_in(input_details, "cache_write_tokens") or 0, read - cached)
+    lifetimes = input_details.get("cache_write_tokens_details") if newly_cached else None
+    return Usage(
+        input_tokens=read,
+        cached_tokens=cached,
+        cache_write_tokens=newly_cached,
+        half_day_write_tokens=min(count_in(lifetimes, "ttl_12h_tokens") or 0, newly_cached),
+        audio_input_tokens=min(count_in(input_details, "audio_tokens") or 0, read - cached - newly_cached),
+        output_tokens=written,
+        reasoning_tokens=min(count_in(output_details, "reasoning_tokens") or 0, written),
+        audio_output_tokens=min(count_in(output_details, "audio_tokens") or 0, written),
+    )
+
+
 def tool_call(call_id: str | None, name: str, arguments: Any) -> ToolCall:
     written = arguments if isinstance(arguments, str) else json.dumps(arguments)
     return {"id": call_id, "type": "function", "function": {"name": name, "arguments": written}}
@@ -71,10 +88,16 @@ class Completion:
     id: str | None = None
     model: str | None = None
     service_tier: str | None = None
+    served_on: dict[str, str] = field(default_factory=dict)
+    """Other terms that the reply states and that affect its price, such as `inference_geo`."""
+    unpriced: str | None = None
+    """Something in the reply that has a price of its own, which Rondel does not know."""
     failure: Any = None
     """An error that came in the stream."""
     size: int = 0
     sent: bool = False
+    was_refused: bool = False
+    """The request is known to be free: it never reached the provider, or got an error before any reply."""
     began: bool = False
     """The model has started on a reply, so the call may be billed."""
     is_over: bool = False
@@ -86,6 +109,8 @@ class Completion:
 
     limit: int | None = None
     """The most tokens that the request allowed it."""
+    copies: int = 1
+    """How many replies the request asked for."""
     counted_before: int | None = None
     """The provider's count of the conversation's last request, if the ledger has it."""
     is_from_ollama: bool = False
@@ -110,6 +135,19 @@ class Completion:
     def opaque_parts(self) -> list[dict[str, Any]]:
         """What the provider wants back with this reply."""
         raise NotImplementedError
+
+    def billed_parts(self) -> list[BilledPart]:
+        """What the provider charges for, once `usage` has come."""
+        return [BilledPart(self.usage)] if self.usage else []
+
+    @property
+    def may_be_billed(self) -> bool:
+        return self.sent and not self.was_refused
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether the model has said why it stopped, so that at most a token count is still to come."""
+        return self.finish_reason is not None
 
     @property
     def has_final_count(self) -> bool:

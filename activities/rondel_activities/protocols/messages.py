@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rondel_activities.protocols import fields
@@ -17,7 +17,7 @@ from rondel_activities.protocols.completion import (
 )
 from rondel_activities.protocols.fields import Body
 from rondel_activities.protocols.request import ModelRequest
-from rondel_core.billing.usage import Usage
+from rondel_core.billing.usage import BilledPart, Usage
 from rondel_core.config.model_traits import LEAST_THINKING_TOKENS
 from rondel_core.languages.schemas import strict_form
 from rondel_core.logs import log
@@ -27,6 +27,10 @@ from rondel_core.replies.parsing import parse_json
 DEFAULT_LIMIT = 64_000
 """The protocol needs a `max_tokens`, and every current model takes this many."""
 
+_LAST_VERSION_WITH_SAMPLING = "2023-06-01"
+_FREE_REFUSALS = (None, "cyber", "cryptanalysis", "general_harms")
+"""The categories in which Anthropic does not charge for a refusal that comes before any output."""
+_ITERATIONS = ("message", "fallback_message", "advisor_message", "compaction")
 _ANY_OBJECT = {"type": "object", "properties": {}}
 _THINKING_BUDGETS = {"low": 2048, "medium": 8192, "high": 24576}
 _THOUGHTS = ("thinking", "redacted_thinking")
@@ -66,6 +70,12 @@ def build_body(request: ModelRequest, quirks: Set[str], own_limit: int | None) -
     ):  # OpenAI's, on a step that fell back to here.
         body.pop("service_tier", None)
     return body
+
+
+def headers_for(body: Body) -> dict[str, str]:
+    """The SDK's own API version refuses the settings for sampling, on every model. The version before takes them."""
+    has_sampling = body.keys() & {"temperature", "top_p", "top_k"}
+    return {"anthropic-version": _LAST_VERSION_WITH_SAMPLING} if has_sampling else {}
 
 
 def _thinking(request: ModelRequest, quirks: Set[str], limit: int) -> Body:
@@ -137,6 +147,7 @@ class MessageReply(Completion):
     reported: dict[str, Any] = field(default_factory=dict)
     """The last value of each field of the usage. They are totals so far, never to be added up."""
     stop_reason: str | None = None
+    refusal_category: str | None = None
 
     def _count(self, chunk: Chunk) -> None:
         kind = chunk.get("type")
@@ -144,6 +155,11 @@ class MessageReply(Completion):
         self.reported |= {name: value for name, value in reported.items() if value is not None}
         if reported and kind != "message_start":
             self.usage, self.service_tier = _usage(self.reported), self.reported.get("service_tier")
+            self.served_on = {name: self.reported.get(name, "") for name in ("speed", "inference_geo")}
+            kinds = (each.get("type") for each in self.reported.get("iterations") or ())
+            self.unpriced = next(
+                (f"usage of type `{kind}`" for kind in kinds if kind not in _ITERATIONS), None
+            )
 
     def _read(self, chunk: Chunk) -> None:
         match chunk.get("type"):
@@ -154,7 +170,7 @@ class MessageReply(Completion):
             case "content_block_delta" if key := _DELTA_KEYS.get(chunk["delta"]["type"]):
                 self._extend(self.blocks[str(chunk["index"])], key, chunk["delta"][key])
             case "message_delta":
-                self.stop_reason = worst_reason(self.stop_reason, chunk["delta"].get("stop_reason"))
+                self._note_stop(chunk["delta"])
             case "message_stop":
                 self._stop()
             case "message":
@@ -163,10 +179,18 @@ class MessageReply(Completion):
 
     def _start(self, message: dict[str, Any]) -> None:
         self.id, self.model = message.get("id"), message.get("model")
-        self.stop_reason = worst_reason(self.stop_reason, message.get("stop_reason"))
+        self._note_stop(message)
         self.began = True
         for index, block in enumerate(message.get("content") or ()):
             self._open(index, block)
+
+    def _note_stop(self, holder: dict[str, Any]) -> None:
+        self.stop_reason = worst_reason(self.stop_reason, holder.get("stop_reason"))
+        details = holder.get("stop_details") or {}
+        if details.get("type") == "refusal":
+            self.refusal_category = category = details.get("category")
+            said = (category and f"Its category is `{category}`.", details.get("explanation"))
+            self._append(self.refusal, " ".join(filter(None, said)))
 
     def _open(self, index: int, block: dict[str, Any]) -> None:
         opened = self.blocks[str(index)] = {**block, "pieces": {}}
@@ -194,6 +218,35 @@ class MessageReply(Completion):
             for block in self.blocks.values()
         ]
 
+    def billed_parts(self) -> list[BilledPart]:
+        """With `iterations` in the usage, the totals describe only the last model's work, so the list is billed.
+
+        A model that refuses before any output is free in some categories. The category of each model that
+        handed over to another is in a `fallback` block, and that of the last model in the reply's stop details.
+        """
+        if self.usage is None:
+            return []
+        categories = [
+            (block.get("trigger") or {}).get("category")
+            for block in self.blocks.values()
+            if block["type"] == "fallback"
+        ]
+        if self.stop_reason == "refusal":
+            categories.append(self.refusal_category)
+        parts, models_tried = [], []
+        for entry in self.reported.get("iterations") or [self.reported]:
+            usage, model = _usage(entry) or Usage(), entry.get("model")
+            if entry.get("type") not in ("compaction", "advisor_message"):
+                if model not in models_tried:
+                    models_tried.append(model)
+                hop = models_tried.index(model)
+                if not usage.output_tokens and hop < len(categories) and categories[hop] in _FREE_REFUSALS:
+                    continue
+            parts.append(BilledPart(replace(usage, web_searches=0), model))
+        if self.usage.web_searches:
+            parts.append(BilledPart(Usage(web_searches=self.usage.web_searches)))
+        return parts
+
     def opaque_parts(self) -> list[dict[str, Any]]:
         """Every block in its order, since thinking may come between the others."""
         blocks = [each for each in self._whole_blocks() if each["type"] != "text" or each["text"].strip()]
@@ -212,5 +265,12 @@ def _usage(reported: dict[str, Any]) -> Usage | None:
         return None
     thinking = count_in(reported.get("output_tokens_details"), "thinking_tokens") or 0
     for_an_hour = count_in(reported.get("cache_creation"), "ephemeral_1h_input_tokens") or 0
-    read = fresh + cached + newly_cached
-    return Usage(read, cached, written, min(thinking, written), newly_cached, min(for_an_hour, newly_cached))
+    return Usage(
+        input_tokens=fresh + cached + newly_cached,
+        cached_tokens=cached,
+        cache_write_tokens=newly_cached,
+        hour_write_tokens=min(for_an_hour, newly_cached),
+        output_tokens=written,
+        reasoning_tokens=min(thinking, written),
+        web_searches=count_in(reported.get("server_tool_use"), "web_search_requests") or 0,
+    )

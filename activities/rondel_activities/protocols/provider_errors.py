@@ -41,6 +41,8 @@ _OVER_THE_WHOLE_LIMIT = re.compile("request too large", re.IGNORECASE)
 _NO_CAPACITY = re.compile(r"resource[_ ]unavailable|flex_unavailable|sufficient resources", re.IGNORECASE)
 _PROTOCOLS = {"responses": "responses", "chat/completions": "chat", "messages": "messages"}
 _PATH = re.compile(r"v1/(responses|chat/completions|messages)")
+_CODES_OF_THE_REQUEST = re.compile(r"invalid_prompt|\w+_policy(?:_violation)?|content_filter|\w*image\w*")
+"""Error codes that blame what was sent. Their messages often say "try again", though no retry would pass."""
 _TEMPORARY_STATUSES = (408, 409, 425, 429)
 
 
@@ -78,6 +80,12 @@ def from_response(status: int, body: Any, headers: Mapping[str, str], route: Mod
     message = f"The provider of `{route.name}` answered {status}: {reason}."
     if status == 200 and isinstance(detail, dict) and isinstance(detail.get("code"), int):
         status = detail["code"]
+
+    stated_code = str(detail.get("code")) if isinstance(detail, dict) else ""
+    if status in (200, 400, 403) and _CODES_OF_THE_REQUEST.fullmatch(stated_code):
+        return ProviderError("REQUEST_REJECTED", message, "final")
+    if status == 200 and stated_code == "rate_limit_exceeded":
+        status = 429
 
     wait = stated_wait(headers, whole, time.time())
     if status == 429 and _OVER_THE_WHOLE_LIMIT.search(whole):

@@ -21,12 +21,18 @@ class Protocol:
     """Takes the settings that the endpoint has refused, and a limit of Rondel's own for the reply."""
     completion: type[Completion]
     default_limit: int | None = None
+    headers_for: Callable[[Body], dict[str, str]] = lambda body: {}
 
 
 PROTOCOLS: dict[ProtocolName, Protocol] = {
     "chat": Protocol("openai", "/chat/completions", chat.build_body, chat.ChatCompletion),
     "responses": Protocol("openai", "/responses", responses.build_body, responses.Response),
     "messages": Protocol(
-        "anthropic", "/v1/messages", messages.build_body, messages.MessageReply, messages.DEFAULT_LIMIT
+        "anthropic",
+        "/v1/messages",
+        messages.build_body,
+        messages.MessageReply,
+        messages.DEFAULT_LIMIT,
+        messages.headers_for,
     ),
 }

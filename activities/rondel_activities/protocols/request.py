@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from rondel_activities.failures import Fault, for_model_of_item
 from rondel_core.compaction.fitting import Fit
 from rondel_core.config.providers import ModelRoute
 from rondel_core.flow.parts import ModelOptions
@@ -60,8 +59,6 @@ class ModelRequest:
     """A digest of what it asks to have cached for other requests."""
     room: int | None = None
     """A lower limit for the reply, after one of Rondel's own did not fit the model's context."""
-    copies: int = 1
-    """How many replies it asks for."""
 
     fit: Fit | None = None
     """With compaction: how the conversation fits the model's context."""
@@ -86,14 +83,16 @@ class ModelRequest:
 
     @property
     def max_tokens(self) -> int | None:
-        """If it is set in several ways, the largest: an endpoint may read any of them."""
-        params = self.options.params
-        stated = (
-            *map(params.get, ("max_completion_tokens", "max_output_tokens")),
-            params.get("max_tokens") or self.options.max_tokens,
-        )
-        limits = [limit for limit in stated if limit is not None]
-        return max(limits) if limits and all(type(limit) is int and limit > 0 for limit in limits) else None
+        return stated_limit(self.options.params, self.options.max_tokens)
 
-    def blaming(self, fault: Fault) -> Fault:
-        return for_model_of_item(fault) if self.model_of_item else fault
+
+def stated_limit(params: Mapping[str, Any], max_tokens: int | None = None) -> int | None:
+    """The user's limit on a reply. If it is set under several names, the largest, since an endpoint may read any."""
+    stated = (
+        params.get("max_completion_tokens"),
+        params.get("max_output_tokens"),
+        params.get("max_tokens") or max_tokens,
+    )
+    limits = [limit for limit in stated if limit is not None]
+    are_counts = all(type(limit) in (int, float) and limit >= 1 and limit % 1 == 0 for limit in limits)
+    return int(max(limits)) if limits and are_counts else None

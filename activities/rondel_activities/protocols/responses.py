@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rondel_activities.protocols import fields
@@ -12,15 +12,17 @@ from rondel_activities.protocols.completion import (
     Completion,
     count_in,
     joined,
+    openai_usage,
     tool_call,
     worst_reason,
 )
 from rondel_activities.protocols.fields import Body
 from rondel_activities.protocols.request import ModelRequest
-from rondel_core.billing.usage import Usage
+from rondel_core.billing.usage import BilledPart, Usage
 from rondel_core.messages.conversation import Message, Piece
 
 _FINAL_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+_ITEMS_WITH_OWN_FEES = ("code_interpreter_call", "file_search_call", "image_generation_call")
 
 
 def build_body(request: ModelRequest, quirks: Set[str], own_limit: int | None) -> Body:
@@ -128,6 +130,9 @@ class Response(Completion):
         if messages and text != joined(self.content):
             self.content = [text] if text else []
         self.items, self.tool_calls, self.began = items, calls, self.began or bool(items)
+        self.unpriced = next(
+            (f"`{item['type']}`" for item in items if item["type"] in _ITEMS_WITH_OWN_FEES), None
+        )
         self._append(self.reasoning, thoughts)
         self._append(self.refusal, refusal)
         self.id, self.model, self.service_tier = map(response.get, ("id", "model", "service_tier"))
@@ -138,6 +143,14 @@ class Response(Completion):
         )
         if self.ending == "whole" and any(item.get("status") == "incomplete" for item in answers):
             self.finish_reason = "incomplete"
+
+    def billed_parts(self) -> list[BilledPart]:
+        """The usage leaves searches out. Opening a page, or finding text in one, is an item too but has no fee."""
+        searches = sum(
+            item["type"] == "web_search_call" and (item.get("action") or {}).get("type", "search") == "search"
+            for item in self.items
+        )
+        return [BilledPart(replace(self.usage, web_searches=searches))] if self.usage else []
 
     def opaque_parts(self) -> list[dict[str, Any]]:
         thoughts = [item for item in self.items if item["type"] == "reasoning"]
@@ -169,8 +182,6 @@ def _usage(reported: Any) -> Usage | None:
     read, written = count_in(reported, "input_tokens"), count_in(reported, "output_tokens")
     if read is None or written is None or read + written == 0:
         return None
-    details = reported.get("input_tokens_details")
-    cached = min(count_in(details, "cached_tokens") or 0, read)
-    newly_cached = min(count_in(details, "cache_write_tokens") or 0, read - cached)
-    reasoning = count_in(reported.get("output_tokens_details"), "reasoning_tokens") or 0
-    return Usage(read, cached, written, min(reasoning, written), newly_cached)
+    return openai_usage(
+        read, written, reported.get("input_tokens_details"), reported.get("output_tokens_details")
+    )

@@ -49,18 +49,18 @@ class ReplyStream:
                     patience = self._patience()
                     silence.reschedule(patience and asyncio.get_running_loop().time() + patience)
         except TimeoutError:
-            if not (completion.finish_reason or completion.is_over):
+            if not (completion.is_finished or completion.is_over):
                 what = f"sent nothing for {duration_text(self._max_silence or 0)}, so it was cut"
                 raise provider_errors.interrupted(what, self._route, sent=True) from None
         except httpx2.HTTPError:
-            if not (completion.finish_reason or completion.is_over):
+            if not (completion.is_finished or completion.is_over):
                 raise
         self._require_whole()
 
     def _patience(self) -> float | None:
         if self._completion.is_over:
             return _SECONDS_FOR_THE_END
-        return _SECONDS_FOR_A_COUNT if self._completion.finish_reason else self._max_silence
+        return _SECONDS_FOR_A_COUNT if self._completion.is_finished else self._max_silence
 
     async def _chunks(self) -> AsyncGenerator[str]:
         """Some servers answer a request for a stream in one piece, which is then the only chunk."""
@@ -121,13 +121,13 @@ class ReplyStream:
             raise self._unforeseen
         if completion.failure:
             raise provider_errors.from_response(200, completion.failure, {}, route)
-        if completion.finish_reason is None:
+        if not completion.is_finished:
             if not completion.began and (completion.id or completion.usage or self._is_one_piece):
                 raise provider_errors.not_a_completion(self._first, route)
             raise provider_errors.interrupted("ended before its reply was complete", route, sent=True)
         if completion.ending in ("dropped", "unknown"):
             raise provider_errors.unfinished(
-                completion.finish_reason, route, may_pass=completion.ending == "dropped"
+                str(completion.finish_reason), route, may_pass=completion.ending == "dropped"
             )
 
 

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
 from typing import Any
-from urllib.parse import urlsplit
 
 import httpx2
 from pydantic_core import to_json
@@ -44,8 +43,9 @@ class Endpoint:
         self, body: Body, completion: Completion, max_silence: float | None, on_data: Callable[[], None]
     ) -> None:
         """Fills in `completion` as the reply arrives."""
+        protocol = PROTOCOLS[self.route.protocol]
         async with self.replying(
-            PROTOCOLS[self.route.protocol].path, encoded(body), {}, completion
+            protocol.path, encoded(body), protocol.headers_for(body), completion
         ) as response:
             await ReplyStream(response, completion, self.route, max_silence, on_data).read()
 
@@ -64,14 +64,17 @@ class Endpoint:
             ) as response:
                 yield response
         except self.sdk.APIStatusError as error:
+            completion.was_refused = True
             found = provider_errors.from_response(
                 error.status_code, error.body or "", error.response.headers, self.route
             )
             raise replace(found, response=error.response) from None
         except (self.sdk.APIConnectionError, httpx2.HTTPError) as error:
-            raise _connection_error(error, self.route) from None
+            cause = error if isinstance(error, httpx2.HTTPError) else error.__cause__ or error
+            completion.was_refused = isinstance(cause, _NOT_SENT)
+            raise _connection_error(cause, self.route) from None
         except ProviderError as error:
-            error.maybe_charged |= completion.began or completion.usage is not None
+            completion.was_refused = not (error.maybe_charged or completion.began or completion.usage)
             raise
         completion.ended = True
 
@@ -139,12 +142,12 @@ def encoded(body: Body) -> bytes:
         return compact_json(body).encode()
 
 
-def _connection_error(error: Exception, route: ModelRoute) -> ProviderError:
-    cause = error if isinstance(error, httpx2.HTTPError) else error.__cause__ or error
+def _connection_error(cause: BaseException, route: ModelRoute) -> ProviderError:
     reason = str(cause).rstrip(".") or type(cause).__name__
     if isinstance(cause, _NOT_SENT) and is_out_of_files():
         return ProviderError("TOO_MANY_OPEN_FILES", out_of_files_message(), "temporary")
     if isinstance(cause, _NOT_SENT):
-        host = urlsplit(route.base_url or "").netloc.rpartition("@")[2]
-        return provider_errors.interrupted(f"could not connect to {host} ({reason})", route, sent=False)
+        return provider_errors.interrupted(
+            f"could not connect to {route.server} ({reason})", route, sent=False
+        )
     return provider_errors.interrupted(f"lost its connection ({reason})", route, sent=True)

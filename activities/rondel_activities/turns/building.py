@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from rondel_activities.builtin.file_tools import without_line_numbers
 from rondel_activities.execution.stored_run import StoredRun
 from rondel_activities.failures import Fault
 from rondel_activities.protocols.fields import marks_cache
@@ -22,7 +21,7 @@ from rondel_activities.turns.questions import question_of
 from rondel_activities.turns.sharing import sharing_of
 from rondel_activities.turns.summary_request import summary_request
 from rondel_core import limits
-from rondel_core.billing.pricing import listed_context
+from rondel_core.billing.price_list import listed_context
 from rondel_core.compaction.fitting import Fit
 from rondel_core.compaction.view import LONGEST_RESULT, READ_RESULT, in_view, with_previews
 from rondel_core.config.providers import ModelRoute, route_for
@@ -113,7 +112,7 @@ def build_request(task: TurnTask, run: StoredRun, stored: Values, settings: Sett
         **options.model_dump(exclude={"model", "fallback", "cache"}, exclude_defaults=True),
         **({"window": window} if window else {}),
         **({"longest_result": longest} if shown is not entries else {}),
-        **({"tools": new.add([without_line_numbers(tool) for tool in tools])} if tools else {}),
+        **({"tools": new.add(tools)} if tools else {}),
         **({"with_question": True} if len(sent) > len(in_window(view, window, with_question=False)) else {}),
     }
     attached = [file for entry in sent if entry.role == "user" for file in entry.attachments]

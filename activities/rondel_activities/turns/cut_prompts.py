@@ -10,10 +10,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from rondel_activities.paid_calls.prompt_size import last_reply_at
 from rondel_activities.protocols.completion import Completion
 from rondel_activities.protocols.fields import asks_for_cutting
 from rondel_activities.protocols.request import ModelRequest
-from rondel_activities.turns.prompt_size import last_reply_at
 from rondel_core.messages.conversation import Message
 
 _HAN, _KANA, _PUNCTUATION = "\u4e00-\u9fff", "\u3040-\u30ff", r"!-/:-@\[-`{-~"

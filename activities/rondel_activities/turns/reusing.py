@@ -8,7 +8,7 @@ from rondel_activities.protocols.request import ModelRequest
 from rondel_core.messages.results import TurnResult
 from rondel_core.messages.tasks import TurnTask
 from rondel_store.db.transaction import Transaction
-from rondel_store.runs import results, reuse, transcript, values
+from rondel_store.runs import results, reuse, values
 
 
 def reused_answer(tx: Transaction, task: TurnTask, request: ModelRequest) -> TurnResult | None:
@@ -20,12 +20,16 @@ def reused_answer(tx: Transaction, task: TurnTask, request: ModelRequest) -> Tur
     threads = {name: heads[0]} if name and heads else {}
     result = replace(answer.result, variables=threads, reused=True)
     values.save(tx, task.run, request.values)
-    reuse.take(tx, task.run, task.address, answer)
     results.record(tx, task.run, task.address, result, request.key)
     here = replace(
-        answer.turn, address=task.address, path=task.path, iteration=task.iteration, usd=0, reused=1
+        answer.turn,
+        address=task.address,
+        path=task.path,
+        iteration=task.iteration,
+        step=request.question.label,
+        speaker=request.question.speaker,
     )
-    transcript.add(tx, task.run, replace(here, step=request.question.label, speaker=request.question.speaker))
+    reuse.take(tx, task.run, task.address, answer, here)
     return result
 
 

@@ -1,37 +1,36 @@
-"""One model turn: its attempts, and what follows each way in which one can end."""
+"""One model turn: what it asks the executor for, and what follows each outcome."""
 
 from __future__ import annotations
 
 import random
 import time
-from contextlib import nullcontext
-from dataclasses import replace
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import count
-
-from structlog.contextvars import bind_contextvars
+from typing import Any
 
 from rondel_activities.execution import claiming
 from rondel_activities.execution.claiming import Wait
 from rondel_activities.execution.context import WorkerContext
 from rondel_activities.execution.in_flight import RetryAfter, Work
 from rondel_activities.execution.stored_run import StoredRun
-from rondel_activities.failures import NOT_ERRORS, Fault, as_fault, failed, out_of_time
-from rondel_activities.protocols.adapting import Refused, adaptation
+from rondel_activities.failures import Fault, failed, for_model_of_item, out_of_time
+from rondel_activities.paid_calls.description import PaidCall, Wire
+from rondel_activities.paid_calls.executor import Conclusion, Executor, OpenCall, OpenRow
+from rondel_activities.paid_calls.outcomes import Answered, Closed, Crashed, Failed, Outcome
+from rondel_activities.paid_calls.prompt_size import PromptSize
+from rondel_activities.protocols.adapting import Refused, adaptation, left_out
 from rondel_activities.protocols.provider_errors import ProviderError, stated_context
 from rondel_activities.protocols.registry import PROTOCOLS
 from rondel_activities.protocols.request import ModelRequest
 from rondel_activities.protocols.transport import Endpoint, Endpoints
-from rondel_activities.turns.attempt import Attempt
 from rondel_activities.turns.compacting import after_overflow, make_room, needs_room, rescue_advice
-from rondel_activities.turns.gate import BudgetGate
 from rondel_activities.turns.giving_up import given_up, provider_fault, setback_of
-from rondel_activities.turns.quirks import Quirks
 from rondel_activities.turns.replies import ParsedReply, read_again, read_reply, unread_reply
 from rondel_activities.turns.reusing import reused_answer
 from rondel_activities.turns.steering import request_for
 from rondel_core.compaction.fitting import Fit
-from rondel_core.errors import UnavailableError
 from rondel_core.functions import FUNCTIONS
 from rondel_core.logs import log
 from rondel_core.messages.refs import NewValues
@@ -39,27 +38,31 @@ from rondel_core.messages.results import NoResult, TurnResult
 from rondel_core.messages.tasks import TurnTask
 from rondel_core.retries.backoff import Patience, Pause, next_pause
 from rondel_core.text import excerpt
-from rondel_core.units import from_picodollars
 from rondel_store import Transaction
-from rondel_store.billing import spending
 from rondel_store.billing.ledger import Settlement
 from rondel_store.coordination import claims
 from rondel_store.coordination.claims import Claim
-from rondel_store.runs import runs, transcript
+from rondel_store.runs import events, runs, transcript, values
 
 _DEFAULT_TIMEOUT = 30 * 60
-_LONGEST_SHARED_WAIT = 60
 _FLEX_WAIT = 6 * 3600
 _SECOND_CHANCES = 2
 _QUICK_TO_READ = 50_000
-_AGAIN = Wait(0)
 
-_Ending = TurnResult | NoResult | RetryAfter | Wait
+TurnEnding = TurnResult | NoResult | RetryAfter
 
 
-async def take_turn(
-    context: WorkerContext, endpoints: Endpoints, task: TurnTask, work: Work
-) -> TurnResult | NoResult | RetryAfter:
+@dataclass(frozen=True)
+class _Unread:
+    """The turn has a reply that was paid for, and whose reading raised. It is read again before another is bought."""
+
+    key: str
+
+
+_Ending = TurnEnding | _Unread
+
+
+async def take_turn(context: WorkerContext, endpoints: Endpoints, task: TurnTask, work: Work) -> TurnEnding:
     step = await context.name_step(task)
     try:
         request = await request_for(context, task, step)
@@ -70,7 +73,7 @@ async def take_turn(
         return await context.writer.write(
             task.run, partial(_decide_on_summary, context, task, request, request.fit)
         )
-    return await TurnRunner(context, endpoint, task, work, await context.run_of(task), request).run()
+    return await Turn(context, endpoint, task, await context.run_of(task), request).take(work)
 
 
 def _decide_on_summary(
@@ -84,146 +87,112 @@ def _decide_on_summary(
         return claiming.record_failure(tx, task, request.question.label, fault)
 
 
-class TurnRunner:
+class Turn:
+    """The executor's `Caller` for a turn."""
+
     def __init__(
         self,
         context: WorkerContext,
         endpoint: Endpoint,
         task: TurnTask,
-        work: Work,
         run: StoredRun,
         request: ModelRequest,
     ) -> None:
-        self._context = context
-        self._endpoint = endpoint
-        self._work = work
-        self._task = task
-        self._run = run
-        self._request = request
-        self._step = request.question
-        self._throttle = context.throttles[request.route.provider]
-        self._second_chances = (
-            _SECOND_CHANCES if request.question.retries is None else request.question.retries
+        self._context, self._endpoint, self._task, self._run = context, endpoint, task, run
+        self._request, self._step = request, request.question
+        self._second_chances = _SECOND_CHANCES if self._step.retries is None else self._step.retries
+        self._claim = Claim()
+        self._reply: ParsedReply | None = None
+
+    async def take(self, work: Work) -> TurnEnding:
+        executor, ended = Executor(self._context, self._run, work), None
+        while ended is None:
+            made = await executor.make(self) or RetryAfter("CALL_CLOSED", claiming.SOON)
+            ended = await self._read_again(made, work) if isinstance(made, _Unread) else made
+        if self._reply and ended is self._reply.result:
+            self._context.cache.remember(self._task.run, self._reply.values)
+            flow, model = self._run.flow.name, self._request.route.name
+            self._context.tell_observers(lambda observer: observer.turn_recorded(flow, model))
+        return ended
+
+    def describe(self) -> PaidCall:
+        task, request, options = self._task, self._request, self._request.options
+        protocol = PROTOCOLS[request.route.protocol]
+        return PaidCall(
+            task=task,
+            address=task.address,
+            step=self._step.label,
+            route=request.route,
+            wire=Wire(
+                partial(protocol.build_body, request),
+                self._endpoint,
+                protocol.completion,
+                protocol.default_limit,
+            ),
+            prompt=PromptSize(
+                request.messages,
+                request.route,
+                options.params,
+                tools=request.tools,
+                schema=self._step.schema,
+                reading=(request.may_call_tools, options.reasoning),
+            ),
+            params=options.params,
+            max_tokens=request.max_tokens,
+            timeout=self._step.timeout or _DEFAULT_TIMEOUT,
+            width=task.width,
+            reasoning=options.reasoning,
+            purpose="summary" if task.compaction else "judge" if task.role == "judge" else None,
+            room=request.room,
+            shared_start=request.shared_start,
+            has_fallbacks=request.models > 1,
+            is_model_of_item=request.model_of_item,
         )
 
-    async def run(self) -> TurnResult | NoResult | RetryAfter:
-        context, task = self._context, self._task
-        self._throttle.configured = context.settings.provider(self._request.route.provider).max_concurrent
+    def limits(self) -> Sequence[AbstractAsyncContextManager[Any]]:
+        return [] if self._task.run in FUNCTIONS.nested_runs else [self._context.quarantine.for_request()]
 
-        def take(tx: Transaction) -> Attempt | Claim | _Ending:
-            if self._run.submission.reuse and (
-                known := claiming.known_result(tx, context, task, self._request.key)
-                or reused_answer(tx, task, self._request)
-            ):
-                return known
-            return claiming.try_to_take(
-                tx, context, task, self._step.label, self._request.key, partial(self._open, tx)
-            )
-
-        waits = count()
-        while True:
-            warm = context.warming.in_turn(self._request.shared_start)
-            not_quarantined = (
-                nullcontext() if task.run in FUNCTIONS.nested_runs else context.quarantine.for_request()
-            )
-            async with self._work.holding(
-                warm, self._throttle, context.connections, not_quarantined
-            ) as may_go:
-                if not may_go:
-                    return RetryAfter("CALL_CLOSED", claiming.SOON)
-                ended = await context.writer.write(task.run, take)
-                if not isinstance(ended, Wait):  # There may be room for one more, or for none ever.
-                    context.budget_waits.wake_next(task.run)
-                if isinstance(ended, Attempt):
-                    ended = await self._settle_whatever_happens(ended)
-                elif isinstance(ended, Claim):
-                    ended = await self._read_again(ended)
-            if not isinstance(ended, Wait):
-                return ended
-            await ended.until_over(context, task.run, next(waits))
-
-    def _open(self, tx: Transaction, claim: Claim) -> Attempt | Claim | Wait:
-        if claim.unread_key:
-            return claim
+    def claim(self, tx: Transaction, open_row: OpenRow) -> OpenCall | Wait | _Ending:
         context, task, request = self._context, self._task, self._request
-        quirks, gate = Quirks(tx, request), BudgetGate(task, self._run, request, context.settings)
-        if isinstance(reservation := gate.admit(tx, quirks.served_as), Wait):
-            return reservation
-        return Attempt(
-            tx,
-            context,
-            task,
-            self._work,
-            self._run.flow.name,
-            request,
-            claim,
-            reservation,
-            quirks,
-            PROTOCOLS[request.route.protocol],
-        )
+        if self._run.submission.reuse and (
+            known := claiming.known_result(tx, context, task, request.key) or reused_answer(tx, task, request)
+        ):
+            return known
 
-    async def _settle_whatever_happens(self, attempt: Attempt) -> _Ending:
+        def begin(claim: Claim) -> OpenCall | Wait | _Unread:
+            self._claim = claim
+            if claim.unread_key:
+                return _Unread(claim.unread_key)
+            if isinstance(opened := open_row(claim.attempts), OpenCall):
+                values.save(tx, task.run, request.values)
+            return opened
+
+        return claiming.try_to_take(tx, context, task, self._step.label, request.key, begin)
+
+    async def conclude(self, opened: OpenCall, outcome: Outcome) -> Conclusion[_Ending]:
+        match outcome:
+            case Answered():
+                if reply := await self._read(opened):
+                    return self._record(opened, reply)
+                fault = Fault("The model's reply was empty, each time it was asked.", "EMPTY_REPLY", "outer")
+                return replace(self._second_chance(opened, fault), note="empty")
+            case Failed(error):
+                return self._after_error(opened, error)
+            case Closed(None):
+                return self._after_timeout(opened)
+            case Closed(reason):
+                log.info("call closed", reason=reason)
+                return self._try_again(opened)
+            case Crashed(fault) if opened.completion.ended or opened.completion.is_finished:
+                kept = unread_reply(self._task, self._request, opened.completion, opened.capped_by, fault)
+                return self._record(opened, kept)
+            case _:
+                return self._fail(outcome.fault)
+
+    async def _read(self, opened: OpenCall) -> ParsedReply | None:
+        reply = (self._task, self._request, opened.completion, opened.capped_by)
         try:
-            return await self._send(attempt)
-        except (UnavailableError, *NOT_ERRORS):
-            raise
-        except BaseException as error:
-            if attempt.is_settled:
-                raise
-            return await self._salvage(attempt, as_fault(error, of_run=True))
-
-    async def _salvage(self, attempt: Attempt, fault: Fault) -> _Ending:
-        """After an error that nobody foresaw. An answer is billed and kept, even if it cannot be used."""
-        completion, attempt.error_code = attempt.completion, fault.code
-        if not (completion.ended or completion.finish_reason):
-            return await self._fail(attempt, attempt.as_unanswered(fault.message), fault)
-        settlement = attempt.as_answered("unread")
-        try:
-            reply = unread_reply(self._task, self._request, completion, attempt.capped_by, fault)
-            return await attempt.record(settlement, reply)
-        except Exception:
-            await attempt.settle(settlement, lambda tx: None)
-            raise
-
-    async def _send(self, attempt: Attempt) -> _Ending:
-        bind_contextvars(attempt=attempt.claim.attempts)
-        log.debug("request sent", model=self._request.route.name)
-        try:
-            async with self._work.within(
-                min(self._step.timeout or _DEFAULT_TIMEOUT, self._context.seconds_left(self._task))
-            ):
-                await attempt.send(self._endpoint)
-        except TimeoutError:
-            attempt.error_code = "CALL_CLOSED" if self._work.cut_by else "TIMEOUT"
-            return await self._cut(attempt)
-        except ProviderError as error:
-            attempt.error_code = error.code
-            if change := adaptation(
-                error, self._request, attempt.body, attempt.quirks.known, attempt.own_limit
-            ):
-                return await self._adapt(attempt, error, change)
-            if error.code == "CONTEXT_OVERFLOW":
-                return await self._overflowed(attempt, error)
-            return await self._provider_failed(attempt, error)
-        return await self._answered(attempt)
-
-    async def _answered(self, attempt: Attempt) -> _Ending:
-        if (reply := await self._read(attempt)) is None:
-            fault = Fault("The model's reply was empty, each time it was asked.", "EMPTY_REPLY", "outer")
-            return await self._second_chance(attempt, attempt.as_answered("empty"), fault)
-        settlement = attempt.as_answered(reply.note)
-        log.info(
-            "turn answered",
-            model=self._request.route.name,
-            usd=None if settlement.usd is None else str(from_picodollars(settlement.usd)),
-            seconds=round(time.monotonic() - attempt.began, 3),
-        )
-        return await attempt.record(settlement, reply)
-
-    async def _read(self, attempt: Attempt) -> ParsedReply | None:
-        reply = (self._task, self._request, attempt.completion, attempt.capped_by)
-        try:
-            if self._step.reads_as == "text" and attempt.completion.size < _QUICK_TO_READ:
+            if self._step.reads_as == "text" and opened.completion.size < _QUICK_TO_READ:
                 return read_reply(*reply)
             return await self._context.off_the_loop(partial(read_reply, *reply))
         except Exception as error:
@@ -233,126 +202,129 @@ class TurnRunner:
             )
             return unread_reply(*reply, Fault(message, "UNREADABLE_REPLY", "never"))
 
-    async def _read_again(self, claim: Claim) -> _Ending:
+    async def _read_again(self, unread: _Unread, work: Work) -> TurnEnding | None:
+        """None if the stored reply is still of no use, so that the model must be asked again."""
         context, task, request = self._context, self._task, self._request
         reply = await context.read(
-            task, lambda _, stored: read_again(task, request, stored.resolve(claim.unread_key))
+            task, lambda _, stored: read_again(task, request, stored.resolve(unread.key))
         )
 
-        def change(tx: Transaction) -> _Ending:
+        def change(tx: Transaction) -> TurnEnding | None:
             if reply is None:
                 claims.release(tx, task.run, task.address, context.worker_id)
-                return _AGAIN
+                return None
             transcript.amend_last(tx, task.run, reply.row(task, request))
             return claiming.conclude(tx, context, task, reply.result, reply.values, request.key)
 
-        return await claiming.write_until_stored(context, self._work, change)
+        return await claiming.write_until_stored(context, work, change)
 
-    async def _cut(self, attempt: Attempt) -> _Ending:
-        if reason := self._work.cut_by:
-            log.info("call closed", reason=reason)
-            return await self._try_again(attempt, Settlement("unconfirmed", f"Closed by {reason}."))
+    def _record(self, opened: OpenCall, reply: ParsedReply) -> Conclusion[_Ending]:
+        """The reply becomes the turn's result and joins the transcript, unless another was recorded first."""
+        task, request, rest = self._task, self._request, opened.live.take()
+        self._reply = reply
+
+        def write(tx: Transaction, settlement: Settlement) -> TurnEnding:
+            result = claiming.conclude(tx, self._context, task, reply.result, reply.values, request.key)
+            if result is reply.result:
+                if rest:
+                    opened.live.write(tx, rest)
+                transcript.add(tx, task.run, reply.row(task, request, settlement.usd))
+                for warning in filter(None, (reply.warning, *left_out(request, opened.quirks.known))):
+                    events.warn(tx, task.run, self._step.label, task.path, warning)
+            return result
+
+        return Conclusion(write, reply.note)
+
+    def _after_timeout(self, opened: OpenCall) -> Conclusion[_Ending]:
         if self._context.seconds_left(self._task) <= 0.01:
-            return await self._fail(
-                attempt, Settlement("unconfirmed", "Closed by a timeout."), out_of_time(self._task)
-            )
-        message = f"The call took longer than its timeout of {self._step.timeout or _DEFAULT_TIMEOUT:g} s."
+            return self._fail(out_of_time(self._task))
+        message = f"The call took longer than its timeout of {opened.call.timeout:g} s."
         if self._step.timeout and self._step.retries is None:
-            fault = Fault(f"{message} Raise `timeout`, or set `retries`.", "TIMEOUT", "outer")
-            return await self._fail(attempt, Settlement("unconfirmed", message), fault)
-        return await self._provider_failed(
-            attempt, ProviderError("TIMEOUT", message, "temporary", maybe_charged=True)
-        )
-
-    async def _adapt(
-        self, attempt: Attempt, error: ProviderError, change: str | ModelRequest | Refused
-    ) -> _Ending:
-        settlement = attempt.as_failed(error)
-        if isinstance(change, Refused):
-            message = f"{error.message} Remove or change `{change.setting}` in the flow."
-            return await self._fail(attempt, settlement, Fault(message, error.code, "never"))
-        log.warning("the endpoint refused a request, so it is adapted", reason=error.message)
-        if isinstance(change, ModelRequest):
-            self._request = change
-
-        def release(tx: Transaction) -> Wait:
-            if isinstance(change, str):
-                attempt.quirks.add(tx, change)
-            attempt.release(tx, settlement.note)
-            return _AGAIN
-
-        return await attempt.settle(settlement, release)
-
-    async def _overflowed(self, attempt: Attempt, error: ProviderError) -> _Ending:
-        task, request, new = self._task, self._request, NewValues()
-        if request.fit is None:
-            return await self._provider_failed(
-                attempt, replace(error, message=error.message + rescue_advice(task, request))
+            conclusion = self._fail(
+                Fault(f"{message} Raise `timeout`, or set `retries`.", "TIMEOUT", "outer")
             )
+        else:
+            conclusion = self._retry_or_fail(opened, ProviderError("TIMEOUT", message, "temporary"))
+        return replace(conclusion, note=message)
+
+    def _after_error(self, opened: OpenCall, error: ProviderError) -> Conclusion[_Ending]:
+        task, request = self._task, self._request
+        if change := adaptation(error, request, opened.body, opened.quirks.known, opened.own_limit):
+            return self._adapt(opened, error, change)
+        if error.code != "CONTEXT_OVERFLOW":
+            return self._retry_or_fail(opened, error)
+        if request.fit is None:
+            return self._retry_or_fail(
+                opened, replace(error, message=error.message + rescue_advice(task, request))
+            )
+        new = NewValues()
         try:
             result = after_overflow(task, request, stated_context(error), new)
         except Fault as fault:
-            both = Fault(f"{fault.message} {error.message.partition(' Send less')[0]}", fault.code, "never")
-            return await self._fail(attempt, attempt.as_failed(error), both)
-        return await attempt.settle(
-            attempt.as_failed(error),
-            lambda tx: claiming.conclude(tx, self._context, task, result, new, request.key),
-        )
+            both = f"{fault.message} {error.message.partition(' Send less')[0]}"
+            return self._fail(Fault(both, fault.code, "never"))
+        return Conclusion(lambda tx, _: claiming.conclude(tx, self._context, task, result, new, request.key))
 
-    async def _provider_failed(self, attempt: Attempt, error: ProviderError) -> _Ending:
-        settlement = attempt.as_failed(error)
-        fault = self._request.blaming(provider_fault(error, self._step.retries))
-        if error.outlook == "final":
-            return await self._fail(attempt, settlement, fault)
-        if error.outlook == "doubtful":
-            return await self._second_chance(attempt, settlement, fault, pause=1)
-        if error.code == "RATE_LIMITED":
-            self._throttle.refused()
-        ended = await attempt.settle(settlement, partial(self._wait_or_give_up, attempt, error))
-        if isinstance(ended, RetryAfter):
-            log.info("will retry", reason=error.message, seconds=round(ended.seconds, 1))
-        return ended
+    def _adapt(
+        self, opened: OpenCall, error: ProviderError, change: str | ModelRequest | Refused
+    ) -> Conclusion[_Ending]:
+        if isinstance(change, Refused):
+            message = f"{error.message} Remove or change `{change.setting}` in the flow."
+            return self._fail(Fault(message, error.code, "never"))
+        log.warning("the endpoint refused a request, so it is adapted", reason=error.message)
+        if isinstance(change, ModelRequest):
+            self._request = change
+        return self._try_again(opened, quirk=change if isinstance(change, str) else None)
+
+    def _retry_or_fail(self, opened: OpenCall, error: ProviderError) -> Conclusion[_Ending]:
+        if error.outlook == "temporary":
+            return Conclusion(partial(self._wait_or_give_up, opened, error))
+        fault = provider_fault(error, self._step.retries)
+        fault = for_model_of_item(fault) if self._request.model_of_item else fault
+        return self._fail(fault) if error.outlook == "final" else self._second_chance(opened, fault, pause=1)
 
     def _wait_or_give_up(
-        self, attempt: Attempt, error: ProviderError, tx: Transaction
-    ) -> TurnResult | NoResult | RetryAfter:
-        task, request, claim = self._task, self._request, attempt.claim
+        self, opened: OpenCall, error: ProviderError, tx: Transaction, _: Settlement
+    ) -> TurnEnding:
+        context, task, claim = self._context, self._task, self._claim
         row = runs.get(tx, task.run)
         max_wait = (row and row.max_wait) or self._run.max_wait(task.node)
-        max_wait = max_wait or (_FLEX_WAIT if request.is_flex and error.code == "NO_CAPACITY" else None)
-        patience = Patience(self._step.retries, max_wait, request.models)
-        before = Pause(
-            0, claim.waited + time.monotonic() - attempt.began, claim.waited_as_told, claim.shortest_wait
+        max_wait = max_wait or (_FLEX_WAIT if opened.call.is_flex and error.code == "NO_CAPACITY" else None)
+        patience, failures = Patience(self._step.retries, max_wait, self._request.models), claim.failures + 1
+        waited = claim.waited + time.monotonic() - opened.began
+        before = Pause(0, waited, claim.waited_as_told, claim.shortest_wait)
+        if (pause := next_pause(setback_of(error), patience, failures, before, random.random())) is None:
+            return self._record_failure(given_up(error, patience, failures, before, tx.now), tx)
+        claims.release_to_retry(tx, task.run, task.address, context.worker_id, error.message, pause)
+        opened.note_failure(tx, error.message, pause)
+        seconds = max(claiming.SOON, min(pause.seconds, context.seconds_left(task)))
+        log.info(
+            "will retry", run=task.run, step=self._step.label, reason=error.message, seconds=round(seconds, 1)
         )
-        if (
-            pause := next_pause(setback_of(error), patience, claim.failures + 1, before, random.random())
-        ) is None:
-            return self._record_failure(given_up(error, patience, claim.failures + 1, before, tx.now), tx)
-        if error.code == "RATE_LIMITED" and error.retry_after and request.models == 1:
-            spending.back_off(tx, request.route.provider, min(error.retry_after, _LONGEST_SHARED_WAIT))
-        attempt.release(tx, error.message, pause)
-        return RetryAfter(
-            error.code, max(claiming.SOON, min(pause.seconds, self._context.seconds_left(task)))
-        )
+        return RetryAfter(error.code, seconds)
 
-    async def _second_chance(
-        self, attempt: Attempt, settlement: Settlement, fault: Fault, pause: float = 0
-    ) -> _Ending:
+    def _second_chance(self, opened: OpenCall, fault: Fault, pause: float = 0) -> Conclusion[_Ending]:
         if self._second_chances <= 0:
-            return await self._fail(attempt, settlement, fault)
+            return self._fail(fault)
         self._second_chances -= 1
-        return await self._try_again(attempt, settlement, pause)
+        return self._try_again(opened, pause)
 
-    async def _try_again(self, attempt: Attempt, settlement: Settlement, pause: float = 0) -> Wait:
-        await attempt.settle(settlement, lambda tx: attempt.release(tx, settlement.note))
-        return Wait(pause)
+    def _try_again(self, opened: OpenCall, pause: float = 0, quirk: str | None = None) -> Conclusion[_Ending]:
+        """Give the address up for another attempt, without counting this one as a failure."""
 
-    async def _fail(
-        self, attempt: Attempt, settlement: Settlement, fault: Fault
-    ) -> TurnResult | NoResult | RetryAfter:
-        return await attempt.settle(settlement, partial(self._record_failure, fault))
+        def write(tx: Transaction, settlement: Settlement) -> Wait:
+            if quirk:
+                opened.quirks.add(tx, quirk)
+            claims.release(tx, self._task.run, self._task.address, self._context.worker_id)
+            opened.note_failure(tx, settlement.note)
+            return Wait(pause)
 
-    def _record_failure(self, fault: Fault, tx: Transaction) -> TurnResult | NoResult | RetryAfter:
+        return Conclusion(write)
+
+    def _fail(self, fault: Fault) -> Conclusion[_Ending]:
+        return Conclusion(lambda tx, _: self._record_failure(fault, tx))
+
+    def _record_failure(self, fault: Fault, tx: Transaction) -> TurnEnding:
         new = NewValues()
         return claiming.conclude(
             tx, self._context, self._task, failed(self._task, self._step.label, fault, new), new

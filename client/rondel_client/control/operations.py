@@ -7,27 +7,31 @@ import getpass
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 from rondel_client.control.answers import answer
 from rondel_client.models import RunStatus
 from rondel_client.queries.lookup import require_run, require_text
 from rondel_client.queries.operations import Queries
+from rondel_client.submit.new_run import note_who_resumes
+from rondel_client.submit.parentage import enclosing_step
 from rondel_client.temporal.link import TemporalLink
 from rondel_core.config.settings import Settings
 from rondel_core.errors import InputError, Remedy, UnavailableError
 from rondel_core.messages.refs import NewValues
 from rondel_core.messages.submission import ReplayMode
 from rondel_core.units import duration_option
+from rondel_repositories.tidying import tidy
 from rondel_store import Store
 from rondel_store.coordination import leases
 from rondel_store.db.transaction import Transaction
-from rondel_store.repositories.tidying import tidy
 from rondel_store.runs import erasure, family, runs, steers, values
 from rondel_store.runs.runs import RunRow
 
 if TYPE_CHECKING:
     from rondel_client.submit.readiness import RemoteCallers
+    from rondel_client.temporal.executions import Executions
 
 
 _NO_STEER = (
@@ -56,11 +60,9 @@ class Control:
     async def cancel(self, run_id: str) -> RunStatus:
         """From this commit on, no request can be sent for the run. A run that has ended stays as it is."""
         run = await self._change(run_id, lambda tx, run: runs.end(tx, run.id, "cancelled", early=True))
-        for child in (
-            await asyncio.to_thread(self._live_children, run_id) if run.status == "cancelled" else ()
-        ):
-            await self.cancel(child)
         if run.status == "cancelled":
+            for child in await asyncio.to_thread(self._live_family, run_id):
+                await self.cancel(child.id)
             is_served = await asyncio.to_thread(self._queries.is_served, run.queue)
             await self._temporal.if_running(lambda executions: executions.close(run, served=is_served))
             await self._tidy()
@@ -73,6 +75,7 @@ class Control:
 
     async def unpause(self, run_id: str) -> RunStatus:
         await self._change(run_id, lambda tx, run: _pause_family(tx, run, False))
+        await self._wake_unpaused(run_id)
         return await self._status(run_id)
 
     async def steer(self, run_id: str, text: str) -> RunStatus:
@@ -106,7 +109,7 @@ class Control:
             run_id, lambda tx, run: answer(tx, run.id, approved, request, comment, by, text)
         )
         # If this is lost, whoever next works on the run finds the answer in the store.
-        await self._temporal.if_running(lambda executions: executions.wake(run))
+        await self._temporal.if_running(partial(_wake, run))
         return await self._status(run_id)
 
     async def resume(self, run_id: str, options: ResumeOptions) -> RunStatus:
@@ -123,8 +126,11 @@ class Control:
 
     async def let_go_on(self, run_id: str, options: ResumeOptions) -> RunRow:
         """What a resume does first, wherever the run is then worked on."""
+        step = await asyncio.to_thread(enclosing_step, "resume", self._store, self._settings)
 
         def change(tx: Transaction, run: RunRow) -> None:
+            if run.status in ("running", "failed"):
+                note_who_resumes(tx, run, step)
             _pause_family(tx, run, False)
             if replay := replay_mode(options.replay, options.strict):
                 runs.set_replay(tx, run.id, replay)
@@ -133,7 +139,15 @@ class Control:
             if options.compact:
                 runs.set_compacts(tx, run.id)
 
-        return await self._change(run_id, change)
+        run = await self._change(run_id, change)
+        await self._wake_unpaused(run_id)
+        return run
+
+    async def _wake_unpaused(self, run_id: str) -> None:
+        """If a signal is lost, a worker's next round sends it again."""
+        for run in await asyncio.to_thread(self._live_family, run_id):
+            if run.unheard_unpauses:
+                await self._temporal.if_running(partial(_wake, run))
 
     async def move(self, seen: RunRow, queue: str | None = None) -> RunRow | None:
         """Begin a new epoch of a failed or stranded run, on `queue` or on its own. None if it is neither."""
@@ -179,9 +193,10 @@ class Control:
 
         return await asyncio.to_thread(commit)
 
-    def _live_children(self, run_id: str) -> list[str]:
+    def _live_family(self, run_id: str) -> list[RunRow]:
         with self._store.read() as tx:
-            return [child for child in family.descendants(tx, run_id) if not require_run(tx, child).ended]
+            members = (require_run(tx, each) for each in (run_id, *family.working_for(tx, run_id)))
+            return [run for run in members if not run.ended]
 
     async def _status(self, run_id: str) -> RunStatus:
         return await asyncio.to_thread(self._queries.status, run_id)
@@ -196,9 +211,13 @@ def replay_mode(replay: bool | None, strict: bool | None) -> ReplayMode | None:
     return "strict" if strict else "off" if replay is False else "on"
 
 
+async def _wake(run: RunRow, executions: Executions) -> None:
+    await executions.wake(run)
+
+
 def _pause_family(tx: Transaction, run: RunRow, paused: bool) -> None:
     runs.set_paused(tx, run.id, paused)
-    for child in family.descendants(tx, run.id):
+    for child in family.working_for(tx, run.id):
         if not require_run(tx, child, lock=True).ended:
             runs.set_paused(tx, child, paused)
 

@@ -12,7 +12,7 @@ from rondel_core.units import from_picodollars, to_picodollars
 from rondel_store.billing import ledger
 from rondel_store.billing.ledger import CallPrice
 from rondel_store.db.transaction import Transaction
-from rondel_store.runs import progress, reuse
+from rondel_store.runs import offers, progress
 from rondel_store.runs.progress import LoopRow
 
 
@@ -40,7 +40,7 @@ def counts_of(tx: Transaction, loop: LoopRow) -> Items:
     scored, projected = sum(group.scored for group in groups), None
     # An item that a budget cut short says nothing of what a whole one costs.
     if done and loop.available > loop.cap and all(group.stop_reason != "budget" for group in groups):
-        reused = reuse.first_prices_under(tx, loop.run_id, loop.path)
+        reused = offers.first_prices_under(tx, loop.run_id, loop.path)
         as_if_paid = [CallPrice(loop.path, "answered", usd) for usd in reused]
         usd = price_of([*ledger.prices_under(tx, loop.run_id, loop.path), *as_if_paid])
         projected = usd and from_picodollars(to_picodollars(usd * loop.available / done))

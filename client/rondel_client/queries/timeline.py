@@ -11,7 +11,6 @@ from itertools import islice
 from typing import Any, Literal
 
 from rondel_client.models import ReadModel, Turn, moment
-from rondel_client.queries.lookup import error_of
 from rondel_client.queries.turns import turn_of
 from rondel_core.address import Address
 from rondel_core.errors import InputError
@@ -124,7 +123,7 @@ class _Reader:
                     "data": row.data | self._checks(path.iteration(row.data["iteration"])),
                 }
             case _ if row.type.startswith("run_"):
-                found = {"kind": "run", "data": self._failure(row) | row.data | {"event": row.type}}
+                found = {"kind": "run", "data": row.data | {"event": row.type}}
         return (
             TimelineEntry(seq=row.seq, at=moment(row.at), step=row.step, path=row.path, **found)
             if found
@@ -164,12 +163,6 @@ class _Reader:
                 {"passed": each.passed, "feedback": self._values.resolve(each.feedback)} for each in verdicts
             ]
         }
-
-    def _failure(self, row: EventRow) -> dict[str, Any]:
-        """The events of 0.1.0 do not hold it."""
-        is_the_end = row.type == "run_ended" and row.at == self._run.ended_at
-        error = error_of(self._values, self._run.failure) if is_the_end else None
-        return {"error": error.message, "code": error.code} if error else {}
 
     def _result(self, address: Address) -> FunctionResult | None:
         found = results.get(self._tx, self._run.id, address, FunctionResult)

@@ -14,9 +14,9 @@ from rondel_core.errors import InputError
 from rondel_core.optimizing.paths import try_at
 from rondel_core.redaction import redact_content
 from rondel_core.text import as_text, encodable, excerpt
+from rondel_repositories.git import Git
 from rondel_store.billing import ledger
 from rondel_store.db.transaction import Transaction
-from rondel_store.repositories.git import Git
 from rondel_store.runs import events, progress
 from rondel_store.runs.values import Values
 

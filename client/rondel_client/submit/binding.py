@@ -27,7 +27,7 @@ from rondel_core.text import compact_json, excerpt
 from rondel_formats.attachments import paths_in, read_attachment
 from rondel_formats.flows.loading import CheckedFlow
 from rondel_formats.items.folders import find_files
-from rondel_store.repositories.checkouts import read_checkout
+from rondel_repositories.checkouts import read_checkout
 
 
 @dataclass

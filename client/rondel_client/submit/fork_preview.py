@@ -1,12 +1,14 @@
-"""What a fork would reuse and pay for, worked out from its original's records.
+"""What a fork would reuse and pay for, worked out from the answers that it would be offered.
 
-It follows the interpreter's rule: once a step has done new work, nothing after it in that branch is reused.
+Once a step has done new work, nothing after it in that branch is reused. Whether an edited step does new work is
+known only when it runs, so the count of reused turns is a range.
 """
 
 from __future__ import annotations
 
-import json
+import re
 from collections import defaultdict
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
 
@@ -15,16 +17,19 @@ from rondel_client.queries.lookup import require_run, submission_of
 from rondel_client.submit.new_run import NewRun
 from rondel_core.address import Address
 from rondel_core.flow.model import Flow, Step
+from rondel_core.flow.parts import Budget
 from rondel_core.flow.queries import walk
 from rondel_core.messages.skeleton import Node
 from rondel_core.messages.submission import Submission
 from rondel_core.text import counted
 from rondel_core.units import from_picodollars
 from rondel_store import Store, Transaction
-from rondel_store.runs import exchanges, forks, progress, transcript
+from rondel_store.runs import exchanges, forks, progress, reuse
 from rondel_store.runs.forks import ResultRow
+from rondel_store.runs.offers import Offer
 
 _PLACES_LISTED = 20
+_READS_THE_RUN = re.compile(r"\brun(?:\.id\b|\[)|\{\{\s*run\s*[|}]")
 _CUT_SHORT = (None, "failed", "cancelled", "budget", "rejected")
 _INNER_STEPS = {"steps": True, "max_iterations": True, "times": True, "budget": True, "concurrency": True}
 _NOT_IN_A_REQUEST: Any = {
@@ -40,85 +45,112 @@ _NOT_IN_A_REQUEST: Any = {
 def preview_fork(store: Store, new: NewRun) -> ForkPreview:
     with store.read() as tx:
         original = require_run(tx, new.original or "")
-        tally = _Tally(tx, new, submission_of(store, original))
+        offered = new.offers(tx)
+        tally = _Tally(tx, new, submission_of(store, original), offered)
         diverged = tally.sequence(new.submission.plan.steps, Address(), diverged=False)
-        on_record = (
-            each for each in exchanges.of_run(tx, original.id) if new.reusable and new.reusable(each.address)
-        )
-        tally.prices += [json.loads(each.turn)["usd"] for each in on_record if each.turn]
+        from_reuse = reuse.count_untaken(tx, original.id) if new.submission.reuse else 0
+    replays = [offer for offer in offered if offer.rule == "replay" and offer.model]
+    prices = tally.prices + [offer.usd for offer in replays if exchanges.is_expected(offer)]
     if original.stop_reason in _CUT_SHORT and not diverged:
         tally.paid_from.append("where the original stopped")
-    usd = None if None in tally.prices else from_picodollars(sum(filter(None, tally.prices)))
-    return ForkPreview(
+    most = len(prices)
+    if tally.paid_from:
+        most = from_reuse + (
+            sum(bool(offer.model) for offer in offered) if tally.is_unsure or replays else most
+        )
+    preview = ForkPreview(
         forked_from=original.id,
-        reused_turns=len(tally.prices),
-        reused_usd=usd,
+        reused_turns=len(prices),
+        most_reused_turns=most,
+        reused_usd=None if None in prices else from_picodollars(sum(filter(None, prices))),
         items_reused=tally.items_reused,
         items_to_do=tally.items_to_do,
         paid_from=tally.paid_from[:_PLACES_LISTED],
         budget=new.submission.budget,
         warnings=new.warnings,
-        explanation=tally.explained("" if not usd else f" that cost ${usd:f}", new.submission.budget),
+        explanation="",
+    )
+    return preview.model_copy(
+        update={"explanation": _explain(preview, tally, new, has_own_code=bool(replays))}
     )
 
 
-class _Tally:
-    """Each method takes whether the branch has done new work, and gives whether it has by the step's end."""
+def _explain(preview: ForkPreview, tally: _Tally, new: NewRun, *, has_own_code: bool) -> str:
+    at_least = "at least " if tally.is_unsure or preview.most_reused_turns > preview.reused_turns else ""
+    worth = f" that cost ${preview.reused_usd:f}" if preview.reused_usd else ""
+    at_most = (
+        f", and at most {preview.most_reused_turns:,}"
+        if preview.most_reused_turns > preview.reused_turns
+        else ""
+    )
+    sentences = [f"The fork would reuse {at_least}{counted(preview.reused_turns, 'turn')}{worth}{at_most}."]
+    if has_own_code:
+        sentences.append("That holds if your code makes the same requests as before.")
+    if preview.items_reused or preview.items_to_do:
+        sentences.append(
+            f"It would keep {counted(preview.items_reused, 'item')} whole, and work on {preview.items_to_do:,}."
+        )
+    if not preview.paid_from:
+        end = "sooner than the original did" if tally.ends_a_loop_sooner else "as the original did"
+        return " ".join([*sentences, f"It would pay for nothing, and end {end}."])
+    places = ", ".join(preview.paid_from[:3]) + (" and more" if len(preview.paid_from) > 3 else "")
+    verb = "may" if tally.is_unsure else "would"
+    return " ".join([*sentences, f"It {verb} pay for the calls from {places} on, {_budgets_in_words(new)}."])
 
-    def __init__(self, tx: Transaction, new: NewRun, before: Submission) -> None:
+
+def _budgets_in_words(new: NewRun) -> str:
+    budgets = {"its own budget": new.submission.budget or {}}
+    for index, (step, _) in enumerate(walk(new.flow)):
+        written = (step.own_budget() or Budget()).model_dump(exclude_none=True)
+        budgets[f"the budget of `{step.id}`"] = written | new.submission.loop_budgets.get(str(index), {})
+    named = [
+        f"{owner} ({', '.join(f'{name}: {Decimal(str(limit)).normalize():f}' for name, limit in limits.items())})"
+        for owner, limits in budgets.items()
+        if limits
+    ]
+    return f"within {' and '.join(named)}" if named else "with no budget"
+
+
+def _steps_that_may_differ(new: NewRun, before: Submission) -> set[int]:
+    """The indexes of the steps that were edited, whose files changed, or that read the run's id."""
+    now, old = (
+        new.submission,
+        {_gist(step, around) for step, around in walk(Flow.model_validate(before.flow))},
+    )
+    gists = (_gist(step, around) for step, around in walk(new.flow))
+    changed = {n for n, gist in enumerate(gists) if gist not in old or _READS_THE_RUN.search(gist)}
+    changed |= {int(n) for n, items in now.files.items() if items not in before.files.values()}
+    changed |= {
+        int(place.partition(".")[0])
+        for place, key in now.attached.items()
+        if key not in before.attached.values()
+    }
+    changed |= {
+        int(n) for n, key in now.attached_by_item.items() if key not in before.attached_by_item.values()
+    }
+    return changed | ({0} if now.inputs != before.inputs else set())
+
+
+class _Tally:
+    """Walks the flow over the original's records.
+
+    Each method takes whether the branch has done new work so far, and gives whether it has by the step's end.
+    """
+
+    def __init__(self, tx: Transaction, new: NewRun, before: Submission, offered: list[Offer]) -> None:
         self._tx, self._new, self._original = tx, new, new.original or ""
+        self._offers = {offer.address: offer for offer in offered if offer.rule == "fork"}
         self._results: dict[str, list[ResultRow]] = defaultdict(list)
         for row in forks.recorded(tx, self._original):
             self._results[row.address.path].append(row)
-        self._turn_prices = {
-            turn.address: turn.usd for turn in transcript.after(tx, self._original, 0) if turn.model
-        }
         self._loops = {row.path: row for row in progress.latest_loops(tx, self._original)}
-        old_flow = Flow.model_validate(before.flow)
-        old = {_gist(step, around) for step, around in walk(old_flow)}
-        self._edited = {
-            n for n, (step, around) in enumerate(walk(new.flow)) if _gist(step, around) not in old
-        }
-        self._edited |= {
-            int(n) for n, items in new.submission.files.items() if items not in before.files.values()
-        }
-        self._edited |= {
-            int(place.partition(".")[0])
-            for place, key in new.submission.attached.items()
-            if key not in before.attached.values()
-        }
-        self._edited |= {
-            int(n)
-            for n, key in new.submission.attached_by_item.items()
-            if key not in before.attached_by_item.values()
-        }
-        if new.submission.inputs != before.inputs:
-            self._edited.add(0)
+        self._edited = _steps_that_may_differ(new, before)
         self._in_batch = False
+        self.is_unsure = bool(self._edited)
+        self.ends_a_loop_sooner = False
         self.prices: list[int | None] = []
         self.paid_from: list[str] = []
         self.items_reused = self.items_to_do = 0
-
-    def explained(self, worth: str, budget: dict[str, Any] | None) -> str:
-        at_least = "at least " if self._edited else ""
-        sentences = [f"The fork would reuse {at_least}{counted(len(self.prices), 'turn')}{worth}."]
-        if self.items_reused or self.items_to_do:
-            sentences.append(
-                f"It would keep {counted(self.items_reused, 'item')} whole, and work on {self.items_to_do:,}."
-            )
-        if not self.paid_from:
-            return " ".join([*sentences, "It would pay for nothing, and end as the original did."])
-        places = ", ".join(self.paid_from[:3]) + (" and more" if len(self.paid_from) > 3 else "")
-        limits = ", ".join(
-            f"{name}: {Decimal(str(limit)).normalize():f}" for name, limit in (budget or {}).items()
-        )
-        within = f"within its own budget ({limits})" if limits else "with no budget"
-        return " ".join(
-            [
-                *sentences,
-                f"It {'may' if self._edited else 'would'} pay for the calls from {places} on, {within}.",
-            ]
-        )
 
     def sequence(self, nodes: list[Node], around: Address, diverged: bool) -> bool:
         for node in nodes:
@@ -128,6 +160,8 @@ class _Tally:
     def _step(self, node: Node, path: Address, diverged: bool) -> bool:
         if node.index in self._edited:
             diverged = self._pay_from(path, diverged)
+        elif diverged and not self.paid_from and node.kind != "set":
+            self.paid_from.append(path)  # A loop before it ends sooner, so it may be given another value.
         if node.kind == "for_each":
             diverged = self._batch(node, path, diverged)
         elif node.kind in ("repeat", "optimize", "talk"):
@@ -150,6 +184,9 @@ class _Tally:
             for voice in (*node.loop.parties, None):
                 place = path.iteration(number).step(voice) if voice else path.iteration(number)
                 diverged = self._calls_at(place.step("judge"), self._calls_at(place, diverged))
+        if node.loop.cap < loop.iterations:
+            self.ends_a_loop_sooner = self.is_unsure = True
+            return True
         if loop.stop_reason in _CUT_SHORT:
             return self._pay_from(path.iteration(loop.iterations), diverged)
         if node.loop.cap > loop.iterations and loop.stop_reason in ("max_iterations", "finished"):
@@ -163,19 +200,10 @@ class _Tally:
         rows = [
             row for place, some in self._results.items() if place.startswith(f"{iteration}/") for row in some
         ]
-        is_whole = all(
-            row.state != "failed" and self._new.reusable and self._new.reusable(row.address) for row in rows
-        )
         if any(inner.index in self._edited for inner in node.descendants()):
             return self._pay_from(iteration, diverged)
-        reused = (
-            row
-            for row in rows
-            if row.state == "done" and self._new.reusable and self._new.reusable(row.address)
-        )
-        turns = (row.address for row in reused if row.address.path != iteration.step("judge"))
-        self.prices += [self._turn_prices[address] for address in turns if address in self._turn_prices]
-        return False if is_whole else self._pay_from(iteration, diverged)
+        self._count_turns(row for row in rows if row.address.path != iteration.step("judge"))
+        return self._pay_from(iteration, diverged) if any(map(self._is_done_again, rows)) else False
 
     def _batch(self, node: Node, path: Address, diverged: bool) -> bool:
         loop, file = self._loops.get(path), self._new.submission.files.get(str(node.index))
@@ -196,14 +224,16 @@ class _Tally:
         return any_diverged
 
     def _calls_at(self, path: Address, diverged: bool) -> bool:
-        states = ("done", "kept") if self._new.keeps_failures else ("done",)
-        is_lost = False
-        for row in () if diverged else self._results.get(path, ()):
-            if row.state not in states or not (self._new.reusable and self._new.reusable(row.address)):
-                is_lost = True
-            elif row.address in self._turn_prices:
-                self.prices.append(self._turn_prices[row.address])
-        return self._pay_from(path, diverged) if is_lost else diverged
+        rows = [] if diverged else self._results.get(path, [])
+        self._count_turns(rows)
+        return self._pay_from(path, diverged) if any(map(self._is_done_again, rows)) else diverged
+
+    def _count_turns(self, rows: Iterable[ResultRow]) -> None:
+        offers = (self._offers.get(row.address) for row in rows)
+        self.prices += [offer.usd for offer in offers if offer and offer.model]
+
+    def _is_done_again(self, row: ResultRow) -> bool:
+        return row.address not in self._offers
 
     def _pay_from(self, path: Address, diverged: bool) -> bool:
         if not diverged:

@@ -90,7 +90,6 @@ def prepare_fork(
         origin=before.origin or run_id,
         carried=before.carried,
         reuse=before.reuse,
-        payer=None,
         parents_budgets=[],
         local_turns=settings.local_turns,
         limit=options.get("limit") or (before.limit if options.get("redo") else None),

@@ -13,14 +13,16 @@ from rondel_core.billing.budgets import BUDGET
 from rondel_core.errors import InputError, Remedy
 from rondel_core.flow.difference import first_difference
 from rondel_core.flow.model import Flow
-from rondel_core.functions import Function
+from rondel_core.functions import Function, Parent
 from rondel_core.messages.codec import to_data
 from rondel_core.messages.endings import Failure
 from rondel_core.messages.refs import NewValues, UnsavedValues
 from rondel_core.messages.submission import ReplayMode, Submission
 from rondel_core.text import compact_json, excerpt, printable
-from rondel_store import Store
-from rondel_store.runs import forks, progress, reuse, runs, values
+from rondel_store import Store, Transaction
+from rondel_store.runs import events, family, forks, progress, reuse, runs, values
+from rondel_store.runs.family import Resumer
+from rondel_store.runs.offers import Offer
 from rondel_store.runs.runs import RunRow
 
 _RUN_ID = re.compile(r"\w[\w.:@+=-]{0,127}")
@@ -46,8 +48,8 @@ class NewRun:
     """For a fork: the ids of the `optimize` steps that propose and measure as the original's did."""
     notify: Sequence[str] = ()
     parent: str | None = None
-    started_in: tuple[str, str] | None = None
-    """The run and the step inside which it is started."""
+    started_in: Parent | None = None
+    """The step inside which it is started."""
     max_wait: float | None = None
     replay: ReplayMode | None = None
     compacts: bool = False
@@ -55,7 +57,13 @@ class NewRun:
     """Those of a Python flow that this process holds."""
     warnings: list[str] = field(default_factory=list)
 
-    def meets_again(self, address: Address, failure: Failure) -> bool:
+    def offers(self, tx: Transaction) -> list[Offer]:
+        """What a fork is offered of its original's answers."""
+        if not (self.original and self.reusable):
+            return []
+        return forks.offers_from(tx, self.original, self.reusable, self._meets_again)
+
+    def _meets_again(self, address: Address, failure: Failure) -> bool:
         """A try that failed is part of how the original came to its best, so a fork does not make it again."""
         return self.keeps_failures or (_is_inside(address, self.same_searches) and failure.code != BUDGET)
 
@@ -93,8 +101,8 @@ def create(store: Store, new: NewRun, queue: str | None) -> RunRow:
             own_queue=int(queue is None),
             forked_from=new.original,
             parent=new.parent,
-            parent_run=new.started_in and new.started_in[0],
-            parent_address=new.started_in and new.started_in[1],
+            parent_run=new.started_in and new.started_in.run_id,
+            parent_address=new.started_in and new.started_in.address,
             max_wait=new.max_wait,
             replay=new.replay,
             compacts=int(new.compacts),
@@ -102,13 +110,16 @@ def create(store: Store, new: NewRun, queue: str | None) -> RunRow:
         ):
             values.save(tx, new.id, new.values)
             values.save(tx, new.id, stored)
+            if new.started_in and (resumer := family.resumer_of(tx, new.started_in.run_id)):
+                family.set_resumer(tx, new.id, resumer)
             if new.submission.reuse and new.original:
                 reuse.pass_on(tx, new.original, new.id)
             elif new.submission.reuse:
-                reuse.offer(tx, new.submission.reuse, new.id)
+                reuse.offer_answers_of(tx, new.submission.reuse, new.id)
             if new.original and new.reusable:
                 require_text(require_run(tx, new.original, lock=True))
-                inherited = forks.inherit(tx, new.original, new.id, new.reusable, new.meets_again)
+                forks.inherit(tx, new.original, new.id, offered := new.offers(tx))
+                inherited = [offer.address for offer in offered if forks.had_effects(offer)]
                 # An `optimize` gives a fork the right files, so there is nothing in it to warn of.
                 searches = {node.id for node in new.submission.plan.descendants() if node.kind == "optimize"}
                 if effects := [address for address in inherited if not _is_inside(address, searches)]:
@@ -153,7 +164,28 @@ def existing(store: Store, new: NewRun) -> RunRow | None:
     if new.max_wait and new.max_wait != run.max_wait:
         with store.write() as tx:
             runs.set_max_wait(tx, run.id, new.max_wait)
+    if run.status in ("running", "failed") and (new.started_in or run.resumed_in):
+        with store.write() as tx:
+            return _asked_for_again(tx, require_run(tx, run.id, lock=True), new.started_in)
     return run
+
+
+def _asked_for_again(tx: Transaction, run: RunRow, step: Parent | None) -> RunRow:
+    """Starting a run that is not finished goes on with it. A failed child goes on too, once its parent was resumed."""
+    is_failed_child = run.status == "failed" and step is not None and run.parent_run == step.run_id
+    if not run.ended:
+        note_who_resumes(tx, run, step)
+    elif is_failed_child and events.has_ended_since(tx, str(run.parent_run), run.ended_at or 0):
+        runs.begin_epoch(tx, require_text(run), run.queue, own=bool(run.own_queue))
+    return require_run(tx, run.id)
+
+
+def note_who_resumes(tx: Transaction, run: RunRow, step: Parent | None) -> None:
+    """From now on, the run spends from the budgets of `step` too, if that is a step of a run which did not start it."""
+    if step is None:
+        family.set_resumer(tx, run.id, None)
+    elif step.run_id not in (run.id, run.parent_run):
+        family.set_resumer(tx, run.id, Resumer(step.run_id, step.address, step.budgets))
 
 
 @dataclass(frozen=True)

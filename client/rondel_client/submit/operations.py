@@ -75,7 +75,7 @@ class Submit:
         with confined_templates(self._remote is not None):
             new = prepare_run(opened, self._settings, input, options)
         if (source := options.get("reuse")) is not None:
-            new = reusing(new, self._store, source)
+            new = reusing(new, self._store, self._settings, source)
         return with_parent(new, self._store, self._settings, is_named=options.get("id") is not None)
 
     def dry_run(self, new: NewRun) -> DryRun:
@@ -84,10 +84,12 @@ class Submit:
 
     def prepare_fork(self, run_id: str, options: ForkOptions) -> NewRun:
         with confined_templates(self._remote is not None):
-            return prepare_fork(self._store, self._settings, run_id, options, self.open)
+            new = prepare_fork(self._store, self._settings, run_id, options, self.open)
+        return with_parent(new, self._store, self._settings, is_named=options.get("id") is not None)
 
     def preview_fork(self, run_id: str, options: ForkOptions) -> ForkPreview:
-        new = self.prepare_fork(run_id, options)
+        with confined_templates(self._remote is not None):
+            new = prepare_fork(self._store, self._settings, run_id, options, self.open)
         require_prices(new.flow, new.submission, self._settings)
         return preview_fork(self._store, new)
 

@@ -1,18 +1,20 @@
-"""A run that is started inside a step of another joins that run's bill and budget."""
+"""A run that is started or forked inside a step of another joins that run's bill and budget."""
 
 from __future__ import annotations
 
 import threading
 from dataclasses import replace
 
-from rondel_client.queries.lookup import submission_of
+from rondel_client.queries.lookup import require_run, submission_of
 from rondel_client.submit.new_run import NewRun
 from rondel_core.config.settings import Settings
 from rondel_core.errors import UnavailableError
 from rondel_core.functions import CURRENT, FUNCTIONS, Parent, idempotency_key_for
 from rondel_core.messages.refs import NewValues
 from rondel_store.db.store import Store
+from rondel_store.db.transaction import Transaction
 from rondel_store.runs import runs
+from rondel_store.runs.runs import RunRow
 
 _NOT_INHERITED = ("session", "parent")
 _STRAY = (
@@ -23,8 +25,8 @@ _STRAY = (
 
 
 def with_parent(new: NewRun, store: Store, settings: Settings, *, is_named: bool) -> NewRun:
-    invocation, gateway = CURRENT.get(None), settings.get("RONDEL_GATEWAY_URL")
-    if not (invocation or gateway):
+    invocation = CURRENT.get(None)
+    if not (invocation or settings.get("RONDEL_GATEWAY_URL")):
         is_stray = any(
             threading.current_thread() not in known for known in list(FUNCTIONS.threads_before.values())
         )
@@ -34,28 +36,61 @@ def with_parent(new: NewRun, store: Store, settings: Settings, *, is_named: bool
         new.flow.digest(),
         new.submission.input,
         new.submission.inputs,
+        *([new.original] if new.original else []),
     ]
-    digest = NewValues().add(asked)
-    parent = invocation.meter.as_parent(digest) if invocation else _from_gateway(digest, settings)
+    if (parent := enclosing_step(NewValues().add(asked), store, settings)) is None:
+        return new
     with store.read() as tx:
-        if (row := runs.get(tx, parent.run_id)) is None or row.stamp != parent.stamp:
-            return new  # It has another store, so the gateway bills its calls as the command's own.
+        row = require_run(tx, parent.run_id)
         tags = {name: value for name, value in runs.tags_of(tx, row.id).items() if name not in _NOT_INHERITED}
-        # A fork of the user's own code replays its calls, so its children reuse the original's turns too.
-        original = runs.get(tx, row.forked_from) if row.forked_from and row.replay != "off" else None
-        twin = original and not is_named and runs.get(tx, _child_id(original, parent))
-    if twin and not twin.deleted and submission_of(store, row).own_code:
+        original = runs.get(tx, row.forked_from) if row.forked_from else None
+        twin = runs.get(tx, _child_id(original, parent)) if original else None
+        cut_short = _cut_short_in_an_original(tx, row, new.id) if is_named else None
+    if cut_short:
+        # The name stays with the original's child, so this one gets an id as an unnamed child does.
+        twin, is_named = twin or cut_short, False
+    elif is_named or row.replay == "off" or not submission_of(store, row).own_code:
+        twin = None
+    # A fork of the user's own code replays its calls, so its children reuse the original's turns too.
+    if twin and not twin.deleted:
         new = replace(new, original=twin.id, reusable=lambda _: True)
     return replace(
         new,
         id=new.id if is_named else _child_id(row, parent),
         submission=replace(new.submission, parents_budgets=[(key, limits) for key, limits in parent.budgets]),
         tags=tags | dict(new.tags),
-        started_in=(row.id, parent.address),
+        started_in=parent,
     )
 
 
-def _child_id(run: runs.RunRow, parent: Parent) -> str:
+def enclosing_step(digest: str, store: Store, settings: Settings) -> Parent | None:
+    """The step whose code is calling, if any. `digest` tells this request from the step's others."""
+    if invocation := CURRENT.get(None):
+        parent = invocation.meter.as_parent(digest)
+    elif settings.get("RONDEL_GATEWAY_URL"):
+        parent = _from_gateway(digest, settings)
+    else:
+        return None
+    with store.read() as tx:
+        row = runs.get(tx, parent.run_id)
+    # A step that has another store is billed by its gateway, as for any call of its command.
+    return parent if row and row.stamp == parent.stamp else None
+
+
+def _cut_short_in_an_original(tx: Transaction, fork: RunRow, child_id: str) -> RunRow | None:
+    """The run of this id, if a run that `fork` comes from started it and it did not get to its end."""
+    child = runs.get(tx, child_id)
+    if child is None or (child.status == "completed" and not child.stopped_by):
+        return None
+    line: RunRow | None = fork
+    while line and line.forked_from:
+        if child.parent_run == line.forked_from:
+            return child
+        line = runs.get(tx, line.forked_from)
+    return None
+
+
+def _child_id(run: RunRow, parent: Parent) -> str:
     return idempotency_key_for(run.id, run.stamp, parent.place)[:12]
 
 

@@ -6,15 +6,19 @@ from dataclasses import replace
 
 from rondel_client.queries.lookup import require_run, require_text, submission_of
 from rondel_client.submit.new_run import NewRun
+from rondel_core.config.providers import route_for
+from rondel_core.config.settings import Settings
 from rondel_core.errors import InputError
 from rondel_core.flow.model import ApprovalStep, CallStep, ShellStep
 from rondel_core.flow.queries import walk
 from rondel_store import Store
+from rondel_store.billing import ledger
 
 
-def reusing(new: NewRun, store: Store, source: str) -> NewRun:
+def reusing(new: NewRun, store: Store, settings: Settings, source: str) -> NewRun:
     with store.read() as tx:
         run = require_text(require_run(tx, source))
+        servers = ledger.servers_of(tx, source)
     if submission_of(store, run).own_code:
         raise InputError(
             f"`{source}` ran a program's own calls, which a flow cannot reuse. Name a run of a flow."
@@ -22,6 +26,12 @@ def reusing(new: NewRun, store: Store, source: str) -> NewRun:
     warnings = list(new.warnings)
     if not run.ended and run.id != new.id:
         warnings.append(f"`{source}` has not ended. Only the answers that it has now are reused.")
+    for model, before in servers:
+        if (now := route_for(model, settings).server) != before:
+            warnings.append(
+                f"`{source}` reached `{model}` at {before}, and that name now goes to {now}. "
+                "The reused answers are the old server's. Leave `reuse` out to ask the new one."
+            )
     if again := [
         step.id
         for step, _ in walk(new.flow)

@@ -143,12 +143,20 @@ class Executions:
             await self._temporal.get_workflow_handle(run.workflow_id).signal(
                 WAKE_SIGNAL, rpc_timeout=RPC_TIMEOUT
             )
+        if run.unheard_unpauses:
+            await asyncio.to_thread(self._note_woken, run)
+
+    def _note_woken(self, run: RunRow) -> None:
+        with self._store.write() as tx:
+            runs.note_woken(tx, run)
 
     def _needs_waking(self, run: RunRow, *, is_idle: bool) -> bool:
+        if run.paused:
+            return False
         with self._store.read() as tx:
-            if is_idle and not approvals.pending(tx, run.id):
+            if run.unheard_unpauses or (is_idle and not approvals.pending(tx, run.id)):
                 return True
-            return not run.paused and approvals.has_unheard_answer(tx, run.id)
+            return approvals.has_unheard_answer(tx, run.id)
 
     async def close(self, run: RunRow, *, served: bool) -> None:
         """End the workflow of an epoch that is over. A cancel needs a worker to take effect."""

@@ -1,21 +1,21 @@
-"""What tokens cost: `config.toml` first, then the price list in genai-prices."""
+"""What a call costs, and the most that it can cost. A price in `config.toml` comes before the price list."""
 
 from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from functools import lru_cache
 from typing import Any
 
 import genai_prices
 from genai_prices.types import ModelInfo, ModelPrice, PriceCalculation, TieredPrices, TimeOfDateConstraint
 
+from rondel_core.billing.price_list import listing_of
 from rondel_core.billing.usage import Usage
-from rondel_core.config.model_traits import traits_of
 from rondel_core.config.providers import ModelRoute
 from rondel_core.config.settings import Price, Settings
 from rondel_core.units import to_picodollars
@@ -24,9 +24,18 @@ _MILLION = Decimal(1_000_000)
 _ANY_TIER = (None, "auto")
 _INPUT_RATES = ("input_mtok", "cache_read_mtok", "cache_write_mtok")
 _OUTPUT_RATES = ("output_mtok", "output_reasoning_mtok")
+_SHOWN_RATES = {
+    "input": "input_mtok",
+    "cached_input": "cache_read_mtok",
+    "cache_write": "cache_write_mtok",
+    "output": "output_mtok",
+}
+# What the makers charge where the price list is silent. The first two are multiples of the input rate.
+_HOUR_WRITE, _HALF_DAY_WRITE, _REGIONAL = Decimal(2), Decimal("2.5"), Decimal("1.1")
+_OPENAI_REGION = re.compile(r"https://[a-z]{2}\.api\.openai\.com\b")
 
 Terms = Mapping[str, str]
-"""What a price may depend on besides tokens, such as `service_tier`."""
+"""What a price may depend on besides tokens, such as `service_tier`, `speed` or `inference_geo`."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +44,7 @@ class Charge:
     rates: str
     """The dollars for a million tokens that were used, as JSON."""
     saved: int = 0
-    """What the same tokens would have cost more with no cache. Below zero for a write."""
+    """How much more the same tokens would have cost with no cache. It is negative after a cache write."""
 
 
 @dataclass(frozen=True)
@@ -47,9 +56,9 @@ class Ceiling:
     per_output_token: int
 
 
-def terms_of(params: Mapping[str, Any], served_tier: object = None) -> Terms:
-    """What was asked for holds, unless the reply says that it was served on another tier."""
-    said = {**params, "service_tier": served_tier or params.get("service_tier")}
+def terms_of(params: Mapping[str, Any], served: Mapping[str, Any] | None = None) -> Terms:
+    """The terms that the request's `params` ask for, except where the reply says that it was `served` on others."""
+    said = {**params, **{name: value for name, value in (served or {}).items() if value}}
     return {name: str(value) for name, value in said.items() if isinstance(value, str | dict)}
 
 
@@ -57,95 +66,95 @@ def charge_for(
     usage: Usage, route: ModelRoute, served_as: str | None = None, terms: Terms | None = None
 ) -> Charge | None:
     """None if the price is unknown. `served_as` is the name in the reply, which prices an Azure deployment."""
-    charge = _charge(usage, route, served_as, terms)
+    charge = _charge(usage, route, served_as, terms or {})
     if charge is None or not (usage.cached_tokens or usage.cache_write_tokens):
         return charge
-    uncached = replace(usage, cached_tokens=0, cache_write_tokens=0, hour_write_tokens=0)
-    plain = _charge(uncached, route, served_as, terms) or charge
+    uncached = replace(
+        usage, cached_tokens=0, cache_write_tokens=0, hour_write_tokens=0, half_day_write_tokens=0
+    )
+    plain = _charge(uncached, route, served_as, terms or {}) or charge
     return replace(charge, saved=plain.picodollars - charge.picodollars)
 
 
-def _charge(usage: Usage, route: ModelRoute, served_as: str | None, terms: Terms | None) -> Charge | None:
+def _charge(usage: Usage, route: ModelRoute, served_as: str | None, terms: Terms) -> Charge | None:
+    factor = _regional_factor(route, terms.get("inference_geo") == "us")
     if (own := route.price) is not None:
-        return _at_own_price(usage, own)
+        usd = _at_own_price(usage, own)
+        rates = own.model_dump_json(exclude_none=True)
+        return None if usd is None else Charge(to_picodollars(usd * factor), rates)
     names = [route.model, served_as] if isinstance(served_as, str) and route.price_list else [route.model]
     if route.provider == "azure":  # A deployment can be named anything, even for another model.
         names.reverse()
     if (listed := next(filter(None, (_listed(usage, name, route, terms) for name in names)), None)) is None:
         return None
-    rates = {
-        name: str(_rate_at(rate, usage.input_tokens))
-        for name, key in (
-            ("input", "input_mtok"),
-            ("cached_input", "cache_read_mtok"),
-            ("cache_write", "cache_write_mtok"),
-            ("output", "output_mtok"),
-        )
-        if (rate := getattr(listed.model_price, key)) is not None
+    price = listed.model_price
+    if usage.web_searches and vars(price).get("web_searches_kcount") is None:
+        return None
+    used = {
+        name: _rate_at(rate, usage.input_tokens)
+        for name, key in _SHOWN_RATES.items()
+        if (rate := getattr(price, key)) is not None
     }
-    return Charge(to_picodollars(listed.total_price), json.dumps(rates))
-
-
-def _at_own_price(usage: Usage, price: Price) -> Charge:
-    cached_rate = price.input if price.cached_input is None else price.cached_input
-    write_rate = price.input if price.cache_write is None else price.cache_write
-    total = (
-        (usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens) * price.input
-        + usage.cache_write_tokens * write_rate
-        + usage.cached_tokens * cached_rate
-        + usage.output_tokens * price.output
+    # The list has priced a 12-hour write as an ordinary one, so the difference is added.
+    input_rate = used.get("input", Decimal(0))
+    surcharge = input_rate * _HALF_DAY_WRITE - used.get("cache_write", input_rate)
+    usd = listed.total_price + usage.half_day_write_tokens * surcharge / _MILLION
+    return Charge(
+        to_picodollars(usd * factor), json.dumps({name: str(rate * factor) for name, rate in used.items()})
     )
-    return Charge(to_picodollars(total / _MILLION), price.model_dump_json(exclude_none=True))
 
 
-def _listed(usage: Usage, model: str, route: ModelRoute, terms: Terms | None) -> PriceCalculation | None:
+def _regional_factor(route: ModelRoute, in_us: bool) -> Decimal:
+    """Both makers add a tenth for their newer models when inference is kept within one region."""
+    is_regional = in_us or _OPENAI_REGION.match(route.base_url or "") is not None
+    if is_regional and route.price and route.price.regional is not None:
+        return route.price.regional
+    return _REGIONAL if is_regional and route.traits.has_regional_price else Decimal(1)
+
+
+def _at_own_price(usage: Usage, price: Price) -> Decimal | None:
+    """In dollars. None if the usage holds something for which the price has no rate."""
+    if not (price.input or price.output):
+        return Decimal(0)
+    long_writes = usage.hour_write_tokens + usage.half_day_write_tokens
+    fresh = usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens - usage.audio_input_tokens
+    counts_and_rates = [
+        (max(fresh, 0), price.input),
+        (usage.cached_tokens, _stated(price.cached_input, price.input)),
+        (usage.cache_write_tokens - long_writes, _stated(price.cache_write, price.input)),
+        (usage.hour_write_tokens, _stated(price.long_cache_write, price.input * _HOUR_WRITE)),
+        (usage.half_day_write_tokens, _stated(price.long_cache_write, price.input * _HALF_DAY_WRITE)),
+        (usage.audio_input_tokens, price.audio_input),
+        (usage.output_tokens - usage.audio_output_tokens, price.output),
+        (usage.audio_output_tokens, price.audio_output),
+        (usage.web_searches * 1000, price.web_searches),
+    ]
+    if any(count and rate is None for count, rate in counts_and_rates):
+        return None
+    return sum((count * (rate or 0) for count, rate in counts_and_rates), Decimal(0)) / _MILLION
+
+
+def _stated(rate: Decimal | None, otherwise: Decimal) -> Decimal:
+    return otherwise if rate is None else rate
+
+
+def _listed(usage: Usage, model: str, route: ModelRoute, terms: Terms) -> PriceCalculation | None:
+    if (listing := listing_of(model, route)) is None:
+        return None
     tokens = genai_prices.Usage(
         input_tokens=usage.input_tokens,
         cache_read_tokens=usage.cached_tokens,
         cache_write_tokens=usage.cache_write_tokens,
         cache_write_1h_tokens=usage.hour_write_tokens,
+        input_audio_tokens=usage.audio_input_tokens,
         output_tokens=usage.output_tokens,
         output_reasoning_tokens=usage.reasoning_tokens,
+        output_audio_tokens=usage.audio_output_tokens,
+        web_searches=usage.web_searches,
     )
-    if (entry := _entry_for(model, route)) is None:
-        return None
     try:
-        return entry.model.calc_price(tokens, entry.provider, price_context=terms)
+        return listing.model.calc_price(tokens, listing.provider, price_context=terms)
     except ValueError:
-        return None
-
-
-def listed_context(route: ModelRoute) -> int | None:
-    """How many tokens the model takes."""
-    entry = _entry_for(route.model, route)
-    return entry.model.context_window if entry else None
-
-
-def _entry_for(model: str, route: ModelRoute) -> PriceCalculation | None:
-    # An open model run at home does not cost what its maker's API does.
-    return None if route.provider == "ollama" else _entry(model, route.price_list, route.base_url)
-
-
-@lru_cache(maxsize=256)
-def _entry(model: str, price_list: str | None, base_url: str | None) -> PriceCalculation | None:
-    """Finding a model in the list takes far longer than pricing its tokens."""
-    if not price_list:
-        at_host = _looked_up(model, provider_api_url=base_url)
-        maker = "openai" if model.startswith("text-embedding-") else None  # The list cannot tell by the name.
-        return at_host or (
-            None if traits_of(model).has_open_weights else _looked_up(model, provider_id=maker)
-        )
-    entry = _looked_up(model, provider_id=price_list)
-    # Azure has OpenAI's service tiers, but the list applies them only at OpenAI.
-    makers = _looked_up(model, provider_id="openai") if price_list == "azure" else None
-    is_same = entry and makers and entry.model_price.input_mtok == makers.model_price.input_mtok
-    return makers if is_same else entry
-
-
-def _looked_up(model: str, **where: Any) -> PriceCalculation | None:
-    try:
-        return genai_prices.calc_price(genai_prices.Usage(), model, **where)
-    except LookupError:
         return None
 
 
@@ -156,19 +165,34 @@ def _rate_at(rate: Decimal | TieredPrices, input_tokens: int) -> Decimal:
 
 
 def ceiling_for(most_input: int, route: ModelRoute, terms: Terms) -> Ceiling | None:
-    """Each token at the highest rate that it can meet: any tier, any hour, a long context or a cache write."""
+    """Each token at the highest rate that it can meet: any tier, hour or region, a long context or a cache write."""
     fee = Decimal(0)
+    for_an_hour = "cache_control" in terms
+    for_half_a_day = "12h" in terms.get("prompt_cache_options", "")
     if (own := route.price) is not None:
-        input_rate, output_rate = max(own.input, own.cached_input or 0, own.cache_write or 0), own.output
-    elif (entry := _entry_for(route.model, route)) is not None:
-        possible = list(_possible_prices(entry.model, terms))
-        for_an_hour = ["cache_write_1h_mtok"] if "cache_control" in terms else []
-        input_rate = _highest(possible, [*_INPUT_RATES, *for_an_hour], most_input)
+        input_rates = [own.input, own.cached_input or 0, own.cache_write or 0]
+        if for_an_hour or for_half_a_day:
+            multiple = _HALF_DAY_WRITE if for_half_a_day else _HOUR_WRITE
+            input_rates.append(_stated(own.long_cache_write, own.input * multiple))
+        output_rate = own.output
+    elif (listing := listing_of(route.model, route)) is not None:
+        possible = list(_possible_prices(listing.model, terms))
+        input_rates = [_highest(possible, _INPUT_RATES, most_input)]
+        if for_an_hour:
+            input_rates.append(_highest(possible, ["cache_write_1h_mtok"], most_input))
+        if for_half_a_day:
+            input_rates.append(_highest(possible, ["input_mtok"], most_input) * _HALF_DAY_WRITE)
         output_rate = _highest(possible, _OUTPUT_RATES, most_input)
         fee = _highest(possible, ["requests_kcount"], most_input) / 1000
     else:
         return None
-    return Ceiling(_rounded_up(most_input * input_rate / _MILLION + fee), _rounded_up(output_rate / _MILLION))
+    # A workspace at Anthropic can keep every request in the US, so only a request can say that it is not.
+    may_be_in_us = route.protocol == "messages" and terms.get("inference_geo") != "global"
+    factor = max(_regional_factor(route, may_be_in_us), _regional_factor(route, in_us=False))
+    return Ceiling(
+        fixed=_rounded_up((most_input * max(input_rates) / _MILLION + fee) * factor),
+        per_output_token=_rounded_up(output_rate * factor / _MILLION),
+    )
 
 
 def _possible_prices(model: ModelInfo, terms: Terms) -> Iterator[ModelPrice]:
@@ -205,4 +229,4 @@ def unpriced_message(route: ModelRoute, settings: Settings) -> str:
 
 
 def is_priced(route: ModelRoute) -> bool:
-    return charge_for(Usage(1, 0, 1, 0), route) is not None
+    return charge_for(Usage(input_tokens=1, output_tokens=1), route) is not None

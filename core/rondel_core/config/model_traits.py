@@ -17,6 +17,10 @@ _GPT = re.compile(r"(?:^|[/:])gpt-(\d)(?:\.(\d))?(?![\d.])")
 _O_SERIES = re.compile(r"(?:^|/)o\d(?:-|$)")
 _CLAUDE = re.compile(r"claude-(?:[a-z]+-)?(\d)(?:[-.](\d)(?!\d))?(?!\d)")
 _ALWAYS_THINKS = re.compile(r"claude-(?:fable|mythos)|gemini-(?:2\.5-pro|[3-9])|gpt-oss|codex|-astra")
+_GROK_THAT_REASONS = re.compile(r"grok-(?:3-mini|code|[4-9])(?!.*non-reasoning)")
+_THINKS_UNASKED = re.compile(
+    rf"gemini-2\.5-flash(?!-lite)|deepseek-(?:r\d|reasoner)|qwq|-thinking|{_GROK_THAT_REASONS.pattern}"
+)
 _OPEN_WEIGHTS = re.compile(
     r"gpt-oss|gguf|distill|[-_:]\d+(?:\.\d+)?b\b|deepseek-(?:r\d|v\d|coder)|kimi-k|glm-|minimax-m|command-[ra]|"
     r"(?:stral|mixtral|pixtral)(?!.*-latest$)",
@@ -59,6 +63,27 @@ class Traits:
     @property
     def thinks_adaptively(self) -> bool:
         return self.claude is not None and self.claude >= (4, 6)
+
+    @property
+    def has_regional_price(self) -> bool:
+        """Whether its maker charges more for keeping inference within one region."""
+        return (self.claude or (0, 0)) >= (4, 6) or (self.gpt or (0, 0)) >= (5, 4)
+
+    @property
+    def reasons_unasked(self) -> bool:
+        """Whether it reasons when a request names no effort. GPT-5.1 to GPT-5.4 do not."""
+        if self.gpt:
+            return (
+                self.gpt == (5, 0) or self.gpt >= (5, 5) or self.nearest_effort("none") not in (None, "none")
+            )
+        if self.claude and self.claude >= (5, 0):
+            return True
+        return any(pattern.search(self.name) for pattern in (_O_SERIES, _ALWAYS_THINKS, _THINKS_UNASKED))
+
+    @property
+    def reasons_past_its_limit(self) -> bool:
+        """xAI's limit on a reply counts only the visible tokens, though the reasoning is billed too."""
+        return _GROK_THAT_REASONS.search(self.name) is not None
 
     @property
     def takes_temperature(self) -> bool:

@@ -94,6 +94,11 @@ class ModelRoute:
         return f"The model `{self.name}` takes no `temperature`{while_thinking}, so it is left out."
 
     def reasoning_warning(self, wanted: Reasoning | None, max_tokens: int | None) -> str | None:
+        if wanted is not None and (self.provider, self.protocol) == ("anthropic", "chat"):
+            return (
+                f"The model `{self.name}` is reached over Chat Completions, where Anthropic ignores `reasoning`. "
+                'Remove the step\'s `params`, or set `protocol = "messages"` under [providers.anthropic] in config.toml.'
+            )
         has_budget = self.protocol == "messages" and not self.traits.thinks_adaptively
         if has_budget and wanted not in (None, "none") and max_tokens and max_tokens <= LEAST_THINKING_TOKENS:
             return f"The model `{self.name}` reasons only with `max_tokens` above {LEAST_THINKING_TOKENS:,}. Raise it."
@@ -101,6 +106,11 @@ class ModelRoute:
             return None
         instead = f"so it gets `{nearest}`" if nearest else "as it does not reason"
         return f"The model `{self.name}` does not take `reasoning: {wanted}`, {instead}."
+
+    @property
+    def server(self) -> str:
+        """The host and port of `base_url`, without any password in it."""
+        return urlsplit(self.base_url or "").netloc.rpartition("@")[2]
 
     @property
     def is_openrouter(self) -> bool:
@@ -207,12 +217,23 @@ def _route(
         address = "RONDEL_HOME"  # It chooses the config.toml.
     # A gateway in OpenAI's place may serve anyone's models, so they are priced by name.
     price_list = None if provider == "openai" and base_url != _OPENAI_URL else preset.price_list
-    prices, closest_first = settings.config.prices, (name, f"{provider}/{model}", model, f"{provider}/*")
-    price = next((prices[each] for each in closest_first if each in prices), preset.price)
+    price = _own_price(name, provider, model, settings) or preset.price
     if base_url and protocol == "messages":
         base_url = base_url.rstrip("/").removesuffix("/v1")
     route = ModelRoute(name, provider, model, base_url, None, None, price_list, price, protocol)
     return _with_key(route, variables, address, settings)
+
+
+def with_model(route: ModelRoute, model: str, settings: Settings) -> ModelRoute:
+    """The route of another model at the same provider, which has answered for a part of a call."""
+    if model == route.model:
+        return route
+    return replace(route, name=model, model=model, price=_own_price(model, route.provider, model, settings))
+
+
+def _own_price(name: str, provider: str, model: str, settings: Settings) -> Price | None:
+    prices, closest_first = settings.config.prices, (name, f"{provider}/{model}", model, f"{provider}/*")
+    return next((prices[each] for each in closest_first if each in prices), None)
 
 
 def _with_key(

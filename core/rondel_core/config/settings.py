@@ -58,6 +58,14 @@ class Price(_Table):
     output: Rate
     cached_input: Rate | None = None
     cache_write: Rate | None = None
+    long_cache_write: Rate | None = None
+    """For a write that is kept for an hour (Anthropic) or for 12 hours (OpenAI)."""
+    audio_input: Rate | None = None
+    audio_output: Rate | None = None
+    web_searches: Rate | None = None
+    """Dollars for a thousand searches."""
+    regional: Rate | None = None
+    """The factor by which all rates rise when inference is kept within one region."""
 
 
 class McpServer(_Table):

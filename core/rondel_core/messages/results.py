@@ -112,6 +112,8 @@ class NoResult:
     """`stale` means that a newer epoch has the run, or that it has ended."""
     missing: bool = False
     """Nothing is recorded at the address that was recalled."""
+    paused: bool = False
+    """The run is paused. The workflow waits for a signal, and then sends the task again."""
     elsewhere: bool = False
     """A local activity has to wait, or cannot reach the run's store. Send the task through the queue."""
 

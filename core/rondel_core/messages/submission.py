@@ -51,8 +51,6 @@ class Submission:
     """For a flow that touches files: where it was submitted, which is where it must run."""
     budget: dict[str, Any] | None = None
     """The flow's, with the limits given at the start in their place."""
-    payer: str | None = None
-    """For a background task of 0.1.0: the scope of the run whose budget it spends."""
     origin: str | None = None
     """For a fork: the first run of its line."""
     limit: int | None = None

@@ -22,15 +22,20 @@ class Goal:
             return 0
         return over - score if self.minimizes else score - over
 
+    def is_enough(self, score: float, over: float) -> bool:
+        """Whether `score` is better than `over` by at least `min_gain`."""
+        gain, least = self.gain(score, over), self.min_gain * (abs(over) if self.gain_is_share else 1)
+        return gain > 0 and (gain >= least or math.isclose(gain, least))
+
     def why_not(self, scores: Sequence[float], best: Sequence[float]) -> str | None:
         """None if the try is to be kept. Both have the same number of samples."""
         ours, theirs = mean_of(scores), mean_of(best)
-        gain, least = self.gain(ours, theirs), self.min_gain * (abs(theirs) if self.gain_is_share else 1)
+        gain = self.gain(ours, theirs)
         means = f" (means of {len(scores)} samples)" if len(scores) > 1 else ""
         compared = f"{ours:g} against {theirs:g}{means}"
         if gain <= 0:
             return f"It is {'worse' if gain else 'no better'} than the best: {compared}."
-        if gain < least and not math.isclose(gain, least):
+        if not self.is_enough(ours, theirs):
             return f"Its gain is under `min_gain`: {compared}."
         if len(scores) > 1 and chance_of_luck(scores, best) > _LUCK_ALLOWED:
             return f"Its gain does not stand out from the noise: {compared}."

@@ -52,13 +52,18 @@ class Selection:
     """The ids of the only runs to count."""
 
     def clause(self, tx: Transaction, table: str = "calls") -> tuple[str, list[Any]]:
-        """One run's calls include those of the runs that it started."""
+        """One run's calls include those of the runs that it started, and the new calls of those that it resumed."""
         where, values = self.only.where("calls.at")
-        if self.run_id and (children := family.descendants(tx, self.run_id)):
-            where = f"{where} AND calls.run_id IN ({tx.driver.each_text})"
-            values = [*values, json.dumps([self.run_id, *children])]
-        elif self.run_id:
-            where, values = f"{where} AND calls.run_id = ?", [*values, self.run_id]
+        if self.run_id:
+            ids = [self.run_id, *family.descendants(tx, self.run_id)]
+            among = f"IN ({tx.driver.each_text})" if ids[1:] else "= ?"
+            wanted = json.dumps(ids) if ids[1:] else self.run_id
+            # The `OR` makes the query slower, so it is added only for the few runs that need it.
+            if table == "calls" and tx.value(f"SELECT 1 FROM calls WHERE billed_to {among} LIMIT 1", wanted):
+                where = f"{where} AND (calls.run_id {among} OR calls.billed_to {among})"
+                values = [*values, wanted, wanted]
+            else:
+                where, values = f"{where} AND calls.run_id {among}", [*values, wanted]
         if self.among is not None:
             where = f"{where} AND calls.run_id IN ({tx.driver.each_text})"
             values = [*values, json.dumps(list(self.among))]

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
 from rondel_core.address import Address
 from rondel_core.billing.usage import Usage
 from rondel_core.text import compact_json
 from rondel_store.billing import spending
-from rondel_store.db.transaction import Json, Transaction
+from rondel_store.db.transaction import Json, Transaction, marks
 
 _QUIRK_SECONDS = 86400
+_OF_A_JUDGE = "%]/judge#until%"
+"""A LIKE pattern for the addresses of a loop's judge. A step that is only named `judge` does not match."""
 
 
 CallState = Literal["in_flight", "answered", "refused", "unconfirmed"]
@@ -54,34 +57,69 @@ class Settlement:
     saved_usd: int | None = None
 
 
-def open_call(tx: Transaction, **columns: Any) -> int:
-    names, marks = ", ".join(columns), "?, " * len(columns)
-    sql = f"INSERT INTO calls ({names}, at, state) VALUES ({marks}?, 'in_flight') RETURNING id"
+@dataclass(frozen=True, kw_only=True)
+class NewCall:
+    run_id: str
+    address: Address
+    step: str
+    path: Address
+    iteration: int | None
+    attempt: int
+    model: str
+    provider: str
+    server: str
+    worker_id: str
+    scopes: list[str]
+    """The keys of the running totals that the call counts towards."""
+    billed_to: str | None
+    """The run whose step resumed this call's run. The call is on that run's bill too."""
+    reserved_usd: int | None
+    reserved_tokens: int
+    prompt_digest: str | None
+
+
+def open_call(tx: Transaction, call: NewCall) -> int:
+    """Gives the row's id. Until the row is settled, the call counts at its reservation."""
+    keys = spending.with_today_if_capped(tx, call.scopes)
+    scopes = json.dumps(keys) if keys else None
     spending.add(
-        tx, columns["scopes"], spending.Amount(columns["reserved_usd"] or 0, columns["reserved_tokens"], 1)
+        tx, scopes, spending.Amount(usd=call.reserved_usd or 0, tokens=call.reserved_tokens, calls=1)
     )
-    return int(tx.value(sql, *columns.values(), tx.now))
+    columns = vars(call) | {"scopes": scopes, "at": tx.now, "state": "in_flight"}
+    sql = f"INSERT INTO calls ({', '.join(columns)}) VALUES ({marks(columns)}) RETURNING id"
+    return int(tx.value(sql, *columns.values()))
 
 
-def settle(tx: Transaction, call_id: int, outcome: Settlement) -> bool:
-    """False if the row was settled already. A late answer still settles an unconfirmed one."""
-    usage = outcome.usage
+def settle(tx: Transaction, call_id: int, settlement: Settlement) -> None:
+    """A row is settled once. A late answer still settles a row that was marked unconfirmed when its worker was lost."""
+    usage, is_refused = settlement.usage, settlement.state == "refused"
     sql = "SELECT scopes, reserved_usd, reserved_tokens FROM calls WHERE id = ? AND settled_at IS NULL"
     for scopes, reserved_usd, reserved_tokens in tx.tuples(sql, call_id):
-        if scopes and (usage or outcome.state == "refused"):
+        if scopes and (usage or is_refused):
             used = usage.input_tokens + usage.output_tokens if usage else 0
-            usd = 0 if usage and outcome.usd is None else (outcome.usd or 0) - (reserved_usd or 0)
-            spending.add(tx, scopes, spending.Amount(usd, used - reserved_tokens))
-    tokens = tuple(vars(usage).values())[:5] if usage else (None,) * 5
-    return bool(
-        tx.run(
-            "UPDATE calls SET state = ?, input_tokens = ?, cached_tokens = ?, output_tokens = ?, "
-            "reasoning_tokens = ?, cache_write_tokens = ?, usd = ?, rates = ?, saved_usd = ?, note = ?, "
-            "settled_at = ? WHERE id = ? AND settled_at IS NULL",
-            *(outcome.state, *tokens, 0 if outcome.state == "refused" else outcome.usd, outcome.rates),
-            *(outcome.saved_usd, outcome.note and compact_json(outcome.note), tx.now, call_id),
-        )
-    )
+            usd = 0 if usage and settlement.usd is None else (settlement.usd or 0) - (reserved_usd or 0)
+            spending.add(tx, scopes, spending.Amount(usd=usd, tokens=used - reserved_tokens))
+    columns = {
+        "state": settlement.state,
+        "input_tokens": usage and usage.input_tokens,
+        "cached_tokens": usage and usage.cached_tokens,
+        "cache_write_tokens": usage and usage.cache_write_tokens,
+        "output_tokens": usage and usage.output_tokens,
+        "reasoning_tokens": usage and usage.reasoning_tokens,
+        "usd": 0 if is_refused else settlement.usd,
+        "rates": settlement.rates,
+        "saved_usd": settlement.saved_usd,
+        "note": settlement.note and compact_json(settlement.note),
+        "settled_at": tx.now,
+    }
+    assignments = ", ".join(f"{name} = ?" for name in columns)
+    tx.run(f"UPDATE calls SET {assignments} WHERE id = ? AND settled_at IS NULL", *columns.values(), call_id)
+
+
+def servers_of(tx: Transaction, run_id: str) -> list[tuple[str, str]]:
+    """Each model that answered the run, with the server that it was reached at."""
+    sql = "SELECT DISTINCT model, server FROM calls WHERE run_id = ? AND state = 'answered' AND server IS NOT NULL"
+    return [(model, server) for model, server in tx.tuples(sql, run_id)]
 
 
 def orphan_calls(tx: Transaction, worker_id: str, at: tuple[str, str] | None = None) -> int:
@@ -162,9 +200,9 @@ def tokens_of_steps(tx: Transaction, run_id: str, iteration: int | None, after_t
     """In and out, for the calls since a turn, and from an iteration on. Judges are left out."""
     sql = (
         "SELECT COALESCE(SUM(input_tokens), 0), COALESCE(SUM(output_tokens), 0) FROM calls "
-        "WHERE run_id = ? AND step != 'judge' "
+        "WHERE run_id = ? AND address NOT LIKE ? "
         "AND at >= COALESCE((SELECT at FROM turns WHERE run_id = ? AND n = ?), 0) "
         "AND COALESCE(iteration, 0) >= ?"
     )
-    ((read, written),) = tx.tuples(sql, run_id, run_id, after_turn, iteration or 0)
+    ((read, written),) = tx.tuples(sql, run_id, _OF_A_JUDGE, run_id, after_turn, iteration or 0)
     return int(read), int(written)

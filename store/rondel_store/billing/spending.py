@@ -24,12 +24,26 @@ class Amount:
 
 def today(tx: Transaction) -> str:
     """The scope of this UTC day. It starts from the ledger, so a cap set at noon counts the morning."""
-    start = int(tx.now // DAY * DAY)
-    scope = f"day {start}"
-    if not tx.value("SELECT 1 FROM totals WHERE scope = ?", scope):
+    start, scope = _this_day(tx)
+    if not _is_kept(tx, scope):
         usd = tx.value("SELECT SUM(COALESCE(usd, reserved_usd)) FROM calls WHERE at >= ?", start)
         tx.insert("totals", scope=scope, usd=int(usd or 0), tokens=0, calls=0)
     return scope
+
+
+def with_today_if_capped(tx: Transaction, scopes: list[str]) -> list[str]:
+    """Once any worker has had a daily cap today, every call counts towards it, since the cap may be set again."""
+    _, scope = _this_day(tx)
+    return [*scopes, scope] if scope not in scopes and _is_kept(tx, scope) else scopes
+
+
+def _this_day(tx: Transaction) -> tuple[int, str]:
+    start = int(tx.now // DAY * DAY)
+    return start, f"day {start}"
+
+
+def _is_kept(tx: Transaction, scope: str) -> bool:
+    return bool(tx.value("SELECT 1 FROM totals WHERE scope = ?", scope))
 
 
 def committed(tx: Transaction, scope: str) -> Amount:

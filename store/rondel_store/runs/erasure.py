@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import json
-
-from rondel_core.functions import idempotency_key_for
 from rondel_store.db.transaction import Transaction
 from rondel_store.runs import runs
 
 _TEXT_TABLES = (
     "texts",
     "results",
-    "inherited",
-    "reusable",
-    "exchanges",
+    "offers",
     "variables",
     "steers",
     "approvals",
@@ -23,10 +18,9 @@ _TEXT_TABLES = (
 
 
 def erase(tx: Transaction, run_id: str) -> None:
-    """Its background tasks and the runs that its steps started go with it, and one that is still live is cancelled."""
+    """Also erases the run's background tasks and child runs. Any of them that is still live is cancelled first."""
     if tx.driver.local:
         tx.run("PRAGMA secure_delete = ON")
-    _find_owners_of_old_items(tx, run_id)
     tasks = tx.column("SELECT key FROM session_items WHERE run_id = ? AND kind = 'task'", run_id)
     tasks = list({*tasks, *tx.column("SELECT id FROM runs WHERE parent_run = ?", run_id)})
     for table in _TEXT_TABLES:
@@ -42,19 +36,16 @@ def erase(tx: Transaction, run_id: str) -> None:
             erase(tx, task)
 
 
-def _find_owners_of_old_items(tx: Transaction, run_id: str) -> None:
-    """0.1.0 kept no run on a session's items. Their keys and data tell."""
-    sql = "SELECT position, kind, key, data FROM session_items WHERE run_id IS NULL AND session_id IN (?, ?)"
-    items = tx.tuples(sql, runs.tags_of(tx, run_id).get("session", ""), f"run-{run_id}")
-    if not items or (run := runs.get(tx, run_id)) is None:
-        return
-    addresses = tx.column("SELECT address FROM results WHERE run_id = ?", run_id)
-    calls = {idempotency_key_for(run_id, run.stamp, address) for address in addresses}
-    for position, kind, key, data in items:
-        parent = json.loads(data)["parent"] if kind == "task" else None
-        if run_id in (key, parent) or key.partition(".")[0] in calls:
-            tx.run("UPDATE session_items SET run_id = ? WHERE position = ?", run_id, position)
-
-
 def ended_before(tx: Transaction, moment: float) -> list[str]:
-    return tx.column("SELECT id FROM runs WHERE ended_at < ? AND deleted = 0 ORDER BY ended_at", moment)
+    """The runs that `prune` may erase. A child is kept as long as its parent, which needs it for a resume or a fork."""
+    sql = (
+        "SELECT run.id, CASE WHEN parent.deleted = 0 THEN parent.id END FROM runs AS run "
+        "LEFT JOIN runs AS parent ON parent.id = run.parent_run "
+        "WHERE run.ended_at < ? AND run.deleted = 0 ORDER BY run.ended_at"
+    )
+    parent_of: dict[str, str | None] = dict(tx.tuples(sql, moment))
+
+    def is_old(run_id: str | None) -> bool:
+        return run_id is None or (run_id in parent_of and is_old(parent_of[run_id]))
+
+    return list(filter(is_old, parent_of))

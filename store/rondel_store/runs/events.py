@@ -47,6 +47,12 @@ def warnings(tx: Transaction, run_id: str) -> list[str]:
     return [json.loads(data)["message"] for data in tx.column(sql, run_id)]
 
 
+def has_ended_since(tx: Transaction, run_id: str, moment: float) -> bool:
+    return bool(
+        tx.value("SELECT 1 FROM events WHERE run_id = ? AND type = 'run_ended' AND at >= ?", run_id, moment)
+    )
+
+
 def latest_types(tx: Transaction, run_id: str, most: int) -> list[str]:
     return tx.column("SELECT type FROM events WHERE run_id = ? ORDER BY seq DESC LIMIT ?", run_id, most)
 

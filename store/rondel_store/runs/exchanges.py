@@ -1,95 +1,125 @@
-"""The record of the calls that a step's own code has made, from which they are replayed."""
+"""The rule of offers for users' own code: each call that a step's code has made is offered to its later passes."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from rondel_core.address import Address
 from rondel_store.db.transaction import Transaction
-from rondel_store.runs import bill_notes, transcript
+from rondel_store.runs import offers
+from rondel_store.runs.offers import Offer
 from rondel_store.runs.transcript import TurnRow
 
-_INHERITED = 0
+_ORIGINALS_PASS = 0
+"""The number of the pass in which a fork's inherited calls count as made."""
 
 
 class Slot(NamedTuple):
     digest: str
+    """The request's."""
     occurrence: int
+    """How many equal requests came before it in the same pass."""
 
     def __str__(self) -> str:
         return f"{self.digest}.{self.occurrence}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Exchange:
+    """One call of a model, or of a marked function. A pass is one run of the step's code, counted from 1."""
+
     address: Address
     """The step's."""
-    digest: str
-    occurrence: int
-    n: int
+    slot: Slot
+    position: int
     """Its place in the pass that made it."""
     made_in: int
     used_in: int
-    """These two count the passes of the step's code, from 1."""
+    """The latest pass that made it or was given it."""
     reply_key: str = ""
-    turn: str | None = None
-    """Its row of the transcript, as JSON. The call of a function has none."""
+    turn: TurnRow | None = None
+    """None for the call of a function."""
 
     @property
-    def slot(self) -> Slot:
-        return Slot(self.digest, self.occurrence)
+    def call_address(self) -> Address:
+        return self.address.path.with_part(f"{self.address.part}.call.{self.slot}".lstrip("."))
 
 
-_COLUMNS = ", ".join(each.name for each in fields(Exchange))
+def _as_offer(exchange: Exchange) -> Offer:
+    turn = exchange.turn
+    return Offer(
+        rule="replay",
+        request_key=exchange.slot.digest,
+        address=exchange.address,
+        number=exchange.slot.occurrence,
+        model=turn.model if turn else None,
+        usd=turn.usd if turn else None,
+        answer=exchange.reply_key,
+        turns=[vars(turn)] if turn else [],
+        position=exchange.position,
+        made_in=exchange.made_in,
+        used_in=exchange.used_in,
+    )
+
+
+def _as_exchange(offer: Offer) -> Exchange:
+    return Exchange(
+        address=offer.address,
+        slot=Slot(offer.request_key, offer.number),
+        position=offer.position,
+        made_in=offer.made_in,
+        used_in=offer.used_in,
+        reply_key=offer.answer or "",
+        turn=next(iter(offer.turn_rows), None),
+    )
 
 
 def add(tx: Transaction, run_id: str, exchange: Exchange) -> bool:
     """The first write wins. False for a later one."""
-    return tx.insert("exchanges", run_id=run_id, **vars(exchange))
-
-
-def of_run(tx: Transaction, run_id: str) -> list[Exchange]:
-    return tx.rows(Exchange, f"SELECT {_COLUMNS} FROM exchanges WHERE run_id = ?", run_id)
+    return offers.add(tx, run_id, _as_offer(exchange))
 
 
 def of_step(tx: Transaction, run_id: str, address: Address) -> tuple[list[Exchange], set[str]]:
-    """Its records, and the slot of every request that it has sent."""
-    recorded = tx.rows(
-        Exchange, f"SELECT {_COLUMNS} FROM exchanges WHERE run_id = ? AND address = ?", run_id, address
-    )
+    """The step's recorded calls, and the slots of the requests that it sent and got no answer to."""
+    recorded = [_as_exchange(each) for each in offers.matching(tx, run_id, "replay", "address = ?", address)]
     sql = "SELECT address FROM calls WHERE run_id = ? AND path = ? AND state <> 'answered'"
     sent = tx.column(sql, run_id, address.path) if recorded else []
     return recorded, {each.rpartition("call.")[2] for each in sent}
 
 
 def was_replayed(tx: Transaction, run_id: str, turn: TurnRow) -> bool:
-    step_part, is_a_programs, slot = turn.address.part.rpartition("call.")
-    if not is_a_programs:
-        return False
-    digest, _, occurrence = slot.partition(".")
-    sql = "SELECT used_in > made_in FROM exchanges WHERE run_id = ? AND address = ? AND digest = ? AND occurrence = ?"
-    step = turn.address.path.with_part(step_part.rstrip("."))
-    return bool(tx.value(sql, run_id, step, digest, int(occurrence)))
+    offer = offers.taken_at(tx, run_id, turn.address)
+    return offer is not None and offer.rule == "replay"
 
 
 def note_use(tx: Transaction, run_id: str, exchange: Exchange, this_pass: int) -> None:
-    sql = (
-        "UPDATE exchanges SET used_in = ? WHERE run_id = ? AND address = ? AND digest = ? AND occurrence = ?"
+    offer = _as_offer(exchange)
+    tx.run(
+        f"UPDATE offers SET used_in = ? WHERE {offers.THIS_OFFER}", this_pass, *offers.key_of(run_id, offer)
     )
-    tx.run(sql, this_pass, run_id, exchange.address, *exchange.slot)
     if exchange.turn:
-        turn = TurnRow(**json.loads(exchange.turn))
-        bill_notes.note_reuse(tx, run_id, turn.model, turn.usd)
-        if exchange.used_in <= _INHERITED:
-            transcript.add(tx, run_id, replace(turn, usd=0, reused=1))
+        # A call that this run made is in its transcript already.
+        turns = [exchange.turn] if exchange.made_in == _ORIGINALS_PASS else []
+        offers.take(tx, run_id, offer, exchange.call_address, turns)
 
 
-def inherit(tx: Transaction, original: str, fork: str, wanted: Callable[[Address], bool]) -> None:
-    recorded = [each for each in of_run(tx, original) if wanted(each.address)]
-    paying = {each.address: each.made_in for each in sorted(recorded, key=lambda each: each.made_in)}
-    for each in recorded:
-        is_current = each.used_in >= paying[each.address]
-        add(tx, fork, replace(each, made_in=_INHERITED, used_in=_INHERITED if is_current else _INHERITED - 1))
+def offers_to_a_fork(tx: Transaction, original: str, wanted: Callable[[Address], bool]) -> list[Offer]:
+    """A call that the original's code had stopped making is offered too, but the fork is not expected to make it."""
+    recorded = [each for each in offers.matching(tx, original, "replay") if wanted(each.address)]
+    last_to_pay = {each.address: each.made_in for each in sorted(recorded, key=lambda each: each.made_in)}
+    return [
+        replace(
+            each,
+            taken_at=None,
+            made_in=_ORIGINALS_PASS,
+            used_in=_ORIGINALS_PASS if each.used_in >= last_to_pay[each.address] else _ORIGINALS_PASS - 1,
+        )
+        for each in recorded
+    ]
+
+
+def is_expected(offer: Offer) -> bool:
+    """For an offer to a fork: whether the original's code still made this call when it last ran."""
+    return offer.used_in == _ORIGINALS_PASS

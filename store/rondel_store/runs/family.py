@@ -1,33 +1,70 @@
-"""Runs that were started inside a step of another."""
+"""Runs that were started, forked or resumed inside a step of another run."""
 
 from __future__ import annotations
 
+import json
+from dataclasses import dataclass
+from typing import Any
+
 from rondel_store.db.transaction import Transaction
 
-_DESCENDANTS = (
-    "WITH RECURSIVE family (id) AS (SELECT id FROM runs WHERE parent_run = ? "
+_BELOW = (
+    "WITH RECURSIVE family (id) AS (SELECT id FROM runs WHERE {link} = ? "
     "UNION SELECT runs.id FROM runs JOIN family ON runs.parent_run = family.id) SELECT id FROM family"
 )
+_OF_A_STEP = "((parent_run = ? AND parent_address = ?) OR (resumed_in = ? AND resumed_at_address = ?))"
+
+
+@dataclass(frozen=True)
+class Resumer:
+    """The step that last resumed a run which it had not started. The run's new calls are paid from its budgets."""
+
+    run_id: str
+    address: str
+    budgets: list[tuple[str, dict[str, Any]]]
+    """The scope and the limits of each."""
 
 
 def descendants(tx: Transaction, run_id: str) -> list[str]:
-    return tx.column(_DESCENDANTS, run_id)
+    return tx.column(_BELOW.format(link="parent_run"), run_id)
+
+
+def working_for(tx: Transaction, run_id: str) -> list[str]:
+    """The runs that a pause or a cancel of this one reaches: its descendants, and the runs that it resumed."""
+    return list(
+        dict.fromkeys([*descendants(tx, run_id), *tx.column(_BELOW.format(link="resumed_in"), run_id)])
+    )
+
+
+def resumer_of(tx: Transaction, run_id: str) -> Resumer | None:
+    sql = "SELECT resumed_in, resumed_at_address, resumers_budgets FROM runs WHERE id = ? AND resumed_in IS NOT NULL"
+    return next((Resumer(by, at, json.loads(budgets)) for by, at, budgets in tx.tuples(sql, run_id)), None)
+
+
+def set_resumer(tx: Transaction, run_id: str, resumer: Resumer | None) -> None:
+    """For the run and its descendants. None when it is resumed from outside any step."""
+    columns = (
+        (resumer.run_id, resumer.address, json.dumps(resumer.budgets)) if resumer else (None, None, None)
+    )
+    for each in (run_id, *descendants(tx, run_id)):
+        sql = "UPDATE runs SET resumed_in = ?, resumed_at_address = ?, resumers_budgets = ? WHERE id = ?"
+        tx.run(sql, *columns, each)
 
 
 def note_stopped_by(tx: Transaction, run_id: str, scope: str) -> None:
-    """`scope` is that of a parent's budget."""
+    """Note that a budget which the run shares with its parent has run out in it."""
     tx.run("UPDATE runs SET stopped_by = ? WHERE id = ?", scope, run_id)
 
 
 def budgets_that_stopped_children(tx: Transaction, run_id: str, address: str) -> dict[str, str]:
-    """A child's id for each scope."""
-    sql = "SELECT stopped_by, id FROM runs WHERE parent_run = ? AND parent_address = ? AND stopped_by IS NOT NULL"
-    return dict(tx.tuples(sql, run_id, address))
+    """For each budget's scope: a run that the step started or resumed, and in which that budget ran out."""
+    sql = f"SELECT stopped_by, id FROM runs WHERE {_OF_A_STEP} AND stopped_by IS NOT NULL"
+    return dict(tx.tuples(sql, run_id, address, run_id, address))
 
 
 def children_that_fell_short(tx: Transaction, run_id: str, address: str) -> list[str]:
-    sql = "SELECT id FROM runs WHERE parent_run = ? AND parent_address = ? AND verdict NOT IN ('passed', 'done')"
-    return sorted(tx.column(sql, run_id, address))
+    sql = f"SELECT id FROM runs WHERE {_OF_A_STEP} AND verdict NOT IN ('passed', 'done')"
+    return sorted(tx.column(sql, run_id, address, run_id, address))
 
 
 def was_stopped_by_a_parent(tx: Transaction, run_id: str) -> bool:

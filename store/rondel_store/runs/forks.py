@@ -1,11 +1,14 @@
-"""What a fork takes from its original. It is a copy, so nothing done to the original can break the fork."""
+"""The rule of offers for a fork: its original's result at the same address, for the same request.
+
+Everything is copied when the fork is made, so nothing that is done to the original can break the fork.
+"""
 
 from __future__ import annotations
 
 import json
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from rondel_core.address import Address
@@ -13,11 +16,11 @@ from rondel_core.messages.codec import decode
 from rondel_core.messages.endings import Failure
 from rondel_core.messages.results import FunctionResult, NoResult, Recorded, decode_result
 from rondel_store.db.transaction import Transaction
-from rondel_store.runs import bill_notes, exchanges, results, steers, transcript
-from rondel_store.runs.reuse import first_price
+from rondel_store.runs import exchanges, offers, results, steers, transcript
+from rondel_store.runs.offers import Offer
 from rondel_store.runs.transcript import TurnRow
 
-_ANY = "any"
+_ANY_REQUEST = "any"
 
 
 @dataclass(frozen=True)
@@ -28,72 +31,77 @@ class ResultRow:
     request_key: str | None
 
 
-def inherit(
+def offers_from(
     tx: Transaction,
     original: str,
-    fork: str,
     wanted: Callable[[Address], bool],
-    failures: Callable[[Address, Failure], bool],
-) -> list[Address]:
-    """Gives the addresses of the inherited results that were not model turns.
+    meets_again: Callable[[Address, Failure], bool],
+) -> list[Offer]:
+    """All that a fork is offered. Its preview reads this same list.
 
-    The `failures` among those that the original went past are met again, whatever the request.
+    Of the failures that the original went past, those for which `meets_again` holds are offered for any request.
     """
+    turns: dict[str, list[TurnRow]] = defaultdict(list)
+    for turn in transcript.after(tx, original, 0):
+        turns[turn.address].append(turn)
+    found = exchanges.offers_to_a_fork(tx, original, wanted)
+    for result in recorded(tx, original):
+        key = result.request_key if result.state == "done" else _ANY_REQUEST
+        failure = decode(NoResult, result.outcome).failure if result.state == "kept" else None
+        is_usable = result.state == "done" or (failure and meets_again(result.address, failure))
+        if not (key and is_usable and wanted(result.address)):
+            continue
+        steered = [turn for turn in turns[result.address] if turn.model is None]
+        reply = next((turn for turn in reversed(turns[result.address]) if turn.model), None)
+        offer = Offer(
+            rule="fork",
+            request_key=key,
+            address=result.address,
+            model=reply.model if reply else None,
+            usd=offers.first_price(tx, reply) if reply else None,
+            answer=result.outcome,
+            turns=[vars(turn) for turn in (*steered, reply) if turn],
+        )
+        found.append(offer)
+    return found
+
+
+def inherit(tx: Transaction, original: str, fork: str, offered: list[Offer]) -> None:
     tx.run(
         "INSERT INTO texts (run_id, key, body) SELECT ?, key, body FROM texts WHERE run_id = ? ON CONFLICT DO NOTHING",
         *(fork, original),
     )
-    exchanges.inherit(tx, original, fork, wanted)
-    turns: dict[str, list[TurnRow]] = defaultdict(list)
-    for turn in transcript.after(tx, original, 0):
-        turns[turn.address].append(turn)
-    not_turns = []
-    for result in recorded(tx, original):
-        key = result.request_key if result.state == "done" else _ANY
-        failure = decode(NoResult, result.outcome).failure if result.state == "kept" else None
-        is_usable = result.state == "done" or (failure and failures(result.address, failure))
-        if not (key and is_usable and wanted(result.address)):
-            continue
-        own = turns[result.address]
-        steered, replies = [turn for turn in own if turn.model is None], [turn for turn in own if turn.model]
-        shown = json.dumps([vars(turn) | {"usd": first_price(tx, turn)} for turn in steered + replies[-1:]])
-        tx.insert(
-            "inherited",
-            run_id=fork,
-            address=result.address,
-            outcome=result.outcome,
-            request_key=key,
-            turns=shown,
-        )
-        for turn in steered:
-            steers.add(tx, fork, turn.text_key, result.address)
-        if result.state == "done" and not own and "compacting" not in json.loads(result.outcome):
-            not_turns.append(result.address)
-    return not_turns
+    for offer in offered:
+        offers.add(tx, fork, offer)
+        for steer in (turn for turn in offer.turn_rows if turn.model is None):
+            steers.add(tx, fork, steer.text_key, offer.address)
+
+
+def had_effects(offer: Offer) -> bool:
+    """Whether it is the result of a function, a tool, a command or an approval."""
+    is_a_result = offer.rule == "fork" and offer.request_key != _ANY_REQUEST
+    return is_a_result and not offer.turns and "compacting" not in json.loads(offer.answer or "{}")
 
 
 def has(tx: Transaction, run_id: str, address: str) -> bool:
-    return bool(tx.value("SELECT 1 FROM inherited WHERE run_id = ? AND address = ?", run_id, address))
+    return bool(offers.matching(tx, run_id, "fork", "address = ?", address))
 
 
 def reuse(
-    tx: Transaction, run_id: str, address: str, request_key: str, kind: type[Recorded]
+    tx: Transaction, run_id: str, address: Address, request_key: str, kind: type[Recorded]
 ) -> Recorded | NoResult | None:
     """Record the original's result as this run's, unbilled, if it answered the same request."""
-    sql = "SELECT outcome, turns FROM inherited WHERE run_id = ? AND address = ? AND request_key IN (?, ?)"
-    if not (rows := tx.tuples(sql, run_id, address, request_key, _ANY)):
-        return None
-    stored, turns = rows[0]
-    result = decode_result(kind, stored)
-    if not isinstance(result, NoResult):
-        result.reused = True
-    elif result.failure:
-        result.failure.inherited = True
-    results.record(tx, run_id, address, result, request_key)
-    for turn in json.loads(turns):
-        transcript.add(tx, run_id, replace(TurnRow(**turn), usd=0 if turn["model"] else None, reused=1))
-        bill_notes.note_reuse(tx, run_id, turn["model"], turn["usd"])
-    return result
+    condition = "request_key IN (?, ?) AND address = ?"
+    for offer in offers.matching(tx, run_id, "fork", condition, request_key, _ANY_REQUEST, address):
+        result = decode_result(kind, offer.answer or "")
+        if not isinstance(result, NoResult):
+            result.reused = True
+        elif result.failure:
+            result.failure.inherited = True
+        results.record(tx, run_id, address, result, request_key)
+        offers.take(tx, run_id, offer, address, offer.turn_rows)
+        return result
+    return None
 
 
 def recorded(tx: Transaction, run_id: str) -> list[ResultRow]:
@@ -103,7 +111,7 @@ def recorded(tx: Transaction, run_id: str) -> list[ResultRow]:
 
 
 def final_rejections(tx: Transaction, run_id: str) -> set[str]:
-    """The addresses of the approvals whose no ended the run."""
+    """The addresses of the approvals whose rejection ended the run."""
     addresses = tx.column("SELECT address FROM approvals WHERE run_id = ?", run_id)
     answers = {address: results.get(tx, run_id, address, FunctionResult) for address in addresses}
     return {address for address, each in answers.items() if isinstance(each, FunctionResult) and each.stop}

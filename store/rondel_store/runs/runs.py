@@ -61,6 +61,12 @@ class RunRow:
     """None until it has ended."""
     fell_short: str | None
     """The first loop or item that fell short, if one did."""
+    resumed_in: str | None
+    resumed_at_address: str | None
+    resumers_budgets: str | None
+    """These three hold its `family.Resumer`."""
+    unheard_unpauses: int
+    """Above 0 from the end of a pause until Temporal has been told of it."""
 
     @property
     def ended(self) -> bool:
@@ -169,6 +175,14 @@ def follow(tx: Transaction, run_id: str, seconds: float) -> None:
 def set_paused(tx: Transaction, run_id: str, paused: bool) -> None:
     if tx.run("UPDATE runs SET paused = ? WHERE id = ? AND paused <> ?", int(paused), run_id, int(paused)):
         events.add(tx, run_id, "run_paused" if paused else "run_unpaused")
+        if not paused:
+            tx.run("UPDATE runs SET unheard_unpauses = unheard_unpauses + 1 WHERE id = ?", run_id)
+
+
+def note_woken(tx: Transaction, seen: RunRow) -> None:
+    """If another pause has ended since the run was `seen`, its workflow still needs a signal."""
+    sql = "UPDATE runs SET unheard_unpauses = 0 WHERE id = ? AND unheard_unpauses = ?"
+    tx.run(sql, seen.id, seen.unheard_unpauses)
 
 
 def set_max_wait(tx: Transaction, run_id: str, seconds: float) -> None:

@@ -12,6 +12,8 @@ from rondel_store.runs.runs import RunRow
 
 _SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
 
+_TOKEN_KINDS = ("input", "cached", "output", "reasoning", "cache_write", "hour_write")
+
 
 class Metrics(Observer):
     def __init__(self, in_flight: Callable[[], float]) -> None:
@@ -54,8 +56,8 @@ class Metrics(Observer):
         self._durations.labels(model).observe(report.seconds)
         if report.error:
             self._errors.labels(model, report.error).inc()
-        for name, count in vars(settlement.usage).items() if settlement.usage else ():
-            self._tokens.labels(report.flow, model, name.removesuffix("_tokens")).inc(count)
+        for kind in _TOKEN_KINDS if settlement.usage else ():
+            self._tokens.labels(report.flow, model, kind).inc(getattr(settlement.usage, f"{kind}_tokens"))
         if settlement.usd is not None:
             self._dollars.labels(report.flow, model).inc(float(from_picodollars(settlement.usd)))
         elif settlement.state == "answered":

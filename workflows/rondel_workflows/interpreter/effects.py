@@ -175,13 +175,24 @@ class Effects:
         self.running[task.path] = summary
         self._widest = max(self._widest, len(self.running))
         try:
-            if self._start.local_turns and isinstance(task, TurnTask):
-                return _or_raise(await self._local(task, task.result_type, as_summary(summary), task.width))
-            message = self._with_notes(task)
-            reply = await self._queued(task.activity, message, as_summary(summary), task.width)
-            return _or_raise(decode_result(task.result_type, reply))
+            while True:
+                wakes_before = self.wakes
+                result = await self._send(task, as_summary(summary))
+                if not (isinstance(result, NoResult) and result.paused):
+                    return _or_raise(result)
+                await self._until_woken(wakes_before)
         finally:
             del self.running[task.path]
+
+    async def _send(self, task: RecordedTask[Recorded], summary: str) -> Recorded | NoResult:
+        if self._start.local_turns and isinstance(task, TurnTask):
+            return await self._local(task, task.result_type, summary, task.width)
+        reply = await self._queued(task.activity, self._with_notes(task), summary, task.width)
+        return decode_result(task.result_type, reply)
+
+    async def _until_woken(self, wakes_before: int) -> None:
+        """A paused run waits here with no timer and no activity, so its history does not grow."""
+        await workflow.wait_condition(lambda: self.wakes > wakes_before)
 
     async def evaluate(
         self, node: Node, place: Place, part: str, reads: list[str], check: Check | None = None

@@ -39,36 +39,61 @@ class Variables:
 
 @dataclass
 class LoopState:
+    """What every kind of loop keeps."""
+
     iteration: int = 0
     stop_reason: StopReason | None = None
     kept: Ref = None
     kept_iteration: int | None = None
     kept_score: float | None = None
     kept_verdict: Verdict = field(default_factory=Verdict)
-    """That of the steps in the iteration that is kept."""
+    """The verdict of the steps in the iteration that is kept."""
+    marker_misses: int = 0
+    """How many replies held the loop's marker in a way that did not count."""
+    marker_doubt: str | None = None
+    """Why the latest of those did not count."""
+
+
+@dataclass
+class RepeatState(LoopState):
     best_score: float | None = None
     best: Ref = None
     previous: Ref = None
     feedback: Ref = None
     reasons: Ref = None
-    """The `feedback`, if a judge or a function gave it. Otherwise that is only the iteration's value."""
+    """The `feedback`, if a judge or a function gave it. Otherwise `feedback` is only the iteration's value."""
     idle: int = 0
     """Iterations in a row with no gain."""
     drafts: list[Ref] = field(default_factory=list)
+
+
+@dataclass
+class TalkState(LoopState):
     agreed: list[int] = field(default_factory=list)
     """The parties whose latest turn met the condition."""
     thread: str | None = None
     heard: str | None = None
     """`thread` with the turn that is being checked."""
     turns: int = 0
-    marker_misses: int = 0
-    marker_doubt: str | None = None
+
+
+@dataclass
+class BatchState(LoopState):
     items: Ref = None
     shape: str | None = None
     count: int = 0
     available: int = 0
+    """How many items there were before any limit."""
     merged: dict[str, tuple[int, Ref]] = field(default_factory=dict)
-    """For `merge_variables`: each one's value, with the last item that set it."""
+    """For `merge_variables`: each variable's value, with the index of the last item that set it."""
+
+
+@dataclass
+class OptimizeState(LoopState):
+    idle: int = 0
+    """Iterations in a row that kept no try."""
+    search: Search | None = None
+    """None until the start has been opened."""
 
 
 @dataclass
@@ -95,7 +120,7 @@ class Try:
     workbench: Workbench | None = None
     sampling: Frame | None = None
     verdict: Verdict = field(default_factory=Verdict)
-    """That of the steps that made it and measured it."""
+    """The verdict of the steps that made this try and measured it."""
     diverged: bool = False
     """In a fork: it has differed from the original's. Its siblings may still reuse their samples."""
 
@@ -116,7 +141,10 @@ class Search:
     told: Ref = None
     """What the proposer is told of earlier tries."""
     bar: float | None = None
-    """The best's score as it was last measured, which the luck that got it kept is no part of."""
+    """The score that a try must beat: the best try's mean over its latest samples.
+
+    Once the best has been sampled again, the samples that got it kept are left out, since they were probably lucky.
+    """
     spent: Failure | None = None
     """A budget ran out in this iteration."""
 
@@ -128,7 +156,7 @@ class Frame:
     rejections: int = 0
     stop: bool = False
     diverged: bool = False
-    """One of its branches has. Its siblings may still reuse their own turns."""
+    """In a fork: one of this step's branches has differed from the original's. The other branches may still reuse turns."""
     deadline: float | None = None
     budget_ends: float | None = None
     index: int = 0
@@ -137,18 +165,24 @@ class Frame:
     child: Frame | None = None
     branch: bool | None = None
     variables: Variables | None = None
-    loop: LoopState | None = None
+    repeat: RepeatState | None = None
+    talk: TalkState | None = None
+    batch: BatchState | None = None
+    optimize: OptimizeState | None = None
     loop_names: dict[str, Ref] = field(default_factory=dict)
     """In the frame of an iteration: its item and its index."""
-    search: Search | None = None
     turn: TurnTask | None = None
     """The next turn of a step that was suspended between two rounds of tool calls."""
     open: dict[int, Frame] = field(default_factory=dict)
     done: dict[int, Variables] = field(default_factory=dict)
     verdict: Verdict = field(default_factory=Verdict)
-    """That of the steps inside it that have ended."""
+    """The verdict of the steps inside this one that have ended."""
+
+    @property
+    def loop(self) -> LoopState | None:
+        return self.repeat or self.talk or self.batch or self.optimize
 
     def verdict_so_far(self) -> Verdict:
-        """With what has ended inside the steps that are still open."""
+        """The frame's verdict, together with that of whatever has ended inside the steps that are still open."""
         inside = [self.child, *self.open.values()]
         return combine(self.verdict, *(frame.verdict_so_far() for frame in inside if frame))

@@ -55,8 +55,7 @@ async def verdict_on(
 
 
 def talk_so_far(visit: Visit) -> dict[str, Ref]:
-    state = visit.frame.loop
-    if visit.node.kind != "talk" or state is None:
+    if (state := visit.frame.talk) is None:
         return {}
     return {TALK: {"transcript": [refs.TURNS, state.heard or state.thread]}}
 

@@ -19,7 +19,7 @@ from rondel_core.messages.skeleton import Node
 from rondel_core.messages.verdict import Miss, Verdict
 from rondel_workflows.interpreter.interruptions import Failed, Halted, Suspended
 from rondel_workflows.interpreter.place import Place
-from rondel_workflows.interpreter.state import Frame, LoopState, Variables
+from rondel_workflows.interpreter.state import BatchState, Frame, Variables
 from rondel_workflows.interpreter.walker import Visit, awaits_required_approval, verdict_of_failure
 from rondel_workflows.steps.loop_progress import note_loop, reporting, with_loop_names
 
@@ -28,13 +28,13 @@ _PRECEDENCE = (Halted, Failed, Suspended)
 
 async def run_for_each(visit: Visit) -> Ref:
     node, frame, place = visit.node, visit.frame, visit.place
-    if frame.loop is None:
+    if frame.batch is None:
         opened = await visit.effects.evaluate(node, place, "over", node.loop.opening_reads)
-        frame.loop = LoopState(
+        frame.batch = BatchState(
             items=opened.value, count=opened.items, shape=opened.shape, available=opened.available
         )
         visit.walker.show(node, place, [refs.SO_FAR, place.path, opened.items])
-    state = frame.loop
+    state = frame.batch
     note_loop(visit, state)
     with reporting(visit, state):
         await in_lanes(visit, state.count, node.loop.concurrency, partial(_run_item, visit, state))
@@ -90,7 +90,7 @@ async def _pass_over_failed_branches(visit: Visit) -> None:
             frame.done[index].note_failed(variable, True)
 
 
-async def _run_item(visit: Visit, state: LoopState, index: int, body: Frame, inside: Place) -> None:
+async def _run_item(visit: Visit, state: BatchState, index: int, body: Frame, inside: Place) -> None:
     node = visit.node
     if index >= state.iteration:
         state.iteration = index + 1

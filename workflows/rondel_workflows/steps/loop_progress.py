@@ -10,29 +10,37 @@ from rondel_core.messages import refs
 from rondel_core.messages.endings import StopReason
 from rondel_core.messages.progress import LoopNote
 from rondel_core.messages.refs import Ref
+from rondel_core.messages.skeleton import LoopSkeleton
+from rondel_core.optimizing.keeping import Goal
 from rondel_workflows.interpreter.interruptions import Failed, Halted
 from rondel_workflows.interpreter.place import Place
-from rondel_workflows.interpreter.state import Frame, LoopState
+from rondel_workflows.interpreter.state import BatchState, Frame, LoopState
 from rondel_workflows.interpreter.walker import Visit
 
 
 def note_loop(visit: Visit, state: LoopState, stop_reason: StopReason | None = None) -> None:
     node, path = visit.node, visit.place.path
-    cap = node.loop.cap or state.count
+    batch = state if isinstance(state, BatchState) else BatchState()
     visit.effects.notes.loops[path] = LoopNote(
         path,
         node.id,
         node.kind,
-        cap,
+        node.loop.cap or batch.count,
         state.iteration,
         stop_reason,
         state.kept_iteration,
         node.loop.scored,
-        state.items,
-        state.available,
+        batch.items,
+        batch.available,
         state.marker_misses,
         state.marker_doubt,
         node.loop.minimizes,
+    )
+
+
+def goal_of(loop: LoopSkeleton) -> Goal:
+    return Goal(
+        loop.minimizes, loop.min_gain, gain_is_share=bool(loop.optimize and loop.optimize.gain_is_share)
     )
 
 

@@ -13,23 +13,23 @@ from rondel_core.optimizing.keeping import Goal, mean_of
 from rondel_core.optimizing.paths import try_at
 from rondel_workflows.interpreter.interruptions import Failed
 from rondel_workflows.interpreter.place import Place
-from rondel_workflows.interpreter.state import Frame, LoopState, Search, Try, Variables
+from rondel_workflows.interpreter.state import Frame, OptimizeState, Search, Try, Variables
 from rondel_workflows.interpreter.walker import InlineCheck, Visit
 from rondel_workflows.steps.conditions import verdict_on
 from rondel_workflows.steps.fan_out import in_lanes
-from rondel_workflows.steps.loop_progress import note_loop, reporting
+from rondel_workflows.steps.loop_progress import goal_of, note_loop, reporting
 from rondel_workflows.steps.tries import as_best, propose, run_stage, score_of, take_sample
 
 _TRIES_REMEMBERED = 2000
 
 
 async def run_optimize(visit: Visit) -> Ref:
-    state = visit.frame.loop = visit.frame.loop or LoopState()
+    state = visit.frame.optimize = visit.frame.optimize or OptimizeState()
     with reporting(visit, state):
-        if visit.frame.search is None:
+        if state.search is None:
             note_loop(visit, state)
-            visit.frame.search = await _open(visit)
-        loop = _Loop(visit, state, visit.frame.search)
+            state.search = await _open(visit)
+        loop = _Loop(visit, state, state.search)
         try:
             while state.stop_reason is None:
                 await loop.go_round()
@@ -61,11 +61,11 @@ async def _for_this_run(visit: Visit, place: Place, stage: Stage, **given: Ref) 
 
 
 class _Loop:
-    def __init__(self, visit: Visit, state: LoopState, search: Search) -> None:
+    def __init__(self, visit: Visit, state: OptimizeState, search: Search) -> None:
         self._visit, self._state, self._search, self._loop = visit, state, search, visit.node.loop
         assert self._loop.optimize is not None
         self._options = self._loop.optimize
-        self._goal = Goal(self._loop.minimizes, self._loop.min_gain, self._options.gain_is_share)
+        self._goal = goal_of(self._loop)
 
     @property
     def _place(self) -> Place:
@@ -80,7 +80,9 @@ class _Loop:
             raise Failed(search.spent)
         state.stop_reason = await self._reason_to_stop()
         if state.stop_reason is None:
-            state.iteration, search.phase, search.tries = state.iteration + 1, "propose", []
+            state.iteration += 1
+            search.phase = "propose"
+            search.tries = []
             note_loop(self._visit, state)
 
     async def close(self) -> None:

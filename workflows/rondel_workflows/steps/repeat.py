@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 from functools import partial
 
@@ -15,17 +14,17 @@ from rondel_core.messages.tasks import REASONS
 from rondel_core.messages.verdict import Miss, Verdict
 from rondel_workflows.interpreter.interruptions import Failed
 from rondel_workflows.interpreter.place import Place
-from rondel_workflows.interpreter.state import Frame, LoopState
+from rondel_workflows.interpreter.state import Frame, RepeatState
 from rondel_workflows.interpreter.walker import Visit
 from rondel_workflows.steps.conditions import inline_check_for, reason_at_cap, verdict_on
-from rondel_workflows.steps.loop_progress import note_loop, reporting, with_loop_names
+from rondel_workflows.steps.loop_progress import goal_of, note_loop, reporting, with_loop_names
 
 _DRAFTS_REMEMBERED = 200
 
 
 async def run_repeat(visit: Visit) -> Ref:
     node, frame, place = visit.node, visit.frame, visit.place
-    state = frame.loop = frame.loop or LoopState()
+    state = frame.repeat = frame.repeat or RepeatState()
     with reporting(visit, state):
         while state.stop_reason is None:
             if frame.child is None:
@@ -50,7 +49,7 @@ async def run_repeat(visit: Visit) -> Ref:
     return state.kept
 
 
-async def _iterate(visit: Visit, state: LoopState, body: Frame) -> None:
+async def _iterate(visit: Visit, state: RepeatState, body: Frame) -> None:
     node, loop = visit.node, visit.node.loop
     place = replace(
         visit.place.in_iteration(
@@ -88,8 +87,8 @@ async def _iterate(visit: Visit, state: LoopState, body: Frame) -> None:
     visit.effects.notes.iterations.append(replace(note, value=value, score=check.score))
     state.previous, state.feedback = place.read(loop.body_names), check.feedback
     state.reasons = check.feedback if loop.tells_reasons and check.feedback != body.value else None
-    score = -check.score if check.score and loop.minimizes else check.score
-    improved = score is not None and (state.best_score is None or score > state.best_score)
+    score, best = check.score, state.best_score
+    improved = score is not None and (best is None or goal_of(loop).gain(score, best) > 0)
     if loop.patience is not None:
         _count_gain(loop, state, value, score)
     if improved:
@@ -104,17 +103,17 @@ async def _iterate(visit: Visit, state: LoopState, body: Frame) -> None:
         state.stop_reason = "passed"
 
 
-def _count_gain(loop: LoopSkeleton, state: LoopState, draft: Ref, score: float | None) -> None:
+def _count_gain(loop: LoopSkeleton, state: RepeatState, draft: Ref, score: float | None) -> None:
     """Without a `score`, any draft that is new is a gain."""
-    rise = math.inf if score is None or state.best_score is None else round(score - state.best_score, 9)
-    better = not loop.scored or (score is not None and rise > 0 and rise >= loop.min_gain)
+    best = state.best_score
+    better = not loop.scored or (score is not None and (best is None or goal_of(loop).is_enough(score, best)))
     state.idle = 0 if better and draft not in state.drafts else state.idle + 1
     state.drafts = [*state.drafts[-_DRAFTS_REMEMBERED:], draft]
     if state.idle >= (loop.patience or 0):
         state.stop_reason = "stalled"
 
 
-def _keep_unchecked(visit: Visit, state: LoopState, body: Frame) -> None:
+def _keep_unchecked(visit: Visit, state: RepeatState, body: Frame) -> None:
     """The budget ran out in mid-iteration. If none has ended, that one's draft is the best there is."""
     keep, state.stop_reason = visit.node.loop.keep, "budget"
     if state.kept_iteration is None:

@@ -8,7 +8,7 @@ from rondel_core.messages import refs
 from rondel_core.messages.refs import Ref
 from rondel_core.messages.skeleton import EVERYTHING
 from rondel_core.messages.tasks import FunctionTask, TurnTask
-from rondel_workflows.interpreter.state import LoopState
+from rondel_workflows.interpreter.state import TalkState
 from rondel_workflows.interpreter.walker import Visit
 from rondel_workflows.steps.conditions import inline_check_for, reason_at_cap, talk_so_far, verdict_on
 from rondel_workflows.steps.exchange import exchange, listed_tools
@@ -17,7 +17,7 @@ from rondel_workflows.steps.loop_progress import note_loop, reporting
 
 async def run_talk(visit: Visit) -> Ref:
     node, place = visit.node, visit.place
-    state = visit.frame.loop = visit.frame.loop or LoopState()
+    state = visit.frame.talk = visit.frame.talk or TalkState()
     if state.thread is None:
         state.thread = (await visit.effects.evaluate(node, place, "topic", node.loop.opening_reads)).thread
     with reporting(visit, state):
@@ -30,7 +30,7 @@ async def run_talk(visit: Visit) -> Ref:
     return _value(state)
 
 
-async def _take_turn(visit: Visit, state: LoopState, listed: dict[str, Ref]) -> None:
+async def _take_turn(visit: Visit, state: TalkState, listed: dict[str, Ref]) -> None:
     node, loop = visit.node, visit.node.loop
     rounds_done, party = divmod(state.turns, len(loop.parties))
     if state.iteration == rounds_done:
@@ -73,7 +73,7 @@ async def _take_turn(visit: Visit, state: LoopState, listed: dict[str, Ref]) -> 
         state.stop_reason = reason_at_cap(node)
 
 
-def _value(state: LoopState) -> Ref:
+def _value(state: TalkState) -> Ref:
     return {
         "final": state.kept,
         "transcript": [refs.TURNS, state.thread],

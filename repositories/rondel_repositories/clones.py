@@ -13,8 +13,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from rondel_core.private_files import private_folder
-from rondel_store.repositories.checkouts import Checkout
-from rondel_store.repositories.git import Git, GitError, escaped, pathspecs
+from rondel_repositories.checkouts import Checkout
+from rondel_repositories.git import Git, GitError, escaped, pathspecs
 
 _NEVER_COMMITTED = ("__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/")
 

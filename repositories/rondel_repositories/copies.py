@@ -15,9 +15,9 @@ from pathlib import Path
 from rondel_core import limits
 from rondel_core.errors import StepError
 from rondel_core.redaction import holds_secret, redact_content
-from rondel_store.repositories.checkouts import Checkout
-from rondel_store.repositories.clones import Clone, remove
-from rondel_store.repositories.git import Git, GitError
+from rondel_repositories.checkouts import Checkout
+from rondel_repositories.clones import Clone, remove
+from rondel_repositories.git import Git, GitError
 
 
 class Copy:

@@ -7,9 +7,9 @@ from contextlib import suppress
 from functools import partial
 
 from rondel_activities.execution.context import WorkerContext
+from rondel_activities.paid_calls.description import PaidCall
 from rondel_activities.protocols.completion import Completion, joined
 from rondel_core.errors import UnavailableError
-from rondel_core.messages.tasks import TurnTask
 from rondel_core.replies.parsing import after_thinking
 from rondel_store import Transaction
 from rondel_store.runs import events, runs
@@ -19,22 +19,16 @@ _BATCH_SECONDS = 0.05
 
 class LiveText:
     def __init__(
-        self,
-        context: WorkerContext,
-        task: TurnTask,
-        step: str,
-        attempt: int,
-        followed: bool,
-        completion: Completion,
+        self, tx: Transaction, context: WorkerContext, call: PaidCall, attempt: int, completion: Completion
     ) -> None:
-        self._context, self._task, self._step, self._attempt = context, task, step, attempt
-        self._followed = followed
+        self._context, self._call, self._task, self._attempt = context, call, call.task, attempt
+        self._followed = bool(runs.followed_among(tx, {call.task.run}))
         self._pieces_sent = 0
         self._held, self._is_answering = "", False
         self._completion = completion
 
     async def keep_up(self) -> None:
-        """Runs beside the request until cancelled. The writer keeps its order, so these come before the turn's end."""
+        """Stores new text in batches, until cancelled. Writes keep their order, so all text comes before the turn's end."""
         while True:
             await asyncio.sleep(_BATCH_SECONDS if self._followed else 0.25)
             self._followed = self._task.run in self._context.followed or (
@@ -59,6 +53,6 @@ class LiveText:
     def write(self, tx: Transaction, text: str) -> None:
         run = runs.get(tx, self._task.run, lock=True)
         if text and run and not run.ended:
-            purpose = "summary" if self._task.compaction else "judge" if self._task.role == "judge" else None
+            purpose = self._call.purpose
             data = {"text": text, "attempt": self._attempt} | ({"purpose": purpose} if purpose else {})
-            events.add(tx, self._task.run, "text", self._step, self._task.path, **data)
+            events.add(tx, self._task.run, "text", self._call.step, self._task.path, **data)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from rondel_repositories.clones import folder_of_run, remove
 from rondel_store.db.store import Store
-from rondel_store.repositories.clones import folder_of_run, remove
 from rondel_store.runs import runs
 
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+from rondel_activities.paid_calls.request_fields import hidden_tool_tokens
 from rondel_activities.protocols.origins import RollingDigest, origin_of
-from rondel_activities.protocols.request import ModelRequest
 from rondel_core.config.model_traits import Traits
+from rondel_core.config.providers import ModelRoute
+from rondel_core.languages.schemas import Schema
 from rondel_core.messages.conversation import Attachment, Message
 from rondel_store import Transaction
 from rondel_store.billing import ledger
@@ -25,17 +28,24 @@ _PAGE_PIXELS = (1700, 2200)
 
 
 class PromptSize:
-    def __init__(self, request: ModelRequest) -> None:
-        self._messages, self._traits = request.messages, request.route.traits
-        self._rest = f"{request.question.schema or ''}{request.tools or ''}{request.options.params or ''}"
-        self._reader = (origin_of(request.route), request.may_call_tools, request.options.reasoning)
-        has_tools = (
-            request.tools
-            or "tools" in request.options.params
-            or any(each.tool_calls for each in self._messages)
-        )
-        has_preamble = has_tools or (request.question.schema and request.route.protocol == "messages")
+    def __init__(
+        self,
+        messages: Sequence[Message],
+        route: ModelRoute,
+        params: Mapping[str, Any],
+        *,
+        tools: Sequence[Any] = (),
+        schema: Schema | None = None,
+        reading: Sequence[object] = (),
+    ) -> None:
+        """`reading` are settings that are not sent as text, but change how the provider counts the messages."""
+        self._messages, self._traits = messages, route.traits
+        self._rest = f"{schema or ''}{tools or ''}{params or ''}"
+        self._reader = (origin_of(route), *reading)
+        has_tools = tools or "tools" in params or any(each.tool_calls for each in messages)
+        has_preamble = has_tools or (schema and route.protocol == "messages")
         self._overhead = _AROUND_A_REQUEST + (_TOOL_PREAMBLE if has_preamble else 0)
+        self._overhead += hidden_tool_tokens(params.get("tools"))
 
     def by_bytes(self) -> int:
         return self._overhead + _bytes_of(self._rest) + self._size_of(self._messages)

@@ -9,7 +9,7 @@ from itertools import count
 from pathlib import Path, PurePosixPath
 
 from rondel_core.errors import InputError
-from rondel_store.repositories.git import Git, GitError
+from rondel_repositories.git import Git, GitError
 
 _UNTRACKED_NAMED = 20
 

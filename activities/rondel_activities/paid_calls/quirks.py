@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rondel_activities.protocols.request import ModelRequest
+from rondel_activities.paid_calls.description import PaidCall
 from rondel_core.messages.refs import NewValues
 from rondel_store.billing import ledger
 from rondel_store.db.transaction import Transaction
@@ -11,10 +11,10 @@ _SERVES = "serves:"
 
 
 class Quirks:
-    def __init__(self, tx: Transaction, request: ModelRequest) -> None:
-        route = request.route
-        # What a model takes depends on these two as well.
-        more = filter(None, (route.protocol != "chat" and route.protocol, request.options.reasoning))
+    def __init__(self, tx: Transaction, call: PaidCall) -> None:
+        route = call.route
+        # Which settings a model takes also depends on the protocol, and on whether it is asked to reason.
+        more = filter(None, (route.protocol != "chat" and route.protocol, call.reasoning))
         self._endpoint = NewValues().add([route.base_url, route.model, *more])
         self.known = ledger.quirks(tx, self._endpoint)
 

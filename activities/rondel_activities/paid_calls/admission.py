@@ -1,0 +1,222 @@
+"""Whether a call may be sent now, and what it must reserve: first the budgets, then the provider's limits."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from decimal import ROUND_UP, Context, Decimal
+from typing import Literal
+
+from rondel_activities.execution.claiming import Wait
+from rondel_activities.execution.stored_run import StoredRun
+from rondel_activities.failures import Fault
+from rondel_activities.paid_calls.budget_scopes import BudgetScope, scopes_of
+from rondel_activities.paid_calls.description import PaidCall
+from rondel_activities.paid_calls.request_fields import unbounded_field
+from rondel_activities.protocols.fields import Body
+from rondel_core.billing.budgets import (
+    ASSUMED_MAX_TOKENS,
+    BUDGET,
+    Meter,
+    allowance,
+    fair_length,
+    reservation_for,
+)
+from rondel_core.billing.price_list import listed_context
+from rondel_core.billing.pricing import Ceiling, ceiling_for, terms_of, unpriced_message
+from rondel_core.config.settings import Settings
+from rondel_core.flow.parts import Budget
+from rondel_core.text import counted
+from rondel_core.units import dollars_to_picodollars, from_picodollars
+from rondel_store import Transaction
+from rondel_store.billing import ledger, spending
+from rondel_store.runs import family
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reservation:
+    usd: int | None
+    tokens: int
+    scopes: list[str]
+    """The keys of the running totals that the call counts towards."""
+    billed_to: str | None
+    """The run whose step resumed this one, if any."""
+    prompt_digest: str | None
+    counted_before: int | None
+    """The provider's count of the conversation's last request."""
+    cap: int | None = None
+    """A `max_tokens` that a budget imposes."""
+    owner: str = ""
+    """The path of the loop that has that budget. Empty for the run's."""
+    max_price: dict[str, float] | None = None
+    """For OpenRouter under a dollar budget: the rates that were reserved, in dollars for a million tokens."""
+
+
+@dataclass(frozen=True)
+class _Limit:
+    scope: BudgetScope
+    unit: Literal["calls", "tokens", "usd"]
+    meter: Meter
+
+    def amount(self, number: int) -> str:
+        if self.unit != "usd":
+            return counted(number, self.unit.removesuffix("s"))
+        return f"${Context(3, ROUND_UP).create_decimal(from_picodollars(number)).normalize():f}"
+
+    @property
+    def name(self) -> str:
+        size = (
+            f"${Decimal(str(self.scope.budget.usd)).normalize():f}"
+            if self.unit == "usd"
+            else self.amount(self.meter.limit)
+        )
+        return f"{self.scope.name} of {size}"
+
+
+class Admission:
+    def __init__(self, tx: Transaction, call: PaidCall, run: StoredRun, settings: Settings) -> None:
+        self._tx, self._call, self._settings = tx, call, settings
+        self._resumer = family.resumer_of(tx, run.id)
+        self._scopes = scopes_of(call.task, run, self._resumer)
+        if (daily := settings.config.budget.daily_usd) is not None:
+            cap = Budget.model_construct(usd=float(daily))
+            self._scopes.append(BudgetScope(spending.today(tx), "The daily cap", "", cap))
+
+    def reserve(self, served_as: Iterable[str]) -> Reservation | Wait:
+        """Raises the `Fault` of a budget that has run out, or that cannot bound the call.
+
+        `served_as` are the models that have answered in this one's place. The dearest of them is reserved for.
+        """
+        reservation = self._within_budgets(served_as)
+        name = self._call.route.provider
+        provider = self._settings.provider(name)
+        seconds = spending.seconds_until_free(
+            self._tx, name, provider.max_concurrent, provider.requests_per_minute
+        )
+        return Wait(min(seconds, 1)) if seconds else reservation
+
+    def _within_budgets(self, served_as: Iterable[str]) -> Reservation | Wait:
+        call, scopes = self._call, self._scopes
+        hidden_output = self._hidden_output() if any(_limits_spending(each) for each in scopes) else 0
+        # On a server that no price list knows, the last count also shows whether it has cut the conversation.
+        needs_count = scopes or call.route.price_list is None
+        before, digest = call.prompt.last_count(self._tx) if needs_count else (None, None)
+        most_input = call.prompt.by_last_count(before) if scopes and before else call.prompt.by_bytes()
+        routes = [call.route, *(replace(call.route, model=model) for model in served_as)]
+        ceilings = (ceiling_for(most_input, route, terms_of(call.params)) for route in routes)
+        rates = max(filter(None, ceilings), key=lambda each: each.per_output_token, default=None)
+        ceiling = rates and Ceiling(
+            fixed=rates.fixed + rates.per_output_token * hidden_output,
+            per_output_token=rates.per_output_token * call.copies,
+        )
+        limits = self._limits(most_input + hidden_output, ceiling)
+        allowed: int | Meter | Literal["wait"] = (
+            call.max_tokens or call.wire.default_limit or ASSUMED_MAX_TOKENS
+        )
+        if scopes:
+            meters = [limit.meter for limit in limits]
+            allowed = allowance(meters, call.max_tokens, call.width, reasons=call.reasons)
+        if isinstance(allowed, Meter):
+            raise self._spent(next(limit for limit in limits if limit.meter is allowed), most_input)
+        if allowed == "wait":
+            return Wait(0, is_for_budget=True)
+        reservation = Reservation(
+            usd=ceiling.fixed + ceiling.per_output_token * allowed if ceiling else None,
+            tokens=most_input + hidden_output + allowed * call.copies,
+            scopes=[each.key for each in scopes],
+            billed_to=self._resumer.run_id if self._resumer else None,
+            prompt_digest=digest,
+            counted_before=before,
+        )
+        if rates and call.route.is_openrouter and any(each.budget.usd is not None for each in scopes):
+            per_million = {
+                "prompt": rates.fixed / most_input / 1e6,
+                "completion": rates.per_output_token / 1e6,
+            }
+            reservation = replace(reservation, max_price=per_million)
+        by_size = [
+            (limit.meter.tokens_for(limit.meter.limit - limit.meter.spent), limit.scope.owner)
+            for limit in limits
+            if limit.meter.per_token
+        ]
+        if by_size and allowed != call.max_tokens:
+            return replace(reservation, cap=allowed, owner=min(by_size)[1])
+        return reservation
+
+    def _hidden_output(self) -> int:
+        """The most tokens of reasoning that the reply's limit does not hold. Raises if the call has no bound."""
+        call = self._call
+        what = call.unbounded or unbounded_field(call.params, call.route)
+        if not what and call.route.traits.reasons_past_its_limit and call.reasons:
+            if context := listed_context(call.route):
+                return context * call.copies
+            what = f"the model `{call.route.name}`, whose reasoning no limit holds"
+        if what:
+            message = f"A request has {what}, whose cost no budget can bound. Remove it, or limit only calls."
+            raise Fault(message, "UNBOUNDED_REQUEST", "never")
+        return 0
+
+    def _limits(self, fixed_tokens: int, ceiling: Ceiling | None) -> list[_Limit]:
+        call, limits = self._call, []
+        totals = [spending.committed(self._tx, scope.key) for scope in self._scopes]
+        held = spending.held(self._tx) if self._scopes else {}
+        for scope, total in zip(self._scopes, totals, strict=True):
+            budget, others = scope.budget, held.get(scope.key, spending.Amount())
+            if budget.calls is not None:
+                meter = Meter(limit=budget.calls, spent=total.calls, held=0, fixed=1, per_token=0)
+                limits.append(_Limit(scope, "calls", meter))
+            if budget.tokens is not None:
+                meter = Meter(
+                    limit=budget.tokens,
+                    spent=total.tokens - others.tokens,
+                    held=others.tokens,
+                    fixed=fixed_tokens,
+                    per_token=call.copies,
+                )
+                limits.append(_Limit(scope, "tokens", meter))
+            if budget.usd is not None:
+                if ceiling is None:
+                    message = unpriced_message(call.route, self._settings)
+                    raise Fault(message, "UNPRICED_MODEL", "never", of_run=not call.is_model_of_item)
+                meter = Meter(
+                    limit=dollars_to_picodollars(budget.usd),
+                    spent=total.usd - others.usd,
+                    held=others.usd,
+                    fixed=ceiling.fixed,
+                    per_token=ceiling.per_output_token,
+                )
+                limits.append(_Limit(scope, "usd", meter))
+        return limits
+
+    def _spent(self, limit: _Limit, most_input: int) -> Fault:
+        call, meter, message = self._call, limit.meter, f"{limit.name} cannot pay for another call."
+        if limit.unit != "calls":
+            reply_tokens = call.max_tokens or fair_length(reasons=call.reasons)
+            reserved = reservation_for(meter, reply_tokens)
+            rates = ", at the highest rates that it can be billed at" if limit.unit == "usd" else ""
+            message += (
+                f" {limit.amount(max(0, meter.limit - meter.spent))} is left. With up to {most_input:,} tokens in and "
+                f"room for {reply_tokens:,} out, the call reserves {limit.amount(reserved)}{rates}. "
+                f"A limit of {limit.amount(meter.spent + reserved)} would send it."
+            )
+            if call.route.traits.reasons_past_its_limit and call.reasons:
+                message += " No limit holds this model's reasoning, so a whole context of it is reserved too."
+            if unknown := ledger.calls_with_no_count(self._tx, call.task.run):
+                message += f" For {counted(unknown, 'earlier call')} no token count came, so the whole reservation counts."
+        if limit.scope.is_a_parents:
+            family.note_stopped_by(self._tx, call.task.run, limit.scope.key)
+        return Fault(message, BUDGET, "never", limit.scope.owner)
+
+
+def _limits_spending(scope: BudgetScope) -> bool:
+    return scope.budget.usd is not None or scope.budget.tokens is not None
+
+
+def with_price_limit(body: Body, reservation: Reservation) -> Body:
+    """OpenRouter may pick a host that is dearer than the listed price, unless the request names a highest price."""
+    if reservation.max_price is None:
+        return body
+    routing = body.get("provider") or {}
+    own = routing.get("max_price") or {}
+    lowest = {name: min(rate, float(own.get(name, rate))) for name, rate in reservation.max_price.items()}
+    return body | {"provider": routing | {"max_price": own | lowest}}
