@@ -1,4 +1,4 @@
-"""Reading an image or a PDF that goes to a model. Its content says what it is, whatever its name."""
+"""Reading an image or a PDF to attach to a prompt. The file's type is told from its content, not its name."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ _KINDS = "a PNG, JPEG, GIF, WebP or PDF"
 
 
 def paths_in(template: str, names: Mapping[str, Any]) -> list[Path]:
-    """An empty path is refused, since the model would then answer about a file that it never saw."""
+    """Render an `attach` template, and return the file paths that it gives.
+
+    An empty path is refused, since the model would then answer about a file that it never saw.
+    """
     given = render_value(template, names)
     paths = given if isinstance(given, list) else [given]
     if not all(isinstance(path, str) and path.strip() for path in paths):
@@ -39,7 +42,7 @@ def paths_in(template: str, names: Mapping[str, Any]) -> list[Path]:
 
 
 def read_attachment(path: Path, values: UnsavedValues) -> Attachment:
-    """Its bytes are added to `values`."""
+    """Read and describe the file at `path`. Its bytes are added to `values`, in base64."""
     try:
         if not path.is_file():
             raise ValueError("there is no such file. Check the path")
@@ -57,18 +60,24 @@ def read_attachment(path: Path, values: UnsavedValues) -> Attachment:
 
 
 def describe_bytes(data: bytes) -> Attachment:
-    """Raises `ValueError` unless it is an image or a PDF. Its `key` is only a digest."""
+    """Describe an image or a PDF from its bytes. Raises `ValueError` for any other data.
+
+    The bytes are not stored, so the result's `key` is only their digest and refers to no stored value.
+    """
     found = Attachment(key=hashlib.sha256(data).hexdigest(), name="", media_type="")
     return _as_pdf(data, found) if b"%PDF-" in data[:1024] else _as_image(data, found)
 
 
 def scaled_down(data: bytes, longest_side: int, most_bytes: int) -> bytes:
-    """The image within both limits, in its own format and proportions. Of an animation, it is the first frame."""
+    """Shrink an image until it fits both `longest_side` and `most_bytes`.
+
+    The image keeps its format and proportions. An animation is reduced to its first frame.
+    """
     from PIL import Image, ImageOps
 
     with Image.open(io.BytesIO(data)) as opened:
         kind = _IMAGE_TYPES[opened.format or ""]
-        # Saving drops the tag that says which way up a photo is, so the pixels are turned.
+        # Rotate the pixels upright, because saving drops the EXIF tag that says which way up a photo is.
         image = ImageOps.exif_transpose(opened)
     if image.mode in ("1", "P"):  # In these modes, resizing would drop thin lines of text.
         image = image.convert("RGBA" if image.has_transparency_data else "RGB")
@@ -83,7 +92,10 @@ def scaled_down(data: bytes, longest_side: int, most_bytes: int) -> bytes:
 
 
 def looks_attachable(start: bytes) -> bool:
-    """By a file's first bytes. A PDF may be all ASCII, and is still no text."""
+    """Whether a file's first bytes are those of a PDF, PNG, JPEG or GIF.
+
+    Trying to decode the file would not tell, because a PDF can be all ASCII.
+    """
     return start.lstrip().startswith((b"%PDF-", b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a"))
 
 
@@ -107,12 +119,13 @@ def _as_image(data: bytes, found: Attachment) -> Attachment:
 def _as_pdf(data: bytes, found: Attachment) -> Attachment:
     from pypdf import PdfReader
 
-    logging.getLogger("pypdf").setLevel(logging.CRITICAL)  # It remarks on each fault that it mends.
+    # Silence pypdf, which logs every fault that it repairs in a file.
+    logging.getLogger("pypdf").setLevel(logging.CRITICAL)
     try:
         reader = PdfReader(io.BytesIO(data))
         pages = 0 if reader.is_encrypted else len(reader.pages)
         texts = [page.extract_text() for page in reader.pages] if 0 < pages <= limits.PDF_PAGES else []
-    except Exception as error:  # A damaged file can make it raise anything.
+    except Exception as error:  # A damaged file can make pypdf raise anything.
         raise ValueError(f"the PDF cannot be read ({excerpt(str(error))}). Save it again") from None
     if reader.is_encrypted:
         raise ValueError("the PDF is encrypted. Save it with no password")

@@ -1,6 +1,7 @@
-"""Rendering the templates of a flow that someone else sent, in a process with limits of its own.
+"""Rendering the templates of a remote caller's flow in a subprocess, with limits on memory and time.
 
-Printing a list that holds itself twice, forty deep, would otherwise hang each worker that tried the turn.
+A short template can be very costly, such as one that prints a list which holds another list twice, forty
+levels deep. Without the limits, that template would hang every worker that tried the turn.
 """
 
 from __future__ import annotations
@@ -24,7 +25,10 @@ _SECONDS = 5
 
 
 class _Helper:
-    """One for the process, started when first needed. It ends when its input closes."""
+    """The subprocess that renders templates, shared by all threads of this process.
+
+    The subprocess is started when it is first needed, and exits when its standard input closes.
+    """
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
@@ -38,7 +42,9 @@ class _Helper:
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.DEVNULL,
-                    start_new_session=True,  # Out of Ctrl-C's reach, for the calls that are let finish.
+                    # Keep Ctrl-C from killing the subprocess, which the calls in flight may still need while
+                    # they finish.
+                    start_new_session=True,
                 )
             assert self._process.stdin and self._process.stdout
             with suppress(BrokenPipeError):
@@ -75,7 +81,8 @@ def _too_much() -> StepError:
 
 def _serve() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    with suppress(ValueError, OSError):  # macOS has no such limit, and relies on the alarm.
+    # macOS does not enforce this memory limit, so only the alarm below applies there.
+    with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_BYTES, _MEMORY_BYTES))
     for line in sys.stdin.buffer:
         signal.alarm(_SECONDS)

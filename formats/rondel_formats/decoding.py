@@ -1,4 +1,4 @@
-"""Text files as editors and spreadsheets really save them."""
+"""Decoding text files, in the encodings and line endings that editors and spreadsheets save."""
 
 from __future__ import annotations
 
@@ -16,9 +16,11 @@ _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
     *("cp1252", "cp1251", "cp932", "gb18030"),
 )
-# Short Windows-1252 files are easily taken for these, so a file is never read in one unless `encoding` says so.
+# Code pages that are used only if the `encoding` option names them, because detection easily mistakes a short
+# Windows-1252 file for one of these.
 _RARER = ("cp1250", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874", "cp949", "big5", "mac-roman")
-# Between Latin code pages, chance alone makes the wrong one up to 1.5 times as likely for a short file.
+# How many times likelier a rarer code page must be than the best usual encoding, for the file to be refused.
+# For a short file, chance alone can make the wrong Latin code page 1.5 times as likely as the right one.
 _CLEARLY_LIKELIER = 1.75
 _BINARY = re.compile("[\x01-\x08\x0e-\x19\x1c-\x1f]")
 
@@ -27,7 +29,7 @@ _BINARY = re.compile("[\x01-\x08\x0e-\x19\x1c-\x1f]")
 class Decoded:
     text: str
     guessed: str | None
-    """The code page that it was read in, if that was a guess."""
+    """The code page that the text was decoded with, if that code page was guessed. Otherwise None."""
     nul_line: int | None = None
     """The first line from which a NUL character was removed."""
 
@@ -70,7 +72,7 @@ def decode(data: bytes, subject: str) -> str:
 
 
 def decode_as(data: bytes, subject: str, encoding: str | None) -> Decoded:
-    """Its text has `\\n` for every line ending."""
+    """Decode `data` with `encoding`, or else with a detected encoding. Every line ending becomes `\\n`."""
     name = encoding or _detected_encoding(data, subject)
     try:
         text = data.decode(name)
@@ -89,10 +91,15 @@ def decode_as(data: bytes, subject: str, encoding: str | None) -> Decoded:
 
 
 def _detected_encoding(data: bytes, subject: str) -> str:
-    """Refuses a file that reads clearly better in a code page that Rondel does not choose by itself."""
+    """Return the likeliest of the usual encodings for `data`.
+
+    Raises `InputError` if a code page in `_RARER` is clearly likelier and gives different text, so that the
+    user chooses the encoding.
+    """
     import chardet
 
-    # UTF-16 and UTF-32 have a mark, or NULs from the first line on. Later ones are padding, which misleads chardet.
+    # Remove NUL bytes, which mislead chardet, unless the file may be UTF-16 or UTF-32. Such a file has a
+    # byte-order mark, or NULs in its first line. In any other file, NULs are only padding.
     if not data.startswith((b"\xff\xfe", b"\xfe\xff")) and b"\0" not in data.partition(b"\n")[0]:
         data = data.replace(b"\0", b"")
     ranked = chardet.detect_all(
@@ -113,7 +120,7 @@ def _detected_encoding(data: bytes, subject: str) -> str:
 
 
 def foreign_line(text: str) -> str:
-    """The first line that shows whether a code page is the right one."""
+    """An excerpt of the first line that is not ASCII, by which a user can judge a guessed code page."""
     return excerpt(next((line for line in text[:1_000_000].split("\n") if not line.isascii()), ""), 60)
 
 
@@ -126,7 +133,10 @@ def _not_text(data: bytes, subject: str, what: str) -> InputError:
 
 
 def without_fence(text: str) -> str:
-    """A file copied from a chat often keeps its Markdown fence. Its lines keep their numbers."""
+    """Remove a Markdown code fence around the whole text, which a file copied from a chat often has.
+
+    The opening fence leaves a blank line, so that line numbers in errors stay right.
+    """
     first, _, rest = text.lstrip().partition("\n")
     body, _, last = rest.rstrip().rpartition("\n")
     if re.fullmatch(r"```\w*\s*", first) and last.strip() == "```":

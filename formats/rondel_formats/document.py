@@ -27,7 +27,8 @@ _WORDS: dict[str, Any] = {"": None, "~": None} | {
 _INTEGER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,30})")
 _FLOAT = re.compile(r"[-+]?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
-# A step takes up to three levels: its list, itself and its kind's mapping.
+# The deepest nesting of lists and mappings that is allowed. Each level of steps takes up to three of them:
+# the list of steps, the step's mapping, and the mapping under the step's kind.
 _DEEPEST = 3 * limits.NESTING + 24
 _TOO_DEEP = f"The flow is nested past the limit of {limits.NESTING} levels."
 _MOST_VALUES = 200_000
@@ -43,7 +44,7 @@ class Span:
     text: str = field(default="", repr=False)
     path: str = ""
     key: str | None = None
-    """In a file of another dialect: the place and the key as the user wrote them."""
+    """The key as the user wrote it, in a file of another dialect. `path` is then its place in that file."""
 
     def line_of(self, word: str | None) -> int:
         if word and self.last > self.first:
@@ -77,7 +78,7 @@ class Rows(list[Any]):
 
 
 def span_at(data: Any, location: tuple[str | int, ...]) -> Span | None:
-    """The span of the deepest part of `location` that was written."""
+    """The span of the value at `location`, or of its nearest parent if the file has no such value."""
     span: Span | None = getattr(data, "span", None)
     for key in location:
         try:
@@ -88,7 +89,7 @@ def span_at(data: Any, location: tuple[str | int, ...]) -> Span | None:
 
 
 def parse_document(text: str, file: str | None) -> tuple[Any, list[Problem]]:
-    """The data, and the faults that did not stop the reading."""
+    """Parse YAML or JSON. Returns the data, and the problems that did not stop the parsing."""
     builder = _Builder(_yaml_safe(text), file)
     try:
         return builder.document(), builder.problems
@@ -97,7 +98,10 @@ def parse_document(text: str, file: str | None) -> tuple[Any, list[Problem]]:
 
 
 def from_data(data: Any) -> tuple[Any, int]:
-    """Python data in the form that `parse_document` gives, but with no lines, and the length of its text."""
+    """Convert Python data to the `Table` and `Rows` that `parse_document` gives, without line numbers.
+
+    Returns the converted data, and roughly how long it would be as text.
+    """
     size = 0
 
     def convert(value: Any, depth: int) -> Any:
@@ -134,7 +138,10 @@ def from_data(data: Any) -> tuple[Any, int]:
 
 
 def _yaml_safe(text: str) -> str:
-    """JSON is YAML but for a few corners: tabs, surrogate pairs, and characters that YAML wants escaped."""
+    """If `text` is JSON, rewrite it so that the YAML parser reads it correctly. Other text is unchanged.
+
+    JSON is valid YAML except for tabs, surrogate pairs, and characters that YAML requires to be escaped.
+    """
     if text.lstrip()[:1] not in ("{", "["):
         return text
     try:

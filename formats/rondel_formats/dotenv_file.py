@@ -1,7 +1,7 @@
-"""A folder's `.env`, and the limits on it.
+"""Reading the working folder's `.env`, and limiting what that file can do.
 
-It comes with whatever folder one happens to be in, such as a cloned project. So it cannot choose what gets
-run, and it cannot send a secret from the environment to an address of its own.
+The user may not have written the file: it can come with a cloned project. So the file may not choose which
+programs are run, or send a secret from the environment to an address that the file names.
 """
 
 from __future__ import annotations
@@ -35,9 +35,11 @@ _SECRETS_OF_ADDRESSES = (
     ),
     (r"OTEL_EXPORTER_OTLP_(?:TRACES_)?ENDPOINT", r"OTEL_EXPORTER_OTLP_(?:TRACES_)?HEADERS"),
 )
-"""The clients of these servers read their secrets from the environment themselves, so none can be held back.
+"""Pairs of patterns: the variables that give a server's address, and those that hold its secrets.
 
-Those of model providers and MCP servers can be: see `Settings.secrets_for`.
+The client libraries of these servers read the secrets from the environment themselves, so Rondel cannot
+withhold a secret, and refuses the `.env` instead. The secrets of model providers and MCP servers can be
+withheld: see `Settings.secrets_for`.
 """
 _SHORTEST_SECRET = 4
 
@@ -46,7 +48,7 @@ _SHORTEST_SECRET = 4
 class Dotenv:
     text: str = field(default="", repr=False)
     values: dict[str, str] = field(default_factory=dict, repr=False)
-    """With each `${NAME}` filled in."""
+    """The file's variables, with each `${NAME}` in their values expanded."""
 
 
 def read_dotenv(path: Path) -> Dotenv:
@@ -57,7 +59,7 @@ def read_dotenv(path: Path) -> Dotenv:
     text = read_text(path, "settings file")
     logger.addFilter(_refuse_line)
     try:
-        # `dotenv_values`, but that the environment wins inside `${NAME}` too.
+        # This is like `dotenv_values`, except that `${NAME}` takes the environment's value before the file's.
         found = DotEnv(None, io.StringIO(text), override=False).dict()
     finally:
         logger.removeFilter(_refuse_line)
@@ -72,13 +74,20 @@ def read_dotenv(path: Path) -> Dotenv:
 
 
 def _refuse_line(warning: logging.LogRecord) -> bool:
-    """dotenv would only warn. The line is not shown, since it may hold a key."""
+    """A logging filter that turns python-dotenv's warning about a malformed line into an `InputError`.
+
+    The error gives the line's number but not its text, which may hold a key.
+    """
     line = warning.getMessage().split()[-1]
     raise InputError(f".env, line {line}: expected NAME=value. Check its quotes.", code="BAD_SETTING")
 
 
 def with_limits_of_dotenv(settings: Settings, dotenv: Dotenv, owners: Mapping[str, str]) -> Settings:
-    """Marks what came from the file. `owners` is the environment. Raises if the file would send a secret away."""
+    """Return `settings` with a record of which variables came from the `.env`.
+
+    `owners` holds the user's own environment variables. Raises `InputError` if the file would send one of
+    their secrets to an address that the file names, or copy such a secret into a setting.
+    """
     if not dotenv.values:
         return settings
     only_there = frozenset(name for name, value in dotenv.values.items() if value and name not in owners)
@@ -103,7 +112,10 @@ def with_limits_of_dotenv(settings: Settings, dotenv: Dotenv, owners: Mapping[st
 
 
 def _borrowed_secrets(settings: Settings, dotenv: Dotenv, owners: Mapping[str, str]) -> dict[str, str]:
-    """For each of the file's variables that takes in a secret through `${NAME}`: the name of that secret."""
+    """Find the `.env` variables that copy a secret from the environment through `${NAME}`.
+
+    Returns the name of the copied secret, by the name of the variable that copies it.
+    """
     unknown = [
         (secret, name)
         for secret, name in secrets_in(owners, settings)
@@ -115,6 +127,9 @@ def _borrowed_secrets(settings: Settings, dotenv: Dotenv, owners: Mapping[str, s
 
 
 def _is_sent(secret: str, settings: Settings) -> bool:
-    """libpq sends `PGPASSWORD` only to a server whose URL has no password of its own."""
+    """Whether the variable named `secret` would really be sent to its server.
+
+    Only `PGPASSWORD` may not be: libpq sends it only to a PostgreSQL server whose URL has no password.
+    """
     url = settings.database_url
     return secret != "PGPASSWORD" or not (url.startswith("sqlite:") or re.search(r"//[^/@]*:[^/@]+@", url))

@@ -1,6 +1,7 @@
-"""This machine's name, as runs that touch its files know it.
+"""A stable name for this machine, which ties a run that uses local files to the machine that has them.
 
-A laptop's name changes with its network. So the first one is kept in the home, and stays in use.
+A laptop's host name changes with its network. So the first name is saved in Rondel's home folder, and is used
+from then on.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ def first_host_name(home: Path) -> str:
 
 
 def keep_host_name(settings: Settings) -> None:
-    with suppress(OSError):  # It is there already, or the home cannot be written.
+    with suppress(OSError):  # The name is saved already, or the home folder cannot be written.
         settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         with _file_in(settings.home).open("x") as file:
             file.write(settings.host)
@@ -29,7 +30,10 @@ def keep_host_name(settings: Settings) -> None:
 
 
 def _file_in(home: Path) -> Path:
-    """One for each machine, where the system can tell them apart, since several may mount one home."""
+    """The file in `home` that holds this machine's saved name.
+
+    Several machines may mount the same home folder, so each has its own file where `/etc/machine-id` exists.
+    """
     with suppress(OSError):
         return home / f"host-{hashlib.sha256(Path('/etc/machine-id').read_bytes()).hexdigest()[:8]}"
     return home / "host"

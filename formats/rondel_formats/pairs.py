@@ -1,4 +1,4 @@
-"""NAME=VALUE, as flags and query strings give it."""
+"""Parsing NAME=VALUE pairs from command-line flags and query strings."""
 
 from __future__ import annotations
 

@@ -56,11 +56,12 @@ def _repacked(archive: ZipFile) -> io.BytesIO:
 
 
 def _tidied(part: bytes) -> bytes:
-    """Changes what the library would misread."""
+    """Rewrite the constructs that docx2python would misread in one XML part of the document."""
     from lxml import etree
 
     root = etree.fromstring(part, etree.XMLParser(resolve_entities=False))
-    # Moved text is also kept at its old place, and a text box is stored twice for older programs.
+    # Remove duplicate text. Word keeps moved text at its old place too, and stores a second copy of each text
+    # box for older programs.
     etree.strip_elements(root, "{*}moveFrom", "{*}Fallback")
     for hyphen in root.iter("{*}noBreakHyphen"):
         hyphen.tag, hyphen.text = hyphen.tag.replace("noBreakHyphen", "t"), "-"
@@ -71,7 +72,7 @@ def _tidied(part: bytes) -> bytes:
 
 def _lines(file: io.BytesIO) -> Iterator[str]:
     """A line for each paragraph, and one for each row of a table, with `|` between its cells."""
-    from docx2python import docx2python  # It is slow to load.
+    from docx2python import docx2python  # Imported here because it is slow to load.
 
     with docx2python(file) as document:
         # The library gives the paragraphs between two tables as a table of one cell.

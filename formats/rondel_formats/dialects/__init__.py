@@ -1,1 +1,4 @@
-"""Other products' files. Each compiles to native steps that keep the lines of the user's own file."""
+"""Readers of other products' flow files.
+
+Each reader compiles a file to native steps. The steps keep the line numbers of the user's file, for errors.
+"""

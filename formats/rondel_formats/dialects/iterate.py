@@ -48,7 +48,10 @@ def read_iterate(data: Table | Rows, source: Source) -> Any:
 
 
 def iterate_talk(written: Table, source: Source, payload: str) -> Any:
-    """`payload` is the template expression for what comes in."""
+    """Compile an Iterate configuration to the options of a `talk` step.
+
+    `payload` is the template expression that replaces `{payload}` in the instructions.
+    """
     config = Table(written.span)
     for key, value in written.items():
         plain = re.sub(r"[ -]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z0-9])", "_", key.strip())).lower()
@@ -159,7 +162,7 @@ def _early_stop(config: Table, source: Source) -> dict[str, At]:
 
 
 def _from_one_line(config: Table, source: Source) -> Table | None:
-    """`path empty · op contains · value "AGREED"`."""
+    """Parse the one-line form of `early_stop`, such as `path empty · op contains · value "AGREED"`."""
     span, line, position = config.spans["early_stop"], config["early_stop"].strip(), 0
     stop = Table(span)
     while position < len(line):

@@ -76,7 +76,11 @@ class _Reader:
         self._read_early: dict[str, Span] = {}
 
     def declarations(self, span: Span) -> dict[str, Any]:
-        """Every variable may be given. One that no step writes must be."""
+        """Build the native flow's `inputs` and `optional` from the variables that the steps read and write.
+
+        The user may give any variable a first value. A variable that is read but never written is a required
+        input.
+        """
         given = self._dispatch.inputs
         inputs, optional = Table(span), [name for name in self._written if name not in given]
         for name, value in given.items():
@@ -134,7 +138,8 @@ class _Reader:
                 message = "A loop's body cannot hold another loop. Put the inner steps in the same body."
                 source.error("NESTED_LOOP_UNSUPPORTED", message, step.spans["type"])
             compiled |= {"repeat": self._loop(config, name[:150]), "save_as": False}
-            # `on_error` on the loop itself would pass over one round, not the loop.
+            # `on_error` on a loop skips only the failed iteration. To go on after a failure of the whole
+            # loop, put the loop inside a wrapper step that has the `on_error`.
             wrapper = {"id": source.fresh_name("guarded"), "on_error": "keep", "listed": False, **_GLUE}
             return wrapper | {"if": True, "then": [compiled]} if goes_on else compiled
         own = self._conditional(config, in_loop) if kind == "conditional" else self._action(kind, config)
@@ -242,7 +247,10 @@ class _Reader:
         }
 
     def _earlier_messages(self, config: Table) -> At | None:
-        """A list of messages, or the name of a variable that holds one."""
+        """Compile `previousMessages` to an expression.
+
+        The setting is a list of messages, or the name of a variable that holds such a list.
+        """
         if not (given := config.get("previousMessages")):
             return None
         written = f"{{{{{given.strip('{} ')}}}}}" if isinstance(given, str) else given
@@ -259,7 +267,8 @@ class _Reader:
     def _expression(self, holder: Table, key: str, required: str | None = None) -> At | None:
         if (text := self._source.take(holder, key, str, required=required)) in (None, ""):
             return None
-        with suppress(ValueError):  # Reported, with its line, when the native flow is checked.
+        # An invalid expression is reported later, with its line, when the native flow is checked.
+        with suppress(ValueError):
             for dotted in sorted(expression_reads(text)):
                 self._note_read(dotted.partition(".")[0], holder.spans[key])
         return at(holder, key, text)

@@ -22,7 +22,7 @@ _USUAL_RETRIES = 2
 
 @dataclass
 class Dispatch:
-    """What the SDK's `build()` sends beside the flow."""
+    """The inputs and options of a dispatch request, which `build()` in Runtype's SDK sends with a flow."""
 
     inputs: dict[str, Any] = field(default_factory=dict)
     model: str | None = None
@@ -36,7 +36,10 @@ def is_dispatch(data: Any) -> bool:
 
 
 def read_dispatch(data: Table, source: Source) -> Dispatch:
-    """Its keys may be in either spelling, and null where they are unset."""
+    """Read the inputs and options of a dispatch request.
+
+    The request's keys may be in camelCase or snake_case. A key whose value is null counts as unset.
+    """
     request, options = _set_keys(data), _set_keys(source.take(data, "options", Table) or Table(data.span))
     source.check_keys(request, ("flow", "inputs", "options", "messages", "record"), lenient=True)
     source.check_keys(
@@ -93,11 +96,14 @@ def _reasoning(config: Table, source: Source) -> At | None:
 @dataclass
 class ErrorHandling:
     goes_on: bool | None = None
-    """None leaves it to the step's place."""
+    """Whether the flow goes on after the step fails.
+
+    None means the default: only a `prompt` or `set-variable` step inside a loop goes on.
+    """
     retries: int | None = None
     models: list[At] = field(default_factory=list)
     message: At | None = None
-    """The step's value if all else fails."""
+    """The fallback message, which becomes the step's value if every retry and fallback model fails."""
 
 
 def error_handling(holder: Table, source: Source) -> ErrorHandling | None:

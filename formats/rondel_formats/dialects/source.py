@@ -1,4 +1,8 @@
-"""What the readers share: taking values from a user's file, and building native data that points back at it."""
+"""What the readers of all dialects share.
+
+These helpers take checked values from a user's file, and build native data that records where in that file
+each value was written.
+"""
 
 from __future__ import annotations
 
@@ -34,12 +38,18 @@ class At:
 
 
 def at(table: Table, key: str, value: Any = ...) -> At:
-    """The value under a key, or what it was compiled to."""
+    """Pair `table[key]` with its place in the user's file.
+
+    If `value` is given, it is the compiled form of `table[key]`, and is used instead.
+    """
     return At(table.get(key) if value is ... else value, replace(table.spans.get(key, table.span), key=key))
 
 
 def native(data: Any, span: Span) -> Any:
-    """Plain data as located data. What is None is left out."""
+    """Convert dicts and lists to `Table` and `Rows`, leaving out keys whose value is None.
+
+    A value that has a span of its own, such as an `At`, keeps it. Every other value gets `span`.
+    """
     if isinstance(data, At):
         return native(data.value, data.span)
     if isinstance(data, Table | Rows):
@@ -71,7 +81,11 @@ class Source:
         self.warnings.append(Problem(code, message, span.path, span.line_of(word), span.file))
 
     def take(self, table: Table, key: str, kind: Any, *, required: str | None = None) -> Any:
-        """The value if it is of that kind, else None and an error. `required` names what must have it."""
+        """Return `table[key]` if it is of type `kind`. For another type, record an error and return None.
+
+        A missing key gives None too, and is an error only if `required` is given. `required` is the subject
+        of that error's message, such as "A loop step".
+        """
         value = as_number(table.get(key)) if kind is int else table.get(key)
         if value is None or (required and value in ("", [])):
             if required:
@@ -104,7 +118,11 @@ class Source:
         return [row for row in rows or () if isinstance(row, Table)]
 
     def check_keys(self, table: Table, known: Iterable[str], *, lenient: bool = False) -> None:
-        """`lenient` is for products whose files carry settings that mean nothing here. A likely typo is still an error."""
+        """Record an error for each key of `table` that is not in `known`.
+
+        With `lenient`, an unknown key gets only a warning, unless it looks like a typo of a known key. That
+        is for products whose files carry settings that mean nothing in Rondel.
+        """
         known = [*known, "description"]
         for key in table:
             if key in known:
@@ -141,7 +159,7 @@ def note_paths(data: Any, path: str = "") -> None:
 
 
 def subscripts(fields: Iterable[str]) -> str:
-    """`.a[0]["b-c"]`, which both templates and expressions read."""
+    """Write `fields` as a path such as `.a[0]["b-c"]`, which is valid in templates and in expressions."""
     return "".join(
         f"[{int(each)}]"
         if re.fullmatch(r"[0-9]{1,9}", each)

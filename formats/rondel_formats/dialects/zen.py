@@ -78,7 +78,7 @@ class _Reader:
         return steps or [{"id": self._source.fresh_name("nothing"), "set": "null"}]
 
     def in_order(self, nodes: list[Table]) -> list[Table]:
-        """File order, except that a node waits for those it depends on."""
+        """Return `nodes` in file order, except that each comes after the nodes in its `depends_on`."""
         here = {str(node.get("id")) for node in nodes}
         waiting = []
         for node in nodes:
@@ -243,7 +243,7 @@ class _Reader:
 
 
 def _as_expression(template_value: str) -> str:
-    """A reference, which is written for templates, in the language of expressions."""
+    """Translate a resolved reference from the template language to the expression language."""
     if found := re.match(r"\(?\(([\w.]+) \| as_data\)(\S*)", template_value):
         return f"(JSON.read({found[1]}) ?? {found[1]}){found[2]}"
     return "null" if template_value == "none" else template_value

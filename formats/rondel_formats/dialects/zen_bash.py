@@ -1,4 +1,7 @@
-"""Z.E.N.'s `bash` scripts. Each reference becomes an environment variable, quoted for where it stands."""
+"""Compiling the scripts of Z.E.N.'s `bash` nodes.
+
+Each `$name` reference becomes an environment variable, quoted to suit its place in the script.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ _ASSIGNED = re.compile(
     r"(?<![\w$-])(\w+)\+?=|\b(?:for|local|declare|export)\s+(?:-\w+\s+)*(\w+)|\bread\b([\w \t-]*)"
 )
 _HEREDOC = re.compile(r"""<<(?!<)-?\s*(['"\\]?)(\w+)['"]?""")
-# Bash evaluates what stands in these as code, even from a variable.
+# Arithmetic, `let` and `eval`. Bash runs the text inside them as code, even text that comes from a variable.
 _ARITHMETIC = re.compile(
     r"\(\(.*?\)\)|\$\[.*?\]|\[\[[^\n]*?\s-(?:eq|ne|lt|le|gt|ge)\s[^\n]*?\]\]|\b(?:let|eval)\s[^\n;]*"
 )
@@ -35,7 +38,8 @@ def script_and_env(
         if character == "$" and (found := REFERENCE.match(script, position)):
             written = found[1] or found[2]
             first = re.split(r"[.-]", written)[0]
-            # In single quotes an unknown name is some other program's, such as awk's $NF.
+            # An unknown name is left as it is if the script assigns it, if bash defines it, or if it is in
+            # single quotes, where it belongs to another program, like awk's $NF.
             its_own = first in assigned or _SHELLS_OWN.fullmatch(first) or quote in ("'", "<<'")
             if references.is_known(written, around) or not its_own:
                 value, tail = references.resolve(written, span, around)

@@ -20,10 +20,10 @@ _SECTION = re.compile(
 
 @dataclass(frozen=True)
 class Surroundings:
-    """Where a node is."""
+    """A node's place in the loops around it, which defines `$item`, `$previous` and `$iteration`."""
 
     body: dict[str, str] | None = None
-    """The variables of the innermost loop's nodes, by id, in order."""
+    """The variable of each node in the innermost loop, by node id and in order. None outside a loop."""
     previous: str = "previous"
     has_item: bool = False
     has_judge: bool = False
@@ -83,7 +83,11 @@ class References:
     def resolve(
         self, written: str, span: Span, around: Surroundings, optional: bool = False
     ) -> tuple[str, str]:
-        """A template expression for the reference, and the text after it that turned out not to belong to it."""
+        """Translate a reference to a template expression.
+
+        Returns the expression, and any end of `written` that is plain text and no part of the reference, such
+        as `-based` in `$TOPIC-based`.
+        """
         name = self._name_in(written, around)
         rest = written[len(name) :]
         fields = rest.split(".")[1:] if rest.startswith(".") else []
@@ -119,7 +123,11 @@ class References:
         return "".join(parts) + literal(text[position:])
 
     def _name_in(self, written: str, around: Surroundings) -> str:
-        """A hyphen is part of a name that has it (`$write-draft`), and ends one that does not (`$TOPIC-based`)."""
+        """Return the name that the reference `written` starts with.
+
+        A hyphen belongs to the name if a node or an input has that name (`$write-draft`), or if `.output`
+        follows the name. Otherwise the hyphen ends the name (`$TOPIC-based`).
+        """
         name = written.partition(".")[0]
         if written.startswith(f"{name}.output"):
             return name

@@ -27,7 +27,10 @@ from rondel_formats.flows.shape import check_shape, step_lists
 
 @dataclass(frozen=True)
 class RemoteFlow:
-    """A flow that came over HTTP or MCP, as text or data. It is never a path, and may name no file."""
+    """A flow that came over HTTP or MCP, as text or data.
+
+    The text is never taken for a path, and the flow may not read files on the server.
+    """
 
     flow: str | Mapping[str, Any] | list[Any]
 
@@ -52,13 +55,13 @@ class CheckedFlow:
         return _located(finding, self.data)
 
     def folder_of(self, location: Location) -> Path:
-        """The folder of the file in which this place is written."""
+        """The folder of the flow file that holds `location`, or the working folder if there is no file."""
         span = span_at(self.data, location)
         return Path(span.file).parent if span and span.file else Path()
 
 
 def load_flow(source: FlowSource, dialect: str | None = None) -> CheckedFlow:
-    """Raises `InvalidFlowError` with every error."""
+    """Read, check and plan a flow. Raises `InvalidFlowError`, which lists every error that was found."""
     assembly = _Assembly(dialect, sent := isinstance(source, RemoteFlow))
     if isinstance(source, BaseModel):
         source = source.model_dump(mode="json", by_alias=True, exclude_none=True)
@@ -93,7 +96,7 @@ def _located(finding: Finding, data: Any) -> Problem:
 
 
 class _Assembly:
-    """Reads a flow and the flows that it names into one tree, within the limits."""
+    """Reads a flow and the flow files that it includes into one tree, and enforces the limits on its size."""
 
     def __init__(self, dialect: str | None, sent: bool) -> None:
         self._dialect = dialect
@@ -159,7 +162,10 @@ class _Assembly:
         return self._with_steps_filled(data, including, depth)
 
     def _with_steps_filled(self, holder: Table, including: tuple[Path, ...], depth: int) -> Table:
-        """A copy, since an alias can put one mapping in several places."""
+        """Return a copy of `holder` whose nested steps have their ids and their included flows filled in.
+
+        `holder` itself is not changed, because a YAML alias can put the same mapping in several places.
+        """
         copy = _copy(holder)
         for location, steps in step_lists(holder):
             assert isinstance(steps, Rows)
@@ -176,7 +182,10 @@ class _Assembly:
         return copy
 
     def _expanded(self, written: Table, location: Location) -> list[Table]:
-        """An `iterate` step is a `talk` whose result is also `payload`."""
+        """Expand an `iterate` step to a `talk` step, then a step that saves the talk's result as `payload`.
+
+        Directly under `parallel`, only the `talk` step is made. A step of any other kind is unchanged.
+        """
         if not isinstance(written.get("iterate"), Table) or "talk" in written:
             return [written]
         source, step = Source(), _copy(written)

@@ -43,7 +43,10 @@ _ROUNDS = 6
 
 
 def check_shape(data: Any) -> tuple[Flow | None, list[Finding]]:
-    """The flow, or as much of it as is sound, and what was wrong with it."""
+    """Validate `data` as a `Flow`. Returns the flow without its broken parts, and the errors found.
+
+    The flow is None if removing the broken parts does not make it valid.
+    """
     working = json.loads(json.dumps(data))
     findings: list[Finding] = []
     for attempt in range(_ROUNDS):
@@ -55,7 +58,7 @@ def check_shape(data: Any) -> tuple[Flow | None, list[Finding]]:
             findings = list(
                 dict.fromkeys(_explain(each, working) for each in errors if not _follows(each, errors))
             )
-        # Deepest first, so that each place is still there when its turn comes.
+        # Remove the deepest places first, because removing an outer place also removes the places inside it.
         for place in sorted({_written_place(each, working) for each in errors}, key=len, reverse=True):
             _take_out(working, place)
     return None, findings
@@ -89,7 +92,10 @@ def _written_place(error: ErrorDetails, data: Any) -> Location:
 
 
 def _follows(error: ErrorDetails, errors: list[ErrorDetails]) -> bool:
-    """A key that is missing because it is misspelt or misplaced is one mistake, not two."""
+    """Whether `error` is about a missing key that another error reports as misspelt or misplaced.
+
+    The user made one mistake, so only the other error is shown.
+    """
     name = str(error["loc"][-1]) if error["loc"] else ""
     return error["type"] == "missing" and any(
         other["type"] == "extra_forbidden"
@@ -164,11 +170,14 @@ def _not_a_step(given: Any, place: Location) -> Finding:
 
 
 def _take_out(data: Any, place: Location) -> None:
-    """Drop the bad key or, where that cannot help, put a harmless step in place of the one around it."""
+    """Remove the invalid part at `place` from `data`, so that the rest can be checked.
+
+    A key that is present is deleted. Otherwise the enclosing step is replaced with a step that does nothing.
+    """
     holders = [data]
     for key in place[:-1]:
         if isinstance(holders[-1], dict) and key not in holders[-1]:
-            return  # It went with a step that was already replaced.
+            return  # The place was inside a step that has already been replaced.
         holders.append(holders[-1][key])
     if place and isinstance(holders[-1], dict) and place[-1] in holders[-1]:
         del holders[-1][place[-1]]

@@ -38,7 +38,10 @@ def native_yaml(flow: Flow) -> str:
 
 
 def _tidied(holder: dict[str, Any]) -> dict[str, Any]:
-    """Keys in reading order, and one condition without its list. Users' own data is left as it is."""
+    """Put the keys of a flow or a step in reading order, and write a lone `until` condition without a list.
+
+    Nested steps are tidied too. The user's own data, such as inputs and schemas, is left as it is.
+    """
 
     def rank(key: str) -> int:
         return (
@@ -61,7 +64,11 @@ def _tidied(holder: dict[str, Any]) -> dict[str, Any]:
 
 
 def flow_schema() -> dict[str, Any]:
-    """The model's own schema, loosened to what the reader fills in."""
+    """The JSON Schema of flow files.
+
+    This is the schema of `Flow`, loosened to allow the short forms that loading expands, such as a step with
+    no `id`, an `iterate` step, or a path under `flow`.
+    """
     schema = Flow.model_json_schema()
     parts = schema["$defs"]
     parts["IterateStep"] = {

@@ -11,7 +11,7 @@ from xlfmt import format_value
 
 _ESCAPED = re.compile("_x([0-9A-Fa-f]{4})_")
 _DIGITS_SHOWN = 15
-# These formats add nothing to a number, and would only drop some of its digits.
+# Number formats that are ignored, because they add no unit or symbol and would only drop digits.
 _BARE_FORMAT = re.compile(r"General|@|[#0.]+E[+-]0+|", re.IGNORECASE)
 # A tag such as [$-409] names a language. The library would print it as a dollar sign.
 _LANGUAGE_TAG = re.compile(r"\[\$-[^\]]*\]")
@@ -41,21 +41,24 @@ def cell_text(value: object, number_format: str | None) -> str:
 
 
 def _unescaped(escape: re.Match[str]) -> str:
-    """Workbooks escape control characters only. Any other match is the user's own text."""
+    """Decode an `_xHHHH_` escape if it stands for a control character.
+
+    Workbooks escape only control characters, so any other match is the user's own text and is kept.
+    """
     code = int(escape[1], 16)
     return chr(code) if 0 < code < 32 else escape[0]
 
 
 @lru_cache(maxsize=65_536)
 def _number(value: float, number_format: str) -> str:
-    """The plain number stands in wherever the format would hide it."""
+    """Format a number as the sheet shows it, or as plain digits if the format would hide its value."""
     number = Decimal(value if isinstance(value, int) else f"{value:.{_DIGITS_SHOWN}g}")
     if _BARE_FORMAT.fullmatch(number_format) or abs(number) >= 10**20:
         return f"{number:f}"
     number_format = _LANGUAGE_TAG.sub("", number_format)
     shown = _formatted(value, number_format)
     if value < 0 and re.search("[1-9]", shown) and shown == _formatted(-value, number_format):
-        return f"-{shown}"  # The sheet shows the sign by colour alone.
+        return f"-{shown}"  # The format marks a negative number only by colour, which text lacks.
     return shown or f"{number:f}"
 
 

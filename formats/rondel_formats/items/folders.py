@@ -25,11 +25,18 @@ class FileItem:
     item: dict[str, str | None]
     decoded: Decoded | None = None
     fault: str | None = None
-    """Why it could not be read. An image, a PDF or any other binary file has no text, but no fault either."""
+    """Why the file could not be read, or None.
+
+    An image, a PDF or any other binary file has no text, but that is not a fault.
+    """
 
 
 def find_files(pattern: str, folders: Sequence[Path]) -> list[Path]:
-    """In natural order, each once. They are looked for from each of `folders`, until one has any."""
+    """Find the files that match `pattern`, without duplicates and in natural order (`2` before `10`).
+
+    The pattern is tried relative to each of `folders` in turn. The first folder with a match gives the
+    result.
+    """
     for folder in folders if pattern else ():
         found = (
             path for each in _alternatives(pattern) for path in _matches(folder / Path(each).expanduser())
@@ -84,7 +91,8 @@ def _alternatives(pattern: str) -> list[str]:
 
 
 def _matches(pattern: Path) -> Iterator[Path]:
-    # What exists is taken as it is written, so that a folder may be named `r[1]`.
+    # The longest start of the pattern that exists on disk is taken literally, so that a folder's name may
+    # hold wildcard characters, as `r[1]` does.
     start = next(each for each in (pattern, *pattern.parents) if os.path.lexists(each))
     rest = pattern.parts[len(start.parts) :]
     return _below(start, rest or (("**",) if start.is_dir() else ()), frozenset())
@@ -103,7 +111,11 @@ def _below(path: Path, parts: tuple[str, ...], above: frozenset[Path]) -> Iterat
 
 
 def _children(folder: Path, pattern: str) -> list[Path]:
-    """In any case, since `*.pdf` is meant to find a scanner's SCAN.PDF."""
+    """List the entries of `folder` whose names match `pattern`.
+
+    Letter case is ignored, so that `*.pdf` finds a scanner's SCAN.PDF. Hidden and system files are left out,
+    unless the pattern itself asks for them.
+    """
     try:
         children = list(folder.iterdir())
     except OSError as error:

@@ -25,18 +25,23 @@ _JSON = (".jsonl", ".ndjson", ".json")
 class ItemFile:
     items: Iterable[Any]
     notes: list[str]
-    """What had to be guessed or mended, and how the user can say otherwise. Whole once `items` has been read."""
+    """Warnings about what was guessed or repaired in the file, and how the user can override that.
+
+    The list is complete only after `items` has been read to its end.
+    """
     columns: Sequence[str] | None = None
-    """A table's columns, which it has even if it has no rows."""
+    """The names of a table's columns, even if the table has no rows. None if the file is not a table."""
 
 
 def read_items(path: Path, each: ForEach, wanted: Set[str], *, reads_all: bool) -> ItemFile:
-    """`each` says how to read the file.
+    """Read the items in the file at `path`, with the options of the `for_each` step `each`.
 
-    `wanted` are the fields of `item` that the flow names. With `reads_all`, it may read the others too.
+    `wanted` holds the fields of `item` that the flow names. `reads_all` says that the flow may read the other
+    fields too.
     """
     if path.suffix.lower() in _WORKBOOKS and each.format is None:
-        from rondel_formats.items.workbooks import read_workbook  # Its library is slow to load.
+        # Imported here because openpyxl is slow to load.
+        from rondel_formats.items.workbooks import read_workbook
 
         table = read_workbook(path, each, wanted, reads_all=reads_all)
         return ItemFile(table.rows, table.notes, list(table.columns.values()))
@@ -112,7 +117,7 @@ def _json_items(text: str, path: Path, notes: list[str]) -> Iterator[Any]:
 
 
 def _has_a_value_a_line(lines: list[tuple[int, str]]) -> bool:
-    """Whether the first line is a whole value with more after it, as opposed to the start of one document."""
+    """Whether the text is JSON Lines: its first line is a whole JSON value, and more lines follow."""
     try:
         json.loads(lines[0][1].strip().removesuffix(","), strict=False)
     except (ValueError, RecursionError):

@@ -1,4 +1,7 @@
-"""What a worksheet's XML says and openpyxl's read-only mode does not: its true size, hidden rows and merged cells."""
+"""Scanning a worksheet's XML for facts that openpyxl's read-only mode does not give.
+
+These are the sheet's true size, its hidden rows, its merged cells, and the cells that have no usable value.
+"""
 
 from __future__ import annotations
 
@@ -23,13 +26,20 @@ def cell_name(place: Place) -> str:
 
 class SheetSurvey:
     def __init__(self, xml: IO[bytes], *, zero_is_unknown: bool) -> None:
-        """`zero_is_unknown`: the workbook asks to be computed when it is opened, so a formula's 0 is a filler."""
+        """Scan the worksheet in `xml`.
+
+        `zero_is_unknown` says that the workbook asks to be recalculated when it is opened. A formula's stored
+        0 is then a placeholder, and not a result.
+        """
         self.rows = self.columns = 0
         self.hidden_rows: set[int] = set()
         self.merged_down: dict[Place, int] = {}
         """The last row of each merged range, by its first cell."""
         self.faults: dict[Place, str] = {}
-        """Cells with no true value: an error's name, or nothing for a formula that was never computed."""
+        """The cells that have no usable value.
+
+        Each maps to the name of its error, or to an empty string for a formula that was never computed.
+        """
         self._zero_is_unknown = zero_is_unknown
         self._row = self._column = 0
         self._type, self._text, self._is_formula, self._in_value = "", "", False, False

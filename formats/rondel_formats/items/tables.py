@@ -1,4 +1,4 @@
-"""Tables as people and spreadsheets really write them. Every cell stays text."""
+"""Reading tables of items, which may have titles, totals or unusual separators. Every cell stays text."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*\n')
 _TOTAL = re.compile(r"(?:grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 _UNIT = re.compile(r"[(\[][^\d()\[\]]{1,10}[)\]]|[%$€£]|[mck]?[mgl]|m?s|°[CF]|USD|EUR|GBP")
 _AMOUNT = re.compile(r"\D{0,5}\d[\d\s.,:'’]*\D{0,5}")
-_NO_SEPARATOR = "\uffff"  # Not a character, so no text holds it.
+_NO_SEPARATOR = "\uffff"  # A Unicode noncharacter, so splitting at it leaves each line whole.
 _SAMPLE_ROWS = 100
 
 Row = tuple[int, list[str]]
@@ -32,7 +32,7 @@ RowChoice = Literal["keep", "skip"] | None
 class Table:
     header_line: int
     columns: dict[int, str]
-    """By their positions."""
+    """The name of each column, by its position from 0."""
     rows: Iterator[dict[str, str]]
     notes: list[str]
 
@@ -40,7 +40,10 @@ class Table:
 def read_table(
     text: str, name: str, wanted: Set[str], delimiter: str | None = None, summary_rows: RowChoice = None
 ) -> Table:
-    """`wanted` are the columns that the flow reads, which show the header."""
+    """Parse delimited text, such as CSV, as a table.
+
+    `wanted` holds the columns that the flow reads. Their names help to find the separator and the header row.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), limits.VALUE_BYTES))
     if declared := _DECLARED.match(text):
         text = "\n" + text[declared.end() :]
@@ -64,13 +67,18 @@ def table_of(
     separator: str = "",
     advice: str = "",
 ) -> Table:
-    """`rows` gives those that hold anything. `unit` is what their numbers count."""
+    """Find the header among `rows`, and return a table of the records below it.
+
+    Each call of `rows` gives the non-empty rows from the start, with their numbers. `unit` is the word for
+    those numbers in messages: "line" or "row".
+    """
     sample = list(islice(rows(), _SAMPLE_ROWS))
     if not sample:
         raise InputError(f"{name} is empty. It needs a header row.", code="BAD_ITEM_FILE")
     header_line, header = _header(sample, wanted)
     columns = _columns(header, f"{name}, {unit} {header_line}")
-    # `Full Name` answers to `item.full_name`, unless a column has that very name.
+    # Rename each column to the flow's spelling, so that `item.full_name` reads the column `Full Name`. A name
+    # that some column has exactly is given to no other column.
     spelt = {loose_name(each): each for each in sorted(wanted - set(columns.values()))}
     columns = {position: spelt.pop(loose_name(column), column) for position, column in columns.items()}
     notes = []
@@ -115,13 +123,16 @@ def _filled(cells: list[str]) -> list[str]:
 
 
 def _is_total(cells: list[str]) -> bool:
-    """A word such as `Total`, with nothing but amounts beside it."""
+    """Whether a row is a total: a word such as `Total`, followed by nothing but amounts."""
     label, *amounts = _filled(cells)
     return bool(_TOTAL.fullmatch(label)) and bool(amounts) and all(map(_AMOUNT.fullmatch, amounts))
 
 
 def _units_line(rows: list[Row]) -> int | None:
-    """The first row's number, if it has nothing but units and the next row has an amount below one of them."""
+    """The number of the first of `rows` if that row gives the columns' units, such as `kg`. Otherwise None.
+
+    Such a row holds nothing but units, and the next row has an amount below at least one of them.
+    """
     if len(rows) < 2 or not all(map(_UNIT.fullmatch, _filled(rows[0][1]))):
         return None
     (line, units), (_, below) = rows[:2]
@@ -136,7 +147,7 @@ def _has_all(cells: list[str], wanted: Set[str]) -> bool:
 
 
 def _rows(text: str, separator: str, name: str, strict: bool = True) -> Iterator[Row]:
-    """Rows that hold anything, each with its first line."""
+    """Yield each non-empty row, with the number of the line on which it starts."""
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict)
     line = 1
     try:
@@ -168,7 +179,10 @@ def _separator(text: str, name: str, wanted: Set[str]) -> str:
 
 
 def _is_one_column(text: str, separator: str, sample: list[Row], wanted: Set[str]) -> bool:
-    """Whether a lone cell at the top is the header, and not a title, so that the separators below it are text."""
+    """Whether the table has only one column, so that `separator` is ordinary text inside its cells.
+
+    This depends on whether a lone cell at the top is that column's header, or a title above a wider table.
+    """
     if any(len(cells) == 1 and _has_all(cells, wanted) for _, cells in sample if wanted):
         return True
     if len(sample) < 2 or len(sample[0][1]) > 1 or sample[1][0] > sample[0][0] + 1:

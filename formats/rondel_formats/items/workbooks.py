@@ -38,7 +38,8 @@ _NUMBER_FORMATS = {
 def read_workbook(path: Path, each: ForEach, wanted: Set[str], *, reads_all: bool) -> Table:
     data = read_bytes(path, "workbook", limits.WORKBOOK_BYTES)
     try:
-        with warnings.catch_warnings(action="ignore"):  # Of styles and extensions, which are not read here.
+        # openpyxl warns about styles and extensions that it does not support, and that are not needed here.
+        with warnings.catch_warnings(action="ignore"):
             name, others, survey, rows = _read_sheet(data, path, each.sheet)
     except InputError:
         raise
@@ -73,7 +74,10 @@ def read_workbook(path: Path, each: ForEach, wanted: Set[str], *, reads_all: boo
 
 
 def _read_sheet(data: bytes, path: Path, wanted: str | None) -> tuple[str, list[str], SheetSurvey, list[Row]]:
-    """Its name for messages, the other sheets' names, its survey and its rows."""
+    """Read the sheet named `wanted`, or else the first visible sheet.
+
+    Returns the sheet's name for use in messages, the other sheets' names, the sheet's survey and its rows.
+    """
     archive = ZipFile(io.BytesIO(data))
     parts = [part for part in archive.infolist() if part.filename.endswith(".xml")]
     if sum(part.file_size for part in parts) > limits.WORKBOOK_BYTES:
@@ -107,7 +111,10 @@ def _chosen(sheets: dict[str, Any], wanted: str | None, path: Path) -> str:
 
 
 def _rows(sheet: Any, survey: SheetSurvey) -> Iterator[Row]:
-    """To the size that the survey found, since the one that a sheet declares may be wrong."""
+    """Yield the sheet's non-empty rows as text. A merged cell's text is repeated in each of its rows.
+
+    The sheet's size is taken from `survey`, because the size that a sheet declares may be wrong.
+    """
     merged: dict[int, tuple[int, str]] = {}
     cells_by_row = sheet.iter_rows(1, survey.rows, 1, survey.columns) if survey.rows else ()
     for number, cells in enumerate(cells_by_row, 1):
@@ -136,7 +143,11 @@ def _shown(cell: Any, survey: SheetSurvey) -> str:
 
 
 def _check_values(survey: SheetSurvey, table: Table, name: str, read: Set[str] | None) -> None:
-    """A cell with no true value is refused if the flow may read it. `read` is None for every column."""
+    """Raise `InputError` if the flow may read a cell that holds an error or a formula never computed.
+
+    `read` holds the columns that the flow reads, or is None for all of them. Such cells in other columns only
+    add a note to `table`.
+    """
     faults = {place: error for place, error in survey.faults.items() if place[0] >= table.header_line}
     for place, error in faults.items():
         if read is None or table.columns.get(place[1] - 1) in read:
