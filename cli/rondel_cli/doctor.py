@@ -1,4 +1,4 @@
-"""`rondel doctor`: each link of the chain, and what to do about a broken one."""
+"""`rondel doctor`: checking each thing that a run depends on, and saying how to fix what is broken."""
 
 from __future__ import annotations
 

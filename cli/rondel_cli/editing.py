@@ -19,7 +19,12 @@ from rondel_formats.decoding import read_text
 
 @contextmanager
 def edited_draft(run: RunStatus, request: str | None) -> Iterator[tuple[str, str]]:
-    """The approval's id, so that the answer can go to no later one, and the text. If it fails, the file stays."""
+    """Open a pending approval's draft in the user's editor, and yield the approval's id and the edited text.
+
+    The caller answers by that id, so that the answer cannot go to an approval that was requested meanwhile.
+    If the editing or the caller's block fails, the temporary file is kept, so that the user's text is not
+    lost.
+    """
     editable = {
         each.id: each.draft for each in run.approvals if each.draft is not None and request in (None, each.id)
     }

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Foreground:
-    """A command that stays with its runs: what it says meanwhile, and how it ends."""
+    """Starts or resumes a command's runs, prints their progress and results, and gives the exit status."""
 
     def __init__(
         self, json: bool, quiet: bool = False, log_level: str | None = None, log_format: str | None = None
@@ -72,7 +72,8 @@ class Foreground:
         self.run_ids.append(run_id)
         prefix = "" if alone else f"{run_id} · "
         if is_program := not self.queries.has_ended(run_id) and self._is_program(run_id):
-            # With --json, standard output holds one document and nothing else.
+            # Let the program write to this terminal. With --json its output goes to standard error (2),
+            # because standard output (1) must hold only the JSON document.
             (await self.runner.host()).lend_terminal(run_id, 2 if self.json else 1)
         shown = showing_progress(self.service, run_id, prefix=prefix, live=alone, terse=is_program)
         async with nullcontext() if self.quiet else shown:
@@ -82,7 +83,7 @@ class Foreground:
         return not self.queries.row(run_id).deleted and self.queries.submission(run_id).own_code == "program"
 
     def adopt(self, run_id: str) -> None:
-        """Take on the folder and the arguments that the run's code was started with."""
+        """Switch this process to the working folder and arguments that the run's code was started with."""
         if app := self.queries.submission(run_id).app:
             from rondel_client.submit.user_code import adopt_surroundings
 
@@ -181,7 +182,7 @@ class Foreground:
             say(f"error: {wording.error_line(run)}")
             if (
                 run.error.code != "START_NOT_MEASURED" and "--compact" not in run.error.message
-            ):  # They have advice of their own.
+            ):  # Those two errors say in their own messages how to go on.
                 say(f"Once that is fixed, go on with: rondel resume {run.id}")
         code = (
             run.program.exit_code
@@ -189,6 +190,7 @@ class Foreground:
             else None
         )
         if code and self._is_program(run.id):
-            return code if code > 0 else 128 - code  # As a shell reports a signal.
+            # A negative code means death by a signal, which shells report as 128 plus the signal's number.
+            return code if code > 0 else 128 - code
         assert run.verdict is not None
         return EXIT_STATUSES[run.verdict]

@@ -1,4 +1,4 @@
-"""Opening a port, with a clear word when it cannot be had."""
+"""Opening a port to listen on, with a clear error if that fails."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def listen_on(host: str, port: int, flag: str) -> socket.socket:
 
 
 def host_and_port(address: str, flag: str) -> tuple[str, int]:
-    """`PORT`, which is on loopback, or `HOST:PORT`."""
+    """Parse `HOST:PORT` or `PORT`. With no host, the loopback address is used."""
     host, _, port = address.strip().rpartition(":")
     if not (port.isascii() and port.isdigit() and int(port) < 2**16):
         raise InputError(f"{flag} takes PORT or HOST:PORT, such as 9464 or 0.0.0.0:9464. It got `{address}`.")

@@ -1,4 +1,4 @@
-"""`watch`: replies as they are written."""
+"""`rondel watch`: printing a run's replies while the model writes them."""
 
 from __future__ import annotations
 
@@ -23,7 +23,11 @@ async def show_live(service: Service, run_id: str, *, as_json: bool) -> None:
 
 
 class _Screen:
-    """One reply streams at a time. Those written beside it are printed whole when they end."""
+    """Prints a run's events as text, streaming one reply at a time.
+
+    Other replies that arrive meanwhile are held back. Each is printed when it ends, or when its turn to
+    stream comes.
+    """
 
     def __init__(self, service: Service, run_id: str) -> None:
         self._queries, self._run_id = service.queries, run_id

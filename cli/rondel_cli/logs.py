@@ -42,7 +42,7 @@ class _Handler(logging.Handler):
             event = {key: value for key, value in event.items() if value is not None}
         line = self._render(None, "", self._stamp(None, "", event))
         try:
-            # Looked up each time, since a live display swaps it.
+            # `sys.stderr` is looked up for each line, because the live progress display replaces it.
             print(printable(redact(line)), file=sys.stderr, flush=True)
         except OSError:
             self.handleError(record)
@@ -51,7 +51,10 @@ class _Handler(logging.Handler):
 def set_up_logs(
     settings: Settings, level: str | None, format: str | None, default_level: str = "warning"
 ) -> bool:
-    """Gives whether logs are JSON, in which case nothing else should be written among them."""
+    """Send logs to standard error, and return whether they are in JSON.
+
+    If they are, the caller should write no plain text among them.
+    """
     level, as_json = log_options(settings, level, format)
     logging.basicConfig(handlers=[_Handler(as_json)], level=logging.WARNING, force=True)
     logging.getLogger("rondel").setLevel((level or ("info" if as_json else default_level)).upper())

@@ -16,7 +16,10 @@ from rondel_core.errors import InputError, InvalidFlowError, RondelError
 
 
 class _Commands(TyperGroup):
-    """On a closed pipe Typer would exit with 1, which here means a failed run."""
+    """The group of all commands, which ends quietly when the reader of its output closes the pipe.
+
+    Typer would exit with status 1, which in Rondel means that a run failed.
+    """
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         with until_reader_leaves():  # --help and --version print from here.
@@ -59,7 +62,8 @@ def _options(
 
 
 def main() -> None:
-    # Nearly all that this process makes is either code, which stays, or freed without the collector.
+    # Run the garbage collector rarely. Nearly every object here is either code, which lives until exit, or is
+    # freed by reference counting.
     gc.set_threshold(50_000, 20, 20)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
@@ -76,6 +80,9 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(EXIT_INTERRUPTED)
     finally:
-        with until_reader_leaves():  # Left to Python's exit, a closed pipe would make the status 120.
+        # Flush here, because a closed pipe during Python's own flush at exit would make the exit status 120.
+        with until_reader_leaves():
             sys.stdout.flush()
-        gc.freeze()  # Spares a last search of everything that was imported, which takes longer than most commands.
+        # Skip the garbage collection at exit. It would scan everything that was imported, which takes longer
+        # than most commands do.
+        gc.freeze()

@@ -92,10 +92,13 @@ def input_from(written: str | None) -> str | None:
 
 
 def note_from(written: str) -> str:
-    """`@PATH` is that file's text if there is such a file. Otherwise it is a mention, as in `@sam please check`."""
+    """Return the text of a comment or a steer, reading it from a file if it is written as `@PATH`.
+
+    If there is no such file, the text is kept as it is, since it may be a mention: `@sam please check`.
+    """
     try:
         names_file = written.startswith("@") and Path(written.lstrip("@")).expanduser().is_file()
-    except (OSError, RuntimeError):  # Too long for a name, or `~nobody`.
+    except (OSError, RuntimeError):  # The text is too long for a path, or `~name` names no user.
         names_file = False
     return _text_or_file(written) if names_file else written
 

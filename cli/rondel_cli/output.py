@@ -23,7 +23,7 @@ EXIT_STATUSES = {
     "failed": EXIT_FAILED,
     "cancelled": EXIT_CANCELLED,
 }
-"""For each verdict of a run."""
+"""The exit status for each verdict of a run."""
 
 
 def print_json(document: Any) -> None:
@@ -40,7 +40,11 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def print_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
-    """Always in UTF-8. A file may be opened in Excel, so it gets a byte-order mark, which a pipe's reader does not want."""
+    """Print `rows` as CSV, always in UTF-8.
+
+    Output to an empty file starts with a byte-order mark, which Excel needs. Output to a pipe has no mark,
+    because other programs would read it as data.
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     write_csv(sys.stdout, columns, rows, marked=_output_starts_a_file())

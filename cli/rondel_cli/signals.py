@@ -16,10 +16,11 @@ Result = TypeVar("Result")
 
 
 def run_with(runner: Runner, work: Callable[[], Awaitable[Result]], *, gentle: bool = False) -> Result | None:
-    """None if a signal ended the work.
+    """Run `work` on a new event loop, then close `runner`. Returns the result, or None after a signal.
 
-    SIGTERM lets the calls in flight finish first. So does the first Ctrl-C if `gentle`; otherwise it
-    closes them. One more Ctrl-C after that exits on the spot, which loses nothing that was recorded.
+    SIGTERM lets the calls in flight finish before the work is cancelled. So does the first Ctrl-C if
+    `gentle`; otherwise Ctrl-C cancels the work at once, which closes those calls. A signal after the work has
+    been cancelled exits on the spot, which loses nothing that was recorded.
     """
 
     async def main() -> Result | None:

@@ -1,4 +1,4 @@
-"""Commands that change a run. They go to the store, so they hold with no worker up."""
+"""Commands that change a run. Each change is written to the store, so it is kept even if no worker is up."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ def approve(
     """
     if edit and text is not None:
         raise InputError("Use one of --text and --edit.")
-    if text == "":  # As a shell gives for a variable that is not set.
+    if text == "":  # Probably a shell variable that is not set, as in --text "$DRAFT".
         raise InputError("--text is empty, so nothing was approved. Give the corrected draft, or reject it.")
     if not edit:
         _answer(run, True, request, comment, json, input_from(text))

@@ -1,4 +1,7 @@
-"""`rondel exec`: any program, with its model calls on the bill, within a budget and replayed after a crash."""
+"""`rondel exec`: running any program as a run.
+
+The program's model calls are billed, are kept within a budget, and are replayed after a crash.
+"""
 
 from __future__ import annotations
 
@@ -53,7 +56,10 @@ def execute(
 
 
 def _piped_input(most: int) -> bytes | None:
-    """All of it is read first, so that a resume can give it again."""
+    """Read standard input, up to one byte more than `most`. Returns None if it is a terminal or is closed.
+
+    The input is read whole before the program starts, so that a resumed run can be given the same input.
+    """
     if sys.stdin is None or sys.stdin.isatty():
         return None
     if not select.select([sys.stdin], [], [], 2)[0]:

@@ -176,7 +176,10 @@ def _turn(turn: Turn, markdown: bool) -> str:
 
 
 def _fenced(text: str) -> str:
-    """With a fence longer than any inside, so that a reply stays text wherever the Markdown is shown."""
+    """Put `text` in a Markdown code block, so that a model's reply is never rendered as Markdown.
+
+    The fence is longer than any run of backticks in the text, so the text cannot close the block.
+    """
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}text\n{text}\n{fence}"
 

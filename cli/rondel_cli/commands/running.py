@@ -159,7 +159,8 @@ def _resume_all(command: Foreground, stranded: list[str]) -> int:
 
     async def go_on(run_id: str) -> None:
         try:
-            # Runs with code take turns, since each needs the process's folder to itself.
+            # Runs that have users' code are resumed one at a time, because each changes this process's
+            # working folder.
             async with one_at_a_time if command.queries.submission(run_id).app else nullcontext():
                 await command.resume(run_id, alone=False)
         except InputError as error:

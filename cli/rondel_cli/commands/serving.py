@@ -143,7 +143,10 @@ def _work(
     monitor: str | None,
     beside: Callable[[], Awaitable[None]] | None = None,
 ) -> None:
-    """Be a worker until a signal comes, or until `beside` returns."""
+    """Run a worker until a signal stops it.
+
+    `beside` is a server to run alongside the worker. When it returns, the worker stops too.
+    """
     import asyncio
 
     from rondel_cli.signals import run_with
