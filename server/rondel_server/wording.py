@@ -1,4 +1,4 @@
-"""Errors in a remote caller's words."""
+"""Wording errors for HTTP and MCP callers, who use routes or tools and not the `rondel` command."""
 
 from __future__ import annotations
 
@@ -8,6 +8,10 @@ from rondel_core.errors import Remedy, RondelError, RunNotFoundError
 
 
 def worded(error: RondelError, name_of: Callable[[Remedy], str]) -> str:
-    """`name_of` gives the front end's name for a remedy's operation. Where the store is, is not the caller's business."""
+    """Return an error's message for an HTTP or MCP caller.
+
+    `name_of` gives the route or tool for the operation that the error suggests. The message for an unknown
+    run is replaced, because the original tells where the store is.
+    """
     cause = "No run has that id." if isinstance(error, RunNotFoundError) else error.cause
     return f"{cause} {error.remedy.naming(name_of(error.remedy))}" if error.remedy else cause

@@ -27,16 +27,17 @@ def build_app() -> FastAPI:
         title="Rondel",
         version=version("rondel"),
         openapi_url="/v1/openapi.json",
-        # These two pages would load their scripts from another host.
+        # Swagger UI and ReDoc are off, because they would load their scripts from another host.
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
-        # A span of the sign-in link would carry the token.
+        # Telemetry is off, because a trace of a request for the sign-in link would record the token in its
+        # URL.
         telemetry={"tracing": False, "metrics": False, "logs": False},
         generate_unique_id_function=lambda route: route.name,
     )
     handle_errors(app)
-    # The guard does the checking. This puts the token in the OpenAPI document.
+    # This dependency only declares the bearer token in the OpenAPI document. `Guard` checks the token.
     bearer = Depends(HTTPBearer(auto_error=False))
     errors = documented(400, 401, 403, 503)
     for group in (queries, story, changes):
@@ -57,7 +58,7 @@ def build_app() -> FastAPI:
     describe = app.openapi
 
     def with_our_errors() -> dict[str, Any]:
-        """In place of FastAPI's own error shape, which this server never sends."""
+        """The OpenAPI document, with Rondel's error schema in place of FastAPI's, which is never sent."""
         document = describe()
         document["components"]["schemas"] |= error_schemas()
         for operations in document["paths"].values():
@@ -74,7 +75,7 @@ def build_app() -> FastAPI:
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """The command handles them, to let the calls in flight finish first."""
+        """Keep uvicorn from handling signals. `rondel serve` does that, to let the calls in flight finish."""
         yield
 
 

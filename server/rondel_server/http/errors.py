@@ -43,7 +43,11 @@ def error_schemas() -> dict[str, Any]:
 
 
 def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    """FastAPI's own `model` would give an error the media type of its route, which may be a stream or a file."""
+    """Describe an error response for each of `statuses`, for the OpenAPI document.
+
+    The JSON content is written out here, because FastAPI's `model` key would give an error the media type of
+    its route, which may be a stream or a file.
+    """
     schema = {"application/json": {"schema": {"$ref": "#/components/schemas/ErrorBody"}}}
     return {status: {"description": HTTPStatus(status).phrase, "content": schema} for status in statuses}
 
@@ -93,7 +97,10 @@ def _route_for(remedy: Remedy) -> str:
 
 
 def _methods_for(request: Request) -> str:
-    """The framework names only those of the first route with this path."""
+    """The `Allow` header of a 405 response: every method that some route takes at the request's path.
+
+    Starlette's own header lists only the methods of the first route with that path.
+    """
     return ", ".join(
         method
         for method in ("GET", "POST")

@@ -1,4 +1,8 @@
-"""Who may ask: the token, the Host, the Origin and the size. And the headers that hold a browser to this server."""
+"""Access control for the HTTP server.
+
+Each request's token, Host, Origin and body size are checked. Each response gets security headers, which stop
+the page from loading or calling anything but this server.
+"""
 
 from __future__ import annotations
 
@@ -61,10 +65,11 @@ def api_token(settings: Settings) -> str:
 
 
 class Guard:
-    """The API takes the bearer token only.
+    """ASGI middleware that refuses requests from other sites, and requests without the token.
 
-    A browser sends its cookies to every port of a host, so the cookie opens nothing but the page's own
-    files. The page keeps the token from the link, where only this origin can read it.
+    The API accepts only the bearer token. The sign-in link also sets a cookie, but the cookie gives access
+    only to the page's own files, because a browser sends its cookies to every port of a host. The page stores
+    the token from the link where only this origin can read it.
     """
 
     def __init__(self, app: ASGIApp, token: str, host: str, aliases: Collection[str]) -> None:
@@ -93,7 +98,9 @@ class Guard:
     def _foreign(self, request: Request) -> Response | None:
         host, origin = request.headers.get("host", ""), request.headers.get("origin")
         name = _host_name(f"//{host}")
-        # Another site can point its own name at this address, but it cannot be named by the address itself.
+        # Refuse unknown host names, because another site can point its own name at this server (DNS
+        # rebinding). An IP address is allowed, because no other site can have this server's address as its
+        # name.
         if name not in self._names and not _is_address(name):
             return refusal(
                 403, "HOST_NOT_ALLOWED", "This server does not go by that name. Add it with --allow-host."
@@ -125,7 +132,10 @@ class Guard:
 
 
 def _limited(request: Request, receive: Receive) -> Receive:
-    """Starlette's own limit answers in plain text, which is not the shape of our errors."""
+    """Wrap `receive` so that a body of more than `BODY_BYTES` is refused with status 413.
+
+    Starlette's own limit is not used, because it answers in plain text and not with Rondel's JSON error.
+    """
     declared, received = int(request.headers.get("content-length", 0)), 0
 
     async def receive_within_limit() -> Message:

@@ -109,7 +109,11 @@ class Prune(_Body):
 
 
 async def known_parameters(request: Request) -> None:
-    """FastAPI passes over the rest, so a misplaced `?dry_run=true` would delete for real."""
+    """Refuse a query parameter that the route does not declare, or that is repeated and is not a list.
+
+    FastAPI ignores unknown parameters. So `?dry_run=true` on a route that takes `dry_run` in its body would
+    delete for real.
+    """
     if not request.query_params:
         return
     declared = get_flat_params(request.scope["route"].dependant)
@@ -157,7 +161,11 @@ async def _filters(
 
 
 async def _flow_text(request: Request) -> FlowBody:
-    """The body as it was written, so that errors have their lines. `{"flow": ...}` and a JSON string do too."""
+    """Return the flow in a request's body.
+
+    The body is normally the flow itself, and is returned as text so that errors can give line numbers. A flow
+    that is wrapped as `{"flow": ...}` or as a JSON string is unwrapped.
+    """
     text = decode(await request.body(), "The body")
     with suppress(ValueError, RecursionError):
         data = json.loads(text)

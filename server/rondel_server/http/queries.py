@@ -41,7 +41,10 @@ _By = Annotated[str | None, Query(description="model, flow, day, run or tag:KEY"
 
 
 class Page:
-    """A page is read with one entry too many, which tells whether there is a next."""
+    """Pagination of a list: cuts the results to `limit`, and sets a `Link` header if there are more.
+
+    The route fetches `wanted` entries, one more than `limit`. The extra entry shows that a next page exists.
+    """
 
     def __init__(self, request: Request, response: Response, limit: Limit = None) -> None:
         self._request, self._response, self.limit = request, response, limit
@@ -185,7 +188,7 @@ def _first_unseen(
     elif live:
         after = service.queries.event_before_open_calls(id)
     if service.queries.has_ended(id) and after >= service.queries.latest_event(id):
-        raise HTTPException(204)  # It tells a browser's EventSource to stop reconnecting.
+        raise HTTPException(204)  # Status 204 tells a browser's EventSource to stop reconnecting.
     return after
 
 
@@ -214,5 +217,6 @@ async def follow_events(
     async for event in service.following.events(id, after, types, _split(steps)):
         yield ServerSentEvent(id=str(event.seq), event=event.type, data=event.model_dump(mode="json"))
     if (types or steps) and not service.following.is_stopped:
-        # So that a reconnection asks from past what was filtered out.
+        # Send the id of the run's latest event, so that a client that reconnects starts after the events that
+        # were filtered out.
         yield ServerSentEvent(id=str(await asyncio.to_thread(service.queries.latest_event, id)))

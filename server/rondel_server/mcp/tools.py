@@ -72,7 +72,10 @@ class Runs(BaseModel):
 
 
 class _StrictServer(MCPServer[Any]):
-    """The SDK passes over an unknown argument, so a mistyped `max_usd` would mean no budget."""
+    """An MCP server that refuses a tool call with an unknown argument.
+
+    The SDK ignores unknown arguments, so a mistyped `max_usd` would start a run with no budget.
+    """
 
     async def call_tool(self, name: str, arguments: dict[str, Any], context: Any = None) -> Any:
         for tool in await self.list_tools():
@@ -85,7 +88,11 @@ class _StrictServer(MCPServer[Any]):
 
 
 async def serve_stdio(service: Service) -> None:
-    """The SDK reads on a thread that only the end of its input stops. So it gets an input that can be ended."""
+    """Serve MCP on standard input and output, until the input ends or this task is cancelled.
+
+    The SDK reads standard input on a thread that stops only at the end of the input. So standard input is
+    replaced with a socket, which relays the real input and can be shut down to stop that thread.
+    """
     real_input, (ours, theirs) = os.dup(0), socket.socketpair()
     os.dup2(theirs.fileno(), 0)
     theirs.close()
@@ -200,7 +207,7 @@ def build_server(service: Service) -> MCPServer[Any]:
 
 @contextmanager
 def _as_tool_errors() -> Iterator[None]:
-    """The SDK hides the message of any other exception from the caller."""
+    """Re-raise a `RondelError` as a `ToolError`, because the SDK hides any other exception's message."""
     try:
         yield
     except RondelError as error:

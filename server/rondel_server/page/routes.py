@@ -1,4 +1,7 @@
-"""The web page: its files, and a few helps that only it uses. None of this is part of the API."""
+"""The routes of the web page: its files, and a few endpoints that only the page calls.
+
+None of these routes is part of the API.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +31,8 @@ _markdown = MarkdownIt("commonmark", {"html": False}).enable(["table", "striketh
 @routes.get("/")
 def index() -> Response:
     page = file("index.html")
-    # Or the browser would learn of each script only from the one that imports it.
+    # Have the browser preload every script. Otherwise it would discover each script only after fetching the
+    # script that imports it.
     page.headers["Link"] = ", ".join(
         f"<page/{name}>; rel=modulepreload" for name in _FILES if name.endswith(".js")
     )
