@@ -1,4 +1,7 @@
-"""A worker's background duties. One that raises is logged, started again, and shown in the health check."""
+"""A worker's background duties, such as renewing its lease and sending notifications.
+
+If a duty raises, the error is logged and shown in the health check, and the duty runs again.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +34,11 @@ class Duties:
 
     @contextmanager
     def guarding(self, name: str) -> Iterator[None]:
-        """For one piece of a duty, on any thread. An outage has its own line in the health check."""
+        """Catch any error from one round of the duty `name`, and record it for the log and the health check.
+
+        An outage of the store or Temporal is not recorded as the duty's failure, because the health check
+        reports outages separately. This may be used on any thread.
+        """
         try:
             yield
         except UnavailableError as error:

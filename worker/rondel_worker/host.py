@@ -52,7 +52,8 @@ class WorkerHost:
         temporal: Client,
         executions: Executions,
     ) -> None:
-        # Temporal shows this, so `doctor` can tell a worker that has another store.
+        # The id ends with the store's id. Temporal lists its workers' ids, so `rondel doctor` can spot a
+        # worker that uses a different store.
         self.id = f"{os.getpid()}@{platform.node()}.{secrets.token_hex(3)}/{store_id}"
         self._version = version("rondel")
         self._draining = False
@@ -89,7 +90,10 @@ class WorkerHost:
         before_sigterm(self.excuse_functions)
 
     def excuse_functions(self) -> None:
-        """It has been told to stop. If it is killed before they end, no function in flight is to blame."""
+        """Record that this worker was told to stop, so that its running functions are not blamed if it dies.
+
+        Otherwise, a function that is running when its worker dies is suspected of having crashed the worker.
+        """
         self._context.stopping = True
         if self.in_flight():
             with suppress(UnavailableError), self._store.write() as tx:
@@ -126,13 +130,16 @@ class WorkerHost:
         return found
 
     def serves(self, queue: str) -> bool:
-        """Raises if the queue's worker has died."""
+        """Whether this host serves `queue`. Raises if the Temporal worker for that queue has died."""
         if queue in self._workers and not self._draining:
             self._workers[queue].require_alive()
         return queue in self._workers
 
     async def serve(self, queue: str, concurrency: int | None = None, *, allow_shell: bool) -> None:
-        """If the store is away this raises, and it can be called again."""
+        """Start polling `queue`, and record in the store that this worker serves it.
+
+        Raises if the store is unavailable. It is then safe to call this method again.
+        """
         if queue not in self._workers:
             self._workers[queue] = Polling(self._temporal, partial(self._worker_for, queue, concurrency))
             if allow_shell:
@@ -150,24 +157,28 @@ class WorkerHost:
             self._temporal,
             task_queue=queue,
             identity=self.id,
-            # Without one, the SDK spends a quarter of a second hashing every module that is loaded.
+            # Without a build id, the SDK spends a quarter of a second hashing every module that is loaded.
             build_id=f"rondel-{self._version}",
             workflows=[RunWorkflow],
             interceptors=[GivingSeal(self._context.seal)],
-            # Left to Temporal, a task that raises is retried for ever and the run looks alive. Failed, it can
-            # be resumed from the store, even if it is its history that no longer replays.
+            # Fail the workflow on any exception. By default Temporal retries a workflow task that raises for
+            # ever, and the run looks alive. A failed run can be resumed from the store, even if the failure
+            # is that its history no longer replays.
             workflow_failure_exception_types=[Exception],
             activities=self._activities.definitions(),
             max_concurrent_activities=concurrency or _DEFAULT_CONCURRENCY,
             max_concurrent_local_activities=_DEFAULT_CONCURRENCY,
-            # Each open poll of a frozen worker swallows a task.
+            # Keep few polls open. If this worker freezes, Temporal can still hand a task to each open poll,
+            # and that task is stuck until another worker takes it over.
             max_concurrent_activity_task_polls=2,
             max_cached_workflows=self._cached_workflows,
-            # The default of 10 s is added to every takeover.
+            # How long a workflow task waits for the worker that has the workflow cached. If that worker is
+            # lost, the default of 10 s would delay every takeover by as much.
             sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
             max_heartbeat_throttle_interval=timedelta(seconds=4),
             graceful_shutdown_timeout=_DRAIN,
-            # Runs the interpreter on this loop, not in a thread watched for deadlocks. It never blocks.
+            # Debug mode runs workflow code on this event loop, and not in a thread that is watched for
+            # deadlocks. That is safe because the interpreter never blocks.
             debug_mode=True,
         )
 
@@ -201,7 +212,8 @@ class WorkerHost:
         await asyncio.sleep(0)
         await self._activities.close()
         await self.notifier.finish_sending()
-        # With Temporal away, a worker would wait for ever to report.
+        # The wait is limited, because while Temporal is unreachable the SDK's worker would try for ever to
+        # report its results.
         _, stuck = await asyncio.wait([*stopping, *duties], timeout=_GOODBYE_SECONDS)
         await asyncio.to_thread(self._lease.stop, clean=not stuck)
         self._context.close()
@@ -210,7 +222,8 @@ class WorkerHost:
 
     async def _take_over_from_lost(self) -> None:
         async def take_over(worker_id: str) -> None:
-            with self._duties.guarding("takeover"), suppress(RPCError):  # Temporal is away.
+            # An RPCError means that Temporal is unavailable. The takeover is tried again later.
+            with self._duties.guarding("takeover"), suppress(RPCError):
                 await take_over_from(worker_id, self._store, self._temporal)
             await asyncio.sleep(1)
             del self._takeovers[worker_id]
@@ -219,7 +232,11 @@ class WorkerHost:
             self._takeovers[worker_id] = asyncio.create_task(take_over(worker_id))
 
     async def _reconcile(self) -> None:
-        """Go round the live runs of these queues, a few at a time. One that raises waits for the next round."""
+        """Check the next few live runs on this worker's queues against their workflows, and repair them.
+
+        Successive calls go through all the live runs, then start over. A run whose check raises is not
+        checked again until the next pass.
+        """
         due = self._to_reconcile = self._to_reconcile or await asyncio.to_thread(
             self._live_runs, list(self._workers)
         )

@@ -1,4 +1,7 @@
-"""A worker's own HTTP endpoint: `/metrics` and `/healthz`. It has threads, so it answers when the worker is stuck."""
+"""A worker's own HTTP server, for `/metrics` and `/healthz`.
+
+The server runs on its own threads, so it answers even when the worker's event loop is stuck.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +26,11 @@ _PATIENCE_SECONDS = 5
 
 @contextmanager
 def monitoring(listener: socket.socket) -> Iterator[Callable[[WorkerHost], None]]:
-    """Gives a function to call with the worker. Until then, that is reported as starting."""
+    """Serve `/metrics` and `/healthz` on `listener` for as long as the block lasts.
+
+    Yields a function to call with the `WorkerHost` once that exists. Until then, `/healthz` reports that the
+    worker is starting.
+    """
     host: WorkerHost | None = None
     loop, metrics = asyncio.get_running_loop(), Metrics(lambda: host.in_flight() if host else 0)
 
@@ -59,7 +66,7 @@ def monitoring(listener: socket.socket) -> Iterator[Callable[[WorkerHost], None]
                 self._send(404, "text/plain", b"Try /metrics or /healthz.\n")
 
         def log_message(self, *_: Any) -> None:
-            """A line for each scrape would drown the worker's log."""
+            """Log nothing, because a line for each request would drown the worker's log."""
 
         def _send(self, status: int, kind: str, body: bytes) -> None:
             self.send_response(status)

@@ -1,4 +1,7 @@
-"""Delivering notifications, at least once. It is apart from the runs, so no receiver can hold one up."""
+"""Delivering notifications, at least once.
+
+Delivery happens outside the runs' workflows, so a slow or broken receiver cannot hold up a run.
+"""
 
 from __future__ import annotations
 
@@ -55,18 +58,25 @@ class Notifier:
         self._sending: set[asyncio.Task[None]] = set()
         self._receivers: dict[str, Receiver] = {}
         for name in settings.config.notify:
-            with suppress(InputError):  # Left for a worker that has its URL.
+            # Skip a receiver whose settings are incomplete here. A worker that has its URL delivers to it.
+            with suppress(InputError):
                 self._receivers[name] = receiver_for(name, settings)
 
     async def send_due(self, run_id: str | None = None) -> None:
-        """Starts each delivery and returns, so that a slow receiver holds up no other."""
+        """Start delivering the notifications that are due, for one run or for all.
+
+        The deliveries are not awaited, so that a slow receiver delays no other receiver.
+        """
         if self._receivers and len(self._sending) < _MOST_AT_ONCE:
             for notice in await asyncio.to_thread(self._take_due, run_id):
                 self._sending.add(sending := asyncio.create_task(self._deliver(notice)))
                 sending.add_done_callback(self._sending.discard)
 
     async def finish_sending(self) -> None:
-        """A request that is cut off would be sent again, though its receiver has it."""
+        """Wait for the deliveries in progress.
+
+        A delivery that is cut off would be sent again later, even if its receiver already has it.
+        """
         if self._sending:
             await asyncio.wait(self._sending)
 
@@ -86,7 +96,10 @@ class Notifier:
             await asyncio.to_thread(self._conclude, notice, receiver, answer)
 
     def _request_for(self, notice: NoticeRow, receiver: Receiver) -> tuple[bytes, dict[str, str]] | None:
-        """None if the receiver does not want it."""
+        """Build the body and headers of the request for `notice`.
+
+        Returns None if the receiver does not subscribe to the event, or is marked as gone after a status 410.
+        """
         with self._store.read() as tx:
             if notice.event not in receiver.config.events:
                 return None
@@ -142,7 +155,11 @@ async def _post(url: str, body: bytes, headers: dict[str, str]) -> _Answer:
 
 
 def _as_json(notice: NoticeRow, run: RunSummary) -> dict[str, Any]:
-    """The notice's own facts win, since a failed run may have been resumed by now."""
+    """Build a notification's JSON payload, from the run's current summary and the notice's data.
+
+    The notice's data overrides the summary, because a failed run may have been resumed since the notice was
+    made.
+    """
     data = run.model_dump(mode="json", exclude={"steps"}) | notice.data
     return {"type": notice.event, "timestamp": moment(notice.at).isoformat(), "data": data}
 

@@ -43,7 +43,8 @@ class Polling:
         await asyncio.gather(self._task, return_exceptions=True)
 
     async def _poll(self, temporal: Client, make_worker: Callable[[], Worker]) -> None:
-        # Once it polls, the SDK's worker outlasts any outage. But one at its start ends it for good.
+        # Wait for Temporal to answer before starting the SDK's worker. That worker survives any outage once
+        # it is polling, but an outage while it starts ends it for good.
         for attempt in count():
             if await _answers(temporal):
                 break
@@ -55,7 +56,11 @@ class Polling:
 
 
 async def _answers(temporal: Client) -> bool:
-    """A refusal is an answer. The worker will report it."""
+    """Whether Temporal is reachable.
+
+    An error that is not an outage, such as a denied permission, counts as reachable. The SDK's worker reports
+    that error when it starts.
+    """
     request = DescribeNamespaceRequest(namespace=temporal.namespace)
     try:
         await temporal.workflow_service.describe_namespace(request, timeout=RPC_TIMEOUT)

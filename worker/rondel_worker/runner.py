@@ -46,7 +46,7 @@ class Runner:
     def __init__(
         self, settings: Settings, temporal: Client | None = None, remote: RemoteCallers | None = None
     ) -> None:
-        """The arguments are those of its `Service`."""
+        """`settings`, `temporal` and `remote` are passed on to the `Service` that the runner makes."""
         watch_for_sigterm()
         keep_off_proxies(settings.urls)
         self._settings, self._store = settings, Store(settings.database_url)
@@ -73,14 +73,18 @@ class Runner:
         return True
 
     async def resume(self, run_id: str, options: ResumeOptions | None = None) -> None:
-        """Make a paused or failed run ready for this process to `work` on. Any other stays as it is."""
+        """Make a paused or failed run ready for this process to `work` on. Other runs keep their status."""
         run = await self.service.control.let_go_on(run_id, options or ResumeOptions())
         if run.status == "failed":
             await self._get_ready(run_id, *await asyncio.to_thread(self._queries.submitted, run_id))
             await self.service.control.move(run)
 
     async def work(self, run_id: str, *, until_asked: bool = False) -> None:
-        """Until the run ends, or needs an approval. While another live worker has it, only wait."""
+        """Work on a run in this process until the run ends.
+
+        With `until_asked`, also return when the run is waiting for an approval. While another live worker
+        serves the run, this method only waits.
+        """
         queue = None
         try:
             async with aclosing(
@@ -122,7 +126,11 @@ class Runner:
         return host
 
     async def once_servers_answer(self, start: Callable[[], Awaitable[Result]]) -> Result:
-        """A worker may be started while a server is restarting. A wrong port looks the same, so the wait has an end."""
+        """Call `start`, and retry it while Temporal or the store is unavailable.
+
+        A worker may be started while one of those servers is restarting. A wrong port gives the same error,
+        so the retries end after `RONDEL_START_SECONDS`.
+        """
         patience = self._settings.number("RONDEL_START_SECONDS", _USUAL_START_SECONDS)
         give_up, told = time.monotonic() + patience, None
         while True:
@@ -138,10 +146,15 @@ class Runner:
             await asyncio.sleep(0.5)
 
     async def host(self, routes: Sequence[ModelRoute] = ()) -> WorkerHost:
-        """The SDKs of `routes` load while the engine starts. Any other loads at its first request."""
+        """Return this process's `WorkerHost`, which the first call creates.
+
+        That call imports the providers' SDKs for `routes` while it connects to Temporal. Any other SDK is
+        imported at its first request.
+        """
         async with self._starting_host:
             if self._host is None:
-                # Temporal's modules import each other, so two threads must not load them at once.
+                # Import Temporal's client here, before the thread below imports the worker. Temporal's
+                # modules import each other, so two threads must not load them at once.
                 connection = self.service.temporal.connection()
                 connecting = asyncio.create_task(self.service.temporal.executions())
                 try:
@@ -174,7 +187,10 @@ class Runner:
         self._just_checked.add(run_id)
 
     async def _take(self, run: RunRow) -> RunRow | None:
-        """The run, on a queue of its own. None if another worker has it."""
+        """Take a run for this process, moving it to a queue of its own if it is on a shared queue.
+
+        Returns the run's current row, or None if another worker has the run.
+        """
         if run.id not in self._working and await asyncio.to_thread(self._queries.is_served, run.queue):
             return None
         if run.id not in self._just_checked:
@@ -183,13 +199,18 @@ class Runner:
 
     async def _launch(self, run: RunRow) -> None:
         await (await self.host()).serve(run.queue, allow_shell=True)
-        with suppress(UnavailableError):  # The worker's own rounds try again.
+        # If Temporal is unavailable, the host's periodic reconciling starts the workflow later.
+        with suppress(UnavailableError):
             executions = await self.service.temporal.executions()
             if not await executions.launch(run):
                 await executions.reconcile(run)
 
     async def _notify_before_leaving(self, run_id: str) -> None:
-        """This process may be the last one. What it cannot deliver in a few tries stays owed."""
+        """Try for a few seconds to deliver the run's pending notifications.
+
+        There may be no other worker to deliver them once this process exits. A notification that cannot be
+        delivered in that time stays pending in the store.
+        """
         owed = partial(self._queries.notifications_owed, run_id)
         if len(self._settings.config.notify) > 0 and await asyncio.to_thread(owed) > 0:
             from rondel_worker.duties import Duties
@@ -214,7 +235,10 @@ class Runner:
 
 
 def _import_host(routes: Sequence[ModelRoute]) -> type[WorkerHost]:
-    """Thousands of classes are made here, none of them garbage. Looking for some would take a fifth of the time."""
+    """Import `WorkerHost` and the providers' SDKs for `routes`, with the garbage collector off.
+
+    The imports create thousands of classes and no garbage, and collecting would take a fifth of their time.
+    """
     collecting = gc.isenabled()
     gc.disable()
     try:

@@ -1,4 +1,4 @@
-"""A last word before SIGTERM ends a program that has no handler of its own for it."""
+"""Running callbacks just before SIGTERM ends a program that has no SIGTERM handler of its own."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ _last_words: list[tuple[int, WeakMethod[Callable[[], None]]]] = []
 
 
 def watch_for_sigterm() -> None:
-    """Only the main thread may set a handler."""
+    """Install the SIGTERM handler that runs the callbacks, unless the program has a handler of its own.
+
+    Does nothing outside the main thread, because Python lets only the main thread set a handler.
+    """
     if (
         threading.current_thread() is threading.main_thread()
         and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
@@ -28,8 +31,10 @@ def before_sigterm(method: Callable[[], None]) -> None:
 def _on_sigterm(*_: object) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     for pid, reference in _last_words:
-        if pid == os.getpid() and (method := reference()):  # A forked child inherits the list.
-            # On a thread, since the interrupted code may hold the lock that it needs.
+        # A forked child inherits the list, but must not run its parent's callbacks.
+        if pid == os.getpid() and (method := reference()):
+            # Run the callback on a thread, with a time limit, because the code that the signal interrupted
+            # may hold a lock that the callback needs.
             speaking = threading.Thread(target=method, daemon=True)
             speaking.start()
             speaking.join(_LAST_WORD_SECONDS)

@@ -1,6 +1,6 @@
-"""This worker's lease. Each renewal also looks for ended runs and for lost workers.
+"""Renewing this worker's lease. Each renewal also looks for ended runs and for lost workers.
 
-It has its own thread, so a busy event loop does not make the worker look dead.
+The renewals run on their own thread, so that a busy event loop does not make the worker look dead.
 """
 
 from __future__ import annotations
@@ -69,7 +69,11 @@ class LeaseKeeper:
             leases.leave_queue(tx, self._worker_id, queue)
 
     def stop(self, *, clean: bool) -> None:
-        """After an unclean stop the lease is left to lapse, so that survivors take over what is open."""
+        """Stop renewing the lease and, if the stop is `clean`, remove the lease from the store.
+
+        After an unclean stop the lease is left to expire, so that other workers take over the unfinished
+        work.
+        """
         self._stopping.set()
         self._thread.join(timeout=5)
         if clean:
@@ -84,9 +88,13 @@ class LeaseKeeper:
             self._stopping.wait(_TICK_SECONDS)
 
     def _renew(self, tx: Transaction) -> None:
-        """Also mends the list of this worker's queues, in case an outage swallowed a change to it."""
+        """Renew the lease, and correct the store's list of the queues that this worker serves.
+
+        That list can be out of date if a change to it failed during an outage of the store.
+        """
         registered = leases.renew(tx, self._worker_id)
-        # In this order, a queue that is being joined meanwhile is never struck off.
+        # Read the store's list before `_queues`. `join_queues` writes them in the opposite order, so a queue
+        # that another thread is joining is never removed from the list here.
         listed = set(leases.queues_of(tx, self._worker_id))
         wanted = set(self._queues)
         if not registered or wanted - listed:
@@ -103,7 +111,9 @@ class LeaseKeeper:
             others, store_time = [lease for lease in leases.every(tx) if lease.id != self._worker_id], tx.now
         if ended:
             self._on_ended(ended)
-        # After a gap of its own (a store outage, a laptop's sleep), the others get one lease to renew too.
+        # If this worker's own renewals were interrupted (a store outage, a laptop's sleep), the other
+        # workers' probably were too. So give them one full lease period to renew before an expired lease
+        # counts as lost.
         now = time.time()
         if now - self._renewed_at > LEASE_SECONDS / 2:
             self._steady_since = now

@@ -21,7 +21,8 @@ from rondel_store.runs.runs import RunRow
 
 _MOST_UNCLAIMED_RUNS = 500
 _AT_ONCE = 16
-# A frozen worker's open polls can swallow the retries, so its runs are looked at again.
+# A frozen worker's open polls can receive the retries of the activities that were just freed. So its runs are
+# checked repeatedly, until several checks in a row find nothing to free.
 _QUIET_LOOKS = 4
 _LOOK_SECONDS = 0.5
 
@@ -53,7 +54,12 @@ def _still_lost(worker_id: str, store: Store) -> bool:
 
 
 def _give_up_on(worker_id: str, store: Store) -> list[RunRow]:
-    """The runs that the worker may hold: one killed just before or after its commits has no claim."""
+    """Record a worker's loss in the ledger and its claims, and return the runs whose activities it may hold.
+
+    The runs in which the worker has a claim come first. Other live runs on its queues follow, because a
+    worker that is killed just before or just after an activity's commits holds the activity but has no claim.
+    If the worker turns out to be alive, nothing is recorded and no run is returned.
+    """
     with store.write() as tx:
         if worker_id in leases.live_workers(tx):
             return []
@@ -87,7 +93,7 @@ async def _free_activities(run: RunRow, worker_id: str, temporal: Client) -> int
         handle = temporal.get_async_activity_handle(
             workflow_id=run.workflow_id, run_id=described.run_id, activity_id=activity_id
         )
-        with suppress(RPCError):  # Another survivor was quicker.
+        with suppress(RPCError):  # Another worker may have freed this activity first.
             lost = ApplicationError(
                 "WORKER_LOST", type="WORKER_LOST", next_retry_delay=timedelta(milliseconds=10)
             )

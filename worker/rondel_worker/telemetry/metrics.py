@@ -1,4 +1,8 @@
-"""Prometheus metrics of one worker. They start from 0 with the process; the ledger is the bill."""
+"""Prometheus metrics of one worker.
+
+The counters start from 0 in each process, so the ledger, and not these metrics, is the record of what was
+spent.
+"""
 
 from __future__ import annotations
 

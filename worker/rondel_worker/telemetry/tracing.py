@@ -1,7 +1,7 @@
 """OpenTelemetry spans, by the GenAI conventions.
 
-A run is one trace. Its ids are worked out from the run's, so workers that never met add to the same
-trace, and no context has to pass through Temporal.
+A run is one trace. The ids of the trace and of its root span are derived from the run's id, so every worker
+adds to the same trace, and no trace context has to pass through Temporal.
 """
 
 from __future__ import annotations
@@ -36,7 +36,10 @@ _EXPORT_SECONDS = 3
 
 
 class _Ids(RandomIdGenerator):
-    """The SDK takes no id for a new span, so a run's own span gets its ids through here."""
+    """An id generator that gives the trace id and span id in `chosen` if that is set, or else random ids.
+
+    A run's root span must have the ids derived from the run, and the SDK takes no ids when a span is started.
+    """
 
     chosen: tuple[int, int] | None = None
 
@@ -57,7 +60,7 @@ class Tracing(Observer):
         )
         self._ids = _Ids()
         self._provider = TracerProvider(
-            # By the trace's id, so that all workers keep or drop the same runs.
+            # Sample by the trace's id, so that all workers keep or drop the same runs.
             sampler=TraceIdRatioBased(min(1, max(0, settings.number("OTEL_TRACES_SAMPLER_ARG", 1)))),
             resource=Resource.create({"service.name": settings.get("OTEL_SERVICE_NAME") or "rondel"}),
             id_generator=self._ids,
