@@ -187,7 +187,7 @@ _HOMES = {
     "rondel_core.errors": "InputError InvalidFlowError RondelError RunNotFoundError UnavailableError",
 }
 
-# Names that people bring from PraisonAI and Agent Framework.
+# Names from PraisonAI and Agent Framework that Rondel lacks, with the advice that importing each one gives.
 _LACKING = {
     "AgentTeam Agents PraisonAIAgents WorkflowManager": "Put the agents or tasks in an AgentFlow.",
     "Include include": "Use the other AgentFlow as a step.",

@@ -1,4 +1,4 @@
 import runpy
 
-# By name, since the command is a layer above this package.
+# The CLI is run by its module's name, because this package may not import the layer above it.
 runpy.run_module("rondel_cli", run_name="__main__")

@@ -31,10 +31,10 @@ class FlowOutcome:
     stop_reason: str | None
     output: Any
     output_omitted: bool
-    """The output is over 1 MB. Read it with `Client`, in an activity."""
+    """True if the output is over 1 MB and was left out. Read it with `Client`, in an activity."""
     error_code: str | None
     usd: str | None
-    """An exact decimal; null if a price is unknown."""
+    """The run's cost in dollars, as an exact decimal. None if a call's price is unknown."""
     verdict: str | None = None
     """`passed`, `done`, `not_passed`, `failed` or `cancelled`."""
 
@@ -51,7 +51,8 @@ class Children:
     async def serving(self, theirs: Client) -> AsyncIterator[None]:
         for module in self._modules:
             user_code.load_module(module, Path.cwd())
-        # Their codec applies. Their plugins and interceptors were written for their own workflows.
+        # Rondel's client shares the application's connection and data converter, so the application's codec
+        # applies. Its plugins and interceptors are left out, because they were written for its own workflows.
         client = Client(
             theirs.service_client, namespace=theirs.namespace, data_converter=theirs.data_converter
         )

@@ -86,7 +86,10 @@ class AsyncRun:
     def follow(
         self, *, after: int = 0, types: Collection[str] | None = None, steps: Collection[str] | None = None
     ) -> AsyncIterator[Event]:
-        """Events as they happen, until the run ends. `after` is the `seq` of the last one already seen."""
+        """Yield events as they happen, until the run ends.
+
+        To skip events that were already seen, pass the last event's `seq` as `after`.
+        """
         return self._service.following.events(self.id, after, event_types(types), steps)
 
     async def cancel(self) -> RunStatus:
@@ -101,7 +104,10 @@ class AsyncRun:
         by: str | None = None,
         text: str | None = None,
     ) -> RunStatus:
-        """Say yes to the pending approval; `request` is its id, if there are several. `text` corrects its draft."""
+        """Approve the pending request. If several are pending, `request` gives the id of the one to approve.
+
+        `text` replaces the draft that is being approved.
+        """
         return await self._service.control.answer(self.id, True, request, comment, by, text)
 
     async def reject(
@@ -123,7 +129,10 @@ class AsyncRun:
     async def items(
         self, *, failed: bool = False, loop: str | None = None, after: int = 0, limit: int | None = None
     ) -> list[Item]:
-        """A `for_each`'s results, beside its items. For the next page, give the last one's `index` as `after`."""
+        """Return the items of a `for_each`, each with its result.
+
+        For the next page, pass the last item's `index` as `after`.
+        """
         return await asyncio.to_thread(
             self._service.queries.items, self.id, failed=failed, loop=loop, after=after, limit=limit
         )
@@ -137,7 +146,10 @@ class AsyncRun:
         return await asyncio.to_thread(self._service.queries.tries, self.id, loop)
 
     async def diff(self, first: int | str, second: int | str, *, loop: str | None = None) -> Diff:
-        """How one iteration's draft differs from another's. A try is named as in `"2.1"`."""
+        """Show how the drafts of two iterations differ.
+
+        In an `optimize`, name a try by its iteration and candidate, such as `"2.1"`.
+        """
         return await asyncio.to_thread(self._service.queries.diff, self.id, first, second, loop)
 
     async def delete(self) -> None:
@@ -155,9 +167,10 @@ class AsyncRun:
     async def fork(
         self, *, detach: bool = False, dry_run: bool = False, **options: Unpack[ForkOptions]
     ) -> AsyncRun | ForkPreview:
-        """A new run that reuses this one's turns, unbilled, up to the first that differs.
+        """Start a new run that reuses this run's turns, at no cost, up to the first turn that differs.
 
-        This process works on it, unless `detach` hands it to the workers. `dry_run` only says what it would do.
+        This process works on the new run, unless `detach` hands it to the workers. With `dry_run`, nothing is
+        started, and a preview of the fork is returned.
         """
         if dry_run:
             return await asyncio.to_thread(self._service.submit.preview_fork, self.id, options)
@@ -205,7 +218,7 @@ class AsyncClient:
         await self.close()
 
     async def close(self) -> None:
-        """Runs that are not finished stay resumable."""
+        """Stop this client's work and close its connections. Unfinished runs can be resumed later."""
         await self._runner.close()
 
     async def start(self, flow: FlowSource, input: Any = None, **options: Unpack[RunOptions]) -> AsyncRun:
@@ -223,18 +236,18 @@ class AsyncClient:
         return await AsyncRun(self._runner, new.id).status()
 
     async def dry_run(self, flow: FlowSource, input: Any = None, **options: Unpack[RunOptions]) -> DryRun:
-        """Read the items that a run would have. Nothing is stored or sent."""
+        """Preview the items that a run's `for_each` loops would go through. Nothing is stored or sent."""
         new = await asyncio.to_thread(self._service.submit.prepare, flow, input, options, self._modules)
         return await asyncio.to_thread(self._service.submit.dry_run, new)
 
     async def compare(
         self, first: str, second: str, *, key: str | None = None, loop: str | None = None
     ) -> Comparison:
-        """Two runs' batches, with their items matched by content, or by the field `key`."""
+        """Compare the batches of two runs. Items are matched by their content, or by the field `key`."""
         return await asyncio.to_thread(self._service.queries.compare, first, second, key=key, loop=loop)
 
     async def get(self, id: str) -> AsyncRun:
-        """Raises `RunNotFoundError` if there is no such run."""
+        """Return a handle on an existing run. Raises `RunNotFoundError` if there is no such run."""
         await asyncio.to_thread(self._service.queries.has_ended, id)
         return AsyncRun(self._runner, id)
 
@@ -244,19 +257,22 @@ class AsyncClient:
     async def list(
         self, *, limit: int | None = None, before: str | None = None, **only: Unpack[RunFilter]
     ) -> builtins.list[RunSummary]:
-        """Runs, newest first. For the next page, give the last one's id as `before`."""
+        """List runs, newest first. For the next page, pass the last run's id as `before`."""
         return await asyncio.to_thread(self._service.queries.runs, limit=limit, before=before, **only)
 
     async def cost(self, *, by: str | None = None, **only: Unpack[RunFilter]) -> Cost:
-        """The ledger of all the runs that fit. `by` is `model`, `flow`, `day`, `run` or `tag:KEY`."""
+        """Return the calls and total cost of the runs that fit the filters.
+
+        `by` groups the costs by `model`, `flow`, `day`, `run` or `tag:KEY`.
+        """
         return await asyncio.to_thread(self._service.queries.cost, by=by, **only)
 
     async def stats(self, **only: Unpack[RunFilter]) -> builtins.list[LoopStats]:
-        """What each further iteration gained and cost, for each loop of the runs that fit."""
+        """Return what each iteration gained and cost, for each loop of the runs that fit the filters."""
         return await asyncio.to_thread(self._service.queries.stats, **only)
 
     async def prune(self, older_than: str | float = "30d", *, dry_run: bool = False) -> builtins.list[str]:
-        """Delete the text of the runs that ended longer ago than that. Gives their ids."""
+        """Delete the text of the runs that ended more than `older_than` ago, and return their ids."""
         return await self._service.control.prune(older_than, dry_run=dry_run)
 
     async def validate(

@@ -11,7 +11,9 @@ _BESIDE_CONFIG = ("id", "name", "enabled", "when")
 
 
 class FlowBuilder:
-    """Each method takes a step's fields as keywords, in either spelling, or as one mapping.
+    """Builds a Runtype flow, one step for each method call.
+
+    A step's fields are given as keywords, in snake_case or camelCase, or as one mapping.
 
     `build()` gives the flow's JSON data, which `Client.run` and `Client.validate` take.
     """
@@ -40,7 +42,7 @@ class FlowBuilder:
         return self._add("tool-call", fields, more)
 
     def when(self, expression: str) -> Self:
-        """Skip the last step that was added, unless this holds."""
+        """Make the step that was added last run only if `expression` holds."""
         self._flow["steps"][-1]["when"] = expression
         return self
 

@@ -17,14 +17,21 @@ _UNWIND_SECONDS = 10
 
 
 def at_exit(close: Callable[[], None]) -> None:
-    """`atexit` would be too late: by then Python has stopped the thread pools that closing needs."""
-    import concurrent.futures.thread  # noqa: F401  # Its own hook must be the older, to run after this one.
+    """Have `close` called when the program exits, before Python stops its thread pools.
+
+    `atexit` would call it too late, because closing needs those pools.
+    """
+    # Exit hooks run in reverse order. This import registers the pools' hook first, so it runs after `close`.
+    import concurrent.futures.thread  # noqa: F401
 
     threading._register_atexit(close)  # type: ignore[attr-defined]
 
 
 class Portal:
-    """anyio's event loop on a thread of its own. Work whose caller is interrupted is cancelled, and waited for."""
+    """An event loop on a thread of its own, on which other threads can run coroutines.
+
+    If a caller is interrupted, its coroutine is cancelled, and the caller waits for the clean-up.
+    """
 
     def __init__(self) -> None:
         self._running = ExitStack()
@@ -67,18 +74,28 @@ _open: set[Portal] = set()
 
 
 def _close_the_rest() -> None:
-    """Left to the garbage collector, anyio would wait for ever for a thread that Python has already stopped."""
+    """Close every portal that is still open when the program exits.
+
+    If that were left to the garbage collector, anyio would wait for ever for a thread that Python has already
+    stopped.
+    """
     for portal in list(_open):
         portal.close()
 
 
-at_exit(_close_the_rest)  # The oldest of Rondel's hooks, so it runs after those that still use a portal.
-# A forked child has none of the threads.
+# Exit hooks run in reverse order. Rondel registers this hook first, so it runs after the hooks that still use
+# a portal.
+at_exit(_close_the_rest)
+# A forked child process has none of the portals' threads, so it must not try to close the portals.
 os.register_at_fork(after_in_child=_open.clear)
 
 
 async def _unless(interrupted: asyncio.Event, work: Awaitable[Result]) -> Result:
-    """In a task of asyncio's, since anyio would also cancel each wait of the work's own clean-up."""
+    """Await `work`. If `interrupted` is set first, cancel the work and raise `InterruptedError`.
+
+    The work runs in a plain asyncio task, because anyio's cancellation would also cancel every `await` in the
+    work's clean-up.
+    """
     task, waiting = asyncio.ensure_future(work), asyncio.create_task(interrupted.wait())
     waiting.add_done_callback(lambda _: task.cancel())
     await asyncio.wait([task])

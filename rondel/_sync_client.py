@@ -77,7 +77,10 @@ class Run:
     def follow(
         self, *, after: int = 0, types: Collection[str] | None = None, steps: Collection[str] | None = None
     ) -> Iterator[Event]:
-        """Events as they happen, until the run ends. `after` is the `seq` of the last one already seen."""
+        """Yield events as they happen, until the run ends.
+
+        To skip events that were already seen, pass the last event's `seq` as `after`.
+        """
         return self._portal().iterate(self._run.follow(after=after, types=types, steps=steps))
 
     def cancel(self) -> RunStatus:
@@ -92,7 +95,10 @@ class Run:
         by: str | None = None,
         text: str | None = None,
     ) -> RunStatus:
-        """Say yes to the pending approval; `request` is its id, if there are several. `text` corrects its draft."""
+        """Approve the pending request. If several are pending, `request` gives the id of the one to approve.
+
+        `text` replaces the draft that is being approved.
+        """
         return self._portal().call(self._run.approve(request=request, comment=comment, by=by, text=text))
 
     def reject(
@@ -114,7 +120,10 @@ class Run:
     def items(
         self, *, failed: bool = False, loop: str | None = None, after: int = 0, limit: int | None = None
     ) -> list[Item]:
-        """A `for_each`'s results, beside its items. For the next page, give the last one's `index` as `after`."""
+        """Return the items of a `for_each`, each with its result.
+
+        For the next page, pass the last item's `index` as `after`.
+        """
         return self._portal().call(self._run.items(failed=failed, loop=loop, after=after, limit=limit))
 
     def iterations(self, *, loop: str | None = None) -> list[Iteration]:
@@ -126,7 +135,10 @@ class Run:
         return self._portal().call(self._run.tries(loop=loop))
 
     def diff(self, first: int | str, second: int | str, *, loop: str | None = None) -> Diff:
-        """How one iteration's draft differs from another's. A try is named as in `"2.1"`."""
+        """Show how the drafts of two iterations differ.
+
+        In an `optimize`, name a try by its iteration and candidate, such as `"2.1"`.
+        """
         return self._portal().call(self._run.diff(first, second, loop=loop))
 
     def delete(self) -> None:
@@ -144,9 +156,10 @@ class Run:
     def fork(
         self, *, detach: bool = False, dry_run: bool = False, **options: Unpack[ForkOptions]
     ) -> Run | ForkPreview:
-        """A new run that reuses this one's turns, unbilled, up to the first that differs.
+        """Start a new run that reuses this run's turns, at no cost, up to the first turn that differs.
 
-        This process works on it, unless `detach` hands it to the workers. `dry_run` only says what it would do.
+        This process works on the new run, unless `detach` hands it to the workers. With `dry_run`, nothing is
+        started, and a preview of the fork is returned.
         """
         if dry_run:
             return self._portal().call(self._run.fork(dry_run=True, **options))
@@ -180,7 +193,10 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        """Runs that are not finished stay resumable. Handles can still be read afterwards."""
+        """Stop this client's work and close its connections.
+
+        Unfinished runs can be resumed later, and `Run` handles can still be read.
+        """
         portal, self._open_portal = self._open_portal, None
         if portal:
             _open_clients.discard(self)
@@ -196,17 +212,17 @@ class Client:
         return self._portal.call(self._client.run(flow, input, **options))
 
     def dry_run(self, flow: FlowSource, input: Any = None, **options: Unpack[RunOptions]) -> DryRun:
-        """Read the items that a run would have. Nothing is stored or sent."""
+        """Preview the items that a run's `for_each` loops would go through. Nothing is stored or sent."""
         return self._portal.call(self._client.dry_run(flow, input, **options))
 
     def compare(
         self, first: str, second: str, *, key: str | None = None, loop: str | None = None
     ) -> Comparison:
-        """Two runs' batches, with their items matched by content, or by the field `key`."""
+        """Compare the batches of two runs. Items are matched by their content, or by the field `key`."""
         return self._portal.call(self._client.compare(first, second, key=key, loop=loop))
 
     def get(self, id: str) -> Run:
-        """Raises `RunNotFoundError` if there is no such run."""
+        """Return a handle on an existing run. Raises `RunNotFoundError` if there is no such run."""
         return Run(lambda: self._portal, self._portal.call(self._client.get(id)))
 
     def resume(self, id: str) -> RunStatus:
@@ -215,19 +231,22 @@ class Client:
     def list(
         self, *, limit: int | None = None, before: str | None = None, **only: Unpack[RunFilter]
     ) -> builtins.list[RunSummary]:
-        """Runs, newest first. For the next page, give the last one's id as `before`."""
+        """List runs, newest first. For the next page, pass the last run's id as `before`."""
         return self._portal.call(self._client.list(limit=limit, before=before, **only))
 
     def cost(self, *, by: str | None = None, **only: Unpack[RunFilter]) -> Cost:
-        """The ledger of all the runs that fit. `by` is `model`, `flow`, `day`, `run` or `tag:KEY`."""
+        """Return the calls and total cost of the runs that fit the filters.
+
+        `by` groups the costs by `model`, `flow`, `day`, `run` or `tag:KEY`.
+        """
         return self._portal.call(self._client.cost(by=by, **only))
 
     def stats(self, **only: Unpack[RunFilter]) -> builtins.list[LoopStats]:
-        """What each further iteration gained and cost, for each loop of the runs that fit."""
+        """Return what each iteration gained and cost, for each loop of the runs that fit the filters."""
         return self._portal.call(self._client.stats(**only))
 
     def prune(self, older_than: str | float = "30d", *, dry_run: bool = False) -> builtins.list[str]:
-        """Delete the text of the runs that ended longer ago than that. Gives their ids."""
+        """Delete the text of the runs that ended more than `older_than` ago, and return their ids."""
         return self._portal.call(self._client.prune(older_than, dry_run=dry_run))
 
     def validate(

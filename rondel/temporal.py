@@ -80,7 +80,8 @@ async def run_flow(
                 static_summary=as_summary(child.flow),
             )
         except (ChildWorkflowError, WorkflowAlreadyStartedError):
-            # Unless the caller is cancelled, the store says how the run ends: `resume` may have moved it on.
+            # Unless the caller itself was cancelled, ignore the error and read the outcome from the store.
+            # `resume` may have continued the run in another workflow.
             if workflow.cancellation_reason() is not None:
                 raise asyncio.CancelledError from None
     return await _ask(OUTCOME, options["id"], FlowOutcome)

@@ -1,4 +1,4 @@
-"""Ordinary Python callables as the engine's functions."""
+"""Wrapping users' ordinary Python callables as functions and tools that the engine can call."""
 
 from __future__ import annotations
 
@@ -27,14 +27,14 @@ Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 ApprovalMode = Literal["always_require", "never_require"]
 
 caller_loops: dict[str, asyncio.AbstractEventLoop] = {}
-"""For each run that is being awaited, the event loop of whoever awaits it."""
+"""By run id, the event loop of the user's code that is awaiting that run."""
 
 
 def settled(result: Any) -> Any:
-    """What a user's callable returned, waited for if it is a coroutine.
+    """Return the result of a user's callable, first waiting for it if it is awaitable.
 
-    It runs on the loop that awaits the run, where the user's own clients and locks belong, and never
-    on the engine's.
+    The awaitable runs on the event loop that awaits the run, where the user's own clients and locks belong.
+    If there is no such loop, it runs on a spare loop. It never runs on the engine's loop.
     """
     if not inspect.isawaitable(result):
         return result
@@ -42,7 +42,8 @@ def settled(result: Any) -> Any:
     async def wait(awaitable: Awaitable[Any]) -> tuple[Any, SystemExit | None]:
         try:
             return await awaitable, None
-        except SystemExit as leaving:  # It would stop the loop itself.
+        # Raised inside a task, SystemExit would stop the event loop, so it is passed back as a value.
+        except SystemExit as leaving:
             return None, leaving
 
     invocation = CURRENT.get(None)
@@ -68,7 +69,7 @@ def name_of(function: Any) -> str:
 
 
 def call_with_known(function: Callable[..., Any], **known: Any) -> Any:
-    """Pass the keyword arguments that the function takes, so that it needs no `**kwargs`."""
+    """Call `function` with only the keywords in `known` that it accepts, so that it needs no `**kwargs`."""
     parameters = inspect.signature(function).parameters
     takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     return settled(
@@ -106,7 +107,7 @@ class FunctionCall:
 
 
 class Tool(Generic[Parameters, Result]):
-    """A typed function that a model may call. It can still be called as it was."""
+    """A typed function that a model may call. Python code can still call it like the original function."""
 
     def __init__(
         self,
@@ -127,7 +128,7 @@ class Tool(Generic[Parameters, Result]):
         return self.function(*args, **kwargs)
 
     def __get__(self, owner: object, kind: type | None = None) -> Tool[..., Result]:
-        """So that `@tool` works on a method."""
+        """Bind the function to its instance, so that `@tool` works on a method."""
         bound = self.function if owner is None else self.function.__get__(owner)
         return Tool(bound, self.name, self.description, self.approval_mode)
 
@@ -180,7 +181,7 @@ def as_tool(given: Any) -> Tool[..., Any]:
 def keyword_function(
     marked: Tool[..., Any], auto_approvals: Sequence[Callable[[FunctionCall], Any]] = ()
 ) -> Function:
-    """A function whose arguments are checked, and converted, by its type hints."""
+    """Wrap a tool as an engine `Function` that checks and converts its arguments by the tool's type hints."""
     arguments = functools.cache(lambda: _arguments_model(marked))
 
     def checked(invocation: Invocation) -> dict[str, Any]:
@@ -209,7 +210,8 @@ def keyword_function(
         try:
             checked(invocation)
         except ValueError:
-            return False  # It goes back to the model without running, so nobody need be asked.
+            # A call with wrong arguments never runs, and the model gets the error. So it needs no approval.
+            return False
         return not any(
             settled(rule(FunctionCall(marked.name, invocation.arguments))) for rule in auto_approvals
         )
@@ -253,7 +255,8 @@ def _arguments_model(marked: Tool[..., Any]) -> type[BaseModel]:
             default = ... if each.default is each.empty else each.default
             if isinstance(default, FieldInfo):
                 described, default = {"description": default.description}, default.default
-            # By alias, so that a parameter may be called `json`, `schema` or `_id`.
+            # The parameter's name is only the field's alias, because pydantic reserves or refuses field names
+            # such as `json`, `schema` and `_id`.
             fields[f"field_{position}"] = (
                 Any if hint is each.empty else hint,
                 Field(default, alias=each.name, **described),
@@ -264,7 +267,11 @@ def _arguments_model(marked: Tool[..., Any]) -> type[BaseModel]:
 
 
 def verdict_of(result: Any) -> tuple[bool, Any]:
-    """From `ok`, or from `(ok, feedback)`. A pair or a mapping would always be true, whatever it says."""
+    """Read a check's return value, which is `ok` or `(ok, feedback)`, as (passed, feedback).
+
+    Plain `bool()` would take `(False, "why")` or `{"ok": False}` for a pass. So a pair is unpacked, and a
+    mapping with a False value raises `TypeError`.
+    """
     is_pair = isinstance(result, tuple | list) and len(result) == 2
     if is_pair and (isinstance(result, tuple) or isinstance(result[0], bool)):
         return bool(result[0]), result[1]

@@ -1,7 +1,7 @@
-"""From an agent and its loop to native steps.
+"""Compiling an agent and its loops to the steps of a native flow.
 
-The loop is a `repeat` over one `prompt` that keeps a conversation. Between iterations a function step runs
-the user's callbacks and writes the next input. With several loops, each repeats the whole of the next one.
+A loop is a `repeat` over one `prompt` that keeps a conversation. Between iterations a function step runs the
+user's callbacks and writes the next input. Several loops are nested, with the first outermost.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ from rondel_core.text import as_text
 
 THREAD, REPLY = "__thread", "__reply"
 EARLIER, FIRST_STATE = "__earlier", "__first_state"
-"""The messages that were given before the request, and the session's state as the run began."""
+"""The variables for the messages given before the request, and for the session's state at the run's start."""
 _CRITERIA = "{{criteria}}"
 _BEFORE, _NEXT = "__before", "__next"
 _NO_CAP = 1_000_000_000
@@ -95,12 +95,13 @@ def compile_agent(agent: AgentSettings) -> CompiledFlow:
 
 
 def _looped(builder: Builder, agent: AgentSettings, depth: int, ask: Data) -> list[Data]:
-    """The agent's prompt, inside its loops from this depth inwards."""
+    """Return steps that wrap the prompt step `ask` in the agent's loops, from loop number `depth` inwards."""
     if depth == len(agent.middleware):
         return [ask]
     level = _Level(agent, depth)
     loop = level.loop
-    # An inner loop starts anew in each iteration of the outer one, from where that has got to.
+    # An inner loop starts anew in each iteration of the outer loop. It begins with an empty progress log, and
+    # with the conversation, state and input that the outer loop has at that point.
     starts = (
         {_BEFORE: THREAD, FIRST_STATE: STATE, "input": f"{_NEXT} || input", "progress": "[]"} if depth else {}
     )
@@ -142,7 +143,8 @@ def _condition(builder: Builder, level: _Level, evaluator: Any, number: int) -> 
         raise InputError(f"{evaluator!r} is not a loop evaluator or a function.")
 
     def call(invocation: Invocation) -> Returned:
-        # `should_continue` is what gives an iteration's feedback, so there is none yet to pass to it.
+        # A plain `should_continue` function is passed no feedback, because it is the function that produces
+        # this iteration's feedback.
         earlier = None if callable(evaluator) else invocation.names.get(FEEDBACK)
         context = _context(level, invocation, invocation.names["iteration"], earlier)
         if isinstance(evaluator, CompletionMarkerLoopEvaluator):
@@ -151,7 +153,7 @@ def _condition(builder: Builder, level: _Level, evaluator: Any, number: int) -> 
             doubt = doubt_about(reply, evaluator.marker)
             return Returned(passed=has_marker(reply, evaluator.marker), feedback=nudge, marker_doubt=doubt)
         again, feedback = verdict_of(_call_back(getattr(evaluator, "evaluate", evaluator), context))
-        # Not None, for which the loop would put the reply itself.
+        # No feedback becomes "", because for None the loop would use the reply itself as the feedback.
         invocation.variables[level.own("__feedback")] = feedback = "" if feedback is None else str(feedback)
         return Returned(passed=not again, feedback=feedback)
 
@@ -189,7 +191,10 @@ def _keeping_state(call: Callable[[Invocation], Returned]) -> Function:
 
 
 def _call_back(callback: Callable[..., Any], context: LoopContext) -> Any:
-    """By keyword, unless the function takes one argument that is not a field: that gets the whole context."""
+    """Call a user's loop callback, passing the fields of `context` that it takes as keywords.
+
+    If the callback's first parameter is positional and not named after a field, it gets the whole context.
+    """
     first = next(iter(inspect.signature(callback).parameters.values()), None)
     if (
         first
@@ -227,7 +232,8 @@ def _tokens_of_last_reply(agent: AgentSettings, invocation: Invocation, iteratio
     queries, depths = Queries(invocation.store), range(len(agent.middleware))
     if len(depths) == 1:
         return queries.step_tokens(invocation.run_id, iteration)
-    # An inner loop uses each number again, so the iteration is found by its turns.
+    # With nested loops, iteration numbers repeat. So the tokens are counted from the first turn of the latest
+    # iteration, and not by the iteration's number.
     turns = last_iterations([turn for turn, _ in queries.exchanges(invocation.run_id, 0)], depths)
     return queries.step_tokens(invocation.run_id, None, turns[0].n - 1)
 
@@ -260,7 +266,8 @@ def _write_next_input(level: _Level, invocation: Invocation) -> Returned:
     if loop.next_message:
         chosen = _call_back(loop.next_message, context)
         nudge = text_of(chosen) if chosen else _NUDGE if loop.fresh_context else text_of(context.messages)
-    # With the conversation kept, the model has seen every entry but the newest, and its own replies.
+    # A fresh context needs the whole progress log. If the conversation is kept, the model has seen the older
+    # entries and its own replies, so only a new entry from `record_feedback` is sent.
     log = context.progress if loop.fresh_context else [entry] if entry and loop.record_feedback else []
     parts = [request] if loop.fresh_context else []
     if loop.inject_progress and log:

@@ -20,7 +20,10 @@ class Inputs:
     answers: list[ApprovalResponse]
 
     def earlier_and_request(self) -> tuple[list[Entry], str]:
-        """The request is the user's messages at the end, joined."""
+        """Split the entries into the earlier conversation and the request.
+
+        The request is the text of the user messages at the end, joined together.
+        """
         earlier, texts = list(self.entries), list[str]()
         while earlier and earlier[-1].role == "user":
             texts.insert(0, earlier.pop().text)
@@ -60,6 +63,6 @@ def _entry(part: Any) -> Entry:
 
 
 def text_of(given: Any) -> str:
-    """Text, a message, or a list of either, as one user message."""
+    """Join text, a `Message`, or a list of either into the text of one user message."""
     parts = given if isinstance(given, list | tuple) else [given]
     return "\n\n".join(part.text if isinstance(part, Message) else str(part) for part in parts)

@@ -14,12 +14,16 @@ from rondel_core.functions import HIDDEN_PREFIX
 class _Memory:
     variable: str
     users: list[Callable[[str], None]] = field(default_factory=list)
-    """Each gives one step the thread."""
+    """A callback for each step in which the agent speaks. Given the thread's variable, the step uses it."""
     is_needed: bool = False
 
 
 class Memories:
-    """An agent that speaks once needs no thread, which is known only when the whole flow has been read."""
+    """Decides which agents of a flow need a conversation thread, and gives the thread to their steps.
+
+    An agent that speaks only once needs no thread. That is known only when the whole flow has been compiled,
+    so the steps are noted first and get their threads afterwards.
+    """
 
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
@@ -39,7 +43,11 @@ class Memories:
 
     @contextmanager
     def for_each_item(self, opening: list[Data]) -> Iterator[None]:
-        """Each item starts from what the agent knew before the loop. Fills in the steps that see to that."""
+        """Give agents separate memories for each item of the loop whose body is compiled inside this block.
+
+        Each item starts from what the agent knew before the loop. When the block ends, the steps that set up
+        those starting threads are appended to `opening`.
+        """
         self._scopes.append({})
         repeating, self._repeating = self._repeating, 0
         yield

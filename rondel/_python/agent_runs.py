@@ -44,13 +44,14 @@ class AgentRun:
     answers: Sequence[ApprovalResponse] = ()
     session: AgentSession | None = None
     after_turn: int = 0
-    """The turns up to here were in an earlier response."""
+    """The number of the last turn that an earlier response held. This response starts after that turn."""
 
     async def begin(self) -> None:
         if self.new:
             await self.engine.start_or_resume(self.new)
         if self.session and given_to_runs.get(self.run_id) is not self.session:
-            # The run may be further on than this object, as when a script is run again after a crash.
+            # The run's stored state may be newer than the session object's, as when a script is run again
+            # after a crash. So the session takes its state from the run.
             run = self.engine.service.queries.status(self.run_id, restored=True, hidden=True)
             if run.turns:
                 self.session._take_state(run.variables.get(STATE))
@@ -71,7 +72,10 @@ class AgentRun:
         return self.response()
 
     def messages(self, after: int) -> list[tuple[int, int | None, Message]]:
-        """With their turn's number and iteration. The request itself is not part of the response."""
+        """Return the messages after turn number `after`, each as (turn number, iteration, message).
+
+        The run's own request is left out, since it is not part of the response.
+        """
         exchanges = self.engine.service.queries.exchanges(self.run_id, after)
         return [
             (turn.n, turn.iteration, Message(entry.role, entry.text))
@@ -131,7 +135,7 @@ def agent_run_for(
 
 
 def _carrying(new: NewRun, session: AgentSession | None, earlier: list[Entry], paths: list[Path]) -> NewRun:
-    """With the conversation that comes before its request."""
+    """Return `new` with what its run starts from: the earlier messages, the files and the session's state."""
     files = [read_attachment(path.expanduser(), new.values) for path in paths]
     # The files are an entry of their own, so that a loop which starts afresh each time keeps them.
     entries = [*(session._entries() if session else []), *earlier]
@@ -150,7 +154,11 @@ def _carrying(new: NewRun, session: AgentSession | None, earlier: list[Entry], p
 def _answering(
     engine: Runtime, agent: AgentSettings, inputs: Inputs, session: AgentSession | None
 ) -> AgentRun:
-    """The run's own messages may come again beside the answers, as they must in Agent Framework."""
+    """Return an `AgentRun` that continues an existing run with the user's answers to its approvals.
+
+    The inputs may repeat messages that the run already has, because Agent Framework requires callers to send
+    them again. New messages and files are refused.
+    """
     run_id, queries = inputs.answers[0].request.run_id, engine.service.queries
     heard = "\n\n".join(
         message["content"] or ""

@@ -17,7 +17,7 @@ from rondel_client.submit import user_code
 from rondel_core.errors import InputError
 
 AnyTool = Callable[..., Any] | MCP | str
-"""Text names a server in config.toml, as `mcp:NAME` or `mcp:NAME/TOOL`."""
+"""A tool for an agent. A string names an MCP server in config.toml, as `mcp:NAME` or `mcp:NAME/TOOL`."""
 
 _USUAL_TOOL_ROUNDS = 40
 _ONLY_LOOPS = (
@@ -56,7 +56,7 @@ class AgentSettings:
         context_providers: Sequence[ContextProvider] | None = None,
         **foreign: Any,
     ) -> None:
-        """`client`, `llm` and `model` are three spellings of one thing. `output_type` is a pydantic model."""
+        """`client`, `llm` and `model` are three ways to name the model. `output_type` is a pydantic model."""
         self.id = foreign.pop("id", name)
         options = {"reasoning_effort": foreign.pop("reasoning_effort", None), **(default_options or {})}
         check_foreign("Agent", foreign)
@@ -80,7 +80,7 @@ class AgentSettings:
         self.has_harness = False
         self._window_tokens: int | None = None
         self.middleware: list[AgentLoopMiddleware] = []
-        """Its loops, outermost first."""
+        """The agent's loops, outermost first."""
         self.context_providers = list(listed(context_providers))
         for provider in self.context_providers:
             if not isinstance(provider, ContextProvider):
@@ -94,7 +94,10 @@ class AgentSettings:
         tools: Any = None,
         middleware: Sequence[AgentLoopMiddleware] | None = None,
     ) -> Self:
-        """A copy for one run or one task."""
+        """Return a copy of the agent with more options, tools or loops, for one run or one task.
+
+        With nothing to add, the agent itself is returned.
+        """
         if not (options or tools or middleware):
             return self
         adjusted = copy.copy(self)

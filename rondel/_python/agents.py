@@ -23,11 +23,11 @@ from rondel_core.errors import InputError
 
 _Part = str | Message | Mapping[str, Any] | ApprovalResponse
 AgentInput = _Part | Sequence[_Part | Path]
-"""A mapping is a message, as `{role, content}`. A `Path` in a list is an image or a PDF to attach."""
+"""What an agent takes. A mapping is a `{role, content}` message. A `Path` attaches an image or a PDF."""
 
 
 class ForOneRun(TypedDict, total=False):
-    """Added to the agent's own settings."""
+    """Settings for a single run, which are added to the agent's own settings."""
 
     options: Mapping[str, Any]
     tools: AnyTool | Sequence[AnyTool]
@@ -64,9 +64,10 @@ class Agent(AgentSettings):
         stream: bool | Literal["tokens"] = False,
         **more: Unpack[ForOneRun],
     ) -> Any:
-        """Answer, going round the loop if there is one. The same `run_id` goes on with that run.
+        """Run the agent on `messages`, through all iterations of its loop if it has one.
 
-        It returns early if a tool needs approval. A failed run raises `RunFailedError`.
+        Passing the `run_id` of an existing run continues that run. The call returns early if a tool needs
+        approval. A failed run raises `RunFailedError`.
         """
         given = (self._for_one_run(dict(more)), listed(messages), session, run_id)
         if isinstance(stream, str) and stream != "tokens":
@@ -85,16 +86,19 @@ class Agent(AgentSettings):
         run_id: str | None = None,
         **more: Unpack[ForOneRun],
     ) -> AgentResponse:
-        """`run`, for code that does not await."""
+        """The blocking form of `run`, for code that does not use `await`."""
         return agent_runs.respond_blocking(self._for_one_run(dict(more)), listed(messages), session, run_id)
 
     def chat(self, prompt: str, *, run_id: str | None = None) -> str:
-        """The reply's text. This object remembers its earlier chats, as PraisonAI's agents do."""
+        """Send `prompt` and return the reply's text. The agent remembers earlier chats, as in PraisonAI."""
         session: AgentSession = vars(self).setdefault("_chat_session", AgentSession())
         return self.start(prompt, session=session, run_id=run_id).text
 
     def as_tool(self, *, name: str | None = None, description: str | None = None) -> Callable[[str], str]:
-        """For another agent to call. Each call is a run of its own, on the caller's bill and budget."""
+        """Wrap this agent as a tool for another agent.
+
+        Each call of the tool is a run of its own, which counts towards the calling run's bill and budget.
+        """
 
         def ask(task: str) -> str:
             return self.start(task).text
@@ -107,7 +111,7 @@ class Agent(AgentSettings):
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        """An agent holds nothing open."""
+        """Do nothing, since an agent has no resources to close."""
 
     def _for_one_run(self, more: dict[str, Any]) -> Self:
         adjusted = self._adjusted(
@@ -117,7 +121,7 @@ class Agent(AgentSettings):
         return adjusted
 
     def create_session(self, session_id: str | None = None) -> AgentSession:
-        """With an id that exists, this is that session."""
+        """Create a session, or return the existing session if `session_id` is already in use."""
         session = AgentSession(runtime().service.sessions, session_id)
         session._put("created", "", {"agent": self.name})
         return session
@@ -131,7 +135,10 @@ class Agent(AgentSettings):
 
 
 class LoopAgent(Agent):
-    """An agent in a loop. Evaluators run in order, and the first that wants more gives the feedback."""
+    """An agent that runs again for as long as an evaluator asks for more.
+
+    The evaluators run in order, and the first that asks for another iteration gives the feedback.
+    """
 
     def __init__(
         self,

@@ -29,7 +29,10 @@ _JSON_SCHEMA = "https://json-schema.org/draft/2020-12/schema"
 
 
 class Builder:
-    """Hands out names by order of appearance, so the same program gives the same names in any process."""
+    """Collects a flow's functions, and gives its steps unique names, while the flow is compiled.
+
+    Names are given in order of appearance, so the same program gets the same names in any process.
+    """
 
     def __init__(self) -> None:
         self.functions: dict[str, Function] = {}
@@ -58,7 +61,10 @@ class Builder:
         }
 
     def voice(self, agent: AgentSettings, owner: str) -> Data:
-        """An agent's settings, as a `prompt` step and a party both take them."""
+        """Register an agent's tools, and return its model and tool settings.
+
+        The result fits both a `prompt` step and a party of a `talk`.
+        """
         servers = [
             each
             for each in agent.tools

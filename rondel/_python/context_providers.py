@@ -1,4 +1,4 @@
-"""What Agent Framework's context providers add to an agent: here, tools and guidance on using them."""
+"""Agent Framework's context providers. In Rondel each adds tools to an agent, and guidance on using them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""`@rondel.durable` and `rondel.endpoint()`: the user's own loop, with its calls on the bill and replayed."""
+"""`@rondel.durable` and `rondel.endpoint()`, which run a loop that the user wrote in plain Python.
+
+The loop's model calls go on the run's bill, and are replayed from the store after a crash.
+"""
 
 from __future__ import annotations
 
@@ -45,7 +48,10 @@ def endpoint(protocol: Literal["chat", "responses", "messages"] = "chat") -> Acc
 
 
 class Durable:
-    """After a crash the function starts again from its top, and the calls that it has made are replayed."""
+    """A function decorated with `@durable`, which runs as a Rondel run.
+
+    After a crash the function starts again from its first line, and its recorded calls are replayed.
+    """
 
     def __init__(self, function: Callable[..., Any], budget: Mapping[str, Any] | None, verbose: bool) -> None:
         functools.update_wrapper(self, function)
@@ -55,7 +61,10 @@ class Durable:
     def start(
         self, *args: Any, run_id: str | None = None, tags: Mapping[str, str] | None = None, **kwargs: Any
     ) -> FlowResult:
-        """Run to the end. The same `run_id` goes on with that run. A failed run is returned, not raised."""
+        """Start a run, work on it until it ends, and return its result.
+
+        Passing the `run_id` of an existing run continues that run. A failed run is returned, not raised.
+        """
         engine, compiled, new = self._prepare(args, kwargs, run_id, tags)
         return engine.block_on(new.id, finished(engine, compiled, new, shown=self._verbose))
 
@@ -68,11 +77,17 @@ class Durable:
     def submit(
         self, *args: Any, run_id: str | None = None, tags: Mapping[str, str] | None = None, **kwargs: Any
     ) -> Run:
-        """Return a handle at once. This process works on the run in the background for as long as it lives."""
+        """Start a run, and return a handle on it at once.
+
+        This process works on the run in the background, until the run ends or the process exits.
+        """
         return submitted(*self._prepare(args, kwargs, run_id, tags))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """Its value, from a new run. Inside a step it is a plain call."""
+        """Call the function in a new run, and return its value.
+
+        Inside a step that Rondel is running, the function is called directly, and no run is started.
+        """
         if CURRENT.get(None):
             return self._function(*args, **kwargs)
 
@@ -142,6 +157,9 @@ def durable(
     *, budget: Mapping[str, Any] | None = None, verbose: bool = True
 ) -> Callable[[Callable[..., Any]], Durable]: ...
 def durable(function: Any = None, /, *, budget: Mapping[str, Any] | None = None, verbose: bool = True) -> Any:
-    """Make each call of a function a run. Give its model clients `rondel.endpoint()`."""
+    """Decorate a function so that each call of it is a run, which survives a crash.
+
+    Inside the function, create model clients with the arguments that `rondel.endpoint()` returns.
+    """
     mark = functools.partial(Durable, budget=budget, verbose=verbose)
     return mark if function is None else mark(function)

@@ -1,4 +1,4 @@
-"""From `AgentFlow`'s patterns to native steps."""
+"""Compiling an `AgentFlow` and its patterns to the steps of a native flow."""
 
 from __future__ import annotations
 
@@ -55,7 +55,10 @@ def compile_flow(flow: FlowSettings, llm: str | None = None) -> CompiledFlow:
 
 
 def _list_named(over: str) -> str:
-    """`over` is a variable's name, with or without braces, or else an expression."""
+    """Return an expression for the list that a loop's `over` names.
+
+    `over` is a variable's name, with or without braces, or else an expression.
+    """
     if _WORDS_OF_A_NAME.fullmatch(over):
         return expression_for(over)
     return PLACEHOLDER.sub(lambda found: expression_for(found[1]), over)
@@ -65,7 +68,7 @@ class _Compiler(TaskCompiler):
     def __init__(self, flow: FlowSettings) -> None:
         super().__init__(flow)
         self._loop_ids: dict[int, str] = {}
-        """By the `id()` of each pattern."""
+        """The step id of each loop that has been compiled, by the `id()` of its pattern object."""
 
     def body(self, flow: FlowSettings) -> list[Data]:
         steps = [step for each in flow.steps for step in self._step(each, flow.hooks)]
@@ -114,7 +117,10 @@ class _Compiler(TaskCompiler):
         )
 
     def _mending(self, given: Repeat | OptimizePattern | Loop | Discussion, steps: list[Data]) -> list[Data]:
-        """Notes the id that the pattern's loop was given, and tells that loop which earlier ones it mends."""
+        """Set `mends` on the pattern's loop step to the ids of the earlier loops that the pattern names.
+
+        The loop's own id is noted too, so that a later loop can name it. Returns `steps`, changed in place.
+        """
         for step in steps:
             for kind in step.keys() & LOOP_UNITS:
                 earlier = [
@@ -154,7 +160,11 @@ class _Compiler(TaskCompiler):
         return [{"id": step_id, "repeat": loop, **UNSEEN}]
 
     def _scoring(self, given: Mapping[str, Handler | str | None], body: list[Data]) -> Data:
-        """An expression for each. A function becomes a last step of the body, whose value the expression reads."""
+        """Return an expression for each scoring option that is set, such as `score` or `require`.
+
+        An option that is a function is appended to `body` as a step, and its expression reads that step's
+        value.
+        """
         expressions = {}
         for key, written in given.items():
             if callable(written):
@@ -321,7 +331,8 @@ class _Compiler(TaskCompiler):
         }
         talk |= {"by": given.by, "window": given.window, "topic": self._prompt_for(Task())}
         if compact := next((agent.compact for agent in agents if agent.compact), None):
-            talk["compact"] = compact  # They share one conversation, and so one summary.
+            # The parties share one conversation, so the first agent's `compact` setting applies to them all.
+            talk["compact"] = compact
         if callable(given.select):
             choose = handlers.selector_function(given.select, given.agents, names)
             talk["select"] = self.register(f"{step_id}:select", choose)
@@ -336,7 +347,11 @@ class _Compiler(TaskCompiler):
         return steps
 
     def _steps_taking_turns(self, given: Discussion, step_id: str, names: list[str]) -> list[Data]:
-        """A loop with one iteration for each turn."""
+        """Compile a discussion as a `repeat` with one iteration for each turn.
+
+        This is for a discussion that cannot be a `talk`: it has only one speaker, or a speaker that is not an
+        agent.
+        """
         if given.by != "any" or given.window:
             raise InputError(
                 "`by` and `window` are for a Discussion of two or more agents, and no other speaker."

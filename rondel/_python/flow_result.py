@@ -14,7 +14,7 @@ from rondel_core.messages.verdict import Standing
 
 
 class Fields(dict[str, Any]):
-    """Reads by key and by attribute."""
+    """A dict whose values can also be read as attributes."""
 
     def __init__(self, fields: Mapping[str, Any]) -> None:
         super().__init__(fields)
@@ -32,7 +32,11 @@ class Fields(dict[str, Any]):
 
 
 class _ItemsAndPairs(Items):
-    """`items` is both a run's field and the method by which `json.dumps` reads a dict."""
+    """A batch's item counts, which can also be called like `dict.items`.
+
+    `FlowResult.items` must be both: it is a field of the run, and the method by which `json.dumps` reads a
+    dict.
+    """
 
     _result: FlowResult = PrivateAttr()
 
@@ -61,7 +65,10 @@ class FlowResult(Fields):
 
     @property
     def items(self) -> _ItemsAndPairs:  # type: ignore[override]
-        """The counts of its batch, which are false if it has none. Called, it gives each field as JSON."""
+        """The item counts of the run's batch. The object is falsy if the run has no batch.
+
+        Called as `items()`, it returns the result's (name, value) pairs, with each value as JSON data.
+        """
         counts = self["items"] or {
             "total": 0,
             "passed": 0,

@@ -29,15 +29,15 @@ _MODEL_NAME = re.compile(r"(?:gpt|claude|gemini|llama|mistral|deepseek)-?\w*[\d-
 
 
 class AgentFlow(FlowSettings):
-    """Steps run in order, and each finished one is recorded.
+    """A flow written in Python. Its steps run in order, and each finished step is recorded.
 
     Only `variables` and outputs survive a crash. State on `self` or in a closure lasts as long as the process.
     """
 
     status: str = "not_started"
-    """That of the run that it was last started for."""
+    """The status of this flow's latest run."""
     step_statuses: Mapping[str, str] = MappingProxyType({})
-    """The latest status of each step of that run, by the step's name. It is set when `start` returns."""
+    """The status of each step in the latest run, by the step's name. It is set when `start` returns."""
 
     def start(
         self,
@@ -49,7 +49,10 @@ class AgentFlow(FlowSettings):
         verbose: bool | None = None,
         **foreign: Any,
     ) -> FlowResult:
-        """Run to the end. The same `run_id` goes on with that run. A failed run is returned, not raised."""
+        """Start a run, work on it until it ends, and return its result.
+
+        Passing the `run_id` of an existing run continues that run. A failed run is returned, not raised.
+        """
         check_foreign("start()", foreign)
         engine, compiled, new = self._begin(input, run_id, tags, llm)
         return self._end(engine.block_on(new.id, self._run(engine, compiled, new, input, verbose)))
@@ -73,7 +76,10 @@ class AgentFlow(FlowSettings):
     def submit(
         self, input: Any = "", run_id: str | None = None, *, tags: Mapping[str, str] | None = None
     ) -> Run:
-        """Return a handle at once. This process works on the run in the background for as long as it lives."""
+        """Start a run, and return a handle on it at once.
+
+        This process works on the run in the background, until the run ends or the process exits.
+        """
         return submitted(*self._begin(input, run_id, tags, None))
 
     def _compile(self) -> CompiledFlow:

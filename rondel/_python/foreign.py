@@ -1,4 +1,7 @@
-"""Arguments of PraisonAI and Agent Framework that Rondel has no use for. None is dropped in silence."""
+"""Handling the arguments of PraisonAI and Agent Framework that Rondel does not support.
+
+An argument that asks for a missing feature gets an error or a warning, with advice on what to use.
+"""
 
 from __future__ import annotations
 
@@ -65,11 +68,16 @@ IDLE_ON_A_TASK = _each(
         "quality_check rerun create_directory": "Leave it out.",
     }
 )
-"""What PraisonAI's own `AgentFlow` takes and never reads."""
+"""Arguments of a `Task` that PraisonAI's own `AgentFlow` accepts but never reads, with advice for each."""
 
 
 def check_foreign(owner: str, given: Mapping[str, Any], idle: Mapping[str, str] | None = None) -> None:
-    """Refuses an argument for a feature that is not here, unless it only turns that feature off."""
+    """Check the keyword arguments that `owner` was given but does not implement.
+
+    An argument for a feature that Rondel lacks is refused, unless its value is falsy or the default. An
+    unknown argument is refused too. Arguments in `idle` only cause a warning, and console options are
+    ignored.
+    """
     for name, value in given.items():
         if idle and name in idle:
             if value:
@@ -83,8 +91,8 @@ def check_foreign(owner: str, given: Mapping[str, Any], idle: Mapping[str, str] 
 
 
 class WrongValueError(InputError, ValueError):
-    """Also what PraisonAI and Agent Framework raise for a value that makes no sense."""
+    """An argument has an invalid value. This is a `ValueError` too, as in PraisonAI and Agent Framework."""
 
 
 class _UnknownArgumentError(InputError, TypeError):
-    """Also what Python itself would raise."""
+    """A keyword argument is unknown. This is a `TypeError` too, as Python itself would raise."""

@@ -23,7 +23,7 @@ from rondel_core.text import as_text, encodable, excerpt
 
 
 def step_function(handler: Handler, name: str, items: Sequence[str]) -> Function:
-    """`items` are the variables of the loops around it."""
+    """Wrap a user's function as a step. `items` names the item variables of the loops around the step."""
     items = tuple(items)
 
     def call(invocation: Invocation) -> Returned:
@@ -58,7 +58,7 @@ def gate_function(
 
 
 def call_hook(hook: Callable[..., Any] | None, *arguments: Any) -> None:
-    """A hook only watches, so its error does not fail the run."""
+    """Call a user's hook, if one is set. A hook only observes, so its errors are logged and not raised."""
     try:
         if hook:
             settled(hook(*arguments))
@@ -77,7 +77,10 @@ def failing_function(name_by_mark: Mapping[str, str]) -> Function:
 
 
 def selector_function(select: Callable[..., Any], speakers: Sequence[Any], names: Sequence[str]) -> Function:
-    """`select` takes the context, or the turn's number from 0 and the context."""
+    """Wrap a discussion's `select` as a function that returns the index of the next speaker.
+
+    `select` takes either the context, or the turn's number (from 0) and the context.
+    """
     needed = [each for each in inspect.signature(select).parameters.values() if each.default is each.empty]
 
     def choose(context: WorkflowContext) -> Any:
@@ -94,7 +97,7 @@ def selector_function(select: Callable[..., Any], speakers: Sequence[Any], names
 
 
 def hearing(handler: Handler, speakers: Sequence[str]) -> Handler:
-    """Inside a discussion, each speaker's latest turn is also `<name>_output`."""
+    """Wrap a handler so that it finds each speaker's latest turn in the variable `<name>_output`."""
 
     def call(context: WorkflowContext) -> Any:
         for turn in context.variables[TRANSCRIPT]:
@@ -107,7 +110,10 @@ def hearing(handler: Handler, speakers: Sequence[str]) -> Handler:
 def guard_function(
     guardrails: Sequence[Guardrail], output_file: str | None, on_accepted: Callable[[StepResult], Any] | None
 ) -> Function:
-    """Checks a task's output and, once it is accepted, writes it."""
+    """Return a function that checks a task's output with the guardrails.
+
+    If they all accept the output, the function writes it to `output_file` and calls `on_accepted`.
+    """
     folder = Path.cwd()
 
     def call(invocation: Invocation) -> Returned:
@@ -130,7 +136,10 @@ def guard_function(
 
 
 def _lent(invocation: Invocation, items: Sequence[str]) -> dict[str, Any]:
-    """What a function finds among the variables, although it belongs to the run or to a loop."""
+    """Return the extra values that a user's function sees in `ctx.variables`, such as `input` and `item`.
+
+    They are only lent: they belong to the run or to an enclosing loop, and are not the flow's variables.
+    """
     names = invocation.names
     lent = {"input": "" if names.get("input") is None else names["input"]}
     lent |= {"item": names["item"]} if "item" in names else {}
@@ -144,7 +153,10 @@ def _lent(invocation: Invocation, items: Sequence[str]) -> dict[str, Any]:
 
 
 def _with_context(handler: Handler, invocation: Invocation, name: str, items: Sequence[str]) -> Any:
-    """Calls the function, and keeps the variables that it has set or returned."""
+    """Call `handler` with a `WorkflowContext`, and return its result.
+
+    The variables that the handler set or returned are stored as the flow's variables.
+    """
     lent = _lent(invocation, items)
     own = {key: value for key, value in invocation.variables.items() if not key.startswith(HIDDEN_PREFIX)}
     context = WorkflowContext(
@@ -158,7 +170,7 @@ def _with_context(handler: Handler, invocation: Invocation, name: str, items: Se
     result = settled(handler(context))
     returned = result.variables if isinstance(result, StepResult) else None
     for key, value in {**context.variables, **(returned or {})}.items():
-        # A lent value that only comes back, as in `{**ctx.variables}`, must not become the flow's own.
+        # A lent value that comes back unchanged, as in `{**ctx.variables}`, is not stored as a variable.
         if key not in lent or value != lent[key]:
             invocation.variables[key] = value
     return result

@@ -1,4 +1,4 @@
-"""`create_harness_agent`: an agent with a todo list, background tasks, and a loop outside its approvals."""
+"""`create_harness_agent`: an agent with a todo list, background tasks, approval rules and a loop."""
 
 from __future__ import annotations
 
@@ -52,10 +52,11 @@ def create_harness_agent(
     max_output_tokens: int | None = None,
     **more: Any,
 ) -> Agent:
-    """With neither `loop_should_continue` nor `loop_evaluators`, the agent answers once.
+    """Create an agent with a todo list and, optionally, background agents and a loop.
 
-    A tool that needs approval runs without asking if any of `auto_approval_rules` returns True for the call.
-    As a conversation nears `max_context_window_tokens`, its oldest messages are left out. `more` goes to `Agent`.
+    With neither `loop_should_continue` nor `loop_evaluators`, the agent answers once. A tool that needs
+    approval runs without asking if any of `auto_approval_rules` returns True for the call. As a conversation
+    nears `max_context_window_tokens`, its oldest messages are left out. Other keywords are passed to `Agent`.
     """
     if loop_should_continue and loop_evaluators:
         raise InputError("Give `loop_should_continue` or `loop_evaluators`, not both.")
@@ -117,7 +118,10 @@ class _TodosRemaining:
 
 
 def todos_remaining(*, looping_modes: Sequence[str] | None = None) -> Callback:
-    """A `should_continue` that holds while the session has open todos, and is in one of the modes, if any are given."""
+    """Return a `should_continue` callback that is true while the session has open todos.
+
+    If `looping_modes` is given, the session must also be in one of those modes.
+    """
     if looping_modes is not None and not looping_modes:
         raise WrongValueError("`looping_modes` needs at least one mode. For every mode, leave it out.")
     return _TodosRemaining(frozenset(mode.strip().lower() for mode in listed(looping_modes)) or None)
@@ -157,7 +161,11 @@ def _running_tasks(session: AgentSession | None, agent: Agent) -> list[dict[str,
 
 
 def _tasks(session: AgentSession, agents: Sequence[AgentSettings]) -> list[dict[str, Any]]:
-    """Each task is a run of its own. Looking at one also sets it going, which is how it survives a crash."""
+    """Return the session's background tasks, each with its status and result.
+
+    Each task is a run of its own. This function also starts or continues every unfinished task, which is how
+    the tasks go on after a crash.
+    """
     engine, found = runtime(), []
     for run_id, task in session._items("task").items():
         helper = next(agent for agent in agents if agent.name == task["agent"])

@@ -9,7 +9,10 @@ from rondel_core.address import Address
 
 
 def last_iterations(turns: list[Turn], depths: Iterable[int]) -> list[Turn]:
-    """For the loop at each of these depths, only its last iteration is kept, each time that the loop ran."""
+    """Keep only the turns that are in the last iteration of the loop at each of `depths` (0 is outermost).
+
+    An inner loop may run several times, and the last iteration of each time is kept.
+    """
     for depth in depths:
         places = [list(Address(turn.path).loops())[depth] for turn in turns]
         last = dict(places)

@@ -1,4 +1,4 @@
-"""How an agent decides to go round again."""
+"""The middleware and evaluators that decide whether an agent runs another iteration."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _OF_THEIR_JUDGE = ("response_format", "verdict_parser")
 Callback = Callable[..., Any]
-"""Takes any of `LoopContext`'s fields as keyword arguments. It may be a coroutine function."""
+"""A loop's callback, plain or async. It takes any of `LoopContext`'s fields as keyword arguments."""
 
 
 @dataclass
@@ -42,21 +42,27 @@ class LoopContext:
 
 @dataclass
 class DelegateLoopEvaluator:
-    """`evaluate` takes a `LoopContext`, and returns whether to continue or `(continue, feedback)`."""
+    """An evaluator that lets your own function decide whether the loop continues.
+
+    `evaluate` takes a `LoopContext`, and returns whether to continue, or `(continue, feedback)`.
+    """
 
     evaluate: Callback
 
 
 @dataclass
 class CompletionMarkerLoopEvaluator:
-    """Continues until a reply opens or closes with the marker, standing alone."""
+    """An evaluator that continues the loop until a reply opens or closes with `marker`, standing alone."""
 
     marker: str
 
 
 @dataclass
 class AIJudgeLoopEvaluator:
-    """A model reads the request and the latest reply. What it finds lacking is the next input."""
+    """An evaluator in which a model judges the latest reply against the request.
+
+    What the judge finds lacking becomes the agent's next input.
+    """
 
     client: ChatClient | str
     criteria: Sequence[str] = ()
@@ -79,10 +85,13 @@ class AgentLoopMiddleware:
 
     should_continue: Callback | Sequence[LoopEvaluator]
     max_iterations: int | None = 10
-    """None is for a predicate that is sure to end."""
+    """The cap on iterations. None means no cap, for a `should_continue` that is sure to end the loop."""
     _: KW_ONLY
     next_message: Callback | None = None
-    """Gives the next input; None repeats the last one."""
+    """Returns the next iteration's input. If it returns None, the last input is repeated.
+
+    With `fresh_context`, None gives the default request to continue instead.
+    """
     record_feedback: Callback | None = None
     """Gives an entry for `progress` after each iteration."""
     inject_progress: bool = True
@@ -90,7 +99,7 @@ class AgentLoopMiddleware:
     """Start each iteration from the request and the progress log, without the earlier iterations' messages."""
     return_final_only: bool = False
     additional_instructions: str | None = None
-    """Added to the agent's own."""
+    """Instructions that are added to the agent's own."""
     _logs_feedback: bool = field(default=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -109,9 +118,14 @@ class AgentLoopMiddleware:
         max_iterations: int | None = 5,
         **options: Any,
     ) -> Self:
-        """The agent is told the criteria too. In `instructions`, `{{criteria}}` marks their place."""
+        """Return a loop that runs until a judge, the model `client`, accepts the reply.
+
+        The agent is told the criteria as well as the judge. In the judge's `instructions`, `{{criteria}}`
+        marks where the criteria go.
+        """
         if options.get("response_format") is JudgeVerdict:
-            del options["response_format"]  # The judge is always asked for that.
+            # The judge already replies in this format, so the option can be dropped.
+            del options["response_format"]
         check_foreign(
             "with_judge()", {name: options.pop(name) for name in _OF_THEIR_JUDGE if name in options}
         )

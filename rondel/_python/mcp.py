@@ -14,7 +14,10 @@ from rondel_core.errors import InputError
 
 
 class MCP:
-    """Give it to an agent under `tools`. Its settings are never stored, so `env` may hold a secret."""
+    """An MCP server, to be listed in an agent's `tools`.
+
+    The server's settings are never stored, so `env` may hold a secret.
+    """
 
     def __init__(
         self,
@@ -29,7 +32,11 @@ class MCP:
         name: str = "server",
         tools: Sequence[str] = (),
     ) -> None:
-        """With no `args`, `command` may be a whole command line, or a URL. `tools` offers only those."""
+        """Describe how to start or reach the server.
+
+        With no `args`, `command` may be a whole command line, or a URL. If `tools` is given, the agent is
+        offered only the tools that it names.
+        """
         if command and command.startswith(("http://", "https://")):
             command, url = None, command
         try:

@@ -1,4 +1,4 @@
-"""Agent Framework's `options`, as an agent's own settings."""
+"""Converting Agent Framework's `options` to an agent's settings."""
 
 from __future__ import annotations
 
@@ -30,7 +30,10 @@ def with_options(client: ChatClient, options: Mapping[str, Any]) -> ChatClient:
 
 
 def output_type_of(response_format: Any) -> Any:
-    """A pydantic model, or JSON Schema, which may be wrapped as OpenAI writes it."""
+    """Convert a `response_format` to an agent's `output_type`, which is None for plain text.
+
+    The format is a pydantic model or a JSON Schema. A schema may be wrapped in OpenAI's `json_schema` object.
+    """
     if not isinstance(response_format, Mapping):
         return response_format
     if response_format.get("type") == "text":

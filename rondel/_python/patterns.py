@@ -26,7 +26,7 @@ class WorkflowContext:
     current_step: str = ""
     run_id: str = ""
     idempotency_key: str = ""
-    """The same if a crash makes this call run again."""
+    """A key for this call, which stays the same if a crash makes the call run again."""
 
 
 @dataclass
@@ -36,7 +36,7 @@ class StepResult:
     """End the run after this step."""
     variables: dict[str, Any] = field(default_factory=dict)
     skipped: bool = False
-    """For the hook `on_step_complete`."""
+    """True in the result that the hook `on_step_complete` gets for a step that `should_run` skipped."""
 
     @property
     def raw(self) -> Any:
@@ -64,12 +64,15 @@ Step = Union[
 ]
 Steps = Union[Step, Sequence[Step]]  # noqa: UP007
 StepsOrWritten = Union[Step, Mapping[str, Any], Sequence[Step | Mapping[str, Any]]]  # noqa: UP007
-"""A mapping is a step as a flow file has it."""
+"""One step or several, where a mapping is a step written as in a flow file."""
 
 
 @dataclass(frozen=True)
 class WorkflowHooksConfig:
-    """Functions that watch a flow. Those of steps are called for its top-level functions, agents and tasks."""
+    """Functions that are called as a flow runs.
+
+    The `on_step_*` hooks are called for the flow's top-level functions, agents and tasks.
+    """
 
     on_workflow_start: Callable[[Any, Any], Any] | None = None
     """Takes the flow and its input."""
@@ -136,23 +139,30 @@ class TaskOutputConfig:
 
 @dataclass(init=False)
 class Task:
-    """A step with a policy. `action` is a prompt with `{{variable}}`s, for `agent` or the default model."""
+    """A step with options such as retries, guardrails and an output file.
+
+    `action` is a prompt, which may hold `{{variable}}` placeholders. It is sent to `agent`, or else to the
+    default model.
+    """
 
     name: str | None
     action: str | None
     agent: Agent | None
     handler: Handler | None
     max_retries: int
-    """Further attempts after an error or a guardrail's no."""
+    """How many more attempts are made after an error, or after a guardrail rejects the output."""
     guardrails: Guardrail | Sequence[Guardrail] | None
-    """Each returns `(ok, feedback)`. The next attempt sees the variable `validation_feedback`."""
+    """Functions that check the output, and return `(ok, feedback)`.
+
+    After a rejection, the next attempt finds the feedback in the variable `validation_feedback`.
+    """
     output_file: str | os.PathLike[str] | None
     output_variable: str | None
     should_run: Handler | None
     on_error: Literal["stop", "continue"]
     """With `continue` the later steps still run, and the run fails at its end."""
     tools: Sequence[Callable[..., Any]]
-    """Beside the agent's own."""
+    """Tools for this task, in addition to the agent's own."""
 
     def __init__(
         self,
@@ -204,7 +214,10 @@ class Task:
 
 
 Mends: TypeAlias = "Repeat | OptimizePattern | Loop | Discussion | str | Sequence[Mends]"
-"""Earlier loops of the same flow, or their ids. If the loop that names them passes, their misses do not count."""
+"""The earlier loops of the flow that a loop makes up for, given as patterns or as ids.
+
+If the loop passes, it no longer counts against the run that those earlier loops did not pass.
+"""
 
 
 @dataclass
@@ -212,11 +225,11 @@ class Discussion:
     """Agents take turns in one conversation. `until` is checked after every turn."""
 
     agents: Sequence[Step]
-    """With a speaker that is not an agent, each hears only the last turn, as the steps of a flow do."""
+    """The speakers. If any is not an agent, each speaker gets only the last turn, like a step of a flow."""
     rounds: int = 3
     until: Until | None = None
     select: Callable[..., Any] | Literal["round_robin"] | None = None
-    """Takes `ctx`, or `(turn, ctx)`. Gives the next speaker, its name or its index."""
+    """Picks the next speaker. It takes `ctx` or `(turn, ctx)`, and returns the speaker, its name or index."""
     by: Literal["any", "all"] = "any"
     window: int | None = None
     name: str = "discussion"
@@ -434,10 +447,17 @@ def parallel(
 
 
 def route(routes: Mapping[str, Steps], default: Steps | None = None) -> Route:
-    """Run the steps of the first key that is a word of the last output, else those of `"default"`."""
+    """Choose steps by the previous step's output.
+
+    The key that is the whole output is chosen, or else the first key that appears in the output as a word. If
+    no key fits, the steps of `default`, or of the key `"default"`, run.
+    """
     return Route(routes, default)
 
 
 def when(condition: Handler | str, then_steps: Steps, else_steps: Steps | None = None) -> If:
-    """`condition` is a function of the context, or text such as `"{{score}} > 80"`."""
+    """Run `then_steps` if `condition` holds, and `else_steps` otherwise.
+
+    `condition` is a function of the context, or text such as `"{{score}} > 80"`.
+    """
     return If(condition, then_steps, else_steps)

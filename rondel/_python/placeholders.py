@@ -21,7 +21,7 @@ _COLUMN = re.compile(rf"({_DOTTED.pattern})\.(\w+(?:[ -]\w+)+)")
 
 
 def is_plain(name: str) -> bool:
-    """Whether it is an identifier, with or without fields."""
+    """Return whether `name` is an identifier, or a dotted path such as `item.title`."""
     return bool(_DOTTED.fullmatch(name))
 
 
@@ -35,7 +35,11 @@ def expression_for(name: str) -> str:
 
 
 def template_for(found: re.Match[str], variables: Container[str]) -> str:
-    """An unusual name that has no value stays as it was written, since it may be only text in braces."""
+    """Convert one `{{name}}` placeholder to the syntax of Rondel's templates.
+
+    If the name is not an identifier and has no value, the template gives the placeholder as it was written,
+    since it may be ordinary text in braces.
+    """
     name = as_ours(found[1])
     if "." not in name or name not in variables:
         if is_plain(name):
@@ -47,7 +51,7 @@ def template_for(found: re.Match[str], variables: Container[str]) -> str:
 
 
 def value_of(name: str, variables: Mapping[str, Any]) -> Any:
-    """Raises `KeyError` if it has no value."""
+    """Look up a placeholder's name, which may be a dotted path. Raises `KeyError` if it has no value."""
     if (name := as_ours(name)) in variables:
         return variables[name]
     current: Any = variables
@@ -59,7 +63,11 @@ def value_of(name: str, variables: Mapping[str, Any]) -> Any:
 
 
 def _readings(name: str) -> list[str]:
-    """The whole name as one variable, then its first part as a variable and the other parts as fields."""
+    """Return the expressions that a name could mean, in the order in which to try them.
+
+    The first reads the whole name as one variable. For a dotted name, the second reads the first part as a
+    variable and the other parts as its fields.
+    """
     root, *fields = name.split(".")
     path = "".join(f"[{json.dumps(field, ensure_ascii=False)}]" for field in fields)
     by_fields = (root if is_plain(root) else alias_of(root)) + path

@@ -1,4 +1,7 @@
-"""A marked function's calls inside a durable function are recorded. Anywhere else it is a plain function."""
+"""Recording the calls of a `@function` inside a durable function, so that a crash does not repeat them.
+
+Outside a durable function, such a call is a plain call.
+"""
 
 from __future__ import annotations
 
@@ -60,7 +63,11 @@ def _recording(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iter
 
 
 def _identity(argument: Any) -> Any:
-    """What cannot be stored, such as a client, counts by its class. Its calls are then told apart by their order."""
+    """Return the data that stands for an argument when a call is matched with a recorded call.
+
+    An argument that cannot be stored, such as a client, is represented by the name of its class. Calls that
+    differ only in such an argument are told apart by their order.
+    """
     if isinstance(argument, set | frozenset):
         return sorted(map(repr, argument))
     try:

@@ -22,7 +22,10 @@ class Message:
     def __init__(
         self, role: str, text: str | Sequence[Any] = "", *, contents: Sequence[Any] | None = None
     ) -> None:
-        """`contents`, which may also come second, holds texts, paths of files and answers to approvals."""
+        """Make a message from text, or from `contents`: a list of texts, file paths and answers to approvals.
+
+        The list may also be passed as the second argument.
+        """
         given = text if contents is None else contents
         parts = [given] if isinstance(given, str) else list(given)
         object.__setattr__(self, "role", role)
@@ -44,9 +47,9 @@ class AgentResponseUpdate:
     user_input_requests: Sequence[ApprovalRequest] = ()
 
     withdrawn: str = ""
-    """Take this off the end of the pieces so far. It was part of an attempt that failed."""
+    """Text to remove from the end of the pieces received so far, because it came from a failed attempt."""
     ends_reply: bool = False
-    """The pieces so far are a whole reply, which is recorded and will not be withdrawn."""
+    """True if this piece completes a reply. The reply is then recorded, and will not be withdrawn."""
 
     def __str__(self) -> str:
         return self.text
@@ -68,7 +71,7 @@ class ApprovalRequest:
     function_call: FunctionCall
 
     def to_function_approval_response(self, approved: bool, comment: str | None = None) -> ApprovalResponse:
-        """Pass this to `agent.run` to go on."""
+        """Return the answer to this request. Pass the answer to `agent.run` to continue the run."""
         return ApprovalResponse(self, approved, comment)
 
 
@@ -79,7 +82,7 @@ class AgentResponse:
     messages: list[Message]
     """The replies, with the tool results and the feedback between them."""
     value: Any = None
-    """The last reply as `output_type`."""
+    """The last reply, parsed as the agent's `output_type`."""
     user_input_requests: list[ApprovalRequest] = field(default_factory=list)
     stop_reason: StopReason | None = None
     """None while the run waits for an approval."""

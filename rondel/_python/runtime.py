@@ -83,7 +83,8 @@ class Runtime:
             if run_id not in self._busy:
                 FUNCTIONS.of_run.pop(run_id, None)
                 FUNCTIONS.nested_runs.discard(run_id)
-        # The code around it would otherwise take half a result for a whole one.
+        # If the parent run's budget stopped this run, raise an error. Otherwise the calling code would take a
+        # partial result for a complete one.
         if await asyncio.to_thread(self.service.queries.stopped_by_parents_budget, run_id):
             raise RondelError(
                 f"The run {run_id} was stopped by the budget of the run that started it.", code=BUDGET
@@ -124,7 +125,8 @@ class Runtime:
                     say(
                         f'Interrupted. Nothing recorded is lost. To go on, start it again with run_id="{run_id}"{command}'
                     )
-            raise interruption.with_traceback(None) from None  # Rondel's own frames would bury that line.
+            # Drop the traceback, whose frames inside Rondel would bury the message above.
+            raise interruption.with_traceback(None) from None
         finally:
             self._callers -= 1
 
@@ -134,7 +136,10 @@ _lock = threading.Lock()
 
 
 def runtime() -> Runtime:
-    """The one for the present settings, which a notebook or a test may have changed since the last run."""
+    """Return the `Runtime` for the current settings, making a new one if the settings have changed.
+
+    A notebook or a test may change the settings between runs.
+    """
     with _lock:
         if not _runtimes or _runtimes[-1].surroundings != _surroundings():
             for stale in [each for each in _runtimes if each.idle]:

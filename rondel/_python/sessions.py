@@ -20,9 +20,9 @@ from rondel_core.messages.python_values import flatten, restore
 from rondel_core.messages.submission import SESSION
 
 STATE = "__state"
-"""During a run, `state` is this variable, so that it is recorded together with each callback's result."""
+"""The variable that holds a session's `state` during a run, and is recorded with each callback's result."""
 given_to_runs: WeakValueDictionary[str, AgentSession] = WeakValueDictionary()
-"""The caller's own object for each run, which its callbacks get while this process lives."""
+"""By run id, the session object that the caller passed. In this process, callbacks get that same object."""
 
 
 class AgentSession:
@@ -32,7 +32,7 @@ class AgentSession:
         self._given_store = store
         self.session_id = self.id = session_id or secrets.token_hex(6)
         self._is_fresh = session_id is None
-        """Its id was made up, and no run has used it yet."""
+        """True if the session's id was generated here, and no run has used the session yet."""
 
     def __repr__(self) -> str:
         return f"AgentSession({self.id!r})"
@@ -54,22 +54,25 @@ class AgentSession:
 
     @property
     def messages(self) -> list[Message]:
-        """Those of its finished runs."""
+        """The messages of the session's finished runs."""
         return messages_of(self._entries())
 
     @property
     def user_input_requests(self) -> list[ApprovalRequest]:
-        """The approvals that its runs are waiting for."""
+        """The approvals that the session's runs are waiting for."""
         waiting = self._sessions.waiting_runs(self.id)
         return [request for run in waiting for request in requests_of(run.id, run.approvals)]
 
     @property
     def todos(self) -> list[dict[str, Any]]:
-        """Each has `id`, `title` and `done`."""
+        """The session's todo items, each with `id`, `title` and `done`."""
         return [todo for todo in self._items("todo").values() if not todo.get("removed")]
 
     def to_dict(self) -> dict[str, Any]:
-        """Only its id, since all the rest is in the store."""
+        """Save `state`, and return a dict that `from_dict` accepts.
+
+        The dict holds only the session's id, since everything else is in the store.
+        """
         self._save_state()
         return {"type": "session", "session_id": self.id}
 
@@ -83,7 +86,11 @@ class AgentSession:
         return self._given_store or runtime().service.sessions
 
     def _join(self, run_id: str) -> None:
-        """A script that is run again makes a fresh session. Given a run that exists, that becomes the run's own."""
+        """Check that this session can be used for the run `run_id`, and raise `InputError` if it cannot.
+
+        A script that is run again makes a fresh session with a new id. If the run already exists, a fresh
+        session therefore takes the id of the run's session.
+        """
         theirs = self._sessions.of_run(run_id, if_new=self.id)
         if theirs and self._is_fresh:
             self.session_id = self.id = theirs
@@ -100,7 +107,7 @@ class AgentSession:
             )
 
     def _take_state(self, state: Mapping[str, Any] | None) -> None:
-        """In place, since the caller may hold the dict."""
+        """Replace the contents of `self.state` in place, since the caller may hold that dict."""
         self.state.clear()
         self.state.update(state or {})
 
@@ -108,7 +115,11 @@ class AgentSession:
         self._put("state", "", flatten(self.state))
 
     def _entries(self) -> list[Entry]:
-        """A file's bytes stay with the run that it was given to."""
+        """Return the conversation entries of the session's finished runs.
+
+        Each attachment is marked with the id of the run that it was given to, because that run stores its
+        bytes.
+        """
         return [
             Entry(
                 **entry | {"attachments": [file | {"run": run_id} for file in entry.get("attachments", ())]}
@@ -133,7 +144,10 @@ class AgentSession:
 
 
 def session_of(invocation: Invocation) -> AgentSession:
-    """The run's session. One without it gets one of its own, for todos and background tasks."""
+    """Return the session of the run that is making this call.
+
+    A run that was given no session gets a session of its own, to hold its todos and background tasks.
+    """
     if (callers := given_to_runs.get(invocation.run_id)) is not None:
         return callers
     session = AgentSession(

@@ -29,14 +29,17 @@ class ResponseStream:
         return await anext(self._updates)
 
     async def get_final_response(self) -> AgentResponse:
-        """That of a loop's last iteration. It waits for the run, if the stream has not been read to its end."""
+        """Wait for the run, reading any updates that are left, and return its response.
+
+        If the agent has a loop, the response holds only the last iteration.
+        """
         async for _ in self:
             pass
         return self._run().response(final_only=True)
 
 
 class _Messages:
-    """Nothing that it gives is ever taken back by a retry."""
+    """Streams a run as whole messages. Each is already recorded, so a retry never withdraws one."""
 
     def __init__(self, run: AgentRun) -> None:
         self._run, self._turns_seen = run, run.after_turn
@@ -49,7 +52,10 @@ class _Messages:
 
 
 class _Pieces:
-    """The pieces of each reply, less what is withdrawn, are exactly its recorded text."""
+    """Streams a run's replies as pieces of text, while they arrive.
+
+    The pieces of a reply, less any text that is withdrawn, add up to exactly the reply's recorded text.
+    """
 
     def __init__(self, run: AgentRun) -> None:
         self._run, self._service, self._turns_seen = run, run.engine.service, run.after_turn

@@ -1,4 +1,4 @@
-"""From a function, an agent or a `Task` to native steps."""
+"""Compiling a function, an agent or a `Task` to the steps of a native flow."""
 
 from __future__ import annotations
 
@@ -26,18 +26,21 @@ class TaskCompiler(Builder):
             **flow.default_agent_config or {}
         )
         self._items: list[str] = []
-        """The variables of the loops around the step that is being compiled."""
+        """The names of the item variables of the loops around the step that is being compiled."""
         self.variables = dict(flow.variables)
         self._memories = Memories(self)
         self._variable_of: dict[int, str] = {}
         self._failure_marks: dict[str, str] = {}
-        """For each task that may fail without ending the flow: its name, by the variable that says it did."""
+        """The name of each task with `on_error="continue"`, by the variable that marks its failure."""
 
     def pass_on(self) -> Data:
         return {"id": self.unique("pass"), "set": "previous_result", **UNSEEN}
 
     def _aside(self, function: object, what: str, wrapped: Function) -> Data:
-        """A call whose value later steps read under its `save_as`."""
+        """Return a step that calls `wrapped` and leaves `previous_result` as it is.
+
+        Later steps read the call's value from the hidden variable that the step's `save_as` names.
+        """
         step_id = self.unique(what)
         return {
             "id": step_id,
@@ -50,7 +53,11 @@ class TaskCompiler(Builder):
         }
 
     def _task(self, given: object, task: Task, hooks: WorkflowHooksConfig | None) -> list[Data]:
-        """`given` is what the user wrote, and `task` is the same as a task."""
+        """Compile one task to steps, with its guardrails, `should_run`, `on_error` and hooks.
+
+        `given` is what the user wrote: a function, an agent, a prompt or a `Task`. `task` is that step as a
+        `Task`.
+        """
         hooks = hooks or _NO_HOOKS
         step = self._action(task, has_policy=given is task)
         self._variable_of[id(given)] = step["save_as"]
@@ -104,7 +111,10 @@ class TaskCompiler(Builder):
         return step
 
     def _going_on_after_a_failure(self, step: Data) -> list[Data]:
-        """The run still fails at its end, as PraisonAI's does."""
+        """Wrap `step` so that the flow goes on if the step fails, and a variable marks the failure.
+
+        `_closing_steps` reads that variable and fails the run at its end, as PraisonAI does.
+        """
         ended, mark = (f"{HIDDEN_PREFIX}{step['id']}_{what}" for what in ("ended", "failed"))
         self._failure_marks[mark] = step["name"]
         attempt = {"id": self.unique("attempt"), "if": True, "then": [step, self.aside_value("true", ended)]}
@@ -122,7 +132,11 @@ class TaskCompiler(Builder):
         return [failing | {"name": "on_error", "when": " || ".join(self._failure_marks)}]
 
     def _prompt_for(self, task: Task, items: tuple[str, ...] | None = None, thread: str | None = None) -> str:
-        """The action or the run's input, then whatever it does not mention of the item and the last output."""
+        """Return the template of a task's prompt.
+
+        The prompt opens with the task's action, or else with the run's input. The input, the current item,
+        the previous output and a guardrail's feedback follow, unless the opening already mentions them.
+        """
         action, prompt, mentioned, done = task.action or "", "", set(), 0
         for found in PLACEHOLDER.finditer(action):
             prompt += literal(action[done : found.start()]) + template_for(found, self.variables)
@@ -133,7 +147,8 @@ class TaskCompiler(Builder):
         extras |= dict.fromkeys((self._items if items is None else items)[-1:], "Current item")
         extras |= {"previous_result": "Previous output"}
         extras |= {"validation_feedback": "Your last attempt was rejected"} if task.guardrails else {}
-        # The input is in the thread's first message, so it is not paid for again in each later one.
+        # Once the thread has begun, its first message holds the input. Later prompts only say to go on, so
+        # that the input is not added and paid for again.
         opening = prompt or "{{ input or 'Begin.' }}"
         if thread and not prompt:
             opening = f"{{% if {thread} %}}Go on with the task.{{% else %}}{opening}{{% endif %}}"

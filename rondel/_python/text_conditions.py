@@ -1,4 +1,7 @@
-"""PraisonAI's conditions and routes, as expressions. Values are read, never pasted in."""
+"""Converting PraisonAI's text conditions and routes to Rondel's expressions.
+
+An expression reads a variable's value when it is evaluated. Values are never pasted into its source.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,11 @@ _CONSTANTS = {"True": "true", "False": "false", "None": "null"}
 
 
 def route_choice(keys: Sequence[str]) -> str:
-    """The index of the key that is the whole output, else of the first that is a word of it, else -1."""
+    """Return an expression that gives the index of the route's key that fits the previous output.
+
+    A key that is the whole output wins. Otherwise the first key that is a word of the output does. If no key
+    fits, the expression gives -1.
+    """
     text = "String(previous_result ?? input ?? '')"
     edge = r"[^\pL\pN_]"
     exact = [rf"/^{edge}*{_escaped(key)}{edge}*$/i.test({text})" for key in keys]
@@ -33,10 +40,11 @@ def _escaped(key: object) -> str:
 
 
 def as_expression(condition: str) -> str:
-    """For `{{status}} == approved` and `error in {{log}}`."""
+    """Convert a text condition, such as `{{status}} == approved` or `error in {{log}}`, to an expression."""
     if "{{" not in condition:
         return condition
-    # An unusual name may hold an operator, as `Q and A_output` does, so its alias stands in while this is parsed.
+    # A name that is not an identifier may contain an operator, as `Q and A_output` does. So each such name is
+    # replaced by its alias while the condition is parsed.
     unusual = {alias_of(name): name for name in PLACEHOLDER.findall(condition) if not is_plain(name)}
     condition = PLACEHOLDER.sub(
         lambda found: found[0] if is_plain(found[1]) else f"{{{{{alias_of(found[1])}}}}}", condition
@@ -72,7 +80,10 @@ def _clause(clause: str) -> str:
 
 
 def _compared_as_text(left: str, symbol: str, right: str) -> str:
-    """As numbers if both read as numbers. Blank text is neither more nor less than anything."""
+    """Return an expression that compares two values: as numbers if both read as numbers, else as text.
+
+    Blank text is neither greater nor less than anything.
+    """
     first, second = _text(left), _text(right)
     if {left, right} & {"true", "false"}:
         first, second = f"{first}.toLowerCase()", f"{second}.toLowerCase()"

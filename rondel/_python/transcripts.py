@@ -6,13 +6,14 @@ from typing import Any
 
 TRANSCRIPT = "discussion_transcript"
 AS_LINES = rf"({TRANSCRIPT} ?? []).map(turn => turn.name + ': ' + toText(turn.text)).join('\n')"
-"""An expression for the same text that `str` gives."""
+"""An expression that gives the transcript as the same text as `str(Transcript)` does."""
 
 
 class Transcript(list[dict[str, Any]]):
-    """A list of turns, each with `party`, `name` and `text`.
+    """A discussion's turns: a list of dicts with `party`, `name` and `text`, which also acts like a string.
 
-    In PraisonAI it is text, with a line `name: text` for each turn. So whatever asks about text reads those lines.
+    In PraisonAI the transcript is a string, with a line `name: text` for each turn. So string operations on
+    this list work on those lines.
     """
 
     def __str__(self) -> str:
@@ -28,7 +29,7 @@ class Transcript(list[dict[str, Any]]):
         return str(self).count(wanted) if isinstance(wanted, str) else super().count(wanted)
 
     def __getattr__(self, name: str) -> Any:
-        """The methods of text, such as `lower` and `splitlines`."""
+        """Look up string methods, such as `lower` and `splitlines`, on the transcript's text."""
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(str(self), name)

@@ -16,14 +16,14 @@ class Request:
     """One request that the server received."""
 
     number: int
-    """From 1, in order of arrival."""
+    """The request's number, counted from 1 in order of arrival."""
     body: dict[str, Any]
     headers: dict[str, str]
     at: float = field(default_factory=time.monotonic)
     closed: threading.Event = field(default_factory=threading.Event)
     """Set if the client hung up before the answer was complete."""
     usage: Mapping[str, Any] | None = None
-    """What the server reported for it, under Chat Completions' names."""
+    """The token usage that the server reported for this request, with Chat Completions' field names."""
     protocol: str = "chat"
     """`chat`, `responses` or `messages`."""
 
@@ -33,12 +33,12 @@ class Request:
 
     @property
     def messages(self) -> list[dict[str, Any]]:
-        """As Chat Completions has them, whatever the protocol, with their text alone as `content`."""
+        """The messages in Chat Completions' format, whatever the protocol, with only text as `content`."""
         return as_chat(self.protocol, self.body)
 
     @property
     def prompt(self) -> str:
-        """The last message."""
+        """The text of the last message."""
         return "".join(str(last.get("content") or "") for last in self.messages[-1:])
 
     @property
@@ -48,12 +48,12 @@ class Request:
 
 @dataclass(frozen=True)
 class Reply:
-    """An answer with more to it than text."""
+    """A scripted answer that sets more than its text, such as tool calls, usage, a delay or an error."""
 
     text: str = ""
     finish_reason: str = "stop"
     usage: Mapping[str, Any] | Literal["counted"] | None = "counted"
-    """By default a token is four characters. None reports no usage."""
+    """The token usage to report. By default, four characters count as one token. None reports no usage."""
     delta: Mapping[str, Any] = field(default_factory=dict)
     """More fields for the message, such as `refusal` or `reasoning_content`. Each protocol gets them in its own form."""
     tool_calls: Sequence[tuple[str, Any]] = ()
@@ -67,7 +67,7 @@ class Reply:
     status: int = 200
     headers: Mapping[str, str] = field(default_factory=dict)
     body: str | Mapping[str, Any] | None = None
-    """Sent as it is, in place of a completion."""
+    """A response body to send unchanged, in place of a completion."""
 
     @classmethod
     def error(

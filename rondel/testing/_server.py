@@ -129,7 +129,9 @@ async def _answer(
 
     async def pause(seconds: float, until: threading.Event | None = None) -> None:
         nonlocal end
-        end += seconds  # Each sleep runs a little over, which must not add up over a stream's pieces.
+        # Pauses are measured against a running deadline. Each sleep overruns a little, and the overruns must
+        # not add up over the pieces of a stream.
+        end += seconds
         while time.monotonic() < end or (until and not until.is_set()):
             left = end - time.monotonic()
             await asyncio.sleep(min(0.05, left) if left > 0 else 0.005)

@@ -1,4 +1,4 @@
-"""A scripted reply in each protocol: whole, or as the events before, of and after its text."""
+"""Writing a scripted reply in each protocol, as one response body or as the events of a stream."""
 
 from __future__ import annotations
 
@@ -50,7 +50,10 @@ class Writer:
         raise NotImplementedError
 
     def _counts(self) -> tuple[int, int, int, int, int]:
-        """In, of which read from the cache and written to it; and out, of which reasoning."""
+        """Return the token counts: input, read from the cache, written to the cache, output, and reasoning.
+
+        The two cache counts are part of the input, and reasoning is part of the output.
+        """
         usage = self.usage or {}
         cache, output = usage.get("prompt_tokens_details", {}), usage.get("completion_tokens_details", {})
         return (

@@ -25,7 +25,10 @@ _OTHER_ADDRESSES = (
     ),
     *("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"),
 )
-"""They are set to nothing, and not removed, so that a `.env` cannot set them either."""
+"""Variables that could point a test at a real server.
+
+`scripted_model` sets each to an empty string, because a `.env` file could set a variable that was removed.
+"""
 
 
 @pytest.fixture(scope="session")
@@ -38,7 +41,7 @@ def rondel_home(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Path]:
 
     home = tmp_path_factory.mktemp("rondel")
     yield home
-    # Whatever is still open would start the engine again.
+    # Close runtimes and clients first, because any that stayed open would start the engine again.
     close_runtimes()
     close_clients()
     EmbeddedEngine(load_settings({"RONDEL_HOME": str(home)})).stop()
@@ -48,7 +51,10 @@ def rondel_home(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Path]:
 def scripted_model(
     rondel_home: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> Iterator[ScriptedModel]:
-    """Also points this process and its children at it, at no real provider, and at an empty store."""
+    """A `ScriptedModel` that this process and its children use in place of any real provider.
+
+    The test also gets an empty store and a task queue of its own.
+    """
     from rondel.testing import ScriptedModel
 
     with ScriptedModel() as model:
