@@ -1,4 +1,4 @@
-"""How far a `for_each` has got."""
+"""The progress line of a `for_each`: how many items have ended, and about how long the rest will take."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class BatchProgress:
         self._done_here = 0
 
     def count(self, event: Event) -> bool:
-        """Whether it is time for another line."""
+        """Count an item that has ended, and return whether another progress line is due."""
         self._ended[event.data["verdict"]] += 1
         self._done_here += 1
         self._now = event.at.timestamp()

@@ -1,4 +1,4 @@
-"""Rows for a spreadsheet, in which no text becomes a formula."""
+"""Exporting a batch's items as CSV or as an Excel workbook, in which no text can run as a formula."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ _LARGEST_EXACT = 10**15
 
 
 def item_rows(items: Iterable[Item], *, flatten: bool = False) -> tuple[list[str], list[Row]]:
-    """Columns and rows, with the input beside the results. `flatten` gives each field of an output a column."""
+    """Return the column names and a row for each item, with the item's input before its results.
+
+    With `flatten`, each field of an output gets a column of its own.
+    """
     inputs, outputs = {"index": None}, dict[str, None]()
     rows: list[Row] = []
     for item in items:
@@ -47,7 +50,10 @@ def _fields(name: str, value: Any) -> dict[str, Any]:
 
 
 def write_csv(file: IO[str], columns: Sequence[str], rows: Iterable[Row], *, marked: bool) -> None:
-    """`marked` starts it with a byte-order mark, without which Excel does not read it as UTF-8."""
+    """Write the rows to `file` as CSV.
+
+    With `marked`, the file starts with a byte-order mark, which Excel needs in order to read it as UTF-8.
+    """
     if marked:
         file.write("\ufeff")
     writer = csv.writer(file)
@@ -56,7 +62,10 @@ def write_csv(file: IO[str], columns: Sequence[str], rows: Iterable[Row], *, mar
 
 
 def _csv_cell(value: Any) -> str:
-    """A spreadsheet runs a cell that starts like a formula, unless a quote comes first."""
+    """Return a value as the text of a CSV cell.
+
+    Text that starts like a formula gets an apostrophe in front, so that a spreadsheet does not run it.
+    """
     text = printable(as_text(value))
     return (
         f"'{text}"
@@ -66,7 +75,7 @@ def _csv_cell(value: Any) -> str:
 
 
 def write_workbook(file: IO[bytes], columns: Sequence[str], rows: Iterable[Row]) -> int:
-    """Gives the number of cells whose text had to be cut."""
+    """Write the rows as an Excel workbook, and return how many cells were too long and had to be cut."""
     from openpyxl import Workbook  # It is slow to load.
     from openpyxl.cell import WriteOnlyCell
 

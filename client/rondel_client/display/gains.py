@@ -33,7 +33,7 @@ def gain_line(gain: Gain) -> str:
 
 
 def taking_lines(gain: Gain) -> list[str]:
-    """What changed, and the commands to review it and to take it."""
+    """Return lines that say which files an `optimize` changed, and how to review and take the changes."""
     if not (gain.improved and gain.repo and gain.branch and gain.start_commit):
         return []
     more = " and more" if gain.files_changed > _FILES_SHOWN else ""
@@ -45,7 +45,8 @@ def taking_lines(gain: Gain) -> list[str]:
         )
     git, branch = f"git -C {shlex.quote(gain.repo)}", shlex.quote(gain.branch)
     span = f"{gain.start_commit[:12]} {branch}"
-    # A merge would refuse to touch the files whose uncommitted edits the branch begins with.
+    # If the branch began with the user's uncommitted edits, `git merge` would refuse to touch the edited
+    # files. The changes are then applied as a patch.
     take = (
         f"{git} diff-tree -p --binary {span} | {git} apply"
         if gain.had_uncommitted_edits

@@ -1,4 +1,4 @@
-"""Showing a run as it goes: a line for each thing that happened and, on a terminal, one that is live."""
+"""Showing a run's progress: a line for each notable event and, on a terminal, a live status line."""
 
 from __future__ import annotations
 
@@ -36,7 +36,11 @@ _ROUTINE = ("turn_ended", "iteration_ended", "loop_ended", "call_ended")
 async def showing_progress(
     service: Service, run_id: str, *, prefix: str = "", live: bool = True, terse: bool = False
 ) -> AsyncIterator[None]:
-    """`terse` is for a run whose own program is writing to the terminal."""
+    """Print the run's progress to standard error for as long as the `async with` block lasts.
+
+    `terse` leaves out routine events and the live status line. It is for a run whose own program writes to
+    the terminal.
+    """
     spinner = None
     if live and not terse and sys.stderr.isatty():
         from rich.console import Console
@@ -106,7 +110,8 @@ class _Display:
                     and batch.count(event)
                 ):
                     say(f"{self._prefix}{batch} · {self._spend}")
-                # In a large batch, each row's turns would drown the count.
+                # A large batch prints no routine events, since they would bury the lines that count its
+                # items.
                 if line and not (batch and batch.total > _SMALL_BATCH and event.type in _ROUTINE):
                     say(self._prefix + line)
         if self._spinner:
@@ -191,7 +196,7 @@ class _Display:
         return f"Approval needed: {shown}\n  Answer from another terminal: {command} (or reject)"
 
     def _place(self, path: str) -> str:
-        """`refine[2]/draft` as `refine 2/5 · draft`."""
+        """Format an address for people: `refine[2]/draft` becomes `refine 2/5 · draft`."""
         words = []
         for step, number in Address(path).steps():
             cap = self._caps.get(step)

@@ -23,7 +23,11 @@ def say(text: str) -> None:
 
 @contextmanager
 def until_reader_leaves(stream: TextIO | None = None) -> Iterator[None]:
-    """`| head` closes its pipe once it has enough, which is no error. What is still to come is thrown away."""
+    """Ignore a broken pipe inside the block, and throw away all later output to the stream.
+
+    A reader such as `head` closes its pipe once it has read enough, which is not an error. The stream is
+    standard output by default.
+    """
     try:
         yield
     except BrokenPipeError:

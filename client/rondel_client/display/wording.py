@@ -1,4 +1,4 @@
-"""Runs, in words."""
+"""The phrases and lines that describe a run's state, loops, cost and approvals in a terminal."""
 
 from __future__ import annotations
 
@@ -119,7 +119,7 @@ def _counts(items: Items) -> str:
 
 
 def approval_lines(approval: Approval) -> list[str]:
-    """All that is being approved, with nothing left out."""
+    """Return the lines that show an approval: its question, its draft and the values it is about, uncut."""
     draft = [] if approval.draft is None else [("The draft, which --edit corrects", approval.draft)]
     shown = [*draft, *((each.step, readable(each.value)) for each in approval.about)]
     return [

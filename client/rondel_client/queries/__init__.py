@@ -1,1 +1,1 @@
-"""Reading runs. It needs only the store."""
+"""Queries that read runs. They need only the store."""

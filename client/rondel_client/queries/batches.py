@@ -41,7 +41,11 @@ class ItemPage:
 
 
 def batch_of(tx: Transaction, run_id: str, name: str | None = None) -> LoopRow:
-    """The loop's row: the one named, or else the last that is inside no other."""
+    """Return the row of the `for_each` that `name` gives by id or by path.
+
+    With no name, return the last `for_each` that is inside no other loop. If there is none, return the last
+    of `reported_batches`.
+    """
     loops = progress.batches(tx, run_id)
     outermost = [each for each in loops if not each.path.is_in_loop]
     outermost = outermost or (reported_batches(progress.latest_loops(tx, run_id)) if loops else [])
@@ -53,7 +57,7 @@ def batch_of(tx: Transaction, run_id: str, name: str | None = None) -> LoopRow:
 
 
 def items_so_far(tx: Transaction, run: RunRow, name: str | None, page: ItemPage) -> list[Item]:
-    """As `items_of`, but none for a live run that has yet to reach its loop."""
+    """Like `items_of`, but return an empty list if the run is still going and has not reached the loop."""
     try:
         return items_of(tx, run, name, page)
     except InputError:
@@ -82,7 +86,8 @@ def items_of(
     for number in numbers:
         ended, loop = progress.iteration(tx, run.id, batch.path, number), inner_loops.get(number)
         kept = progress.iteration(tx, run.id, loop.path, loop.best_iteration or 0) if loop else None
-        # A failure of the run's own cuts an item short, but is not that item's.
+        # An item that was in progress when the run failed is "interrupted": the failure is not the item's
+        # own.
         cut_short = "interrupted" if run.stop_reason == "failed" else run.stop_reason or "running"
         unended = "not_started" if number > batch.iterations else cut_short
         reason, error = (
@@ -128,7 +133,8 @@ def _numbers(tx: Transaction, run: RunRow, batch: LoopRow, page: ItemPage) -> Se
     if not page.failed:
         return range(page.after + 1, batch.available + 1)[: page.limit]
     numbers = progress.fell_short(tx, run.id, batch.path, page.after, page.limit)
-    if run.stop_reason in UNMET:  # What stopped the run also cut these short.
+    # Also list the items that had started, but not ended, when the run stopped.
+    if run.stop_reason in UNMET:
         numbers += (
             set(range(page.after + 1, batch.iterations + 1))
             - progress.iterations(tx, run.id, batch.path).keys()
@@ -152,7 +158,7 @@ def lower_is_better(tx: Transaction, batch: LoopRow) -> bool:
 
 
 def attachments_of(submission: Submission, step_id: str) -> str | None:
-    """The key of the list of a `for_each`'s attached files, if it has one."""
+    """Return the store's key for the list of files attached to a `for_each`'s items, or None."""
     inside = (
         step for node in submission.plan.descendants() if node.id == step_id for step in node.descendants()
     )
@@ -160,14 +166,18 @@ def attachments_of(submission: Submission, step_id: str) -> str | None:
 
 
 def contents(values: Values, items_key: str, attachments_key: str | None) -> Iterator[str]:
-    """A digest of each item, and of its file's bytes where those are attached."""
+    """Yield a digest of each item's content, which covers the item's attached file if it has one."""
     files = values.items(attachments_key) if attachments_key else ()
     for item, file in zip_longest(values.items(items_key), files):
         yield hashlib.sha256(json.dumps([_however_spelt(item), file], sort_keys=True).encode()).hexdigest()
 
 
 def _however_spelt(item: Any) -> Any:
-    """A column takes the spelling that the flow gives it, which may differ between two runs."""
+    """Normalise an item's field names, so that the same item compares equal in two runs.
+
+    A column's name takes the spelling that the flow uses, and two flows may spell it differently. If two
+    names would become the same, the item is returned unchanged.
+    """
     if not isinstance(item, dict):
         return item
     loose = {loose_name(name): part for name, part in item.items()}

@@ -23,7 +23,7 @@ from rondel_store.coordination import leases
 
 @dataclass(frozen=True)
 class Listing:
-    """Which calls to list. The totals are of them all."""
+    """Which of the selected calls a cost report lists. The report's totals still cover all selected calls."""
 
     after: int = 0
     limit: int | None = None
@@ -52,7 +52,7 @@ def cost(tx: Transaction, selection: Selection, by: str | None, listed: Listing)
 
 
 def price_of(calls: Collection[CallPrice]) -> Decimal | None:
-    """None if one of them was answered and has no price."""
+    """Return the total price of the calls in dollars, or None if any answered call has no price."""
     if any(call.state == "answered" and call.usd is None for call in calls):
         return None
     return from_picodollars(sum(call.usd or 0 for call in calls))
@@ -80,7 +80,10 @@ def _groups(sums: list[Totals], notes: list[Notes], by: str, live_workers: set[s
 
 
 def _state(row: CallRow | Totals, live_workers: set[str]) -> CallState:
-    """With no survivor to say so in the store, a lost worker's open call still reads as unconfirmed."""
+    """Return a call's state, counting a call in flight as unconfirmed if its worker is no longer alive.
+
+    A surviving worker would record that in the store, but there may be no survivor.
+    """
     return "unconfirmed" if row.state == "in_flight" and row.worker_id not in live_workers else row.state
 
 

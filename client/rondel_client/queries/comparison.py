@@ -1,4 +1,4 @@
-"""Two batches, item by item."""
+"""Comparing the batches of two runs, item by item."""
 
 from __future__ import annotations
 
@@ -99,9 +99,11 @@ def verdict_on(pass_rate: Difference, score: Difference | None, sign: int = 1) -
 
 
 def if_deserved(verdict: ComparisonVerdict, lost: Sequence[int], left: Sequence[int]) -> ComparisonVerdict:
-    """Takes back a verdict that favours a run for the items that it got through.
+    """Withdraw a verdict of `better` or `worse` that may come only from the items that the winner dropped.
 
-    For each run, `lost` counts the items that did not pass or had no score, and `left` those that it did not end.
+    The verdict becomes `unfinished` if the winning run has items left, and `mixed` if that run lost more
+    items than the other. For each run, `lost` counts the items that did not pass or had no score, and `left`
+    counts the items that have not ended.
     """
     if verdict not in ("better", "worse"):
         return verdict
@@ -116,7 +118,10 @@ def _is_lost(item: Item, needs_score: bool) -> bool:
 
 
 def _gain(pair: ItemPair, sign: int) -> tuple[int, float]:
-    """Passing counts before the score, and any score is better than none."""
+    """Return how much better an item did in the second run, as (change in passing, change in score).
+
+    The tuples sort by passing first. Any score counts as better than no score.
+    """
     old, new = pair.first.score, pair.second.score
     by_passing = pair.first.failed - pair.second.failed
     if old is None or new is None:
@@ -127,7 +132,11 @@ def _gain(pair: ItemPair, sign: int) -> tuple[int, float]:
 def _finished_items(
     tx: Transaction, run: RunRow, key: str | None, loop: str | None
 ) -> dict[tuple[str, int], Item]:
-    """By content or key. Equal items are told apart by their order among themselves."""
+    """Return the run's finished items, under names by which they can be matched with another run's.
+
+    A name is the value of the item's field `key`, or else a digest of the item's content. It is paired with a
+    count from 1, which tells equal items apart by their order.
+    """
     batch, values, items = batch_of(tx, run.id, loop), Values(tx, run.id), items_of(tx, run, loop)
     files = attachments_of(from_data(Submission, values.resolve(run.submission_key)), batch.id)
     names = (

@@ -41,7 +41,10 @@ def explain(tx: Transaction, run: RunSummary) -> str:
 
 
 def _shortfall(run: RunSummary, path: str) -> str | None:
-    """None if a batch's counts already say it."""
+    """Return a sentence about the step or loop at `path`, which fell short.
+
+    Return None if `path` is inside a batch with failed items, since the batch's counts already report it.
+    """
     if any(each.items and each.items.failed and Address(path).iteration_of(each.path) for each in run.loops):
         return None
     loop = next((each for each in run.loops if each.path == path), None)

@@ -1,4 +1,4 @@
-"""Choosing runs."""
+"""Checking the filters with which users choose runs and events."""
 
 from __future__ import annotations
 
@@ -25,11 +25,15 @@ class RunFilter(TypedDict, total=False):
     tags: Mapping[str, str] | None
     since: str | date | None
     until: str | date | None
-    """A date, which is the whole of that UTC day; a time; or a span before now, such as `7d`."""
+    """Like `since`: a date (all of that UTC day is included), a time, or a span before now such as `7d`."""
 
 
 def store_filter(given: RunFilter) -> Filter:
-    """The store knows only `running`. Readers tell that from `waiting`."""
+    """Check a user's filter, and convert it to the store's `Filter`.
+
+    The store has no status `waiting`, so that becomes `running`. The caller must then tell the waiting runs
+    from the running ones.
+    """
     if unknown := given.keys() - RunFilter.__annotations__.keys():
         raise InputError(f"`{min(unknown)}` is not a filter. Use: {', '.join(RunFilter.__annotations__)}.")
     status = given.get("status")

@@ -1,4 +1,4 @@
-"""Which of a run's batches stand for it, and how their items went."""
+"""Choosing the batches that a run's summary reports, and counting how their items ended."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ from rondel_store.runs.progress import LoopRow
 
 
 def reported_batches(loops: Sequence[LoopRow]) -> list[LoopRow]:
-    """One for each `for_each` that is inside no other.
+    """Return the loop row to report for each `for_each` that is not inside another `for_each`.
 
-    One that is inside a `repeat` or an `optimize` runs many times. It is reported from the iteration that was
-    kept, or from the latest while that loop is still going.
+    A `for_each` inside a `repeat` or an `optimize` runs many times. Its row is taken from the iteration that
+    the outer loop kept, or from the latest iteration while the outer loop is still going.
     """
     by_path = {loop.path: loop for loop in loops}
     chosen: dict[str, tuple[bool, LoopRow]] = {}
@@ -38,7 +38,8 @@ def counts_of(tx: Transaction, loop: LoopRow) -> Items:
     good = [group for group in groups if group.stop_reason not in SHORTFALLS]
     done, passed = (sum(group.items for group in some) for some in (groups, good))
     scored, projected = sum(group.scored for group in groups), None
-    # An item that a budget cut short says nothing of what a whole one costs.
+    # If only the first items were run, project the cost of all items. There is no projection if a budget cut
+    # an item short, because that item's cost is too low.
     if done and loop.available > loop.cap and all(group.stop_reason != "budget" for group in groups):
         reused = offers.first_prices_under(tx, loop.run_id, loop.path)
         as_if_paid = [CallPrice(loop.path, "answered", usd) for usd in reused]

@@ -1,4 +1,4 @@
-"""Finding a run and what its row refers to, or saying why it cannot be had."""
+"""Loading a run, its submission and its error, with a clear message if the run is missing or deleted."""
 
 from __future__ import annotations
 

@@ -65,9 +65,8 @@ class Queries:
         return submission_of(self._store, self.row(run_id))
 
     def submitted(self, run_id: str) -> tuple[Flow, Submission]:
-        from rondel_core.flow.model import (
-            Flow,  # Building it would add a sixth to the time of `rondel status`.
-        )
+        # Imported here, because building the flow model would add a sixth to the time of `rondel status`.
+        from rondel_core.flow.model import Flow
 
         submission = self.submission(run_id)
         return Flow.model_validate(submission.flow), submission
@@ -116,9 +115,10 @@ class Queries:
             ]
 
     def exchanges(self, run_id: str, after: int) -> list[tuple[Turn, list[Entry]]]:
-        """Each turn but judges' and summaries, with what was new in its request and then its reply.
+        """Return each model turn after number `after`, with its request's new messages and then its reply.
 
-        The run's own request is left out.
+        Turns of judges and of summaries are left out. The run's first turn comes with its reply alone,
+        because its request is the caller's own input.
         """
         found: list[tuple[Turn, list[Entry]]] = []
         with self._store.read() as tx:
@@ -166,7 +166,7 @@ class Queries:
     def runs(
         self, *, limit: int | None = None, before: str | None = None, **only: Unpack[RunFilter]
     ) -> list[RunSummary]:
-        """Newest first. `before` is the id of the last run on the page before."""
+        """List the runs that fit the filter, newest first. `before` is the last id of the previous page."""
         status, chosen = only.get("status"), store_filter(only)
         with self._store.read() as tx:
             live, last = leases.live_workers(tx), None if before is None else require_run(tx, before)
@@ -178,7 +178,11 @@ class Queries:
             return [summary_of(tx, row, live, _ROWS_IN_A_LISTING) for row in islice(rows, limit)]
 
     def resumable(self, failed: bool, only: RunFilter) -> list[str]:
-        """The runs that wait for a worker and, if asked, the failed ones whose text is still there."""
+        """Return the ids of the runs that fit the filter and can be resumed.
+
+        These are the runs that wait for a worker. With `failed`, or a filter on that status, failed runs are
+        included too, unless their text was deleted.
+        """
         store_filter(only)
         statuses = [each for each in ("waiting", "failed") if only.get("status") in (None, each)]
         found = (run for status in statuses for run in self.runs(**(only | RunFilter(status=status))))
@@ -280,7 +284,10 @@ class Queries:
             return stats_of(tx, store_filter(only))
 
     def events(self, run_id: str, after: int, limit: int = 500) -> tuple[list[Event], bool]:
-        """The next events, and whether they are the last that the run will have."""
+        """Return up to `limit` events after number `after`, and whether they are the last.
+
+        They are the last if the run has ended and has no more events to read.
+        """
         with self._store.read() as tx:
             run, rows = require_run(tx, run_id), events.after(tx, run_id, after, limit)
         return [Event.model_validate(vars(row) | {"at": moment(row.at)}) for row in rows], run.ended and len(
@@ -301,6 +308,10 @@ class Queries:
 
 
 def _is_plainly_short_for(run_id: str, prefix: str) -> bool:
-    """`d4` may begin a generated id by chance, and `job-1` is more likely another run's name than short for `job-12`."""
+    """Return whether `prefix` is surely meant as short for `run_id`, so that the run may be changed.
+
+    A prefix as short as `d4` may begin a generated id by chance. And `job-1` is more likely another run's
+    name than short for `job-12`.
+    """
     is_generated = re.fullmatch("[0-9a-f]{12,16}", run_id) is not None
     return len(prefix) >= _SHORTEST_PREFIX and (is_generated or run_id[len(prefix)].isalpha())

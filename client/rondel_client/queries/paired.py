@@ -30,7 +30,7 @@ def difference(pairs: Sequence[tuple[float, float]]) -> Difference:
 
 
 def _mcnemar(changes: list[float]) -> _Test:
-    """The exact test, with the interval of Agresti and Min (2005)."""
+    """Return the p-value of McNemar's exact test, and the confidence interval of Agresti and Min (2005)."""
     up, down = changes.count(1), changes.count(-1)
     tail, ways = 0, 1
     for chosen in range(min(up, down) + 1):
@@ -42,7 +42,8 @@ def _mcnemar(changes: list[float]) -> _Test:
 
 
 def _paired_t(changes: list[float]) -> _Test:
-    # A few items that all move alike make t infinite, but coins would fall that way this often.
+    # The p-value is never allowed below this: the chance that coin tosses would move all changed items in the
+    # same direction. Otherwise a few items that all change by the same amount would make t infinite.
     by_coins = min(1, 2.0 ** (1 - sum(map(bool, changes))))
     if len(changes) < 2:
         return 1, None

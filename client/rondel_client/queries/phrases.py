@@ -6,7 +6,7 @@ from rondel_client.models import Items
 
 
 def tally(passed: int, unchecked: int, failed: int) -> str:
-    """Such as `3 passed, 2 done, 1 did not pass`. An item that had no check is only done."""
+    """Return counts in words, such as `3 passed, 2 done, 1 did not pass`. "Done" items had no check."""
     parts = [f"{passed:,} passed"] if passed or (failed and not unchecked) else []
     parts += [f"{unchecked:,} done"] if unchecked or not parts else []
     return ", ".join(parts + ([f"{failed:,} did not pass"] if failed else []))

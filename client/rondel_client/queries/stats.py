@@ -21,13 +21,17 @@ class _Tally:
     passed: int = 0
     gain: float = 0
     scored: int = 0
-    """How many had an earlier score to gain on."""
+    """How many loops reached this iteration with an earlier score, against which a gain can be measured."""
     usd: int = 0
     unpriced: bool = False
 
 
 def stats_of(tx: Transaction, only: Filter) -> list[LoopStats]:
-    """Forks are left out, since their early iterations are their originals' over again. So are loops cut short."""
+    """Return statistics by iteration for each loop of the runs that fit the filter.
+
+    Forks are left out, because their early iterations repeat those of the original run. Loops that were cut
+    short, and `for_each` loops, are left out too.
+    """
     tallies: dict[tuple[str, str], dict[int, _Tally]] = defaultdict(lambda: defaultdict(_Tally))
     for run in (run for run in runs.every(tx, only) if run.forked_from is None):
         counted_loops, cut_short = (
@@ -88,7 +92,11 @@ def _summed(flow: str, loop: str, tallies: list[_Tally]) -> LoopStats:
 
 
 def _sentence(tallies: list[_Tally]) -> str:
-    """About the lowest cap that keeps 95% of the passes, or else the one just under the longest loop."""
+    """Return a sentence on what a lower cap on iterations would have saved and lost.
+
+    The cap is the lowest that keeps 95% of the passes. If no lower cap does, or no loop passed, the cap is
+    one less than the length of the longest loop.
+    """
     if len(tallies) < 2:
         return "No loop went past its first iteration, so a lower cap would have changed nothing."
     passes, usd = sum(each.passed for each in tallies), sum(each.usd for each in tallies)

@@ -79,9 +79,11 @@ def summary_of(
 def status_of(
     tx: Transaction, run: RunRow, *, restored: bool = False, hidden: bool = False, brief: bool = False
 ) -> RunStatus:
-    """`restored` gives Python values as they went in; `hidden` includes the front ends' own variables.
+    """Build a run's full status: its summary, with its output, variables, input and explanation.
 
-    `brief` leaves out what grows with the run: its output, variables and input, and most loops and steps.
+    `restored` turns stored values back into the Python values that they were made from. `hidden` includes the
+    variables that Rondel adds for its own use. `brief` leaves out what grows with the run: its output,
+    variables and input, and most loops and steps.
     """
     values = Values(tx, run.id)
     summary = summary_of(tx, run, leases.live_workers(tx), _ROWS_IN_BRIEF if brief else MOST_ROWS)
@@ -93,7 +95,7 @@ def status_of(
     output = None if brief else read(run.output_ref)
     if run.ended_early and output is not None:
         output = _early_output(values, run, summary, variables, output)
-    # A failed run takes its steers up when it is resumed.
+    # A failed run's unsent steers still count as waiting, because resuming the run sends them.
     unsent: Literal["waiting", "not_used"] = "waiting" if run.status in ("running", "failed") else "not_used"
     asked = {} if run.deleted else values.resolve(run.submission_key)
     return RunStatus(
@@ -130,7 +132,11 @@ def loops_inside(tx: Transaction, run_id: str, path: str) -> list[LoopStatus]:
 def _early_output(
     values: Values, run: RunRow, summary: RunSummary, variables: dict[str, Any], best: Any
 ) -> Any:
-    """The flow's `output`, with the loop that was cut short standing for its best value so far."""
+    """Evaluate the flow's `output` expression for a run that ended early.
+
+    The loop that was cut short has no value yet, so `best`, its best value so far, is used in its place. If
+    there is no expression, or it fails or gives null, `best` itself is returned.
+    """
     source = values.resolve(run.submission_key)["flow"].get("output")
     if source is None:
         return best
@@ -175,7 +181,11 @@ def _waiting(
 
 
 def _why_no_worker(tx: Transaction, run: RunRow) -> str:
-    """A worker that cannot write cannot say so in the store. Its lease lapses, just as if it had died."""
+    """Explain why no live worker serves the run, and what the user can do about it.
+
+    A worker that cannot write to the store cannot report that there, and its lease lapses as if it had died.
+    So this also looks for a full disk, and for a worker whose process is still alive.
+    """
     pollers = leases.pollers_of(tx, run.queue)
     silent = next((lease for lease in leases.every(tx) if lease.id in pollers and lease.process_alive), None)
     if tx.driver.lacks_room():

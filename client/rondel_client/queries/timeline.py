@@ -58,7 +58,7 @@ class TimelineEntry(ReadModel):
 class Window:
     most: int
     after: int | None = None
-    """With None, the latest entries."""
+    """List the entries after this event number. With None, list the latest entries."""
     before: int | None = None
     kinds: Collection[Kind] | None = None
     under: str | None = None
@@ -87,7 +87,7 @@ def _is_trouble(entry: TimelineEntry) -> bool:
 
 
 def attachment_of(tx: Transaction, run_id: str, number: int, position: int) -> tuple[str, bytes]:
-    """Its media type and its bytes."""
+    """Return the media type and bytes of a file attached to turn `number`. `position` counts from 1."""
     values = Values(tx, run_id)
     files = [file for row in transcript.after(tx, run_id, number - 1, 1) for file in _attached(row, values)]
     if not 0 < position <= len(files):
@@ -115,7 +115,8 @@ class _Reader:
         match row.type:
             case "turn_ended":
                 found = self._turn(row.data["n"])
-            case "call_ended":  # A tool's result is with the turn that asked for it.
+            # A tool call gets no entry: its result is shown with the turn that asked for it.
+            case "call_ended":
                 found = None if row.data["tool"] else self._call(path, row.data["summary"])
             case "iteration_ended":
                 found = {
@@ -155,7 +156,10 @@ class _Reader:
         return {"kind": "command", "data": {"command": step["shell"], **printed}}
 
     def _checks(self, iteration: Address) -> dict[str, Any]:
-        """What the loop's functions said of the draft. A judge has a turn of its own."""
+        """Return the verdict and feedback that each of a loop's `until` functions gave in this iteration.
+
+        A judge's verdict is not included, because the judge's turn is an entry of its own.
+        """
         found = (self._result(iteration.with_part(f"until{n}")) for n in range(_CONDITIONS_LOOKED_FOR))
         verdicts = [result.verdict for result in found if result and result.verdict]
         return {
@@ -170,7 +174,10 @@ class _Reader:
 
     @cached_property
     def _steps(self) -> dict[str, dict[str, Any]]:
-        """By id. An id that two different steps have is left out, rather than guessed at."""
+        """The definitions of the flow's steps, by id.
+
+        If two different steps share an id, its definition is empty, since either step could be meant.
+        """
         from rondel_core.flow.model import Flow
         from rondel_core.flow.queries import walk
 

@@ -57,7 +57,10 @@ def _records(tx: Transaction, run_id: str, kind: str, loop: str) -> list[dict[st
 
 
 def _try_named(name: str, known: list[dict[str, Any]]) -> dict[str, Any]:
-    """An iteration's number alone means the try that it kept, or else its first."""
+    """Find the try named `ITERATION.CANDIDATE`, such as `2.1`, among the `known` tries.
+
+    An iteration's number alone means the try that the iteration kept, or else its first try.
+    """
     iteration, _, candidate = name.partition(".")
     fitting = [
         made

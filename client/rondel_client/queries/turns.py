@@ -1,4 +1,4 @@
-"""A transcript's rows, with their text."""
+"""Building a `Turn` from a row of the transcript, by loading the texts that the row refers to."""
 
 from __future__ import annotations
 

@@ -11,11 +11,12 @@ from rapidfuzz.distance import Indel
 
 Piece = tuple[Literal["same", "removed", "added"], str]
 
-# A word takes the space after it along, so that spaces alone match nothing. Chinese and Japanese go by the character.
+# Splits text into words. Each word includes the whitespace after it, so that the diff does not match spaces
+# by themselves. In Chinese and Japanese, each character counts as a word.
 _WORDS = re.compile(r"(?:[\u3000-\u9fff]|[^\s\u3000-\u9fff]+)\s*|\s+")
 _LINES = re.compile(r".*\n|.+")
 _MOST_PAIRS = 20_000**2
-"""The comparison takes a bit of memory for each pair of units."""
+"""The limit on old units (words or lines) times new units. The diff needs one bit of memory a pair."""
 
 
 def word_diff(old: str, new: str) -> list[Piece]:
@@ -26,7 +27,11 @@ def word_diff(old: str, new: str) -> list[Piece]:
 
 
 def _compared(old: str, new: str, units: tuple[re.Pattern[str], ...]) -> Iterator[Piece]:
-    """By the finest unit that is affordable. Lines that differ are then compared by the word."""
+    """Yield the diff of two texts, split by the first of `units` that stays within `_MOST_PAIRS`.
+
+    When the texts are split into lines, the lines that differ are compared again by the word. If no unit
+    stays within the limit, the old text is shown as replaced by the new.
+    """
     for unit in units:
         before, after = unit.findall(old), unit.findall(new)
         head = _shared_length(before, after)
@@ -52,7 +57,11 @@ def _shared_length(first: list[str], second: list[str]) -> int:
 
 
 def _replaced(old: str, new: str) -> Iterator[Piece]:
-    """Where only the space after a word differs, the word has not changed. Nor has a space that both end with."""
+    """Yield the pieces that show `old` being replaced by `new`.
+
+    A first word that both texts share, and whitespace that both end with, are marked as unchanged. So a word
+    is not shown as changed when only the space after it differs.
+    """
     old_word, new_word = (re.split(r"\s", text, maxsplit=1)[0] for text in (old, new))
     head = len(old_word) if old_word == new_word else 0
     space = _shared_length(*(list(reversed(text[max(head, len(text.rstrip())) :])) for text in (old, new)))

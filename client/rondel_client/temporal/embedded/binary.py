@@ -58,5 +58,6 @@ def find_or_fetch_binary(settings: Settings) -> Path:
 
 
 def _cached() -> Path:
-    # Outside RONDEL_HOME, so that a home that was copied or named by a .env cannot supply a program.
+    # The program is cached outside RONDEL_HOME. Otherwise a home folder that was copied from elsewhere, or
+    # named by a .env file, could supply a program for Rondel to run.
     return user_cache_path("rondel") / "temporal-1.7" / "temporal"

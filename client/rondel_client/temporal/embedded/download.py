@@ -1,6 +1,6 @@
-"""Fetches Temporal's CLI, which holds the server. Its one argument is where to put it.
+"""A script that downloads Temporal's CLI, which contains the server, to the path given as its argument.
 
-It has a process of its own so that the package manager's threads never live in the user's program.
+It runs in a process of its own, so that the package manager starts no threads in the user's program.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ async def _from_temporal(folder: Path, progress: Progress) -> Path:
     from temporalio.testing import WorkflowEnvironment
 
     progress.add_task("Fetching Temporal's server from its makers", total=None)
-    # The SDK downloads only on the way to starting a server.
+    # The SDK downloads the CLI only as part of starting a server, so start a server and stop it at once.
     await (await WorkflowEnvironment.start_local(download_dest_dir=str(folder))).shutdown()
     return next(folder.glob("temporal*"))
 

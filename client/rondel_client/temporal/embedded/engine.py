@@ -25,18 +25,20 @@ _HOST = "127.0.0.1"
 _KEY_BYTES = 32
 _START_SECONDS = 60
 _LARGEST_LOG_BYTES = 5_000_000
-# Without these a turn costs about five times as much.
+# Options that speed up the server. Without them a turn's overhead is about five times as high.
 TUNING = (
     *("--sqlite-pragma", "journal_mode=WAL"),
-    # A power cut may then take Temporal's last moments. The store has them, so they are not paid for again.
+    # With this setting a power cut may lose Temporal's last writes. The store still has the results, so no
+    # call is paid for again.
     *("--sqlite-pragma", "synchronous=NORMAL"),
     *("--dynamic-config-value", "system.enableActivityEagerExecution=true"),
     *("--dynamic-config-value", "history.transferProcessorMaxPollRPS=1000"),
-    # Continue-as-new and short timers would each wait up to a second.
+    # Without the next three settings, continue-as-new and short timers would each wait up to a second.
     *("--dynamic-config-value", 'history.workflowIdReuseMinimalInterval="0s"'),
     *("--dynamic-config-value", "history.timerProcessorMaxPollRPS=1000"),
     *("--dynamic-config-value", 'history.timerProcessorMaxTimeShift="50ms"'),
-    # Each `run` has a queue of its own, and one process gains nothing from splitting it in four.
+    # Each `run` has a task queue of its own, served by one process, so the default of four partitions for a
+    # queue gains nothing.
     *("--dynamic-config-value", "matching.numTaskqueueWritePartitions=1"),
     *("--dynamic-config-value", "matching.numTaskqueueReadPartitions=1"),
 )
@@ -50,7 +52,7 @@ class EmbeddedEngine:
         self.log_path = settings.home / "logs" / "temporal.log"
         self._attachment = ExitStack()
         self.key: bytes | None = None
-        """What seals the messages that pass through the server. It is read by `attach`."""
+        """The key that seals messages that pass through the server. None until `attach` loads it."""
 
     @property
     def address(self) -> str | None:
@@ -108,7 +110,7 @@ class EmbeddedEngine:
         )
 
     def stop(self) -> bool:
-        """False if it was not running."""
+        """Stop the server and wait for its supervisor to exit. Return False if no server was running."""
         if self.address is None:
             return False
         with locked(self.folder / "start.lock"):
@@ -117,7 +119,10 @@ class EmbeddedEngine:
                 return True
 
     def damage(self) -> str | None:
-        """What is wrong with the file of a server that is not running."""
+        """Check the server's SQLite file, and return a description of any damage, or None.
+
+        Call this only while the server is not running.
+        """
         if not self._database.exists():
             return None
         try:
@@ -134,7 +139,10 @@ class EmbeddedEngine:
         return None if verdict == "ok" else excerpt(verdict)
 
     def _set_aside_if_damaged(self) -> None:
-        """Nothing is lost with it: a run whose workflow is gone starts again from its results in the store."""
+        """Rename the server's SQLite file to `damaged.db` if it is damaged, so that the server starts afresh.
+
+        No work is lost: a run whose workflow is gone starts again from its results in the store.
+        """
         if (damage := self.damage()) is None:
             return
         for ending in ("", "-wal", "-shm"):
@@ -176,7 +184,7 @@ class EmbeddedEngine:
                 stdout=subprocess.PIPE,
                 stderr=server_log,
                 cwd=self.folder,
-                # It outlives this process, so it gets none of its keys.
+                # The server outlives this process, so it gets a minimal environment, with no API keys.
                 env={
                     name: os.environ[name]
                     for name in ("PATH", "TMPDIR", "LD_LIBRARY_PATH")

@@ -54,7 +54,10 @@ def write_state(folder: Path, **state: Any) -> None:
 
 
 def stop_server(folder: Path) -> None:
-    """Its state is on disk at every moment, so there is no need to wait long for a clean exit."""
+    """Stop the server with SIGTERM, and with SIGKILL if it is still running a few seconds later.
+
+    The server's state is always on disk, so there is no need to wait long for a clean exit.
+    """
     for ending in (signal.SIGTERM, signal.SIGKILL):
         if (pid := read_state(folder).get("pid")) and is_held(folder / "server.lock"):
             with suppress(ProcessLookupError):
@@ -78,12 +81,16 @@ def _supervise(folder: Path, idle_seconds: float, server: subprocess.Popen[bytes
             break
         time.sleep(0.2)
     if server is not None:
-        server.kill()  # Still alive only if the folder was deleted under it.
+        # The server is still alive here only if its folder was deleted while it ran.
+        server.kill()
         server.wait()
 
 
 def main(folder: Path, idle_seconds: float, command: list[str]) -> None:
-    """With no command it adopts a server whose supervisor was killed."""
+    """Fork into the background, start the server with `command`, and supervise the server until it stops.
+
+    With an empty `command`, supervise a server that is already running, whose supervisor was killed.
+    """
     if os.fork():
         return
     with locked(folder / "supervisor.lock"):
@@ -93,7 +100,8 @@ def main(folder: Path, idle_seconds: float, command: list[str]) -> None:
                 server = subprocess.Popen(command, pass_fds=[lock.fileno()], stdout=sys.stderr)
         pids = {"supervisor_pid": os.getpid()} | ({"pid": server.pid} if server else {})
         write_state(folder, **read_state(folder) | pids)
-        os.close(sys.stdout.fileno())  # Tells the process that started this one to go on.
+        # Closing stdout tells the process that launched the supervisor that it can stop waiting.
+        os.close(sys.stdout.fileno())
         _supervise(folder, idle_seconds, server)
     os._exit(0)
 
