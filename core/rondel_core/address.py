@@ -33,7 +33,7 @@ class Address(str):
 
     @property
     def path(self) -> Address:
-        """The step's own address."""
+        """The address of the step itself, without the part after `#`."""
         return Address(self.partition("#")[0])
 
     @property
@@ -49,7 +49,9 @@ class Address(str):
         return "[" in self
 
     def steps(self) -> Iterator[tuple[Address, int | None]]:
-        """Each step from the outermost down to this one, with its iteration if it is a loop around the rest."""
+        """The address of each step from the outermost down to this one, each with its iteration number or
+        None.
+        """
         for end in _STEP_END.finditer(self.path):
             yield Address(self[: end.start()]), int(end[1]) if end[1] else None
 

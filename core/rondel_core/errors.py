@@ -10,7 +10,10 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Remedy:
-    """An operation that would help. Each front end has its own name for it, which goes in the sentence's `{}`."""
+    """Advice in an error message to use another operation, such as `resume`.
+
+    Each front end puts its own name for the operation in place of the `{}` in `sentence`.
+    """
 
     sentence: str
     operation: Literal["list", "status", "resume", "fork"]
@@ -65,7 +68,7 @@ class StoreError(RondelError):
 
 
 class StepError(RondelError):
-    """A step cannot produce its value. It ends up in the run's `error`, not in the caller's lap."""
+    """A step cannot produce its value. This becomes the run's `error`, and is not raised to the caller."""
 
     code = "STEP_FAILED"
 

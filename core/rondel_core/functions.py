@@ -18,13 +18,13 @@ from rondel_core.flow.sameness import is_same_program
 from rondel_core.messages.submission import FORMAT, App, Submission
 
 HIDDEN_PREFIX = "__"
-"""Variables whose names start so are a front end's own, and users are not shown them."""
+"""Variables with this prefix are internal to a front end, and are not shown to users."""
 _RUNS_REMEMBERED = 1000
 
 
 @dataclass
 class RecordedCall:
-    """One call of a marked function, inside a durable one."""
+    """One call of a marked function from inside a durable function, with its result if that is recorded."""
 
     id: str
     is_recorded: bool = False
@@ -39,13 +39,14 @@ class Parent:
     stamp: str
     address: str
     budgets: list[tuple[str, dict[str, Any]]]
-    """Each one's scope and limits."""
+    """The scope and the limits of each budget that applies to the step."""
     place: str
-    """Tells the run from the step's others, and is the same after a crash and in a fork."""
+    """Distinguishes the new run from others that the step starts. It is the same after a crash and in a fork.
+    """
 
 
 class StepServices(Protocol):
-    """What a step's own code can ask of its worker. Each may block."""
+    """The services that a step's code can ask of its worker. Every method may block."""
 
     exit_code: int | None
     output: str | None
@@ -57,7 +58,7 @@ class StepServices(Protocol):
     def begin_call(self, digest: str, depth: int) -> RecordedCall: ...
 
     def end_call(self, call: RecordedCall, name: str, returned: tuple[Any] | None) -> None:
-        """`returned` is None if it raised."""
+        """Record the end of a call. `returned` holds its result in a tuple, or is None if the call raised."""
 
     def as_parent(self, digest: str) -> Parent: ...
 
@@ -66,31 +67,35 @@ class StepServices(Protocol):
 class Invocation:
     run_id: str
     key: str
-    """The same for every attempt at this call, and different for every other call."""
+    """The idempotency key: the same for every attempt at this call, and different for every other call."""
     store: Any
     meter: StepServices
     arguments: dict[str, Any] = field(default_factory=dict)
     names: dict[str, Any] = field(default_factory=dict)
     """What the step can read: built-in names and, for a `context` call, every variable."""
     variables: dict[str, Any] = field(default_factory=dict)
-    """For a `context` call. Changes made here are stored."""
+    """The flow's variables, if this is a `context` call. Changes that the function makes to them are stored.
+    """
     folder: Path | None = None
-    """For a file tool: all that it may touch."""
+    """For a file tool: the only folder that it may read or write."""
     workspace: Path | None = None
     """In an `optimize` of a repository: the try's copy."""
     abandoned: Future[None] = field(default_factory=Future)
-    """Done once nobody waits for the result any more."""
+    """Becomes done when nobody waits for the call's result any more, as after a timeout."""
     is_check: bool = False
     """The call is a loop's condition or a step's guard."""
     warnings: list[str] = field(default_factory=list)
-    """They are added to the run's when the call ends."""
+    """Warnings that are added to the run when the call ends."""
     recorded_call: str = ""
-    """The id of the marked function's call that this is inside."""
+    """The id of the `RecordedCall` inside which this code runs, or empty if there is none."""
     recording_depth: int = 0
-    """1 in a durable function, and one more in each marked function that it calls."""
+    """How deeply recorded calls are nested here.
+
+    It is 0 outside a durable function, 1 directly inside it, and one more in each marked function below it.
+    """
 
     def when_abandoned(self, act: Callable[[], object]) -> None:
-        """At once, if it already is."""
+        """Call `act` when the invocation is abandoned, or at once if it already has been."""
         self.abandoned.add_done_callback(lambda _: act())
 
 
@@ -107,43 +112,50 @@ class Returned:
 
 @dataclass(frozen=True)
 class Function:
-    """Its callables may block: each call gets a thread."""
+    """A function that a step or a model can call. Its callables may block, since each call gets a thread."""
 
     call: Callable[[Invocation], Returned]
     describe: Callable[[], dict[str, Any]] | None = None
-    """Its `description` and `parameters`, for a model."""
+    """Returns the `description` and `parameters` with which the function is offered to a model as a tool."""
     needs_approval: Callable[[Invocation], bool] | None = None
     parse: Callable[[Any], Any] | None = None
     """Turns a reply's JSON into a typed value, or raises `ValueError`."""
 
     server: McpServer | None = None
-    """In place of all the above: an MCP server that a Python program defines."""
+    """An MCP server that a Python program defines. If this is set, the other fields are not used."""
 
 
 FunctionTable = Mapping[str, Function]
 
 
 class Functions:
-    """A process's functions. Two flows of one shape name theirs alike, so a digest alone does not tell whose they are."""
+    """The registry of the users' functions in this process.
+
+    Two flows with the same structure have the same digest and the same names for their functions. So
+    functions are also kept by run and by module, to tell which flow they belong to.
+    """
 
     def __init__(self) -> None:
         self.named: dict[str, Function] = {}
-        """Marked for any flow. Of two with one name, the later."""
+        """Marked functions that any flow may call, by name. A later function replaces an earlier one."""
         self.of_module: dict[str, FunctionTable] = {}
-        """Those that each `--app` module marked, by its `module_key`."""
+        """The functions that each `--app` module marked, by the module's `module_key`."""
         self.of_flow: dict[tuple[str, str], tuple[dict[str, Any], FunctionTable]] = {}
-        """The flows in those modules with their functions, by `module:variable` and digest."""
+        """Each flow in an `--app` module, with its functions, by `module:variable` and the flow's digest."""
         self.of_run: dict[str, FunctionTable] = {}
-        """Of the runs that this process is working on."""
+        """The functions of each run that this process is working on, by the run's id."""
         self.nested_runs: set[str] = set()
         """The runs that a function has started, while this process works on them."""
         self.threads_before: dict[int, set[threading.Thread]] = {}
-        """For each durable function that is running: the threads that it cannot have started."""
+        """For each running durable function: the threads that already existed when it started.
+
+        Any other thread may have been started by that function.
+        """
         self._started_here: FIFOCache[tuple[str, str], FunctionTable] = FIFOCache(_RUNS_REMEMBERED)
         self._lock = threading.Lock()
 
     def remember(self, run_id: str, flow_hash: str, functions: FunctionTable) -> None:
-        """For the run and its forks, for as long as it is among the latest."""
+        """Keep a run's functions for the run and its forks, until newer runs push them out of the cache."""
         with self._lock:
             self._started_here[run_id, flow_hash] = functions
 
@@ -168,14 +180,18 @@ class Functions:
         }
         if app.flow_name:
             return loaded.get(app.flow_name, {})
-        # A run that does not name its flow's variable is known only by its shape and its target.
+        # The run does not record which variable held its flow. So use a loaded flow only if it is the single
+        # one that matches the run's flow and the variable in the run's target, if the target names one.
         variable = (app.target or "").partition(".py:")[2]
         fitting = [table for name, table in loaded.items() if variable in ("", name.partition(":")[2])]
         return fitting[0] if len(fitting) == 1 else {}
 
 
 def module_key(written: str) -> str:
-    """The same for `app`, `pkg.app` and `src/app.py`, since a worker may be given it in another form."""
+    """A module's bare name: `app` for each of `app`, `pkg.app` and `src/app.py`.
+
+    A worker may be given the module in a different form from the one that the run was submitted with.
+    """
     return Path(written).stem if written.endswith(".py") else written.rpartition(".")[2]
 
 

@@ -1,7 +1,7 @@
-"""Keeping what Rondel stores its owner's alone.
+"""Making the files that Rondel stores accessible only to their owner.
 
-The home itself may be a folder that the user made, with other things in it. So it keeps its mode, and each
-file and folder that Rondel puts there is made private.
+Rondel's home may be a folder that the user made, with other things in it. So the home's own permissions are
+left alone, and each file and folder that Rondel puts there is made private.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ def is_private(path: Path) -> bool:
 
 
 def make_private(path: Path) -> None:
-    """It does nothing to a path that does not exist, or that this user cannot change."""
+    """Remove the group's and others' access. Does nothing if the path is missing or cannot be changed."""
     with suppress(OSError):
         if not is_private(path):
             path.chmod(stat.S_IMODE(path.stat().st_mode) & ~_RIGHTS_OF_OTHERS)
@@ -34,10 +34,11 @@ def private_folder(path: Path) -> Path:
 
 
 def private_secret(path: Path, new: str) -> str:
-    """The secret that is kept in this file, which is `new` if there was none.
+    """The secret stored in this file. If there is no such file, `new` is stored and returned.
 
-    One that others could read is replaced: they may know it, or it came with a cloned folder. Of two
-    processes that start together, both get the first one's.
+    A file that is open to other users, or belongs to another user, is replaced: others may know the secret,
+    or the file came with a cloned folder. If two processes start together, both get the secret that was
+    written first.
     """
     with suppress(FileNotFoundError):
         if is_private(path) and path.stat().st_uid == os.geteuid():

@@ -12,14 +12,17 @@ from typing import Any
 from urllib.parse import quote
 
 REDACTED = "[redacted]"
-# Shorter ones are placeholders for local servers.
+# A value shorter than this is not redacted. It is taken for a placeholder key, as local servers accept.
 _SHORTEST = 7
 _DATE_OR_NUMBER = re.compile(
     r"[+-]?[\d,]*\.?\d+(?:[eE][+-]?\d{1,3})?|\d{1,4}([-/.])\d{1,2}(?:\1\d{1,4})?(?:[T ][\d:.]+ ?(?:Z|[+-][\d:]+)?)?"
 )
 _WORD = r"(?:[A-Z]?[a-z]{1,14}|[A-Z]{1,14})"
 _ORDINARY = re.compile(rf"{_WORD}(?:[ _.-]{_WORD})?\d{{0,4}}")
-"""Such as `postgres`, `not-needed` or `password123`: text that may well be in a file for another reason."""
+"""Matches secrets that look like ordinary words, such as `postgres`, `not-needed` or `password123`.
+
+Such text may be in a file for other reasons, so it is redacted only from errors and logs.
+"""
 _distinctive: dict[str, str] = {}
 """Each way of writing a secret, with the name of the setting that it came from."""
 _ordinary: set[str] = set()
@@ -41,7 +44,11 @@ def keep_secret(secret: str | None, name: str) -> None:
 
 
 def redact_content(text: str, *, unless_in: str = "") -> str:
-    """For a user's file or a command's output, which must stay as it is unless it truly holds a secret."""
+    """Replace the secrets in content, such as a user's file or a command's output.
+
+    Secrets that look like ordinary words are left alone, so that innocent text is not damaged. So is any
+    secret that also occurs in `unless_in`.
+    """
     for secret in sorted(_distinctive, key=len, reverse=True):
         if secret in text and secret not in unless_in:
             text = text.replace(secret, REDACTED)
@@ -64,7 +71,10 @@ def redact_data(data: Any) -> Any:
 
 
 def redact(text: str) -> str:
-    """For errors and logs, since providers and HTTP libraries quote keys back. An ordinary word goes too, if it is whole."""
+    """Replace the secrets in an error or a log line, where providers and HTTP libraries may quote a key.
+
+    Unlike `redact_content`, this also replaces a secret that looks like an ordinary word, if it stands alone.
+    """
     text = redact_content(text)
     for secret in tuple(_ordinary):
         text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w|://)", REDACTED, text)
@@ -73,7 +83,7 @@ def redact(text: str) -> str:
 
 @contextmanager
 def noting_redactions() -> Iterator[set[str]]:
-    """Collects the names of the secrets that this thread or task takes out of any text meanwhile."""
+    """Collect the names of the secrets that this thread or task redacts inside the `with` block."""
     token = _found.set(found := set[str]())
     try:
         yield found

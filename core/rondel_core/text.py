@@ -51,5 +51,5 @@ def is_text_encoding(name: str) -> bool:
 
 
 def loose_name(column: str) -> str:
-    """The same for every spelling that a column answers to."""
+    """A column's name in a normal form that ignores case, and treats spaces, `_` and `-` alike."""
     return re.sub(r"[\s_-]+", "_", column.strip().casefold())

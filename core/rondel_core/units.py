@@ -40,13 +40,16 @@ def utc_time(seconds: float) -> str:
 
 
 def duration_text(seconds: float) -> str:
-    """As `parse_duration` reads it, in the largest unit that it fills."""
+    """A duration as text such as `1.5h`, in the largest unit that fits. `parse_duration` can read it back."""
     unit = next((unit for unit in "dhm" if seconds >= _SECONDS[unit]), "s")
     return f"{seconds / _SECONDS[unit]:.3g}{unit}"
 
 
 def to_picodollars(usd: Decimal) -> int:
-    """Integers add exactly in SQL. A rate per million tokens with six decimals loses nothing."""
+    """Dollars as a whole number of picodollars, which SQL can add up exactly.
+
+    The unit is small enough to hold one token's price, for a rate per million tokens with six decimals.
+    """
     return int(usd.scaleb(_PICO).to_integral_value(ROUND_HALF_EVEN))
 
 
@@ -55,5 +58,5 @@ def from_picodollars(picodollars: int) -> Decimal:
 
 
 def dollars_to_picodollars(usd: float) -> int:
-    """As the number was written, not as its float happens to fall."""
+    """A float of dollars as picodollars, by its decimal digits, so that 0.1 has no binary rounding error."""
     return to_picodollars(Decimal(repr(usd)))

@@ -1,4 +1,6 @@
-"""Telling a summary from a reply that only stands in its place. It is all that is kept of the messages.
+"""Checking that a model's reply is a real summary, and not a refusal or a stub.
+
+This matters because the model sees only the summary from then on, in place of the older messages.
 
 A refusal is known by its opening words in the most used languages. In any other language it is known by its
 length, since one or two sentences cannot stand for messages that say many different things.
@@ -31,15 +33,19 @@ _REFUSAL = re.compile(
 
 
 def is_refusal(reply: str) -> bool:
-    """Only the start of a short reply counts, since an honest summary may tell of a refusal in the messages."""
+    """Whether the reply is a refusal to summarise.
+
+    Only the start of a short reply is checked, since a real summary may mention a refusal in the messages.
+    """
     return len(reply) <= _LONGEST_REFUSAL and _REFUSAL.match(reply.replace("’", "'")) is not None
 
 
 def least_summary_bytes(material: str, earlier: str, limit: int) -> int:
-    """The shortest reply that can be a summary of the messages and of the earlier summary.
+    """The fewest bytes that a reply needs to count as a summary of the messages and the earlier summary.
 
-    It goes by the number of different words, so 2,000 log lines that differ in their numbers may become one
-    sentence. Prose of 6,000 tokens needs the most, which is 200 bytes, or less in a context under 4,000 tokens.
+    The minimum grows with the number of different words, so 2,000 log lines that differ only in their numbers
+    may become one sentence. It is capped at 200 bytes, which about 6,000 tokens of prose reach. The cap is
+    lower for a context of under 4,000 tokens.
     """
     needed = _different_words(material) // _WORDS_FOR_A_BYTE + _different_words(earlier) // 2
     return max(_LEAST_BYTES, min(needed, _MOST_BYTES, limit // 20))

@@ -1,7 +1,7 @@
 """When a conversation must be summarised, and which part of it.
 
-Sizes are in bytes, which the provider's count of the last request turns into tokens. Nothing else goes
-into the decision, so it is the same after a crash.
+Sizes are measured in bytes, and converted to tokens at the rate that the provider counted for the last
+request. The decision uses only stored data, so it comes out the same after a crash.
 """
 
 from __future__ import annotations
@@ -20,7 +20,8 @@ from rondel_core.compaction.view import (
 from rondel_core.messages.conversation import STEER_OPENING, Entry, Summary
 
 MOST_IN_VAIN = 2
-# Shares of the limit.
+# Fractions of the context limit. A conversation is summarised above `_FULL`, and should then be under `_AIM`.
+# Within that, the latest messages may take up to `_LATEST_MESSAGES`, and `_SUMMARY` is left for the summary.
 _FULL = 0.8
 _LATEST_MESSAGES = 0.2
 _AIM = 0.5
@@ -40,19 +41,22 @@ def size_of(entry: Entry) -> int:
 
 @dataclass(frozen=True)
 class Fit:
-    """A conversation beside the context that it must fit."""
+    """A conversation measured against the context limit of the model that it is sent to."""
 
     entries: Sequence[Entry]
     overhead: int
     """The bytes of the instructions and the tools."""
     model: str
     stated_limit: int | None
-    """From the flow, or else the price list."""
+    """The context limit in tokens that the flow sets, or else the model's limit from the price list."""
     reply_tokens: int = 0
     task: str | None = None
-    """The run's input. In a session it is neither the first message nor always the latest."""
+    """The run's input, which is always sent word for word.
+
+    It is found by its text, because in a session it need not be the first message or the latest.
+    """
     refused_at: int | None = None
-    """The limit that a refusal of this very request has shown."""
+    """The context limit inferred from the provider's refusal of this request as too long, if it refused."""
 
     @cached_property
     def summary(self) -> Summary | None:
@@ -70,7 +74,10 @@ class Fit:
 
     @property
     def longest_result(self) -> int:
-        """About a quarter of the context."""
+        """The most characters of tool results to show for one round of calls.
+
+        This is the token limit taken as a number of characters, so about a quarter of the context.
+        """
         return min(self.limit or LONGEST_RESULT, LONGEST_RESULT)
 
     @cached_property
@@ -106,22 +113,33 @@ class Fit:
 
     @property
     def in_vain(self) -> int:
-        """A summary that the provider refused at once was in vain, whatever the estimate said."""
+        """How many summaries in a row have left the conversation too long.
+
+        If the provider refused the request right after a summary, that summary counts, even if the estimate
+        said that the conversation would fit.
+        """
         if self.summary is None or self.summary["limit"] < (self.limit or 0):
             return 0
         was_refused = self.refused_at is not None and self.entries[-1].summary is not None
         return self.summary["in_vain"] + (was_refused and self.summary["in_vain"] < MOST_IN_VAIN)
 
     def after_refusal(self, stated: int | None) -> Fit:
-        """`stated` is the limit that the provider named, if it named one."""
+        """This fit with a lower limit, after the provider refused the request as too long.
+
+        `stated` is the limit that the provider named, if it named one.
+        """
         accepted = self.last_count[1] if self.last_count and not self.entries[-1].summary else 0
         guess = accepted if accepted > self.tokens / 2 else self.tokens * 2 // 3
-        # A limit far above the estimate shows that the estimate is wrong, and the estimate is what it is held to.
+        # If the stated limit is far above the estimated size, the estimate must be too low. Later checks
+        # compare the estimate with the limit, so the limit is capped a little above the estimate.
         limit = min(stated, self.tokens * 5 // 4) if stated else guess
         return replace(self, refused_at=max(1, min(limit, self.learnt_limit or limit)))
 
     def next_summary(self) -> Summary:
-        """It keeps as many of the latest messages as leave the conversation well below the limit."""
+        """Choose the entries that the next summary replaces.
+
+        As many of the latest messages are kept as leave the conversation well below the limit.
+        """
         limit, (before, after) = self.limit or 0, positions_in_view(self.entries)
         pinned = self._word_for_word([*before, *after])
         fixed = self.overhead + sum(size_of(self.shown[position]) for position in pinned)
@@ -146,20 +164,24 @@ class Fit:
         )
 
     def replaced_by(self, summary: Summary) -> list[Entry]:
-        """The entries that are sent now, and would be no longer."""
+        """The entries that are currently sent to the model, and that this summary would replace."""
         before, after = positions_in_view(self.entries)
         gone = (each for each in (*before, *after) if each < summary["end"] and each not in summary["kept"])
         return [self.shown[position] for position in gone]
 
     def entry_for(self, summary: Summary, text: str) -> Entry:
-        """The summary as it is stored, with whether it has helped."""
+        """The entry to store for a summary, with `in_vain` updated by whether the conversation then fits."""
         then = replace(self, entries=[*self.entries, Entry("user", text, summary=summary)], refused_at=None)
         was_refused_again = bool(self.entries[-1].summary)
         in_vain = summary["in_vain"] + 1 if then.is_full else summary["in_vain"] if was_refused_again else 0
         return Entry("user", text, summary=summary | {"in_vain": in_vain})
 
     def _word_for_word(self, positions: list[int]) -> list[int]:
-        """The opening, the task, the question that is being answered, instructions and steers."""
+        """The positions, among those given, of the entries that are never summarised.
+
+        They are the first and the latest user message and the run's input, with their files, and all system
+        messages and steering notes.
+        """
         said = [position for position in positions if self.entries[position].role in ("user", "system")]
         asked = [position for position in said if not self.entries[position].text.startswith(STEER_OPENING)]
         texts = [

@@ -1,4 +1,7 @@
-"""Asking for a summary. What does not fit one request is summarised in pieces, each carrying on the last."""
+"""Writing the request for a summary.
+
+Messages that do not fit in one request are summarised in pieces. Each request includes the summary so far.
+"""
 
 from __future__ import annotations
 
@@ -34,13 +37,19 @@ def as_material(entries: Sequence[Entry]) -> str:
 
 
 def next_piece(material: str, start: int, most_bytes: int) -> str:
-    """Whole messages, unless the first is itself too long."""
+    """The next part of `material` to summarise, from `start`.
+
+    It ends at the end of a message, unless its first message alone is longer than `most_bytes`.
+    """
     piece = material[start : start + most_bytes].encode(errors="replace")[:most_bytes].decode(errors="ignore")
     return piece[: piece.rfind("\0") + 1] or piece
 
 
 def summary_prompts(task: str, earlier: str, piece: str, limit: int, failures: int) -> tuple[str, str]:
-    """The system message and the user message. After a failure it asks for less, and sets a least length."""
+    """The system message and the user message that ask for a summary.
+
+    After a failed attempt, they ask for fewer words, and also state a minimum length.
+    """
     words = max(20, min(limit // 20, _MOST_WORDS) // (1 + failures))
     parts = {"task": task, "earlier_summary": earlier, "messages": piece.replace("\0", "\n\n").strip()}
     tagged = "".join(f"<{tag}>\n{text}\n</{tag}>\n\n" for tag, text in parts.items() if text)

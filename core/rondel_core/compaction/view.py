@@ -11,7 +11,10 @@ from rondel_core.messages.conversation import Entry
 READ_RESULT = "read_result"
 """The tool that a model is given once it has been shown only part of a result."""
 LONGEST_RESULT = 300_000
-"""In characters, for one round of tool calls. With compaction it is less, if the context is small."""
+"""The most characters of tool results that a model is shown for one round of calls.
+
+With compaction the limit is lower, if the model's context is small.
+"""
 _LONGEST_PREVIEW = 8_000
 _SHORTEST_PREVIEW = 200
 _SUMMARY_OPENING = "Older messages were removed to save room. This is a summary of them:\n\n"
@@ -25,7 +28,7 @@ def latest_summary(entries: Sequence[Entry]) -> Entry | None:
 
 
 def positions_in_view(entries: Sequence[Entry]) -> tuple[list[int], list[int]]:
-    """Of the entries that are sent: those before the summary, and those after it."""
+    """The positions of the entries that a model is sent: those before the summary, and those after it."""
     latest = latest_summary(entries)
     kept, end = (latest.summary["kept"], latest.summary["end"]) if latest and latest.summary else ([], 0)
     return kept, [position for position in range(end, len(entries)) if not entries[position].summary]
@@ -38,12 +41,16 @@ def in_view(entries: Sequence[Entry]) -> list[Entry]:
 
 
 def with_previews(entries: Sequence[Entry], longest: int | None) -> Sequence[Entry]:
-    """Gives `entries` itself if no round's results are longer than that."""
+    """The entries, with long tool results cut to a preview wherever one round's results exceed `longest`.
+
+    Returns the same `entries` object if nothing is cut.
+    """
     if longest is None:
         return entries
     previews: dict[int, Entry] = {}
     results = [position for position, entry in enumerate(entries) if entry.role == "tool"]
-    # The results of one round are neighbours, so their numbers rise in step with their positions.
+    # Group the results by round. A round's results are adjacent entries, so within a round the difference
+    # between a result's position and its number is constant.
     for _, same_round in groupby(enumerate(results, 1), lambda result: result[1] - result[0]):
         numbered = list(same_round)
         if sum(len(entries[position].text) for _, position in numbered) > longest:

@@ -22,8 +22,8 @@ def is_loopback(url: str) -> bool:
 def keep_off_proxies(urls: Iterable[str] = ()) -> None:
     """Add this machine's usual names, and those among these URLs, to `no_proxy`.
 
-    It is done in the environment, since every HTTP client reads that: ours, the clients that a user's own code
-    makes for the gateway, and those of the commands that we start.
+    The environment is changed because every HTTP client reads it: Rondel's own, those that a user's code
+    makes for the gateway, and those in the commands that Rondel starts.
     """
     from urllib.request import getproxies
 
@@ -32,7 +32,8 @@ def keep_off_proxies(urls: Iterable[str] = ()) -> None:
     if not proxies.keys() & {"http", "https", "all"} or "*" in exempt:
         return
     for scheme in proxies.keys() & {"http", "https"}:
-        # On macOS they may be the system's, which Python passes over once the environment has `no_proxy`.
+        # On macOS the proxies may come from the system's settings, which Python ignores once `no_proxy` is
+        # set. Copy them into the environment, so that they stay in use.
         os.environ.setdefault(f"{scheme}_proxy", proxies[scheme])
     hosts = [*exempt, *_USUAL_HOSTS, *(_host_of(url) for url in urls if is_loopback(url))]
     os.environ["no_proxy"] = os.environ["NO_PROXY"] = ",".join(dict.fromkeys(hosts))

@@ -1,4 +1,4 @@
-"""Finding an MCP server's settings, and what is wrong with them before it is started."""
+"""Looking up an MCP server's settings, and checking that the variables it needs are set."""
 
 from __future__ import annotations
 
@@ -16,7 +16,11 @@ def configured_server(name: str, settings: Settings) -> McpServer:
 
 
 def variables_for(server: McpServer, settings: Settings) -> Settings:
-    """Where to look up what a server is given. One in config.toml is only as trusted as the home that holds that."""
+    """The settings in which to look up the variables that are passed to a server.
+
+    If a folder's `.env` chose `RONDEL_HOME`, it also chose the config.toml there. A server from that file
+    then gets only the variables of the `.env`, and no secret from the environment.
+    """
     return settings.secrets_for("RONDEL_HOME") if server in settings.config.mcp.values() else settings
 
 

@@ -1,4 +1,4 @@
-"""The one list of the secrets in the environment, in a `.env` and in MCP servers' settings."""
+"""Deciding which values are secrets, in the environment, in a `.env` and in MCP servers' settings."""
 
 from __future__ import annotations
 
@@ -23,14 +23,20 @@ _THE_USERS = re.compile(
 )
 _PASSWORD_IN_URL = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
 _NAMED_VALUE = re.compile(r"(?<![\w-])([\w-]+)(?:=|: ?)(?:Bearer |Basic )?([^&,;\s]+)")
-"""As in a URL's query, a header or `--token=...`."""
+"""A name and its value, as in a URL's query, a header or `--token=...`."""
 _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w.+=-]{20,}")
 _NOT_SECRET_ITSELF = re.compile(r"TEMPORAL_TLS.*(?:_PATH|_NAME)|RONDEL_DATABASE_URL")
-"""These show in errors, where they help. The store's driver hides the URL's password."""
+"""Variables whose values are not redacted as a whole, because they are useful in error messages.
+
+The store's driver hides the password in the database's URL.
+"""
 
 
 def withheld_from_commands(name: str, settings: Settings) -> bool:
-    """Rondel's own, and the providers'. A command does get the user's others, such as GITHUB_TOKEN, to do its job."""
+    """Whether a variable is kept out of commands' environments: Rondel's own secrets and providers' keys.
+
+    The user's other secrets, such as GITHUB_TOKEN, are passed on, because a command may need them.
+    """
     receivers = settings.config.notify.values()
     named = key_variables(settings) | {
         each for receiver in receivers for each in (receiver.url_env, receiver.secret_env)
@@ -40,7 +46,7 @@ def withheld_from_commands(name: str, settings: Settings) -> bool:
 
 
 def holds_a_models_key(name: str, value: str, settings: Settings) -> bool:
-    """By its name, or as a copy of one under another."""
+    """Whether a variable holds a model provider's key: it has a key's name, or its value contains a key."""
     names = key_variables(settings) | _OTHER_MODEL_KEYS
     keys = (settings.get(each) or "" for each in names)
     return bool(value.strip()) and (
@@ -63,7 +69,10 @@ def secrets_in(variables: Mapping[str, str], settings: Settings) -> Iterator[tup
 
 
 def keep_secrets_of(settings: Settings) -> None:
-    """From now on, their values are redacted. That includes those in `.env` that the environment overrides."""
+    """Register every secret in the settings for redaction.
+
+    That includes values in `.env` that the environment overrides.
+    """
     for variables in (settings.env, settings.dotenv):
         for secret, name in secrets_in(variables, settings):
             keep_secret(secret, name)
@@ -72,7 +81,10 @@ def keep_secrets_of(settings: Settings) -> None:
 
 
 def keep_secrets_of_server(server: McpServer, settings: Settings) -> None:
-    """A server's variables have all sorts of names, so a value that looks random counts too."""
+    """Register the secrets in an MCP server's variables, URL and arguments for redaction.
+
+    A server's variables can have any name, so a value that looks random also counts as a secret.
+    """
     given = {name: settings.get(name) or "" for name in server.pass_env} | server.env
     found = [
         *secrets_in(given, settings),

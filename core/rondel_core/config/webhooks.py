@@ -21,7 +21,7 @@ class Receiver:
 
     @property
     def digest(self) -> str:
-        """Stands for it in the store, since a URL can be a secret."""
+        """A hash that identifies the receiver in the store, in place of a URL that may be a secret."""
         return hashlib.sha256(f"{self.name} {self.url}".encode()).hexdigest()
 
     @property

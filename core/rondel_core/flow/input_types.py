@@ -33,12 +33,16 @@ def typed_inputs(types: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str
 
 
 def typed_input(name: str, written_type: Any, value: Any) -> Any:
-    """Raises `InputError` unless the value fits, as it is or as what its text says."""
+    """The value of an input as its declared type. Text that does not fit is read as a boolean or as JSON.
+
+    Raises `InputError` if the value still does not fit.
+    """
     schema = full_schema(written_type)
     try:
         plain = flatten(value)[0]
     except ValueError:
-        return value  # Storing it says what is wrong.
+        # The value cannot be stored. The code that stores it reports that, with the reason.
+        return value
     if (fault := misfit(schema, plain)) is None:
         return value
     for reading in _readings(value) if isinstance(value, str) else ():

@@ -8,13 +8,16 @@ from rondel_core.flow.parts import ToolOptions
 
 PREFIX = "mcp:"
 OWN = "@"
-"""Starts the name of a server that a Python program defines. It is found among that program's functions."""
+"""The prefix of the name of a server that a Python program defines.
+
+Such a server is looked up among the program's functions, and not in config.toml.
+"""
 
 
 class McpName(NamedTuple):
     server: str
     tool: str | None
-    """None for all of the server's."""
+    """The tool's name, or None for all of the server's tools."""
 
     @property
     def function(self) -> str | None:
@@ -31,7 +34,7 @@ def mcp_names(options: ToolOptions) -> list[McpName]:
 
 
 def names_of_server(server: str) -> set[str]:
-    """The ways in which `approve_tools` can mean all of its tools."""
+    """The names by which `approve_tools` can refer to all of a server's tools."""
     return {spelling for name in (server, server.removeprefix(OWN)) for spelling in (name, f"{PREFIX}{name}")}
 
 

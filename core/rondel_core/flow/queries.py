@@ -1,4 +1,4 @@
-"""Questions about a flow: its steps in order, their voices, and what they need."""
+"""Queries on a flow: its steps in order, their model settings, and the functions and servers they need."""
 
 from __future__ import annotations
 
@@ -35,7 +35,10 @@ def walk(flow: Flow) -> Iterator[tuple[Step, tuple[Flow, ...]]]:
 
 
 def speakers(step: Step, around: tuple[Flow, ...]) -> dict[tuple[str, int], ModelOptions]:
-    """The model settings of each voice in a step, by role and position, with what they inherit filled in."""
+    """The model settings of each prompt, party, judge and summariser in a step, by role and position.
+
+    Settings inherited from the step or from the flows around it are filled in.
+    """
     inherited = ModelOptions(model=next((flow.model for flow in reversed(around) if flow.model), None))
     voices = {("step", 0): _merged(inherited, step)} if isinstance(step, PromptStep) else {}
     for position, party in enumerate(step.talk.parties if isinstance(step, TalkStep) else ()):

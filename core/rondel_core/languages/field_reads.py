@@ -1,4 +1,4 @@
-"""Which fields of one value an expression or a template reads, and whether it copes without them."""
+"""Finding which fields of a value an expression or a template reads, and whether each may be missing."""
 
 from __future__ import annotations
 
@@ -12,9 +12,11 @@ from rondel_core.languages.expressions.values import is_nullish
 FieldPath = tuple[str, ...]
 """`("address", "city")` for `item.address.city`. It is empty for the whole value."""
 
-# The parser treats `?.` as `.`, so it is written as a field of this name to keep it in the tree.
+# The parser drops the difference between `?.` and `.`. To keep it in the tree, `a?.b` is rewritten as
+# `a.$optional.b` before parsing.
 _OPTIONAL = "$optional"
-# These give an empty or false result for a missing value, so testing their result tests the value.
+# Functions, methods and filters that give an empty or false result for a missing value. A test of their
+# result is therefore a test of whether the value is present.
 _KEEP_EMPTINESS = frozenset(
     {"Boolean", "Array.isArray", "trim", "strip", "length", "count", "lower", "upper", "title", "capitalize"}
 )
@@ -24,16 +26,16 @@ _ORDERINGS = ("<", "<=", ">", ">=")
 
 @dataclass(frozen=True)
 class Context:
-    """What is known at one place in a tree."""
+    """What is known at one place in a syntax tree: the names for the value, and when the place is reached."""
 
     names: Mapping[str, FieldPath]
-    """The variables that hold the value, or a part of it."""
+    """The variables that hold the value or a part of it, each with the path of that part."""
     only_with: frozenset[FieldPath] = frozenset()
     """The place is reached only if the value has all of these fields."""
     only_without: frozenset[FieldPath] = frozenset()
     """The place may be avoided if the value has any of these fields."""
     conditional: bool = False
-    """Whether the place is reached also depends on something else."""
+    """True if reaching the place also depends on a condition other than the presence of those fields."""
 
     def without_names(self, names: Tree) -> Context:
         return replace(self, names={name: path for name, path in self.names.items() if name not in names})
@@ -44,7 +46,7 @@ class FieldRead:
     path: FieldPath
     context: Context
     optional: bool = False
-    """The read tests for the field, or gives it a default."""
+    """Whether the field may be missing, because the read only tests for it or gives it a default."""
     as_number: bool = False
 
 
@@ -53,7 +55,7 @@ def expression_tree(source: str) -> Tree:
 
 
 def path_of(tree: Tree, context: Context) -> FieldPath | None:
-    """The field that a tree names, if it is nothing but a field."""
+    """The path of the field that the tree reads, or None if the tree is anything but a plain field access."""
     match tree:
         case ("name", name):
             return context.names.get(name)
@@ -63,7 +65,10 @@ def path_of(tree: Tree, context: Context) -> FieldPath | None:
 
 
 def field_reads(tree: Tree, context: Context, *, tested: bool = False) -> Iterator[FieldRead]:
-    """With `tested`, all that matters of the tree's value is whether there is one."""
+    """Every read of the value's fields in the tree.
+
+    `tested` means that the tree is only tested for having a value, so the field that it names may be missing.
+    """
     if (path := path_of(tree, context)) is not None:
         yield FieldRead(_plain(path), context, tested or _OPTIONAL in path)
         return
@@ -101,7 +106,10 @@ def field_reads(tree: Tree, context: Context, *, tested: bool = False) -> Iterat
 
 
 def condition_reads(tree: Tree, context: Context) -> Iterator[FieldRead]:
-    """A condition such as `item.kind == "bug"` has a proper answer for an item that has no `kind`."""
+    """The reads in a condition, all marked as conditional.
+
+    A missing field is no mistake there: `item.kind == "bug"` is simply false for an item that has no `kind`.
+    """
     return field_reads(tree, replace(context, conditional=True), tested=True)
 
 
@@ -124,7 +132,7 @@ def given(test: Tree, holds: bool, context: Context) -> Context:
 
 
 def _tested_by(tree: Tree) -> Tree | None:
-    """The part of a tree whose presence the tree asks about, as `item.x` is in `item.x != null`."""
+    """The operand whose presence the tree tests, such as `item.x` in `item.x != null`, or None."""
     match tree:
         case ("typeof", subject):
             return tuple(subject)

@@ -28,14 +28,15 @@ _STRICT_KEYWORDS = frozenset(
 
 
 def full_schema(written: Any) -> Schema:
-    """The JSON Schema for either form. Raises `ValueError` for a schema that cannot be used."""
+    """The JSON Schema for a schema written in full or in the short form. Raises `ValueError` if unusable."""
     if not _is_json_schema(written):
         return _expand(written, "")
 
     for part in _parts(written):
         target = part.get("$ref")
         if isinstance(target, str):
-            # It may lead to a place that the check of the whole passes over as an unknown keyword.
+            # Check the target of a `$ref` separately. It may be under an unknown keyword, which the check of
+            # the whole schema skips.
             _require_valid(_referred_to(target, written), target)
         if isinstance(part.get("pattern"), str):
             compile_pattern(part["pattern"])

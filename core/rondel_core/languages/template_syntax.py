@@ -1,7 +1,7 @@
 """A template as a tree like an expression's, so that one analysis serves both languages.
 
-MiniJinja renders templates, but does not hand out its own tree. This one shows only what is read and under
-which conditions. It cannot be evaluated.
+MiniJinja renders templates, but does not expose its syntax tree. The tree built here shows only what is read
+and under which conditions. It cannot be evaluated.
 """
 
 from __future__ import annotations
@@ -68,12 +68,16 @@ _Tags = Iterator[re.Match[str]]
 
 @lru_cache(maxsize=512)
 def template_tree(source: str) -> Tree:
-    """Besides an expression's nodes, it has `("bind", names, value, body)` for the template's own variables."""
+    """Parse a template into a tree.
+
+    The tree has an expression's kinds of node, and `("bind", names, value, body)` where the template defines
+    variables of its own.
+    """
     return _block(_TAG.finditer(source))[0]
 
 
 def _block(tags: _Tags) -> tuple[Tree, str, str]:
-    """The tags up to the one that ends this block, and that tag's keyword and remaining text."""
+    """Parse tags until one ends the block. Returns the tree, and that tag's keyword and remaining text."""
     parts: list[Tree] = []
     for tag in tags:
         keyword, rest = tag["keyword"], tag["rest"]
@@ -115,7 +119,10 @@ def _loop(header: str, tags: _Tags) -> Tree:
 
 
 def _expression(source: str) -> Tree:
-    """A rare form that MiniJinja takes and this grammar does not counts as reading nothing."""
+    """Parse the expression inside a tag.
+
+    Rare syntax that MiniJinja accepts and this grammar does not is treated as reading no variables.
+    """
     from lark import UnexpectedInput
 
     try:

@@ -34,7 +34,10 @@ _HARMLESS = re.compile(r"\{\{-? *[\w.]+ *-?\}\}|\{%-? *(?:if (?:not )?[\w.]+|els
 
 Renderer = Callable[[str, str, Mapping[str, Any]], Any]
 CONFINED: ContextVar[Renderer | None] = ContextVar("confined", default=None)
-"""Stands in for `render_here`. Fuel bounds a template's steps, but not how long one step may take."""
+"""A renderer to use instead of `render_here`, which renders untrusted templates in a limited process.
+
+MiniJinja's fuel is not enough for those: it limits the number of steps, but not the time that one step takes.
+"""
 
 BUILT_IN_NAMES = frozenset({"range", "dict", "namespace", "cycler", "joiner", "null"})
 
@@ -48,7 +51,8 @@ class _Object(dict[str, Any]):
         raise AttributeError(f"an object has no method `{name}`")
 
     def __missing__(self, key: str) -> None:
-        # Else `review.items` on a review with no such field would find the method.
+        # A missing field that is named like a method gives null. With a `KeyError`, `review.items` on a
+        # review that has no such field would give the method.
         if key not in READ_METHODS:
             raise KeyError(key)
 
@@ -78,7 +82,7 @@ def render(source: str, variables: Mapping[str, Any]) -> str:
 
 
 def render_here(kind: str, source: str, variables: Mapping[str, Any]) -> Any:
-    """`kind` is `template` or `expression`."""
+    """Render `source` in this process. `kind` says whether it is a `template` or a Jinja `expression`."""
     _rendering.size = 0
     try:
         if kind == "template":
@@ -141,18 +145,19 @@ def _names_in(source: str) -> set[str]:
 
 
 def root_reads(source: Any) -> set[str]:
-    """As `template_reads`, without the fields."""
+    """The variables that the templates inside a value read, without their fields: `a` for `a.b`."""
     return {name.partition(".")[0] for name in template_reads(source)}
 
 
 @lru_cache(maxsize=512)
 def constant_start(source: str, constant: frozenset[str]) -> str:
-    """The longest start of a template that is a template itself, and reads only these names."""
+    """The longest prefix of a template that is valid by itself, and reads only names in `constant`."""
     if root_reads(source) <= constant:
         return source
     start = ""
     for tag in islice(_TAG.finditer(source), _MOST_TAGS_TRIED):
-        with suppress(ValueError):  # The tag is inside a block.
+        with suppress(ValueError):
+            # A prefix that ends inside a block, such as an `if`, is not a valid template. Skip it.
             if not root_reads(source[: tag.start()]) <= constant:
                 break
             start = source[: tag.start()]
@@ -201,7 +206,7 @@ def _environment() -> Environment:
         fuel=_FUEL,
         debug=False,
         globals={"null": None},
-        # Jinja's own would write `<` as \u003c, which is for HTML and only confuses a model.
+        # The built-in `tojson` writes `<` as \u003c, which is meant for HTML and only confuses a model.
         filters={"tojson": _to_json, "as_data": _as_data},
     )
     environment.remove_global("debug")

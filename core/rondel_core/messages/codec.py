@@ -36,6 +36,8 @@ _building = threading.Lock()
 
 def _adapter(kind: type) -> TypeAdapter[Any]:
     if kind not in _adapters:
-        with _building:  # Else each thread of a worker that starts with a backlog builds its own.
+        with _building:
+            # Without the lock, a worker that starts with a backlog would build the same adapter on every
+            # thread.
             _adapters[kind] = _adapters.get(kind) or TypeAdapter(kind)
     return _adapters[kind]

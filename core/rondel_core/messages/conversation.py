@@ -13,7 +13,7 @@ from rondel_core.messages.refs import UnsavedValues
 from rondel_core.text import excerpt
 
 ToolCall = dict[str, Any]
-"""As Chat Completions writes one: `id`, and `function` with `name` and `arguments`."""
+"""A tool call in the Chat Completions format: `id`, and `function` with `name` and `arguments`."""
 
 
 STEER_OPENING = "A note from the person running this: "
@@ -21,42 +21,54 @@ STEER_OPENING = "A note from the person running this: "
 
 class Attachment(TypedDict):
     key: str
-    """Of the stored value that holds its bytes, in base64."""
+    """The key of the stored value that holds the file's bytes, in base64."""
     name: str
     media_type: str
     pixels: NotRequired[list[int]]
     pages: NotRequired[int]
     text_bytes: NotRequired[int]
     after_text: NotRequired[bool]
-    """A file that differs between requests comes last, so that they still share their start."""
+    """Whether the file is sent after the message's text.
+
+    A file that differs between requests goes last, so that the requests share a prefix that can be cached.
+    """
     run: NotRequired[str]
     """In a session, the earlier run that holds the bytes."""
 
 
 class Opaque(TypedDict):
-    """What a provider wants back with its own reply, such as signed reasoning. No other is sent it."""
+    """Data that a provider wants sent back with its reply, such as signed reasoning.
+
+    It is never sent to a different provider.
+    """
 
     origin: str
     parts: list[dict[str, Any]]
     tokens: int
-    """The most that the parts count for as input."""
+    """An upper bound on the input tokens that the parts count for."""
     before: NotRequired[str]
-    """A digest of the request that it answered, if it is valid only after that."""
+    """A digest of the request that the reply answered.
+
+    It is set if the provider accepts the parts only when the messages before them are unchanged.
+    """
 
 
 class Summary(TypedDict):
-    """What a summary stands for. Its numbers are positions in the whole conversation."""
+    """Which entries a summary replaces. Positions count from the start of the whole conversation."""
 
     at: int
-    """Its own. Anywhere else, as when two runs of a session overlap, it stands for nothing."""
+    """The position at which the summary was meant to be stored.
+
+    A summary found at any other position, as when two runs of a session overlap, is ignored.
+    """
     end: int
-    """It replaces the entries before this one."""
+    """The summary replaces the entries before this position."""
     kept: list[int]
-    """Those before `end` that are still sent word for word."""
+    """The positions before `end` whose entries are still sent word for word."""
     limit: int
-    """The context, in tokens, that it was made for."""
+    """The context limit, in tokens, that the summary was made for."""
     refused_by: str | None
-    """The model from whose refusal that limit was learnt."""
+    """The model from whose refusal of a long request `limit` was learnt, or None if the limit was stated."""
     in_vain: int
     """How many summaries in a row have left the conversation too long."""
 
@@ -74,7 +86,9 @@ class Entry:
 
     summary: Summary | None = None
     counted: Sequence[int] | None = None
-    """With compaction: the bytes of the request that this answers, and the provider's count of its tokens."""
+    """With compaction: the size of the request that this entry answers, as bytes and as the provider's
+    tokens.
+    """
 
     @property
     def is_files_alone(self) -> bool:
@@ -82,21 +96,21 @@ class Entry:
 
     @property
     def is_said(self) -> bool:
-        """It is a message for whoever reads the conversation."""
+        """Whether the entry is a message to show to a reader, and not a summary or only attachments."""
         return not (self.is_files_alone or self.summary)
 
 
 class Piece(NamedTuple):
-    """Some of a message: text, or a file."""
+    """One part of a message: text, or a file."""
 
     text: str = ""
     file: Attachment | None = None
     cached: bool = False
-    """The provider is asked to cache the request up to the end of this."""
+    """Whether the provider is asked to cache the request up to the end of this piece."""
 
 
 class Message(NamedTuple):
-    """What is sent, in no protocol in particular."""
+    """A message to send to a model, in a form that is independent of any provider's protocol."""
 
     role: str
     pieces: Sequence[Piece]
@@ -113,7 +127,7 @@ class Message(NamedTuple):
         return [piece.file for piece in self.pieces if piece.file]
 
     def as_chat(self) -> dict[str, Any]:
-        """Without its files."""
+        """The message in the Chat Completions format, without its files."""
         message: dict[str, Any] = {"role": self.role}
         if self.tool_calls:
             message["tool_calls"] = list(self.tool_calls)
@@ -124,7 +138,7 @@ class Message(NamedTuple):
 
 
 def append_entry(values: UnsavedValues, head: str | None, entry: Entry) -> str:
-    """The key of a conversation that is `head` and one entry more."""
+    """Add an entry to the conversation whose key is `head`, and return the longer conversation's key."""
     link = {
         "before": head,
         **vars(entry),
@@ -136,7 +150,11 @@ def append_entry(values: UnsavedValues, head: str | None, entry: Entry) -> str:
 
 
 def in_window(entries: Sequence[Entry], window: int | None, *, with_question: bool) -> Sequence[Entry]:
-    """The first message and the latest. `with_question` also keeps what a long tool round is in answer to."""
+    """The first message and the latest `window` entries.
+
+    `with_question` also keeps the user's messages that the current tool calls are answering, even if those
+    messages have dropped out of the window.
+    """
     if window is None or len(entries) <= window + 1:
         return entries
     opening = 2 if entries[0].is_files_alone else 1
@@ -154,9 +172,10 @@ def in_window(entries: Sequence[Entry], window: int | None, *, with_question: bo
 
 
 def messages_for(system: str, entries: Sequence[Entry], party: int | None) -> list[Message]:
-    """What one voice sees: its own turns as `assistant`, the others' as `user` under their names.
+    """The messages for one party: its own turns as `assistant`, and the others' as `user` under their names.
 
-    Some endpoints insist that roles alternate from `user` to `user`, so neighbours of one role are joined.
+    Some endpoints require roles to alternate, starting and ending with `user`. So adjacent messages with the
+    same role are joined.
     """
     messages = [Message("system", [Piece(system)])] if system else []
     for entry in _with_images_after_results(entries):
@@ -169,14 +188,17 @@ def messages_for(system: str, entries: Sequence[Entry], party: int | None) -> li
             messages[-1] = Message(last.role, _joined(last.pieces, message.pieces))
         else:
             messages.append(message)
-    # A party that is chosen twice running still needs something to answer.
+    # A party that speaks twice in a row needs a user message to answer.
     if messages[-1].role == "assistant":
         messages.append(Message("user", [Piece("Continue.")]))
     return messages
 
 
 def _with_images_after_results(entries: Sequence[Entry]) -> Iterator[Entry]:
-    """Chat Completions takes no image in a tool's result, so a round's images follow it as the user's."""
+    """The entries, with the images from each round of tool results moved to a user message after the round.
+
+    Chat Completions does not accept an image in a tool's result.
+    """
     images: list[Attachment] = []
     for entry, following in zip_longest(entries, entries[1:]):
         if entry.role == "tool" and entry.attachments:
@@ -205,7 +227,10 @@ def _joined(first: Sequence[Piece], second: Sequence[Piece]) -> list[Piece]:
 
 
 def window_within(entries: Sequence[Entry], tokens: int | None) -> int | None:
-    """How many of the latest fit beside the first, at four characters a token. None if all do."""
+    """How many of the latest entries fit in `tokens` together with the first entry, or None if all fit.
+
+    A token is estimated as four characters.
+    """
     if tokens is None:
         return None
     sizes = [len(entry.text) + len(str(entry.tool_calls or "")) for entry in entries]
@@ -214,7 +239,7 @@ def window_within(entries: Sequence[Entry], tokens: int | None) -> int | None:
 
 
 def entry_from(message: object) -> Entry:
-    """From `{role, content}`, as OpenAI writes a message. Raises `ValueError` for anything but text."""
+    """An entry from an OpenAI-style `{role, content}`. Raises `ValueError` unless the content is text."""
     fields = message if isinstance(message, Mapping) else {}
     role, content = fields.get("role"), fields.get("content", fields.get("text"))
     if isinstance(content, list) and all(isinstance(part, Mapping) and "text" in part for part in content):

@@ -24,14 +24,23 @@ SHORTFALLS = UNMET | {"failed"}
 class Failure:
     code: str
     message: Ref
-    """By reference, since a provider's error may quote the prompt."""
+    """A reference to the message. The text stays out of Temporal's history, since it may quote the prompt."""
     step: str | None = None
     path: str | None = None
     retry: Literal["yes", "outer", "never"] = "yes"
-    """`outer`: the step used up its own `retries`, but a step around it may try again."""
+    """Whether the failure may be retried.
+
+    `outer` means that the step has used up its own `retries`, but a step around it may try again.
+    """
     owner: str | None = None
-    """The path of the step whose time or budget ran out, or empty for the run. Steps inside it cannot catch the failure."""
+    """If a time limit or a budget ran out: the path of the step that set it, or empty if the run did.
+
+    The steps inside that step cannot catch the failure.
+    """
     of_run: bool = False
-    """It is no fault of the step's input, so the run fails, and no item counts as failed."""
+    """Whether the failure has nothing to do with the step's input.
+
+    Such a failure fails the whole run, and no item of a `for_each` is counted as failed.
+    """
     inherited: bool = False
-    """A fork took it from its original, so the fork has not differed by it."""
+    """Whether a fork reused this failure from its original. If so, the fork has not diverged at this step."""

@@ -1,7 +1,7 @@
 """Messages as Temporal payloads.
 
-They bypass the data converter: its JSON sorts keys, which would reorder variables, and a team's own
-converter then cannot change them. A payload codec still applies.
+Messages bypass Temporal's data converter, for two reasons: its JSON sorts keys, which would reorder
+variables, and a team's custom converter could change the messages. A payload codec still applies.
 """
 
 from __future__ import annotations
@@ -11,7 +11,8 @@ import json
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 
-_SUMMARY_BYTES = 360  # Of 400, with the payload's own fields.
+# Temporal allows a summary 400 bytes, which include the payload's own fields.
+_SUMMARY_BYTES = 360
 
 
 def as_payload(encoded: bytes) -> RawValue:
@@ -19,7 +20,7 @@ def as_payload(encoded: bytes) -> RawValue:
 
 
 def as_summary(text: str) -> str:
-    """For Temporal's UI, which takes one line. The server's limit counts the bytes of its JSON."""
+    """The text as one short line for Temporal's UI, cut so that its JSON is within the server's limit."""
     line = " ".join(text.split())[:200]
     while len(json.dumps(line)) > _SUMMARY_BYTES:
         line = line[:-4]

@@ -42,12 +42,12 @@ class IterationNote:
     """How an item of a `for_each` ended, or `failed` for a failed iteration of any loop."""
     failure: Failure | None = None
     verdict: Verdict | None = None
-    """That of an item."""
+    """The verdict of the item, in a `for_each`."""
 
 
 @dataclass
 class ProgressNotes:
-    """Progress for the store. The next activity carries it, so it costs no round trip of its own."""
+    """Progress to write to the store. It is sent with the next activity, which saves a round trip."""
 
     version: int = 0
     steps: dict[str, tuple[str, StepState, Ref]] = field(default_factory=dict)

@@ -1,8 +1,8 @@
 """Sealing what passes through the embedded engine, whose port any user of the machine can reach.
 
-A sealed message is encrypted with a key that only the engine's owner can read, and is bound to its purpose:
-a start to its workflow, a task to its workflow and its activity, and a result to its task. So another user
-can read none of them, and can neither write one nor use one somewhere else.
+A sealed message is encrypted with a key that only the engine's owner can read. It is also bound to its
+purpose: a workflow's input to that workflow, a task to its workflow and activity, and a result to its task.
+So another user cannot read a message, forge one, or replay one somewhere else.
 
 A shared Temporal has its own access control, and its users read payloads in its UI. There nothing is sealed.
 """
@@ -32,7 +32,10 @@ class Seal:
 
     @property
     def is_in_force(self) -> bool:
-        """Strangers can reach this Temporal, so only the store and sealed messages are to be believed."""
+        """Whether messages are encrypted.
+
+        If so, other users can reach this Temporal, and only the store and sealed messages can be trusted.
+        """
         return self._cipher is not None
 
     def close(self, message: bytes, purpose: bytes) -> RawValue:
@@ -61,5 +64,8 @@ def for_task(workflow_id: str | None, activity: str) -> bytes:
 
 
 def for_result(task: bytes) -> bytes:
-    """A task names its run and its epoch, and has a number that no other task of that epoch has."""
+    """The purpose that binds a result to its task.
+
+    It is unique, because a task holds its run, its epoch, and a number that no other task of the epoch has.
+    """
     return b"result " + task

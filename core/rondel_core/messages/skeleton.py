@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 LOOP_UNITS = {"repeat": "iteration", "optimize": "iteration", "talk": "round", "for_each": "item"}
-"""The kinds of step that are loops, and what each calls one time round."""
+"""The kinds of step that are loops, each with the word for one pass through it."""
 KEEP_A_BEST = ("repeat", "optimize")
 ROOT = -1
 EVERYTHING = "*"
-"""Among the names that something reads: every variable."""
+"""In a list of the names that a step reads, this stands for every variable."""
 _ALIAS_PREFIX = "__named_"
 
 
@@ -58,7 +58,7 @@ class OptimizeSkeleton:
 @dataclass
 class LoopSkeleton:
     cap: int = 0
-    """Iterations or rounds at most. A `for_each` learns its count when it starts."""
+    """The most iterations or rounds. Unused by a `for_each`, whose count is known only when it starts."""
     conditions: list[ConditionSkeleton] = field(default_factory=list)
     scored: bool = False
     check_reads: list[str] = field(default_factory=list)
@@ -81,9 +81,9 @@ class LoopSkeleton:
     by_all: bool = False
     merge_variables: bool = False
     leaves_item: bool = False
-    """The loop's item is only `item_as`, so an `item` from outside the loop can still be read."""
+    """Whether the loop's item is bound only to `item_as`, so that an outer `item` can still be read."""
     tells_reasons: bool = False
-    """The loop's prompts and functions are given `REASONS` without asking for them."""
+    """Whether the loop's prompts and functions are given `REASONS` automatically, as in a Python `repeat`."""
     partial: bool = False
     branches_at_once: int | None = None
     minimizes: bool = False
@@ -108,7 +108,10 @@ class Node:
     otherwise: list[Node] = field(default_factory=list)
     loop: LoopSkeleton = field(default_factory=LoopSkeleton)
     introduces: list[str] = field(default_factory=list)
-    """Variables that exist only through this step. Cleared, so that no earlier pass shows through."""
+    """The variables that this step defines and that no earlier step does.
+
+    They are cleared, so that values from an earlier iteration are not read by mistake.
+    """
     name: str | None = None
     variable: str | None = None
     aside: bool = False
@@ -116,21 +119,21 @@ class Node:
     guarded: bool = False
     budgeted: bool = False
     seconds: float | None = None
-    """The `time` of its budget."""
+    """The time limit in the step's budget."""
     tool_reads: list[str] = field(default_factory=list)
     attach_reads: list[str] | None = None
-    """What the paths of its files read; None unless some are read when the step starts."""
+    """The variables that the paths in `attach` read, or None if every file is read at submission."""
 
     lists_tools: bool = False
-    """It has tools on MCP servers."""
+    """Whether the step uses tools of MCP servers, which have to be listed first."""
     mends: list[int] = field(default_factory=list)
-    """The earlier steps whose misses do not count if this loop passes."""
+    """The indexes of the earlier steps whose unmet checks are forgiven if this loop passes."""
     about: list[str] = field(default_factory=list)
     """For an approval: the variables that it shows, such as `draft` or `previous.draft`."""
     is_required: bool = False
     """For an approval: the run may not go on past it without a yes."""
     handles_null: bool = False
-    """For a `set`: its expression says what to do with a missing value."""
+    """For a `set`: whether its expression handles a missing value itself, as with `??` or `?.`."""
 
     @property
     def is_check(self) -> bool:

@@ -22,7 +22,10 @@ SUBJECT, REQUEST = "__subject", "__request"
 TALK = "__talk"
 """The name under which a function is given the `talk` that it is asked about."""
 FEEDBACK = "__loop_feedback"
-"""The name under which a function is given the loop's `feedback`, which leaves that name to its variables."""
+"""The name under which a function is given the loop's `feedback`.
+
+The plain name `feedback` thus stays free for a variable of the flow.
+"""
 REASONS = "__reasons"
 """The name under which the steps of a Python `repeat` are given what its judge or function found lacking."""
 SHADOWING = "__shadowing"
@@ -39,11 +42,11 @@ FunctionRole = Literal["step", "condition", "guard", "select", "tool", "attach",
 
 class Deadline(NamedTuple):
     at: float
-    """By the store's clock."""
+    """When the time runs out, by the store's clock."""
     owner: str
-    """The path of the step whose time it is. Empty for the run's."""
+    """The path of the step that set the time limit, or empty if the run did."""
     is_budget: bool
-    """It comes from a `budget`, and not from a `timeout`."""
+    """True if the limit comes from a `budget`, and false if from a `timeout`."""
 
 
 @dataclass
@@ -55,9 +58,9 @@ class Check:
     subject: Ref = None
     """The body's last value."""
     subject_names: list[str] = field(default_factory=list)
-    """On a turn: the names under which the check reads that turn's value."""
+    """If the check is sent with a turn: the names under which the check reads that turn's value."""
     first: int = 0
-    """The condition to start from. The check goes on up to the first judge or function."""
+    """The position of the first condition to evaluate. Evaluation stops at the next judge or function."""
     failed: list[str] = field(default_factory=list)
     """The variables whose steps failed."""
 
@@ -71,14 +74,17 @@ class Workbench:
     owner: Address
     """The address of the try or the sample."""
     timeout: float
-    """For a step with none of its own."""
+    """The timeout, in seconds, for a step that sets none of its own."""
     candidate: int | None = None
-    """None while measuring."""
+    """The number of the try that is being proposed, or None while `measure` runs."""
     checkout: Ref = None
     """The stored `Checkout`, for a repository."""
     commit: Ref = None
     files: Ref = None
-    """The tree that the next function must find: the commit's own, and then what each function left."""
+    """The git tree that the copy must hold when the next function starts.
+
+    At first it is the commit's tree, and after that the tree that the previous function left.
+    """
     slowest: float = 0
 
 
@@ -91,10 +97,10 @@ class _ForActivity(Generic[Result]):
 class ActivityTask(_ForActivity[Result]):
     run: str
     stamp: str
-    """Tells this run from one of the same id in another store, or from one since deleted."""
+    """Distinguishes this run from a run with the same id that is in another store, or was deleted."""
     epoch: int
     number: int = 0
-    """Counts the tasks of the epoch, so that no two are alike."""
+    """The task's serial number within its epoch, which makes every task unique."""
     notes: ProgressNotes = field(default_factory=ProgressNotes)
 
 
@@ -109,7 +115,7 @@ class StepTask(ActivityTask[Result]):
     iteration: int | None = None
     names: dict[str, Ref] = field(default_factory=dict)
     deadline: Deadline | None = None
-    """The earliest of the steps around this one, and of the run."""
+    """The earliest of the deadlines of the run and of the steps around this one."""
 
     @property
     def address(self) -> Address:
@@ -118,10 +124,10 @@ class StepTask(ActivityTask[Result]):
 
 @dataclass(kw_only=True)
 class RecordedTask(StepTask[Result]):
-    """Its result is stored, since working it out again would cost money or have effects."""
+    """A task whose result is stored, because doing it again would cost money or have side effects."""
 
     may_reuse: bool = False
-    """In a fork: nothing before this has differed from the original."""
+    """Whether a fork may reuse its original's result, because nothing before this task has differed."""
     width: int = 1
     """How many tasks may be in flight beside this one, itself included."""
     budgets: list[tuple[int, str]] = field(default_factory=list)
@@ -144,7 +150,7 @@ class TurnTask(RecordedTask[TurnResult]):
     rounds: int = 0
     repairs: int = 0
     compacting: int = 0
-    """How many turns have gone into making room for this one."""
+    """How many compaction turns have been made so far to get this turn's request to fit the context."""
     compaction: Compaction | None = None
     tool_results: list[Ref] = field(default_factory=list)
     check: Check | None = None
@@ -166,7 +172,10 @@ Stage = Literal["start", "open", "commit", "score", "keep", "close"]
 
 @dataclass(kw_only=True)
 class StageTask(RecordedTask[FunctionResult]):
-    """Rondel's own part of an `optimize`. Each stage can safely be done again, and answers in `variables`."""
+    """One stage of the work that Rondel does around the user's steps in an `optimize`.
+
+    Every stage is safe to repeat, and returns its results in `variables`.
+    """
 
     activity = "rondel.stage"
     result_type = FunctionResult
@@ -194,24 +203,33 @@ class EvaluateTask(StepTask[EvaluateResult]):
 
 @dataclass(kw_only=True)
 class RecordTask(ActivityTask[RecordResult]):
-    """Write the notes now, and perhaps one thing more."""
+    """Write the progress notes to the store at once, and do whatever the other fields ask for."""
 
     activity = "rondel.record"
     result_type = RecordResult
 
     keep_failures: str | None = None
-    """The flow went on past failures under this path, so a later epoch must meet them again."""
+    """Keep the failures under this path.
+
+    The flow went on past them, so a later epoch must get the same failures and not retry those steps.
+    """
     forget_failures: str | None = None
-    """Failures under this path are about to be retried."""
+    """Delete the recorded failures under this path, because those steps are about to be retried."""
     collect: tuple[str, int] | None = None
-    """Store the values of this loop's iterations as one list of this length."""
+    """A loop's path and a length: store the values of that loop's iterations as one list of that length."""
     waiting: str | None = None
     """The step at this path has asked for all its approvals, and now waits."""
     clock: tuple[str, bool] | None = None
-    """Give the time at which this step's budget (true) or timeout (false) began, which is now if it has not."""
+    """A step's path, and true for its budget or false for its timeout: return when that clock started.
+
+    A clock that has not started yet is started by this task.
+    """
     save_piece: tuple[int, str] | None = None
     load_piece: int | None = None
-    """Store, or give back, a numbered piece of a position that is too large for a history."""
+    """`save_piece` stores, and `load_piece` returns, one numbered piece of the interpreter's state.
+
+    They are used when the state is too large to pass through Temporal's history.
+    """
 
 
 @dataclass(kw_only=True)
@@ -222,7 +240,9 @@ class FinishTask(ActivityTask[RecordResult]):
     stop_reason: StopReason = "finished"
     output: Ref = None
     early: bool = False
-    """Keep the best output so far."""
+    """Whether the run ends before its flow does. If so, the best output so far is kept and `output` is
+    unused.
+    """
     verdict: Verdict = field(default_factory=Verdict)
-    """That of the steps that have ended."""
+    """The combined verdict of the steps that have ended."""
     failure: Failure | None = None

@@ -19,14 +19,14 @@ Standing = Literal["passed", "done", "not_passed", "failed", "cancelled"]
 
 @dataclass(frozen=True)
 class Miss:
-    """A loop that fell short."""
+    """A loop that did not reach its goal, such as one that hit its cap before `until` held."""
 
     node: int
     """The loop's position in the flow. A loop comes before the loops inside it."""
     path: Address
     reason: StopReason
     is_in_part: bool = False
-    """It concerns one item of a list. The loop that made the list still went through all its items."""
+    """Whether the miss is in only one item of a list. The loop that made the list still ran all its items."""
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,9 @@ class Verdict:
     misses: tuple[Miss, ...] = ()
     """The first miss of each loop, in the order of the flow."""
     checked: bool = False
-    """There was a check, whether or not it held."""
+    """Whether the work had any check, passed or not."""
     mended: tuple[int, ...] = ()
-    """The loops whose misses do not count, because a later loop that mends them has passed."""
+    """The positions of the loops whose misses are forgiven, because a later loop that `mends` them passed."""
     last_ending: tuple[int, StopReason] | None = None
     """The position and the stop reason of the last loop."""
     last_score: tuple[int, float | None] | None = None
@@ -48,7 +48,7 @@ class Verdict:
 
     @property
     def fell_short(self) -> Address | None:
-        """The loop or the item that the stop reason comes from."""
+        """The address of the first loop or item that missed its goal, or None if there is no miss."""
         return self.misses[0].path if self.misses else None
 
     @property
@@ -60,7 +60,11 @@ class Verdict:
         return self.misses[0].reason if self.misses else self._ending_with_no_miss
 
     def stop_reason_of_run(self, *, was_stopped: bool = False) -> StopReason:
-        """A run that fell short only in some items has `finished`, and so has one that went on past a failure."""
+        """The stop reason of a run with this verdict.
+
+        Misses in single items, and failures that the run went on past, do not become its stop reason. A run
+        with only such misses has `finished`, unless a step stopped it.
+        """
         for miss in self.misses:
             if not miss.is_in_part and miss.reason != "failed":
                 return miss.reason
@@ -73,11 +77,17 @@ class Verdict:
         return self.last_ending[1] if self.last_ending else "finished"
 
     def as_part_of_list(self) -> Verdict:
-        """What one item adds to its loop's verdict. Whatever it mended holds for that item alone."""
+        """This verdict of an item, in the form in which it counts towards the verdict of its loop.
+
+        Its misses are marked as partial. `mended` is dropped, so that it cannot forgive another item's
+        misses.
+        """
         return Verdict(tuple(replace(miss, is_in_part=True) for miss in self.misses), self.checked)
 
     def with_ending(self, node: int, path: Address, reason: StopReason, *, has_check: bool) -> Verdict:
-        """The verdict of a loop that ended for this reason, if this is the verdict of the work that it kept."""
+        """The verdict of a loop that ended for `reason`, where `self` is the verdict of the work that it
+        kept.
+        """
         own = (Miss(node, path, reason),) if reason in SHORTFALLS else ()
         return replace(combine(self, Verdict(own, has_check)), last_ending=(node, reason))
 
@@ -104,10 +114,10 @@ def _place_in_run(miss: Miss) -> tuple[int, list[int]]:
 
 
 def standing_of(stop_reason: StopReason, verdict: Verdict) -> Standing:
-    """Of a run or an item that has ended for this reason."""
+    """The standing of a run or an item that ended with this stop reason and this verdict."""
     if stop_reason in ("failed", "cancelled"):
         return stop_reason
     if verdict.misses or stop_reason in SHORTFALLS:
         return "not_passed"
-    # A step that stops a run may leave a check that was never met or missed.
+    # A run that a step stopped early is only `done`, because some of its checks may never have run.
     return "passed" if verdict.checked and stop_reason != "stopped" else "done"

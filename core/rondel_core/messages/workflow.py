@@ -28,7 +28,10 @@ class WorkflowInput:
     inputs: dict[str, Ref] = field(default_factory=dict)
     input: Ref = None
     recorded: int = 0
-    """How many results an earlier epoch left, to be looked up before anything is scheduled."""
+    """How many results earlier epochs recorded that are yet to be recalled.
+
+    While some remain, the workflow looks for a recorded result before it schedules a task.
+    """
     activities_per_history: int = 500
     forked: bool = False
     local_turns: bool = False
@@ -37,8 +40,11 @@ class WorkflowInput:
     state: Any = None
     """The interpreter's own state, across continue-as-new."""
     parked: tuple[int, str] | None = None
-    """In place of a `state` that is too large: how many pieces of it the store has, and their digest."""
+    """If the state was too large to pass in `state`: the number of its pieces in the store, and their digest.
+    """
     format: int = 0
-    """The `FORMAT` of the Rondel that started it. No other goes on with this workflow."""
+    """The `FORMAT` of the Rondel that started the workflow. A Rondel with another format does not continue
+    it.
+    """
     tasks: int = 0
-    """How many tasks the epoch's earlier histories made."""
+    """How many tasks the epoch made before its latest continue-as-new, so that their numbering carries on."""

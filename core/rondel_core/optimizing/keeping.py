@@ -1,4 +1,4 @@
-"""Whether a try's scores beat the best's."""
+"""Deciding whether a try scores better than the best try so far."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class Goal:
     gain_is_share: bool = False
 
     def gain(self, score: float, over: float) -> float:
-        """0 where two scores differ by rounding alone."""
+        """How much better `score` is than `over`: negative if it is worse, and 0 if only rounding differs."""
         if math.isclose(score, over, rel_tol=1e-12):
             return 0
         return over - score if self.minimizes else score - over
@@ -28,7 +28,10 @@ class Goal:
         return gain > 0 and (gain >= least or math.isclose(gain, least))
 
     def why_not(self, scores: Sequence[float], best: Sequence[float]) -> str | None:
-        """None if the try is to be kept. Both have the same number of samples."""
+        """The reason not to keep a try with these `scores`, or None if it should be kept.
+
+        `best` holds the scores of the best try so far, and must have as many samples as `scores`.
+        """
         ours, theirs = mean_of(scores), mean_of(best)
         gain = self.gain(ours, theirs)
         means = f" (means of {len(scores)} samples)" if len(scores) > 1 else ""
@@ -43,7 +46,7 @@ class Goal:
 
 
 def mean_of(scores: Sequence[float]) -> float:
-    """Equal samples give exactly their own value."""
+    """The mean of the scores. If all are equal it is exactly that value, with no rounding error."""
     return scores[0] if len(set(scores)) == 1 else fmean(scores)
 
 

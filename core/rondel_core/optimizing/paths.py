@@ -15,7 +15,7 @@ _TEST_SETTINGS = (
 )
 
 
-# The dots keep these apart from any step's id.
+# The names in these addresses contain a dot, so they cannot clash with a step's id.
 def try_at(iteration: Address, candidate: int) -> Address:
     return iteration.step(f"try.{candidate}")
 

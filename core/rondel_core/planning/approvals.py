@@ -1,8 +1,9 @@
 """What each approval is about: the values that the steps after it will use.
 
 The rest of the flow is traced twice from the approval, once for a yes and once for a no. Each trace notes
-which of the values that exist at the approval reach each later step, as they are or worked into another. A
-step that differs between the two traces depends on the answer, and the approval shows what that step uses.
+which of the values that exist at the approval reach each later step, either unchanged or as part of a derived
+value. A step that differs between the two traces depends on the answer, and the approval shows the values
+that the step uses.
 """
 
 from __future__ import annotations
@@ -33,7 +34,7 @@ _LAST = "previous_result"
 _NEVER_SHOWN = {"run", "loops", "iteration", "candidate", "idle", "tries"}
 _CONDITIONS = {"when", "if", "until", "score", "minimize", "maximize", "require"}
 _RESULT = -1
-"""Stands for a step that uses the run's output, or the item's."""
+"""A key in `_Trace.uses` that stands for the output of the run or the item, as if a step used it."""
 
 
 class _Source(NamedTuple):
@@ -48,7 +49,10 @@ _Sources = frozenset[_Source]
 
 
 class _Names(dict[str, _Sources]):
-    """Where each variable's value comes from. A name that no later step has set is still its own source."""
+    """For each variable, the values at the approval that it was derived from.
+
+    A variable that no step has set since the approval is its own source.
+    """
 
     def sources(self, dotted: str) -> _Sources:
         root, _, rest = dotted.partition(".")
@@ -72,7 +76,8 @@ def plan_approvals(flow: Flow, plan: Plan) -> None:
             node = nodes[id(line[-1])]
             yes, no = (_Trace(flow, line, nodes, reads, approved=each).uses for each in (True, False))
             affected = [used for step, used in yes.items() if step != _RESULT and used != no.get(step)]
-            # If the answer changes nothing that can be seen, all that comes after it is what it lets through.
+            # Show what the steps that depend on the answer use. If that is nothing, show all that the rest of
+            # the flow uses after a yes, or failing that, after a no.
             choices = (_names_in(uses, approvals) for uses in (affected, yes.values(), no.values()))
             node.about = next(filter(None, choices), [])
             if _passes_over_the_edit(line[-1], yes):
@@ -81,7 +86,11 @@ def plan_approvals(flow: Flow, plan: Plan) -> None:
 
 
 def _passes_over_the_edit(approval: ApprovalStep, uses: dict[int, set[_Source]]) -> bool:
-    """Whether, after a yes, some step takes the text as it was, and nothing of the answer with the changed one."""
+    """Whether the approver's edit would be ignored.
+
+    That is so if, after a yes, some step uses the original text and nothing derived from the answer, which
+    holds the edited text.
+    """
     original = {_Source(name) for name in expression_reads(approval.edit or "null")}
     return any(
         step != _RESULT and used & original and all(source.name != _YES.name for source in used)
@@ -95,7 +104,10 @@ def _names_in(uses: Iterable[set[_Source]], approvals: set[str | None]) -> list[
 
 
 def _reads_of_each_step(lines: list[tuple[Step, ...]], plan: Plan) -> dict[int, set[str]]:
-    """By each step's `id()`. What a condition reads only steers the flow, so it is left out."""
+    """The dotted names that each step reads, by the step's `id()`.
+
+    Names that only conditions and scores read are left out, because they only decide which way the flow goes.
+    """
     step_at = {at: line[-1] for at, line in zip(plan.locations, lines, strict=True)}
     reads: dict[int, set[str]] = defaultdict(set)
     for name, at in plan.dotted_reads:
@@ -109,7 +121,10 @@ def _reads_of_each_step(lines: list[tuple[Step, ...]], plan: Plan) -> dict[int, 
 
 
 class _Trace:
-    """Follows every way through the rest of the flow. None in place of the names means that no way leads there."""
+    """Follows every path from an approval to the end of the flow for one answer, noting what each step uses.
+
+    Where a method takes or returns None instead of `_Names`, no path reaches that point.
+    """
 
     def __init__(
         self,
@@ -139,14 +154,15 @@ class _Trace:
             else:
                 value = names.sources(_LAST)
             if around is None or around.kind in ("for_each", "optimize"):
-                self.uses[_RESULT] |= value  # What follows a list does not wait for one item's answer.
+                # Stop here, because the steps after the loop do not depend on the answer for one item.
+                self.uses[_RESULT] |= value
                 return
             names = self._leave(around, names, value, outer=line[: depth - 1], flow=flow)
 
     def _leave(
         self, step: Step, names: _Names, value: _Sources, outer: Sequence[Step], flow: Flow
     ) -> _Names | None:
-        """The names after the end of a step that holds the approval."""
+        """The variables' sources after the end of `step`, which contains the approval."""
         if isinstance(step, FlowStep):
             # The approval cannot see the variables of the flow around its own.
             inside = next((each.flow for each in reversed(outer) if isinstance(each, FlowStep)), flow)
@@ -175,7 +191,8 @@ class _Trace:
 
     def _step(self, step: Step, names: _Names) -> _Names | None:
         if step is self._approval:
-            return None  # It is asked again, and shows what it is about then.
+            # This path ends here: the approval is asked again, and shows its own values then.
+            return None
         used = _sources_of(self._reads[id(step)], names)
         self.uses[id(step)] |= used
         if isinstance(step, IfStep):
@@ -202,7 +219,7 @@ class _Trace:
         return names.but(filter(None, [step.variable, None if step.aside else _LAST]), value)
 
     def _decide(self, test: str, names: _Names) -> bool | None:
-        """None unless the answer alone decides it."""
+        """The result of a condition if the approval's answer alone decides it, and otherwise None."""
         answer = frozenset([_YES if self._approved else _NO])
         ours = (name for name in expression_reads(test) if names.sources(name) == answer)
         return holds_given(test, {name: self._approved for name in ours if name.endswith(".approved")})

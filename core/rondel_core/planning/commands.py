@@ -1,4 +1,7 @@
-"""What a flow does with the value of a command. That decides what the command may leave out, and still succeed."""
+"""Which fields of a command's value a flow reads.
+
+That decides whether a non-zero exit, or output that is too long to keep whole, fails the step.
+"""
 
 from __future__ import annotations
 
@@ -18,12 +21,16 @@ class CommandUse:
 
 
 def use_of_command(line: Sequence[Step], dotted_reads: Iterable[str]) -> CommandUse:
-    """`line` is the command with the steps around it, any of which may give its value as their own."""
+    """How the flow uses a command's value.
+
+    `line` is the steps around the command, and then the command. Reads of those outer steps count too,
+    because a step may pass on the value of a step inside it.
+    """
     holders = {"previous_result", *(step.variable for step in line)}
     fields = {
         field for name in dotted_reads for holder, field in pairwise(name.split(".")) if holder in holders
     }
-    # The last step of `propose` is read by `optimize` itself.
+    # `optimize` itself reads the exit status and the output of the last step of `propose`.
     is_try = any(
         isinstance(around, OptimizeStep) and around.optimize.propose[-1] is step
         for around, step in pairwise(line)

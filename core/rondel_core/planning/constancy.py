@@ -1,4 +1,7 @@
-"""What stays the same through a run, or through a loop. It decides when a file is read and what is cached."""
+"""Finding the variables that stay constant through a run or a loop.
+
+That decides when an attached file is read, and which part of a prompt is cached.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +27,7 @@ def nesting(flow: Flow) -> Iterator[tuple[Step, ...]]:
 
 
 def known_at_submission(flow: Flow, line: Sequence[Step]) -> Names:
-    """The names that have their final value before the run starts, for the last step of a `nesting`."""
+    """The names whose values are final before the run starts, as the last step of `line` sees them."""
     if flow.open_scope:
         return BUILT_IN_NAMES
     names = frozenset([*flow.inputs, *flow.optional, "input"]) - _written(flow.steps)
@@ -37,7 +40,8 @@ def late_paths(flow: Flow, line: Sequence[Step]) -> list[int]:
     """The positions in `attach` of the paths that are not known until the step starts."""
     if not isinstance(step := line[-1], PromptStep) or not step.attach:
         return []
-    if any(map(is_for_repository, line)):  # The file is the try's, not the checkout's.
+    if any(map(is_for_repository, line)):
+        # Inside an `optimize` of a repository, files come from the try's copy, so none is read early.
         return list(range(len(step.attach)))
     known, own = known_at_submission(flow, line), item_paths(line)
     return [n for n, path in enumerate(step.attach) if n not in own and not root_reads(path) <= known]
@@ -50,7 +54,10 @@ def batch_around(line: Sequence[Step]) -> ForEachStep | None:
 
 
 def item_paths(line: Sequence[Step]) -> list[int]:
-    """The positions in `attach` that name the item's own file in a `files` loop. It is read at submission."""
+    """The positions in `attach` that name the current item's file, in a `for_each` over `files`.
+
+    Those files are read at submission.
+    """
     step, batch = line[-1], batch_around(line)
     if not (isinstance(step, PromptStep) and batch and batch.for_each.files) or any(
         map(is_for_repository, line)
@@ -69,7 +76,10 @@ def shows_item_text(line: Sequence[Step]) -> bool:
 
 
 def file_users(flow: Flow) -> list[int]:
-    """The positions of the steps that need permission, and the host that the flow was submitted on."""
+    """The positions of the steps that run commands or use local files while the run is going.
+
+    Such steps need permission, and must run on the host where the flow was submitted.
+    """
     return [
         index
         for index, line in enumerate(nesting(flow))
@@ -81,7 +91,7 @@ def file_users(flow: Flow) -> list[int]:
 
 
 def constant_in(loop: int, flow: Flow, line: Sequence[Step]) -> Names:
-    """The names that are the same each time round `line[loop]`, for the last step of the line."""
+    """The names whose values are the same in every iteration of `line[loop]`, as `line[-1]` sees them."""
     if flow.open_scope:
         return BUILT_IN_NAMES
     every = {"input", "run"}

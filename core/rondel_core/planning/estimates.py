@@ -20,7 +20,10 @@ from rondel_core.languages.expressions import evaluate, expression_reads
 
 
 def max_calls(flow: Flow, item_counts: dict[int, int] | None = None) -> int | None:
-    """None if it depends on a list that is not known yet. `item_counts` is keyed by `id(step)`."""
+    """The most model calls that the flow can make, or None if that depends on a list of unknown length.
+
+    `item_counts` gives the known lengths of `for_each` lists, by `id(step)`.
+    """
     return _of_steps(flow.steps, item_counts or {})
 
 

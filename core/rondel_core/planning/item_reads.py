@@ -23,7 +23,7 @@ from rondel_core.planning.plan import Location, Plan, Written
 
 Line = Sequence[Step]
 Test = tuple[str, bool]
-"""An expression, and what it must give for a step to run."""
+"""A condition's expression, and whether it must be true or false for a step to run."""
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,14 @@ class ItemRead:
     step: int
     at: Location
     tests: tuple[Test, ...]
-    """The `when` and `if` expressions between the loop and the read that can see the item."""
+    """The `when` and `if` conditions between the loop and the read, where the item's names are in scope."""
 
 
 def item_reads(plan: Plan, lines: Sequence[Line], loop: int) -> list[ItemRead]:
-    """`lines` is the flow's `nesting`, and `loop` the index of the `for_each`."""
+    """Every read of the item or its fields inside a `for_each`.
+
+    `lines` is the flow's `nesting`, and `loop` is the index of the `for_each` in it.
+    """
     depth, found = len(lines[loop]), list[ItemRead]()
     indexes = {at: index for index, at in enumerate(plan.locations)}
     inside = (*plan.locations[loop], "for_each")
@@ -58,7 +61,7 @@ def item_reads(plan: Plan, lines: Sequence[Line], loop: int) -> list[ItemRead]:
 
 
 def tests_around(line: Line) -> list[Test]:
-    """What decides whether the last step of a `nesting` runs."""
+    """The `when` and `if` conditions that decide whether the last step of `line` runs."""
     return [test for step, inner in zip(line, [*line[1:], None], strict=True) for test in _tests(step, inner)]
 
 
@@ -70,7 +73,10 @@ def _tests(step: Step, inner: Step | None) -> Iterator[Test]:
 
 
 def _context_of(line: Line, keys: Location) -> tuple[Context, tuple[Test, ...]]:
-    """`line` goes from the loop to a step, and `keys` from that step to one of its templates or expressions."""
+    """The context of one template or expression inside a `for_each`, and the conditions on the way to it.
+
+    `line` is the steps from the loop down to one step, and `keys` is the location within that step.
+    """
     loop = line[0]
     assert isinstance(loop, ForEachStep)
     names = {"item", loop.for_each.item_as or "item"} - set(variables_of(loop.children()))
@@ -88,7 +94,10 @@ def _context_of(line: Line, keys: Location) -> tuple[Context, tuple[Test, ...]]:
 
 
 def _inside(step: Step, context: Context) -> Context:
-    """An inner loop has its own `item`, and another flow has only what it is given."""
+    """The context for the steps inside `step`.
+
+    An inner `for_each` hides the outer `item`. A sub-flow sees the item only through the inputs passed to it.
+    """
     if isinstance(step, ForEachStep):
         return context.without_names(("item", step.for_each.item_as, step.for_each.index_as))
     if isinstance(step, FlowStep):

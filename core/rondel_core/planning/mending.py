@@ -1,4 +1,8 @@
-"""Which earlier loops a loop mends. If it passes, their misses do not count."""
+"""Finding which earlier loops each loop mends.
+
+When a loop passes, the unmet checks of the loops that it mends no longer count against the run. A loop mends
+the loops named in its `mends`, and those whose outcome decides whether it runs.
+"""
 
 from __future__ import annotations
 
@@ -38,7 +42,7 @@ def plan_mending(flow: Flow, plan: Plan) -> None:
 
 
 def _earlier_loops(flow: Flow, line: Line) -> Iterator[Step]:
-    """The loops and sub-flows that have ended when the last step of the line starts, in its own item or flow."""
+    """The loops and sub-flows that end before the last step of `line` starts, in the same item and flow."""
     for depth in reversed(range(len(line))):
         step, around = line[depth], line[depth - 1] if depth else None
         if isinstance(around, IfStep):
@@ -61,7 +65,7 @@ def _loops_among(steps: Iterable[Step]) -> Iterator[Step]:
 
 
 def _gives_one_pass(step: Step) -> bool:
-    """Whether the loops inside it share their variables, and their verdict, with the steps around it."""
+    """Whether the loops inside `step` share their variables and verdict with the steps around `step`."""
     return isinstance(step, IfStep | ParallelStep) or (
         isinstance(step, RepeatStep) and not step.repeat.collect
     )
@@ -73,7 +77,11 @@ def _tests_of_whether_it_runs(line: Line) -> list[str]:
 
 
 def _runs_because_of(earlier: Step, tests: list[str]) -> bool:
-    """Whether these tests ask how the earlier loop's check went. A threshold that it compares with does not tell."""
+    """Whether the conditions in `tests` depend on the outcome of the earlier loop's check.
+
+    They do if they read the loop's stop reason, or a variable that the loop both sets and checks. Sharing an
+    outside variable with the check, such as a threshold, is not enough.
+    """
     read = {name for test in tests for name in expression_reads(test)}
     if earlier.kind != "for_each" and f"loops.{earlier.id}.stop_reason" in read:
         return True

@@ -14,7 +14,8 @@ EVERYWHERE = frozenset({"input", "previous_result", "run", "loops"})
 IN_REPEAT = frozenset({"iteration", "previous", "best", "feedback"})
 OPTIMIZES_OWN = frozenset({"best", "candidate", "idle", "tries", "draft"})
 IN_FOR_EACH = frozenset({"iteration", "item"})
-# `best` and `feedback` are natural ids, so a step may take them over.
+# The names that a step or an input may not have. `best` and `feedback` are built in too, but they are natural
+# ids for steps, so they are allowed.
 RESERVED = EVERYWHERE | {"iteration", "previous", "item"}
 
 _LOOP_FIELDS = ("stop_reason", "iterations", "best_iteration")
@@ -54,9 +55,12 @@ class Visible:
     """What an expression or a template can read at one place."""
 
     earlier: frozenset[str]
-    """Set before this place is first reached."""
+    """The variables that are set before this place is first reached."""
     also: frozenset[str] = EVERYWHERE
-    """Built in, or set later in an enclosing loop and so there from its second iteration."""
+    """The built-in names, and the variables that an enclosing loop sets after this place.
+
+    The latter have values from the loop's second iteration on.
+    """
     loops: frozenset[str] = frozenset()
     body: frozenset[str] = frozenset()
     """The fields of `previous` and `best`."""

@@ -18,7 +18,7 @@ class Finding:
     message: str
     at: Location
     word: str | None = None
-    """Text to look for, to pick the line inside a long template."""
+    """Text to search for in a long template, to find the line that the problem is on."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Plan:
     written: list[Written] = field(default_factory=list)
     """Every template and expression that reads a variable."""
     unused_edits: list[int] = field(default_factory=list)
-    """The approvals with an `edit` after which a step uses the text as it was."""
+    """The indexes of the approvals with an `edit` after which some step still uses the unedited text."""
 
     def refuse(self, code: str, message: str, at: Location, word: str | None = None) -> None:
         if (finding := Finding(code, message, at, word)) not in self.errors:

@@ -43,7 +43,10 @@ _NOT_VARIABLES = frozenset({"previous_result", "loops"})
 
 
 def plan_flow(flow: Flow, assumed: frozenset[str] = frozenset()) -> Plan:
-    """`assumed` names are taken as defined, so that one broken step does not cause more errors."""
+    """Check a flow and build its skeleton. Mistakes are collected in the plan's `errors`.
+
+    The names in `assumed` are taken as defined, so that one broken step does not cause further errors.
+    """
     plan = Plan(Node(ROOT, flow.name, "flow"))
     _Planner(flow, plan, assumed).flow_body(flow, plan.root, ())
     if not plan.errors:
@@ -235,8 +238,9 @@ class _Planner:
         if repeat.objective is not None:
             key = "minimize" if repeat.score is None else "score"
             reads = union(reads, self._reads.expression(repeat.objective, inside, (*at, key)))
-        # The user of Python's `repeat` writes no template that could pass on `feedback`, so the engine does.
-        # An agent's own loop, which has no index, writes each next message itself.
+        # A Python `repeat` has no template in which its author could pass on `feedback`, so the engine passes
+        # it on. An agent's internal loop, which has no `index_as`, is left out: it writes each next message
+        # itself.
         tells_reasons = self._open and repeat.index_as is not None
         for condition in conditions:
             if tells_reasons and condition.kind == "judge":

@@ -19,21 +19,25 @@ _ENGINE_PARAMS = ("messages", "model", "stream", "n")
 
 
 class Reads:
-    """Each method gives the names that are read, and reports the faults to `plan`."""
+    """Finds the variables that each part of a step reads.
+
+    Each method returns their names, and reports unknown names and bad syntax to `plan`.
+    """
 
     def __init__(self, flow: Flow, plan: Plan, assumed: frozenset[str]) -> None:
         self._plan = plan
         self._assumed = assumed
         self._every_name = frozenset(step.id for step, _ in walk(flow))
         self._open = flow.open_scope
-        # The planner moves these two as it goes into a flow.
+        # The flows around the current step, and the location of the flow whose `model` the step inherits. The
+        # planner updates both as it enters and leaves a sub-flow.
         self.around: tuple[Flow, ...] = ()
         self.model_at: Location = ()
 
     def conditions(
         self, conditions: list[Condition], visible: Visible, at: Location
     ) -> tuple[list[ConditionSkeleton], list[str]]:
-        """Each condition's test, and all that the expressions among them read."""
+        """The skeleton of each condition, and the variables that the plain expressions among them read."""
         tests: list[ConditionSkeleton] = []
         check_reads: list[str] = []
         for position, condition in enumerate(conditions):

@@ -1,4 +1,7 @@
-"""Why a valid flow may not start with these values: it would be paid for, and give a wrong result in silence."""
+"""Reasons to refuse to start a valid flow with the given inputs.
+
+In each case the run would cost money, and give a wrong result without any error.
+"""
 
 from __future__ import annotations
 
@@ -40,7 +43,8 @@ def refusals_at_start(flow: Flow, plan: Plan, variables: Mapping[str, Any], inpu
     if input is None:
         own = (each for each in plan.written if "flow" not in each.at)
         reads = [(each, read) for each in own for read in _reads_of_input(each)]
-        # A prompt that is nothing but the input fails by itself, before any call.
+        # Find the prompts in which the missing input would leave a gap. A prompt that is only the input is
+        # left out, because it is then empty and fails before any model call.
         blanks = [
             each
             for each, _ in reads
@@ -54,7 +58,10 @@ def refusals_at_start(flow: Flow, plan: Plan, variables: Mapping[str, Any], inpu
 
 
 def _tests_that_always_hold(steps: list[Step], plan: Plan) -> Iterator[Finding]:
-    """The whole value of a command or an approval is true however that went."""
+    """Find conditions that test the whole value of a command or an approval, and not `.ok` or `.approved`.
+
+    The whole value is an object, so it is true even after a failure or a no.
+    """
     writers = Counter(step.variable for step in steps)
     fields = {
         step.variable: "approved" if isinstance(step, ApprovalStep) else "ok"

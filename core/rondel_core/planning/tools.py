@@ -11,13 +11,16 @@ from rondel_core.planning.plan import Location, Plan
 
 
 def check_tools(user: ToolOptions, at: Location, plan: Plan) -> None:
-    """A name under `approve_tools` that fits nothing would let a call through unasked."""
+    """Check a step's `tools` and `approve_tools`.
+
+    A name in `approve_tools` that matches no tool is refused, since a typo would let calls run unapproved.
+    """
     if any(not name.server for name in mcp_names(user)):
         plan.refuse("INVALID_VALUE", "Write an MCP server as `mcp:NAME`, or `mcp:NAME/TOOL`.", (*at, "tools"))
     known = {*user.tools, *(name.rpartition(".")[2] for name in user.tools)}
     servers = {name.server for name in mcp_names(user)}
     for name in user.approve_tools:
-        # What a server offers is known only once it is asked.
+        # An MCP server's tools are known only at run time, so a name that may be one of them is checked then.
         may_be_a_servers = named.server in servers if (named := mcp_name(name)) else bool(servers)
         if name not in known and not may_be_a_servers:
             message = (

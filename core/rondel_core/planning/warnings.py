@@ -71,7 +71,10 @@ def _ignores_the_edit(step: ApprovalStep, flow: Flow, plan: Plan) -> bool:
 
 
 def _changes_files(step: Step, plan: Plan) -> bool:
-    """As far as can be told. A command whose value nothing reads is there for its effect."""
+    """Whether a step probably changes files.
+
+    A command whose value nothing reads is assumed to be run for its side effects.
+    """
     if isinstance(step, ShellStep):
         is_read = any(
             {step.variable, "previous_result"} & set(name.split(".")) for name, _ in plan.dotted_reads
@@ -143,7 +146,7 @@ def _unread_inputs(flow: Flow, plan: Plan) -> Iterator[Finding]:
 
 
 def names_tested_for_truth(flow: Flow, steps: list[Step]) -> set[str]:
-    """The variables that are used as a boolean or a number, in a way that the text "false" would fool."""
+    """The variables that the flow uses as booleans or numbers, which goes wrong for text such as "false"."""
     used: set[str] = set()
     for step in steps:
         tests = (step.when, step.if_ if isinstance(step, IfStep) else None, *step.conditions())
@@ -157,7 +160,10 @@ def names_tested_for_truth(flow: Flow, steps: list[Step]) -> set[str]:
 
 
 def _untyped_inputs(flow: Flow, steps: list[Step]) -> Iterator[Finding]:
-    """`--var publish=false` gives the text "false", which is true."""
+    """Warn of inputs that are used as booleans or numbers, but have no declared type.
+
+    Without a type, `--var publish=false` gives the text "false", which counts as true.
+    """
     used = names_tested_for_truth(flow, steps)
     required = [name for name, default in flow.inputs.items() if default is None]
     for key, names in (("inputs", required), ("optional", flow.optional)):
@@ -171,7 +177,10 @@ def _untyped_inputs(flow: Flow, steps: list[Step]) -> Iterator[Finding]:
 
 
 def unknown_fields(steps: list[Step], plan: Plan, *, only_short_forms: bool = False) -> Iterator[Finding]:
-    """A misspelt field is `undefined`, and a loop that waits on one runs to its cap."""
+    """Find reads of fields that a step's `schema` does not have.
+
+    A misspelt field is `undefined`, so a loop whose `until` tests it would run to its cap.
+    """
     writers = [step.variable for step in steps]
     fields = {
         step.variable: full_schema(step.schema_).get("properties", {})

@@ -1,8 +1,8 @@
 """Deciding whether a reply gives a stop word, as opposed to mentioning it.
 
-A marker counts when it opens or closes the reply and stands alone: as a line, a sentence, a tag, a label or
-a label's value, with nothing that takes it back. In doubt the loop goes on, which costs a turn; a false
-pass would cost the result.
+A marker counts when it opens or closes the reply and stands alone: as a line, a sentence, a tag, a label or a
+label's value, with nothing that takes it back. A doubtful marker does not count: going on costs only one more
+turn, while stopping too early would give a wrong result.
 """
 
 from __future__ import annotations
@@ -33,7 +33,8 @@ _WHOLE_JSON = re.compile(r"\s*(?:```(?:json)?\s*)?(\{.*\})\s*(?:```\s*)?", re.DO
 _QUOTED_LINE = re.compile(r"^[ \t]*>.*$", re.MULTILINE)
 _TAGGED = re.compile(rf"<([A-Za-z][\w-]*)>\s*{_MARK}\s*</\1>|<{_MARK}\s*/?>")
 _UNTICKED = re.compile(r"\[ ?\]|[☐⬜□]")
-# Emphasis, headings, brackets and emoji. Quotes, backticks, `~~` and crosses change the meaning.
+# Decoration that is stripped from a line: emphasis, headings, brackets and emoji. Quotes, backticks, `~~` and
+# crosses are kept, because they change the meaning.
 _DECORATION = re.compile(r"[^\w\s.,:;!?'\"`~=/%…“”‘’«»„—–❌✗✘🚫\ue000-]|_")
 _SENTENCE_END = re.compile(r"(?<!\.)[.!?](?!\.)\s+")
 _NEGATION = re.compile(
@@ -73,7 +74,7 @@ def has_marker(reply: str, marker: str) -> bool:
 
 
 def doubt_about(reply: str, marker: str) -> Doubt | None:
-    """Why a marker that is in the reply does not count. None if it does, or is not there."""
+    """The reason why a marker in the reply does not count. None if the marker counts, or is absent."""
     verdict = _verdict(reply, marker)
     return None if isinstance(verdict, bool) else verdict
 
@@ -131,7 +132,11 @@ def _json_fields(answer: str) -> dict[str, object] | None:
 
 
 def _marked(answer: str, marker: str) -> str:
-    """Scripts that write no spaces may touch the marker; other letters and digits make it part of a word."""
+    """The answer with `_MARK` in place of each occurrence of the marker as a whole word.
+
+    Chinese and Japanese are written without spaces, so their characters may touch the marker. Any other
+    adjacent letter or digit makes the marker part of a longer word.
+    """
     letter = r"[^\W_\u3040-\u30ff\u4e00-\u9fff]"
     return re.sub(
         rf"(?<!{letter})(?<!{letter}_){re.escape(marker)}(?!{letter})(?!_{letter})",
@@ -177,7 +182,7 @@ def _is_failing_verdict(line: str) -> bool:
 
 
 def _runs_on(line: str) -> bool:
-    """Whether the line before a lone marker is the start of a sentence that withholds it."""
+    """Whether the line before a lone marker leads into it with a denial or a promise ("I cannot say:")."""
     sentence = _SENTENCE_END.split(line)[-1]
     lead_in = sentence if sentence.endswith(":") else sentence.rpartition(" ")[2]
     if lead_in.endswith((".", "!", "?")):

@@ -11,8 +11,8 @@ from contextlib import suppress
 from typing import Any
 
 _THINKING = re.compile(r"^[ \t]*<(think|thinking)>(.*?)(?:</\1>|\Z)\s*", re.DOTALL | re.MULTILINE)
-# Some chat templates put the opening tag in the prompt, so the reply has only the closing one.
-# After a space or a quote, the tag is being written about.
+# Matches reasoning that has only a closing tag, because some chat templates put the opening tag in the
+# prompt. A tag after a space or a quote does not match, since the reply is then only mentioning the tag.
 _UNOPENED = re.compile(r"""\A(.*?)(?<![ \t`"'(])</think>(?![`"'])\s*""", re.DOTALL)
 _FENCE = re.compile(r"^[ \t]*```(?:json\w*)?[ \t]*\r?\n(.*?)```[ \t]*\r?$", re.DOTALL | re.M | re.IGNORECASE)
 _JSON_START = re.compile(r"""\{\s*["'}]|\{\s*\w+\s*:|\[\s*(?:[\[\]{"\d-]|true|false|null)""")
@@ -23,7 +23,7 @@ _LONGEST_PRINTED_LIST = 1_000_000
 
 
 class UnreadableError(ValueError):
-    """The reply is neither a pass nor a fail. The message is written for the model to act on."""
+    """A reply cannot be read as the value that was asked for. The message tells the model what to correct."""
 
 
 def split_reasoning(reply: str) -> tuple[str, str]:
@@ -39,7 +39,7 @@ def split_reasoning(reply: str) -> tuple[str, str]:
 
 
 def after_thinking(start: str) -> str:
-    """The answer so far, from the start of a reply that may open with reasoning in tags."""
+    """The answer so far in a reply that is still arriving, without any opening `<think>` block."""
     if any(tag.startswith(start.lstrip()) for tag in ("<think>", "<thinking>")):
         return ""
     found = _THINKING.match(start.lstrip())
@@ -90,7 +90,7 @@ def read_json(reply: str, fault_of: Callable[[Any], str | None] = lambda value: 
                 fault = misfit
             elif value not in fitting:
                 fitting.append(value)
-        # A citation such as [1] is JSON too.
+        # A citation such as [1] is valid JSON too, so it is used only if nothing else fits.
         fitting = [value for value in fitting if not _is_citation(value)] or fitting
         if len(fitting) == 1:
             return fitting[0]
@@ -106,7 +106,7 @@ def json_or_none(text: str) -> Any:
 
 
 def list_in(text: str) -> list[Any] | None:
-    """In JSON, or as Python prints one."""
+    """The list in a text, written as JSON or as Python prints a list. None if there is no list."""
     if isinstance(found := json_or_none(text), list):
         return found
     before, printed = text.partition("[")[0], text[text.find("[") : text.rfind("]") + 1]
@@ -134,7 +134,11 @@ def _is_citation(value: Any) -> bool:
 
 
 def _bracketed(text: str) -> Iterator[str]:
-    """Outermost bracketed spans. A broken one is yielded whole, so its inner parts are never picked."""
+    """The outermost bracketed spans of the text that look like JSON.
+
+    A span that is never closed runs to the end of the text, so that a value inside it is not taken on its
+    own.
+    """
     position = 0
     while start := _JSON_START.search(text, position):
         depth, position = 0, len(text)

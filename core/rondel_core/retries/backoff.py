@@ -11,10 +11,10 @@ _LONGEST_EARLY_WAIT, _LONGEST_WAIT = 30.0, 300.0
 
 @dataclass(frozen=True)
 class Setback:
-    """A failure that may pass."""
+    """A provider's failure that may be temporary, such as an outage or a rate limit."""
 
     stated: float | None = None
-    """The seconds until it passes, if the provider said."""
+    """How many seconds the provider said to wait, if it said."""
     is_quota: bool = False
 
 
@@ -23,26 +23,33 @@ class Patience:
     retries: int | None = None
     max_wait: float | None = None
     models: int = 1
-    """The step's model and its fallbacks. A round tries each once."""
+    """How many models there are to try: the step's model and its fallbacks. A round tries each once."""
 
 
 @dataclass(frozen=True)
 class Pause:
-    """The wait before a call's next attempt, with the totals to carry on from. Time with no worker is in none."""
+    """The wait before a call's next attempt, with the total time that the call has waited.
+
+    The totals add up only these waits, so time during which no worker was running does not count.
+    """
 
     seconds: float = 0
     waited: float = 0
     waited_as_told: float = 0
     shortest_wait: float | None = None
-    """The least that a model already tried in this round needs."""
+    """The shortest wait that any model already tried in this round needs before its next attempt."""
 
 
 def next_pause(
     setback: Setback, patience: Patience, failures: int, before: Pause, jitter: float
 ) -> Pause | None:
-    """None to give up. `failures` counts this one, and `before` has the totals so far.
+    """The wait before the next attempt, or None to give up.
 
-    Each fallback is tried at once. After the last, the call waits for the model that is worth asking soonest.
+    `failures` includes the failure that has just happened, and `before` is the previous pause, with its
+    totals.
+
+    Each fallback is tried without a wait. After the last, the call waits for the shortest time that any of
+    the models needs.
     """
     rounds, position = divmod(failures - 1, patience.models)
     waits = (_wait_for(setback, patience, rounds + 1, before, jitter), before.shortest_wait)
@@ -51,7 +58,9 @@ def next_pause(
         return Pause(0, before.waited, before.waited_as_told, shortest)
     if shortest is None:
         return None
-    # With no `max_wait`, only a provider asks for so long a wait, though it may not be the last one tried.
+    # Work out how much of the wait a provider asked for. `setback` tells only of the last model tried, but
+    # without `max_wait` the backoff never gets this long, so a longer wait must be an earlier model's
+    # request.
     as_told = shortest if shortest > 2 * _LONGEST_EARLY_WAIT else min(shortest, setback.stated or 0)
     return Pause(shortest, before.waited + shortest, before.waited_as_told + as_told)
 
@@ -64,9 +73,11 @@ def is_too_far_off(setback: Setback, patience: Patience, before: Pause) -> bool:
 def _wait_for(
     setback: Setback, patience: Patience, rounds: int, before: Pause, jitter: float
 ) -> float | None:
-    """Waits are 1, 2, 4, 8, 16 and then 30 s, each up to a fifth longer as `jitter` goes from 0 to 1.
+    """The seconds to wait before trying the same model again, or None to give up on it.
 
-    Under a `max_wait`, they grow again after 15 minutes, to 5 minutes. None is shorter than a stated time.
+    Waits are 1, 2, 4, 8, 16 and then 30 s, each up to a fifth longer as `jitter` goes from 0 to 1. With a
+    `max_wait`, they start to grow again after 15 minutes, up to 5 minutes. A wait is never shorter than the
+    provider asked for.
     """
     if (patience.retries is not None and rounds > patience.retries) or is_too_far_off(
         setback, patience, before

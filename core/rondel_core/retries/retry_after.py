@@ -20,7 +20,10 @@ _DATE = re.compile(r"(\d{4}-\d\d-\d\d) at (\d\d:\d\d) UTC")
 
 
 def stated_wait(headers: Mapping[str, str], body: str, now: float) -> float | None:
-    """Seconds from `now`. `body` is the error as `json.dumps` writes it, or as text."""
+    """How many seconds from `now` the server says to wait, or None if it does not say.
+
+    `body` is the error as `json.dumps` writes it, or as plain text.
+    """
     usable = (wait for wait in _candidates(headers, body, now) if wait == wait)
     return next((min(max(0.0, wait), _LONGEST) for wait in usable), None)
 

@@ -26,7 +26,7 @@ from rondel_core.languages.expressions.values import (
 from rondel_core.languages.regex import pattern_found
 from rondel_core.text import excerpt
 
-# Enough to filter a million items; a few seconds at most.
+# The most evaluation steps for one expression: enough to filter a million items, in a few seconds at most.
 _FUEL = 12_000_000
 _CHARACTERS_A_STEP = 64
 _STEPS_AT_A_STRETCH = 400
@@ -47,10 +47,11 @@ def holds(source: str, variables: Mapping[str, Any]) -> bool:
 
 
 def passes(source: str, variables: Mapping[str, Any], failed: Collection[str] = ()) -> bool:
-    """As `holds`, for a check. It cannot pass by a value that is missing.
+    """Whether a check's expression is true. This is stricter than `holds` about missing values.
 
-    Null and blank text are neither more nor less than anything, where JavaScript would take them for 0. Nothing
-    is known of the variables whose steps have `failed`, except whether they are null.
+    `<`, `<=`, `>` and `>=` are false for null and for blank text, which JavaScript would treat as 0. `failed`
+    names the variables whose steps failed. A test that reads such a variable is undecided, unless it only
+    compares the variable with null. An undecided check does not pass.
     """
 
     def is_known(tree: Tree) -> bool:
@@ -63,7 +64,10 @@ def passes(source: str, variables: Mapping[str, Any], failed: Collection[str] = 
 
 
 def holds_given(source: str, known: Mapping[str, Any]) -> bool | None:
-    """Whether it holds, if the values of these dotted names are enough to tell. Otherwise None."""
+    """Whether the expression is true, given only the values of the dotted names in `known`.
+
+    Returns None if those values are not enough to decide.
+    """
     variables: dict[str, Any] = {}
     for dotted, value in known.items():
         *parents, field = dotted.split(".")
@@ -74,7 +78,10 @@ def holds_given(source: str, known: Mapping[str, Any]) -> bool | None:
 
 
 def _decide(source: str, variables: Mapping[str, Any], is_known: Callable[[Tree], bool]) -> bool | None:
-    """None if the result depends on a part that is not known. In `a || b`, one true side is enough."""
+    """Evaluate a condition to true or false, or to None if that depends on a part that `is_known` rejects.
+
+    An unknown part does not always matter: `a || b` is true if either side is known to be true.
+    """
     machine = _Machine(blank_is_zero=False)
 
     def decide(tree: Tree) -> bool | None:
@@ -92,7 +99,10 @@ def _decide(source: str, variables: Mapping[str, Any], is_known: Callable[[Tree]
 
 
 def _is_true(value: Any) -> bool:
-    """A model that is asked for a boolean may give it as text."""
+    """JavaScript's truthiness, except that the texts "false" and "no" are false.
+
+    A model that is asked for a boolean may give it as text.
+    """
     return truthy(value) and not (isinstance(value, str) and value.strip().lower() in ("false", "no"))
 
 
@@ -173,7 +183,11 @@ class _Machine:
         raise AssertionError(tree[0])
 
     def weigh(self, value: Any) -> Any:
-        """Charge for a value's whole size: lists share parts, so a small one can unfold to any size."""
+        """Spend fuel in proportion to a value's full size, and return the value.
+
+        A list can hold the same part many times, so a value that was cheap to build can be huge when written
+        out.
+        """
         if isinstance(value, str):
             self._spend(len(value) // _CHARACTERS_A_STEP)
         elif isinstance(value, list | dict):
@@ -197,9 +211,8 @@ class _Machine:
             if self._fuel < 0:
                 raise ValueError("it does too much work")
             self._pause_at = self._fuel
-            time.sleep(
-                0
-            )  # Hands Python's lock to the worker's event loop, which would wait 5 ms for it each time.
+            # Release the GIL. The worker's event loop would otherwise wait 5 ms each time that it needs it.
+            time.sleep(0)
 
     def _member(self, owner: Any, key: str) -> Any:
         if isinstance(owner, dict):

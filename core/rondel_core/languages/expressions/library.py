@@ -129,7 +129,10 @@ def _extreme(pick: Builtin, empty: float) -> Builtin:
 
 
 def _total(items: Any, combine: Callable[[list[float]], float | None]) -> float | None:
-    """Null if any element is no number, so that a failed case cannot pass for a 0."""
+    """Apply `combine` to a list of numbers.
+
+    The result is null if any element is not a number, so that a failed case is not counted as 0.
+    """
     if not isinstance(items, list) or any(is_nullish(item) or not to_string(item).strip() for item in items):
         return None
     numbers = [to_number(item) for item in items]
@@ -177,7 +180,8 @@ def _to_list(value: Any = U) -> list[Any]:
     """A list, the JSON list in a text, or else a text's lines without their bullets."""
     if not isinstance(value, str):
         return value if isinstance(value, list) else [] if is_nullish(value) else [value]
-    # A list somewhere in one of several lines, such as a citation, is not the list.
+    # In a bulleted text, a JSON list within a line, such as the citation `[1]`, is not the list that is
+    # meant. So look for JSON only if the text starts with `[`, has a code fence, or has no bullets.
     if (value.lstrip().startswith("[") or "```" in value or not _BULLET.search(value)) and isinstance(
         items := json_or_none(value), list
     ):

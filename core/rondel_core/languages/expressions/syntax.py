@@ -79,7 +79,7 @@ _LONGEST = 200_000
 
 
 def expression_reads(source: str) -> set[str]:
-    """Dotted names that the expression reads. Raises `ValueError` for one that cannot run."""
+    """The dotted names that the expression reads. Raises `ValueError` if the expression is invalid."""
     return tree_reads(parse(source))
 
 
@@ -242,7 +242,10 @@ def _dotted(tree: Tree) -> str | None:
 
 
 def names_not_used_as_text(source: str, *, is_condition: bool) -> set[str]:
-    """Variables that the expression treats as a boolean or a number, in a way that text such as "false" would fool."""
+    """The variables that the expression uses as booleans or numbers.
+
+    Such a use goes wrong if the variable holds text: the text "false", for example, counts as true.
+    """
     names: set[str] = set()
 
     def visit(tree: Tree, tested: bool) -> None:
