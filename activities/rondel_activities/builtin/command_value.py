@@ -1,4 +1,7 @@
-"""Making a step's value of how a command ended. The value is whole, or says that it is not, or the step fails."""
+"""Turning a command's exit status and output into the value of its step.
+
+Output is never cut silently: it is complete, or it says that it was cut, or the step fails.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +32,10 @@ class Ended:
 
     @property
     def signal(self) -> str | None:
-        """The signal that ended it. A shell reports that of its own child as 128 plus the signal's number."""
+        """The name of the signal that ended the command, if any.
+
+        When a shell's child is killed, the shell exits with 128 plus the signal's number.
+        """
         number = -self.code if self.code < 0 else self.code - _SHELLS_SIGNAL_BASE
         return signal.Signals(number).name if 0 < number <= _LAST_SIGNAL else None
 
@@ -50,7 +56,8 @@ def value_of(step: ShellStep, use: CommandUse, ended: Ended, warnings: list[str]
     value = {"ok": ended.code == 0, "exit_code": ended.code, "stdout": "", "stderr": ended.stderr.tail()}
     if ended.code == 0 and use.needs_whole_output:
         return value | {"stdout": _whole_text(ended.stdout)}
-    # What a failed command printed is a log, of which the end says the most.
+    # Keep only the end of output that is over the size limit, or of a failed command's long output. A failed
+    # command's output is a log, and the error is usually at its end.
     if ended.stdout.dropped or (ended.code and ended.stdout.is_long):
         if use.needs_whole_output:
             warnings.append(

@@ -14,7 +14,11 @@ _LOOPBACK = "127.0.0.1"
 
 
 def inherited_by(step: ShellStep, settings: Settings, *, is_users_own: bool) -> dict[str, str]:
-    """A program that the user started with `exec` keeps all but the keys of model providers."""
+    """The variables of the worker's environment that a command inherits.
+
+    A flow's command does not get Rondel's own secrets, but a program started with `rondel exec`
+    (`is_users_own`) does. A metered command of either kind gets no model provider's key.
+    """
     return {
         name: value
         for name, value in os.environ.items()
@@ -26,8 +30,9 @@ def inherited_by(step: ShellStep, settings: Settings, *, is_users_own: bool) -> 
 def through_gateway(env: Mapping[str, str], url: str, key: str, settings: Settings) -> dict[str, str]:
     upstream = urlsplit(settings.outside_gateway.get("OPENAI_BASE_URL") or "")
     no_proxy = ",".join(filter(None, (env.get("no_proxy") or env.get("NO_PROXY"), _LOOPBACK)))
+    # Keeps sets, and prompts made from them, in the same order.
     return {
-        "PYTHONHASHSEED": "0",  # So that a set's order, and a prompt made from it, is the same each time.
+        "PYTHONHASHSEED": "0",
         **env,
         **dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), f"{url}/v1"),
         **dict.fromkeys(("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "RONDEL_GATEWAY_URL"), url),

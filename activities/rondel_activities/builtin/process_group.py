@@ -1,4 +1,7 @@
-"""A command's process group. It ends with its step or its worker, and before another attempt at the step begins."""
+"""Running a command in a process group of its own.
+
+The group is killed when its step ends, when its worker dies, and before another attempt at the step starts.
+"""
 
 from __future__ import annotations
 
@@ -14,8 +17,9 @@ from typing import Any
 
 from rondel_core.private_files import private_folder
 
-# A watchdog joins the group before the command starts. Its pipe closes when this process ends, even by SIGKILL.
-# It alone keeps the step's lock, so the lock is held for just as long as the group lives.
+# This script starts a watchdog in the group, and then runs the command. The watchdog reads a pipe from the
+# worker and kills the group when the pipe closes, which happens even if the worker dies by SIGKILL. Only the
+# watchdog keeps the step's lock file open, so the lock is held exactly as long as the group lives.
 _WATCHED = (
     '( (read _ <"/dev/fd/$0"; kill -s KILL 0) >/dev/null 2>&1 & ); '
     '[ -z "$BASH_VERSION" ] || eval "exec $1>&-"; shift; exec "$@"'
@@ -39,16 +43,20 @@ class ProcessGroup:
 
 @contextmanager
 def in_own_group(command: str, lock: Path, **options: Any) -> Iterator[ProcessGroup]:
-    """`lock` is the same file for every attempt at the step. `options` go to `Popen`."""
+    """Start the command in a new process group, and kill the group when the block ends.
+
+    `lock` is the same file for every attempt at the step. It holds the group's id, so that a later attempt
+    can kill an earlier group that is still running. `options` go to `Popen`.
+    """
     shell, (watched, lifeline) = shutil.which("bash") or "/bin/sh", os.pipe()
     private_folder(lock.parent)
     with os.fdopen(watched), os.fdopen(lifeline, "w"):
         with lock.open("a+") as held:
             try:
                 fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except (
-                BlockingIOError
-            ):  # The worker of an earlier attempt is frozen, so its watchdog has not fired.
+            except BlockingIOError:
+                # An earlier attempt's group is still running: its worker is frozen but not dead, so the
+                # watchdog has not killed the group. Kill it here.
                 earlier = lock.read_text()
                 held.truncate(0)
                 with suppress(OSError, ValueError):

@@ -23,7 +23,7 @@ from rondel_core.functions import Invocation, Returned
 from rondel_core.planning.commands import CommandUse
 
 _LOG_BYTES = 2 * TAIL_BYTES
-"""More than is kept, so that a secret at the cut is still found whole."""
+"""How much of a log is buffered: twice what is kept, so that a secret across the cut is still redacted."""
 _LARGEST_VARIABLE = 120_000  # Linux allows 128 KiB.
 
 
@@ -32,13 +32,17 @@ class Command:
     step: ShellStep
     env: Mapping[str, str]
     stdin: bytes | None
-    """None leaves it the user's terminal, if it has that."""
+    """The command's standard input. With None, a watched command reads the user's terminal, if there is one.
+    """
     folder: Path
     settings: Settings
     is_users_own: bool
-    """The user gave it to `rondel exec`."""
+    """Whether the command is a program that the user started with `rondel exec`."""
     terminal: int | None
-    """Where its standard output goes, if the user is watching. It is then no part of the step's value."""
+    """The file descriptor that gets the command's standard output, if the user is watching.
+
+    Output that goes there is not part of the step's value.
+    """
     use: CommandUse
 
     def run(self, invocation: Invocation) -> Returned:

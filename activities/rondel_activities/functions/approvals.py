@@ -1,4 +1,7 @@
-"""Asking a person, and finding their answer. The store holds both, so neither needs a live process."""
+"""Asking a person for approval, and looking up the answer.
+
+The question and the answer are both in the store, so no process has to stay alive in between.
+"""
 
 from __future__ import annotations
 
@@ -20,13 +23,16 @@ from rondel_store.runs.values import Values
 
 
 def question_of(step: ApprovalStep, task: FunctionTask, run: StoredRun, stored: Values) -> dict[str, Any]:
-    """What the approver is shown. A value that the question or the draft already is needs no second showing."""
+    """What the approver is shown: the question, any draft to edit, and the values that it is about.
+
+    A value is left out if it is empty, or equal to the question, the draft or a value already shown.
+    """
     names = run.variables(stored, task.names)
     question: dict[str, Any] = {"text": render(step.approval, names), "about": {}}
     if step.edit is not None:
         question["draft"] = as_text(evaluate(step.edit, names))
     shown: list[Any] = [None, "", question["text"], question.get("draft")]
-    # A named step comes before `previous_result`, which may be the same value.
+    # Take `previous_result` last, so that a value that also has a step's name is shown under that name.
     for name in sorted(run.node(task.node).about, key=lambda name: name == "previous_result"):
         root, _, field = name.partition(".")
         ref = task.names.get(root)
@@ -44,7 +50,11 @@ async def answer_to(
     question: dict[str, Any],
     timeout: float | None = None,
 ) -> dict[str, Any] | FunctionResult | NoResult:
-    """The answer, or the result of a task that has none yet. Asking twice asks once."""
+    """Store the question, unless it is already stored, and return its answer.
+
+    If there is no answer, return the task's result instead: pending while time is left, or a failure once the
+    task's deadline has passed. When the approval's own `timeout` passes, the answer is a no.
+    """
 
     def change(tx: Transaction) -> dict[str, Any] | FunctionResult | NoResult:
         if halt := context.admit(tx, task):

@@ -1,4 +1,4 @@
-"""Which function a task means, and what it is given."""
+"""Finding the function that a task calls, and building its arguments."""
 
 from __future__ import annotations
 
@@ -82,7 +82,7 @@ def _prepare(
         } | invocation.names.get(SHADOWING, {})
     plain = run.variables(stored, task.names) if call.with_ else {}
     for name, template in call.with_.items():
-        # A variable passed whole keeps its Python type.
+        # An argument that is only `{{ name }}` gets the variable itself, which keeps its Python type.
         whole = (
             template.strip()[2:-2].strip()
             if isinstance(template, str) and template.strip().startswith("{{")

@@ -40,7 +40,11 @@ from rondel_store.coordination.claims import Claim
 from rondel_store.runs import approvals, events
 
 _METERED_TRY_SECONDS = 3600
-"""A provider's delays are no part of how long the best took."""
+"""The least timeout of a metered command inside an `optimize`, unless the step sets its own.
+
+The usual timeout there is a multiple of the time that the best try took, which does not allow for a
+provider's outages and rate limits.
+"""
 
 
 async def run_call(
@@ -70,7 +74,9 @@ async def run_call(
             return ready
     except Exception as error:
         return await claiming.fail_unclaimed(context, task, step.label, error)
-    # A run that a function started answers for nothing: that function is in flight, and waits for it.
+    # `runs_code` marks a call that could crash this worker, and so is subject to the quarantine. A call in a
+    # run that a function started is exempt: that function is in flight and waits for the run, so making the
+    # call wait for the function could deadlock.
     is_approval = isinstance(step, ApprovalStep) and task.role == "step"
     is_elsewhere = ready.is_remote or run.submission.own_code == "program"
     runs_code = not (task.run in FUNCTIONS.nested_runs or is_approval or is_elsewhere)
@@ -125,7 +131,8 @@ async def _run_and_record(
             else "its `timeout`. Raise it"
         )
         late = Fault(f"`{label}` ran past {limit} to allow more time.", "TIMEOUT")
-        new = NewValues()  # The abandoned thread may still be writing to the first.
+        # Use fresh values, because the abandoned thread may still be writing to the old ones.
+        new = NewValues()
         result = failed(task, label, out_of_time(task) if context.seconds_left(task) <= 0.01 else late, new)
     except StepError as error:
         new = NewValues()
@@ -159,7 +166,11 @@ def _timeout_of(task: FunctionTask, step: Step) -> float | None:
 
 
 def _request_key(task: FunctionTask, run: StoredRun) -> str:
-    """Equal for a fork's call and its original's if they would do the same. A loop's cap is no part of that."""
+    """A hash of what the call is asked to do. A fork reuses its original's result if the hashes are equal.
+
+    The settings of a step that holds other steps are left out, so changing a loop's cap does not prevent
+    reuse.
+    """
     step, bench = run.step(task.node), task.workbench
     what = step.conditions()[task.position] if task.role == "condition" else None if step.children() else step
     asked = [
@@ -170,7 +181,8 @@ def _request_key(task: FunctionTask, run: StoredRun) -> str:
     if bench and bench.checkout:
         asked += [bench.commit, bench.files]
     if bench and bench.checkout and bench.candidate is None:
-        # A step may need what an earlier one built, which no result holds. So a changed measure runs whole.
+        # A `measure` step may need files that an earlier one built, and no result records those files. So the
+        # hash covers all of `measure` and the inputs: if any of that changes, every step runs again.
         asked += [run.step(bench.node).model_dump(include={"optimize": {"measure"}}), run.submission.inputs]
     return NewValues().add(asked)
 
@@ -178,7 +190,11 @@ def _request_key(task: FunctionTask, run: StoredRun) -> str:
 async def _once_approved(
     context: WorkerContext, task: FunctionTask, call: PreparedCall
 ) -> PreparedCall | FunctionResult | NoResult:
-    """The call to make now, or the result of one that must wait."""
+    """Get any approval that the call needs, and return the call to make.
+
+    For an approval step or a rejected tool call, the returned call only reports the answer. If there is no
+    answer yet, the task's result is returned instead.
+    """
     step, needed = call.step, call.function.needs_approval
     if isinstance(step, ApprovalStep) and task.role == "step":
         given = await answer_to(context, task, step.label, call.invocation.arguments, step.timeout)

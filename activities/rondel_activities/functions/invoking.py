@@ -1,4 +1,7 @@
-"""Calling a function and storing what it gave. It has a thread, so it may block while the worker goes on beating."""
+"""Calling a function and storing what it returned.
+
+Each call runs on its own thread, so it may block without stopping the worker's heartbeats.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +35,10 @@ Result = TypeVar("Result")
 
 
 async def in_thread(invocation: Invocation, work: Callable[[], Result]) -> Result:
-    """A daemon thread, since one that never returns must not keep the process from ending."""
+    """Run `work` on a new thread, and wait for its result.
+
+    The thread is a daemon, so that a function that never returns cannot keep the process from exiting.
+    """
     done: Future[Result] = Future()
     done.set_running_or_notify_cancel()
 
@@ -56,7 +62,7 @@ async def in_thread(invocation: Invocation, work: Callable[[], Result]) -> Resul
 
 
 def invoke(task: FunctionTask, call: PreparedCall, new: NewValues) -> tuple[FunctionResult, str]:
-    """The result, and a line about it for people who are watching."""
+    """Call the function. Returns its result, and a one-line summary for people who watch the run."""
     if task.role == "attach":
         return FunctionResult(value=new.add(_attachments(call.invocation, new))), ""
     if task.role == "tool":
@@ -103,9 +109,9 @@ def _answer_of_tool(call: PreparedCall) -> ToolResult:
         value = call.function.call(call.invocation).value
         return value if isinstance(value, ToolResult) else ToolResult(as_text(flatten(value)[0]))
     except Exception as error:
-        if (
-            isinstance(error, StepError) and error.code == SERVER_FAILED
-        ):  # The model could do nothing about it.
+        if isinstance(error, StepError) and error.code == SERVER_FAILED:
+            # Other errors go back to the model as the tool's answer. An MCP server that cannot be used fails
+            # the step instead, because the model can do nothing about that.
             raise as_fault(error) from None
         return ToolResult(redact(f"Error: {type(error).__name__}: {error}"))
 

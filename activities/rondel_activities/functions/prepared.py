@@ -17,7 +17,7 @@ class PreparedCall:
     invocation: Invocation
     files: TryFiles | None = None
     is_remote: bool = False
-    """It runs in an MCP server, so it cannot be what kills a worker."""
+    """Whether the call runs in an MCP server. Such a call is never blamed for a worker's crash."""
 
 
 def answering(call: PreparedCall, text: str) -> PreparedCall:

@@ -1,6 +1,7 @@
-"""The one place through which all that a command, a function or a tool gives must pass, on its way to the store.
+"""Removing secrets from the results of commands, functions and tools before they are stored.
 
-Code that shortens a text redacts it first as well, since half a secret could not be found here.
+All such results pass through here. Code that shortens a text must also redact it before cutting, because a
+secret that was cut in half would not be recognised here.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ class RedactedValues(NewValues):
 
 
 def warning_of_redactions(work: Callable[[], Result], step: str, warnings: list[str]) -> Result:
-    """Does the work. If a secret was taken out of anything on the way, the run is told."""
+    """Run `work`, and add a warning to `warnings` for each secret that was redacted while it ran."""
     with noting_redactions() as names:
         result = work()
     warnings += [

@@ -31,13 +31,13 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class ToolAccess:
-    """How one attempt at a task reaches the worker's servers from its own thread."""
+    """Lets a function's thread use the worker's MCP servers, which run on the worker's event loop."""
 
     servers: McpServers
     loop: asyncio.AbstractEventLoop
     settings: Settings
     was_begun: bool
-    """An earlier attempt was cut short, perhaps after it had sent the call."""
+    """Whether an earlier attempt at the task was interrupted, and so may already have sent the tool call."""
 
     def use_of(self, name: str, run: StoredRun, copy: Copy | None = None) -> ServerUse:
         function = McpName(name, None).function
@@ -69,9 +69,9 @@ def prepare_listing(
             listing[name], left_out = access.wait_for(access.servers.list_tools(use), invocation)
             invocation.warnings += left_out
         for user in step.tool_users():
-            offered_tools(
-                run, user, listing
-            )  # A wrong name is not recorded, so a resume asks the server again.
+            # Check the step's tool names against the listing before returning it. If a name is wrong, the
+            # listing is not recorded, so a resumed run asks the server again.
+            offered_tools(run, user, listing)
         return Returned(listing)
 
     return PreparedCall(step, "tools", Function(list_tools), invocation, is_remote=True)
@@ -85,7 +85,11 @@ def prepare_tool(
     copy: Copy | None,
     access: ToolAccess,
 ) -> PreparedCall:
-    """What the model got wrong goes back to it as the tool's answer."""
+    """Prepare the tool call that a model asked for.
+
+    An unknown tool or malformed arguments do not fail the step: the model gets the error as the tool's
+    answer.
+    """
     entries, options = stored.conversation(task.thread), run.tool_options(task.node, task.party)
     asked = entries[-1].tool_calls[task.position]["function"]
     offered = offered_tools(run, options, stored.resolve(task.names.get(LISTED)))

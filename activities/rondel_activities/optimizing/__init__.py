@@ -1,1 +1,1 @@
-"""Rondel's own part of an `optimize`."""
+"""The work that Rondel does around the user's steps in an `optimize`: copies, commits and scores."""

@@ -1,4 +1,7 @@
-"""Making a command in a try's copy import the try's code, where an editable install points at the checkout."""
+"""Making a Python command that runs in a try's copy of a repository import the code of that copy.
+
+An editable install points at the user's checkout, so the command would otherwise run the unchanged code.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ _QUOTED_PATH = re.compile(r"""['"](/[^'"\n]+)['"]""")
 
 
 def environment_for(copy: Copy, own: dict[str, str]) -> dict[str, str]:
-    """`own` is what the step sets."""
+    """The step's own variables (`own`), plus those that make Python import from the try's copy."""
     links = (Path(copy.checkout.top, link) for link in copy.checkout.links)
     linked = [folder for folder in links if (folder / "pyvenv.cfg").exists()]
     on_path = [Path(found).parent.parent for name in ("python", "python3") if (found := shutil.which(name))]
@@ -24,7 +27,8 @@ def environment_for(copy: Copy, own: dict[str, str]) -> dict[str, str]:
     moved += [str(copy.place_of(Path(each))) if Path(each).is_absolute() else each for each in given]
     env = own | ({"PYTHONPATH": os.pathsep.join(dict.fromkeys(moved))} if moved else {})
     if linked:
-        # A sync would install the try into the user's own environment.
+        # Use the linked virtual environment, but keep `uv run` from syncing it. A sync would install the
+        # try's code into the user's own environment.
         env = {
             "UV_NO_SYNC": "1",
             "PATH": f"{linked[0] / 'bin'}{os.pathsep}{os.environ.get('PATH', '')}",
@@ -33,7 +37,10 @@ def environment_for(copy: Copy, own: dict[str, str]) -> dict[str, str]:
 
 
 def _editable_roots(environment: Path) -> Iterator[Path]:
-    """A `.pth` file lists folders to import from. An import hook names the packages inside them."""
+    """The folders that a virtual environment's editable installs import from.
+
+    A `.pth` file lists such folders directly. An import hook names packages, whose parents are the folders.
+    """
     for packages in environment.glob("lib/python*/site-packages"):
         for listing in packages.glob("*.pth"):
             yield from (

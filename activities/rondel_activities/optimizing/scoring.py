@@ -1,4 +1,4 @@
-"""Reading one sample: whether `require` holds, what the score is, and otherwise why not."""
+"""Evaluating one sample of an `optimize`: its score, and any reason why the try cannot be kept."""
 
 from __future__ import annotations
 
@@ -23,15 +23,19 @@ class Sample:
     reason: str | None = None
     """Why the try cannot be kept."""
     is_job_to_do: bool = False
-    """The check ran, and did not hold."""
+    """Whether `require` was properly evaluated and was false, as when the tests ran and some failed.
+
+    The starting point may fail in this way, since making `require` hold is then the loop's job.
+    """
 
 
 def read_sample(
     loop: Optimize, names: dict[str, Any], failure: str | None, failed_steps: list[str]
 ) -> Sample:
-    """`failure` is that of a step of `measure`. Those after it have not run.
+    """Evaluate the score and `require` from the variables that the `measure` steps set.
 
-    `failed_steps` are the variables of steps whose failures `on_error` passed over.
+    `failure` is the error of the step that ended `measure` early, if any. The steps after it have not run.
+    `failed_steps` names the variables of steps that failed, but whose `on_error` let `measure` go on.
     """
     score, no_score = (
         (None, failure) if failure else _score(loop.objective, names | dict.fromkeys(failed_steps))
@@ -72,7 +76,10 @@ def _exit_code(value: Any) -> Any:
 
 
 def _end_of(value: Any, length: int) -> str:
-    """A test runner's last lines say the most."""
+    """The last `length` characters of a value, or of a command's output.
+
+    The end is kept because a test runner prints its summary last.
+    """
     if _exit_code(value) is not None:
         value = (
             f"{value.get('stdout', '')}{value.get('stderr', '')}".strip() or f"exit code {_exit_code(value)}"

@@ -42,7 +42,7 @@ async def run_stage(context: WorkerContext, task: StageTask, _: Work) -> Functio
     step = run.step(task.node)
     assert isinstance(step, OptimizeStep)
     rules = step.optimize.model_dump(include={"repo", "start", "link"} if task.stage == "start" else _RULES)
-    # Which steps failed follows from the results that came before, so it is no part of the request.
+    # `failed_steps` is left out of the request's hash, because it follows from the earlier results.
     given = {name: ref for name, ref in task.given.items() if name != "failed_steps"}
     request_key = NewValues().add([rules, task.names, given])
     if known := await context.writer.write(
@@ -70,7 +70,7 @@ async def run_stage(context: WorkerContext, task: StageTask, _: Work) -> Functio
 
 
 class _Stages:
-    """Each public method is a stage, and gives its answer as references."""
+    """The stages of an `optimize`, one public method each. Each returns its results as references."""
 
     def __init__(
         self, context: WorkerContext, task: StageTask, run: StoredRun, loop: Optimize, stored: Values
@@ -192,7 +192,8 @@ class _Stages:
         rules = {
             "`protect` forbids": self._clone.changed(parent, tree, protect, prefix) if protect else [],
             "is outside `only`": [path for path in changed if path not in allowed],
-            # Protected tests are worth nothing if a try can switch them off.
+            # With `protect`, files that configure tests are protected too, unless `only` names them.
+            # Otherwise a try could pass by switching the protected tests off.
             "configures tests, so `protect` covers it": [
                 path
                 for path in changed
@@ -219,7 +220,10 @@ class _Stages:
 
 
 def _as_proposed(value: Any) -> tuple[Any, str | None]:
-    """A command that ends `propose` gives what it printed, and fails the try unless it exits with 0."""
+    """The value that `propose` gave, and the reason why the try failed, if it did.
+
+    If the last step was a command, the value is its standard output, and a non-zero exit fails the try.
+    """
     if not isinstance(value, dict) or value.keys() - {"truncated"} != {"ok", "exit_code", "stdout", "stderr"}:
         return value, None
     said = (value["stderr"] or value["stdout"]).strip()[-_PATCH_LENGTH:]

@@ -27,7 +27,10 @@ class TryFiles:
     files: str | None
     is_proposing: bool
     begins_a_sample: bool
-    """Nothing in the copy can be an earlier step's, so whatever is there is from an attempt that was cut off."""
+    """Whether this is the first function of a sample, with no other running beside it.
+
+    The copy is then reset completely, since anything extra in it was left by an interrupted attempt.
+    """
 
 
 def files_for(task: FunctionTask, stored: Values, home: Path) -> TryFiles | None:
@@ -51,7 +54,11 @@ def on_workbench(
     *,
     only_reads: bool,
 ) -> tuple[FunctionResult, str]:
-    """What an earlier attempt or a failed step changed is undone first, since no result holds it."""
+    """Run `work` in the try's copy, and record how long it took and which files it left.
+
+    The copy is first reset to the files of the last recorded result. That undoes changes made by an
+    interrupted attempt or a failed step, which no result records.
+    """
     began, is_editing = time.monotonic(), bool(files and files.is_proposing and not only_reads)
     try:
         if files:
@@ -60,7 +67,8 @@ def on_workbench(
         raise Fault(f"The try's copy could not be made: {error}", GitError.code) from None
     result, summary = work()
     result.seconds = max(0.01, round(time.monotonic() - began, 2))
-    if files and is_editing and not abandoned.done():  # Else the copy may be another try's by now.
+    if files and is_editing and not abandoned.done():
+        # An abandoned call takes no snapshot, because another try may already be using the copy.
         try:
             result.files = new.add(files.copy.snapshot())
         except (StepError, GitError, OSError) as error:

@@ -1,4 +1,4 @@
-"""The tool by which a model reads the rest of a result that it was shown only the start of."""
+"""The `read_result` tool, with which a model reads more of a long tool result that was cut short."""
 
 from __future__ import annotations
 

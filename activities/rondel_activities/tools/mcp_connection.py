@@ -1,4 +1,7 @@
-"""One connection to an MCP server. The SDK takes a second to import, so this is loaded on first use."""
+"""One connection to an MCP server.
+
+The MCP SDK takes a second to import, so this module is imported only when a server is first used.
+"""
 
 from __future__ import annotations
 
@@ -29,24 +32,25 @@ from rondel_core.text import excerpt
 Result = TypeVar("Result")
 
 _START_SECONDS = 90
-"""`npx` and `uvx` may download the server first."""
+"""How long a server may take to start. It is long because `npx` and `uvx` may download the server first."""
 _PING_SECONDS = 10
 _MOST_TOOLS = 10_000
-# A watchdog in the server's process group reads a pipe that only this process writes to, and ends the group
-# when that closes, even by SIGKILL. Opening it for writing first keeps the reader's open from blocking.
+# This script starts a watchdog in the server's process group, and then runs the server. The watchdog reads a
+# named pipe that only the worker writes to, and kills the group when the pipe closes, which happens even if
+# the worker dies by SIGKILL. The script briefly opens the pipe for writing too, so that opening it for
+# reading cannot block.
 _WATCHED = 'exec 3<>"$0" 4<"$0" 3>&-; ( (read _ <&4; kill -s KILL 0) >/dev/null 2>&1 & ); exec "$@" 4<&-'
 
-logging.getLogger("mcp.client").setLevel(
-    logging.CRITICAL
-)  # It logs a traceback for each error that it raises.
+# Silence the SDK's logger, which logs a traceback for every error that the SDK also raises.
+logging.getLogger("mcp.client").setLevel(logging.CRITICAL)
 
 
 class ConnectionLostError(Exception):
-    """No answer will come."""
+    """The server did not start, has ended or has stopped answering, so the connection cannot be used."""
 
 
 class CallRefusedError(Exception):
-    """The server, or a proxy before it, turned one call away. The connection still works."""
+    """The server, or a proxy in front of it, rejected one call. The connection still works."""
 
 
 class AnswerLostError(Exception):
@@ -54,7 +58,10 @@ class AnswerLostError(Exception):
 
 
 class _StatusError(httpx2.RequestError):
-    """The SDK's own errors leave the status out. It fails only the request that raises a `RequestError`."""
+    """An HTTP error with its status code, which the SDK's own errors leave out.
+
+    It is a `RequestError` because the SDK then fails only that one request, and not the whole connection.
+    """
 
     def __init__(self, response: httpx2.Response, detail: str) -> None:
         super().__init__(f"it answered {response.status_code}{detail}")
@@ -62,11 +69,14 @@ class _StatusError(httpx2.RequestError):
 
 
 class Connection:
-    """The SDK's client must be entered and left in one task, so it has a task of its own."""
+    """A connection to one MCP server, held open by an asyncio task of its own.
+
+    The task is needed because the SDK's client must be entered and exited in the same task.
+    """
 
     def __init__(self, server: McpServer, folder: Path | None, settings: Settings) -> None:
         self.calls = 0
-        """How many are in flight."""
+        """How many requests are in flight on this connection."""
         self._server, self._folder, self._settings = server, folder, variables_for(server, settings)
         keep_secrets_of_server(server, settings)
         keep_off_proxies([server.url or ""])
@@ -81,11 +91,16 @@ class Connection:
             self.task.cancel()
 
     async def check(self) -> None:
-        """Raises unless the server answers now. One that ended while idle is thus never sent a call."""
+        """Wait for the connection to start, and raise `ConnectionLostError` if it does not work.
+
+        An idle connection is pinged, so that a tool call is not sent to a server that has ended in the
+        meantime.
+        """
         is_new = not self._started.is_set()
         await self._started.wait()
         if self._client is None or not (is_new or self.calls):
-            with suppress(MCPError):  # A refusal is an answer too.
+            with suppress(MCPError):
+                # An error in reply to the ping still shows that the server is alive.
                 await self._ask(lambda client: client.session.send_ping(), _PING_SECONDS)
 
     async def tools(self) -> list[Tool]:
@@ -185,7 +200,10 @@ class Connection:
 
 
 async def _check_status(response: httpx2.Response) -> None:
-    """Raises for a bad token, and for an answer to a tool call that is not in the protocol, as a proxy's is."""
+    """Raise `_StatusError` if the token is rejected, or if the response to a tool call is not an MCP message.
+
+    A proxy's error page is an example of the second case.
+    """
     request, status = response.request, response.status_code
     if request.method != "POST" or response.is_redirect:
         return

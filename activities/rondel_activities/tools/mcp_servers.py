@@ -22,7 +22,10 @@ if TYPE_CHECKING:
     from rondel_activities.tools.mcp_connection import Connection
 
 _PAUSES = (0, 0, 1)
-"""Before each try at getting a connection. The first may only find that the old one is gone."""
+"""The seconds to wait before each attempt to get a working connection.
+
+The second attempt follows at once, because the first may only have found that the old connection is dead.
+"""
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,10 @@ class ServerUse:
     server: McpServer
     folder: Path | None
     is_shared: bool = True
-    """Not in a try's copy of a repository, which is soon removed."""
+    """Whether the connection stays open for later calls.
+
+    It is false for a server that runs in a try's copy of a repository, because the copy is soon removed.
+    """
 
     @property
     def key(self) -> tuple[str, Path | None]:
@@ -52,7 +58,7 @@ class McpServers:
         self._open: set[Connection] = set()
 
     async def list_tools(self, use: ServerUse) -> tuple[list[ListedTool], list[str]]:
-        """Also gives a warning for each tool that is left out."""
+        """The server's tools, and a warning for each tool that is left out because its schema is unusable."""
         listed, warnings = [], []
         async with self._connected(use) as connection:
             try:
@@ -135,7 +141,7 @@ class McpServers:
         raise _failed(use, trouble)
 
     def _retire(self, use: ServerUse, connection: Connection) -> None:
-        """New calls get another. Those in flight on this one may still finish."""
+        """Stop giving this connection to new calls, and close it unless calls are still in flight on it."""
         if self._current.get(use.key) is connection:
             del self._current[use.key]
         if not connection.calls:

@@ -1,4 +1,4 @@
-"""The tools that one voice of a step is offered, by the names that its model knows."""
+"""The tools that are offered to a prompt or to a party of a `talk`, under the names that the model sees."""
 
 from __future__ import annotations
 
@@ -29,14 +29,14 @@ class ListedTool(TypedDict):
 
 
 Listing = Mapping[str, list[ListedTool]]
-"""By server."""
+"""The tools that each MCP server offers, by the server's name."""
 
 
 @dataclass(frozen=True)
 class OfferedTool:
     function: Function
     names: set[str]
-    """Any of these under `approve_tools` means this tool."""
+    """The names by which `approve_tools` can refer to this tool."""
     server: str | None = None
     listed: ListedTool | None = None
 
@@ -46,7 +46,8 @@ class OfferedTool:
 
 
 def offered_tools(run: StoredRun, options: ToolOptions, listing: Listing | None) -> dict[str, OfferedTool]:
-    # What comes before a dot only keeps agents' tools apart.
+    # A function's name may have a prefix and a dot, which keep different agents' tools apart. The model sees
+    # only the part after the last dot.
     own = {name.rpartition(".")[2]: name for name in options.tools if not mcp_name(name)}
     offered = {short: OfferedTool(run.function(name), {short, name}) for short, name in own.items()}
     chosen = _chosen(options, listing or {})
@@ -90,7 +91,10 @@ def _on_server(server: str, tool: ListedTool) -> OfferedTool:
 
 
 def _distinct_name(server: str, tool: str) -> str:
-    """It depends on nothing else, so it is the same in every run."""
+    """A name for an MCP tool whose own name clashes with another tool's, or is one that providers reject.
+
+    It is made only from the names of the server and the tool, so it is the same in every run.
+    """
     readable = re.sub(r"[^A-Za-z0-9_-]+", "_", f"{server.removeprefix(OWN)[:16]}_{tool}")
     digest = hashlib.sha256(ascii([server, tool]).encode()).hexdigest()[:6]
     return f"{'' if readable[0].isalpha() else '_'}{readable[:56]}_{digest}"

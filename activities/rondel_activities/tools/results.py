@@ -27,10 +27,14 @@ _WRAPPERS = ("result", "content")
 class ToolResult:
     text: str
     images: list[tuple[Attachment, str]] = field(default_factory=list)
-    """Each with its bytes in base64."""
+    """Each image's description, and its bytes in base64."""
 
     def store(self, new: NewValues) -> Ref:
-        """A text that is too large to store becomes an error for the model, since a part could pass for all of it."""
+        """Add the text and the images to `new`, and return the reference to them.
+
+        A text that is too large to store is replaced by an error for the model. It is not cut, because the
+        model could mistake the part for the whole.
+        """
         try:
             text = new.add_checked(self.text or "(no output)", f"its result of {len(self.text):,} characters")
         except StepError as error:
@@ -47,7 +51,10 @@ def as_entry(stored: Any, call_id: str) -> Entry:
 
 
 def read_call_result(result: CallToolResult) -> ToolResult:
-    """Bytes never reach the model as text."""
+    """Convert an MCP server's result into text and images for the model.
+
+    Any other binary data is replaced by a short note, so that base64 is never sent as text.
+    """
     texts: list[str] = []
     images: list[tuple[Attachment, str]] = []
     binaries: list[str] = []
@@ -74,7 +81,10 @@ def read_call_result(result: CallToolResult) -> ToolResult:
 
 
 def _is_in_texts(structured: Any, texts: list[str]) -> bool:
-    """Most servers also write their structured content as text: whole, or a list's items one to a block."""
+    """Whether the text blocks already hold the structured content, so that it need not be shown again.
+
+    Most servers repeat it as text: either whole, or with one block for each item of a list.
+    """
     if not any(texts):
         return False
     forms = [structured]

@@ -1,4 +1,7 @@
-"""Making an MCP tool's schema one that providers take. One that they refuse fails every request that offers it."""
+"""Rewriting an MCP tool's input schema into a form that model providers accept.
+
+If a provider rejects one tool's schema, every request that offers the tool fails.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,10 @@ _DEEPEST_REFERENCE = 10
 
 
 def as_parameters(schema: Schema) -> Schema:
-    """An object at the root, and `items` for every array. Raises `ValueError` if it is no object."""
+    """The schema with a plain object at its root, and with `items` on every array.
+
+    Raises `ValueError` if the schema does not describe an object.
+    """
     properties, required = _fields_of(schema, schema, 0)
     rest = {key: value for key, value in schema.items() if key not in (*_NOT_AT_THE_ROOT, "required")}
     repaired: Schema = _with_items(rest | {"type": "object", "properties": properties})
@@ -21,7 +27,11 @@ def as_parameters(schema: Schema) -> Schema:
 
 
 def _fields_of(schema: Any, root: Schema, depth: int) -> tuple[Schema, list[str]]:
-    """Of several forms: the fields that any of them has, and those that all of them need."""
+    """The properties of an object's schema and the required names, with combinations and `$ref` merged in.
+
+    Of the alternatives in an `anyOf` or a `oneOf`, every property is included, but a property is required
+    only if all of them require it.
+    """
     if (
         not isinstance(schema, dict)
         or "object" not in schema.get("type", "object")
