@@ -58,7 +58,7 @@ class Children:
         )
         self._runners.append(runner := Runner(load_settings(self._env), client))
         try:
-            await runner.once_servers_answer(
+            await runner.retry_while_unavailable(
                 lambda: runner.serve(self._concurrency, allow_shell=self._allow_shell)
             )
             yield

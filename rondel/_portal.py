@@ -41,7 +41,7 @@ class Portal:
 
     def call(self, work: Awaitable[Result]) -> Result:
         interrupted = asyncio.Event()
-        done = self._portal.start_task_soon(_unless, interrupted, work)
+        done = self._portal.start_task_soon(_await_unless_interrupted, interrupted, work)
         try:
             return done.result()
         finally:
@@ -51,7 +51,7 @@ class Portal:
     async def call_async(self, work: Awaitable[Result]) -> Result:
         """As `call`, from another event loop."""
         interrupted = asyncio.Event()
-        done = asyncio.wrap_future(self._portal.start_task_soon(_unless, interrupted, work))
+        done = asyncio.wrap_future(self._portal.start_task_soon(_await_unless_interrupted, interrupted, work))
         try:
             return await asyncio.shield(done)
         finally:
@@ -90,7 +90,7 @@ at_exit(_close_the_rest)
 os.register_at_fork(after_in_child=_open.clear)
 
 
-async def _unless(interrupted: asyncio.Event, work: Awaitable[Result]) -> Result:
+async def _await_unless_interrupted(interrupted: asyncio.Event, work: Awaitable[Result]) -> Result:
     """Await `work`. If `interrupted` is set first, cancel the work and raise `InterruptedError`.
 
     The work runs in a plain asyncio task, because anyio's cancellation would also cancel every `await` in the

@@ -118,7 +118,7 @@ class Foreground:
             await self.service.submit.hand_over(new)
             self.run_ids.append(new.id)
 
-        runs = self.carry_out(submit)
+        runs = self.run_until_done_or_signal(submit)
         for warning in new.warnings:
             say(f"warning: {warning}")
         return self.report_handed_over(runs) if runs else EXIT_INTERRUPTED
@@ -138,7 +138,7 @@ class Foreground:
             )
         return 0
 
-    def carry_out(self, work: Callable[[], Awaitable[object]]) -> list[RunStatus]:
+    def run_until_done_or_signal(self, work: Callable[[], Awaitable[object]]) -> list[RunStatus]:
         from rondel_cli.signals import run_with
 
         run_with(self.runner, work)

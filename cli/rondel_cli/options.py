@@ -11,6 +11,7 @@ import typer
 from rondel_client.service import Service
 from rondel_core import limits
 from rondel_core.errors import InputError
+from rondel_core.home_paths import expand_home
 from rondel_formats.decoding import decode, read_text
 from rondel_formats.pairs import pairs
 from rondel_formats.settings_files import load_settings
@@ -97,7 +98,7 @@ def note_from(written: str) -> str:
     If there is no such file, the text is kept as it is, since it may be a mention: `@sam please check`.
     """
     try:
-        names_file = written.startswith("@") and Path(written.lstrip("@")).expanduser().is_file()
+        names_file = written.startswith("@") and expand_home(written.lstrip("@")).is_file()
     except (OSError, RuntimeError):  # The text is too long for a path, or `~name` names no user.
         names_file = False
     return _text_or_file(written) if names_file else written
@@ -107,7 +108,7 @@ def _text_or_file(written: str) -> str:
     if not written.startswith("@") or written.startswith("@@"):
         return written.removeprefix("@")
     try:
-        return read_text(Path(written[1:]).expanduser(), "file", limits.VALUE_BYTES).removesuffix("\n")
+        return read_text(expand_home(written[1:]), "file", limits.VALUE_BYTES).removesuffix("\n")
     except InputError as error:
         literal = " For text that starts with @, write @@." if error.code == "FILE_NOT_FOUND" else ""
         raise InputError(error.message + literal, code=error.code) from None

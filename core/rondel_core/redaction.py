@@ -29,7 +29,7 @@ _ordinary: set[str] = set()
 _found: ContextVar[set[str] | None] = ContextVar("redacted", default=None)
 
 
-def keep_secret(secret: str | None, name: str) -> None:
+def register_secret(secret: str | None, name: str) -> None:
     if not secret or len(secret) < _SHORTEST or _DATE_OR_NUMBER.fullmatch(secret):
         return
     if _ORDINARY.fullmatch(secret):

@@ -13,6 +13,7 @@ from typing import Any
 
 from rondel_core import limits
 from rondel_core.errors import InputError
+from rondel_core.home_paths import expand_home
 from rondel_core.languages.templates import render_value
 from rondel_core.messages.conversation import Attachment
 from rondel_core.messages.refs import UnsavedValues
@@ -38,7 +39,7 @@ def paths_in(template: str, names: Mapping[str, Any]) -> list[Path]:
         raise InputError(
             f"`attach` takes files, not URLs. Download `{excerpt(url)}` first.", code="BAD_ATTACHMENT"
         )
-    return [Path(path.strip()).expanduser() for path in paths]
+    return [expand_home(path.strip()) for path in paths]
 
 
 def read_attachment(path: Path, values: UnsavedValues) -> Attachment:

@@ -24,7 +24,7 @@ _MEMORY_BYTES = 1024 * limits.MEGABYTE
 _SECONDS = 5
 
 
-class _Helper:
+class _RenderProcess:
     """The subprocess that renders templates, shared by all threads of this process.
 
     The subprocess is started when it is first needed, and exits when its standard input closes.
@@ -59,7 +59,7 @@ class _Helper:
         return value
 
 
-_helper = _Helper()
+_helper = _RenderProcess()
 
 
 @contextmanager

@@ -112,14 +112,14 @@ def _detected_encoding(data: bytes, subject: str) -> str:
         text = data.decode(best, "replace")
         if text != data.decode(usual, "replace"):
             raise InputError(
-                f"{subject} is not in a Unicode encoding. It may be {best}, as in `{foreign_line(text)}`. "
+                f"{subject} is not in a Unicode encoding. It may be {best}, as in `{first_non_ascii_line(text)}`. "
                 f"Save it as UTF-8, or for a `for_each` set `encoding: {codecs.lookup(best).name}` if that line is right.",
                 code="NOT_TEXT",
             )
     return usual
 
 
-def foreign_line(text: str) -> str:
+def first_non_ascii_line(text: str) -> str:
     """An excerpt of the first line that is not ASCII, by which a user can judge a guessed code page."""
     return excerpt(next((line for line in text[:1_000_000].split("\n") if not line.isascii()), ""), 60)
 

@@ -10,9 +10,10 @@ from pathlib import Path
 from platformdirs import user_data_path
 from pydantic import ValidationError
 
-from rondel_core.config.secrets import keep_secrets_of
+from rondel_core.config.secrets import register_secrets_of
 from rondel_core.config.settings import Config, McpServer, Notify, Price, Provider, Settings, Spending
 from rondel_core.errors import InputError, did_you_mean
+from rondel_core.home_paths import expand_home
 from rondel_formats.decoding import read_text
 from rondel_formats.dotenv_file import read_dotenv, with_limits_of_dotenv
 from rondel_formats.host_name import first_host_name
@@ -28,10 +29,10 @@ def load_settings(overrides: Mapping[str, str] | None = None, *, with_config: bo
     owners, dotenv = {**os.environ, **(overrides or {})}, read_dotenv(Path(".env"))
     env = dotenv.values | owners
     named = env.get("RONDEL_HOME", "").strip()
-    home = (Path(named).expanduser() if named else user_data_path("rondel")).absolute()
+    home = (expand_home(named) if named else user_data_path("rondel")).absolute()
     config = _config(home / "config.toml") if with_config else Config.model_construct()
     settings = with_limits_of_dotenv(Settings(home, env, config, first_host_name(home)), dotenv, owners)
-    keep_secrets_of(settings)
+    register_secrets_of(settings)
     return settings
 
 

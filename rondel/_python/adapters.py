@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from pydantic.fields import FieldInfo
 
 from rondel._portal import Portal
-from rondel._python.foreign import check_foreign
+from rondel._python.foreign import check_unsupported
 from rondel._python.recording import recorded_when_durable
 from rondel_core.errors import InputError, StepError
 from rondel_core.functions import CURRENT, FUNCTIONS, Function, Invocation, Returned
@@ -143,7 +143,7 @@ def tool(function: Any = None, /, **options: Any) -> Any:
     """Mark a function as a tool, for agents and for `tools:` in flow files."""
 
     own = {name: options.pop(name) for name in ("name", "description", "approval_mode") if name in options}
-    check_foreign("A tool", options)
+    check_unsupported("A tool", options)
 
     def mark(function: Callable[..., Any]) -> Tool[..., Any]:
         marked = Tool(function, **own)

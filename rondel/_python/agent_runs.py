@@ -28,6 +28,7 @@ from rondel_client.submit.new_run import NewRun
 from rondel_client.submit.user_code import CompiledFlow
 from rondel_core.errors import InputError
 from rondel_core.flow.difference import first_difference
+from rondel_core.home_paths import expand_home
 from rondel_core.messages import refs
 from rondel_core.messages.conversation import Entry, append_entry
 from rondel_core.messages.submission import SESSION
@@ -130,13 +131,20 @@ def agent_run_for(
         session._put("created", "", {"agent": agent.name})
     new = engine.prepare(compiled, request, run_id, tags | ({SESSION_TAG: session.id} if session else {}))
     return AgentRun(
-        agent, engine, compiled, new.id, _carrying(new, session, earlier, inputs.paths), session=session
+        agent,
+        engine,
+        compiled,
+        new.id,
+        _with_history_and_state(new, session, earlier, inputs.paths),
+        session=session,
     )
 
 
-def _carrying(new: NewRun, session: AgentSession | None, earlier: list[Entry], paths: list[Path]) -> NewRun:
+def _with_history_and_state(
+    new: NewRun, session: AgentSession | None, earlier: list[Entry], paths: list[Path]
+) -> NewRun:
     """Return `new` with what its run starts from: the earlier messages, the files and the session's state."""
-    files = [read_attachment(path.expanduser(), new.values) for path in paths]
+    files = [read_attachment(expand_home(path), new.values) for path in paths]
     # The files are an entry of their own, so that a loop which starts afresh each time keeps them.
     entries = [*(session._entries() if session else []), *earlier]
     entries += [Entry("user", "", attachments=files)] if files else []

@@ -9,7 +9,7 @@ from typing import Any, Self
 from rondel._python.adapters import FunctionCall, listed
 from rondel._python.chat_client import ChatClient, as_client
 from rondel._python.context_providers import ContextProvider
-from rondel._python.foreign import check_foreign
+from rondel._python.foreign import check_unsupported
 from rondel._python.loops import AgentLoopMiddleware
 from rondel._python.mcp import MCP
 from rondel._python.options import output_type_of, with_options
@@ -59,7 +59,7 @@ class AgentSettings:
         """`client`, `llm` and `model` are three ways to name the model. `output_type` is a pydantic model."""
         self.id = foreign.pop("id", name)
         options = {"reasoning_effort": foreign.pop("reasoning_effort", None), **(default_options or {})}
-        check_foreign("Agent", foreign)
+        check_unsupported("Agent", foreign)
         if isinstance(llm, Mapping):
             options, llm = {**llm, **options}, None
         self.client = as_client(client or llm or model)

@@ -11,7 +11,7 @@ from rondel._python import agent_runs
 from rondel._python.adapters import Tool, identifier, listed
 from rondel._python.agent_compiler import compile_agent
 from rondel._python.agent_settings import AgentSettings, AnyTool
-from rondel._python.foreign import check_foreign
+from rondel._python.foreign import check_unsupported
 from rondel._python.loops import AgentLoopMiddleware, LoopEvaluator
 from rondel._python.responses import AgentResponse, ApprovalResponse, Message
 from rondel._python.runtime import runtime
@@ -117,7 +117,7 @@ class Agent(AgentSettings):
         adjusted = self._adjusted(
             more.pop("options", None) or {}, more.pop("tools", None), more.pop("middleware", None)
         )
-        check_foreign("run()", more)
+        check_unsupported("run()", more)
         return adjusted
 
     def create_session(self, session_id: str | None = None) -> AgentSession:

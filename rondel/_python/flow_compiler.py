@@ -85,11 +85,11 @@ class _Compiler(TaskCompiler):
                 self.variables = dict(given.variables) | self.variables
                 return self.steps(given.steps)
             case Repeat():
-                return self._mending(given, self._repeat(given))
+                return self._link_mended_loops(given, self._repeat(given))
             case OptimizePattern():
-                return self._mending(given, self._optimize(given))
+                return self._link_mended_loops(given, self._optimize(given))
             case Loop():
-                return self._mending(given, self._loop(given))
+                return self._link_mended_loops(given, self._loop(given))
             case Parallel():
                 return self._parallel(given)
             case Route():
@@ -97,7 +97,7 @@ class _Compiler(TaskCompiler):
             case If():
                 return self._when(given)
             case Discussion():
-                return self._mending(given, self._discussion(given))
+                return self._link_mended_loops(given, self._discussion(given))
             case Task():
                 return self._task(given, given, hooks)
             case Agent():
@@ -116,7 +116,9 @@ class _Compiler(TaskCompiler):
             f"{given!r} cannot be a step. Use a function, an Agent, a Task, or a pattern such as repeat()."
         )
 
-    def _mending(self, given: Repeat | OptimizePattern | Loop | Discussion, steps: list[Data]) -> list[Data]:
+    def _link_mended_loops(
+        self, given: Repeat | OptimizePattern | Loop | Discussion, steps: list[Data]
+    ) -> list[Data]:
         """Set `mends` on the pattern's loop step to the ids of the earlier loops that the pattern names.
 
         The loop's own id is noted too, so that a later loop can name it. Returns `steps`, changed in place.

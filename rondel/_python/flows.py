@@ -11,7 +11,7 @@ from typing import Any
 from rondel._client import AsyncRun
 from rondel._python.flow_compiler import compile_flow
 from rondel._python.flow_result import Fields, FlowResult
-from rondel._python.foreign import check_foreign
+from rondel._python.foreign import check_unsupported
 from rondel._python.handlers import call_hook
 from rondel._python.patterns import FlowSettings
 from rondel._python.runtime import Runtime, runtime
@@ -53,7 +53,7 @@ class AgentFlow(FlowSettings):
 
         Passing the `run_id` of an existing run continues that run. A failed run is returned, not raised.
         """
-        check_foreign("start()", foreign)
+        check_unsupported("start()", foreign)
         engine, compiled, new = self._begin(input, run_id, tags, llm)
         return self._end(engine.block_on(new.id, self._run(engine, compiled, new, input, verbose)))
 

@@ -71,7 +71,7 @@ IDLE_ON_A_TASK = _each(
 """Arguments of a `Task` that PraisonAI's own `AgentFlow` accepts but never reads, with advice for each."""
 
 
-def check_foreign(owner: str, given: Mapping[str, Any], idle: Mapping[str, str] | None = None) -> None:
+def check_unsupported(owner: str, given: Mapping[str, Any], idle: Mapping[str, str] | None = None) -> None:
     """Check the keyword arguments that `owner` was given but does not implement.
 
     An argument for a feature that Rondel lacks is refused, unless its value is falsy or the default. An

@@ -16,6 +16,7 @@ from rondel._python.patterns import Guardrail, Handler, StepResult, WorkflowCont
 from rondel._python.placeholders import PLACEHOLDER, value_of
 from rondel._python.transcripts import TRANSCRIPT, with_transcript
 from rondel_core.functions import HIDDEN_PREFIX, Function, Invocation, Returned
+from rondel_core.home_paths import expand_home
 from rondel_core.logs import log
 from rondel_core.messages.python_values import flatten
 from rondel_core.messages.tasks import REASONS, TALK
@@ -128,14 +129,17 @@ def guard_function(
         if invocation.variables.get("validation_feedback") is not None:
             invocation.variables["validation_feedback"] = None
         if output_file is not None:
-            _write_whole(_path_for(output_file, folder, _lent(invocation, ()) | invocation.variables), output)
+            _write_whole(
+                _path_for(output_file, folder, _run_and_loop_values(invocation, ()) | invocation.variables),
+                output,
+            )
         call_hook(on_accepted, StepResult(output))
         return Returned()
 
     return Function(call)
 
 
-def _lent(invocation: Invocation, items: Sequence[str]) -> dict[str, Any]:
+def _run_and_loop_values(invocation: Invocation, items: Sequence[str]) -> dict[str, Any]:
     """Return the extra values that a user's function sees in `ctx.variables`, such as `input` and `item`.
 
     They are only lent: they belong to the run or to an enclosing loop, and are not the flow's variables.
@@ -157,7 +161,7 @@ def _with_context(handler: Handler, invocation: Invocation, name: str, items: Se
 
     The variables that the handler set or returned are stored as the flow's variables.
     """
-    lent = _lent(invocation, items)
+    lent = _run_and_loop_values(invocation, items)
     own = {key: value for key, value in invocation.variables.items() if not key.startswith(HIDDEN_PREFIX)}
     context = WorkflowContext(
         lent["input"],
@@ -183,7 +187,7 @@ def _path_for(template: str, base: Path, variables: dict[str, Any]) -> Path:
         except KeyError:
             raise ValueError(f"`output_file` uses `{found[1]}`, which has no value") from None
 
-    template = str(Path(template).expanduser())
+    template = str(expand_home(template))
     folder = (base / Path(template.partition("{{")[0] + "name").parent).resolve()
     path = (base / PLACEHOLDER.sub(value, template)).resolve()
     if "{{" in template and folder not in path.parents:

@@ -60,12 +60,12 @@ def create_harness_agent(
     """
     if loop_should_continue and loop_evaluators:
         raise InputError("Give `loop_should_continue` or `loop_evaluators`, not both.")
-    providers: list[ContextProvider] = (
-        [] if more.pop("disable_todo", False) else [more.pop("todo_provider", None) or TodoProvider()]
-    )
-    has_modes = getattr(loop_should_continue, "looping_modes", None) or more.get("mode_provider")
-    if not more.pop("disable_mode", False) and has_modes:
-        providers.append(more.pop("mode_provider", None) or AgentModeProvider())
+    todos, modes = more.pop("todo_provider", None), more.pop("mode_provider", None)
+    providers: list[ContextProvider] = [] if more.pop("disable_todo", False) else [todos or TodoProvider()]
+    if not more.pop("disable_mode", False) and (
+        modes or getattr(loop_should_continue, "looping_modes", None)
+    ):
+        providers.append(modes or AgentModeProvider())
     keeps_all = more.pop("disable_compaction", False)
     for switch in _NEVER_THERE:
         more.pop(switch, None)

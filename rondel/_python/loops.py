@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from rondel._python.adapters import listed
 from rondel._python.chat_client import ChatClient
-from rondel._python.foreign import WrongValueError, check_foreign
+from rondel._python.foreign import WrongValueError, check_unsupported
 from rondel._python.responses import AgentResponse, Message
 from rondel._python.sessions import AgentSession
 
@@ -126,7 +126,7 @@ class AgentLoopMiddleware:
         if options.get("response_format") is JudgeVerdict:
             # The judge already replies in this format, so the option can be dropped.
             del options["response_format"]
-        check_foreign(
+        check_unsupported(
             "with_judge()", {name: options.pop(name) for name in _OF_THEIR_JUDGE if name in options}
         )
         if criteria:

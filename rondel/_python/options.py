@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from rondel._python.chat_client import ChatClient
-from rondel._python.foreign import check_foreign
+from rondel._python.foreign import check_unsupported
 from rondel_core.errors import InputError
 
 _OF_THE_CLIENT = ("model", "temperature", "max_tokens")
@@ -23,9 +23,11 @@ def with_options(client: ChatClient, options: Mapping[str, Any]) -> ChatClient:
     params = {name: left.pop(name) for name in _SENT_AS_THEY_ARE.split() if name in left}
     if "allow_multiple_tool_calls" in left:
         params["parallel_tool_calls"] = left.pop("allow_multiple_tool_calls")
-    if effort := left.pop("reasoning_effort", None) or left.pop("reasoning", {}).get("effort"):
+    reasoning = left.pop("reasoning", None)
+    nested = reasoning.get("effort") if isinstance(reasoning, Mapping) else reasoning
+    if effort := left.pop("reasoning_effort", nested):
         own["reasoning"] = effort
-    check_foreign("`options`", left)
+    check_unsupported("`options`", left)
     return replace(client, **own, params={**client.params, **params})
 
 

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias, Union
 
 from rondel._python.adapters import listed
 from rondel._python.agents import Agent
-from rondel._python.foreign import IDLE_ON_A_TASK, WrongValueError, check_foreign
+from rondel._python.foreign import IDLE_ON_A_TASK, WrongValueError, check_unsupported
 from rondel_client.submit import user_code
 from rondel_core.errors import InputError
 
@@ -103,7 +103,7 @@ class FlowSettings:
     ) -> None:
         llm, self.verbose = llm or foreign.pop("model", None), verbose and foreign.get("output") != "silent"
         self.default_agent_config = foreign.pop("default_agent_config", None)
-        check_foreign("AgentFlow", foreign)
+        check_unsupported("AgentFlow", foreign)
         self.description = description
         self.hooks = hooks if isinstance(hooks, WorkflowHooksConfig) else WorkflowHooksConfig(**(hooks or {}))
         self.agents = list(agents or ())
@@ -191,7 +191,7 @@ class Task:
             on_error = execution.on_error if on_error == "stop" else on_error
         if isinstance(output := foreign.pop("output", None), TaskOutputConfig):
             output_file, output_variable = output_file or output.file, output_variable or output.variable
-            check_foreign(
+            check_unsupported(
                 "Task", {"output_json": output.json_model, "output_pydantic": output.pydantic_model}
             )
         elif output is not None:
@@ -206,7 +206,7 @@ class Task:
             raise WrongValueError(
                 f"`on_error` is stop or continue, not {on_error!r}. For retries, set `max_retries`."
             )
-        check_foreign("Task", foreign, IDLE_ON_A_TASK)
+        check_unsupported("Task", foreign, IDLE_ON_A_TASK)
         if agent and self.action is None and len((name or "").split()) > 2:
             warnings.warn(
                 "A Task's first argument is its name. To send that text, use `description=`.", stacklevel=2
@@ -286,7 +286,7 @@ class Loop:
     context: InitVar[str] = "full"
 
     def __post_init__(self, context: str) -> None:
-        check_foreign("loop()", {"context": context})
+        check_unsupported("loop()", {"context": context})
         if listed(self.step) and listed(self.steps):
             raise WrongValueError("loop() was given both `step` and `steps`. Put them all in `steps`.")
         if not listed(self.step) and not listed(self.steps):
@@ -307,7 +307,7 @@ class Parallel:
     context: InitVar[str] = "full"
 
     def __post_init__(self, context: str) -> None:
-        check_foreign("parallel()", {"context": context})
+        check_unsupported("parallel()", {"context": context})
         if self.on_failure not in _ON_FAILURE:
             raise WrongValueError(
                 f"`on_failure` is one of {', '.join(_ON_FAILURE)}, not {self.on_failure!r}."
@@ -415,7 +415,7 @@ def loop(
     **foreign: Any,
 ) -> Loop:
     """Run steps once for each item of a list, of the variable named by `over`, or of a file."""
-    check_foreign("loop()", foreign)
+    check_unsupported("loop()", foreign)
     return Loop(
         step=step,
         steps=steps,
@@ -442,7 +442,7 @@ def parallel(
     **foreign: Any,
 ) -> Parallel:
     """Run steps at the same time. Their outputs are the list `parallel_outputs`."""
-    check_foreign("parallel()", foreign)
+    check_unsupported("parallel()", foreign)
     return Parallel(steps, on_failure, max_workers=max_workers, timeout=timeout)
 
 

@@ -36,7 +36,7 @@ class Runtime:
         self.runner = Runner(load_settings())
         self.service = self.runner.service
         self.portal = Portal()
-        self.surroundings = _surroundings()
+        self.surroundings = _settings_snapshot()
         self._busy: Counter[str] = Counter()
         self._callers = 0
 
@@ -141,7 +141,7 @@ def runtime() -> Runtime:
     A notebook or a test may change the settings between runs.
     """
     with _lock:
-        if not _runtimes or _runtimes[-1].surroundings != _surroundings():
+        if not _runtimes or _runtimes[-1].surroundings != _settings_snapshot():
             for stale in [each for each in _runtimes if each.idle]:
                 _runtimes.remove(stale)
                 stale.close()
@@ -154,7 +154,7 @@ def close_runtimes() -> None:
         _runtimes.pop().close()
 
 
-def _surroundings() -> tuple[Mapping[str, str], object]:
+def _settings_snapshot() -> tuple[Mapping[str, str], object]:
     settings = load_settings()
     ours = ("RONDEL_", "TEMPORAL_", "OPENAI_", "AZURE_")
     return {

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
-from rondel._python.foreign import check_foreign
+from rondel._python.foreign import check_unsupported
 from rondel._python.responses import ApprovalRequest, Message, messages_of, requests_of
 from rondel._python.runtime import runtime
 from rondel_client.sessions import Sessions
@@ -28,7 +28,7 @@ given_to_runs: WeakValueDictionary[str, AgentSession] = WeakValueDictionary()
 class AgentSession:
     def __init__(self, store: Sessions | None = None, session_id: str | None = None, **foreign: Any) -> None:
         """With no `session_id` it is a new session."""
-        check_foreign("AgentSession", foreign)
+        check_unsupported("AgentSession", foreign)
         self._given_store = store
         self.session_id = self.id = session_id or secrets.token_hex(6)
         self._is_fresh = session_id is None
@@ -44,7 +44,7 @@ class AgentSession:
 
     @service_session_id.setter
     def service_session_id(self, value: str | None) -> None:
-        check_foreign("AgentSession", {"service_session_id": value})
+        check_unsupported("AgentSession", {"service_session_id": value})
 
     @cached_property
     def state(self) -> dict[str, Any]:

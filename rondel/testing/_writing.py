@@ -14,7 +14,7 @@ from rondel.testing._script import Reply, Request
 Data = dict[str, Any]
 
 
-class Writer:
+class ReplyWriter:
     def __init__(self, request: Request, reply: Reply) -> None:
         self._request, self._reply, self._id = request, reply, f"scripted-{request.number}"
         messages = request.messages
@@ -65,7 +65,7 @@ class Writer:
         )
 
 
-class ChatWriter(Writer):
+class ChatWriter(ReplyWriter):
     def whole(self) -> Data:
         message = {"role": "assistant", "content": self._reply.text, **self._extra()}
         choices = [{"index": 0, "message": message, "finish_reason": self._finish}]
@@ -100,7 +100,7 @@ class ChatWriter(Writer):
         return dict(self._reply.delta) | ({"tool_calls": calls} if calls else {})
 
 
-class ResponsesWriter(Writer):
+class ResponsesWriter(ReplyWriter):
     def __init__(self, request: Request, reply: Reply) -> None:
         super().__init__(request, reply)
         self._numbers = itertools.count()
@@ -186,7 +186,7 @@ class ResponsesWriter(Writer):
         return envelope | {"parallel_tool_calls": True, "tool_choice": "auto", "tools": [], **fields}
 
 
-class MessagesWriter(Writer):
+class MessagesWriter(ReplyWriter):
     def whole(self) -> Data:
         content = (
             []
@@ -278,7 +278,7 @@ def _block(event: str, index: int, **fields: Any) -> Data:
     return {"type": f"content_block_{event}", "index": index, **fields}
 
 
-WRITERS: dict[str, type[Writer]] = {
+WRITERS: dict[str, type[ReplyWriter]] = {
     "chat": ChatWriter,
     "responses": ResponsesWriter,
     "messages": MessagesWriter,

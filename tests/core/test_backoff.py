@@ -2,7 +2,7 @@
 
 import pytest
 
-from rondel_core.retries.backoff import Patience, Pause, Setback, next_pause
+from rondel_core.retries.backoff import Pause, RetryLimits, TransientFailure, next_pause
 from rondel_core.retries.retry_after import stated_wait
 
 HOUR = 3600
@@ -16,32 +16,32 @@ def waits(setback, patience, jitter=0):
 
 
 def test_an_outage_is_waited_out_for_15_minutes_with_waits_that_double():
-    found = waits(Setback(), Patience())
+    found = waits(TransientFailure(), RetryLimits())
     assert found[:7] == [1, 2, 4, 8, 16, 30, 30]
     assert sum(found) == pytest.approx(15 * 60, abs=30)
 
 
 def test_a_spent_quota_is_not_waited_for_unless_asked():
-    assert waits(Setback(is_quota=True), Patience()) == []
+    assert waits(TransientFailure(is_quota=True), RetryLimits()) == []
 
 
 @pytest.mark.parametrize("jitter", [0, 1])
 def test_max_wait_is_used_up_exactly_and_no_wait_passes_six_minutes(jitter):
-    found = waits(Setback(is_quota=True), Patience(max_wait=8 * HOUR), jitter)
+    found = waits(TransientFailure(is_quota=True), RetryLimits(max_wait=8 * HOUR), jitter)
     assert sum(found) == pytest.approx(8 * HOUR)
     assert max(found) <= 360
 
 
 def test_stated_times_are_waited_for_up_to_a_day_in_all():
-    assert waits(Setback(stated=10 * HOUR), Patience()) == [10 * HOUR] * 2
+    assert waits(TransientFailure(stated=10 * HOUR), RetryLimits()) == [10 * HOUR] * 2
 
 
 def test_retries_bounds_the_attempts_whatever_max_wait_is():
-    assert waits(Setback(), Patience(retries=2, max_wait=HOUR)) == [1, 2]
+    assert waits(TransientFailure(), RetryLimits(retries=2, max_wait=HOUR)) == [1, 2]
 
 
 def test_each_fallback_is_tried_at_once():
-    assert waits(Setback(), Patience(retries=1, models=3)) == [0, 0, 1, 0, 0]
+    assert waits(TransientFailure(), RetryLimits(retries=1, models=3)) == [0, 0, 1, 0, 0]
 
 
 @pytest.mark.parametrize(

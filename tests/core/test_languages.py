@@ -1,7 +1,8 @@
 import pytest
 
 from rondel_core.errors import StepError
-from rondel_core.languages.expressions import evaluate, expression_reads, holds
+from rondel_core.home_paths import expand_home
+from rondel_core.languages.expressions import evaluate, expression_reads, holds, passes
 from rondel_core.languages.templates import render, render_value
 from rondel_core.text import encodable, printable
 from rondel_core.units import parse_duration
@@ -87,3 +88,15 @@ def test_durations():
     for bad in (0, -1, True, "soon", None, 10**400):
         with pytest.raises(ValueError, match="duration"):
             parse_duration(bad)
+
+
+@pytest.mark.parametrize(
+    "check", ["r.errors <= 0", "!(r.errors > 0)", "!(r.errors > 0 || false)", "!(r.absent > 0)"]
+)
+def test_no_check_passes_by_ordering_a_missing_number(check):
+    assert not passes(check, {"r": {"errors": None}})
+    assert passes(check, {"r": {"errors": 0, "absent": 0}})
+
+
+def test_a_name_that_starts_with_a_tilde_and_is_no_users_home_stays_as_it_is():
+    assert str(expand_home("~$report.docx")) == "~$report.docx"

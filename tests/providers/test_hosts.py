@@ -152,3 +152,39 @@ def test_on_loopback_only_a_makers_own_model_has_a_price(written, sent, priced):
 def test_validate_warns_of_a_model_that_is_retiring(client):
     (warning,) = client.validate(prompts({"model": "gpt-4o-mini"}, {})).warnings
     assert "2027-01-14" in warning.message
+
+
+def test_a_temperature_takes_effect_on_a_claude_that_has_one(client, provider):
+    run = client.run({"model": "claude-haiku-4-5", "steps": [{"prompt": "Hello", "temperature": 0}]})
+    assert (run.error, provider.refused, [each.body["temperature"] for each in provider.requests]) == (
+        None,
+        [],
+        [0],
+    )
+
+
+def test_reasoning_that_params_would_silence_is_told_before_the_run(client):
+    step = {"prompt": "Hello", "reasoning": "high", "params": {"top_p": 0.5}}
+    warnings = client.validate({"model": "claude-sonnet-5-5", "steps": [step]}).warnings
+    assert any("Anthropic ignores `reasoning`" in each.message for each in warnings)
+
+
+def test_a_refusal_that_anthropic_does_not_charge_for_is_free_and_names_its_category(client, provider):
+    details = {"type": "refusal", "category": "cyber", "explanation": "It may do harm."}
+    refusal = {"type": "message", "content": [], "stop_reason": "refusal", "stop_details": details}
+    provider.script(Reply(body=refusal | {"usage": {"input_tokens": 100_000, "output_tokens": 0}}))
+    run = client.run({"model": "claude-opus-5-5", "steps": [{"prompt": "Hello"}]})
+    assert (run.cost.usd, run.cost.input_tokens, run.error.code) == (0, 100_000, "REPLY_REFUSED")
+    assert "`cyber`. It may do harm." in run.error.message
+
+
+def test_under_a_budget_openrouter_may_pick_no_host_dearer_than_was_reserved(config, provider):
+    config('[prices."openrouter/*"]\ninput = 2\noutput = 8\n')
+    asking = {"model": "openrouter/lab/big", "steps": [{"prompt": "Hello"}]}
+    with Client() as client:
+        client.run(asking, max_usd=1)
+        client.run(asking)
+    assert [each.body.get("provider") for each in provider.requests] == [
+        {"max_price": {"prompt": 2, "completion": 8}},
+        None,
+    ]

@@ -239,3 +239,80 @@ def test_a_users_workflow_that_waits_for_a_run_gets_its_result(cli, old_cli):
     new = cli.spawn(command=[*command, "wait"])
     cli("approve", "child", "--comment", "Late")
     assert new.communicate(timeout=120)[0] == "Late\n"
+
+
+ASKING = f"{sys.executable} {ROOT / 'tests/gateway/programs/asking.py'}"
+
+
+@of_the_last_release
+@pytest.mark.both_stores
+@pytest.mark.long
+def test_a_program_a_fork_and_a_reuse_that_were_in_flight_pay_for_no_recorded_turn(cli, old_cli, model):
+    def answer(request):
+        return f"On {request.prompt}"
+
+    kill_in_request(
+        3, model, answer, lambda: old_cli.spawn("exec", "--id", "program", *ASKING.split(), *"abcd")
+    )
+    batch = {"for_each": {"over": "items", "concurrency": 1, "steps": [{"prompt": "Item {{ item }}"}]}}
+    first, second = (
+        cli.file(flow(batch, inputs={"items": items}), f"{items[0]}.yaml") for items in ([1, 2], [3, 1, 2])
+    )
+    old_cli("run", first, "--id", "source")
+    for arguments in (
+        ("run", second, "--reuse", "source", "--id", "reusing"),
+        ("fork", "source", "--redo", 1, "--id", "fork"),
+    ):
+        sent = len(model.requests)
+        model.script(Reply("held", hold=threading.Event()), answer)
+        process = old_cli.spawn(*arguments)
+        model.wait_for(sent + 1)
+        process.kill()
+        process.wait()
+
+    sent = len(model.requests)
+    assert cli("resume", "program").stdout == "On a\nOn b\nOn c\nOn d\n"
+    assert cli.json("resume", "reusing")["output"] == ["On Item 3", "On Item 1", "On Item 2"]
+    assert cli.json("resume", "fork")["output"] == ["On Item 1", "On Item 2"]
+    assert [request.prompt for request in model.requests[sent:]] == ["c", "d", "Item 3", "Item 1"]
+    assert cli.json("status", "reusing")["cost"]["reused_usd"] == cli.json("status", "source")["cost"]["usd"]
+
+
+@pytest.mark.parametrize("old_code", COMMITS, indirect=True)
+@pytest.mark.both_stores
+@pytest.mark.long
+def test_a_fork_finds_the_turns_of_an_agent_with_file_tools(cli, old_cli, model):
+    model.script(Reply(tool_calls=[("read_file", {"path": "notes.txt"})]), "Read.")
+    cli.file("Some notes.", "notes.txt")
+    old_cli(
+        "run", cli.file(flow({"prompt": "Read", "workspace": ".", "tools": ["read_file"]})), "--id", "old"
+    )
+    assert (cli.json("fork", "old")["output"], len(model.requests)) == ("Read.", 2)
+
+
+@of_the_last_release
+@pytest.mark.long
+def test_a_wait_for_a_quota_outlasts_the_upgrade(cli, old_cli, model):
+    model.script("first", Reply.error(429, "Daily usage limit reached.", retry_after=8), "second")
+    process = old_cli.spawn("run", cli.file(flow({"prompt": "One"}, {"prompt": "Two"})), "--id", "old")
+    model.wait_for(2)
+    eventually(lambda: "Daily" in old_cli("status", "old", "--json").stdout)
+    process.kill()
+    process.wait()
+    assert (cli.json("resume", "old")["output"], len(model.requests)) == ("second", 3)
+    assert model.requests[2].at - model.requests[1].at >= 8
+
+
+@of_the_last_release
+@pytest.mark.long
+def test_an_optimize_goes_on(cli, old_cli, model):
+    search = {
+        "start": "'a long first draft'",
+        "propose": [{"id": "draft", "prompt": "Shorten {{ best.value }}"}],
+    }
+    search |= {"measure": [{"id": "size", "set": "draft.length"}], "minimize": "size", "max_iterations": 4}
+    file = cli.file(flow({"optimize": search}))
+    kill_in_request(
+        3, model, lambda request: request.prompt[10:], lambda: old_cli.spawn("run", file, "--id", "old")
+    )
+    assert (cli.json("resume", "old")["output"]["value"], len(model.requests)) == ("irst draft", 5)

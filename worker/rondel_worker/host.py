@@ -87,9 +87,9 @@ class WorkerHost:
         self._duties.repeat("takeover", self._take_over_from_lost, 0.1)
         self._duties.repeat("reconciling", self._reconcile, _RECONCILE_SECONDS)
         self._duties.repeat("notifying", self.notifier.send_due, 0.25)
-        before_sigterm(self.excuse_functions)
+        before_sigterm(self.mark_planned_stop)
 
-    def excuse_functions(self) -> None:
+    def mark_planned_stop(self) -> None:
         """Record that this worker was told to stop, so that its running functions are not blamed if it dies.
 
         Otherwise, a function that is running when its worker dies is suspected of having crashed the worker.
@@ -97,7 +97,7 @@ class WorkerHost:
         self._context.stopping = True
         if self.in_flight():
             with suppress(UnavailableError), self._store.write() as tx:
-                claims.excuse_functions(tx, self.id)
+                claims.mark_planned_stop(tx, self.id)
 
     def observe(self, observer: Observer) -> None:
         self._context.observers.append(observer)
@@ -196,7 +196,7 @@ class WorkerHost:
     async def drain(self) -> None:
         """Take no more work, and wait for the calls in flight."""
         self._draining = True
-        await asyncio.to_thread(self.excuse_functions)
+        await asyncio.to_thread(self.mark_planned_stop)
         self._leaving |= {asyncio.create_task(serving.stop()) for serving in self._workers.values()}
         await asyncio.sleep(0.05)
         while self._activities.in_flight.run_ids():

@@ -74,7 +74,7 @@ class Runner:
 
     async def resume(self, run_id: str, options: ResumeOptions | None = None) -> None:
         """Make a paused or failed run ready for this process to `work` on. Other runs keep their status."""
-        run = await self.service.control.let_go_on(run_id, options or ResumeOptions())
+        run = await self.service.control.prepare_to_resume(run_id, options or ResumeOptions())
         if run.status == "failed":
             await self._get_ready(run_id, *await asyncio.to_thread(self._queries.submitted, run_id))
             await self.service.control.move(run)
@@ -125,7 +125,7 @@ class Runner:
             await host.serve(queue, concurrency, allow_shell=allow_shell)
         return host
 
-    async def once_servers_answer(self, start: Callable[[], Awaitable[Result]]) -> Result:
+    async def retry_while_unavailable(self, start: Callable[[], Awaitable[Result]]) -> Result:
         """Call `start`, and retry it while Temporal or the store is unavailable.
 
         A worker may be started while one of those servers is restarting. A wrong port gives the same error,

@@ -13,13 +13,14 @@ from rondel_core.flow.model import Flow, PromptStep, Step, TalkStep
 from rondel_core.flow.parts import Budget, ModelOptions, ToolOptions
 from rondel_core.flow.queries import speakers, walk
 from rondel_core.functions import FUNCTIONS, Function
+from rondel_core.home_paths import expand_home
 from rondel_core.languages.templates import render
 from rondel_core.messages.refs import Ref
 from rondel_core.messages.skeleton import Node
 from rondel_core.messages.submission import Submission
 from rondel_core.messages.tasks import TurnTask
 from rondel_core.planning.commands import CommandUse, use_of_command
-from rondel_core.planning.constancy import constant_in, nesting
+from rondel_core.planning.constant_names import constant_in, nesting
 from rondel_core.planning.planner import plan_flow
 from rondel_repositories.copies import Copy
 from rondel_store.runs.values import Values
@@ -92,7 +93,7 @@ class StoredRun:
         return found
 
     def folder(self, template: str | None, names: dict[str, Any], copy: Copy | None = None) -> Path:
-        written = Path(render(template or "", names)).expanduser()
+        written = expand_home(render(template or "", names))
         if copy is None:
             return Path(self.submission.folder or "") / written
         return copy.place_of(written) if written.is_absolute() else copy.folder / written

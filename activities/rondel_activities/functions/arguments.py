@@ -19,7 +19,7 @@ from rondel_core.functions import Function, Invocation, Returned, StepServices, 
 from rondel_core.languages.templates import render, render_value
 from rondel_core.messages.python_values import restore
 from rondel_core.messages.tasks import FEEDBACK, REASONS, SHADOWING, TALK, FunctionTask
-from rondel_core.planning.constancy import late_paths
+from rondel_core.planning.constant_names import late_paths
 from rondel_core.planning.names import RESERVED
 from rondel_core.text import as_text
 from rondel_formats.attachments import paths_in

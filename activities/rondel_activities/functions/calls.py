@@ -115,7 +115,7 @@ async def _run_and_record(
     try:
         try:
             async with work.within(min(own_timeout or float("inf"), context.seconds_left(task))):
-                result, summary = await meter.outlasting(in_thread(call.invocation, do))
+                result, summary = await meter.result_after_calls_end(in_thread(call.invocation, do))
         finally:
             await meter.close(work.cut_by or "the step's end")
     except TimeoutError:

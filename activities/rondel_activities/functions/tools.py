@@ -20,6 +20,7 @@ from rondel_core.config.settings import Settings
 from rondel_core.flow.mcp_names import OWN, McpName
 from rondel_core.flow.queries import servers_of
 from rondel_core.functions import Function, Invocation, Returned
+from rondel_core.home_paths import expand_home
 from rondel_core.messages.tasks import LISTED, FunctionTask
 from rondel_core.replies.parsing import parse_json
 from rondel_core.text import excerpt
@@ -48,7 +49,7 @@ class ToolAccess:
             return ServerUse(name.removeprefix(OWN), server, None)
         submitted_in = Path(run.submission.folder or "")
         start = copy.folder if copy else submitted_in if submitted_in.is_dir() else Path.cwd()
-        folder = (start / Path(server.cwd or "").expanduser()).absolute()
+        folder = (start / expand_home(server.cwd or "")).absolute()
         return ServerUse(name.removeprefix(OWN), server, folder, not (copy and folder.is_relative_to(start)))
 
     def wait_for(self, work: Coroutine[Any, Any, Result], invocation: Invocation) -> Result:

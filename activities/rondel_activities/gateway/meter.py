@@ -88,7 +88,7 @@ class StepMeter:
         budgets = [(scope.key, scope.budget.model_dump(exclude_none=True)) for scope in scopes]
         return Parent(task.run, task.stamp, task.address, budgets, place)
 
-    async def outlasting(self, work: Awaitable[Result]) -> Result:
+    async def result_after_calls_end(self, work: Awaitable[Result]) -> Result:
         """The code's result, once its calls have ended. If a call had to stop the step, that counts instead."""
         job = asyncio.ensure_future(work)
         try:

@@ -18,7 +18,7 @@ from rondel_activities.gateway.requests import ProgramRequest
 from rondel_activities.gateway.server import Responder
 from rondel_activities.paid_calls.description import PaidCall, Wire
 from rondel_activities.paid_calls.executor import Conclusion, Executor, OpenCall, OpenRow
-from rondel_activities.paid_calls.outcomes import Crashed, Failed, Outcome
+from rondel_activities.paid_calls.outcomes import Crashed, Outcome, ProviderFailed
 from rondel_activities.protocols.adapting import refused_addition
 from rondel_activities.protocols.completion import joined
 from rondel_activities.protocols.provider_errors import ProviderError
@@ -126,7 +126,7 @@ class ProgramCall:
 
     async def conclude(self, opened: OpenCall, outcome: Outcome) -> Conclusion[_Ending]:
         completion = opened.completion
-        if isinstance(outcome, Failed):
+        if isinstance(outcome, ProviderFailed):
             # What an unknown finish reason means is for the program to say.
             if outcome.error.code != "REPLY_INCOMPLETE" or completion.ending != "unknown":
                 return self._after_error(opened, outcome.error)

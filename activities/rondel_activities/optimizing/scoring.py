@@ -22,7 +22,7 @@ class Sample:
     score: float | None
     reason: str | None = None
     """Why the try cannot be kept."""
-    is_job_to_do: bool = False
+    require_was_false: bool = False
     """Whether `require` was properly evaluated and was false, as when the tests ran and some failed.
 
     The starting point may fail in this way, since making `require` hold is then the loop's job.

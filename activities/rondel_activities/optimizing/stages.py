@@ -135,7 +135,7 @@ class _Stages:
                     line for line in patch.splitlines() if not line.startswith(("diff ", "index ", "--- "))
                 )
                 described["changes"] = "\n".join(lines)[:_PATCH_LENGTH]
-                reason = self._trespass(parent, content, changed)
+                reason = self._forbidden_change(parent, content, changed)
         found = {"commit": commit, "described": described, "reason": crash or reason}
         found |= {} if value is self._given["value"] else {"value": value}
         return {"identity": _identity_of(content)} | {
@@ -145,7 +145,7 @@ class _Stages:
     def score(self) -> dict[str, Ref]:
         failure = " ".join(self._given["failure"] or ()) or None
         sample = read_sample(self._loop, self._names, failure, self._given["failed_steps"])
-        if self._task.iteration == 0 and sample.reason and not sample.is_job_to_do:
+        if self._task.iteration == 0 and sample.reason and not sample.require_was_false:
             hint = _left_out(self._checkout) if self._given["checkout"] else ""
             fix = "The start is recorded as it was, so after a change to it or to the flow, start a new run."
             message = f"The start cannot be measured, so no try was made. {sample.reason}\n{f'{hint} {fix}'.strip()}"
@@ -185,7 +185,7 @@ class _Stages:
         remove(self._clone.copies)
         return {}
 
-    def _trespass(self, parent: str, tree: str, changed: list[str]) -> str | None:
+    def _forbidden_change(self, parent: str, tree: str, changed: list[str]) -> str | None:
         only, protect, prefix = self._loop.only, self._loop.protect, self._checkout.prefix
         allowed = set(self._clone.changed(parent, tree, only, prefix) if only else changed)
         named = {Path(pattern).name for pattern in only}

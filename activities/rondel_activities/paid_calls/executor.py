@@ -32,8 +32,8 @@ from rondel_activities.paid_calls.outcomes import (
     Answered,
     Closed,
     Crashed,
-    Failed,
     Outcome,
+    ProviderFailed,
     error_code_of,
     settlement_of,
 )
@@ -235,7 +235,7 @@ class Executor:
         except ProviderError as error:
             if error.code == "RATE_LIMITED":
                 throttle.refused()
-            return Failed(error)
+            return ProviderFailed(error)
         finally:
             watching.cancel()
             for watcher in watchers:
@@ -307,6 +307,6 @@ class Executor:
 
 def _seconds_to_hold_back(outcome: Outcome, call: PaidCall) -> float:
     """How long every worker's calls to this provider should wait, after it has asked one call to."""
-    if not isinstance(outcome, Failed) or outcome.error.code != "RATE_LIMITED" or call.has_fallbacks:
+    if not isinstance(outcome, ProviderFailed) or outcome.error.code != "RATE_LIMITED" or call.has_fallbacks:
         return 0
     return min(outcome.error.retry_after or 0, _LONGEST_SHARED_WAIT)

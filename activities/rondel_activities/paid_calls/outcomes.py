@@ -22,7 +22,7 @@ class Answered:
 
 
 @dataclass(frozen=True)
-class Failed:
+class ProviderFailed:
     """The provider refused the request, could not be reached, or broke off."""
 
     error: ProviderError
@@ -43,14 +43,14 @@ class Crashed:
     fault: Fault
 
 
-Outcome = Answered | Failed | Closed | Crashed
+Outcome = Answered | ProviderFailed | Closed | Crashed
 
 
 def error_code_of(outcome: Outcome) -> str | None:
     match outcome:
         case Answered():
             return None
-        case Failed(error):
+        case ProviderFailed(error):
             return error.code
         case Closed(cut_by):
             return "CALL_CLOSED" if cut_by else "TIMEOUT"
@@ -69,7 +69,7 @@ def settlement_of(
     match outcome:
         case Answered():
             note, is_counted = None, True
-        case Failed(error):
+        case ProviderFailed(error):
             note = error.message
         case Closed(cut_by):
             note, is_counted = f"Closed by {cut_by or 'a timeout'}.", is_counted or completion.ended

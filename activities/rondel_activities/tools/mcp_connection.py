@@ -26,6 +26,7 @@ from rondel_core.config.loopback import keep_off_proxies
 from rondel_core.config.mcp_servers import variables_for
 from rondel_core.config.secrets import keep_secrets_of_server
 from rondel_core.config.settings import McpServer, Settings
+from rondel_core.home_paths import expand_home
 from rondel_core.redaction import redact
 from rondel_core.text import excerpt
 
@@ -171,7 +172,7 @@ class Connection:
         env = {name: self._settings.get(name) or "" for name in server.pass_env} | server.env
         with tempfile.TemporaryDirectory(prefix="rondel-mcp-") as private:
             os.mkfifo(lifeline := Path(private, "lifeline"))
-            command = [str(Path(server.command or "").expanduser()), *server.args]
+            command = [str(expand_home(server.command or "")), *server.args]
             parameters = StdioServerParameters(
                 command="/bin/sh", args=["-c", _WATCHED, str(lifeline), *command], env=env, cwd=self._folder
             )

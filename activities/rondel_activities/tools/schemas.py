@@ -61,7 +61,14 @@ def _with_items(schema: Any) -> Any:
         return [_with_items(each) for each in schema]
     if not isinstance(schema, dict):
         return schema
-    inner = {key: value if key in _HOLD_DATA else _with_items(value) for key, value in schema.items()}
+    inner = {
+        key: value if key in (*_HOLD_DATA, "properties") else _with_items(value)
+        for key, value in schema.items()
+    }
+    if isinstance(
+        properties := schema.get("properties"), dict
+    ):  # A parameter may be named `default` or `enum`.
+        inner["properties"] = {name: _with_items(each) for name, each in properties.items()}
     is_array = schema.get("type") == "array" or (
         isinstance(schema.get("type"), list) and "array" in schema["type"]
     )

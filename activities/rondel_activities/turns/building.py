@@ -18,7 +18,7 @@ from rondel_activities.turns.cache_marks import with_marks
 from rondel_activities.turns.image_limits import within_limits
 from rondel_activities.turns.judging import for_a_judge
 from rondel_activities.turns.questions import question_of
-from rondel_activities.turns.sharing import sharing_of
+from rondel_activities.turns.shared_prefixes import sharing_of
 from rondel_activities.turns.summary_request import summary_request
 from rondel_core import limits
 from rondel_core.billing.price_list import listed_context
@@ -45,7 +45,7 @@ from rondel_core.messages.conversation import (
 )
 from rondel_core.messages.refs import NewValues
 from rondel_core.messages.tasks import ATTACHED, LISTED, TurnTask
-from rondel_core.planning.constancy import item_paths, shows_item_text
+from rondel_core.planning.constant_names import item_paths, shows_item_text
 from rondel_core.text import as_text
 from rondel_store.coordination import claims
 from rondel_store.runs import runs, steers

@@ -4,7 +4,13 @@ from __future__ import annotations
 
 from rondel_activities.failures import Fault
 from rondel_activities.protocols.provider_errors import ProviderError
-from rondel_core.retries.backoff import LONGEST_STATED_SECONDS, Patience, Pause, Setback, is_too_far_off
+from rondel_core.retries.backoff import (
+    LONGEST_STATED_SECONDS,
+    Pause,
+    RetryLimits,
+    TransientFailure,
+    is_too_far_off,
+)
 from rondel_core.text import counted
 from rondel_core.units import duration_text, utc_time
 
@@ -12,19 +18,19 @@ _MAY_BE_THE_REQUEST = ("PROVIDER_UNAVAILABLE", "CONNECTION_LOST", "BAD_RESPONSE"
 """One request can cause these every time. So after a step's own `retries`, they are that step's failure."""
 
 
-def setback_of(error: ProviderError) -> Setback:
-    return Setback(error.retry_after, is_quota=error.code == "QUOTA_EXHAUSTED")
+def transient_failure_of(error: ProviderError) -> TransientFailure:
+    return TransientFailure(error.retry_after, is_quota=error.code == "QUOTA_EXHAUSTED")
 
 
-def given_up(error: ProviderError, patience: Patience, failures: int, before: Pause, now: float) -> Fault:
-    setback = setback_of(error)
-    if is_too_far_off(setback, patience, before):
+def given_up(error: ProviderError, patience: RetryLimits, failures: int, before: Pause, now: float) -> Fault:
+    failure = transient_failure_of(error)
+    if is_too_far_off(failure, patience, before):
         limit = duration_text(patience.max_wait or LONGEST_STATED_SECONDS)
         why = (
-            f"It asks for a wait until {utc_time(now + (setback.stated or 0))}, which is past the limit of {limit}. "
+            f"It asks for a wait until {utc_time(now + (failure.stated or 0))}, which is past the limit of {limit}. "
             "Resume then, or raise `max_wait`."
         )
-    elif setback.is_quota and patience.max_wait is None and failures <= patience.models:
+    elif failure.is_quota and patience.max_wait is None and failures <= patience.models:
         why = "Add credit or raise the quota. To wait for its reset instead, set `max_wait`."
     else:
         why = f"Gave up after {counted(failures, 'attempt')}."

@@ -18,7 +18,7 @@ from rondel_activities.execution.stored_run import StoredRun
 from rondel_activities.failures import Fault, failed, for_model_of_item, out_of_time
 from rondel_activities.paid_calls.description import PaidCall, Wire
 from rondel_activities.paid_calls.executor import Conclusion, Executor, OpenCall, OpenRow
-from rondel_activities.paid_calls.outcomes import Answered, Closed, Crashed, Failed, Outcome
+from rondel_activities.paid_calls.outcomes import Answered, Closed, Crashed, Outcome, ProviderFailed
 from rondel_activities.paid_calls.prompt_size import PromptSize
 from rondel_activities.protocols.adapting import Refused, adaptation, left_out
 from rondel_activities.protocols.provider_errors import ProviderError, stated_context
@@ -26,7 +26,7 @@ from rondel_activities.protocols.registry import PROTOCOLS
 from rondel_activities.protocols.request import ModelRequest
 from rondel_activities.protocols.transport import Endpoint, Endpoints
 from rondel_activities.turns.compacting import after_overflow, make_room, needs_room, rescue_advice
-from rondel_activities.turns.giving_up import given_up, provider_fault, setback_of
+from rondel_activities.turns.giving_up import given_up, provider_fault, transient_failure_of
 from rondel_activities.turns.replies import ParsedReply, read_again, read_reply, unread_reply
 from rondel_activities.turns.reusing import reused_answer
 from rondel_activities.turns.steering import request_for
@@ -36,7 +36,7 @@ from rondel_core.logs import log
 from rondel_core.messages.refs import NewValues
 from rondel_core.messages.results import NoResult, TurnResult
 from rondel_core.messages.tasks import TurnTask
-from rondel_core.retries.backoff import Patience, Pause, next_pause
+from rondel_core.retries.backoff import Pause, RetryLimits, next_pause
 from rondel_core.text import excerpt
 from rondel_store import Transaction
 from rondel_store.billing.ledger import Settlement
@@ -73,7 +73,7 @@ async def take_turn(context: WorkerContext, endpoints: Endpoints, task: TurnTask
         return await context.writer.write(
             task.run, partial(_decide_on_summary, context, task, request, request.fit)
         )
-    return await Turn(context, endpoint, task, await context.run_of(task), request).take(work)
+    return await TurnCaller(context, endpoint, task, await context.run_of(task), request).take(work)
 
 
 def _decide_on_summary(
@@ -87,7 +87,7 @@ def _decide_on_summary(
         return claiming.record_failure(tx, task, request.question.label, fault)
 
 
-class Turn:
+class TurnCaller:
     """The executor's `Caller` for a turn."""
 
     def __init__(
@@ -176,7 +176,7 @@ class Turn:
                     return self._record(opened, reply)
                 fault = Fault("The model's reply was empty, each time it was asked.", "EMPTY_REPLY", "outer")
                 return replace(self._second_chance(opened, fault), note="empty")
-            case Failed(error):
+            case ProviderFailed(error):
                 return self._after_error(opened, error)
             case Closed(None):
                 return self._after_timeout(opened)
@@ -290,10 +290,15 @@ class Turn:
         row = runs.get(tx, task.run)
         max_wait = (row and row.max_wait) or self._run.max_wait(task.node)
         max_wait = max_wait or (_FLEX_WAIT if opened.call.is_flex and error.code == "NO_CAPACITY" else None)
-        patience, failures = Patience(self._step.retries, max_wait, self._request.models), claim.failures + 1
+        patience, failures = (
+            RetryLimits(self._step.retries, max_wait, self._request.models),
+            claim.failures + 1,
+        )
         waited = claim.waited + time.monotonic() - opened.began
         before = Pause(0, waited, claim.waited_as_told, claim.shortest_wait)
-        if (pause := next_pause(setback_of(error), patience, failures, before, random.random())) is None:
+        if (
+            pause := next_pause(transient_failure_of(error), patience, failures, before, random.random())
+        ) is None:
             return self._record_failure(given_up(error, patience, failures, before, tx.now), tx)
         claims.release_to_retry(tx, task.run, task.address, context.worker_id, error.message, pause)
         opened.note_failure(tx, error.message, pause)

@@ -52,7 +52,9 @@ def execute(
     new = with_input(command.service.submit.prepare(opened, None, options), _piped_input(LARGEST_INPUT))
     command.resuming = ResumeOptions(replay=replay, strict=strict)
     new = replace(new, replay=replay_mode(replay, strict))
-    raise typer.Exit(command.finish(command.carry_out(lambda: command.run(new, or_resume=True))))
+    raise typer.Exit(
+        command.finish(command.run_until_done_or_signal(lambda: command.run(new, or_resume=True)))
+    )
 
 
 def _piped_input(most: int) -> bytes | None:

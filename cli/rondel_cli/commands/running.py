@@ -40,7 +40,7 @@ def demo(json: opt.Json = False) -> None:
         "The model is scripted and its prices are pretend: nothing is sent or spent. The rest is real."
     )
     new = command.prepare(str(samples.DEMO), None, None, None, {})
-    code = command.finish(command.carry_out(lambda: command.run(new)))
+    code = command.finish(command.run_until_done_or_signal(lambda: command.run(new)))
     if code == 0:
         command.say(f"Now try: rondel status {new.id}, then `transcript` and `cost` the same way.")
     raise typer.Exit(code)
@@ -84,7 +84,9 @@ def run(
     options |= {"max_usd": max_usd, "max_calls": max_calls, "max_wait": max_wait, "tags": pairs(tag, "--tag")}
     new = command.prepare(flow, input, var, app, options)
     raise typer.Exit(
-        command.preview(new) if dry_run else command.finish(command.carry_out(lambda: command.run(new)))
+        command.preview(new)
+        if dry_run
+        else command.finish(command.run_until_done_or_signal(lambda: command.run(new)))
     )
 
 
@@ -139,7 +141,7 @@ def resume(
     load_apps(app)
     if all:
         raise typer.Exit(_resume_all(command, run_ids))
-    raise typer.Exit(command.finish(command.carry_out(lambda: command.resume(run_ids[0]))))
+    raise typer.Exit(command.finish(command.run_until_done_or_signal(lambda: command.resume(run_ids[0]))))
 
 
 def _hand_back(command: Foreground, run_ids: list[str], *, as_list: bool) -> int:
@@ -148,7 +150,7 @@ def _hand_back(command: Foreground, run_ids: list[str], *, as_list: bool) -> int
             await command.service.control.resume(run_id, command.resuming)
 
     command.run_ids += run_ids
-    return command.report_handed_over(command.carry_out(resume_each), as_list=as_list)
+    return command.report_handed_over(command.run_until_done_or_signal(resume_each), as_list=as_list)
 
 
 def _resume_all(command: Foreground, stranded: list[str]) -> int:
@@ -167,7 +169,7 @@ def _resume_all(command: Foreground, stranded: list[str]) -> int:
             refused.append(run_id)
             say(f"error: {run_id}: {error.message}")
 
-    runs = command.carry_out(lambda: asyncio.gather(*map(go_on, stranded)))
+    runs = command.run_until_done_or_signal(lambda: asyncio.gather(*map(go_on, stranded)))
     if command.json:
         with until_reader_leaves():
             print_json(runs)
@@ -234,7 +236,9 @@ def wait(run: opt.RunId, json: opt.Json = False) -> None:
     if reason := command.queries.status(command.run_ids[0]).waiting_reason:
         command.say(f"Waiting. {reason}")
     raise typer.Exit(
-        command.finish(command.carry_out(lambda: command.service.following.wait(command.run_ids[0])))
+        command.finish(
+            command.run_until_done_or_signal(lambda: command.service.following.wait(command.run_ids[0]))
+        )
     )
 
 
@@ -253,7 +257,9 @@ def watch(
     command.run_ids.append(command.queries.id_from_prefix(run))
     raise typer.Exit(
         command.conclude(
-            command.carry_out(lambda: show_live(command.service, command.run_ids[0], as_json=json))[0]
+            command.run_until_done_or_signal(
+                lambda: show_live(command.service, command.run_ids[0], as_json=json)
+            )[0]
         )
     )
 
@@ -320,4 +326,4 @@ def fork(
     if detach:
         raise typer.Exit(command.hand_over(new))
     command.adopt(run_id)
-    raise typer.Exit(command.finish(command.carry_out(lambda: command.run(new))))
+    raise typer.Exit(command.finish(command.run_until_done_or_signal(lambda: command.run(new))))

@@ -172,7 +172,7 @@ def _work(
                     attach(await runner.host())
                 return await runner.serve(concurrency, allow_shell=allow_shell)
 
-            host = await runner.once_servers_answer(start)
+            host = await runner.retry_while_unavailable(start)
             log.info("worker ready", worker=host.id, queue=queue, store=host.store_place)
             other = asyncio.ensure_future(beside() if beside else asyncio.Event().wait())
             try:

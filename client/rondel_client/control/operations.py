@@ -114,7 +114,7 @@ class Control:
 
     async def resume(self, run_id: str, options: ResumeOptions) -> RunStatus:
         """Hand a failed run, or one whose own process is gone, to the workers. A paused one is unpaused."""
-        run = await self.let_go_on(run_id, options)
+        run = await self.prepare_to_resume(run_id, options)
         if run.status in ("running", "failed"):
             flow, submission = await asyncio.to_thread(self._queries.submitted, run_id)
             if self._remote:
@@ -124,7 +124,7 @@ class Control:
                     await (await self._temporal.executions()).launch(moved)
         return await self._status(run_id)
 
-    async def let_go_on(self, run_id: str, options: ResumeOptions) -> RunRow:
+    async def prepare_to_resume(self, run_id: str, options: ResumeOptions) -> RunRow:
         """What a resume does first, wherever the run is then worked on."""
         step = await asyncio.to_thread(enclosing_step, "resume", self._store, self._settings)
 

@@ -169,10 +169,12 @@ def contents(values: Values, items_key: str, attachments_key: str | None) -> Ite
     """Yield a digest of each item's content, which covers the item's attached file if it has one."""
     files = values.items(attachments_key) if attachments_key else ()
     for item, file in zip_longest(values.items(items_key), files):
-        yield hashlib.sha256(json.dumps([_however_spelt(item), file], sort_keys=True).encode()).hexdigest()
+        yield hashlib.sha256(
+            json.dumps([_with_normalised_field_names(item), file], sort_keys=True).encode()
+        ).hexdigest()
 
 
-def _however_spelt(item: Any) -> Any:
+def _with_normalised_field_names(item: Any) -> Any:
     """Normalise an item's field names, so that the same item compares equal in two runs.
 
     A column's name takes the spelling that the flow uses, and two flows may spell it differently. If two

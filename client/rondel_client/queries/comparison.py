@@ -56,7 +56,7 @@ def compare(tx: Transaction, first: RunRow, second: RunRow, key: str | None, loo
     left = [batch.cap - len(ended) for batch, ended in zip(batches, (before, after), strict=True)]
     gains = [_gain(pair, sign if score else 0) for pair in pairs]
     losses = sorted((n for n, gain in enumerate(gains) if gain < (0, 0)), key=gains.__getitem__)
-    verdict = if_deserved(verdict_on(pass_rate, score, sign), lost, left)
+    verdict = discount_dropped_items(verdict_on(pass_rate, score, sign), lost, left)
     sentences = [_VERDICTS[verdict].format(first=first.id, second=second.id)]
     for run, items_left, items_lost in zip((first, second), left, lost, strict=True):
         if items_left or not run.ended:
@@ -98,7 +98,9 @@ def verdict_on(pass_rate: Difference, score: Difference | None, sign: int = 1) -
     return "too_few_items" if (score or pass_rate).items < _ENOUGH_ITEMS else "no_clear_difference"
 
 
-def if_deserved(verdict: ComparisonVerdict, lost: Sequence[int], left: Sequence[int]) -> ComparisonVerdict:
+def discount_dropped_items(
+    verdict: ComparisonVerdict, lost: Sequence[int], left: Sequence[int]
+) -> ComparisonVerdict:
     """Withdraw a verdict of `better` or `worse` that may come only from the items that the winner dropped.
 
     The verdict becomes `unfinished` if the winning run has items left, and `mixed` if that run lost more

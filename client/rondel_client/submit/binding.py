@@ -17,10 +17,11 @@ from rondel_core.flow.input_types import typed_inputs
 from rondel_core.flow.model import Flow, FlowStep, ForEachStep, Optimize, OptimizeStep, PromptStep, Step
 from rondel_core.flow.parts import ModelOptions
 from rondel_core.flow.queries import may_change_files, speakers, walk
+from rondel_core.home_paths import expand_home
 from rondel_core.languages.templates import is_template, render, render_value, root_reads
 from rondel_core.messages.python_values import flatten
 from rondel_core.messages.refs import Ref, UnsavedValues
-from rondel_core.planning.constancy import item_paths, late_paths, nesting
+from rondel_core.planning.constant_names import item_paths, late_paths, nesting
 from rondel_core.planning.plan import Finding, Location
 from rondel_core.replies.parsing import parse_json
 from rondel_core.text import compact_json, excerpt
@@ -143,7 +144,7 @@ def _read_batch(
     name, folders = render(written, names).strip(), _folders(checked.folder_of(at), is_template(written))
     if at[-1] == "files":
         return batch.read_folder(find_files(name, folders), at, values)
-    return batch.read_file(_first_found(Path(name).expanduser(), folders), values)
+    return batch.read_file(_first_found(expand_home(name), folders), values)
 
 
 def _repository_faults(
@@ -151,7 +152,7 @@ def _repository_faults(
 ) -> list[Problem]:
     try:
         if loop.repo is not None and root_reads(loop.repo) <= names.keys():
-            read_checkout(Path.cwd() / Path(render(loop.repo, names)).expanduser(), loop.link)
+            read_checkout(Path.cwd() / expand_home(render(loop.repo, names)), loop.link)
     except RondelError as error:
         at = (*checked.plan.locations[index], "optimize", "repo")
         return [checked.problem(Finding(error.code, error.message, at))]

@@ -16,7 +16,7 @@ from rondel_core.flow.difference import first_difference
 from rondel_core.flow.model import ForEachStep, Step
 from rondel_core.messages import refs
 from rondel_core.messages.submission import Submission
-from rondel_core.planning.constancy import nesting
+from rondel_core.planning.constant_names import nesting
 from rondel_core.text import as_text, counted, excerpt
 from rondel_store import Store
 from rondel_store.db.transaction import Transaction

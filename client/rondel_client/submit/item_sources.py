@@ -16,7 +16,7 @@ from rondel_core.languages.templates import render
 from rondel_core.messages.conversation import Attachment
 from rondel_core.messages.python_values import flatten
 from rondel_core.messages.refs import UnsavedValues
-from rondel_core.planning.constancy import batch_around, item_paths, known_at_submission, shows_item_text
+from rondel_core.planning.constant_names import batch_around, item_paths, known_at_submission, shows_item_text
 from rondel_core.planning.item_reads import ItemRead, item_reads, tests_around
 from rondel_core.planning.plan import Finding, Location, Plan
 from rondel_core.replies.parsing import list_in

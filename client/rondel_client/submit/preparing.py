@@ -20,7 +20,7 @@ from rondel_core.flow.parts import Budget
 from rondel_core.flow.queries import servers_of, walk
 from rondel_core.functions import Function
 from rondel_core.messages.submission import FORMAT, App, OwnCode, Submission
-from rondel_core.planning.constancy import file_users
+from rondel_core.planning.constant_names import file_users
 from rondel_core.planning.refusals import refusals_at_start
 from rondel_core.units import duration_option
 from rondel_formats.confinement import confined_templates

@@ -18,7 +18,7 @@ from rondel_core.flow.parts import SEARCH_TOOL
 from rondel_core.flow.queries import functions_of, servers_of, walk
 from rondel_core.functions import FUNCTIONS
 from rondel_core.messages.submission import Submission
-from rondel_core.planning.constancy import file_users
+from rondel_core.planning.constant_names import file_users
 from rondel_core.planning.plan import Finding
 from rondel_formats.confinement import confined_templates
 from rondel_formats.flows.loading import CheckedFlow

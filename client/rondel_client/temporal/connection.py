@@ -22,7 +22,7 @@ from rondel_core.config.settings import Settings
 from rondel_core.errors import InputError, UnavailableError, WrongSettingError
 from rondel_core.logs import log
 from rondel_core.messages.sealing import Seal
-from rondel_core.redaction import keep_secret, redact
+from rondel_core.redaction import redact, register_secret
 from rondel_core.text import excerpt
 
 _RETENTION = timedelta(days=7)
@@ -73,7 +73,7 @@ class Connection:
         except (RuntimeError, ValueError, OSError) as error:
             reason = excerpt(redact(str(error)), 200)
             raise InputError(f"Temporal's settings cannot be used: {reason}.", code="BAD_SETTING") from None
-        keep_secret(options.get("api_key"), "TEMPORAL_API_KEY")
+        register_secret(options.get("api_key"), "TEMPORAL_API_KEY")
         address = options.setdefault("target_host", "localhost:7233")
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):

@@ -14,7 +14,7 @@ from rondel_core.config.loopback import is_loopback
 from rondel_core.config.model_traits import LEAST_THINKING_TOKENS, Reasoning, Traits, traits_of
 from rondel_core.config.settings import Price, ProtocolName, Settings, withheld_message
 from rondel_core.errors import StepError
-from rondel_core.redaction import keep_secret
+from rondel_core.redaction import register_secret
 
 
 @dataclass(frozen=True)
@@ -269,7 +269,7 @@ def _host(url: str) -> str | None:
         _ = parts.port
     except ValueError:
         return None
-    keep_secret(parts.password, "a provider's URL")
+    register_secret(parts.password, "a provider's URL")
     return parts.hostname if parts.scheme in ("http", "https") else None
 
 

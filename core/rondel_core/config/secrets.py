@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from rondel_core.config.providers import key_variables
 from rondel_core.config.settings import McpServer, Settings
-from rondel_core.redaction import keep_secret
+from rondel_core.redaction import register_secret
 
 _RONDELS = re.compile(
     r".*_API_KEY|RONDEL_DATABASE_URL|RONDEL_API_TOKEN|TEMPORAL_TLS.*|OTEL_.*_HEADERS|PGPASSWORD"
@@ -68,14 +68,14 @@ def secrets_in(variables: Mapping[str, str], settings: Settings) -> Iterator[tup
             yield from ((secret, name) for secret in _secrets_inside(value))
 
 
-def keep_secrets_of(settings: Settings) -> None:
+def register_secrets_of(settings: Settings) -> None:
     """Register every secret in the settings for redaction.
 
     That includes values in `.env` that the environment overrides.
     """
     for variables in (settings.env, settings.dotenv):
         for secret, name in secrets_in(variables, settings):
-            keep_secret(secret, name)
+            register_secret(secret, name)
     for server in settings.config.mcp.values():
         keep_secrets_of_server(server, settings)
 
@@ -96,7 +96,7 @@ def keep_secrets_of_server(server: McpServer, settings: Settings) -> None:
         value for flag, value in pairwise(server.args) if flag[:1] == "-" and _THE_USERS.fullmatch(flag)
     ]
     for secret, name in (*found, *((secret, "an MCP server's settings") for secret in written)):
-        keep_secret(secret, name)
+        register_secret(secret, name)
 
 
 def _secrets_inside(text: str) -> list[str]:

@@ -25,7 +25,7 @@ from rondel_core.flow.model import (
 )
 from rondel_core.languages.expressions import expression_reads, holds_given
 from rondel_core.messages.skeleton import Node
-from rondel_core.planning.constancy import nesting
+from rondel_core.planning.constant_names import nesting
 from rondel_core.planning.names import names_set_by_loop, variables_of
 from rondel_core.planning.plan import Plan
 from rondel_core.planning.reads import union

@@ -11,9 +11,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from rondel_core.errors import did_you_mean
 from rondel_core.flow.model import Flow, FlowStep, IfStep, ParallelStep, RepeatStep, Step
 from rondel_core.languages.expressions import expression_reads
-from rondel_core.languages.expressions.syntax import names_not_used_as_text
+from rondel_core.languages.expressions.syntax import names_used_as_boolean_or_number
 from rondel_core.messages.skeleton import LOOP_UNITS, Node
-from rondel_core.planning.constancy import nesting
+from rondel_core.planning.constant_names import nesting
 from rondel_core.planning.names import variables_of
 from rondel_core.planning.plan import Plan
 
@@ -52,7 +52,7 @@ def _earlier_loops(flow: Flow, line: Line) -> Iterator[Step]:
         if not isinstance(around, ParallelStep):
             position = next(n for n, each in enumerate(siblings) if each is step)
             yield from _loops_among(siblings[:position])
-        if around and not _gives_one_pass(around):
+        if around and not _shares_scope_with_parent(around):
             return
 
 
@@ -60,11 +60,11 @@ def _loops_among(steps: Iterable[Step]) -> Iterator[Step]:
     for step in steps:
         if step.kind in LOOP_UNITS or isinstance(step, FlowStep):
             yield step
-        if _gives_one_pass(step):
+        if _shares_scope_with_parent(step):
             yield from _loops_among(step.children())
 
 
-def _gives_one_pass(step: Step) -> bool:
+def _shares_scope_with_parent(step: Step) -> bool:
     """Whether the loops inside `step` share their variables and verdict with the steps around `step`."""
     return isinstance(step, IfStep | ParallelStep) or (
         isinstance(step, RepeatStep) and not step.repeat.collect
@@ -94,7 +94,7 @@ def _runs_because_of(earlier: Step, tests: list[str]) -> bool:
 
 
 def _tested_alone(tests: list[str]) -> set[str]:
-    return {name for test in tests for name in names_not_used_as_text(test, is_condition=True)}
+    return {name for test in tests for name in names_used_as_boolean_or_number(test, is_condition=True)}
 
 
 def _roots(dotted: Iterable[str]) -> set[str]:

@@ -30,7 +30,7 @@ from rondel_core.languages.schemas import full_schema
 from rondel_core.messages.skeleton import EVERYTHING, ROOT, LoopSkeleton, Node
 from rondel_core.messages.tasks import REASONS
 from rondel_core.planning.approvals import plan_approvals
-from rondel_core.planning.constancy import item_paths, late_paths, nesting
+from rondel_core.planning.constant_names import item_paths, late_paths, nesting
 from rondel_core.planning.for_each import plan_for_each
 from rondel_core.planning.mending import plan_mending
 from rondel_core.planning.names import RESERVED, Visible, variables_of

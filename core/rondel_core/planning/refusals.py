@@ -12,7 +12,7 @@ from typing import Any
 
 from rondel_core.flow.model import ApprovalStep, Flow, ShellStep, Step
 from rondel_core.flow.queries import walk
-from rondel_core.languages.expressions.syntax import expression_reads, names_not_used_as_text
+from rondel_core.languages.expressions.syntax import expression_reads, names_used_as_boolean_or_number
 from rondel_core.languages.field_reads import Context, FieldRead, expression_tree, field_reads
 from rondel_core.languages.template_syntax import template_tree
 from rondel_core.languages.templates import is_lone_value, templates_in
@@ -75,7 +75,9 @@ def _tests_that_always_hold(steps: list[Step], plan: Plan) -> Iterator[Finding]:
     for written in plan.written:
         if not written.is_template and (written.at[-1] in ("when", "if") or "until" in written.at[-2:]):
             fields_read = expression_reads(written.source)
-            for name in sorted(names_not_used_as_text(written.source, is_condition=True) & fields.keys()):
+            for name in sorted(
+                names_used_as_boolean_or_number(written.source, is_condition=True) & fields.keys()
+            ):
                 # In `tests && tests.ok`, the first only asks whether the step has run.
                 if not any(each.startswith(f"{name}.") for each in fields_read):
                     message = f"`{name}` is true however that step went. Write `{name}.{fields[name]}`."

@@ -21,7 +21,7 @@ from rondel_core.flow.model import (
 from rondel_core.flow.parts import WRITING_TOOLS
 from rondel_core.flow.queries import uses_file_tools, walk
 from rondel_core.languages.expressions import expression_reads
-from rondel_core.languages.expressions.syntax import names_not_used_as_text
+from rondel_core.languages.expressions.syntax import names_used_as_boolean_or_number
 from rondel_core.languages.schemas import full_schema
 from rondel_core.messages.skeleton import Node
 from rondel_core.planning.names import variables_of
@@ -151,9 +151,11 @@ def names_tested_for_truth(flow: Flow, steps: list[Step]) -> set[str]:
     for step in steps:
         tests = (step.when, step.if_ if isinstance(step, IfStep) else None, *step.conditions())
         for test in tests:
-            used |= names_not_used_as_text(test, is_condition=True) if isinstance(test, str) else set()
+            used |= (
+                names_used_as_boolean_or_number(test, is_condition=True) if isinstance(test, str) else set()
+            )
         if isinstance(step, SetStep):
-            used |= names_not_used_as_text(step.set, is_condition=False)
+            used |= names_used_as_boolean_or_number(step.set, is_condition=False)
         if isinstance(step, PromptStep):
             used |= set(_TESTED_IN_TEMPLATE.findall(f"{step.prompt}{step.system}")) - set(flow.optional)
     return used

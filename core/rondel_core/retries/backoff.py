@@ -10,7 +10,7 @@ _LONGEST_EARLY_WAIT, _LONGEST_WAIT = 30.0, 300.0
 
 
 @dataclass(frozen=True)
-class Setback:
+class TransientFailure:
     """A provider's failure that may be temporary, such as an outage or a rate limit."""
 
     stated: float | None = None
@@ -19,7 +19,7 @@ class Setback:
 
 
 @dataclass(frozen=True)
-class Patience:
+class RetryLimits:
     retries: int | None = None
     max_wait: float | None = None
     models: int = 1
@@ -41,7 +41,7 @@ class Pause:
 
 
 def next_pause(
-    setback: Setback, patience: Patience, failures: int, before: Pause, jitter: float
+    failure: TransientFailure, patience: RetryLimits, failures: int, before: Pause, jitter: float
 ) -> Pause | None:
     """The wait before the next attempt, or None to give up.
 
@@ -52,26 +52,26 @@ def next_pause(
     the models needs.
     """
     rounds, position = divmod(failures - 1, patience.models)
-    waits = (_wait_for(setback, patience, rounds + 1, before, jitter), before.shortest_wait)
+    waits = (_wait_for(failure, patience, rounds + 1, before, jitter), before.shortest_wait)
     shortest = min((wait for wait in waits if wait is not None), default=None)
     if position + 1 < patience.models:
         return Pause(0, before.waited, before.waited_as_told, shortest)
     if shortest is None:
         return None
-    # Work out how much of the wait a provider asked for. `setback` tells only of the last model tried, but
+    # Work out how much of the wait a provider asked for. `failure` tells only of the last model tried, but
     # without `max_wait` the backoff never gets this long, so a longer wait must be an earlier model's
     # request.
-    as_told = shortest if shortest > 2 * _LONGEST_EARLY_WAIT else min(shortest, setback.stated or 0)
+    as_told = shortest if shortest > 2 * _LONGEST_EARLY_WAIT else min(shortest, failure.stated or 0)
     return Pause(shortest, before.waited + shortest, before.waited_as_told + as_told)
 
 
-def is_too_far_off(setback: Setback, patience: Patience, before: Pause) -> bool:
+def is_too_far_off(failure: TransientFailure, patience: RetryLimits, before: Pause) -> bool:
     limit = patience.max_wait or LONGEST_STATED_SECONDS
-    return setback.stated is not None and before.waited + setback.stated > limit
+    return failure.stated is not None and before.waited + failure.stated > limit
 
 
 def _wait_for(
-    setback: Setback, patience: Patience, rounds: int, before: Pause, jitter: float
+    failure: TransientFailure, patience: RetryLimits, rounds: int, before: Pause, jitter: float
 ) -> float | None:
     """The seconds to wait before trying the same model again, or None to give up on it.
 
@@ -80,18 +80,18 @@ def _wait_for(
     provider asked for.
     """
     if (patience.retries is not None and rounds > patience.retries) or is_too_far_off(
-        setback, patience, before
+        failure, patience, before
     ):
         return None
     wait = min(_LONGEST_EARLY_WAIT, 2.0 ** min(rounds - 1, 10))
     if patience.max_wait is not None:
         left = patience.max_wait - before.waited
         wait = max(wait, min(_LONGEST_WAIT, before.waited / 30)) * (1 + jitter / 5)
-        return max(min(wait, left), setback.stated or 0) if left > 0 else None
-    if setback.stated is None:
+        return max(min(wait, left), failure.stated or 0) if left > 0 else None
+    if failure.stated is None:
         out_of_patience = (
             patience.retries is None and before.waited - before.waited_as_told >= PATIENCE_SECONDS
         )
-        if setback.is_quota or out_of_patience:
+        if failure.is_quota or out_of_patience:
             return None
-    return max(wait * (1 + jitter / 5), setback.stated or 0)
+    return max(wait * (1 + jitter / 5), failure.stated or 0)

@@ -40,7 +40,10 @@ def read_dispatch(data: Table, source: Source) -> Dispatch:
 
     The request's keys may be in camelCase or snake_case. A key whose value is null counts as unset.
     """
-    request, options = _set_keys(data), _set_keys(source.take(data, "options", Table) or Table(data.span))
+    request, options = (
+        _camel_cased_without_nulls(data),
+        _camel_cased_without_nulls(source.take(data, "options", Table) or Table(data.span)),
+    )
     source.check_keys(request, ("flow", "inputs", "options", "messages", "record"), lenient=True)
     source.check_keys(
         options, ("modelOverride", "stepTimeoutMs", "flowTimeoutMs", "streamResponse"), lenient=True
@@ -59,7 +62,7 @@ def read_dispatch(data: Table, source: Source) -> Dispatch:
     )
 
 
-def _set_keys(table: Table) -> Table:
+def _camel_cased_without_nulls(table: Table) -> Table:
     found = Table(table.span)
     for key, value in table.items():
         if value is not None:

@@ -56,7 +56,9 @@ def check_shape(data: Any) -> tuple[Flow | None, list[Finding]]:
             errors = error.errors(include_url=False)
         if attempt == 0:
             findings = list(
-                dict.fromkeys(_explain(each, working) for each in errors if not _follows(each, errors))
+                dict.fromkeys(
+                    _explain(each, working) for each in errors if not _is_caused_by_misspelt_key(each, errors)
+                )
             )
         # Remove the deepest places first, because removing an outer place also removes the places inside it.
         for place in sorted({_written_place(each, working) for each in errors}, key=len, reverse=True):
@@ -91,7 +93,7 @@ def _written_place(error: ErrorDetails, data: Any) -> Location:
     return tuple(place)
 
 
-def _follows(error: ErrorDetails, errors: list[ErrorDetails]) -> bool:
+def _is_caused_by_misspelt_key(error: ErrorDetails, errors: list[ErrorDetails]) -> bool:
     """Whether `error` is about a missing key that another error reports as misspelt or misplaced.
 
     The user made one mistake, so only the other error is shown.

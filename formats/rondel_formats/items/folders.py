@@ -11,6 +11,7 @@ from pathlib import Path
 
 from rondel_core import limits
 from rondel_core.errors import InputError
+from rondel_core.home_paths import expand_home
 from rondel_core.text import printable
 from rondel_formats.attachments import looks_attachable
 from rondel_formats.decoding import Decoded, decode_as, read_bytes
@@ -38,9 +39,7 @@ def find_files(pattern: str, folders: Sequence[Path]) -> list[Path]:
     result.
     """
     for folder in folders if pattern else ():
-        found = (
-            path for each in _alternatives(pattern) for path in _matches(folder / Path(each).expanduser())
-        )
+        found = (path for each in _alternatives(pattern) for path in _matches(folder / expand_home(each)))
         once: dict[Path, Path] = {}
         for path in sorted(found, key=lambda path: (path.is_symlink(), _naturally(path))):
             once.setdefault(path.resolve(), path)

@@ -12,7 +12,7 @@ from rondel_core.errors import InputError
 from rondel_core.flow.model import ForEach
 from rondel_core.replies.parsing import parse_json
 from rondel_core.text import counted
-from rondel_formats.decoding import decode_as, foreign_line, read_bytes, without_fence
+from rondel_formats.decoding import decode_as, first_non_ascii_line, read_bytes, without_fence
 from rondel_formats.items.tables import read_table
 
 _TABLES = (".csv", ".tsv")
@@ -78,7 +78,7 @@ def _text_of(path: Path, encoding: str | None) -> tuple[str, list[str]]:
         raise InputError(f"{path} is empty. Check that it was saved or exported whole.", code="BAD_ITEM_FILE")
     if decoded.guessed:
         notes.append(
-            f"{path} is not in a Unicode encoding, and was read as {decoded.guessed}, as in `{foreign_line(text)}`. "
+            f"{path} is not in a Unicode encoding, and was read as {decoded.guessed}, as in `{first_non_ascii_line(text)}`. "
             "If that looks wrong, set `encoding` beside `file`, or save it as UTF-8."
         )
     if decoded.nul_line:

@@ -21,7 +21,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from rondel_core.config.settings import Settings
 from rondel_core.errors import InputError
 from rondel_core.private_files import is_private, private_secret
-from rondel_core.redaction import keep_secret
+from rondel_core.redaction import register_secret
 from rondel_server.http.errors import BODY_BYTES, refusal
 
 _POLICY = (
@@ -60,7 +60,7 @@ def api_token(settings: Settings) -> str:
             f"The token must be one line of ASCII. Fix RONDEL_API_TOKEN, or delete {path}.",
             code="BAD_SETTING",
         )
-    keep_secret(token, "RONDEL_API_TOKEN")
+    register_secret(token, "RONDEL_API_TOKEN")
     return token
 
 

@@ -94,6 +94,6 @@ def count_death(tx: Transaction, worker_id: str) -> None:
     )
 
 
-def excuse_functions(tx: Transaction, worker_id: str) -> None:
+def mark_planned_stop(tx: Transaction, worker_id: str) -> None:
     """The worker was told to stop, so its end is not their doing."""
     tx.run("UPDATE claims SET runs_code = 0 WHERE worker_id = ?", worker_id)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from pathlib import Path
 from typing import Any, Protocol
 
 from rondel_core.errors import InputError
+from rondel_core.home_paths import expand_home
 from rondel_store.db.sqlite import SQLite
 
 
@@ -55,7 +55,7 @@ class Driver(Protocol):
 
 def driver_for(url: str) -> Driver:
     if url.startswith("sqlite:///") and url != "sqlite:///:memory:":
-        return SQLite(Path(url.removeprefix("sqlite:///")).expanduser().absolute())
+        return SQLite(expand_home(url.removeprefix("sqlite:///")).absolute())
     if scheme := re.match(r"postgres(?:ql)?(?:\+\w+)?://", url):
         from rondel_store.db.postgresql import PostgreSQL  # psycopg is slow to load.
 

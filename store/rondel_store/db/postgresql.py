@@ -16,7 +16,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool, PoolTimeout
 
 from rondel_core.errors import InputError
-from rondel_core.redaction import keep_secret
+from rondel_core.redaction import register_secret
 
 # A failed connection has no SQLSTATE, only its words.
 _WRONG_SETTING = re.compile(
@@ -62,8 +62,8 @@ class PostgreSQL:
 
     def __init__(self, url: str) -> None:
         for password in re.findall(r"//[^:/]*:(.*)@", url) + re.findall(r"password=([^&]*)", url):
-            keep_secret(password, "RONDEL_DATABASE_URL")
-            keep_secret(unquote(password), "RONDEL_DATABASE_URL")
+            register_secret(password, "RONDEL_DATABASE_URL")
+            register_secret(unquote(password), "RONDEL_DATABASE_URL")
         self.place = re.sub(r"//.*@", "//", url).partition("?")[0]
         try:
             given = conninfo_to_dict(url)

@@ -84,7 +84,7 @@ def marks(values: Iterable[Any]) -> str:
     return ", ".join("?" for _ in values)
 
 
-def like_itself(text: str) -> str:
+def escape_for_like(text: str) -> str:
     """For `LIKE ? ESCAPE '!'`."""
     return re.sub("[!%_]", r"!\g<0>", text)
 

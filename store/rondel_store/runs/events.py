@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rondel_core.text import compact_json
-from rondel_store.db.transaction import Json, Transaction, like_itself, marks
+from rondel_store.db.transaction import Json, Transaction, escape_for_like, marks
 
 _WALKED_AT_ONCE = 200
 
@@ -121,7 +121,7 @@ def walk(
         where += f" AND ({' OR '.join(tests)})"
     if scope.step:
         where += " AND (path = ? OR path LIKE ? ESCAPE '!')"
-        values += [scope.step, "%/" + like_itself(scope.step)]
+        values += [scope.step, "%/" + escape_for_like(scope.step)]
     side, order = ("<", "DESC") if backwards else (">", "ASC")
     sql = (
         f"SELECT seq, at, type, step, path, data FROM events WHERE run_id = ? AND seq {side} ? AND {where} "

@@ -24,7 +24,7 @@ _UNTAKEN = "run_id = ? AND rule = 'reuse' AND taken_at IS NULL"
 
 
 @dataclass(frozen=True)
-class Answer:
+class ReusableAnswer:
     offer: Offer
     result: TurnResult
     turn: TurnRow
@@ -51,7 +51,7 @@ def count_untaken(tx: Transaction, run_id: str) -> int:
     return int(tx.value(f"SELECT COUNT(*) FROM offers WHERE {_UNTAKEN}", run_id))
 
 
-def find(tx: Transaction, run_id: str, address: str, request_key: str, model: str) -> Answer | None:
+def find(tx: Transaction, run_id: str, address: str, request_key: str, model: str) -> ReusableAnswer | None:
     """An answer that has not been taken. If several fit, the one that stood at the same address comes first."""
     condition = "request_key = ? AND model = ? AND taken_at IS NULL ORDER BY address <> ?, number LIMIT 1"
     if not (fitting := offers.matching(tx, run_id, "reuse", condition, request_key, model, address)):
@@ -71,10 +71,10 @@ def find(tx: Transaction, run_id: str, address: str, request_key: str, model: st
     ) is None:
         return None
     whole = replace(offer, answer=outcome, usd=offers.first_price(tx, turn))
-    return Answer(whole, decode(TurnResult, outcome), turn)
+    return ReusableAnswer(whole, decode(TurnResult, outcome), turn)
 
 
-def take(tx: Transaction, run_id: str, address: Address, answer: Answer, shown_as: TurnRow) -> None:
+def take(tx: Transaction, run_id: str, address: Address, answer: ReusableAnswer, shown_as: TurnRow) -> None:
     """Copy every stored value that the answer refers to, however indirectly, and take its offer."""
     turn = answer.turn
     wanted = _KEY.findall(json.dumps([turn.text_key, turn.reasoning_key, turn.tool_calls_key]))

@@ -12,7 +12,7 @@ from rondel_core.messages.refs import Ref
 from rondel_core.messages.submission import ReplayMode
 from rondel_core.messages.verdict import Standing, Verdict, standing_of
 from rondel_core.text import compact_json
-from rondel_store.db.transaction import Json, Transaction, like_itself, marks
+from rondel_store.db.transaction import Json, Transaction, escape_for_like, marks
 from rondel_store.runs import clocks, events, notices, parked, results
 from rondel_store.runs.values import Values
 
@@ -101,7 +101,7 @@ class Filter:
             clauses.append(
                 "(LOWER(runs.flow) LIKE LOWER(?) ESCAPE '!' OR LOWER(runs.id) LIKE LOWER(?) ESCAPE '!')"
             )
-            values += [f"%{like_itself(self.search)}%"] * 2
+            values += [f"%{escape_for_like(self.search)}%"] * 2
         for name, value in self.tags.items():
             clauses.append("runs.id IN (SELECT run_id FROM tags WHERE name = ? AND value = ?)")
             values += [name, value]

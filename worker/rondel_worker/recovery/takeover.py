@@ -28,7 +28,7 @@ _LOOK_SECONDS = 0.5
 
 
 async def take_over_from(worker_id: str, store: Store, temporal: Client) -> None:
-    suspects = await asyncio.to_thread(_give_up_on, worker_id, store)
+    suspects = await asyncio.to_thread(_record_loss, worker_id, store)
     turns = asyncio.Semaphore(_AT_ONCE)
 
     async def free(run: RunRow) -> int:
@@ -53,7 +53,7 @@ def _still_lost(worker_id: str, store: Store) -> bool:
         return worker_id not in leases.live_workers(tx)
 
 
-def _give_up_on(worker_id: str, store: Store) -> list[RunRow]:
+def _record_loss(worker_id: str, store: Store) -> list[RunRow]:
     """Record a worker's loss in the ledger and its claims, and return the runs whose activities it may hold.
 
     The runs in which the worker has a claim come first. Other live runs on its queues follow, because a

@@ -97,7 +97,7 @@ class OptimizeState(LoopState):
 
 
 @dataclass
-class Try:
+class TryState:
     """One try of an `optimize`, or its start."""
 
     iteration: int = 0
@@ -129,12 +129,12 @@ class Try:
 class Search:
     """Where an `optimize` is."""
 
-    start: Try
-    best: Try
+    start: TryState
+    best: TryState
     checkout: Ref = None
     branch: Ref = None
     phase: Literal["propose", "measure", "decide"] = "propose"
-    tries: list[Try] = field(default_factory=list)
+    tries: list[TryState] = field(default_factory=list)
     """Those of this iteration."""
     seen: dict[str, str] = field(default_factory=dict)
     """The name of the try that first had each identity."""

@@ -13,7 +13,7 @@ from rondel_core.optimizing.keeping import Goal, mean_of
 from rondel_core.optimizing.paths import try_at
 from rondel_workflows.interpreter.interruptions import Failed
 from rondel_workflows.interpreter.place import Place
-from rondel_workflows.interpreter.state import Frame, OptimizeState, Search, Try, Variables
+from rondel_workflows.interpreter.state import Frame, OptimizeState, Search, TryState, Variables
 from rondel_workflows.interpreter.walker import InlineCheck, Visit
 from rondel_workflows.steps.conditions import verdict_on
 from rondel_workflows.steps.fan_out import in_lanes
@@ -45,7 +45,7 @@ async def run_optimize(visit: Visit) -> Ref:
 
 async def _open(visit: Visit) -> Search:
     found = await run_stage(visit, visit.place, "start", visit.node.loop.opening_reads)
-    start = Try(value=found["value"], identity=found["identity"], commit=found["commit"])
+    start = TryState(value=found["value"], identity=found["identity"], commit=found["commit"])
     start.diverged = visit.place.variables.diverged
     search = Search(start, start, found["checkout"], told=[SEQUENCE, []], seen={start.identity: "the start"})
     if search.checkout:
@@ -89,15 +89,15 @@ class _Loop:
         if self._search.checkout:
             await _for_this_run(self._visit, self._visit.place, "close")
 
-    async def _measure_start(self) -> Try:
+    async def _measure_start(self) -> TryState:
         start = self._search.start
         while start.samples < self._options.samples and not start.reason:
             await take_sample(self._visit, self._search, start, self._place)
         return start
 
-    async def _iterate(self) -> Try | None:
+    async def _iterate(self) -> TryState | None:
         search, count = self._search, self._options.candidates
-        search.tries = search.tries or [Try(self._state.iteration, n + 1) for n in range(count)]
+        search.tries = search.tries or [TryState(self._state.iteration, n + 1) for n in range(count)]
         if search.phase == "propose":
             await self._for_each_try(count, self._propose)
             self._drop_repeats()
@@ -109,7 +109,9 @@ class _Loop:
             search.phase = "decide"
         return await self._choose()
 
-    async def _for_each_try(self, width: int, work: Callable[[Try, Frame, Place], Awaitable[None]]) -> None:
+    async def _for_each_try(
+        self, width: int, work: Callable[[TryState, Frame, Place], Awaitable[None]]
+    ) -> None:
         async def lane(index: int, body: Frame, place: Place) -> None:
             made = self._search.tries[index]
             await self._within_budget(
@@ -122,7 +124,7 @@ class _Loop:
         )
         self._visit.frame.child = None
 
-    async def _within_budget(self, made: Try, work: Awaitable[None]) -> None:
+    async def _within_budget(self, made: TryState, work: Awaitable[None]) -> None:
         """The iteration goes on to its end, so that a try which was paid for can still be kept."""
         try:
             await work
@@ -131,7 +133,7 @@ class _Loop:
                 raise
             self._search.spent, made.reason = failed.failure, [word("The budget ran out.")]
 
-    async def _propose(self, made: Try, body: Frame, place: Place) -> None:
+    async def _propose(self, made: TryState, body: Frame, place: Place) -> None:
         search, variables = self._search, place.variables
         if body.child is None and body.index == 0:
             variables.names |= {"best": as_best(search.best), "candidate": made.candidate}
@@ -153,7 +155,7 @@ class _Loop:
                 search.seen[made.identity] = f"try {made.iteration}.{made.candidate}"
         search.seen = dict(list(search.seen.items())[-_TRIES_REMEMBERED:])
 
-    async def _take_first_sample(self, made: Try, _: Frame, place: Place) -> None:
+    async def _take_first_sample(self, made: TryState, _: Frame, place: Place) -> None:
         if made.reason:
             return
         await take_sample(self._visit, self._search, made, place)
@@ -162,7 +164,7 @@ class _Loop:
             goal = self._goal if self._options.samples == 1 else Goal(self._loop.minimizes)
             made.reason = _in_words(goal.why_not(made.scores, [bar]))
 
-    async def _choose(self) -> Try | None:
+    async def _choose(self) -> TryState | None:
         """The tries all come from the same best, so at most one is kept: the most promising that holds up."""
         hopeful = [made for made in self._search.tries if not made.reason]
         hopeful.sort(key=lambda made: -self._goal.gain(made.scores[0], 0) if made.scores else 0)
@@ -175,7 +177,7 @@ class _Loop:
                 return made
         return None
 
-    async def _confirm(self, made: Try) -> None:
+    async def _confirm(self, made: TryState) -> None:
         """Samples of the try and of the best alternate, so that a machine that slows down affects both."""
         search, place = self._search, replace(self._place, path=try_at(self._place.path, made.candidate))
         has_rival = search.bar is not None
@@ -188,7 +190,7 @@ class _Loop:
             made.reason = _in_words(self._goal.why_not(made.scores, made.best_scores))
             search.bar = mean_of(made.best_scores)
 
-    async def _keep(self, kept: Try | None) -> None:
+    async def _keep(self, kept: TryState | None) -> None:
         visit, state, search = self._visit, self._state, self._search
         best, start = kept or search.best, search.start
         result = {"value": best.value, "score": score_of(best), "start_score": score_of(start)}
@@ -238,7 +240,7 @@ def _in_words(reason: str | None) -> list[Ref]:
     return [word(reason)] if reason else []
 
 
-def _for_the_record(made: Try, is_kept: bool) -> Ref:
+def _for_the_record(made: TryState, is_kept: bool) -> Ref:
     return {
         "candidate": made.candidate,
         "score": score_of(made),

@@ -13,7 +13,7 @@ from rondel_core.optimizing.keeping import mean_of
 from rondel_core.optimizing.paths import sample_at
 from rondel_workflows.interpreter.interruptions import Failed
 from rondel_workflows.interpreter.place import Place
-from rondel_workflows.interpreter.state import Frame, Search, Try, Variables
+from rondel_workflows.interpreter.state import Frame, Search, TryState, Variables
 from rondel_workflows.interpreter.walker import Visit
 
 _AN_HOUR = 3600
@@ -31,15 +31,15 @@ async def run_stage(
     return (await visit.effects.run(task, place, f"{visit.node.label} ({stage})")).variables
 
 
-def score_of(made: Try) -> float | None:
+def score_of(made: TryState) -> float | None:
     return mean_of(made.scores) if made.scores else None
 
 
-def as_best(made: Try) -> Ref:
+def as_best(made: TryState) -> Ref:
     return {**made.measured, "value": made.value, "score": score_of(made)}
 
 
-async def propose(visit: Visit, search: Search, made: Try, body: Frame, place: Place) -> None:
+async def propose(visit: Visit, search: Search, made: TryState, body: Frame, place: Place) -> None:
     """Each function's result holds the tree that it left, so the files follow the record through any crash."""
     node, best = visit.node, search.best
     assert node.loop.optimize is not None
@@ -64,7 +64,7 @@ async def propose(visit: Visit, search: Search, made: Try, body: Frame, place: P
 
 
 async def take_sample(
-    visit: Visit, search: Search, made: Try, around: Place, *, of_best: bool = False
+    visit: Visit, search: Search, made: TryState, around: Place, *, of_best: bool = False
 ) -> None:
     """Measure a try once more, or the best for comparison with it."""
     node, subject, is_start = visit.node, search.best if of_best else made, made.iteration == 0
@@ -109,7 +109,7 @@ async def take_sample(
         made.scores += [] if found["score"] is None else [found["score"]]
 
 
-def _timeout_after(best: Try) -> float:
+def _timeout_after(best: TryState) -> float:
     return max(
         _TIMES_THE_BESTS_OWN * best.slowest, _LEAST_TIMEOUT if best.meets else _LEAST_TIMEOUT_UNTIL_MET
     )

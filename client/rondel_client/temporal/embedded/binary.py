@@ -13,13 +13,14 @@ from platformdirs import user_cache_path
 from rondel_client.temporal.embedded.supervisor import locked
 from rondel_core.config.settings import Settings
 from rondel_core.errors import InputError, UnavailableError
+from rondel_core.home_paths import expand_home
 
 _BY_HAND = "Install Temporal's CLI on PATH, or name it in RONDEL_TEMPORAL_BIN."
 
 
 def installed_binary(settings: Settings) -> Path | None:
     if named := settings.get("RONDEL_TEMPORAL_BIN"):
-        if (found := shutil.which(Path(named).expanduser())) is None:
+        if (found := shutil.which(expand_home(named))) is None:
             raise InputError(
                 f"RONDEL_TEMPORAL_BIN is {named}, which is not a program. Fix or unset it.",
                 code="BAD_SETTING",

@@ -49,7 +49,7 @@ def holds(source: str, variables: Mapping[str, Any]) -> bool:
 def passes(source: str, variables: Mapping[str, Any], failed: Collection[str] = ()) -> bool:
     """Whether a check's expression is true. This is stricter than `holds` about missing values.
 
-    `<`, `<=`, `>` and `>=` are false for null and for blank text, which JavaScript would treat as 0. `failed`
+    `<`, `<=`, `>` and `>=` are undecided for null and for blank text, which JavaScript treats as 0. `failed`
     names the variables whose steps failed. A test that reads such a variable is undecided, unless it only
     compares the variable with null. An undecided check does not pass.
     """
@@ -88,7 +88,8 @@ def _decide(source: str, variables: Mapping[str, Any], is_known: Callable[[Tree]
         if tree[0] == "not":
             return None if (inner := decide(tree[1])) is None else not inner
         if tree[0] not in ("and", "or"):
-            return _is_true(machine.value(tree, variables)) if is_known(tree) else None
+            is_decided = is_known(tree) and not machine.orders_a_missing_number(tree, variables)
+            return _is_true(machine.value(tree, variables)) if is_decided else None
         decisive = tree[0] == "or"
         if (left := decide(tree[1])) is decisive or (right := decide(tree[2])) is decisive:
             return decisive
@@ -128,6 +129,13 @@ class _Machine:
     def __init__(self, blank_is_zero: bool) -> None:
         self._fuel = self._pause_at = _FUEL
         self._blank_is_zero = blank_is_zero
+
+    def orders_a_missing_number(self, tree: Tree, names: Mapping[str, Any]) -> bool:
+        if tree[0] != "binary" or tree[1] not in ("<", "<=", ">", ">="):
+            return False
+        sides = [self._operand(side, names) for side in tree[2:]]
+        is_absent = any(side is UNDEFINED or (isinstance(side, float) and math.isnan(side)) for side in sides)
+        return is_absent or self._lacks_number(*sides)
 
     def value(self, tree: Tree, names: Mapping[str, Any]) -> Any:
         self._spend(1)

@@ -241,7 +241,7 @@ def _dotted(tree: Tree) -> str | None:
     return tree[1] if tree[0] == "name" else None
 
 
-def names_not_used_as_text(source: str, *, is_condition: bool) -> set[str]:
+def names_used_as_boolean_or_number(source: str, *, is_condition: bool) -> set[str]:
     """The variables that the expression uses as booleans or numbers.
 
     Such a use goes wrong if the variable holds text: the text "false", for example, counts as true.
