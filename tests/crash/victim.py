@@ -39,7 +39,7 @@ from rondel_repositories.clones import Clone
 from rondel_repositories.copies import Copy
 from rondel_repositories.git import Git
 from rondel_store.runs import results, transcript
-from rondel_workflows.interpreter.state import State
+from rondel_workflows.interpreter.state import Frame
 from rondel_workflows.workflow import RunWorkflow
 
 SERVER_AWAY = 75
@@ -55,7 +55,7 @@ for name in (
     "genai_prices.data",
 ):
     importlib.import_module(name)
-for kind in (*vars(tasks).values(), *vars(result_kinds).values(), WorkflowInput, Submission, State):
+for kind in (*vars(tasks).values(), *vars(result_kinds).values(), WorkflowInput, Submission, Frame):
     if dataclasses.is_dataclass(kind):
         codec._adapter(kind)
 for kind in (*vars(models).values(), *vars(flow_model).values(), *vars(parts).values()):

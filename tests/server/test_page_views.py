@@ -48,11 +48,14 @@ def test_the_timeline_tells_all_that_happened_in_order(page, client, model):
     )
 
     page.get_by_label("Show").select_option("trouble")
-    expect(page.locator(".turns article")).to_have_count(3)
+    expect(page.locator(".turns article")).to_have_count(4)
+    assert kinds(page) == ["wait", "warning", "command", "run"]
     page.go_back()
     page.get_by_label("Step").select_option("check")
     page.reload()
-    expect(page.locator(".turns article")).to_have_text([re.compile("Exit status 2")])
+    expect(page.locator(".turns article")).to_have_text(
+        [re.compile("exited with status 2"), re.compile("Exit status 2")]
+    )
     page.go_back()
     expect(page.locator(".turns article")).to_have_count(6)
     open_tab(page, "Overview")

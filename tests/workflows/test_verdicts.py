@@ -5,8 +5,9 @@ import json
 import pytest
 
 import rondel
-from rondel import AgentFlow, InputError, StepResult, repeat, validate
+from rondel import AgentFlow, InputError, StepResult, repeat
 from rondel.testing import Reply
+from rondel_client.submit.validation import validate
 from support import echo, flow
 
 
