@@ -14,7 +14,10 @@ from rondel_store.runs import family
 from rondel_store.runs.runs import Filter
 
 Sort = Literal["all", "irregular", "unpriced"]
-"""`irregular`: retried, refused or unconfirmed. `unpriced`: with its tokens known, but not its price."""
+"""Which calls to list.
+
+`irregular` calls were retried, refused or unconfirmed. `unpriced` calls have token counts but no price.
+"""
 
 _COLUMNS = {"model": "model", "flow": "runs.flow", "run": "calls.run_id"}
 _CALL_COLUMNS = ", ".join(f"calls.{each.name}" for each in fields(CallRow))
@@ -30,7 +33,7 @@ class Totals:
     priced: int
     usd: int | None
     bounded: int
-    """How many have a reservation in dollars."""
+    """How many of the calls have a reservation in dollars."""
     reserved_usd: int | None
     input_tokens: int | None
     output_tokens: int | None
@@ -52,7 +55,11 @@ class Selection:
     """The ids of the only runs to count."""
 
     def clause(self, tx: Transaction, table: str = "calls") -> tuple[str, list[Any]]:
-        """One run's calls include those of the runs that it started, and the new calls of those that it resumed."""
+        """The `FROM ... WHERE ...` clause for the selected rows of `table`, and its parameters.
+
+        Selecting one run also selects the runs that it started. If it resumed other runs, the calls that they
+        made after that resume are selected too.
+        """
         where, values = self.only.where("calls.at")
         if self.run_id:
             ids = [self.run_id, *family.descendants(tx, self.run_id)]
@@ -71,9 +78,10 @@ class Selection:
 
 
 def totals(tx: Transaction, selection: Selection, by: str | None = None) -> list[Totals]:
-    """Sums for each `key`, state and worker, since a reader counts a lost worker's open calls as unconfirmed.
+    """Add up the selected calls, for each combination of grouping key, state and worker.
 
-    `by` is one of `GROUPINGS`, or `tag:KEY`. A day's key is its number since 1970.
+    Workers are kept apart so that the caller can count a lost worker's open calls as unconfirmed. `by` is one
+    of `GROUPINGS`, or `tag:KEY`. The key of a day is the number of days since 1970.
     """
     (key, tag), (clause, values) = _grouping(tx, by), selection.clause(tx)
     return tx.rows(

@@ -79,7 +79,10 @@ class NewCall:
 
 
 def open_call(tx: Transaction, call: NewCall) -> int:
-    """Gives the row's id. Until the row is settled, the call counts at its reservation."""
+    """Add the ledger row for a request that is about to be sent, and return the row's id.
+
+    Until the row is settled, budgets count the call at its reservation.
+    """
     keys = spending.with_today_if_capped(tx, call.scopes)
     scopes = json.dumps(keys) if keys else None
     spending.add(
@@ -91,7 +94,11 @@ def open_call(tx: Transaction, call: NewCall) -> int:
 
 
 def settle(tx: Transaction, call_id: int, settlement: Settlement) -> None:
-    """A row is settled once. A late answer still settles a row that was marked unconfirmed when its worker was lost."""
+    """Record how a call ended, and correct the running totals from its reservation to its real usage.
+
+    Only the first settlement of a row counts. A row that was marked unconfirmed because its worker was lost
+    is not settled yet, so a late answer still settles it.
+    """
     usage, is_refused = settlement.usage, settlement.state == "refused"
     sql = "SELECT scopes, reserved_usd, reserved_tokens FROM calls WHERE id = ? AND settled_at IS NULL"
     for scopes, reserved_usd, reserved_tokens in tx.tuples(sql, call_id):
@@ -130,12 +137,12 @@ def orphan_calls(tx: Transaction, worker_id: str, at: tuple[str, str] | None = N
 
 
 def note_silence(tx: Transaction, call_id: int, seconds: float | None) -> None:
-    """None once the provider is heard again."""
+    """Record for how many seconds the provider has sent nothing. Pass None when it sends again."""
     tx.run("UPDATE calls SET silent_since = ? WHERE id = ?", seconds and tx.now - seconds, call_id)
 
 
 def longest_silence(tx: Transaction, run_id: str) -> tuple[str, float] | None:
-    """Of the run's open calls: the model, and the seconds for which it has sent nothing."""
+    """The model of the run's open call that has been silent longest, and the seconds of that silence."""
     rows = tx.tuples(
         "SELECT model, silent_since FROM calls WHERE run_id = ? AND state = 'in_flight' "
         "AND silent_since IS NOT NULL ORDER BY silent_since LIMIT 1",
@@ -150,7 +157,11 @@ def prices_under(tx: Transaction, run_id: str, loop: str | None = None) -> list[
 
 
 def prices_from(tx: Transaction, run_id: str, prefix: str) -> list[CallPrice]:
-    """The calls whose paths start so, with those of the runs that were started there."""
+    """The prices of the calls whose paths start with `prefix`.
+
+    The calls of child runs that were started under `prefix` are included, with the path of the step that
+    started them.
+    """
     starts, *bounds = tx.starting("path", prefix) if prefix else ("TRUE",)
     prices = tx.rows(
         CallPrice, f"SELECT path, state, usd FROM calls WHERE run_id = ? AND {starts}", run_id, *bounds
@@ -162,7 +173,10 @@ def prices_from(tx: Transaction, run_id: str, prefix: str) -> list[CallPrice]:
 
 
 def attempts_at(tx: Transaction, run_id: str, address: str) -> int:
-    """Among the run's latest calls, which is where a retry's earlier attempts are."""
+    """Count the requests that were made at an address.
+
+    Only the run's latest 500 calls are searched, since a retry's earlier attempts are recent.
+    """
     latest = "SELECT address FROM calls WHERE run_id = ? ORDER BY id DESC LIMIT 500"
     return int(tx.value(f"SELECT COUNT(*) FROM ({latest}) AS latest WHERE address = ?", run_id, address))
 
@@ -173,7 +187,7 @@ def calls_with_no_count(tx: Transaction, run_id: str) -> int:
 
 
 def tokens_of_prompt(tx: Transaction, digest: str) -> int | None:
-    """How many tokens the provider counted when it was last sent this very prompt."""
+    """The input tokens that a provider counted for the latest call with this prompt digest, if any."""
     sql = (
         "SELECT input_tokens FROM calls WHERE prompt_digest = ? AND input_tokens > 0 ORDER BY id DESC LIMIT 1"
     )
@@ -182,7 +196,7 @@ def tokens_of_prompt(tx: Transaction, digest: str) -> int | None:
 
 
 def quirks(tx: Transaction, endpoint: str) -> set[str]:
-    """What an endpoint lately refused. It is forgotten after a day, as servers get upgraded."""
+    """What the endpoint has refused in the last day. Older refusals are ignored, as servers get upgraded."""
     return set(
         tx.column("SELECT quirk FROM quirks WHERE endpoint = ? AND at > ?", endpoint, tx.now - _QUIRK_SECONDS)
     )
@@ -197,7 +211,10 @@ def add_quirk(tx: Transaction, endpoint: str, quirk: str) -> None:
 
 
 def tokens_of_steps(tx: Transaction, run_id: str, iteration: int | None, after_turn: int) -> tuple[int, int]:
-    """In and out, for the calls since a turn, and from an iteration on. Judges are left out."""
+    """The input and output tokens of the calls made since the turn `after_turn`, from `iteration` on.
+
+    The calls of loops' judges are left out.
+    """
     sql = (
         "SELECT COALESCE(SUM(input_tokens), 0), COALESCE(SUM(output_tokens), 0) FROM calls "
         "WHERE run_id = ? AND address NOT LIKE ? "

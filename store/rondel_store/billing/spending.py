@@ -23,7 +23,10 @@ class Amount:
 
 
 def today(tx: Transaction) -> str:
-    """The scope of this UTC day. It starts from the ledger, so a cap set at noon counts the morning."""
+    """Return the scope of this UTC day's running total, and create the total if it is missing.
+
+    A new total starts from the day's ledger rows, so a cap that is set at noon counts the morning's calls.
+    """
     start, scope = _this_day(tx)
     if not _is_kept(tx, scope):
         usd = tx.value("SELECT SUM(COALESCE(usd, reserved_usd)) FROM calls WHERE at >= ?", start)
@@ -32,7 +35,11 @@ def today(tx: Transaction) -> str:
 
 
 def with_today_if_capped(tx: Transaction, scopes: list[str]) -> list[str]:
-    """Once any worker has had a daily cap today, every call counts towards it, since the cap may be set again."""
+    """Add today's scope to `scopes` if a running total is kept for today.
+
+    The total exists once any worker has had a daily cap today. Even a worker with no cap must then add its
+    calls, so that the total is right when a cap is next checked.
+    """
     _, scope = _this_day(tx)
     return [*scopes, scope] if scope not in scopes and _is_kept(tx, scope) else scopes
 
@@ -47,7 +54,7 @@ def _is_kept(tx: Transaction, scope: str) -> bool:
 
 
 def committed(tx: Transaction, scope: str) -> Amount:
-    """Locks the total until the transaction ends."""
+    """Return what a scope has spent and reserved, and lock its total until the transaction ends."""
     tx.insert("totals", scope=scope, usd=0, tokens=0, calls=0)
     return tx.rows(
         Amount, f"SELECT usd, tokens, calls FROM totals WHERE scope = ? {tx.driver.row_lock}", scope
@@ -67,7 +74,7 @@ def held(tx: Transaction) -> dict[str, Amount]:
 
 
 def add(tx: Transaction, scopes: str | None, amount: Amount) -> None:
-    """`scopes` is a ledger row's JSON list of them."""
+    """Add `amount` to the running total of each scope. `scopes` is a JSON list, as in a ledger row."""
     for scope in json.loads(scopes or "[]"):
         sql = "UPDATE totals SET usd = usd + ?, tokens = tokens + ?, calls = calls + ? WHERE scope = ?"
         tx.run(sql, amount.usd, amount.tokens, amount.calls, scope)

@@ -20,14 +20,14 @@ class Claim:
     waited_as_told: float = 0.0
     """The part of `waited` that a provider asked for."""
     shortest_wait: float | None = None
-    """Of the models that have failed in this round of fallbacks, the least that one needs."""
+    """The shortest wait that any model needs, among those that failed in this round of fallbacks."""
     retry_at: float | None = None
     unread_key: str | None = None
-    """A reply that was paid for, and whose reading raised."""
+    """The key of a stored reply that was paid for, but that raised an error when it was read."""
     deaths: int = 0
     """How many workers died while running this function."""
     deaths_alone: int = 0
-    """How many of those ran no other."""
+    """How many of those workers were running no other function when they died."""
 
 
 _CLAIM_COLUMNS = ", ".join(each.name for each in fields(Claim))
@@ -39,7 +39,11 @@ def get(tx: Transaction, run_id: str, address: str) -> Claim:
 
 
 def take(tx: Transaction, run_id: str, address: str, worker_id: str, *, runs_code: bool = False) -> None:
-    """With `runs_code`, the address is a suspect if its worker dies."""
+    """Claim the address for a worker, and count one more attempt.
+
+    `runs_code` says that a user's function will run there. If the worker dies, that function is suspected of
+    having killed it.
+    """
     tx.run(
         "INSERT INTO claims (run_id, address, worker_id, attempts, runs_code) VALUES (?, ?, ?, 1, ?) "
         "ON CONFLICT (run_id, address) DO UPDATE SET worker_id = excluded.worker_id, attempts = claims.attempts + 1, "
@@ -59,7 +63,10 @@ def release(tx: Transaction, run_id: str, address: str, worker_id: str) -> None:
 def release_to_retry(
     tx: Transaction, run_id: str, address: str, worker_id: str, reason: str, pause: Pause
 ) -> None:
-    """The attempt counts as a failure, and no worker makes the next one before the pause is over."""
+    """Release the claim after a failed attempt, and record why and when the next attempt is due.
+
+    No worker makes the next attempt before `pause` is over.
+    """
     tx.run(
         "UPDATE claims SET worker_id = NULL, failures = failures + 1, waited = ?, waited_as_told = ?, "
         "shortest_wait = ?, retry_at = ?, retry_reason = ? WHERE run_id = ? AND address = ? AND worker_id = ?",
@@ -75,7 +82,7 @@ def release_to_retry(
 
 
 def next_retry(tx: Transaction, run_id: str) -> tuple[str, float | None] | None:
-    """Why the soonest retry is needed, and when it is due. It has no time once it is under way."""
+    """The reason for the run's next retry, and when it is due. The time is None once the retry has begun."""
     rows = tx.tuples(
         "SELECT retry_reason, retry_at FROM claims WHERE run_id = ? AND retry_reason IS NOT NULL "
         "ORDER BY retry_at IS NULL, retry_at LIMIT 1",
@@ -85,7 +92,10 @@ def next_retry(tx: Transaction, run_id: str) -> tuple[str, float | None] | None:
 
 
 def count_death(tx: Transaction, worker_id: str) -> None:
-    """Make suspects of the functions that a lost worker was running. Doing it twice counts once."""
+    """Count a death against each function that a lost worker was running.
+
+    Calling this again for the same worker counts nothing more.
+    """
     running = tx.value("SELECT COUNT(*) FROM claims WHERE worker_id = ? AND runs_code = 1", worker_id)
     tx.run(
         "UPDATE claims SET runs_code = 0, deaths = deaths + 1, deaths_alone = deaths_alone + ? "
@@ -95,5 +105,5 @@ def count_death(tx: Transaction, worker_id: str) -> None:
 
 
 def mark_planned_stop(tx: Transaction, worker_id: str) -> None:
-    """The worker was told to stop, so its end is not their doing."""
+    """Record that the worker was told to stop, so that its end is not blamed on the functions it runs."""
     tx.run("UPDATE claims SET runs_code = 0 WHERE worker_id = ?", worker_id)

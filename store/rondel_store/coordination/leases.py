@@ -26,7 +26,10 @@ class Lease:
 
     @property
     def process_gone(self) -> bool:
-        """On the worker's own host there is no need to wait out the lease."""
+        """Whether the worker's process is known to have ended, so that its lease need not be waited out.
+
+        This can be known only on the worker's own host.
+        """
         if self.host != this_host() or os.name != "posix":
             return False
         try:
@@ -37,7 +40,10 @@ class Lease:
 
     @property
     def process_alive(self) -> bool:
-        """Known only on the worker's own host. A killed process that its parent has yet to reap is not."""
+        """Whether the worker's process is known to be running, which only its own host can tell.
+
+        A zombie, which has ended but has not been reaped by its parent, does not count as running.
+        """
         if self.host != this_host() or self.process_gone:
             return False
         with suppress(OSError):
@@ -50,7 +56,10 @@ class Lease:
 
 @cache
 def this_host() -> str:
-    """Names the space in which a process id means something; containers can share a host name."""
+    """A name for this host that differs wherever process ids differ.
+
+    Containers can share a host name, so on Linux the boot id and the PID namespace are added.
+    """
     with suppress(OSError):
         boot = Path("/proc/sys/kernel/random/boot_id").read_text()[:8]
         return f"{platform.node()}/{boot}/{Path('/proc/self/ns/pid').stat().st_ino}"
@@ -58,7 +67,10 @@ def this_host() -> str:
 
 
 def renew(tx: Transaction, worker_id: str) -> bool:
-    """False if the worker has no lease: it is new, or others gave it up for lost."""
+    """Renew a worker's lease.
+
+    Returns False if it has none, because it is new or because other workers gave it up for lost.
+    """
     return bool(tx.run("UPDATE workers SET seen_at = ? WHERE id = ?", tx.now, worker_id))
 
 
@@ -111,5 +123,8 @@ def claimed_runs(tx: Transaction, worker_id: str) -> set[str]:
 
 
 def shell_mark(queue: str) -> str:
-    """What a worker also polls, in name only, to tell the others that it allows shell steps on a queue."""
+    """The name of a queue that exists only as a marker.
+
+    A worker registers as its poller to tell other workers that it allows shell steps on `queue`.
+    """
     return f"{queue}+shell"

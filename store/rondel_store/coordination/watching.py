@@ -39,7 +39,10 @@ class Subscription:
             self._notified.set()
 
     async def wait(self, seconds: float) -> None:
-        """Until there may be news since the last wait, or for that long: word can be lost on its way."""
+        """Wait for a notification, or return at once if one has come since the last wait.
+
+        A notification can be lost, so the wait also ends after `seconds`.
+        """
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._notified.wait()
@@ -54,7 +57,11 @@ class Watcher:
 
     @contextmanager
     def subscribe(self, run_id: str, *, every_event: bool) -> Iterator[Subscription]:
-        """Without `every_event`, it is not woken by the routine of turns, steps and iterations."""
+        """Subscribe to a run's events for the length of a `with` block.
+
+        Without `every_event`, streamed text and the starts and ends of turns, steps and iterations do not
+        wake the subscriber.
+        """
         if not self._subscriptions:
             self._watching = asyncio.create_task(self._look() if self._store.driver.local else self._listen())
         self._subscriptions.setdefault(run_id, set()).add(subscription := Subscription(every_event))
@@ -89,7 +96,8 @@ class Watcher:
             await asyncio.sleep(
                 (_FOLLOWING_SECONDS if followed else _WAITING_SECONDS) + len(self._subscriptions) / 500
             )
-            with suppress(RondelError), self._store.read() as tx:  # Those who wait meet it themselves.
+            # An error of the store is ignored here, since subscribers meet it in their own reads.
+            with suppress(RondelError), self._store.read() as tx:
                 before, seen = seen, events.latest_of(tx, self._subscriptions)
                 for run_id, latest in seen.items() - before.items():
                     self.notify(run_id, latest[1])
@@ -104,7 +112,7 @@ class Watcher:
             with suppress(*driver.errors):
                 async with await AsyncConnection.connect(**driver.options, autocommit=True) as connection:
                     await connection.execute(f"LISTEN {CHANNEL}")
-                    self.notify_all()  # For whatever happened while nobody listened.
+                    self.notify_all()  # Events may have been missed while no connection was listening.
                     async for notice in connection.notifies():
                         event_type, _, run_id = notice.payload.partition(" ")
                         self.notify(run_id, event_type)

@@ -54,7 +54,11 @@ def _turn_columns(turns: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def put_whole_tools_in_request_keys(tx: Transaction) -> None:
-    """Up to 0.2.0 a request's key left out two parameters of `read_file`. Forks find turns by key, so keys change."""
+    """Add two missing parameters of `read_file` to stored lists of tools, and rekey the requests.
+
+    Up to 0.2.0, the list from which a request's key was made lacked `first_line` and `last_line`. A fork
+    finds turns by that key, so without this it would not reuse the turns of an old run.
+    """
     start = '"description":"Read a text file. The path is relative to the workspace.","parameters":{"type":"object",'
     path = '"properties":{"path":{"type":"string"}'
     lines = (
@@ -68,7 +72,10 @@ def put_whole_tools_in_request_keys(tx: Transaction) -> None:
 
 
 def _rekey_requests(tx: Transaction, run_id: str, field: str, new_keys: dict[str, str]) -> None:
-    """Store anew each request whose `field` holds one of the old keys, and point its rows to the new request."""
+    """Store a new copy of each request whose `field` holds a key that `new_keys` replaces.
+
+    The results, turns and offers that named the old request then name the copy.
+    """
     moved = {}
     sql = "SELECT key, body FROM texts WHERE run_id = ? AND body LIKE ?"
     for key, body in tx.tuples(sql, run_id, f'{{%"{field}":"%'):
@@ -87,12 +94,16 @@ def _rekey_requests(tx: Transaction, run_id: str, field: str, new_keys: dict[str
         sql = "UPDATE offers SET request_key = ? WHERE run_id = ? AND rule IN ('fork', 'reuse') AND request_key = ?"
         for old, new in moved.items():
             tx.run(sql, new, holder, old)
-    if field == "tools":  # The request for a summary names the request that needed the room.
+    # A request for a summary holds the key of the request that was too long, so it changes too.
+    if field == "tools":
         _rekey_requests(tx, run_id, "summary_for", moved)
 
 
 def find_owners_of_session_items(tx: Transaction) -> None:
-    """0.1.0 did not say which run made a session's item, and `delete` needs to know. Keys and data tell."""
+    """Fill in which run made each session item. `delete` needs that, and 0.1.0 did not record it.
+
+    The run is worked out from the item's key, or for a background task from the parent named in its data.
+    """
     sql = "SELECT position, session_id, kind, key, data FROM session_items WHERE run_id IS NULL"
     owners: dict[str, dict[str, str]] = {}
     for position, session, kind, key, data in tx.tuples(sql):
@@ -117,7 +128,7 @@ def _runs_by_id_and_call_key(tx: Transaction, session: str) -> dict[str, str]:
 
 
 def copy_errors_into_events(tx: Transaction) -> None:
-    """In 0.1.0 only the run's row said why it had failed."""
+    """Copy each failed run's error into its `run_ended` event. In 0.1.0 only the run's row had it."""
     ends = tx.tuples(
         "SELECT id, failure, seq, data FROM runs JOIN events ON run_id = id AND at = ended_at "
         "WHERE failure IS NOT NULL AND type = 'run_ended'"
@@ -131,7 +142,10 @@ def copy_errors_into_events(tx: Transaction) -> None:
 
 
 def turn_payers_into_parents_budgets(tx: Transaction) -> None:
-    """A background task of 0.1.0 named the scope of the run whose budget it spent."""
+    """Convert the `payer` of each stored submission into `parents_budgets`.
+
+    In 0.1.0, a background task's `payer` was the scope of the run whose budget the task spent.
+    """
     sql = "SELECT id, body FROM runs JOIN texts ON run_id = id AND key = submission_key WHERE body LIKE ?"
     for run_id, body in tx.tuples(sql, '%"payer":"%'):
         submission = json.loads(body)

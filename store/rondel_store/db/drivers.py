@@ -22,30 +22,38 @@ class Driver(Protocol):
     serial_key: str
     clustered: str
     bytewise: str
-    """Follows a text column, so that the texts with one prefix are one range."""
+    """SQL to put after a text column to sort it by bytes, so that texts with one prefix form one range."""
     row_lock: str
     announcing: str
-    """Ends the insertion of an event."""
+    """SQL to append to the INSERT of an event, which notifies listeners if the database can."""
     each_text: str
-    """Selects the members of one parameter, a JSON list. There is a limit on the number of parameters."""
+    """A subquery that selects the members of a JSON list, which is passed as one parameter.
+
+    A parameter for each member could exceed the database's limit on parameters.
+    """
     rounded_down: str
 
     def is_outage(self, error: BaseException) -> bool:
-        """Whether the same statement may work later. One that is wrong never will."""
+        """Whether the error is an outage, after which the same statement may work, and not a bad
+        statement.
+        """
 
     def is_wrong_setting(self, error: BaseException) -> bool:
         """Whether the server said that the user, password or database is wrong, or there is no such host."""
 
     def lacks_room(self) -> bool:
-        """Whether its disk is full, as far as a reader can see."""
+        """Whether the store's disk is full. False if this process cannot tell."""
 
     def connect(self) -> Any: ...
     def begin(self, *, write: bool, synced: bool) -> Any:
-        """A connection in a new transaction. It goes back through `release`, closed if its state is in doubt."""
+        """Begin a transaction, and return its connection.
+
+        The caller hands the connection back with `release`, and closes it first if its state is in doubt.
+        """
 
     def release(self, connection: Any) -> None: ...
     def close(self) -> None:
-        """It can be used again afterwards."""
+        """Close the idle connections. The driver can still be used, and then opens new ones."""
 
     def lock_schema(self, connection: Any) -> None: ...
     def has_table(self, connection: Any, name: str) -> bool: ...

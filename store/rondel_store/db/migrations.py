@@ -39,7 +39,10 @@ def pending(tx: Transaction) -> list[str]:
 
 
 def migrate(tx: Transaction) -> None:
-    """All in one transaction, under a lock, so processes that start together apply each step once."""
+    """Apply the pending migrations.
+
+    They share one transaction and a lock, so processes that start together apply each migration once.
+    """
     tx.driver.lock_schema(tx.connection)
     try:
         tx.run(

@@ -18,7 +18,7 @@ from psycopg_pool import ConnectionPool, PoolTimeout
 from rondel_core.errors import InputError
 from rondel_core.redaction import register_secret
 
-# A failed connection has no SQLSTATE, only its words.
+# A failed connection has no SQLSTATE, so a wrong setting is recognized by the error's message.
 _WRONG_SETTING = re.compile(
     r'authentication failed|no password supplied|(?:role|database) "[^"]*" does not exist|no pg_hba\.conf entry|'
     r"no such (?:user|database)|Name or service not known|nodename nor servname|certificate verify failed"
@@ -32,7 +32,7 @@ CHANNEL = "rondel"
 _MOST_CONNECTIONS = 100
 _POOL_SECONDS = 0.5
 _Connection = psycopg.Connection[Any]
-# Its warnings would repeat what each transaction raises.
+# The pool's warnings would repeat the error that each transaction raises.
 logging.getLogger("psycopg.pool").setLevel(logging.ERROR)
 
 
@@ -46,7 +46,7 @@ class PostgreSQL:
     each_text = "SELECT json_array_elements_text(CAST(? AS json))"
     rounded_down = "FLOOR({})"
     _SCHEMA_LOCK = int.from_bytes(b"rondel")
-    # Left to the system, a connection that the network has cut would hang for a quarter of an hour.
+    # With the system's TCP defaults, a connection that the network has cut would hang for 15 minutes.
     _DEFAULTS = (
         ("application_name", "rondel"),
         ("connect_timeout", 10),
@@ -83,7 +83,7 @@ class PostgreSQL:
                 code="BAD_SETTING",
             )
         self.options: dict[str, Any] = {**dict(self._DEFAULTS), **given, "client_encoding": "utf8"}
-        # Nothing is prepared, since a pooler may give each transaction another session.
+        # Prepared statements are off, since a pooler may give each transaction a different session.
         self._connecting: dict[str, Any] = self.options | {"autocommit": True, "prepare_threshold": None}
         self._pool: ConnectionPool[_Connection] | None = None
         self._opening = threading.Lock()
@@ -117,13 +117,14 @@ class PostgreSQL:
             try:
                 connection = self._open_pool().getconn()
             except PoolTimeout:
-                self.connect().close()  # The pool does not say why it has none. This raises the reason.
+                # The pool does not say why it has no connection. Connecting directly raises the reason.
+                self.connect().close()
                 continue
             try:
                 connection.execute(sql.encode())
                 return connection
             except psycopg.Error:
-                was_dead = connection.closed  # As each idle one is, once the server has restarted.
+                was_dead = connection.closed  # After a server restart, every idle connection is dead.
                 self.release(connection)
                 if not was_dead:
                     raise
@@ -148,7 +149,8 @@ class PostgreSQL:
                     max_size=_MOST_CONNECTIONS,
                     timeout=_POOL_SECONDS,
                     reconnect_timeout=_POOL_SECONDS,
-                    # A pooler's session may be one that listens. With no handler, psycopg keeps each notification.
+                    # A pooler may hand over a session that has run LISTEN. Discard its notifications, which
+                    # psycopg would otherwise keep in memory.
                     configure=lambda connection: connection.add_notify_handler(lambda _: None),
                     open=True,
                 )

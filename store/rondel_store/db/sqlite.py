@@ -23,7 +23,7 @@ class SQLite:
     serial_key = "INTEGER PRIMARY KEY AUTOINCREMENT"
     clustered = "WITHOUT ROWID"
     bytewise = ""
-    row_lock = ""  # A writer has the whole file.
+    row_lock = ""  # Rows need no lock, since a writer locks the whole file.
     announcing = ""
     each_text = "SELECT value FROM json_each(?)"
     rounded_down = "CAST({} AS INTEGER)"
@@ -65,14 +65,15 @@ class SQLite:
             if not self._path.exists():
                 self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 os.close(os.open(self._path, os.O_CREAT | os.O_WRONLY, 0o600))
-            for ending in ("", "-wal", "-shm"):  # One that was restored from a backup may be open to others.
+            # A file that was restored from a backup may be readable by other users.
+            for ending in ("", "-wal", "-shm"):
                 make_private(Path(f"{self._path}{ending}"))
         except OSError as error:
             raise sqlite3.OperationalError(str(error)) from None
         connection = sqlite3.connect(
             self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
-        # SQLite's own knows only ASCII.
+        # SQLite's built-in `lower` handles only ASCII letters.
         connection.create_function("lower", 1, lambda text: text and text.lower(), deterministic=True)
         give_up = time.monotonic() + _BUSY_SECONDS
         while True:
@@ -97,7 +98,7 @@ class SQLite:
         return connection
 
     def release(self, connection: sqlite3.Connection) -> None:
-        with suppress(sqlite3.ProgrammingError):  # It is closed.
+        with suppress(sqlite3.ProgrammingError):  # The connection is closed, so it is not kept.
             connection.rollback()
             self._idle.append(connection)
 
@@ -107,7 +108,7 @@ class SQLite:
             connection.close()
 
     def lock_schema(self, connection: Any) -> None:
-        """The write lock is enough."""
+        """Do nothing, since a write transaction already locks the whole file."""
 
     def has_table(self, connection: Any, name: str) -> bool:
         return bool(connection.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)).fetchall())

@@ -16,7 +16,10 @@ from rondel_store.db.transaction import Transaction
 
 
 class Store:
-    """Safe to share between threads. It opens, and migrates, on first use."""
+    """The database, as a source of transactions.
+
+    It is safe to share between threads. It connects, and applies migrations, on first use.
+    """
 
     def __init__(self, url: str) -> None:
         self.driver = driver_for(url)
@@ -29,27 +32,33 @@ class Store:
         return self._transaction(write=False, synced=False)
 
     def write(self, *, synced: bool = True) -> AbstractContextManager[Transaction]:
-        """`synced=False` is for rows that a power cut may lose."""
+        """A write transaction. With `synced=False` the commit is quicker, but a power cut may lose it."""
         self._ensure_open()
         return self._transaction(write=True, synced=synced)
 
     def identity(self) -> str:
-        """The same for every process that uses this store, by whatever address, and for a restored copy."""
+        """The store's id. It does not depend on the URL used, and a restored copy has the same id."""
         with self.read() as tx:
             return migrations.fingerprint(tx)
 
     def will_recover_from(self, error: UnavailableError) -> bool:
-        """A database server comes back. A file that cannot be written needs the user."""
+        """Whether the error is an outage of the store that is worth waiting out.
+
+        A database server usually comes back, but a SQLite file that cannot be written needs the user's help.
+        """
         return error.code == "STORE_UNAVAILABLE" and not self.driver.local
 
     def scrub(self) -> None:
-        """Deleted text lingers in SQLite's write-ahead log until that is emptied."""
+        """Empty SQLite's write-ahead log, which may still hold text that was deleted."""
         if self.driver.local:
             with suppress(*self.driver.errors), closing(self.driver.connect()) as connection:
                 connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def shrink(self) -> None:
-        """Give SQLite's free pages back to the disk. Writers wait meanwhile. PostgreSQL reuses its own."""
+        """Return SQLite's free pages to the disk, which blocks writers meanwhile.
+
+        This does nothing on PostgreSQL, which reuses its free space.
+        """
         if not self.driver.local:
             return
         try:
@@ -79,13 +88,13 @@ class Store:
         tx = Transaction(self.driver, partial(self.driver.begin, write=write, synced=synced))
         try:
             if write:
-                _ = tx.connection  # So that `now` is read with SQLite's lock held.
+                _ = tx.connection  # Begin at once, so that `tx.now` is read with SQLite's write lock held.
             yield tx
             if tx.begun:
                 tx.begun.commit()
         except BaseException as error:
             if tx.begun:
-                tx.begun.close()  # Rolls back, whatever state it is in.
+                tx.begun.close()  # Closing rolls back, whatever state the connection is in.
             if not isinstance(error, self.driver.errors):
                 raise
             raise self._explained(error) from None

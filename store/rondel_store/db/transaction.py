@@ -14,7 +14,7 @@ from rondel_store.db.drivers import Driver
 
 Row = TypeVar("Row")
 Json = Any
-"""In a row: a column of JSON text, which is read for the caller."""
+"""The type of a row's field whose column holds JSON text. `Transaction.rows` parses the text."""
 
 
 class Transaction:
@@ -39,15 +39,15 @@ class Transaction:
         return self._now
 
     def run(self, sql: str, *values: Any) -> int:
-        """Gives the number of rows changed."""
+        """Execute a statement, and return the number of rows that it changed."""
         return int(self._execute(sql, values).rowcount)
 
     def insert(self, table: str, **columns: Any) -> bool:
-        """False if a row with that key is already there."""
+        """Insert a row. Returns False, and changes nothing, if a row with that key exists."""
         return self.run(_insertion(table, *columns), *columns.values()) == 1
 
     def rows(self, kind: type[Row], sql: str, *values: Any) -> list[Row]:
-        """`kind` is a dataclass with a field for each column selected."""
+        """Run a query, and return its rows as `kind`, a dataclass with a field for each column selected."""
         cursor = self._execute(sql, values)
         names = [column[0] for column in cursor.description]
         rows = [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
@@ -71,7 +71,10 @@ class Transaction:
         return rows[0][0] if rows else None
 
     def starting(self, column: str, prefix: str) -> tuple[str, str, str]:
-        """A condition that an index can serve, and its two values. The prefix ends in a printable character."""
+        """An SQL condition that `column` starts with `prefix`, followed by the condition's two parameters.
+
+        It is written as a range, so that an index can serve it. `prefix` must end in a printable character.
+        """
         sorted_as = f"{column} {self.driver.bytewise}"
         return f"{sorted_as} >= ? AND {sorted_as} < ?", prefix, prefix[:-1] + chr(ord(prefix[-1]) + 1)
 
@@ -85,7 +88,7 @@ def marks(values: Iterable[Any]) -> str:
 
 
 def escape_for_like(text: str) -> str:
-    """For `LIKE ? ESCAPE '!'`."""
+    """Escape the wildcards in `text`, for use with `LIKE ? ESCAPE '!'`."""
     return re.sub("[!%_]", r"!\g<0>", text)
 
 

@@ -36,7 +36,10 @@ class Writer:
             thread.start()
 
     async def write(self, run_id: str, change: Callable[[Transaction], Result]) -> Result:
-        """Returns once the change is on disk. `change` may be run again, so it touches only the store."""
+        """Run `change` in a transaction, and return its result once the commit is on disk.
+
+        `change` is run again if its group's commit fails, so it must have no effect outside the store.
+        """
         done: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
         self._lanes[hash(run_id) % len(self._lanes)].put((change, done))
         return await done
@@ -65,14 +68,14 @@ class Writer:
             if len(jobs) == 1:
                 _tell(jobs, [error], asyncio.Future.set_exception)
             else:
-                for job in jobs:  # Alone, so that one bad change fails no other.
+                for job in jobs:  # Retry each change alone, so that a bad change fails no other.
                     self._commit([job])
             return
         _tell(jobs, results, asyncio.Future.set_result)
 
 
 def _tell(jobs: list[_Job], outcomes: list[Any], settle: Callable[[Any, Any], None]) -> None:
-    """With one wake of the loop for them all."""
+    """Settle each job's future with its outcome, waking the event loop only once for all of them."""
 
     def on_the_loop() -> None:
         for (_, done), outcome in zip(jobs, outcomes, strict=True):

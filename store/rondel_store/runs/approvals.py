@@ -110,7 +110,7 @@ def mark_awaited(tx: Transaction, run_id: str, path: str) -> None:
 
 
 def is_blocked(tx: Transaction, run_id: str) -> bool:
-    """Whether a step has done all that it can, and waits for an answer."""
+    """Whether a step can go no further without an answer, and no answered approval is still unfinished."""
     awaited = tx.value(
         "SELECT 1 FROM approvals WHERE run_id = ? AND answer IS NULL AND awaited = 1 LIMIT 1", run_id
     )
@@ -118,7 +118,7 @@ def is_blocked(tx: Transaction, run_id: str) -> bool:
 
 
 def has_unheard_answer(tx: Transaction, run_id: str) -> bool:
-    """Whether an answer is waiting for its step to take it up."""
+    """Whether an approval has been answered, but its address has neither a claim nor a result yet."""
     return bool(
         _answered_and_unfinished(tx, run_id)
         - set(tx.column("SELECT address FROM claims WHERE run_id = ?", run_id))

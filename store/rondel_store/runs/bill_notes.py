@@ -1,4 +1,4 @@
-"""What a bill should say beside its calls."""
+"""Facts that a bill shows beside its calls: savings from reuse, and commands that were not metered."""
 
 from __future__ import annotations
 
@@ -11,5 +11,5 @@ def note_reuse(tx: Transaction, run_id: str, model: str | None, usd: int | None)
 
 
 def note_unmetered(tx: Transaction, run_id: str) -> None:
-    """A command was given a provider's key, so it may have made calls that are not on the ledger."""
+    """Record that a command was given a provider's key, so it may have made calls that the ledger lacks."""
     tx.insert("bill_notes", run_id=run_id, at=tx.now, model=None, reused_usd=0, unmetered=1)

@@ -18,7 +18,10 @@ _TEXT_TABLES = (
 
 
 def erase(tx: Transaction, run_id: str) -> None:
-    """Also erases the run's background tasks and child runs. Any of them that is still live is cancelled first."""
+    """Erase the text of a run, and of its background tasks and child runs.
+
+    A task or a child that is still running is cancelled first.
+    """
     if tx.driver.local:
         tx.run("PRAGMA secure_delete = ON")
     tasks = tx.column("SELECT key FROM session_items WHERE run_id = ? AND kind = 'task'", run_id)
@@ -37,7 +40,10 @@ def erase(tx: Transaction, run_id: str) -> None:
 
 
 def ended_before(tx: Transaction, moment: float) -> list[str]:
-    """The runs that `prune` may erase. A child is kept as long as its parent, which needs it for a resume or a fork."""
+    """The ids of the runs that ended before `moment` and that `prune` may erase.
+
+    A child run is kept as long as its parent, which needs the child for a resume or a fork.
+    """
     sql = (
         "SELECT run.id, CASE WHEN parent.deleted = 0 THEN parent.id END FROM runs AS run "
         "LEFT JOIN runs AS parent ON parent.id = run.parent_run "

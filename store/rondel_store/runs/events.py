@@ -27,7 +27,10 @@ class EventRow:
 def add(
     tx: Transaction, run_id: str, type: str, step: str | None = None, path: str | None = None, **data: Any
 ) -> None:
-    """The caller holds the run's lock, so numbers have no gaps and commit in order."""
+    """Append an event to the run's log.
+
+    The caller must hold the run's lock, so that events are numbered without gaps and commit in order.
+    """
     tx.run(
         "INSERT INTO events (run_id, seq, at, type, step, path, data) VALUES "
         "(?, (SELECT COALESCE(MAX(seq), 0) + 1 FROM events WHERE run_id = ?), ?, ?, ?, ?, ?) "
@@ -37,7 +40,7 @@ def add(
 
 
 def warn(tx: Transaction, run_id: str, step: str | None, path: str | None, message: str) -> None:
-    """Each warning is added once, though every item of a batch may give cause for it."""
+    """Add a warning event, unless the run has one with this message. A batch may repeat it for every item."""
     if message not in warnings(tx, run_id):
         add(tx, run_id, "warning", step, path, message=message)
 
@@ -62,7 +65,10 @@ def latest(tx: Transaction, run_id: str) -> int:
 
 
 def before_open_calls(tx: Transaction, run_id: str) -> int:
-    """The event to follow from, to get all the text of the calls in flight and little else."""
+    """The number of the last event before the oldest call in flight, or of the latest event if none is.
+
+    A follower who starts after that event gets all the text of the calls in flight, and little else.
+    """
     since = tx.value("SELECT MIN(at) FROM calls WHERE run_id = ? AND state = 'in_flight'", run_id)
     sql = "SELECT seq FROM events WHERE run_id = ? AND at < ? ORDER BY seq DESC LIMIT 1"
     return latest(tx, run_id) if since is None else int(tx.value(sql, run_id, since) or 0)
@@ -108,7 +114,10 @@ class Scope:
 def walk(
     tx: Transaction, run_id: str, types: Collection[str], scope: Scope, start: int, *, backwards: bool
 ) -> Iterator[EventRow]:
-    """The events on one side of `start`, the nearest first."""
+    """Yield the events of these types and this scope that come after the event `start`, the nearest first.
+
+    With `backwards`, yield the events that come before it.
+    """
     where, values = f"type IN ({marks(types)})", [*types]
     if scope.under:
         inside = [tx.starting("path", scope.under + mark) for mark in "/["]

@@ -1,4 +1,7 @@
-"""The rule of offers for users' own code: each call that a step's code has made is offered to its later passes."""
+"""The rule of offers for users' own code: each call that a step's code makes is recorded as an offer.
+
+When that code runs again, an equal call gets the recorded reply. Each run of the code is called a pass.
+"""
 
 from __future__ import annotations
 
@@ -18,9 +21,9 @@ _ORIGINALS_PASS = 0
 
 class Slot(NamedTuple):
     digest: str
-    """The request's."""
+    """The digest of the request."""
     occurrence: int
-    """How many equal requests came before it in the same pass."""
+    """How many equal requests came before this one in the same pass."""
 
     def __str__(self) -> str:
         return f"{self.digest}.{self.occurrence}"
@@ -31,13 +34,13 @@ class Exchange:
     """One call of a model, or of a marked function. A pass is one run of the step's code, counted from 1."""
 
     address: Address
-    """The step's."""
+    """The address of the step whose code made the call."""
     slot: Slot
     position: int
-    """Its place in the pass that made it."""
+    """The call's place in the order of the pass that made it."""
     made_in: int
     used_in: int
-    """The latest pass that made it or was given it."""
+    """The latest pass that made this call, or that was given its recorded reply."""
     reply_key: str = ""
     turn: TurnRow | None = None
     """None for the call of a function."""
@@ -77,7 +80,7 @@ def _as_exchange(offer: Offer) -> Exchange:
 
 
 def add(tx: Transaction, run_id: str, exchange: Exchange) -> bool:
-    """The first write wins. False for a later one."""
+    """Record a call. Returns False, and changes nothing, if the step has a call in that slot already."""
     return offers.add(tx, run_id, _as_offer(exchange))
 
 
@@ -106,7 +109,11 @@ def note_use(tx: Transaction, run_id: str, exchange: Exchange, this_pass: int) -
 
 
 def offers_to_a_fork(tx: Transaction, original: str, wanted: Callable[[Address], bool]) -> list[Offer]:
-    """A call that the original's code had stopped making is offered too, but the fork is not expected to make it."""
+    """The original's recorded calls at the `wanted` addresses, as offers to a fork.
+
+    A call that the original's code had stopped making is offered too. It gets a lower `used_in`, which says
+    that the fork is not expected to make it.
+    """
     recorded = [each for each in offers.matching(tx, original, "replay") if wanted(each.address)]
     last_to_pay = {each.address: each.made_in for each in sorted(recorded, key=lambda each: each.made_in)}
     return [

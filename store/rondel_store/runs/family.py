@@ -17,12 +17,15 @@ _OF_A_STEP = "((parent_run = ? AND parent_address = ?) OR (resumed_in = ? AND re
 
 @dataclass(frozen=True)
 class Resumer:
-    """The step that last resumed a run which it had not started. The run's new calls are paid from its budgets."""
+    """The step of another run that last resumed a run, without having started it.
+
+    The resumed run's new calls count against that step's budgets.
+    """
 
     run_id: str
     address: str
     budgets: list[tuple[str, dict[str, Any]]]
-    """The scope and the limits of each."""
+    """The scope and the limits of each budget that applies to the step."""
 
 
 def descendants(tx: Transaction, run_id: str) -> list[str]:
@@ -30,7 +33,10 @@ def descendants(tx: Transaction, run_id: str) -> list[str]:
 
 
 def working_for(tx: Transaction, run_id: str) -> list[str]:
-    """The runs that a pause or a cancel of this one reaches: its descendants, and the runs that it resumed."""
+    """The ids of the runs that are paused or cancelled along with this run.
+
+    They are its descendants, the runs that it resumed, and the descendants of those runs.
+    """
     return list(
         dict.fromkeys([*descendants(tx, run_id), *tx.column(_BELOW.format(link="resumed_in"), run_id)])
     )
@@ -42,7 +48,10 @@ def resumer_of(tx: Transaction, run_id: str) -> Resumer | None:
 
 
 def set_resumer(tx: Transaction, run_id: str, resumer: Resumer | None) -> None:
-    """For the run and its descendants. None when it is resumed from outside any step."""
+    """Record which step resumed a run, on the run and on its descendants.
+
+    Pass None when the run is resumed from outside any step.
+    """
     columns = (
         (resumer.run_id, resumer.address, json.dumps(resumer.budgets)) if resumer else (None, None, None)
     )
@@ -52,12 +61,15 @@ def set_resumer(tx: Transaction, run_id: str, resumer: Resumer | None) -> None:
 
 
 def note_stopped_by(tx: Transaction, run_id: str, scope: str) -> None:
-    """Note that a budget which the run shares with its parent has run out in it."""
+    """Record that the run was stopped by the budget of `scope`, which it shares with its parent."""
     tx.run("UPDATE runs SET stopped_by = ? WHERE id = ?", scope, run_id)
 
 
 def budgets_that_stopped_children(tx: Transaction, run_id: str, address: str) -> dict[str, str]:
-    """For each budget's scope: a run that the step started or resumed, and in which that budget ran out."""
+    """Map the scope of each shared budget that stopped a child of this step to the id of one such child.
+
+    A child is a run that the step started or resumed.
+    """
     sql = f"SELECT stopped_by, id FROM runs WHERE {_OF_A_STEP} AND stopped_by IS NOT NULL"
     return dict(tx.tuples(sql, run_id, address, run_id, address))
 

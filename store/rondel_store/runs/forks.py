@@ -37,9 +37,10 @@ def offers_from(
     wanted: Callable[[Address], bool],
     meets_again: Callable[[Address, Failure], bool],
 ) -> list[Offer]:
-    """All that a fork is offered. Its preview reads this same list.
+    """List the original's answers that a fork is offered. The fork's preview reads the same list.
 
-    Of the failures that the original went past, those for which `meets_again` holds are offered for any request.
+    A failure that the original went past is offered too, if `meets_again` returns True for it. Such an offer
+    fits any request at its address.
     """
     turns: dict[str, list[TurnRow]] = defaultdict(list)
     for turn in transcript.after(tx, original, 0):
@@ -78,7 +79,7 @@ def inherit(tx: Transaction, original: str, fork: str, offered: list[Offer]) -> 
 
 
 def had_effects(offer: Offer) -> bool:
-    """Whether it is the result of a function, a tool, a command or an approval."""
+    """Whether the offer is the result of a function, a tool, a command or an approval."""
     is_a_result = offer.rule == "fork" and offer.request_key != _ANY_REQUEST
     return is_a_result and not offer.turns and "compacting" not in json.loads(offer.answer or "{}")
 
@@ -90,7 +91,10 @@ def has(tx: Transaction, run_id: str, address: str) -> bool:
 def reuse(
     tx: Transaction, run_id: str, address: Address, request_key: str, kind: type[Recorded]
 ) -> Recorded | NoResult | None:
-    """Record the original's result as this run's, unbilled, if it answered the same request."""
+    """Take the original's result at this address, if it answered the same request or is an offered failure.
+
+    The result is recorded as this run's, unbilled, and returned. Returns None if no offer fits.
+    """
     condition = "request_key IN (?, ?) AND address = ?"
     for offer in offers.matching(tx, run_id, "fork", condition, request_key, _ANY_REQUEST, address):
         result = decode_result(kind, offer.answer or "")

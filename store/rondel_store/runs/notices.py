@@ -1,4 +1,7 @@
-"""Notifications that are owed. Each is written in the commit of what it tells of, so none can be lost."""
+"""Notifications that have yet to be delivered.
+
+Each is written in the same commit as the change that it reports, so none can be lost.
+"""
 
 from __future__ import annotations
 
@@ -45,7 +48,10 @@ def due(tx: Transaction, targets: Collection[str], run_id: str | None = None) ->
 
 
 def take(tx: Transaction, notice: NoticeRow, seconds: float) -> bool:
-    """Keep other workers off it for a while. False if one was quicker."""
+    """Reserve a notice for `seconds`, so that no other worker sends it meanwhile.
+
+    Returns False if another worker reserved it first.
+    """
     sql = "UPDATE notices SET attempts = attempts + 1, due_at = ? WHERE id = ? AND attempts = ?"
     return bool(tx.run(sql, tx.now + seconds, notice.id, notice.attempts))
 

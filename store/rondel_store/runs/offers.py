@@ -29,7 +29,7 @@ class Offer:
     address: Address
     """Where the answer was first given. For a replay: the step whose code made the call."""
     number: int = 0
-    """Tells apart the answers to one request."""
+    """Tells apart several answers to the same request."""
     source: str | None = None
     """For `reuse`: the run that holds the answer, which is copied only when it is taken."""
     model: str | None = None
@@ -43,7 +43,7 @@ class Offer:
     position: int = 0
     made_in: int = 0
     used_in: int = 0
-    """These three are for a replay. `Exchange` explains them."""
+    """`position`, `made_in` and `used_in` are only for a replay. `Exchange` explains them."""
 
     @property
     def turn_rows(self) -> list[TurnRow]:
@@ -55,12 +55,12 @@ THIS_OFFER = "run_id = ? AND rule = ? AND request_key = ? AND address = ? AND nu
 
 
 def key_of(run_id: str, offer: Offer) -> tuple[Any, ...]:
-    """The values for `THIS_OFFER`."""
+    """The parameters for the SQL condition `THIS_OFFER`."""
     return run_id, offer.rule, offer.request_key, offer.address, offer.number
 
 
 def add(tx: Transaction, run_id: str, offer: Offer) -> bool:
-    """The first write wins. False for a later one."""
+    """Store an offer. Returns False, and changes nothing, if the run has an offer with the same key."""
     return tx.insert("offers", run_id=run_id, **vars(offer) | {"turns": json.dumps(offer.turns)})
 
 
@@ -70,7 +70,10 @@ def matching(tx: Transaction, run_id: str, rule: Rule, condition: str = "TRUE", 
 
 
 def take(tx: Transaction, run_id: str, offer: Offer, address: Address, turns: Iterable[TurnRow]) -> None:
-    """Add `turns` to the transcript as free, and count the saving. However often an offer is taken, that happens once."""
+    """Mark an offer as taken at `address`, add `turns` to the transcript as free, and record the saving.
+
+    Taking the same offer again does nothing, so the saving is counted once.
+    """
     sql = f"UPDATE offers SET taken_at = ?, usd = ? WHERE {THIS_OFFER} AND taken_at IS NULL"
     if tx.run(sql, address, offer.usd, *key_of(run_id, offer)):
         for turn in turns:
@@ -83,13 +86,16 @@ def taken_at(tx: Transaction, run_id: str, address: str) -> Offer | None:
 
 
 def first_price(tx: Transaction, turn: TurnRow) -> int | None:
-    """What a turn cost the run that paid for it. The row of a turn that was reused says 0."""
+    """What a turn cost the run that paid for it.
+
+    The row of a reused turn says 0, so its price is read from the offer that was taken.
+    """
     offer = taken_at(tx, turn.run_id, turn.address) if turn.reused and turn.model else None
     return (offer or turn).usd
 
 
 def first_prices_under(tx: Transaction, run_id: str, loop: str) -> list[int | None]:
-    """The first prices of the turns that the loop did not pay for."""
+    """For each turn that the loop reused, what that turn cost the run that paid for it."""
     starts, *bounds = tx.starting("path", f"{loop}[")
     reused = tx.rows(
         TurnRow, f"SELECT * FROM turns WHERE run_id = ? AND reused = 1 AND {starts}", run_id, *bounds

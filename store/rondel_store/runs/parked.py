@@ -1,4 +1,4 @@
-"""The interpreter's position between two histories, where it is too large to travel through Temporal."""
+"""Holds the interpreter's position while a workflow continues as new, if it is too large for Temporal."""
 
 from __future__ import annotations
 

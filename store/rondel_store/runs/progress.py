@@ -46,7 +46,7 @@ class LoopRow:
     kind: str
     cap: int
     scored: int
-    """1 if a higher score is better, -1 if a lower one is, and 0 if it has none."""
+    """1 if a higher score is better, -1 if a lower score is, and 0 if the loop has no score."""
     iterations: int
     stop_reason: StopReason | None
     best_iteration: int | None
@@ -71,7 +71,7 @@ class IterationRow:
 
 @dataclass(frozen=True)
 class ItemGroup:
-    """The items of a `for_each` that ended alike."""
+    """Totals for the items of a `for_each` that have the same `stop_reason` and `checked`."""
 
     stop_reason: StopReason
     checked: int
@@ -81,7 +81,10 @@ class ItemGroup:
 
 
 def apply(tx: Transaction, run_id: str, epoch: int, notes: ProgressNotes) -> bool:
-    """Gives whether any of it was news. It is not while a new epoch walks what an earlier one did."""
+    """Store the workflow's progress notes, and return whether any step, loop or iteration moved forward.
+
+    Nothing moves while a new epoch repeats what an earlier epoch did.
+    """
     moved = [_iteration(tx, run_id, ended) for ended in notes.iterations]
     moved += [_loop(tx, run_id, loop) for loop in notes.loops.values()]
     for path, (name, status, value) in notes.steps.items():
@@ -125,13 +128,18 @@ def latest_steps(tx: Transaction, run_id: str, most: int) -> list[StepRow]:
 
 
 def latest_loops(tx: Transaction, run_id: str, most: int | None = None) -> list[LoopRow]:
-    """Outermost loops come before the cut, however many inner ones ran."""
+    """At most `most` of the run's loops, in the order in which they started.
+
+    Loops that are not inside another loop are chosen first, and then the latest inner loops.
+    """
     sql = "SELECT * FROM loops WHERE run_id = ? ORDER BY path LIKE '%[%', position DESC LIMIT ?"
     return sorted(tx.rows(LoopRow, sql, run_id, most or 2**62), key=lambda row: row.position)
 
 
 def loops_named(tx: Transaction, run_id: str, name: str | None) -> list[LoopRow]:
-    """The one with that path. If there is none, all of them, to choose among."""
+    """The inner loop whose path is exactly `name`, or else all the run's loops, for the caller to
+    pick from.
+    """
     exact = tx.rows(LoopRow, "SELECT * FROM loops WHERE run_id = ? AND path = ?", run_id, name)
     return exact if exact and exact[0].path.is_in_loop else latest_loops(tx, run_id)
 
@@ -148,7 +156,10 @@ def loops_under(tx: Transaction, run_id: str, prefix: str) -> list[LoopRow]:
 
 
 def fell_short(tx: Transaction, run_id: str, loop: str, after: int, most: int | None) -> list[int]:
-    """The numbers of the items that failed or did not pass. The first test of `stop_reason` picks the index."""
+    """The numbers of the items that failed or did not pass.
+
+    The query's `NOT IN` test looks redundant, but it lets the database use the index `iterations_short`.
+    """
     return tx.column(
         "SELECT number FROM iterations WHERE run_id = ? AND loop = ? AND number > ? "
         f"AND stop_reason NOT IN ('finished', 'passed') AND stop_reason IN ({marks(SHORTFALLS)}) ORDER BY number LIMIT ?",

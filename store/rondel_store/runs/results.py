@@ -21,7 +21,10 @@ def count(tx: Transaction, run_id: str) -> int:
 def record(
     tx: Transaction, run_id: str, address: str, result: object, request_key: str | None = None
 ) -> bool:
-    """The first write wins. False for a later one."""
+    """Record the result of an address, and drop its claim.
+
+    Returns False if the address has a result already, which is then left as it is.
+    """
     tx.run("DELETE FROM claims WHERE run_id = ? AND address = ?", run_id, address)
     return tx.insert(
         "results",
@@ -34,7 +37,10 @@ def record(
 
 
 def keep_failures(tx: Transaction, run_id: str, path: str) -> list[Failure]:
-    """Gives those that were not kept already."""
+    """Mark the failed results under `path` as kept, so that a resume does not try them again.
+
+    Returns the failures that this call marked.
+    """
     failed = _failed_under(tx, run_id, path)
     for address in failed:
         tx.run("UPDATE results SET state = 'kept' WHERE run_id = ? AND address = ?", run_id, address)
@@ -44,7 +50,7 @@ def keep_failures(tx: Transaction, run_id: str, path: str) -> list[Failure]:
 def forget_failures(tx: Transaction, run_id: str, path: str) -> None:
     for address, result in _failed_under(tx, run_id, path).items():
         tx.run("DELETE FROM results WHERE run_id = ? AND address = ?", run_id, address)
-        # Attempts go on counting, so the ledger shows the next request as a further one.
+        # Carry the count of attempts over, so that the ledger numbers the next request after the old ones.
         attempts = tx.value(
             "SELECT MAX(attempt) FROM calls WHERE run_id = ? AND address = ?", run_id, address
         )

@@ -42,7 +42,10 @@ def offer_answers_of(tx: Transaction, source: str, run_id: str) -> None:
 
 
 def pass_on(tx: Transaction, original: str, fork: str) -> None:
-    """Offer a fork only what its original did not take, so that an item that is redone is asked anew."""
+    """Copy to a fork the `--reuse` offers that its original did not take.
+
+    Taken offers are left out, so that an item which the fork redoes gets a new answer.
+    """
     untaken = f"SELECT ?, rule, request_key, source, number, address, model FROM offers WHERE {_UNTAKEN}"
     tx.run(f"{_INSERT} {untaken}", fork, original)
 
@@ -52,7 +55,10 @@ def count_untaken(tx: Transaction, run_id: str) -> int:
 
 
 def find(tx: Transaction, run_id: str, address: str, request_key: str, model: str) -> ReusableAnswer | None:
-    """An answer that has not been taken. If several fit, the one that stood at the same address comes first."""
+    """Find an answer to this request and model that the run has not taken yet.
+
+    If several fit, an answer that the source run got at the same address is preferred.
+    """
     condition = "request_key = ? AND model = ? AND taken_at IS NULL ORDER BY address <> ?, number LIMIT 1"
     if not (fitting := offers.matching(tx, run_id, "reuse", condition, request_key, model, address)):
         return None

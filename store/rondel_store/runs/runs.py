@@ -27,7 +27,7 @@ class RunRow:
     flow_hash: str
     submission_key: str
     status: str
-    """Never `waiting`: readers work that out from leases and claims."""
+    """The stored status. It is never `waiting`, which readers work out from leases and claims."""
     stop_reason: StopReason | None
     epoch: int
     queue: str
@@ -46,27 +46,27 @@ class RunRow:
     deleted: int
     followed_until: float
     max_wait: float | None
-    """Given at the start or at a resume, in place of the flow's."""
+    """A `max_wait` that was given at the start or at a resume. It overrides the flow's."""
     replay: ReplayMode | None
-    """The same, in place of a step's."""
+    """A replay mode that was given at the start or at a resume. It overrides each step's."""
     parent_run: str | None
     parent_address: str | None
-    """The step inside which it was started."""
+    """The address of the step of `parent_run` inside which this run was started."""
     stopped_by: str | None
-    """The scope of a parent's budget that has run out in it."""
+    """The scope of the parent's budget that stopped this run, if one did."""
 
     compacts: int
-    """A resume has turned compaction on for all its steps."""
+    """1 if a resume has turned compaction on for all the run's steps."""
     verdict: Standing | None
-    """None until it has ended."""
+    """None until the run has ended."""
     fell_short: str | None
     """The first loop or item that fell short, if one did."""
     resumed_in: str | None
     resumed_at_address: str | None
     resumers_budgets: str | None
-    """These three hold its `family.Resumer`."""
+    """`resumed_in`, `resumed_at_address` and `resumers_budgets` hold the run's `family.Resumer`."""
     unheard_unpauses: int
-    """Above 0 from the end of a pause until Temporal has been told of it."""
+    """How many times the run was unpaused since its workflow was last woken. Above 0, a signal is owed."""
 
     @property
     def ended(self) -> bool:
@@ -109,7 +109,7 @@ class Filter:
 
 
 def create(tx: Transaction, tags: Mapping[str, str], **columns: Any) -> bool:
-    """False if the id is taken."""
+    """Create a run with its tags and its first event. Returns False if the id is taken."""
     if not tx.insert("runs", status="running", epoch=1, created_at=tx.now, **columns):
         return False
     for name, value in tags.items():
@@ -124,7 +124,7 @@ def own_queue(run_id: str, stamp: str) -> str:
 
 
 def get(tx: Transaction, run_id: str, *, lock: bool = False) -> RunRow | None:
-    """Every write to a run takes its lock first."""
+    """Read a run's row. Every transaction that writes to a run must first take its lock, with `lock=True`."""
     return tx.row(RunRow, f"SELECT * FROM runs WHERE id = ? {tx.driver.row_lock if lock else ''}", run_id)
 
 
@@ -180,7 +180,10 @@ def set_paused(tx: Transaction, run_id: str, paused: bool) -> None:
 
 
 def note_woken(tx: Transaction, seen: RunRow) -> None:
-    """If another pause has ended since the run was `seen`, its workflow still needs a signal."""
+    """Record that the run's workflow has been signalled that its pause is over.
+
+    If another pause has ended since `seen` was read, nothing changes, because another signal is needed.
+    """
     sql = "UPDATE runs SET unheard_unpauses = 0 WHERE id = ? AND unheard_unpauses = ?"
     tx.run(sql, seen.id, seen.unheard_unpauses)
 
@@ -218,10 +221,13 @@ def end(
     failure: Failure | None = None,
     verdict: Verdict | None = None,
 ) -> bool:
-    """False if the run had already ended. Whatever was still open ends with it."""
+    """End a run. Returns False if it had already ended.
+
+    With `early`, its steps and loops that were still open are ended too.
+    """
     status = reason if reason in ("failed", "cancelled") else "completed"
     verdict = verdict or Verdict()
-    # A step that stops the run does not undo the miss of a loop before it.
+    # If a loop fell short before a step stopped the run, the run's stop reason still says so.
     of_run = verdict.stop_reason_of_run(was_stopped=True) if reason == "stopped" else reason
     standing = standing_of(of_run, verdict)
     if not tx.run(
@@ -246,7 +252,10 @@ def end(
 
 
 def begin_epoch(tx: Transaction, run: RunRow, queue: str, *, own: bool) -> None:
-    """Hand the run to a new execution. The old one can send nothing more."""
+    """Start the run's next epoch on `queue`. The workflow of the old epoch can send no more requests.
+
+    A failed run forgets the failures that it had not gone past, so that their steps are tried again.
+    """
     if run.status == "failed":
         results.forget_failures(tx, run.id, "")
         tx.run("DELETE FROM steps WHERE run_id = ? AND status = 'failed'", run.id)
@@ -262,7 +271,7 @@ def begin_epoch(tx: Transaction, run: RunRow, queue: str, *, own: bool) -> None:
 
 
 def every(tx: Transaction, only: Filter) -> Iterator[RunRow]:
-    """As `newest`, a page at a time."""
+    """Yield every run that matches, newest first, reading a page at a time."""
     page = newest(tx, only, _PAGE)
     while page:
         yield from page

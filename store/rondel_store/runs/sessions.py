@@ -13,7 +13,7 @@ from rondel_store.db.transaction import Transaction
 
 
 def put(tx: Transaction, session_id: str, kind: str, key: str, data: Any, run_id: str | None) -> None:
-    """The item is deleted with the run that first put it."""
+    """Add an item to a session, or replace its data. The item is deleted with the run that first added it."""
     tx.run(
         "INSERT INTO session_items (session_id, kind, key, data, run_id) VALUES (?, ?, ?, ?, ?) "
         "ON CONFLICT (session_id, kind, key) DO UPDATE SET data = excluded.data",
@@ -22,7 +22,7 @@ def put(tx: Transaction, session_id: str, kind: str, key: str, data: Any, run_id
 
 
 def items(tx: Transaction, session_id: str, kind: str) -> dict[str, Any]:
-    """By key, oldest first."""
+    """The data of a session's items of one kind, by key, oldest first."""
     rows = tx.tuples(
         "SELECT key, data FROM session_items WHERE session_id = ? AND kind = ? ORDER BY position",
         session_id,

@@ -19,7 +19,7 @@ def waiting(tx: Transaction, run_id: str) -> bool:
 
 
 def at(tx: Transaction, run_id: str, address: str | None) -> list[str]:
-    """The keys of their texts. None gives those that no turn has taken."""
+    """The text keys of the steers bound to `address`. For None, of the steers that no turn has taken yet."""
     sql = "SELECT text_key FROM steers WHERE run_id = ? AND COALESCE(address, '') = ? ORDER BY id"
     return tx.column(sql, run_id, address or "")
 
@@ -31,7 +31,7 @@ def bind(tx: Transaction, run_id: str, address: Address, step: str | None, itera
 
 
 def of_run(tx: Transaction, run_id: str) -> list[tuple[str, bool]]:
-    """The key of each one's text, and whether a request has carried it."""
+    """For each steer of the run: the key of its text, and whether a request has carried it to a model."""
     rows = tx.tuples("SELECT text_key, address FROM steers WHERE run_id = ? ORDER BY id", run_id)
     # The address has no call if a fork reused its turn, or if a summary had to come first.
     sql = (

@@ -9,12 +9,12 @@ from rondel_store.db.transaction import Transaction, marks
 from rondel_store.runs import events
 
 NO_ANSWER = ("summary", "bad_summary", "overflow")
-"""The notes of the turns that went into a compaction."""
+"""The values of `note` that mark a turn as part of a compaction, and so not a step's answer."""
 
 
 @dataclass(frozen=True)
 class TurnRow:
-    """A reply, or with no `model` a steer."""
+    """A row of the transcript: a model's reply, or a steer if `model` is None."""
 
     address: Address
     step: str | None
@@ -33,7 +33,7 @@ class TurnRow:
     run_id: str = ""
     n: int = 0
     at: float = 0
-    """These three are set as it is added."""
+    """`run_id`, `n` and `at` are set by `add`."""
 
 
 def count(tx: Transaction, run_id: str) -> int:
@@ -57,7 +57,10 @@ def add(tx: Transaction, run_id: str, turn: TurnRow) -> None:
 
 
 def amend_last(tx: Transaction, run_id: str, turn: TurnRow) -> None:
-    """Put a reply that has now been read in place of the one that was kept as it came."""
+    """Replace the content of the latest turn at `turn.address`.
+
+    That turn holds a reply that was stored raw because it could not be read, and `turn` holds it parsed.
+    """
     tx.run(
         "UPDATE turns SET text_key = ?, reasoning_key = ?, tool_calls_key = ?, note = ? "
         "WHERE run_id = ? AND n = (SELECT MAX(n) FROM turns WHERE run_id = ? AND address = ?)",

@@ -47,7 +47,10 @@ def iteration_refs(tx: Transaction, run_id: str, loop: str, length: int) -> list
 
 
 class Cache:
-    """Recently used values, by their size. A key is a hash of its value, so nothing here can go stale."""
+    """A cache of recently used values, limited by their total size.
+
+    A key is a hash of its value, so no entry can go stale.
+    """
 
     def __init__(self) -> None:
         self.entries: TTLCache[Any, tuple[Any, int]] = TTLCache(
@@ -56,7 +59,7 @@ class Cache:
         self.lock = threading.Lock()
 
     def remember(self, run_id: str, saved: Mapping[str, str]) -> None:
-        """Values that were just stored, and that the next step is likely to read."""
+        """Cache values that were just stored, since the next step is likely to read them."""
         for key, body in saved.items():
             self.put((run_id, key), json.loads(body), len(body))
 
@@ -66,7 +69,10 @@ class Cache:
 
 
 class Values:
-    """One run's values. What it returns is shared through the cache: copy it before changing it."""
+    """Reads one run's stored values.
+
+    The objects returned are shared through the cache, so copy one before changing it.
+    """
 
     def __init__(self, tx: Transaction, run_id: str, cache: Cache | None = None) -> None:
         self.tx = tx
@@ -130,7 +136,11 @@ class Values:
         return (item for _, page in self._load(key) for item in self._load(page))
 
     def conversation(self, head: str | None) -> tuple[Entry, ...]:
-        """Only the newest form of each conversation is cached, so memory grows with its length alone."""
+        """The entries of the conversation that ends at `head`, oldest first.
+
+        Caching the result evicts the shorter conversation that it extends, so memory grows only linearly with
+        a conversation's length.
+        """
         newer: list[Entry] = []
         older: tuple[Entry, ...] = ()
         key = head
