@@ -1,4 +1,4 @@
-"""A user's checkout. It is only read, but for the result's branch."""
+"""A user's checkout. Rondel only reads it, except to write the branch that holds a result."""
 
 from __future__ import annotations
 
@@ -18,10 +18,10 @@ _UNTRACKED_NAMED = 20
 class Checkout:
     top: str
     prefix: str
-    """The folder to work in, from `top`. It is empty or ends with a slash."""
+    """The folder to work in, relative to `top`. It is empty or ends with a slash."""
     head: str
     links: list[str] = field(default_factory=list)
-    """From `top`."""
+    """The untracked paths that each copy gets a symbolic link to, relative to `top`."""
     untracked: list[str] = field(default_factory=list)
     start: str = ""
     """The commit of the tracked files as they were. It is `head` unless they had uncommitted edits."""
@@ -31,7 +31,10 @@ class Checkout:
         return Git(Path(self.top), is_users=True)
 
     def free_branch(self, run_id: str, passed_over: Sequence[str] = ()) -> str:
-        """A valid name that no branch has, or stands in the way of."""
+        """Choose a valid name for the result's branch that clashes with no branch and none of `passed_over`.
+
+        A name also clashes with a branch below it, as `a` does with `a/b`.
+        """
         listed = self.git("for-each-ref", "--format=%(refname:strip=2)", "refs/heads").lower().splitlines()
         taken = [*listed, *(name.lower() for name in passed_over)]
         stem = re.sub(r"[^\w.+=@-]|\.(?=\.|$|lock$)", "-", run_id[:60])
@@ -48,7 +51,7 @@ def _numbered(name: str) -> Iterator[str]:
 
 
 def read_checkout(folder: Path, links: Sequence[str]) -> Checkout:
-    """Raises if it cannot be optimized."""
+    """Describe the git checkout that holds `folder`. Raises `InputError` if `optimize` cannot work on it."""
     if not folder.is_dir():
         raise _refusal(folder, "is not a folder. The path is relative to where the run is started")
     here = Git(folder, is_users=True)

@@ -1,4 +1,7 @@
-"""The private clone of one `optimize` loop, which holds every try's files. Only the branch goes back."""
+"""The private clone of one `optimize` loop, which holds every try's files.
+
+Only the result's branch is written back to the user's repository.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +31,7 @@ def _short(text: str) -> str:
 
 
 def remove(folder: Path) -> None:
-    """Read-only folders inside it too."""
+    """Remove a folder if it exists, even if it holds read-only folders."""
     with (
         suppress(FileNotFoundError),
         TemporaryDirectory(dir=folder.parent, ignore_cleanup_errors=True) as bin,
@@ -59,10 +62,13 @@ class Clone:
         return start
 
     def inherit(self, original: Clone) -> None:
-        """A fork's own clone, so that its original can be deleted."""
+        """Build this clone as a copy of `original`, so that a fork still works when its original is
+        deleted.
+        """
 
         def link_or_copy(source: str, target: str) -> None:
-            with suppress(FileNotFoundError):  # The original may be running, and have renamed a draft.
+            # The original may still be running, and git may have renamed a temporary file.
+            with suppress(FileNotFoundError):
                 (os.link if Path(source).is_relative_to(original.git_dir / "objects") else shutil.copy)(
                     source, target
                 )
@@ -77,7 +83,7 @@ class Clone:
         return commit
 
     def changed(self, old: str, new: str, patterns: Sequence[str] = (), prefix: str = "") -> list[str]:
-        """A renamed file is there under both its names."""
+        """The paths that differ between `old` and `new`. A renamed file is listed under both its names."""
         return self.git.paths("diff-tree", "-r", "--name-only", old, new, "--", *pathspecs(patterns, prefix))
 
     def patch(self, old: str, new: str, context: int = 3) -> str:
@@ -89,7 +95,8 @@ class Clone:
         A branch that the user has checked out or committed to is theirs, so the result gets another.
         """
         claim, refused = self.folder / "branch", list[str]()
-        with self.locked("../branch") as lock:  # The run's other loops want the same name.
+        # The lock is shared by all the run's loops, since they would choose the same name.
+        with self.locked("../branch") as lock:
             name = claim.read_text() if claim.exists() else ""
             while True:
                 claim.write_text(name := name or checkout.free_branch(self._run_id, refused))
@@ -118,7 +125,10 @@ class Clone:
 
     @contextmanager
     def locked(self, name: str) -> Iterator[int]:
-        """The kernel frees it when its holder ends, so none is ever stale."""
+        """Hold the file lock called `name`, and yield its file descriptor.
+
+        The kernel frees the lock when its holder ends, so a crash leaves no stale lock.
+        """
         private_folder(self.folder.parent.parent)
         self.folder.mkdir(parents=True, exist_ok=True)
         with (self.folder / f"{name}.turn").open("w") as file:
@@ -127,7 +137,10 @@ class Clone:
 
     @contextmanager
     def _building(self) -> Iterator[tuple[Path, int]]:
-        """The clone appears whole or not at all."""
+        """Yield a temporary path to build the clone at, and the lock. On success, move the clone into place.
+
+        So a crash never leaves a partial clone at `git_dir`.
+        """
         with self.locked("clone") as lock:
             (self.folder.parent / "run").write_text(self._run_id)
             remove(built := self.folder / "unfinished.git")
@@ -137,7 +150,11 @@ class Clone:
 
 
 def _tree_of_files(users: Git, clone: Path) -> str:
-    """By the user's own settings, such as for line endings, but with our index and our objects."""
+    """Write the user's tracked files, as they are on disk, into the clone as a tree, and return its id.
+
+    Git runs in the user's repository, so that their settings apply, such as for line endings. It uses a copy
+    of their index and the clone's objects, so that their repository does not change.
+    """
     index, objects = (
         users("rev-parse", "--path-format=absolute", "--git-path", each) for each in ("index", "objects")
     )
@@ -149,7 +166,7 @@ def _tree_of_files(users: Git, clone: Path) -> str:
     staging = replace(users, env={name: str(value) for name, value in env.items()})
     staging("add", "--update")
     tree = staging("write-tree")
-    # What the user had only staged is in no commit, so a clone need not have brought it along.
+    # A file that the user only staged is in no commit, so the clone may lack it. Pack such objects too.
     staging(
         "pack-objects",
         "--quiet",

@@ -22,14 +22,16 @@ from rondel_repositories.git import Git, GitError
 
 class Copy:
     def __init__(self, clone: Clone, checkout: Checkout, name: str, owner: str) -> None:
-        """`owner` is the try or the sample that is to have it."""
+        """`owner` identifies the try or the sample that will use this copy."""
         self._clone, self.checkout, self._name, self._owner = clone, checkout, name, owner
         self.top = clone.copies / name
         self.folder = self.top / checkout.prefix
         self._index, self._state = clone.copies / f"{name}.index", clone.copies / f"{name}.state"
 
     def place_of(self, path: Path) -> Path:
-        """A path in the user's checkout stands for the same one here."""
+        """Map a path in the user's checkout to the same path in this copy. Other paths are returned
+        as given.
+        """
         real = path.resolve()
         if real.is_relative_to(self.checkout.top) and not real.is_relative_to(self.top.resolve()):
             return self.top / real.relative_to(self.checkout.top)
@@ -38,7 +40,11 @@ class Copy:
     def provide(
         self, commit: str, files: str | None = None, *, to_change: bool = False, afresh: bool = False
     ) -> None:
-        """Make sure that it holds these files, which by default are the commit's."""
+        """Make the copy hold the tree `files`, or by default the files of `commit`.
+
+        `to_change` says that the caller will edit the copy. `afresh` forces a reset, which also removes the
+        files that git ignores.
+        """
         with self._git() as git:
             if afresh:
                 self._state.unlink(missing_ok=True)
@@ -54,7 +60,7 @@ class Copy:
             self._state.write_text(f"{self._owner}\n{'changing' if to_change else files or commit}")
 
     def snapshot(self) -> str:
-        """Store its files, and give their tree."""
+        """Store the copy's files in the clone, and return the id of their tree."""
         with self._git() as git, self._without_links():
             changed = git.paths("ls-files", "--modified", "--others", "--exclude-standard")
             self._require_storable(changed)
@@ -70,7 +76,11 @@ class Copy:
         return tree
 
     def _take_out_new_secrets(self, git: Git, path: str) -> None:
-        """So that none reaches a commit, a diff or the branch. One that the file held before is the user's own."""
+        """Redact the secrets that a try wrote into a file, so that none reaches a commit, a diff or the
+        branch.
+
+        A secret that the file held before is left, since the user put it there.
+        """
         file = self.top / path
         if (
             file.is_symlink()
@@ -118,10 +128,13 @@ class Copy:
 
     @contextmanager
     def _without_links(self) -> Iterator[None]:
-        """So that git neither commits a link, whatever `.gitignore` says, nor cleans through one."""
+        """Remove the copy's links to the user's untracked paths, and put them back after the block.
+
+        Git then neither commits a link, whatever `.gitignore` says, nor deletes files through one.
+        """
         for link in (self.top / each for each in self.checkout.links):
             if not link.parent.resolve().is_relative_to(self.top.resolve()):
-                continue  # A try made its folder a link to somewhere else.
+                continue  # A try replaced the link's parent folder with a link that leads out of the copy.
             link.unlink(missing_ok=True) if link.is_symlink() or not link.is_dir() else remove(link)
         yield
         for each in self.checkout.links:
@@ -135,7 +148,8 @@ class Copy:
             raise GitError(f"This run's private clone is gone from {self._clone.folder}. Start a new run.")
         with self._clone.locked(self._name) as lock:
             self._clone.copies.mkdir(exist_ok=True)
-            Path(f"{self._index}.lock").unlink(missing_ok=True)  # Whoever made it has ended.
+            # Any lock on the index is stale, since this process holds the copy's lock.
+            Path(f"{self._index}.lock").unlink(missing_ok=True)
             places = {
                 "GIT_DIR": self._clone.git_dir,
                 "GIT_WORK_TREE": self.top,

@@ -33,7 +33,9 @@ class Git:
     env: Mapping[str, str] = field(default_factory=dict)
     is_users: bool = False
     lock: int | None = None
-    """A locked file, which stays locked until git has ended, even if the worker dies first."""
+    """The descriptor of a locked file. Git inherits it, so the lock lasts until git ends, even if the worker
+    dies first.
+    """
 
     def __call__(self, *arguments: str | Path, stdin: str = "") -> str:
         settings = _SETTINGS if self.is_users else _SETTINGS + _OUR_SETTINGS
@@ -69,7 +71,10 @@ class Git:
 
 
 def pathspecs(patterns: Sequence[str], prefix: str) -> list[str]:
-    """As in `.gitignore`: a name with no slash fits at any depth, and a folder stands for all that is in it."""
+    """Turn patterns into git pathspecs below `prefix`.
+
+    As in `.gitignore`, a name with no slash matches at any depth, and a folder matches all that is in it.
+    """
     specs = []
     for pattern in (each.rstrip("/") for each in patterns):
         rooted = pattern.removeprefix("./") if "/" in pattern else f"**/{pattern}"

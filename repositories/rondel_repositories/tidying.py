@@ -10,12 +10,15 @@ from rondel_store.runs import runs
 
 
 def tidy(store: Store, home: Path) -> None:
-    """A deleted run loses its clones. An ended one loses its copies, unless it failed and may be resumed."""
+    """Remove the clones of deleted runs, and the copies of ended runs.
+
+    A failed run keeps its copies, since it may be resumed.
+    """
     for label in home.glob("repositories/*/run"):
         with store.read() as tx:
             run = runs.get(tx, label.read_text())
         if run is None or folder_of_run(home, run.id, run.stamp) != label.parent:
-            continue  # It is another store's.
+            continue  # The folder belongs to a run of another store.
         if run.deleted:
             remove(label.parent)
         elif run.ended and run.status != "failed":
