@@ -1,4 +1,4 @@
-"""The checks behind `rondel doctor`: each link of the chain, and what to do about a broken one."""
+"""The checks behind `rondel doctor`. Each checks one thing that runs need, and says how to fix it."""
 
 from __future__ import annotations
 
@@ -81,7 +81,9 @@ class Diagnosis:
         )
 
     async def workers(self) -> Diagnosed:
-        """Temporal's view of the queue, against the store's."""
+        """Compare the workers that poll the queue in Temporal with the workers that have a lease in the
+        store.
+        """
         queue, workers = self._settings.task_queue, self._serving()
         executions = await self._running_executions()
         pollers = await executions.pollers(queue) if executions else set()
@@ -107,7 +109,7 @@ class Diagnosis:
 
     async def model(self) -> Diagnosed:
         route, workers = route_for(self._settings.default_model, self._settings), {}
-        with suppress(RondelError):  # The store has its own line.
+        with suppress(RondelError):  # The store's own check reports a store that cannot be read.
             workers = self._serving()
         default = f"The default is `{route.name}`, at the provider `{route.provider}`"
         if retiring := route.shutdown_warning(date.today()):

@@ -29,12 +29,12 @@ class Following:
         self.is_stopped = False
 
     def stop(self) -> None:
-        """End every stream of events, since this process is about to."""
+        """End every stream of events, because this process is about to exit."""
         self.is_stopped = True
         self.watcher.notify_all()
 
     async def wait(self, run_id: str, seconds: float | None = None) -> RunStatus:
-        """The run once it has ended, or as it is after `seconds`."""
+        """Wait until the run ends or `seconds` have passed, and return its status."""
         checked_at = time.monotonic()
         with suppress(TimeoutError):
             async with (
@@ -42,7 +42,8 @@ class Following:
                 aclosing(self.while_live(run_id, _LOOK_AGAIN_SECONDS)) as looks,
             ):
                 async for run in looks:
-                    # However many runs are waited for, Temporal is asked about a few a second.
+                    # The interval grows with the number of watched runs, so that Temporal gets only a few
+                    # requests a second in all.
                     if time.monotonic() - checked_at > max(1, len(self.watcher) / _RECONCILED_A_SECOND):
                         await self._temporal.if_running(methodcaller("reconcile", run))
                         checked_at = time.monotonic()
@@ -55,7 +56,8 @@ class Following:
         types: Collection[str] | None = None,
         steps: Collection[str] | None = None,
     ) -> AsyncGenerator[Event]:
-        await self._row(run_id)  # From here on, a store that goes away is waited for.
+        # Fail now if the run or the store is missing. A later outage of the store is waited out.
+        await self._row(run_id)
         renew_at = 0.0
         with self.watcher.subscribe(run_id, every_event=True) as subscription:
             while not self.is_stopped:
@@ -76,7 +78,10 @@ class Following:
                     await subscription.wait(_LOOK_AGAIN_SECONDS)
 
     async def while_live(self, run_id: str, seconds: float) -> AsyncGenerator[RunRow]:
-        """The run's row at any news, and at least this often. A store that goes away is waited for."""
+        """Yield the run's row until the run ends: after each notable event, and at least every `seconds`.
+
+        After the first read, an outage of the store is waited out.
+        """
         if (run := await self._row(run_id)).ended:
             return
         with self.watcher.subscribe(run_id, every_event=False) as subscription:

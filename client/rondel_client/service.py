@@ -35,9 +35,13 @@ class Service:
         temporal: Client | None = None,
         remote: RemoteCallers | None = None,
     ) -> None:
-        """`temporal` is a connection that the program already has. With `remote`, all callers are remote."""
+        """`temporal` is a Temporal client to use in place of a new connection.
+
+        With `remote`, every caller is treated as one who came over HTTP or MCP, and is restricted as it says.
+        """
         self.settings = settings
-        make_private(settings.home / "repositories")  # It may hold the clones of runs that ended long ago.
+        # This folder may hold old clones of users' repositories, which other users must not read.
+        make_private(settings.home / "repositories")
         self._store, self._given_client, self._remote = (
             store or Store(settings.database_url),
             temporal,

@@ -19,7 +19,10 @@ def answer(
     by: str | None,
     text: str | None,
 ) -> None:
-    """The same answer to the same request twice is one answer."""
+    """Answer the approval whose id is `request`, or else the run's only pending approval.
+
+    Repeating the same answer to the same `request` does nothing, and is not an error.
+    """
     run, asked = require_run(tx, run_id, lock=True), approvals.of_run(tx, run_id)
     pending = [] if run.ended else approvals.pending(tx, run_id)
     fitting = [each for each in asked if each.id == request] if request else pending

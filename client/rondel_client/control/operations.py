@@ -42,7 +42,7 @@ _NO_STEER = (
 
 @dataclass(frozen=True)
 class ResumeOptions:
-    """What is left out stays as the run had it."""
+    """The settings that a resume can change. An option that is left out keeps the value that the run had."""
 
     max_wait: str | float | None = None
     replay: bool | None = None
@@ -58,7 +58,10 @@ class Control:
         self._queries = Queries(store)
 
     async def cancel(self, run_id: str) -> RunStatus:
-        """From this commit on, no request can be sent for the run. A run that has ended stays as it is."""
+        """Cancel a run, with the runs that it started or resumed. A run that has ended stays as it is.
+
+        Once the cancel is committed to the store, no request can be sent for the run.
+        """
         run = await self._change(run_id, lambda tx, run: runs.end(tx, run.id, "cancelled", early=True))
         if run.status == "cancelled":
             for child in await asyncio.to_thread(self._live_family, run_id):
@@ -69,7 +72,9 @@ class Control:
         return await self._status(run_id)
 
     async def pause(self, run_id: str) -> RunStatus:
-        """Calls in flight finish. From this commit on, no other is sent."""
+        """Pause a run, with the runs that it started or resumed. Calls in flight finish, and no other is
+        sent.
+        """
         await self._change(run_id, lambda tx, run: _pause_family(tx, _require_live(run), True))
         return await self._status(run_id)
 
@@ -108,7 +113,7 @@ class Control:
         run = await self._change(
             run_id, lambda tx, run: answer(tx, run.id, approved, request, comment, by, text)
         )
-        # If this is lost, whoever next works on the run finds the answer in the store.
+        # If this signal is lost, the next worker to check the run finds the answer in the store.
         await self._temporal.if_running(partial(_wake, run))
         return await self._status(run_id)
 
@@ -120,12 +125,16 @@ class Control:
             if self._remote:
                 await asyncio.to_thread(self._remote.require_ready, run_id, flow, submission, self._settings)
             if moved := await self.move(run, self._settings.queue_for(submission.host)):
-                with suppress(UnavailableError):  # A worker's rounds will launch it.
+                # If Temporal is down, a worker's periodic check launches the run later.
+                with suppress(UnavailableError):
                     await (await self._temporal.executions()).launch(moved)
         return await self._status(run_id)
 
     async def prepare_to_resume(self, run_id: str, options: ResumeOptions) -> RunRow:
-        """What a resume does first, wherever the run is then worked on."""
+        """Do the first part of any resume: record who resumes the run, unpause it, and store the options.
+
+        This part is the same whether this process or the shared workers then work on the run.
+        """
         step = await asyncio.to_thread(enclosing_step, "resume", self._store, self._settings)
 
         def change(tx: Transaction, run: RunRow) -> None:
@@ -144,13 +153,20 @@ class Control:
         return run
 
     async def _wake_unpaused(self, run_id: str) -> None:
-        """If a signal is lost, a worker's next round sends it again."""
+        """Signal the workflows of the run and its family whose pause has ended, so that they go on.
+
+        If a signal is lost, a worker's periodic check sends it again.
+        """
         for run in await asyncio.to_thread(self._live_family, run_id):
             if run.unheard_unpauses:
                 await self._temporal.if_running(partial(_wake, run))
 
     async def move(self, seen: RunRow, queue: str | None = None) -> RunRow | None:
-        """Begin a new epoch of a failed or stranded run, on `queue` or on its own. None if it is neither."""
+        """Begin a new epoch of a failed or stranded run, on `queue` or else on a queue of the run's own.
+
+        A run is stranded if it is on another queue, which no live worker serves. Returns the updated row, or
+        None if the run is still in the epoch of `seen`.
+        """
         executions, target = await self._temporal.executions(), queue or runs.own_queue(seen.id, seen.stamp)
 
         def begin_epoch(tx: Transaction, run: RunRow) -> None:
@@ -184,7 +200,7 @@ class Control:
         await asyncio.to_thread(tidy, self._store, self._settings.home)
 
     async def _change(self, run_id: str, change: Callable[[Transaction, RunRow], object]) -> RunRow:
-        """One commit under the run's lock. Gives the run as it then is."""
+        """Apply `change` in one commit under the run's lock, and return the run's updated row."""
 
         def commit() -> RunRow:
             with self._store.write() as tx:
@@ -203,7 +219,9 @@ class Control:
 
 
 def replay_mode(replay: bool | None, strict: bool | None) -> ReplayMode | None:
-    """None leaves a run's as it was."""
+    """The replay mode that the two options ask for. None if neither is given, so that a run keeps
+    its mode.
+    """
     if strict and replay is False:
         raise InputError("`strict` compares requests with the record, so it cannot go with no replay.")
     if replay is None and strict is None:

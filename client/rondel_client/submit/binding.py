@@ -42,7 +42,11 @@ class Files:
 
 
 def typed_variables(flow: Flow, defaults: Mapping[str, Any], written: Mapping[str, str]) -> dict[str, Any]:
-    """Variables from a command line: text, unless an input with no declared type has a default of another."""
+    """Convert variables that were given as text on a command line.
+
+    A value is parsed as JSON if its input has no declared type and has a default that is not text. Every
+    other value stays text.
+    """
     typed: dict[str, Any] = dict(written)
     for name, text in written.items():
         default = defaults.get(name)
@@ -89,9 +93,14 @@ def store_value(values: UnsavedValues, value: Any, what: str) -> Ref:
 def read_files(
     checked: CheckedFlow, known: Mapping[str, Any], values: UnsavedValues, *, required: bool
 ) -> Files:
-    """Read and check each batch's items, and what is attached. Unless `required`, a name not known yet is passed over."""
+    """Read and check the items of each batch, and the files that prompts attach.
+
+    Unless `required`, a path is skipped if its template reads a variable whose value is not known yet.
+    """
     files, lines = Files(), list(nesting(checked.flow))
-    nothing_ran = not checked.sent  # Else an earlier step may be what makes the repository.
+    # A repository is checked only while no earlier step could have created it, and never for a flow that was
+    # sent over HTTP or MCP.
+    nothing_ran = not checked.sent
     for index, (step, names) in enumerate(_known_at_each_step(checked.flow, known)):
         if isinstance(step, OptimizeStep) and nothing_ran and required:
             files.problems += _repository_faults(checked, index, step.optimize, names)
@@ -132,7 +141,10 @@ def _read_batch(
     names: Mapping[str, Any],
     values: UnsavedValues,
 ) -> StoredItems:
-    """`written` is the template of the loop's `file` or `files`, and `at` ends with that key."""
+    """Read a loop's items from a file or a folder.
+
+    `written` is the template of the loop's `file` or `files`, and the location `at` ends with that key.
+    """
     if checked.sent:
         raise InputError(
             "A flow sent over HTTP or MCP cannot read the server's files. Send the items as a variable, "
@@ -183,7 +195,10 @@ def _attach(
 def routes_of(
     flow: Flow, override: str | None, default: str, known: Mapping[str, Any], settings: Settings
 ) -> list[tuple[int, ModelRoute, ModelOptions]]:
-    """The models that a run will use, as far as they are known before it starts, with a step's index and settings."""
+    """The models that a run will use, as far as they are known before it starts.
+
+    Each comes with the index and the model options of the first step that uses it with those options.
+    """
     found: dict[tuple[object, ...], tuple[int, ModelRoute, ModelOptions]] = {}
     for index, ((step, around), (_, names)) in enumerate(
         zip(walk(flow), _known_at_each_step(flow, known), strict=True)
@@ -236,7 +251,11 @@ def _known_at_each_step(flow: Flow, known: Mapping[str, Any]) -> Iterator[tuple[
 
 
 def _folders(flow_folder: Path, from_variable: bool) -> list[Path]:
-    """A name written in the flow is relative to the flow, and one typed by the user to where they are."""
+    """The folders in which to look for a relative path, in order.
+
+    A path written in the flow is looked for beside the flow first. A path from a variable is looked for in
+    the current folder first.
+    """
     return [Path(), flow_folder] if from_variable else [flow_folder, Path()]
 
 

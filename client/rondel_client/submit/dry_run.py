@@ -68,7 +68,7 @@ def dry_run(store: Store, new: NewRun) -> DryRun:
 
 
 def _listed(new: NewRun, index: int, line: tuple[Step, ...], step: ForEachStep) -> tuple[str, int] | None:
-    """The key and the length of the loop's list."""
+    """The key and the length of the loop's list of items, or None if the list is not known before the run."""
     submission, over = new.submission, step.for_each.over
     if over is None:
         return submission.files[str(index)]

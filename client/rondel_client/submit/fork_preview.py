@@ -132,9 +132,10 @@ def _steps_that_may_differ(new: NewRun, before: Submission) -> set[int]:
 
 
 class _Tally:
-    """Walks the flow over the original's records.
+    """Walks the fork's flow over the original's records, and counts what would be reused or paid for.
 
-    Each method takes whether the branch has done new work so far, and gives whether it has by the step's end.
+    `diverged` means that the current branch has done new work. The walking methods take its value before a
+    step, and return its value after the step.
     """
 
     def __init__(self, tx: Transaction, new: NewRun, before: Submission, offered: list[Offer]) -> None:
@@ -161,7 +162,8 @@ class _Tally:
         if node.index in self._edited:
             diverged = self._pay_from(path, diverged)
         elif diverged and not self.paid_from and node.kind != "set":
-            self.paid_from.append(path)  # A loop before it ends sooner, so it may be given another value.
+            # An earlier loop ends sooner in the fork, so this step may get different values.
+            self.paid_from.append(path)
         if node.kind == "for_each":
             diverged = self._batch(node, path, diverged)
         elif node.kind in ("repeat", "optimize", "talk"):
@@ -194,7 +196,7 @@ class _Tally:
         return diverged
 
     def _tries(self, node: Node, iteration: Address, diverged: bool) -> bool:
-        """One iteration of an `optimize`."""
+        """Tally the tries of one iteration of an `optimize`."""
         if diverged:
             return True
         rows = [
@@ -242,6 +244,6 @@ class _Tally:
 
 
 def _gist(step: Step, around: tuple[Flow, ...]) -> str:
-    """What decides a step's own requests, apart from the values that it reads."""
+    """A text for comparing steps: all that decides a step's own requests, except the values that it reads."""
     models = [] if step.children() else [flow.model for flow in around]
     return f"{step.model_dump_json(exclude=_NOT_IN_A_REQUEST)}{models}"

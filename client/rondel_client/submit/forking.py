@@ -1,4 +1,4 @@
-"""From a run and what should differ, to a fork that is ready to store."""
+"""Preparing a fork: from the original run and the fork's options to a `NewRun` that is ready to store."""
 
 from __future__ import annotations
 
@@ -52,15 +52,15 @@ class ForkOptions(TypedDict, total=False):
     max_wait: str | float | None
     loop_max_usd: float | None
     loop_max_calls: int | None
-    """In place of the limits in the loop's own `budget`."""
+    """`loop_max_usd` and `loop_max_calls` replace the limits in the loop's own `budget`."""
     model: str | None
-    """For the turns that are not reused."""
+    """The model for the turns that are not reused."""
     flow: FlowSource | None
     id: str | None
     tags: Mapping[str, str] | None
-    """Added to the original's."""
+    """Tags to add to the original's tags."""
     notify: Sequence[str] | None
-    """In place of the original's."""
+    """The receivers to notify, in place of the original's."""
 
 
 OpenEdited = Callable[[FlowSource, Sequence[str]], OpenedFlow]
@@ -147,7 +147,11 @@ def _searches(flow: Flow) -> list[tuple[str, list[Step], list[str | None]]]:
 
 
 def _unfinished_samples(results: list[forks.ResultRow]) -> set[Address]:
-    """Their remaining steps may need what the earlier ones built, which only the original's copy had."""
+    """The addresses of the `optimize` samples that the original began but did not score.
+
+    A fork does these again from the start. Their remaining steps may need files that the earlier steps built,
+    which exist only in the original's copy of the repository.
+    """
     scored = {
         row.address.path for row in results if row.address.part.endswith("score") and row.state == "done"
     }
@@ -160,7 +164,7 @@ def _with_edited_flow(
     before, flow = original.submission, edited.checked.flow
     with store.read() as tx:
         given, input = Values(tx, run_id).restored(before.inputs), Values(tx, run_id).restored(before.input)
-    # What was only a default follows the edited flow.
+    # Keep only the variables that differed from the old defaults, so that the edited flow's defaults apply.
     kept = {
         name: value
         for name, value in given.items()
@@ -217,7 +221,10 @@ def _with_loop_limits(submission: Submission, name: str | None, limits: dict[str
 
 
 def _batches_meant(tx: Transaction, run: RunRow, name: str | None, *, every: bool) -> list[str]:
-    """The paths of the `for_each` that is named, or else of the last one, or of `every` one."""
+    """The paths of the `for_each` loops that `name` matches.
+
+    If it matches none, the paths of all the run's batches with `every`, and otherwise of the last batch.
+    """
     batches = [loop for loop in summary_of(tx, run, set()).loops if loop.items]
     named = [loop.path for loop in batches if name in (loop.id, loop.path)]
     return named or ([loop.path for loop in batches] if every else []) or [batch_of(tx, run.id).path]

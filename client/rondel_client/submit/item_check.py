@@ -46,14 +46,14 @@ class _Gap:
     first: int
     count: int = 0
     is_certain: bool = False
-    """At least one of them is sure to reach the read."""
+    """Whether the flow is sure to read the field for at least one of these items."""
 
 
 class ItemCheck:
     def __init__(
         self, reads: Sequence[ItemRead], known: Mapping[str, Any], item_names: Sequence[str]
     ) -> None:
-        """`known` are the variables whose values are final, and `item_names` those that hold the item."""
+        """`known` holds the variables whose values are final. `item_names` are the variables for the item."""
         self.reads = reads
         self._known, self._item_names = known, item_names
         self._by_path: dict[FieldPath, list[ItemRead]] = {}
@@ -68,7 +68,7 @@ class ItemCheck:
 
     @property
     def wanted(self) -> set[str]:
-        """The item's own fields that the flow names."""
+        """The top-level fields of an item that the flow reads."""
         return {path[0] for path in self._by_path}
 
     def watching(self, items: Iterable[Any]) -> Iterator[Any]:
@@ -102,7 +102,7 @@ class ItemCheck:
         if any(_has_value(item, path) for path in context.only_without):
             return False
         outcome = self.runs(read.tests, item)
-        # Some tests take a blank or a zero for a value, and others do not.
+        # Conditions differ on whether a blank or a zero counts as a value, so the outcome is then unknown.
         has_blank = any(_at(item, path) is not _MISSING for path in context.only_without)
         return None if outcome and (context.conditional or has_blank) else outcome
 
@@ -110,7 +110,10 @@ class ItemCheck:
         return outcome_of(tests, {**self._known, **dict.fromkeys(self._item_names, item)})
 
     def faults(self, source: str, noun: str, hints: Sequence[str] = ()) -> Iterator[Finding]:
-        """Call it once every item has been seen. `source` is where they came from, and `noun` what a field is."""
+        """Yield the faults of the items. Call this after every item has been seen.
+
+        For the messages, `source` names where the items came from, and `noun` is "field" or "column".
+        """
         for path, reads in self._by_path.items():
             gap, name = self._gaps.get(path), _spelt(path)
             if path in self._found:
@@ -119,7 +122,8 @@ class ItemCheck:
                     message = f"The flow reads `{name}`, but in {source} it is missing from {which}. {_remedy(name)}"
                     yield Finding("MISSING_FIELD", message, gap.read.at, path[-1])
                 continue
-            # A field may be optional, but not one that looks like a misspelling of a field that goes unread.
+            # No item has this field. That is a fault if the flow needs it, or if its name looks like a
+            # misspelling of a field that the items have and the flow never reads.
             is_own = path[0] not in self._fields
             hint = did_you_mean(".".join(path), self._fields.keys() - self.wanted, 0.65 if gap else 0.8)
             if gap or (is_own and hint):
@@ -164,7 +168,10 @@ def _has_value(item: Any, path: FieldPath) -> bool:
 
 
 def _at(item: Any, path: FieldPath) -> Any:
-    """A null is a value that the data gives on purpose, and so is whatever lies below it."""
+    """The value at `path` in an item, or `_MISSING`.
+
+    A null counts as a value, since the data gives it on purpose. Any path below a null gives None too.
+    """
     for key in path:
         if item is None:
             return None

@@ -39,7 +39,10 @@ class StoredItems:
 
 
 class Batch:
-    """One `for_each` at submission. Reading its items notes in `faults` where they do not fit its steps."""
+    """Reads and checks the items of one `for_each` at submission.
+
+    Wherever the items do not fit the loop's steps, a finding is added to `faults`.
+    """
 
     def __init__(
         self, flow: Flow, plan: Plan, lines: Sequence[Line], index: int, names: Mapping[str, Any]
@@ -52,7 +55,9 @@ class Batch:
         self.faults: list[Finding] = []
 
     def check_list(self) -> list[str]:
-        """For a loop with `over`, whose list the run works out for itself. Gives the warnings."""
+        """Check the items of a loop with `over`, if its list is known before the run, and return the
+        warnings.
+        """
         over = self._step.for_each.over or ""
         try:
             items = known_list(over, self._known)
@@ -76,7 +81,11 @@ class Batch:
         return StoredItems(key, count, read.notes + notes)
 
     def read_folder(self, paths: Sequence[Path], at: Location, values: UnsavedValues) -> StoredItems:
-        """Every file that the steps cannot use is named at once, unless `on_error` lets its item fail alone."""
+        """Read and store one item for each file, and check that the loop's steps can use the files.
+
+        All unusable files are reported in one fault. A file gets only a warning if an `on_error` lets its
+        item fail without failing the run.
+        """
         check = self._check()
         attaching = [
             n for n, line in enumerate(self._lines) if batch_around(line) is self._step and item_paths(line)
@@ -156,7 +165,7 @@ class Batch:
     def _conclude(
         self, check: ItemCheck, count: int, source: str, noun: str, hints: Sequence[str] = ()
     ) -> list[str]:
-        """Notes the faults that the items showed, and gives the warnings."""
+        """Add the faults that `check` found to `self.faults`, and return the warnings."""
         self._refuse(list(check.faults(source, noun, hints)))
         if self.faults or self._is_skipped():
             return []
@@ -169,14 +178,17 @@ class Batch:
             self.faults += faults
 
     def _is_skipped(self) -> bool:
-        """Whether the inputs already rule this loop out. Tests outside its own flow read other names."""
+        """Whether the inputs alone show that this loop will not run.
+
+        Conditions outside the loop's own flow are ignored, since they read another flow's variables.
+        """
         line = self._lines[self._index]
         start = max((n + 1 for n, step in enumerate(line) if step.kind == "flow"), default=0)
         return outcome_of(tests_around(line[start:]), self._known) is False
 
 
 def final_values(flow: Flow, line: Line, names: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of `names` that no step changes before the last step of `line`, as JSON values."""
+    """The variables in `names` that no step changes before the last step of `line`, as JSON values."""
     final = {}
     for name in known_at_submission(flow, line) & names.keys():
         with suppress(ValueError):
@@ -185,7 +197,7 @@ def final_values(flow: Flow, line: Line, names: Mapping[str, Any]) -> dict[str, 
 
 
 def known_list(over: str, known: Mapping[str, Any]) -> list[Any] | None:
-    """The list that `over` gives, if `known` is all that it reads."""
+    """The list that the expression `over` gives. None if it reads more than `known`, or gives no list."""
     if not {name.partition(".")[0] for name in expression_reads(over)} <= known.keys():
         return None
     value = known[over.strip()] if over.strip() in known else evaluate(over, known)
@@ -202,7 +214,10 @@ def _may_use_text(read: ItemRead) -> bool:
 
 
 def _shows_text(read: ItemRead) -> bool:
-    """Whether the read takes a file's text for granted. A whole item counts only where a model is shown it."""
+    """Whether the read needs the file to have text.
+
+    A read of the whole item counts only in a `prompt` or a `system`, where the item is shown to a model.
+    """
     is_text = read.field.path[:1] == ("text",) or (
         not read.field.path and read.at[-1] in ("prompt", "system")
     )

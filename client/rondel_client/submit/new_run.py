@@ -49,22 +49,26 @@ class NewRun:
     notify: Sequence[str] = ()
     parent: str | None = None
     started_in: Parent | None = None
-    """The step inside which it is started."""
+    """The step of another run inside which this run is started."""
     max_wait: float | None = None
     replay: ReplayMode | None = None
     compacts: bool = False
     functions: Mapping[str, Function] | None = None
-    """Those of a Python flow that this process holds."""
+    """The functions of a Python flow that was built in this process."""
     warnings: list[str] = field(default_factory=list)
 
     def offers(self, tx: Transaction) -> list[Offer]:
-        """What a fork is offered of its original's answers."""
+        """The original's answers that this fork is offered. Empty if the run is not a fork."""
         if not (self.original and self.reusable):
             return []
         return forks.offers_from(tx, self.original, self.reusable, self._meets_again)
 
     def _meets_again(self, address: Address, failure: Failure) -> bool:
-        """A try that failed is part of how the original came to its best, so a fork does not make it again."""
+        """Whether the fork inherits this failure of its original, and so does not try the step again.
+
+        With `keeps_failures`, it always does. It also does inside an unchanged `optimize`, unless a budget
+        caused the failure, because failed tries are part of how the original found its best.
+        """
         return self.keeps_failures or (_is_inside(address, self.same_searches) and failure.code != BUDGET)
 
     def __post_init__(self) -> None:
@@ -120,7 +124,8 @@ def create(store: Store, new: NewRun, queue: str | None) -> RunRow:
                 require_text(require_run(tx, new.original, lock=True))
                 forks.inherit(tx, new.original, new.id, offered := new.offers(tx))
                 inherited = [offer.address for offer in offered if forks.had_effects(offer)]
-                # An `optimize` gives a fork the right files, so there is nothing in it to warn of.
+                # Effects inside an `optimize` need no warning, since the fork gets the files that they
+                # produced.
                 searches = {node.id for node in new.submission.plan.descendants() if node.kind == "optimize"}
                 if effects := [address for address in inherited if not _is_inside(address, searches)]:
                     steps = ", ".join(dict.fromkeys(address.path for address in effects[:5]))
@@ -148,7 +153,7 @@ def existing(store: Store, new: NewRun) -> RunRow | None:
         "run to reuse": now.reuse in (None, before.reuse),
         "limit": before.limit == now.limit,
         "model": before.model == now.model,
-        # Left out, it stays as it was. Another one must not be dropped without a word.
+        # If no budget is given, the run keeps its own. A different budget is refused, not silently ignored.
         "budget": now.budget in (before.budget, now.flow.get("budget")),
         "original": run.forked_from == new.original,
         "loop's budget": before.loop_budgets == now.loop_budgets,
@@ -171,7 +176,11 @@ def existing(store: Store, new: NewRun) -> RunRow | None:
 
 
 def _asked_for_again(tx: Transaction, run: RunRow, step: Parent | None) -> RunRow:
-    """Starting a run that is not finished goes on with it. A failed child goes on too, once its parent was resumed."""
+    """Handle a second start of an unfinished run, and return its updated row.
+
+    For a live run, record which step is resuming it. A failed child begins a new epoch if its parent asks for
+    it, and that parent has ended and been resumed since the child failed.
+    """
     is_failed_child = run.status == "failed" and step is not None and run.parent_run == step.run_id
     if not run.ended:
         note_who_resumes(tx, run, step)
@@ -181,7 +190,10 @@ def _asked_for_again(tx: Transaction, run: RunRow, step: Parent | None) -> RunRo
 
 
 def note_who_resumes(tx: Transaction, run: RunRow, step: Parent | None) -> None:
-    """From now on, the run spends from the budgets of `step` too, if that is a step of a run which did not start it."""
+    """Record that `step` resumes the run, so that the run's new calls count against the step's budgets too.
+
+    A step of the run itself, or of its parent, changes nothing. None clears the record.
+    """
     if step is None:
         family.set_resumer(tx, run.id, None)
     elif step.run_id not in (run.id, run.parent_run):
@@ -194,4 +206,4 @@ class ChildRun:
     workflow_id: str
     queue: str
     start: str | None
-    """None if the run was there already, and is not this workflow's to start."""
+    """The workflow's encoded input. None if the run has ended, or is not the calling workflow's to start."""

@@ -1,4 +1,4 @@
-"""The operations that make a run. A flow goes one way: opened and checked, prepared as a run, stored."""
+"""The operations that make a run. Every flow is opened and checked, then prepared as a run, then stored."""
 
 from __future__ import annotations
 
@@ -94,7 +94,7 @@ class Submit:
         return preview_fork(self._store, new)
 
     async def hand_over(self, new: NewRun) -> bool:
-        """Give a run to the workers of the shared queue. False if it was there already."""
+        """Give a run to the workers of the shared queue. Returns False if the run existed already."""
         if (found := await asyncio.to_thread(existing, self._store, new)) and found.ended:
             return False
         if self._remote and not found:
@@ -103,7 +103,8 @@ class Submit:
             )
         executions = await self._temporal.executions()
         run = await self._create_on_shared_queue(new)
-        with suppress(UnavailableError):  # The run exists now. A worker or a `wait` will tell Temporal.
+        # The run is stored. If Temporal is down, a worker or a `wait` launches it later.
+        with suppress(UnavailableError):
             await executions.launch(run)
         return found is None
 

@@ -47,11 +47,12 @@ def with_parent(new: NewRun, store: Store, settings: Settings, *, is_named: bool
         twin = runs.get(tx, _child_id(original, parent)) if original else None
         cut_short = _cut_short_in_an_original(tx, row, new.id) if is_named else None
     if cut_short:
-        # The name stays with the original's child, so this one gets an id as an unnamed child does.
+        # The requested id belongs to the original's child, so this run gets an id as an unnamed child does.
         twin, is_named = twin or cut_short, False
     elif is_named or row.replay == "off" or not submission_of(store, row).own_code:
         twin = None
-    # A fork of the user's own code replays its calls, so its children reuse the original's turns too.
+    # `twin` is the matching child of the run that the parent was forked from. Make the new run a fork of it,
+    # so that its turns are reused as the parent's own calls are.
     if twin and not twin.deleted:
         new = replace(new, original=twin.id, reusable=lambda _: True)
     return replace(
@@ -64,7 +65,10 @@ def with_parent(new: NewRun, store: Store, settings: Settings, *, is_named: bool
 
 
 def enclosing_step(digest: str, store: Store, settings: Settings) -> Parent | None:
-    """The step whose code is calling, if any. `digest` tells this request from the step's others."""
+    """The step whose code is making this request, or None if no step of a run in this store is.
+
+    `digest` tells this request apart from the other requests that the step makes.
+    """
     if invocation := CURRENT.get(None):
         parent = invocation.meter.as_parent(digest)
     elif settings.get("RONDEL_GATEWAY_URL"):
@@ -73,12 +77,15 @@ def enclosing_step(digest: str, store: Store, settings: Settings) -> Parent | No
         return None
     with store.read() as tx:
         row = runs.get(tx, parent.run_id)
-    # A step that has another store is billed by its gateway, as for any call of its command.
+    # If the step's run is in another store, the step's gateway bills the calls, as for any other command.
     return parent if row and row.stamp == parent.stamp else None
 
 
 def _cut_short_in_an_original(tx: Transaction, fork: RunRow, child_id: str) -> RunRow | None:
-    """The run of this id, if a run that `fork` comes from started it and it did not get to its end."""
+    """Return the run `child_id`, if it did not complete and was started by a run that `fork` comes from.
+
+    A run that a parent's budget stopped counts as not completed.
+    """
     child = runs.get(tx, child_id)
     if child is None or (child.status == "completed" and not child.stopped_by):
         return None

@@ -40,7 +40,7 @@ class OpenedFlow:
 
 
 def open_flow(source: FlowSource, modules: Sequence[str] = (), dialect: str | None = None) -> OpenedFlow:
-    """A flow in any form. `modules` are loaded first."""
+    """Open and check a flow in any form, including `file.py:name`. The user's `modules` are loaded first."""
     folder = Path.cwd()
     for module in modules:
         user_code.load_module(module, folder)
@@ -106,7 +106,10 @@ def prepare_run(opened: OpenedFlow, settings: Settings, input: Any, options: Run
 
 
 def require_known_options(options: Mapping[str, Any], kind: type, whose: str) -> None:
-    """Python does not check keywords against a TypedDict, so a mistyped `max_usd` would mean no budget."""
+    """Raise if `options` has a key that the TypedDict `kind` lacks.
+
+    Python does not check this, so a mistyped `max_usd` would otherwise leave the run with no budget.
+    """
     if unknown := options.keys() - kind.__annotations__.keys():
         raise InputError(
             f"`{min(unknown)}` is not an option of {whose}. Use: {', '.join(kind.__annotations__)}."

@@ -28,7 +28,10 @@ _NO_CODE = "This server loads no code for a caller. Start it with --app."
 
 
 def require_ready(run_id: str, flow: Flow, submission: Submission, settings: Settings) -> list[ModelRoute]:
-    """For this process's own user. The run's code is loaded if need be. Gives the models that the flow names."""
+    """Raise unless this process can work on the run for a local user. Return the models that the flow names.
+
+    The run's code is loaded if need be.
+    """
     if submission.host and not settings.is_this_host(submission.host):
         raise InputError(
             f"The run `{run_id}` works on files of the host {submission.host}. Go on with it there.",
@@ -42,7 +45,10 @@ def require_ready(run_id: str, flow: Flow, submission: Submission, settings: Set
 
 @dataclass(frozen=True)
 class RemoteCallers:
-    """Those who reach the service over HTTP or MCP. They may not read this machine's files, or load code."""
+    """The restrictions on callers who reach the service over HTTP or MCP.
+
+    They may not read this machine's files, or load code.
+    """
 
     allow_shell: bool
 
@@ -111,7 +117,7 @@ def _require_providers(flow: Flow, submission: Submission, settings: Settings) -
 
 
 def require_prices(flow: Flow, submission: Submission, settings: Settings) -> list[ModelRoute]:
-    """Raises if a dollar budget would have to hold a model with no price. Gives the models that the flow names."""
+    """Return the models that the flow names. Raises if one has no price while a dollar budget applies."""
     default = submission.default_model or settings.default_model
     with confined_templates(submission.sent):
         routes = [route for _, route, _ in routes_of(flow, submission.model, default, {}, settings)]

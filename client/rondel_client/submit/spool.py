@@ -12,7 +12,7 @@ from rondel_core.messages.refs import UnsavedValues
 
 
 class SpooledValues(UnsavedValues):
-    """Past a few megabytes, they wait in a temporary file."""
+    """Unsaved values that move from memory to a temporary file once they exceed a few megabytes."""
 
     def __init__(self) -> None:
         self._file = SpooledTemporaryFile(4 * limits.MEGABYTE)  # noqa: SIM115

@@ -36,7 +36,10 @@ class CompiledFlow:
     own_code: OwnCode | None = None
 
     def as_begun(self, submission: Submission) -> CompiledFlow:
-        """A stored run keeps the flow that it began with, and takes only its functions from today's program."""
+        """Return this program's functions with the stored run's flow, if both are the same program.
+
+        A run keeps the flow that it began with, even if the same program compiles to a different flow today.
+        """
         today = self.checked.flow.to_data()
         if today == submission.flow or not is_same_program(submission, today):
             return self
@@ -50,7 +53,10 @@ _in_script: ContextVar[bool] = ContextVar("in_script")
 
 
 class _Reached(BaseException):
-    """Ends a script at the point where it would start a run. Not an `Exception`, so its handlers let it by."""
+    """Raised to end a script at the point where it would start a run.
+
+    It is not an `Exception`, so that the script's own `except Exception` does not catch it.
+    """
 
 
 def intercept(compiled: CompiledFlow, new: NewRun, *, named: bool) -> None:
@@ -59,7 +65,10 @@ def intercept(compiled: CompiledFlow, new: NewRun, *, named: bool) -> None:
 
 
 def this_script() -> App | None:
-    """None in a notebook or a test runner, which cannot be run again."""
+    """Describe the running script, so that a resume can run it again.
+
+    Returns None in a notebook or a test runner, which cannot be run again.
+    """
     main = sys.modules["__main__"]
     path = getattr(main, "__file__", None)
     if path is None or not path.endswith(".py") or {"site-packages", "rondel"} & set(Path(path).parts[-3:-1]):
@@ -68,13 +77,13 @@ def this_script() -> App | None:
 
 
 def split_target(target: str) -> tuple[str, str] | None:
-    """`file.py:name` as its parts; None for a flow file."""
+    """Split `file.py:name` into the file and the name. Returns None if the target is not a Python file."""
     module, _, name = target.rpartition(":") if ".py:" in target else (target, "", "")
     return (module, name) if module.endswith(".py") else None
 
 
 def load_module(written: str, folder: Path) -> types.ModuleType:
-    """A file or a dotted name. Its flows and marked functions become known to this process."""
+    """Import a module by its path or dotted name, and register its flows and marked functions."""
     path = (folder / written).resolve()
 
     marked_before = dict(FUNCTIONS.named)
@@ -91,7 +100,9 @@ def load_module(written: str, folder: Path) -> types.ModuleType:
             module = types.ModuleType(
                 path.stem if path.stem not in sys.modules else f"rondel_app_{path.stem}"
             )
-            with suppress(_Reached):  # A script with no guard: what it has defined by then is enough.
+            # A script with no `__main__` guard is stopped where it starts a run. What it has defined by then
+            # is enough.
+            with suppress(_Reached):
                 _execute(path, module)
     marked = {name: each for name, each in FUNCTIONS.named.items() if marked_before.get(name) is not each}
     FUNCTIONS.of_module[module_key(written)] = {**FUNCTIONS.of_module.get(module_key(written), {}), **marked}
@@ -105,10 +116,15 @@ def load_module(written: str, folder: Path) -> types.ModuleType:
 
 
 def load_modules_if_there(app: App | None) -> None:
-    """Even if their functions' names are known, since another run's module may have marked others by the same."""
+    """Load those of the run's `--app` modules that this process has not loaded, ignoring any that fail.
+
+    They are loaded even if functions with the right names are known, since those may come from another run's
+    module.
+    """
     for module in app.modules if app and not _in_script.get(False) else ():
         if app and module_key(module) not in FUNCTIONS.of_module:
-            with _loading, suppress(InputError):  # If it was needed, loading it again says what is wrong.
+            # If the run needs this module, `load_for_resume` loads it again and reports the error.
+            with _loading, suppress(InputError):
                 load_module(module, Path(app.folder))
 
 
@@ -243,7 +259,10 @@ def _is_flow(value: Any) -> bool:
 
 
 def adopt_surroundings(app: App) -> None:
-    """For a process that exists to resume this run: its steps then see the folder and arguments that they began with."""
+    """Take on the working folder and the arguments that a run was started with, so that its steps see them.
+
+    This changes the whole process, so it is only for a process that exists to resume that run.
+    """
     with suppress(OSError):
         os.chdir(app.folder)
     if app.script:

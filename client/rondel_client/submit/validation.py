@@ -41,7 +41,7 @@ def validate(
     check_functions: bool = False,
     remote: RemoteCallers | None = None,
 ) -> Validation:
-    """Prices are checked only if `settings` are given."""
+    """Check a flow without running it. Models and their prices are checked only if `settings` are given."""
     try:
         opened = open_flow(source, (), dialect)
     except InvalidFlowError as error:
@@ -73,7 +73,10 @@ def validate(
 
 
 def _unknown_servers(checked: CheckedFlow, settings: Settings) -> list[Problem]:
-    """Only warnings, since the worker may have another config.toml."""
+    """Warn of each MCP server that is not configured here.
+
+    These are not errors, since the worker may have another config.toml.
+    """
     found = []
     for place, (step, _) in zip(checked.plan.locations, walk(checked.flow), strict=True):
         for name in (name for name in servers_of(step) if not name.startswith(OWN)):

@@ -51,7 +51,7 @@ class Connection:
 
     @property
     def seal(self) -> Seal:
-        """It is known once there is a client."""
+        """The seal for messages that go through Temporal. Call `client` first, which makes its key known."""
         return Seal(self._engine.key if self._engine else None)
 
     async def close(self) -> None:
@@ -62,9 +62,9 @@ class Connection:
             self._engine.detach()
 
     async def _shared(self) -> Client:
-        # To the SDK, an empty variable would replace the profile's value.
+        # Drop empty variables, which the SDK would let override the values of a Temporal profile.
         env = {name: value for name, value in self._settings.env.items() if value}
-        # A profile's key is for the profile's own address, and not for one that a folder's .env puts in its place.
+        # Ignore the profile if a folder's .env sets the address, so that its API key is not sent there.
         is_redirected = "TEMPORAL_ADDRESS" in self._settings.only_in_dotenv
         try:
             options: Any = ClientConfig.load_client_connect_config(
@@ -109,7 +109,7 @@ class Connection:
 
 
 def _cause(error: Exception) -> str:
-    """The SDK reports a nest of Rust errors, of which the innermost words say the most."""
+    """Extract the cause of a failed connection: the innermost message of the SDK's nested Rust errors."""
     words = re.findall(
         r'(?:message: |ConnectError\()"([^"]+)"|(?:InvalidCertificate|AlertReceived)\((\w+)', str(error)
     )
@@ -149,7 +149,7 @@ async def _keep_running(engine: EmbeddedEngine) -> None:
 
 @cache
 def _runtime() -> Runtime:
-    # Left alone, the SDK's core logs to standard output, which belongs to results.
+    # By default the SDK's core logs to standard output, which Rondel keeps for results.
     forwarding = LogForwardingConfig(logger=logging.getLogger("rondel.temporal"), append_target_to_name=False)
     logs = LoggingConfig(
         filter=TelemetryFilter(core_level="ERROR", other_level="ERROR"), forwarding=forwarding

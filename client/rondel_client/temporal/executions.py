@@ -66,7 +66,8 @@ class Executions:
                 static_summary=as_summary(run.flow),
                 rpc_timeout=RPC_TIMEOUT,
             )
-            if run.epoch > 1:  # The one before may be idle, and a user's workflow may be waiting for its end.
+            # Close the previous epoch's workflow. It may be idle, with a user's workflow waiting for its end.
+            if run.epoch > 1:
                 await self.close(replace(run, epoch=run.epoch - 1), served=False)
             return True
         return False
@@ -79,7 +80,8 @@ class Executions:
             return await self._start_next_epoch(run, described)
         if not _is_live(described):
             return await asyncio.to_thread(self._end, run, described.status)
-        # A stranger who takes a task of the workflow, and answers it with nothing, leaves it idle until it is woken.
+        # Another process can take a workflow task from the embedded engine and complete it with no commands.
+        # The workflow then stays idle until it is woken.
         raw = described.raw_description
         is_idle = self.seal.is_in_force and not (
             raw.pending_activities or raw.HasField("pending_workflow_task")
@@ -90,7 +92,7 @@ class Executions:
 
     async def _start_missing(self, run: RunRow) -> bool:
         if run.parent and (parent := await self._describe(run.parent)):
-            # A parent that lives is about to start its child. One that has ended no longer wants it.
+            # A live parent workflow is about to start this run. If the parent has ended, cancel the run.
             return not _is_live(parent) and await asyncio.to_thread(
                 self._end, run, WorkflowExecutionStatus.CANCELED
             )
@@ -98,7 +100,11 @@ class Executions:
         return True
 
     async def _start_next_epoch(self, seen: RunRow, described: WorkflowExecutionDescription) -> bool:
-        """Anyone on this machine may have ended the workflow, so that is no reason for the run to end."""
+        """Go on with a run in a new epoch, after its workflow was ended or replaced behind the store's back.
+
+        Any process on this machine can do that through the embedded engine, so it is no reason to end the
+        run. The run fails only after many restarts in a row with no other event.
+        """
 
         def begin() -> RunRow | None:
             with self._store.write() as tx:
@@ -159,7 +165,11 @@ class Executions:
             return approvals.has_unheard_answer(tx, run.id)
 
     async def close(self, run: RunRow, *, served: bool) -> None:
-        """End the workflow of an epoch that is over. A cancel needs a worker to take effect."""
+        """End the workflow of an epoch that is over.
+
+        It is cancelled if a worker serves its queue. Otherwise it is terminated, since a cancel needs a
+        worker.
+        """
         handle = self._temporal.get_workflow_handle(run.workflow_id)
         # The store already refuses this epoch, so a failure here only leaves an idle workflow.
         with suppress(RPCError):
@@ -210,7 +220,10 @@ def _is_live(described: WorkflowExecutionDescription) -> bool:
 
 
 def _is_as_launched(described: WorkflowExecutionDescription, run: RunRow) -> bool:
-    """False for a workflow that someone else has put under the run's id, where no worker of ours would find it."""
+    """Whether the workflow has the type and the queue that `launch` gives it, and no start delay.
+
+    If not, someone else started it under the run's workflow id, and Rondel's workers would not run it.
+    """
     delay = (described.execution_time or described.start_time) - described.start_time
     return (described.workflow_type, described.task_queue) == (WORKFLOW, run.queue) and delay < RPC_TIMEOUT
 

@@ -29,7 +29,9 @@ class TemporalLink:
         return self._connection
 
     async def executions(self) -> Executions:
-        """Starts the embedded engine if need be."""
+        """Connect to Temporal, starting the embedded engine if need be, and return the `Executions`
+        for it.
+        """
         from rondel_client.temporal.executions import Executions
 
         per_history = self._settings.number("RONDEL_ACTIVITIES_PER_HISTORY", 0)
@@ -43,7 +45,10 @@ class TemporalLink:
         return self._settings.embedded and not self._given and EmbeddedEngine(self._settings).address is None
 
     async def if_running(self, tell: Callable[[Executions], Awaitable[object]]) -> None:
-        """For news that the store already has, which is not worth starting the engine for, or failing over."""
+        """Call `tell`, unless the embedded engine is stopped. An outage of Temporal is ignored.
+
+        This is for news that the store already has, which is worth neither starting the engine nor an error.
+        """
         with suppress(UnavailableError):
             if not self.is_stopped:
                 await tell(await self.executions())
