@@ -93,7 +93,11 @@ class Activities:
         return await with_verdict(self._context, task, found) if isinstance(found, TurnResult) else found
 
     async def _refusal(self, task: RecordedTask[Result]) -> Result | NoResult | RetryAfter | None:
-        """A flow that touches files gets no work at all without permission, so nothing is spent on it."""
+        """Say why this worker will not run the task here, or give None if it will.
+
+        A worker without --allow-shell refuses every task of a flow that touches files, model turns included,
+        so that no money is spent on a run that it cannot finish.
+        """
         context, info, step = self._context, activity.info(), await self._context.name_step(task)
         waited = max(0, (info.started_time - info.current_attempt_scheduled_time).total_seconds())
         context.tell_observers(lambda observer: observer.work_arrived(waited))

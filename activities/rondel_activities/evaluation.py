@@ -36,7 +36,10 @@ from rondel_store.runs.values import Values
 
 
 async def evaluate_step(context: WorkerContext, task: EvaluateTask) -> EvaluateResult | NoResult:
-    """Only a failure is recorded, since the rest can be worked out again."""
+    """Work out one value for the workflow.
+
+    Only a failure is recorded as a result, since a value can be worked out again.
+    """
     step, new = await context.name_step(task), NewValues()
     try:
         result = await context.read(task, lambda run, stored: _work_out(task, run, stored, new))
@@ -49,7 +52,8 @@ async def evaluate_step(context: WorkerContext, task: EvaluateTask) -> EvaluateR
             return halt
         if earlier_failure := results.get(tx, task.run, task.address, EvaluateResult):
             return earlier_failure
-        # A new epoch works out again what was done in time, and must not be stopped before it has caught up.
+        # The deadline applies only to new progress. A new epoch first repeats the evaluations that an earlier
+        # epoch finished in time, and those must not fail.
         if is_new and context.seconds_left(task, tx) <= 0:
             return claiming.record_failure(tx, task, step, out_of_time(task))
         values.save(tx, task.run, new)
@@ -62,7 +66,8 @@ async def with_verdict(context: WorkerContext, task: TurnTask | RecallTask, turn
     """Evaluate a loop's check on the turn that ends its body."""
     if (check := task.check) is None or turn.unreadable or turn.tool_calls or turn.compacting:
         return turn
-    # With no verdict the workflow asks for one by itself, and the error is then the loop's, not the turn's.
+    # An error is dropped here. The workflow then evaluates the check in a separate activity, where the error
+    # fails the loop and not the turn.
     with suppress(Exception):
         verdict = await context.read(task, lambda run, stored: _verdict(check, run, stored, turn.value))
         return replace(turn, verdict=verdict)
@@ -145,7 +150,7 @@ def _verdict(check: Check, run: StoredRun, stored: Values, subject_ref: refs.Ref
 
 
 def _score(source: str, names: dict[str, Any], failed: Collection[str] = ()) -> float | None:
-    """A score that is not a number is no score, never a zero."""
+    """Evaluate a `score` expression. A value that is not a finite number gives None, never zero."""
     value = measure(source, names | dict.fromkeys(failed))
     try:
         if math.isfinite(score := float(value)):
@@ -157,7 +162,8 @@ def _score(source: str, names: dict[str, Any], failed: Collection[str] = ()) -> 
 
 
 def _value(source: str, task: EvaluateTask, names: dict[str, Any], new: NewValues) -> refs.Ref:
-    # A plain name needs no copy, so it keeps its Python type, and a list of large results is not one value.
+    # An expression that is only a variable's name reuses that variable's reference. The value then keeps its
+    # Python type, and a list of large results is not stored again as one value.
     if source.strip() in task.names:
         return task.names[source.strip()]
     return new.add_checked(evaluate(source, names), "The value")

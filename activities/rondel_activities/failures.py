@@ -50,7 +50,9 @@ class Fault(StepError):
         *,
         of_run: bool | None = None,
     ) -> None:
-        """`of_run` says whose fault it is, where the code alone does not."""
+        """`of_run` says whether the error fails the whole run, and not only its step. By default `code`
+        decides.
+        """
         super().__init__(message, code=code)
         self.retry = retry
         self.owner = owner
@@ -68,7 +70,9 @@ def as_fault(error: BaseException, *, of_run: bool | None = None) -> Fault:
 
 
 def for_model_of_item(fault: Fault) -> Fault:
-    """Where an item names its own model, a wrong name is that item's fault."""
+    """Adjust a fault for a batch item that chose its own model: an unknown or unpriced model fails only that
+    item.
+    """
     fault.of_run &= fault.code not in _FAULTS_OF_A_NAME
     return fault
 
@@ -94,7 +98,7 @@ def out_of_time(task: StepTask) -> Fault:
 
 
 def warn_of_outage(error: UnavailableError) -> None:
-    """At most once in 30 s, so that a retry each second does not flood the log."""
+    """Log that the store is unavailable, at most once in 30 s, so that retries do not flood the log."""
     _warn_once(error.code, error.message, int(time.time() // 30))
 
 

@@ -31,16 +31,16 @@ class Observer:
         """An activity has reached this worker, after so many seconds in the queue."""
 
     def request_ended(self, report: RequestReport) -> None:
-        """Once for each ledger row that this worker settles."""
+        """Called once for each ledger row that this worker settles."""
 
     def turn_recorded(self, flow: str, model: str) -> None:
-        """Once for each turn that this worker adds to a transcript."""
+        """Called once for each turn that this worker adds to a transcript."""
 
     def tool_ended(self, task: StepTask, name: str, seconds: float) -> None:
         """A function that a model asked for has returned."""
 
     def run_ended(self, run: RunRow) -> None:
-        """The row is as it was after the end."""
+        """A run has ended. `run` is its row with the final status."""
 
     def close(self) -> None:
         """Send whatever is still held. It may block."""

@@ -12,11 +12,13 @@ from rondel_core.logs import log
 
 _WANTED = 10_240  # The most that macOS grants.
 _KEPT_BACK = 160
-"""For the store, Temporal's connections, imports, and the connections that idle in the pool."""
+"""How many open files are reserved for the store, Temporal's connections, imports and idle connections."""
 
 
 class Connections:
-    """Lets as many requests be in flight as leaves files to spare. The rest wait."""
+    """Limits the requests in flight, so that the process does not run out of open files. Further requests
+    wait.
+    """
 
     def __init__(self) -> None:
         _raise_limit()

@@ -1,4 +1,4 @@
-"""Where Temporal calls in. It starts an activity that raises again without end, so no error may reach it.
+"""Where Temporal calls in. Temporal retries a raising activity for ever, so no error may reach it.
 
 An outage of the store is waited out. Any other error ends as a failure of the run, which can be resumed.
 """
@@ -38,7 +38,10 @@ def define_activity(
     kind: type[AnyTask],
     handle: Callable[[AnyTask], Awaitable[object]],
 ) -> Callable[..., Any]:
-    """`handle` gives the task's result, a `NoResult` or a `RetryAfter`."""
+    """Wrap `handle` as the Temporal activity for one kind of task.
+
+    `handle` gives the task's result, a `NoResult` or a `RetryAfter`.
+    """
 
     async def answer(message: bytes) -> bytes | RetryAfter:
         try:
@@ -75,7 +78,8 @@ def define_activity(
         # A local activity is only ever tried again on this same worker, and each wait adds to the history.
         if activity.info().is_local:
             return context.seal.close(encode(NoResult(elsewhere=True)), for_result(message))
-        # The code alone: a provider's message can quote the prompt, and this goes into the history.
+        # Only the code is raised. This error goes into Temporal's history, and a provider's message can quote
+        # the prompt.
         raise ApplicationError(
             ended.code,
             type=ended.code,
@@ -96,7 +100,7 @@ async def _fail_run(
         raise
     except Exception:
         log.error("a failure could not be stored", exc_info=True)
-        # Only its type, since this goes into the history.
+        # The reason names only the error's type, since the reason goes into Temporal's history.
         reason = f"Rondel raised {type(error).__name__}, and could not store why. The worker's log says."
         return NoResult(failure=Failure("INTERNAL_ERROR", word(reason), retry="never", owner="", of_run=True))
 
@@ -104,7 +108,11 @@ async def _fail_run(
 def _store_fault(
     tx: Transaction, context: WorkerContext, task: ActivityTask, step: str | None, fault: Fault
 ) -> NoResult:
-    """The task's notes are left out, as they may be what raised. A resume sends them all again."""
+    """Store an unforeseen error as a failure of the run.
+
+    The task's progress notes are not written, since they may have caused the error. A resume sends them
+    again.
+    """
     run = context.run_row(tx, task, lock=True)
     if halt := context.halt_for(run, task):
         return halt

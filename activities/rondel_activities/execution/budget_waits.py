@@ -9,7 +9,11 @@ _SHORTEST_SECONDS, _LONGEST_SECONDS = 0.05, 2
 
 
 class BudgetWaits:
-    """A call that ends here wakes the run's next one. For those of other runs and workers, it looks less and less often."""
+    """The calls on this worker that wait for budget, in one queue for each run.
+
+    When a call ends on this worker, it wakes the next waiting call of its run. Calls of other runs or workers
+    wake nobody, so a waiting call also checks the budget again by itself, at growing intervals.
+    """
 
     def __init__(self) -> None:
         self._waiting: dict[str, dict[asyncio.Event, None]] = {}

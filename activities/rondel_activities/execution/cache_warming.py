@@ -1,4 +1,8 @@
-"""Requests that share a start wait for the first of them, since a cache can be read only once it is written."""
+"""Warming a provider's prompt cache.
+
+Requests whose prompts start alike wait until the reply to the first request begins, since a cache can be read
+only once it is written.
+"""
 
 from __future__ import annotations
 

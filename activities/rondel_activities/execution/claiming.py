@@ -29,11 +29,11 @@ SOON = 0.01
 
 @dataclass(frozen=True)
 class Wait:
-    """Not yet. Ask again after this long."""
+    """The work cannot start yet. Try again after `seconds`."""
 
     seconds: float
     is_for_budget: bool = False
-    """Or rather, when a call in flight has ended."""
+    """The wait is for budget. `seconds` is ignored, and `BudgetWaits` decides when to try again."""
 
     async def until_over(self, context: WorkerContext, run_id: str, times_before: int) -> None:
         await (
@@ -46,7 +46,7 @@ class Wait:
 def known_result(
     tx: Transaction, context: WorkerContext, task: RecordedTask[Recorded], request_key: str
 ) -> Recorded | NoResult | None:
-    """What makes work needless: a halt, a recorded result, or one that a fork can reuse."""
+    """Give a halt, a recorded result or a result that a fork can reuse. None if the work must be done."""
     if halt := context.admit(tx, task):
         return halt
     found = results.get(tx, task.run, task.address, task.result_type)
@@ -56,7 +56,11 @@ def known_result(
 
 
 def current_claim(tx: Transaction, context: WorkerContext, task: RecordedTask) -> Claim:
-    """Its `worker_id` is set only if another live worker has it. What a lost one left is put in order."""
+    """Read the claim on the task's address. Its `worker_id` is set only if another live worker holds it.
+
+    If a dead worker held the claim, that death is counted. Any ledger rows that the last holder left open at
+    this address are marked as orphaned.
+    """
     claim = claims.get(tx, task.run, task.address)
     if claim.worker_id is None:
         return claim
@@ -88,7 +92,8 @@ def try_to_take(
     try:
         if context.seconds_left(task, tx) <= 0:
             raise out_of_time(task)
-        # Temporal keeps the wait, but a new epoch or a takeover knows nothing of it.
+        # Wait out the rest of the pause before a retry. Temporal normally does so, but a new epoch or a
+        # takeover can start the activity early.
         if claim.retry_at and claim.retry_at > tx.now:
             return RetryAfter(
                 "WAITING_TO_RETRY", max(SOON, min(claim.retry_at - tx.now, context.seconds_left(task, tx)))
@@ -130,7 +135,11 @@ async def take_for_function(
     *,
     runs_code: bool,
 ) -> Claim | FunctionResult | NoResult | RetryAfter:
-    """`deaths` is the count for which the quarantine made room."""
+    """Claim the address of a function's call, waiting while another live worker holds it.
+
+    `deaths` is the number of worker deaths that the caller knew of when it entered the quarantine. If the
+    claim shows another number, the activity starts again, so that the function is isolated as it should be.
+    """
 
     def unless_blamed(claim: Claim) -> Claim | RetryAfter:
         if claim.deaths_alone >= DEATHS_TO_BLAME:
@@ -160,7 +169,7 @@ def record(
     new: NewValues,
     request_key: str | None = None,
 ) -> Result | NoResult:
-    """The result that holds: this one, unless another was recorded first."""
+    """Record the result at the task's address, and return it. If a result is there already, return that."""
     if results.record(tx, task.run, task.address, result, request_key):
         values.save(tx, task.run, new)
         if isinstance(result, NoResult) and (failure := result.failure) and failure.code == BUDGET:
@@ -186,7 +195,10 @@ def conclude(
     new: NewValues,
     request_key: str | None = None,
 ) -> Result | NoResult | RetryAfter:
-    """As `record`, for a worker that may have lost its claim: its answer still counts, its failure does not."""
+    """Record a result like `record`, for a worker that may have lost its claim meanwhile.
+
+    An answer is recorded in any case. A failure is recorded only if this worker still holds the claim.
+    """
     if isinstance(result, NoResult) and claims.get(tx, task.run, task.address).worker_id != context.worker_id:
         return RetryAfter("CLAIM_LOST", SOON)
     return record(tx, task, result, new, request_key)
@@ -195,7 +207,7 @@ def conclude(
 async def write_until_stored(
     context: WorkerContext, work: Work, change: Callable[[Transaction], Result]
 ) -> Result:
-    """Write something that has been paid for. It is held in memory for as long as the store is away."""
+    """Commit a change that holds paid work, retrying until the store is back or the worker shuts down."""
 
     def locked(tx: Transaction) -> Result:
         is_deleted, result = runs.lock_and_see_if_deleted(tx, work.run_id), change(tx)

@@ -53,7 +53,7 @@ class WorkerContext:
         self.shell_queues: set[str] = set()
         """The queues whose runs may run commands and touch files."""
         self.limited_queues: set[str] = set()
-        """Those served with a limit on activities at once, which local ones would pass by."""
+        """The queues with a limit on concurrent activities. A local activity would bypass that limit."""
         self.followed: set[str] = set()
         """The runs whose text someone is watching."""
         self.terminals: dict[str, int] = {}
@@ -67,7 +67,8 @@ class WorkerContext:
         """The worker has been told to stop, so no function is to blame for its end."""
         self.observers: list[Observer] = []
         self.cache = Cache()
-        # Its own threads, so that slow expressions cannot take those that the rest of the process needs.
+        # A separate pool, so that slow expressions cannot use up the threads that the rest of the process
+        # needs.
         self._readers = ThreadPoolExecutor(_READING_THREADS, "rondel-read")
         self._runs: LRUCache[tuple[str, str], StoredRun] = LRUCache(_CACHED_FLOWS)
         self._runs_lock = threading.Lock()
@@ -77,7 +78,7 @@ class WorkerContext:
         self._readers.shutdown(wait=False)
 
     def tell_observers(self, tell: Callable[[Observer], object]) -> None:
-        """A fault in a metric or a trace is no reason to fail a step."""
+        """Call `tell` with each observer. An error is only logged, so that telemetry cannot fail a step."""
         for observer in self.observers:
             try:
                 tell(observer)
@@ -95,7 +96,7 @@ class WorkerContext:
         return await self.off_the_loop(in_transaction)
 
     async def off_the_loop(self, work: Callable[[], Result]) -> Result:
-        """For whatever runs a user's expression, template or schema, any of which may take seconds."""
+        """Run `work` on a thread, since a user's expression, template or schema may take seconds."""
         return await asyncio.get_running_loop().run_in_executor(self._readers, copy_context().run, work)
 
     async def run_of(self, task: ActivityTask) -> StoredRun:
@@ -120,7 +121,10 @@ class WorkerContext:
         return None, progress.apply(tx, task.run, task.epoch, task.notes)
 
     def seconds_left(self, task: StepTask, tx: Transaction | None = None) -> float:
-        """Until the task's deadline, by the store's clock. With no `tx`, that is counted on from the last reading."""
+        """The seconds until the task's deadline, by the store's clock.
+
+        With no `tx`, the store's time is estimated from its last reading and this process's monotonic clock.
+        """
         if task.deadline is None:
             return math.inf
         if tx:

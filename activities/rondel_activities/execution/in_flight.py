@@ -57,7 +57,7 @@ class Work:
 
     @asynccontextmanager
     async def holding(self, *places: AbstractAsyncContextManager[Any]) -> AsyncIterator[bool]:
-        """Waits for each in turn, and gives False if the work is cut meanwhile."""
+        """Enter each of `places` in order, and hold them all. Yields False if the work is cut meanwhile."""
         async with AsyncExitStack() as held:
             with suppress(TimeoutError):
                 async with self.within(None):
@@ -84,7 +84,10 @@ class WorkInFlight:
                 work.cut(reason)
 
     async def close(self, run_id: str | None = None) -> None:
-        """Cut one run's work, or all from now on, and wait until it is on the ledger."""
+        """Cut the work of one run, and wait until it has ended and its calls are settled in the ledger.
+
+        With no `run_id`, cut the work of every run, and accept no more.
+        """
         self._closed |= run_id is None
         run_ids = self.run_ids() if run_id is None else {run_id}
         self.cut(run_ids, "shutdown")

@@ -18,7 +18,7 @@ _GIVE_WAY_SECONDS = 30
 
 
 class _SharedPass:
-    """Any number of tasks may hold it at once, until it is closed."""
+    """A lock that any number of tasks may share. While it is closed, no new task can take it."""
 
     def __init__(self) -> None:
         self._holders = 0
@@ -39,7 +39,10 @@ class _SharedPass:
 
     @asynccontextmanager
     async def closed(self, seconds: float | None) -> AsyncIterator[None]:
-        """Waits until nobody holds it. After `seconds` it opens again, and the wait ends too."""
+        """Close the pass to new holders, and wait for the present holders to leave.
+
+        After `seconds` the pass opens again and the wait ends, even if some holders remain.
+        """
         self._open.clear()
         timer = asyncio.get_running_loop().call_later(seconds, self._reopen) if seconds else None
         try:

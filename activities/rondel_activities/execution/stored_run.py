@@ -65,7 +65,7 @@ class StoredRun:
         return own.model_copy(update=self.submission.loop_budgets.get(str(index)))
 
     def max_wait(self, index: int) -> float | None:
-        """That of the innermost flow around the step that sets one."""
+        """The `max_wait` of the innermost flow that contains the step and has that setting."""
         return next((flow.max_wait for flow in reversed(self._steps[index][1]) if flow.max_wait), None)
 
     def speaker(self, task: TurnTask) -> ModelOptions:

@@ -26,7 +26,7 @@ class Throttle:
         self.configured: int | None = None
 
     async def __aenter__(self) -> None:
-        """First come, first served."""
+        """Wait for a free place. Calls get their places in the order of their arrival."""
         turn = asyncio.get_running_loop().create_future()
         self._waiting.append(turn)
         self._admit()
@@ -57,7 +57,10 @@ class Throttle:
             self._learnt += 1 / _ANSWERS_A_STEP
 
     def refused(self) -> None:
-        """Called once the refused request no longer counts as sent."""
+        """After a 429, lower the limit to the number of requests that are still in flight.
+
+        Call this after leaving `sending`, so that the refused request is not counted.
+        """
         self._learnt, self._changed_at = max(1, self._sent), time.monotonic()
 
     def _admit(self) -> None:

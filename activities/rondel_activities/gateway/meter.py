@@ -38,7 +38,11 @@ Result = TypeVar("Result")
 
 
 class StepMeter:
-    """Until the code asks for something, it holds nothing. Its plain methods are called from the code's threads."""
+    """Serves the requests of one step's own code, and meters its model calls.
+
+    No gateway key is issued until the code asks for something. The code calls the synchronous methods from
+    its own threads.
+    """
 
     def __init__(
         self,
@@ -79,7 +83,11 @@ class StepMeter:
         self._on_the_loop(self._on_the_loop(self._opened())[2].end(call, stored))
 
     def as_parent(self, digest: str) -> Parent:
-        """A child that is given no id gets the same one after a crash, and so goes on."""
+        """Describe this step as the parent of a child run that its code starts.
+
+        The description is the same after a crash. So a child with no id of its own gets the same id again,
+        and continues instead of starting anew.
+        """
         task = self._task
         self._children[digest] += 1
         place = f"{task.address} {digest} {self._children[digest]}"
@@ -89,7 +97,10 @@ class StepMeter:
         return Parent(task.run, task.stamp, task.address, budgets, place)
 
     async def result_after_calls_end(self, work: Awaitable[Result]) -> Result:
-        """The code's result, once its calls have ended. If a call had to stop the step, that counts instead."""
+        """Await the step's code and then its open calls, and give the code's result.
+
+        If a call had to stop the step, as when a budget runs out, that call's fault is raised instead.
+        """
         job = asyncio.ensure_future(work)
         try:
             either: list[asyncio.Future[Any]] = [job, self._stopped]
@@ -111,7 +122,7 @@ class StepMeter:
         return job.result()
 
     async def close(self, reason: str) -> None:
-        """Its key dies here, and any call that is still open is cut."""
+        """Revoke the step's gateway key, and cut any call that is still open."""
         self._is_closed = True
         if self._opening:
             key, calls, _ = await self._opening
@@ -169,7 +180,10 @@ class StepMeter:
             self._stopped.set_result(fault)
 
     def _fault_of_a_child(self, tx: Transaction) -> Fault | None:
-        """A child that a shared budget cut short gave less than was asked for, so this step has not succeeded."""
+        """Give a budget fault if a child run was stopped by one of this step's budgets.
+
+        Such a child did less than was asked of it, so the step has not succeeded.
+        """
         task = self._task
         spent = family.budgets_that_stopped_children(tx, task.run, task.address)
         scopes = scopes_of(task, self._run, family.resumer_of(tx, task.run))

@@ -68,7 +68,12 @@ class MeteredCalls:
             self._undelivered.remove(entry)
 
     async def _slot_of_retry(self, request: ProgramRequest) -> Slot | None:
-        """An SDK that gave up waiting asks again. It gets the answer that is on its way, or has come since."""
+        """If the request is an SDK's retry of a call that it hung up on, wait for that call and give its
+        slot.
+
+        The retry then gets the first call's answer, and nothing is paid twice. None if there is no such
+        answer.
+        """
         for entry in self._undelivered if request.is_sdk_retry else ():
             slot, responder, job = entry
             if slot.digest == request.digest and responder.is_gone:
@@ -107,7 +112,10 @@ class MeteredCalls:
         )
 
     def note_replay(self, recorded: Exchange) -> None:
-        """The program does not wait for this write, since nothing is lost with it but a figure."""
+        """Count a recorded call as replayed in this pass.
+
+        The write to the store runs in the background, since losing it would only make a statistic wrong.
+        """
         if recorded.used_in == self.replays.this_pass:
             return
         self.order += 1
@@ -194,7 +202,9 @@ class MeteredCalls:
         return job
 
     async def drain(self) -> None:
-        """What has been paid for is read to its end, even if the program is gone."""
+        """Wait for all pending calls and writes. A paid reply is read to its end, even if the program is
+        gone.
+        """
         while self._pending:
             await asyncio.wait(self._pending)
 

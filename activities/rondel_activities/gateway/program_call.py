@@ -72,7 +72,10 @@ class ProgramCall:
         self._new_keys: set[str] = set()
 
     async def make(self, work: Work) -> Exchange | None:
-        """None if there is no reply to record. Raises a `Fault` that must end the step."""
+        """Send the request, pass the reply on to the program, and give the call's record.
+
+        None if there is no reply to record. Raises a `Fault` if the step must end.
+        """
         match await Executor(self.context, self.run, work).make(self):
             case Fault() as fault:
                 raise fault
@@ -127,7 +130,7 @@ class ProgramCall:
     async def conclude(self, opened: OpenCall, outcome: Outcome) -> Conclusion[_Ending]:
         completion = opened.completion
         if isinstance(outcome, ProviderFailed):
-            # What an unknown finish reason means is for the program to say.
+            # A reply with an unknown finish reason is recorded and passed on, for the program to interpret.
             if outcome.error.code != "REPLY_INCOMPLETE" or completion.ending != "unknown":
                 return self._after_error(opened, outcome.error)
         elif not completion.ended:

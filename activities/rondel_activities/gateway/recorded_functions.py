@@ -1,4 +1,6 @@
-"""The calls of marked functions inside a durable one. Each that has returned is not made again."""
+"""Recording the calls of marked functions inside a durable function. A call that has returned is not made
+again.
+"""
 
 from __future__ import annotations
 
@@ -19,11 +21,15 @@ class _Open:
     slot: Slot
     depth: int
     meanwhile: dict[Slot, bool] = field(default_factory=dict)
-    """The calls that were made while it ran, and whether each must have been its own."""
+    """The calls made while this function ran. True marks a call that this function certainly made itself."""
 
 
 class RecordedFunctions:
-    """A function that is passed over makes none of its own calls, so their records must not go to a later twin."""
+    """Records and replays the calls of marked functions.
+
+    A replayed function does not run, so it makes none of its inner calls. The records of those calls are
+    passed over, so that a later, identical call does not take them.
+    """
 
     def __init__(self, calls: MeteredCalls, run_id: str, restore: Callable[[Ref], Awaitable[Any]]) -> None:
         self._calls, self._replays, self._run_id, self._restore = calls, calls.replays, run_id, restore
@@ -47,7 +53,9 @@ class RecordedFunctions:
         return RecordedCall(str(slot), is_recorded=True, value=await self._restore(reply["value"]))
 
     async def end(self, call: RecordedCall, returned: tuple[Ref, NewValues] | None) -> None:
-        """`returned` is None if it raised."""
+        """Record the value that a function returned. If the function raised, `returned` is None and nothing
+        is recorded.
+        """
         ended = self._open.pop(call.id)
         if returned is None:
             self._replays.give_back(ended.slot)

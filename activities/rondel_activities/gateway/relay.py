@@ -31,12 +31,19 @@ _COUNT_ALONE = re.compile(rb'^data:(?=.*"choices": ?\[\])(?=.*"usage": ?\{).*\n\
 
 
 class Relay:
-    """The end of the reply is held back until it is on record, so the program never acts on one that is lost."""
+    """Sends a program's request to the provider, and streams the reply back to the program.
+
+    The end of the reply is held back until the reply is recorded, so the program never acts on a reply that a
+    crash could lose.
+    """
 
     def __init__(
         self, endpoint: Endpoint, incoming: Incoming, responder: Responder, *, hides_count: bool
     ) -> None:
-        """With `hides_count` the program did not ask for a count, and a chunk with no choices could break it."""
+        """`hides_count` drops the chunk that holds only the token count.
+
+        Rondel asked for that chunk and the program did not, so its empty `choices` could break the program.
+        """
         self._endpoint, self._incoming, self._responder, self._hides_count = (
             endpoint,
             incoming,
@@ -88,7 +95,9 @@ class Relay:
         await self._send(is_last=True)
 
     def packed(self) -> dict[str, Any]:
-        """Compressed, since a stream repeats its envelope for every token."""
+        """The reply as it is stored for replay. It is compressed, since a stream repeats its envelope for
+        every token.
+        """
         data = zlib.compress(self._data + self._unfinished)
         return {"content_type": self._content_type, "data": base64.b64encode(data).decode()}
 
@@ -99,7 +108,11 @@ async def replay(packed: dict[str, Any], responder: Responder) -> None:
 
 
 async def pass_error_on(error: ProviderError, responder: Responder) -> None:
-    """The provider's own answer, if it gave one, so that the program handles it as it always has."""
+    """Send the program the provider's own error response, so that it handles the error as it would without
+    Rondel.
+
+    If there is no such response, or the reply has already begun, send an error of the gateway's own.
+    """
     if error.response is None or responder.has_begun:
         await responder.error(502, error.message, error.code)
     else:
@@ -110,7 +123,7 @@ async def pass_error_on(error: ProviderError, responder: Responder) -> None:
 async def pass_through(
     endpoint: Endpoint, incoming: Incoming, body: Body | None, responder: Responder
 ) -> None:
-    """For a request that costs nothing, or that its sender puts on the bill."""
+    """Forward a request without a ledger row, because it is free or its sender bills it itself."""
     try:
         async with endpoint.replying(*_upstream(incoming, endpoint, body), Completion()) as response:
             await responder.begin(

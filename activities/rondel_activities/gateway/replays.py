@@ -1,4 +1,4 @@
-"""Which recorded call a request is. It is never decided by position.
+"""Matching a program's requests to its recorded calls. The order of different requests does not matter.
 
 A request is known by its digest, and by how many like it came before it in this pass of the program.
 """
@@ -24,7 +24,8 @@ class Replays:
         self._taken: defaultdict[str, set[int]] = defaultdict(set)
         self._lowest_free: dict[str, int] = {}
         self._progress = asyncio.Event()
-        # What the last pass that paid for anything had used. Older records were left behind by a change.
+        # Expect only the records that were used in or after the last pass that paid for a call. Older records
+        # belong to an earlier version of the program.
         paying = max((each.made_in for each in self.recorded.values()), default=0)
         self.expected = {slot for slot, each in self.recorded.items() if each.used_in >= paying}
         if not replaying:
@@ -38,7 +39,7 @@ class Replays:
         return slot
 
     def give_back(self, slot: Slot) -> None:
-        """The call failed, so the program's next try is the same call."""
+        """Free the slot of a failed call, so that the program's next identical request takes the same slot."""
         self._taken[slot.digest].discard(slot.occurrence)
         self._lowest_free[slot.digest] = min(slot.occurrence, self._lowest_free[slot.digest])
 
@@ -54,7 +55,10 @@ class Replays:
         return len(self._taken[slot.digest]) > 1
 
     def may_differ(self, slot: Slot) -> bool:
-        """For a request with no record. One that was in flight at a crash, or was refused, is no difference."""
+        """Whether a request with no record may mean that the program has changed.
+
+        A request that was sent before does not: it was in flight at a crash, or was refused.
+        """
         return bool(self.expected) and str(slot) not in self._sent_before
 
     async def left_out(self) -> Exchange | None:

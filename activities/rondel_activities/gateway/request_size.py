@@ -1,4 +1,4 @@
-"""How large a program's request can be, read from its body as a turn's is from its messages."""
+"""An upper bound on the input tokens of a program's request, worked out from its body."""
 
 from __future__ import annotations
 
@@ -32,12 +32,16 @@ class RequestSize:
         if earlier := self.params.pop("previous_response_id", None):
             messages.append(self._held(tokens_of_reply.get(str(earlier)), "`previous_response_id`"))
         if any(map(_is_reasoning_by_id, request.items)):
-            # It can only be the reasoning of an earlier reply, which that reply's conversation includes.
+            # Reasoning that is given by its id belongs to an earlier reply, so the largest earlier
+            # conversation bounds its size.
             messages.append(self._held(max(tokens_of_reply.values(), default=None), "stored reasoning"))
         self.prompt = PromptSize(messages, route, self.params)
 
     def _held(self, tokens: int | None, what: str) -> Message:
-        """Stands for text that the provider has stored, and adds to the prompt itself."""
+        """Make a placeholder message for text that the provider has stored and will add to the prompt.
+
+        If `tokens` is unknown, the request is marked as unbounded.
+        """
         self._note_unbounded(None if tokens else f"{what} from outside this step")
         return Message("user", [], opaque=Opaque(origin="", parts=[], tokens=tokens or 0))
 

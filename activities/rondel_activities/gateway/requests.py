@@ -47,7 +47,7 @@ class ProgramRequest:
 
     @cached_property
     def items(self) -> list[Any]:
-        """Its messages, without the ids that some clients make up for them."""
+        """The request's messages, without the ids that some clients make up for them."""
         given = self.body.get("messages", self.body.get("input"))
         return [
             {key: part for key, part in item.items() if key != "id" or "type" not in item or len(item) == 2}
@@ -75,13 +75,15 @@ class ProgramRequest:
 
     @property
     def lacks_usage(self) -> bool:
-        """It is a stream that would bring no token count."""
+        """Whether the request asks for a Chat Completions stream without asking for its token count."""
         options = self.body.get("stream_options") or {}
         return self.protocol == "chat" and bool(self.body.get("stream")) and not options.get("include_usage")
 
     @cached_property
     def entries(self) -> list[Entry]:
-        """For the transcript, and to name a difference."""
+        """The request's messages as conversation entries, for the transcript and for comparing it with a
+        record.
+        """
         try:
             messages = [] if self.is_embedding else as_chat(self.protocol, self.body)
             found = [
@@ -93,7 +95,11 @@ class ProgramRequest:
         return found or [Entry("user", as_text(self.items))]
 
     def store(self, values: NewValues) -> str:
-        """In the form of a turn's request, so that the requests of a conversation share what they repeat."""
+        """Add the request to `values`, and give its key.
+
+        It is stored like a turn's request, so that the requests of one conversation share their earlier
+        messages.
+        """
         head = None
         for entry in self.entries:
             head = append_entry(values, head, entry)

@@ -31,7 +31,7 @@ class Incoming:
 
 
 class Responder:
-    """The way back to the program. Writing to one that has hung up does nothing."""
+    """Writes the response to a program's request. If the program has hung up, a write does nothing."""
 
     def __init__(self, send: Callable[[Event], Awaitable[None]]) -> None:
         self._send = send
@@ -51,7 +51,7 @@ class Responder:
         await self.write(data, is_last=True)
 
     async def error(self, status: int, message: str, code: str = "REQUEST_REJECTED") -> None:
-        """In a form that both makers' SDKs raise, in mid-stream too."""
+        """Send an error that OpenAI's and Anthropic's SDKs both raise as an exception, even in mid-stream."""
         detail = {"type": "api_error" if status >= 500 else "invalid_request_error", "code": code}
         data = json.dumps({"type": "error", "error": detail | {"message": f"Rondel: {message}"}}).encode()
         if not self.has_begun:
@@ -65,7 +65,7 @@ Handler = Callable[[Incoming, Responder], Awaitable[None]]
 
 
 class Gateway:
-    """It starts when a step first asks for a key."""
+    """The HTTP server for all the steps on a worker. It starts when a step first asks for a key."""
 
     def __init__(self) -> None:
         self._handlers: dict[str, Handler] = {}

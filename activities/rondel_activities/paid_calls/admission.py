@@ -43,7 +43,7 @@ class Reservation:
     """The run whose step resumed this one, if any."""
     prompt_digest: str | None
     counted_before: int | None
-    """The provider's count of the conversation's last request."""
+    """The input tokens that the provider counted for the conversation's previous request."""
     cap: int | None = None
     """A `max_tokens` that a budget imposes."""
     owner: str = ""
@@ -83,7 +83,9 @@ class Admission:
             self._scopes.append(BudgetScope(spending.today(tx), "The daily cap", "", cap))
 
     def reserve(self, served_as: Iterable[str]) -> Reservation | Wait:
-        """Raises the `Fault` of a budget that has run out, or that cannot bound the call.
+        """Work out what the call must reserve, or how long it must wait.
+
+        Raises a `Fault` if a budget has run out, or if the call's cost has no bound that a budget can hold.
 
         `served_as` are the models that have answered in this one's place. The dearest of them is reserved for.
         """
@@ -144,7 +146,10 @@ class Admission:
         return reservation
 
     def _hidden_output(self) -> int:
-        """The most tokens of reasoning that the reply's limit does not hold. Raises if the call has no bound."""
+        """The most reasoning tokens that the model can be billed for beyond the reply's limit.
+
+        Raises a `Fault` if the call's cost has no bound.
+        """
         call = self._call
         what = call.unbounded or unbounded_field(call.params, call.route)
         if not what and call.route.traits.reasons_past_its_limit and call.reasons:
@@ -213,7 +218,10 @@ def _limits_spending(scope: BudgetScope) -> bool:
 
 
 def with_price_limit(body: Body, reservation: Reservation) -> Body:
-    """OpenRouter may pick a host that is dearer than the listed price, unless the request names a highest price."""
+    """Add the reserved rates to an OpenRouter request as its `max_price`.
+
+    Without that, OpenRouter may pick a host that is dearer than the listed price.
+    """
     if reservation.max_price is None:
         return body
     routing = body.get("provider") or {}

@@ -28,7 +28,7 @@ class Wire:
     """How one call is written, sent and read."""
 
     build_body: Callable[[Set[str], int | None], Body]
-    """Takes the endpoint's quirks, and a limit that Rondel puts on the reply."""
+    """Builds the request's body from the endpoint's quirks and any limit that Rondel puts on the reply."""
     sender: Sender
     completion: type[Completion]
     default_limit: int | None = None
@@ -57,7 +57,7 @@ class PaidCall:
     unbounded: str | None = None
     """Something in the conversation whose cost cannot be known beforehand. `params` are checked separately."""
     room: int | None = None
-    """A lower limit for the reply, after one that Rondel set did not fit the model's context."""
+    """A lower token limit for the reply, set after Rondel's earlier limit did not fit the model's context."""
     shared_start: str | None = None
     """A digest of the prompt's start, if other calls wait for this one to have it cached."""
     has_fallbacks: bool = False

@@ -73,7 +73,7 @@ class OpenCall:
     own_limit: int | None
     """A limit on the reply that Rondel set, and the user did not."""
     capped_by: str | None
-    """If that limit is a budget's: the path of the loop that has the budget, or "" for the run's."""
+    """If a budget set `own_limit`: the path of the loop that has the budget, or "" for the run's budget."""
     began: float
     heard_at: float
 
@@ -94,27 +94,29 @@ class Conclusion(Generic[Ending]):
     write: Callable[[Transaction, Settlement], Ending | Wait]
     """Runs in the commit that settles the row. If it gives a `Wait`, the call is made again after that."""
     note: str | None = None
-    """For the ledger row, in place of the outcome's own."""
+    """A note for the ledger row, which replaces the note that the outcome would give it."""
 
 
 OpenRow = Callable[[int], OpenCall | Wait]
-"""Takes the attempt's number. Raises the `Fault` of a budget that has run out."""
+"""Admits an attempt, given its number, and opens its ledger row. Raises a `Fault` if a budget has run out."""
 
 
 class Caller(Protocol[Ending]):
     """Whoever wants the call made: a turn, or a request of the user's own code."""
 
     def describe(self) -> PaidCall:
-        """Asked before each attempt."""
+        """Describe the call to make. The executor asks again before each attempt."""
 
     def limits(self) -> Sequence[AbstractAsyncContextManager[Any]]:
-        """Limits of the caller's own to wait for, and to hold until the attempt has ended."""
+        """The caller's own locks or semaphores. The executor acquires them before an attempt, and holds them
+        to its end.
+        """
 
     def claim(self, tx: Transaction, open_row: OpenRow) -> OpenCall | Wait | Ending:
-        """Runs in the first commit. It calls `open_row` if the call is still wanted."""
+        """Decide whether the call is still wanted, and call `open_row` if it is. Runs in the first commit."""
 
     async def conclude(self, opened: OpenCall, outcome: Outcome) -> Conclusion[Ending]:
-        """Runs between the reply and the second commit, so it may take its time."""
+        """Decide what to store for the outcome. No transaction is open meanwhile, so this may take its time."""
 
 
 class Executor:
@@ -192,7 +194,10 @@ class Executor:
         )
 
     async def _send_and_settle(self, caller: Caller[Ending], opened: OpenCall) -> Ending | Wait:
-        """The row is settled whatever goes wrong here, unless the store is away or the worker is stopping."""
+        """Send the request and settle its ledger row.
+
+        The row is settled whatever goes wrong, unless the store is unavailable or the worker is stopping.
+        """
         try:
             outcome = await self._send(opened)
             return await self._settle(opened, outcome, await caller.conclude(opened, outcome))
@@ -306,7 +311,7 @@ class Executor:
 
 
 def _seconds_to_hold_back(outcome: Outcome, call: PaidCall) -> float:
-    """How long every worker's calls to this provider should wait, after it has asked one call to."""
+    """How long all workers should hold back their calls to a provider that has answered with a rate limit."""
     if not isinstance(outcome, ProviderFailed) or outcome.error.code != "RATE_LIMITED" or call.has_fallbacks:
         return 0
     return min(outcome.error.retry_after or 0, _LONGEST_SHARED_WAIT)

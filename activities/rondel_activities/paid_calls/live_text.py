@@ -39,7 +39,9 @@ class LiveText:
                     await self._context.writer.write(self._task.run, partial(self.write, text=text))
 
     def take(self) -> str:
-        """The text that followers have not had. One who joins late gets the reply from its start."""
+        """Take the text that has not been sent to followers yet. A late first follower gets the reply from
+        its start.
+        """
         if not (self._followed or self._pieces_sent):
             return ""
         text = self._held + joined(self._completion.content[self._pieces_sent :])

@@ -61,7 +61,9 @@ def error_code_of(outcome: Outcome) -> str | None:
 def settlement_of(
     outcome: Outcome, completion: Completion, route: ModelRoute, terms: Terms, settings: Settings
 ) -> Settlement:
-    """A reply that is of no use is billed all the same, if it came whole or the provider gave its count.
+    """Work out what an attempt puts on the bill.
+
+    Even a useless reply is billed, if it came whole or the provider gave its token count.
 
     Any other call is free only if it is known not to have been sent, or to have been refused.
     """
@@ -83,9 +85,14 @@ def settlement_of(
 def _priced(
     completion: Completion, route: ModelRoute, terms: Terms, settings: Settings, note: str | None
 ) -> Settlement:
-    """Whatever cannot be priced keeps its tokens, and has no price. The bill then says that it is incomplete."""
+    """Price a reply from its token counts.
+
+    A reply that cannot be priced is settled with its tokens and no price. The bill then says that it is
+    incomplete.
+    """
     usage = completion.salvaged_usage()
-    # No tokens for a reply that has text is no count at all, and must not be billed as free.
+    # A count of zero output tokens for a reply with text is false. It is treated as missing, so that the call
+    # is not billed as free.
     if usage is None or (completion.content and not usage.output_tokens):
         return Settlement("answered", note)
     try:
@@ -106,7 +113,7 @@ def _priced(
     known = [charge for charge in charges if charge]
     saved = sum(charge.saved for charge in known) if known else None
     if route.is_openrouter and completion.charged_usd is not None:
-        # OpenRouter picks among hosts with prices of their own, so its word is the bill.
+        # OpenRouter picks among hosts with different prices, so the cost that it reports is billed.
         usd = dollars_to_picodollars(completion.charged_usd)
         return Settlement("answered", note, usage, usd=usd, saved_usd=saved)
     if completion.unpriced:

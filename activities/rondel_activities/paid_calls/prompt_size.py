@@ -1,4 +1,4 @@
-"""The most input tokens that a request can be billed for. No tokenizer makes more than one of a byte."""
+"""The most input tokens that a request can be billed for. No tokenizer makes more than one token of a byte."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ from rondel_store.billing import ledger
 
 _AROUND_A_MESSAGE = 16
 _AROUND_A_REQUEST = 64
-"""A chat template's own preamble."""
+"""Tokens allowed for the preamble that a chat template adds to each request."""
 _TOOL_PREAMBLE = 1024
-"""Providers add instructions of their own to a request that has tools."""
+"""Tokens allowed for the instructions that a provider adds to a request with tools."""
 
 
 _SCANNED_PAGE = 2000
-"""The text that a provider may read from a page that has none of its own."""
+"""Tokens allowed for the text that a provider may recognise in the image of a PDF's page."""
 _PAGE_PIXELS = (1700, 2200)
 
 
@@ -51,11 +51,17 @@ class PromptSize:
         return self._overhead + _bytes_of(self._rest) + self._size_of(self._messages)
 
     def by_last_count(self, counted: int) -> int:
-        """Where the provider has counted the last request, only what is new since is taken by the byte."""
+        """A tighter bound: the `counted` tokens of the previous request, plus a token for each byte added
+        since.
+        """
         return counted + self._size_of(self._messages[last_reply_at(self._messages) :])
 
     def last_count(self, tx: Transaction) -> tuple[int | None, str]:
-        """The provider's count of the last request, and the digest under which its count of this one will be found."""
+        """Give the provider's token count for the conversation's previous request, and this request's digest.
+
+        The count is None if the ledger lacks it. The next request will look up this request's count by the
+        digest.
+        """
         sent_before = last_reply_at(self._messages)
         digest, counted = RollingDigest(self._reader, self._rest), None
         for position, message in enumerate(self._messages):
@@ -76,12 +82,18 @@ class PromptSize:
 
 
 def last_reply_at(messages: Sequence[Message]) -> int:
-    """A conversation's last request is all that comes before this position. It is 0 if there is no reply yet."""
+    """The position of the last reply, or 0 if there is none. The messages before it made up the previous
+    request.
+    """
     return max((n for n, each in enumerate(messages) if each.role == "assistant"), default=0)
 
 
 def most_tokens_of(file: Attachment, traits: Traits) -> int:
-    """A file is billed by its pixels or its pages, whatever its bytes. A PDF's page is sent as text and as an image."""
+    """The most tokens that an attached file can be billed for.
+
+    A file is billed by its pixels or pages, not by its bytes. A PDF's page is sent both as text and as an
+    image.
+    """
     around = _AROUND_A_REQUEST + _bytes_of(file["name"])
     if "pages" not in file:
         return around + _image_tokens(file["pixels"], traits)
@@ -89,7 +101,7 @@ def most_tokens_of(file: Attachment, traits: Traits) -> int:
 
 
 def _image_tokens(pixels: Sequence[int], traits: Traits) -> int:
-    """By each maker's own formula, at the highest detail."""
+    """The most tokens that an image can cost, by its model maker's formula at the highest detail."""
 
     def patches(side: int) -> int:
         return math.ceil(pixels[0] / side) * math.ceil(pixels[1] / side)

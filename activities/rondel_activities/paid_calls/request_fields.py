@@ -54,7 +54,7 @@ def unbounded_field(params: Mapping[str, Any], route: ModelRoute) -> str | None:
 
 
 def _is_harmless(name: str, value: Any) -> bool:
-    """Whether this value of a field that can have no bound has one all the same."""
+    """Whether this particular value of a field in `UNBOUNDED_FIELDS` leaves the cost bounded."""
     if name == "plugins" and isinstance(value, list):
         return all(isinstance(each, dict) and each.get("id") == COMPRESSION_PLUGIN for each in value)
     if not isinstance(value, dict):

@@ -61,7 +61,11 @@ def own_limit(wanted: int | None, room: int | None, quirks: Set[str]) -> int | N
 def adaptation(
     error: ProviderError, request: ModelRequest, body: Body, quirks: Set[str], limit: int | None
 ) -> str | ModelRequest | Refused | None:
-    """A quirk to remember of the endpoint, or this request changed. None if the error is about something else."""
+    """Decide how to adapt a request that the endpoint has refused.
+
+    Gives a quirk to remember, a changed request, or `Refused` if the user must change a setting. None if the
+    error is about something else.
+    """
     said = error.message
     if error.code not in ("REQUEST_REJECTED", "CONTEXT_OVERFLOW") or "Another protocol" in said:
         return None
@@ -136,5 +140,9 @@ def _without_setting(said: str, request: ModelRequest, body: Body, quirks: Set[s
 
 
 def _is_worth_trying(quirk: str, quirks: Set[str]) -> bool:
-    """False if it was tried already, or if it is about the limit's second name, since a limit must be sent."""
+    """Whether to send the request again with this quirk.
+
+    Not if the quirk is known already. Nor if the endpoint has refused both names of the reply's limit, since
+    the limit must be sent under one of them.
+    """
     return quirk not in quirks and (quirk not in LIMIT_NAMES or quirks.isdisjoint(LIMIT_NAMES))

@@ -130,7 +130,9 @@ class ChatCompletion(Completion):
                 self.finish_reason = worst_reason(self.finish_reason, native)
 
     def _add_detail(self, detail: dict[str, Any]) -> None:
-        """A block of reasoning comes in fragments, and its signature holds only for the whole."""
+        """Add a fragment of `reasoning_details`. The fragments of a block are joined, since its signature
+        covers them all.
+        """
         last, key = self.details[-1] if self.details else {}, str(detail.get("type")).rpartition(".")[2]
         self.size += len(str(detail.get(key) or detail.get("data") or ""))
         is_same = all(last.get(name) == detail.get(name) for name in ("type", "index"))
@@ -142,7 +144,8 @@ class ChatCompletion(Completion):
 
     def end(self, *, in_one_piece: bool) -> None:
         self.is_over = True
-        # A proxy may write [DONE] after a break upstream, but then it has no count to give.
+        # A reply with no finish reason counts as whole only if it came in one piece or with a token count. A
+        # proxy may write [DONE] after its upstream broke off, but it then has no count to give.
         if self.finish_reason is None and self.began and (in_one_piece or self.usage):
             self.finish_reason = UNSTATED
 
@@ -189,7 +192,11 @@ def _usage(reported: Any) -> Usage | None:
 
 
 def _charge(reported: Any) -> float | None:
-    """With the user's own key at the maker, OpenRouter's `cost` is only its fee."""
+    """The dollars that OpenRouter says the call cost.
+
+    If the user brings their own key for the model's maker, `cost` is only OpenRouter's fee, so the maker's
+    charge is added.
+    """
     if count_in(reported, "cost") is None:
         return None
     details = reported.get("cost_details") if reported.get("is_byok") else None

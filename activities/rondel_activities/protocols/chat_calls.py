@@ -15,7 +15,10 @@ from rondel_core.replies.parsing import is_json_object
 
 
 def add_to_calls(calls: list[ToolCall], piece: dict[str, Any]) -> int:
-    """Gives the size of the piece. Unknown fields are kept, since Gemini wants its own back."""
+    """Add a streamed piece of a tool call to `calls`, and give the length of the piece's arguments.
+
+    Unknown fields are kept, since Gemini wants its own fields sent back.
+    """
     index, function = piece.get("index"), piece.get("function") or {}
     name, arguments = str(function.get("name") or ""), function.get("arguments") or ""
     arguments = arguments if isinstance(arguments, str) else json.dumps(arguments)
@@ -33,7 +36,10 @@ def add_to_calls(calls: list[ToolCall], piece: dict[str, Any]) -> int:
 
 
 def _replaces(call: ToolCall, call_id: str | None, name: str, arguments: str) -> bool:
-    """Some servers send `{}` before the real arguments, and some send the whole call again at its end."""
+    """Whether the piece's arguments replace the call's arguments so far, instead of continuing them.
+
+    Some servers send `{}` before the real arguments, and some send the whole call again at its end.
+    """
     so_far = call["function"]["arguments"]
     if so_far == "{}" and not name:
         return arguments.lstrip().startswith("{")

@@ -12,7 +12,7 @@ from rondel_core.messages.conversation import ToolCall
 from rondel_core.text import encodable
 
 Ending = Literal["whole", "length", "window", "unknown", "dropped", "filtered", "refused"]
-"""From the best to the worst."""
+"""How a reply ended. The values are ordered from the best ending to the worst."""
 Chunk = dict[str, Any]
 
 UNSTATED = "unstated"
@@ -32,7 +32,7 @@ _NO_REASON_YET = ("null", "none", "unspecified", "finish_reason_unspecified")
 
 
 def ending_of(reason: str | None) -> Ending:
-    """Only a reason that is known to mean so gives `whole`."""
+    """Classify a provider's finish reason. An unfamiliar reason gives `unknown`, never `whole`."""
     return _ENDINGS.get(str(reason).lower().partition(":")[0].strip(), "unknown")
 
 
@@ -52,7 +52,7 @@ def count_in(holder: Any, name: str) -> int | None:
 
 
 def openai_usage(read: int, written: int, input_details: Any, output_details: Any) -> Usage:
-    """From the counts of Chat Completions or Responses, which name their details alike."""
+    """Build a `Usage` from the counts of Chat Completions or Responses, which name their details alike."""
     cached = min(count_in(input_details, "cached_tokens") or 0, read)
     newly_cached = min(count_in(input_details, "cache_write_tokens") or 0, read - cached)
     lifetimes = input_details.get("cache_write_tokens_details") if newly_cached else None
@@ -75,7 +75,10 @@ def tool_call(call_id: str | None, name: str, arguments: Any) -> ToolCall:
 
 @dataclass
 class Completion:
-    """Each protocol fills it in from its own events. Its fields are JSON, so that it can be stored as it is."""
+    """A reply, which each protocol's subclass fills in from its own events.
+
+    The fields are JSON, so that a reply can be stored as it is.
+    """
 
     content: list[str] = field(default_factory=list)
     reasoning: list[str] = field(default_factory=list)
@@ -108,15 +111,18 @@ class Completion:
     """The rest of the stream, from the first chunk whose reading raised."""
 
     limit: int | None = None
-    """The most tokens that the request allowed it."""
+    """The request's limit on the tokens of the reply."""
     copies: int = 1
     """How many replies the request asked for."""
     counted_before: int | None = None
-    """The provider's count of the conversation's last request, if the ledger has it."""
+    """The input tokens of the conversation's previous request, if the ledger has the provider's count."""
     is_from_ollama: bool = False
 
     def add(self, chunk: Chunk) -> None:
-        """If this raises, it has added no text and no tool call, so the chunk can be added again."""
+        """Read one chunk of the reply.
+
+        If this raises, no text and no tool call has been added, so the chunk can be added again.
+        """
         if chunk.get("error") or chunk.get("type") == "error":
             self.failure = chunk
         else:
@@ -130,10 +136,10 @@ class Completion:
         raise NotImplementedError
 
     def end(self, *, in_one_piece: bool) -> None:
-        """Nothing more will come, and the stream said so itself."""
+        """Called when the response is known to be complete: after `[DONE]`, or after a reply in one piece."""
 
     def opaque_parts(self) -> list[dict[str, Any]]:
-        """What the provider wants back with this reply."""
+        """The parts, such as signed reasoning, that later requests must send back with this reply."""
         raise NotImplementedError
 
     def billed_parts(self) -> list[BilledPart]:
@@ -163,7 +169,7 @@ class Completion:
             self.size += len(text)
 
     def salvaged_usage(self) -> Usage | None:
-        """Also looks in the chunks that were not parsed."""
+        """The reply's token counts, which may have to be read from the chunks that were left unparsed."""
         for data in self.unparsed:
             with suppress(ValueError, AttributeError, TypeError, RecursionError):
                 self._count(json.loads(data, strict=False))

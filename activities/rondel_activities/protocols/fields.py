@@ -24,13 +24,17 @@ def marks_cache(route: ModelRoute) -> bool:
 
 
 def limit_name(route: ModelRoute, quirks: Set[str]) -> str:
-    """On Chat Completions. Other servers may ignore the newer name without a word, and so set no limit at all."""
+    """The name under which a Chat Completions request sends the reply's token limit.
+
+    Only OpenAI and Azure get the newer name first. Other servers may silently ignore it, and so apply no
+    limit.
+    """
     preferred, other = LIMIT_NAMES[:2][:: 1 if route.price_list in ("openai", "azure") else -1]
     return other if preferred in quirks else preferred
 
 
 def with_params(body: Body, request: ModelRequest, own_limit: int | None) -> Body:
-    """The user's `params` have the last word, except over a limit that a budget sets."""
+    """Add the user's `params` to the body. They override every field except a limit that Rondel has set."""
     params = request.options.params
     return body | {key: value for key, value in params.items() if own_limit is None or key not in LIMIT_NAMES}
 

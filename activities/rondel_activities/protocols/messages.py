@@ -73,7 +73,7 @@ def build_body(request: ModelRequest, quirks: Set[str], own_limit: int | None) -
 
 
 def headers_for(body: Body) -> dict[str, str]:
-    """The SDK's own API version refuses the settings for sampling, on every model. The version before takes them."""
+    """Ask for the earlier API version if the body has sampling settings, which the SDK's own version refuses."""
     has_sampling = body.keys() & {"temperature", "top_p", "top_k"}
     return {"anthropic-version": _LAST_VERSION_WITH_SAMPLING} if has_sampling else {}
 
@@ -89,7 +89,7 @@ def _thinking(request: ModelRequest, quirks: Set[str], limit: int) -> Body:
             "thinking": {"type": "adaptive", "display": "summarized"},
             "output_config": {"effort": effort},
         }
-    # These models refuse to start thinking in the middle of a tool round that another began.
+    # Thinking stays off during a tool round that began without it, since these models refuse to start midway.
     asked = max(n for n, message in enumerate(request.messages) if message.role == "user")
     first = next((message for message in request.messages[asked:] if message.tool_calls), None)
     if first and not (first.opaque and first.opaque["parts"]):
@@ -102,7 +102,9 @@ def _thinking(request: ModelRequest, quirks: Set[str], limit: int) -> Body:
 
 
 def _tools(request: ModelRequest) -> list[Body]:
-    """A conversation that holds tool calls must declare tools, even if this step offers none."""
+    """The tools to declare. If the step offers none, the tools called earlier are declared, as the API
+    requires.
+    """
     called = dict.fromkeys(
         call["function"]["name"] for message in request.messages for call in message.tool_calls
     )
@@ -143,7 +145,7 @@ def _block(piece: Piece, request: ModelRequest) -> Body:
 @dataclass
 class MessageReply(Completion):
     blocks: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """By index. Each holds what has been streamed for it under `pieces`."""
+    """The reply's content blocks, by index. Each block keeps its streamed fragments under `pieces`."""
     reported: dict[str, Any] = field(default_factory=dict)
     """The last value of each field of the usage. They are totals so far, never to be added up."""
     stop_reason: str | None = None
@@ -248,7 +250,9 @@ class MessageReply(Completion):
         return parts
 
     def opaque_parts(self) -> list[dict[str, Any]]:
-        """Every block in its order, since thinking may come between the others."""
+        """All the reply's blocks in order, if any of them is thinking, since thinking may come between the
+        others.
+        """
         blocks = [each for each in self._whole_blocks() if each["type"] != "text" or each["text"].strip()]
         if not any(block["type"] in _THOUGHTS for block in blocks):
             return []
@@ -256,7 +260,7 @@ class MessageReply(Completion):
 
 
 def _usage(reported: dict[str, Any]) -> Usage | None:
-    """Here `input_tokens` leaves out what the cache read or wrote."""
+    """Convert Anthropic's counts to a `Usage`. Anthropic's `input_tokens` leaves out cache reads and writes."""
     fresh, written = count_in(reported, "input_tokens"), count_in(reported, "output_tokens")
     cached, newly_cached = (
         count_in(reported, f"cache_{verb}_input_tokens") or 0 for verb in ("read", "creation")

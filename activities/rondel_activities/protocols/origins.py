@@ -15,7 +15,9 @@ from rondel_core.replies.parsing import is_json_object
 
 
 class RollingDigest:
-    """Of a request up to some message. Cache marks are no part of it, since they move from turn to turn."""
+    """A digest of a request, built message by message. Cache marks are left out, since they move on each
+    turn.
+    """
 
     def __init__(self, *start: Any) -> None:
         self._hash = hashlib.blake2b(ascii(start).encode(), digest_size=16)
@@ -47,7 +49,8 @@ def for_route(messages: list[Message], route: ModelRoute, tools: list[dict[str, 
             message = message._replace(tool_call_id=next(ids))
         elif message.role == "assistant":
             opaque = message.opaque
-            # A call with no origin is from before there was any protocol but Chat Completions.
+            # A message with no recorded origin is taken to come from Chat Completions, as in the oldest
+            # stored runs.
             is_own = opaque["origin"] == origin if opaque else route.protocol == "chat"
             calls = [_call(call, calls_before + n, is_own) for n, call in enumerate(message.tool_calls)]
             is_valid = is_own and opaque and opaque.get("before") in (None, str(digest))
@@ -77,12 +80,18 @@ def opaque_of(completion: Completion, request: ModelRequest) -> Opaque | None:
 
 
 def _binds_reasoning(route: ModelRoute) -> bool:
-    """Claude signs its thinking together with all that came before it."""
+    """Whether reasoning is valid only after the very same messages. Claude signs its thinking together with
+    them.
+    """
     return route.protocol == "messages" or route.traits.claude is not None
 
 
 def _call(call: ToolCall, number: int, is_own: bool) -> ToolCall:
-    """Servers refuse a history whose arguments are not JSON. The tool's answer tells the model what it wrote."""
+    """Rewrite an earlier tool call so that the provider accepts it. A call from another model gets a new id.
+
+    Arguments that are not a JSON object become `{}`, since servers refuse them. The tool's answer still tells
+    the model what it wrote.
+    """
     name, written = call["function"]["name"], call["function"]["arguments"]
     arguments = written if is_json_object(written) else "{}"
     if is_own:

@@ -57,7 +57,9 @@ class ProviderError(Exception):
     code: str
     message: str
     outlook: Literal["temporary", "doubtful", "final"]
-    """`doubtful` gets two more tries: it may be a hiccup, but it is more often a wrong address."""
+    """Whether a retry may help. A `doubtful` error gets two more tries by default: it may pass, but more
+    often the endpoint's address is wrong.
+    """
     maybe_charged: bool = False
     retry_after: float | None = None
     response: Response | None = None
@@ -65,7 +67,7 @@ class ProviderError(Exception):
 
 
 def from_response(status: int, body: Any, headers: Mapping[str, str], route: ModelRoute) -> ProviderError:
-    """`body` is the error's JSON, or else its text."""
+    """Classify a provider's error response. `body` is the error's JSON, or else its text."""
     detail = body[0] if isinstance(body, list) and body else body
     detail = detail.get("error", detail) if isinstance(detail, dict) else detail
     whole = detail if isinstance(detail, str) else json.dumps(detail)
@@ -118,7 +120,7 @@ def from_response(status: int, body: Any, headers: Mapping[str, str], route: Mod
 
 
 def stated_context(error: ProviderError) -> int | None:
-    """The limit that a refusal for length names."""
+    """The context size, in tokens, that a provider names when it refuses a prompt as too long."""
     found = _STATED_CONTEXT.search(error.message)
     return int((found[1] or found[2]).replace(",", "")) if found else None
 

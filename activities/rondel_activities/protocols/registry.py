@@ -18,7 +18,7 @@ class Protocol:
     sdk: Literal["openai", "anthropic"]
     path: str
     build_body: Callable[[ModelRequest, Set[str], int | None], Body]
-    """Takes the settings that the endpoint has refused, and a limit of Rondel's own for the reply."""
+    """Builds the body from the request, the endpoint's quirks and any limit that Rondel puts on the reply."""
     completion: type[Completion]
     default_limit: int | None = None
     headers_for: Callable[[Body], dict[str, str]] = lambda body: {}

@@ -29,7 +29,7 @@ class Question:
     timeout: float | None = None
     retries: int | None = None
     templates: tuple[str, str | None] = ("", None)
-    """What `system` and `prompt` were made from, which tells how much of them other requests share."""
+    """The templates of `system` and `prompt`. They show how much of the text other requests will share."""
     files: Sequence[Attachment] = ()
     """For a judge: the attachments of the step that it judges."""
 
@@ -51,23 +51,23 @@ class ModelRequest:
     tools: list[dict[str, Any]]
     may_call_tools: bool
     models: int
-    """How many models take turns at it, with the fallbacks."""
+    """How many models the attempts rotate through: the step's model and its fallbacks."""
     model_of_item: bool
     files: Mapping[str, str]
     """Each attachment in base64, by its key."""
     shared_start: str | None = None
-    """A digest of what it asks to have cached for other requests."""
+    """A digest of the start of the prompt that is marked for caching, because other requests share it."""
     room: int | None = None
-    """A lower limit for the reply, after one of Rondel's own did not fit the model's context."""
+    """A lower token limit for the reply, set after Rondel's earlier limit did not fit the model's context."""
 
     fit: Fit | None = None
     """With compaction: how the conversation fits the model's context."""
     has_history: bool = False
-    """It holds earlier replies, which compaction could summarise."""
+    """Whether the conversation holds earlier replies, which compaction could summarise."""
     piece_end: int | None = None
-    """For a summary: how far into the older messages it reaches, unless that is to their end."""
+    """For a summary: where this piece ends in the text of the older messages. None for the last piece."""
     least_summary_bytes: int = 0
-    """For a summary: a shorter reply is too short for what it replaces."""
+    """For a summary: the fewest bytes that the reply must have to be accepted."""
 
     @property
     def is_flex(self) -> bool:

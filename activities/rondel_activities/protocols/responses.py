@@ -94,7 +94,7 @@ def _part(piece: Piece, request: ModelRequest, marks: bool) -> Body:
 @dataclass
 class Response(Completion):
     items: list[dict[str, Any]] = field(default_factory=list)
-    """Those that are done. A reasoning item is whole only then."""
+    """The output items that are done. A reasoning item is complete only then."""
     in_commentary: bool = False
 
     def _count(self, chunk: Chunk) -> None:
@@ -145,7 +145,10 @@ class Response(Completion):
             self.finish_reason = "incomplete"
 
     def billed_parts(self) -> list[BilledPart]:
-        """The usage leaves searches out. Opening a page, or finding text in one, is an item too but has no fee."""
+        """The reply's usage, with its web searches counted from the output items, since `usage` omits them.
+
+        Opening a page or finding text in a page is also a `web_search_call` item, but has no fee.
+        """
         searches = sum(
             item["type"] == "web_search_call" and (item.get("action") or {}).get("type", "search") == "search"
             for item in self.items

@@ -63,7 +63,9 @@ class ReplyStream:
         return _SECONDS_FOR_A_COUNT if self._completion.is_finished else self._max_silence
 
     async def _chunks(self) -> AsyncGenerator[str]:
-        """Some servers answer a request for a stream in one piece, which is then the only chunk."""
+        """Yield the data of each event. If the server answers in one piece instead, yield its body as the
+        only chunk.
+        """
         response = self._response
         blocks = response.aiter_bytes()
         body = bytearray(await anext(blocks, b""))
@@ -73,7 +75,7 @@ class ReplyStream:
             async for block in blocks:
                 yield block
 
-        # Told by its start, since servers mislabel both kinds.
+        # The first bytes decide whether this is a stream, since servers mislabel both streams and plain JSON.
         if not body.lstrip().startswith((b"{", b"<")) and (
             b"data:" in body or _EVENTS in response.headers.get("content-type", "")
         ):

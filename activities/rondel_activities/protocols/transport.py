@@ -28,7 +28,7 @@ _NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError, http
 # The turn has its own deadline. The client's timeout is for each read, which bounds nothing.
 _TIMEOUT = httpx2.Timeout(None, connect=10)
 STORE_HEADER, PROVIDER_HEADER = "x-rondel-store", "x-rondel-provider"
-"""What a run inside a metered command tells that command's gateway."""
+"""The headers by which a run inside a metered command tells the gateway its store and its provider."""
 _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=64)
 
 
@@ -53,7 +53,11 @@ class Endpoint:
     async def replying(
         self, path: str, content: bytes | None, headers: Mapping[str, str], completion: Completion
     ) -> AsyncIterator[httpx2.Response]:
-        """Whatever goes wrong, while the response is read too, raises a `ProviderError`."""
+        """Send a request and yield the response.
+
+        An HTTP or connection error is raised as a `ProviderError`, even if it comes while the response is
+        read.
+        """
         options = {"headers": {"Content-Type": "application/json", **self.headers, **headers}}
         # Posted as bytes: the SDKs' `create` would walk every message to check its type.
         send = self.client.get if content is None else partial(self.client.post, content=content)
@@ -120,14 +124,17 @@ class Endpoints:
             else sdk.AsyncAnthropic(**given, open_telemetry=False)
         )
         if route.provider != name or route.named_by_dotenv:
-            # An SDK takes these from its maker's variables whatever the URL, and has no argument against it.
+            # Clear the headers and account ids that the SDK took from its maker's environment variables. It
+            # sends them to any URL, and has no option to stop that.
             client._custom_headers = {}
             client.organization = client.project = None
         return sdk, client
 
 
 async def _keep_key_from_other_hosts(response: httpx2.Response) -> None:
-    """The client drops `Authorization` when it is redirected to another host, but not Anthropic's header."""
+    """Remove `x-api-key` on a redirect to another host. The HTTP client removes only `Authorization` by
+    itself.
+    """
     if (
         response.has_redirect_location
         and response.url.join(response.headers["location"]).netloc != response.url.netloc

@@ -104,7 +104,8 @@ def build_request(task: TurnTask, run: StoredRun, stored: Values, settings: Sett
         sharing = sharing_of(stored.tx, task, run, question, names, window and window + 1 - len(view))
         messages, shared = with_marks(messages, sharing, len(str(tools)))
     recipe = {
-        # As the flow wrote it, so that a fork with another `--model` still finds the turns that it shares.
+        # The model is named as the flow wrote it, so that a fork with another `--model` still finds the turns
+        # that it shares with the original run.
         "model": written[0],
         "system": new.add(question.system),
         "thread": thread,
@@ -176,7 +177,7 @@ def _new_entries(
         added.append(as_entry(stored.resolve(result), call["id"]))
     for key in steers.at(stored.tx, task.run, task.address):
         added.append(Entry("user", f"{STEER_OPENING}{stored.resolve(key)}"))
-    # A thread that is asked about one file again and again holds it once.
+    # A file that the conversation already holds is not attached again, unless older messages may be dropped.
     held = {file["key"] for entry in entries for file in entry.attachments}
     keeps_all = not any(
         getattr(run.step(task.node), name, None) for name in ("window", "window_tokens", "compact")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from rondel_core.messages.conversation import Message, Piece
 
 _LEAST_SHARED = 1024
-"""In characters. No provider caches less."""
+"""The shortest start of a prompt, in characters, that gets a cache mark. No provider caches less."""
 _LONGEST_LINE_GIVEN_UP = 200
 
 
@@ -25,15 +25,15 @@ class SharedStart:
 class Sharing:
     starts: Sequence[SharedStart] = ()
     follows: bool = False
-    """It begins with an earlier request, which was cached to its end."""
+    """Whether the request begins with an earlier request, which was cached to its end."""
     is_followed: bool = False
-    """A later request is likely to begin with all of it."""
+    """Whether a later request is likely to begin with the whole of this request."""
 
 
 def with_marks(
     messages: Sequence[Message], sharing: Sharing, tool_size: int
 ) -> tuple[list[Message], str | None]:
-    """Also gives the text of the first shared start that is worth a mark."""
+    """Give the messages with cache marks added, and the text of the first shared start that got a mark."""
     marked, shared = list(messages), None
     for start in sharing.starts:
         if (place := _place_of(start, messages)) is None:
@@ -53,7 +53,7 @@ def with_marks(
 
 
 def _place_of(start: SharedStart, messages: Sequence[Message]) -> tuple[int, int] | None:
-    """A message's position, and a length of its text."""
+    """Where a shared start ends: the position of a message, and an offset into that message's text."""
     has_system = messages[0].role == "system"
     if start.prompt is not None:
         prompt = messages[has_system]
@@ -64,7 +64,10 @@ def _place_of(start: SharedStart, messages: Sequence[Message]) -> tuple[int, int
 
 
 def _clean_cut(text: str, length: int) -> int:
-    """At the end of a line or a word, and with no blank part, which a provider would refuse."""
+    """Move a cut in `text` back to the end of a line or a word.
+
+    Neither side of the cut may be only whitespace, since a provider would refuse such a part.
+    """
     if not text[length:].strip():
         return len(text)
     line, word = (text.rfind(space, 0, length) + 1 for space in "\n ")

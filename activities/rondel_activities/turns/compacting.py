@@ -29,7 +29,7 @@ def needs_room(task: TurnTask, request: ModelRequest) -> bool:
 
 
 def make_room(request: ModelRequest, fit: Fit, new: NewValues) -> TurnResult:
-    """Raises the `Fault` of a conversation that no summary would make fit."""
+    """Start a summary that makes room in the conversation. Raises a `Fault` if no summary would make it fit."""
     summary, earlier = fit.next_summary(), latest_summary(fit.entries)
     if fit.in_vain < MOST_IN_VAIN and fit.replaced_by(summary):
         piece_bytes = max(round(_PIECE * summary["limit"] * fit.bytes_a_token), _SMALLEST_PIECE)
@@ -81,7 +81,10 @@ def filled_context(completion: Completion) -> int | None:
 def read_summary(
     task: TurnTask, request: ModelRequest, completion: Completion, text: str, new: NewValues
 ) -> tuple[TurnResult, str]:
-    """The result, and the turn's note. No message leaves the conversation until every piece is summarised."""
+    """Read the reply to a request for a summary, and give the turn's result and its note.
+
+    No message leaves the conversation until every piece is summarised.
+    """
     assert task.compaction is not None and request.fit is not None
     compaction = task.compaction
     faults = {

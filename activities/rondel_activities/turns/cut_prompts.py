@@ -61,13 +61,19 @@ def cut_prompt(request: ModelRequest, completion: Completion) -> CutPrompt | Non
 
 
 def tokens_sent(request: ModelRequest, counted: int) -> int:
-    """The provider's count, unless the text makes more. A count that is too low would put a summary off."""
+    """Estimate the request's input tokens: the provider's count, raised if the text clearly has more.
+
+    A count that is too low would delay a summary.
+    """
     most_needed = _characters(request.messages) // _CHARACTERS_A_TOKEN
     return counted if counted >= most_needed else max(counted, min(most_needed, _parts(request.messages)))
 
 
 def _ollama_cut(request: ModelRequest, counted: int, counted_before: int | None) -> bool:
-    """Ollama counts cached tokens too. It drops the oldest messages, and then halves a message that is still too long.
+    """Whether Ollama has cut the prompt.
+
+    Ollama's count includes cached tokens. It drops the oldest messages, and then halves a message that is
+    still too long.
 
     After it has dropped messages, the count stays close to the context's size. So the first sign is a count
     that has not grown with the conversation.
@@ -87,7 +93,11 @@ def _ollama_cut(request: ModelRequest, counted: int, counted_before: int | None)
 
 
 def _other_server_cut(request: ModelRequest, counted: int) -> bool:
-    """A server may leave cached tokens out and not report them, so a count that a cache can explain is believed."""
+    """Whether a server other than Ollama has cut the prompt.
+
+    A server may leave cached tokens out of its count without saying so. A low count is therefore accepted if
+    it fits the messages that are new since the previous request.
+    """
     messages, new = request.messages, _since_last_request(request.messages)
     least = tokens_sent(request, counted)
     if least < _SHORTEST_CUT_PROMPT or not _SMALLEST_CONTEXT <= counted < _MARGIN * least:

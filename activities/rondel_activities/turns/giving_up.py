@@ -1,4 +1,6 @@
-"""What a turn's failure says, and whose it is, once it waits no longer for its provider."""
+"""The failure of a turn that stops retrying its provider: its message, and whether it fails the step or the
+run.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +17,9 @@ from rondel_core.text import counted
 from rondel_core.units import duration_text, utc_time
 
 _MAY_BE_THE_REQUEST = ("PROVIDER_UNAVAILABLE", "CONNECTION_LOST", "BAD_RESPONSE", "REPLY_INCOMPLETE")
-"""One request can cause these every time. So after a step's own `retries`, they are that step's failure."""
+"""Errors that a particular request can cause on every attempt. If the step sets `retries` and uses them up,
+these fail only the step, and not the run.
+"""
 
 
 def transient_failure_of(error: ProviderError) -> TransientFailure:

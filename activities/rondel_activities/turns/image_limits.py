@@ -25,7 +25,7 @@ _CLAUDES_MOST_BYTES = 5 * limits.MEGABYTE * 3 // 4
 def within_limits(
     files: Sequence[Attachment], contents: Mapping[str, str], route: ModelRoute
 ) -> dict[str, str]:
-    """`contents` has each file in base64, by its key, and so has the result."""
+    """Give `contents` with each oversized image scaled down. Both mappings hold files in base64, by key."""
     is_claude = route.protocol == "messages" or route.traits.claude is not None
     images = [file for file in files if "pixels" in file]
     side = _LONGEST_SIDE_OF_MANY if is_claude and len(images) > _MANY_IMAGES else _LONGEST_SIDE
@@ -38,7 +38,7 @@ def within_limits(
     return fitted
 
 
-# Every later turn of a conversation sends its images again.
+# Cached, because every later turn of a conversation sends its images again.
 @cached(
     LRUCache(128 * limits.MEGABYTE, getsizeof=len),
     key=lambda key, _, side, most_bytes: (key, side, most_bytes),

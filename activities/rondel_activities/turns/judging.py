@@ -57,7 +57,7 @@ def _asked(names: Mapping[str, Any]) -> tuple[Any, list[Attachment]]:
 
 
 def judge_prompts(judge: Judge, names: Mapping[str, Any]) -> tuple[str, str]:
-    """The system message and the user message."""
+    """Give the system message and the user message of a judge's request."""
     rendered = render_value(judge.criteria, names)
     criteria = [as_text(each) for part in rendered for each in (part if isinstance(part, list) else [part])]
     system = render(judge.instructions or _INSTRUCTIONS, names)
@@ -71,7 +71,7 @@ def judge_prompts(judge: Judge, names: Mapping[str, Any]) -> tuple[str, str]:
 
 
 def read_verdict(reply: str) -> tuple[bool, str]:
-    """Whether it passed, and why."""
+    """Read from a judge's reply whether the response passed, and why."""
     try:
         verdict = read_json(reply, partial(misfit, _LENIENT))
     except UnreadableError:

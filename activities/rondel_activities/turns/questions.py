@@ -71,7 +71,10 @@ def with_reasons(prompt: str, names: dict[str, Any]) -> str:
 
 
 def _with_whole_request(names: dict[str, Any]) -> dict[str, Any]:
-    """An agent that remembers is sent the run's input only once, so its later prompts do not state the task."""
+    """Put the run's input before the request that a judge is shown, unless the request contains it already.
+
+    An agent with a conversation is sent the input only once, so its later prompts do not state the task.
+    """
     task, asked = as_text(names.get("input")), as_text(names.get(REQUEST))
     return names if task in asked else names | {REQUEST: _joined(task, asked)}
 

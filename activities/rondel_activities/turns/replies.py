@@ -67,7 +67,10 @@ class ParsedReply:
 def read_reply(
     task: TurnTask, request: ModelRequest, completion: Completion, capped_by: str | None
 ) -> ParsedReply | None:
-    """None for an empty reply. `capped_by` is the owner of a budget that set the request's `max_tokens`."""
+    """Turn a reply into a result, a request for repair or a failure. None if the reply is empty.
+
+    `capped_by` is the owner of the budget that set the request's `max_tokens`, if a budget did.
+    """
     text, thoughts = split_reasoning(joined(completion.content))
     reasoning, refusal = joined([*completion.reasoning, thoughts]), joined(completion.refusal)
     new, ending = NewValues(), completion.ending
@@ -134,7 +137,10 @@ def read_reply(
 
 
 def _require_whole_json(question: Question, text: str) -> None:
-    """For a cut reply. JSON that is found inside one may be an example or a first try, and a number may lack digits."""
+    """Reject a cut reply that should be JSON, unless its whole text is one JSON object.
+
+    JSON that is found inside a cut reply may be an example or a first try, and a number may lack digits.
+    """
     if question.reads_as in ("json", "verdict") and not is_json_object(text):
         raise UnreadableError("it is not whole JSON")
 
@@ -151,7 +157,9 @@ def _after_cut_prompt(task: TurnTask, request: ModelRequest, cut: CutPrompt, new
 def _why_unusable(
     task: TurnTask, request: ModelRequest, completion: Completion, text: str
 ) -> tuple[str, Fault] | None:
-    """The turn's note, and its failure."""
+    """Give the turn's note and its failure if the reply was refused, filtered or unusably cut. Otherwise
+    None.
+    """
     ending, refusal = completion.ending, joined(completion.refusal)
     if refusal or ending == "refused":
         return "refusal", Fault(
@@ -173,7 +181,11 @@ def _why_unusable(
 
 
 def _with_own_ids(calls: list[ToolCall], task: TurnTask, request: ModelRequest) -> list[ToolCall]:
-    """Some servers give no id, or the same to every call. Others count calls, and count anew after a summary."""
+    """Give each tool call an id that no other call in the request has.
+
+    Some servers give no id, or the same id to every call. Others number the calls, and start again after a
+    summary.
+    """
     named: dict[str, ToolCall] = {}
     taken = {"", *(message.tool_call_id for message in request.messages)} if calls else set()
     for number, call in enumerate(calls):
@@ -240,7 +252,10 @@ def _repair(task: TurnTask, request: ModelRequest, text: str, fault: str, new: N
 def unread_reply(
     task: TurnTask, request: ModelRequest, completion: Completion, capped_by: str | None, fault: Fault
 ) -> ParsedReply:
-    """A failure that keeps the reply as it came. Nothing here looks into the reply, since that is what raised."""
+    """Make the failure for a reply whose reading raised, and keep the raw reply for `read_again`.
+
+    The reply is not parsed here, since that could raise again.
+    """
     new = NewValues()
     result = failed(task, request.question.label, fault, new)
     raw = json.dumps(vars(completion) | {"usage": None})  # As text, since it may hold a NaN.
@@ -258,7 +273,9 @@ def unread_reply(
 
 
 def read_again(task: TurnTask, request: ModelRequest, unread: dict[str, Any]) -> ParsedReply | None:
-    """None if the reply that `unread_reply` kept is still of no use, so that the model must be asked again."""
+    """Parse a reply that `unread_reply` kept. None if it is still of no use, so that the model must be asked
+    again.
+    """
     completion = PROTOCOLS[unread["protocol"]].completion(**json.loads(unread["completion"]))
     if unread["request"] != request.key or unread["protocol"] != request.route.protocol:
         return None

@@ -15,7 +15,8 @@ def reused_answer(tx: Transaction, task: TurnTask, request: ModelRequest) -> Tur
     answer = reuse.find(tx, task.run, task.address, request.key, request.route.name)
     if answer is None or not _serves(answer.result, request):
         return None
-    # The request does not say under which name its conversation is kept.
+    # The request's key does not include the name of the `thread` variable, so the reused conversation is put
+    # under this step's name for it.
     name, heads = request.thread_variable, list(answer.result.variables.values())
     threads = {name: heads[0]} if name and heads else {}
     result = replace(answer.result, variables=threads, reused=True)

@@ -37,7 +37,10 @@ def sharing_of(
     names: dict[str, Any],
     room: int | None,
 ) -> Sharing:
-    """`room` is how many more messages fit before a `window` starts to drop some."""
+    """Work out which parts of this request other requests will share, so that cache marks can be placed.
+
+    `room` is how many more messages fit before a `window` starts to drop some.
+    """
     step, loops = run.step(task.node), _loops_around(tx, task, run)
     is_conversation = task.role == "step" and (
         isinstance(step, TalkStep) or bool(getattr(step, "thread", None))
@@ -68,7 +71,8 @@ def _loops_around(tx: Transaction, task: TurnTask, run: StoredRun) -> list[_Loop
     depths = [depth for depth, step in enumerate(line) if step.kind in LOOP_UNITS]
     loops = []
     for depth, (path, number) in zip(depths, task.path.loops(), strict=False):
-        # A loop's note is not in the store yet only if a turn beside this one carries it, so there are several.
+        # The cap is unknown only while a parallel turn still carries the loop's note to the store. The loop
+        # then has several iterations, so at least one more is assumed.
         cap = (
             task.notes.loops[path].cap if path in task.notes.loops else progress.loop_cap(tx, task.run, path)
         )
@@ -91,7 +95,9 @@ def _shared_start(
 
 
 def _neighbours(task: TurnTask, run: StoredRun, question: Question, loops: list[_Loop]) -> tuple[bool, bool]:
-    """Whether this voice has spoken in this conversation before, and whether it will again."""
+    """Whether a request with the same model, system prompt and tools comes before this one in the
+    conversation, and whether one comes after it.
+    """
     step, reads = run.step(task.node), root_reads(question.templates[0])
     if not isinstance(step, PromptStep):
         talk = loops[-1]

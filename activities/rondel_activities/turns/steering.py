@@ -33,14 +33,22 @@ async def request_for(context: WorkerContext, task: TurnTask, step: str | None) 
 
 
 def _takes_steers(task: TurnTask, run: StoredRun) -> bool:
-    """Not a judge or a repair. A tool round does if its step compacts, since such a step may last all night."""
+    """Whether a steer may be added to this turn.
+
+    A step's first turn takes steers, and a judge or a repair does not. A turn after a tool round does if its
+    step compacts, since such a step may last all night.
+    """
     step = run.step(task.node)
     is_long_agent = bool(task.tool_results) and isinstance(step, PromptStep) and step.compact is not None
     return task.role == "step" and (task.thread is None or is_long_agent)
 
 
 def _bind_steers(context: WorkerContext, task: TurnTask, step: str | None, tx: Transaction) -> None:
-    """Not to a turn that is answered or being asked, and not to one that a fork may reuse."""
+    """Bind the waiting steers to this turn.
+
+    Nothing is bound if the run is paused, or if the turn is answered, in flight, or reusable from a fork's
+    original.
+    """
     if context.admit(tx, task) is not None or results.get(tx, task.run, task.address, TurnResult) is not None:
         return
     holder = claims.get(tx, task.run, task.address).worker_id

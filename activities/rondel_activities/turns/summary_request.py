@@ -15,7 +15,11 @@ _LEAST_PIECE = 100
 
 
 def summary_request(request: ModelRequest, compaction: Compaction, so_far: str) -> ModelRequest:
-    """`request` is that of the turn which needs the room, routed to the model that writes the summary."""
+    """Build the request that summarises the next piece of the older messages.
+
+    `request` belongs to the turn that needs the room, and is already routed to the model that writes the
+    summary.
+    """
     assert request.fit is not None
     fit, new, summary = request.fit, request.values, compaction.summary
     kept = (fit.entries[position].text for position in summary["kept"])
@@ -30,7 +34,8 @@ def summary_request(request: ModelRequest, compaction: Compaction, so_far: str) 
     room = compaction.piece_bytes - len("".join(prompts("")).encode(errors="replace"))
     most = max(room, compaction.piece_bytes // 4)
     if compaction.failures:
-        # A weak model copies the messages out until it is cut short, however few words it is asked for.
+        # Halve the piece after each failed summary. A weak model copies the messages out until it is cut
+        # short, however few words it is asked for.
         left = len(material[compaction.done :].encode(errors="replace"))
         most = min(most, left) // 2**compaction.failures
     piece = next_piece(material, compaction.done, max(most, _LEAST_PIECE))
