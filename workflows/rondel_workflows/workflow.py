@@ -75,7 +75,9 @@ class RunWorkflow:
             return {"stop_reason": await self._end_early(effects, error, verdict)}
 
     async def _end_early(self, effects: Effects, error: Exception, verdict: Verdict) -> str:
-        """Gives the stop reason, or raises if the run has failed."""
+        """Record the end of a run that an exception stopped. Gives the stop reason, or raises if the run has
+        failed.
+        """
         if isinstance(error, Halted):
             if (reason := error.reason) != "stale":
                 effects.notes.output = error.output or effects.notes.output
@@ -97,7 +99,9 @@ class RunWorkflow:
 
     @workflow.signal(name=WAKE_SIGNAL)
     def wake(self) -> None:
-        """Says only that the store has news."""
+        """Wake the branches that wait for an approval or for the end of a pause. They read what happened from
+        the store.
+        """
         if self._effects:
             self._effects.wakes += 1
 
@@ -154,7 +158,9 @@ def _read_start(raw: RawValue, seal: Seal) -> WorkflowInput:
 
 
 class GivingSeal(Interceptor):
-    """For a worker's `interceptors`. It is how the workflow gets the seal, which no history may hold."""
+    """A worker's interceptor that hands the seal to the workflow. The seal must not be an argument, since
+    arguments are stored in the history.
+    """
 
     def __init__(self, seal: Seal) -> None:
         self._seal = seal

@@ -52,14 +52,15 @@ from rondel_workflows.interpreter.place import Place
 
 # Activities count their own attempts and name their own waits, so a crash is never backed off.
 _UNTIL_IT_WORKS = RetryPolicy(initial_interval=timedelta(seconds=1), backoff_coefficient=1)
-# Long, since Temporal Cloud bills each heartbeat. It only finds a task that got lost: the lease makes takeover quick.
+# The timeout is long, since Temporal Cloud bills each heartbeat. It is needed only to find a lost task,
+# because a dead worker is found sooner by its lease.
 _HEARTBEAT_TIMEOUT = timedelta(seconds=40)
 # Temporal takes a workflow's heartbeats one at a time. Past this width they are spaced out, or they would choke it.
 _WIDTH_AT_FULL_BEAT = 200
 _NO_LIMIT = timedelta(days=3650)
 _LOCAL_TIMEOUT = timedelta(minutes=10)
 _LARGEST_HISTORY_BYTES = 16 * 1024 * 1024
-"""Not counting the position that it began with."""
+"""The history size at which the workflow continues as new. A position loaded from the store does not count."""
 _NARROW = 100
 _MISSES_THAT_END_A_WALK = 64
 
@@ -94,11 +95,16 @@ class Effects:
         self._loaded_bytes = 0
         self._draining = False
         self.advanced = False
-        """Whether anything has been finished in this history. Until then, a new one would get no further."""
+        """Whether any work has finished in this history. Until some has, continuing as new would make no
+        progress.
+        """
         self.wakes = 0
 
     def checkpoint(self) -> None:
-        """Called before each step, which is where a branch can stop and be picked up again."""
+        """Raise if the run is cancelled, or if the history is full and the workflow must continue as new.
+
+        Called before each step, which is where a branch can stop and be picked up again.
+        """
         # A cancel is not delivered if the activity that it races completes first.
         if workflow.cancellation_reason() is not None:
             raise asyncio.CancelledError
@@ -108,7 +114,8 @@ class Effects:
 
     def _is_history_full(self) -> bool:
         info = workflow.info()
-        # Draining stalls a wide fan-out, so it gets a longer history.
+        # Continuing as new waits for every branch to stop. That stalls a wide fan-out, which therefore gets a
+        # longer history.
         allowed = self._start.activities_per_history * max(1, self._widest / _NARROW)
         long = info.is_continue_as_new_suggested() and self._widest <= _NARROW
         full = (self._activities >= allowed or long) and self.advanced
@@ -137,7 +144,9 @@ class Effects:
         )
 
     async def run(self, task: RecordedTask[Recorded], place: Place, label: str) -> Recorded:
-        """A turn or a function: recalled from an earlier epoch, reused from a fork's original, or done now."""
+        """Get the result of a turn or a function: recall it from an earlier epoch, reuse it in a fork, or run
+        it.
+        """
         variables = place.variables
         task = replace(task, may_reuse=self._start.forked and not variables.diverged, width=place.width)
         task.budgets = list(place.budgets)
@@ -191,7 +200,9 @@ class Effects:
         return decode_result(task.result_type, reply)
 
     async def _until_woken(self, wakes_before: int) -> None:
-        """A paused run waits here with no timer and no activity, so its history does not grow."""
+        """Wait for the next wake signal. No timer or activity is used, so a paused run's history does not
+        grow.
+        """
         await workflow.wait_condition(lambda: self.wakes > wakes_before)
 
     async def evaluate(
@@ -210,14 +221,21 @@ class Effects:
         return (await self._record(RecordTask(**self._run, collect=(loop, length)))).value
 
     async def clock(self, path: str, *, is_budget: bool) -> float:
-        """When the step's time began. The store keeps that, so a new epoch gives the step no more of it."""
+        """The time at which the step's timeout or time budget began.
+
+        The store keeps that time, so a new epoch does not restart the clock.
+        """
         return (await self._record(RecordTask(**self._run, clock=(path, is_budget)))).began_at
 
     async def save_piece(self, number: int, piece: str) -> None:
         await self._record(RecordTask(**self._run, save_piece=(number, piece)))
 
     async def load_piece(self, number: int) -> str:
-        """Through the queue, since local activities report together, and all the pieces would not fit one message."""
+        """Load one piece of the interpreter's position from the store.
+
+        This is a regular activity. Local activities report their results in one message, which all the pieces
+        would not fit.
+        """
         task = RecordTask(**self._run, load_piece=number)
         reply = await self._queued(task.activity, self._with_notes(task))
         self._loaded_bytes += len(reply)
@@ -234,7 +252,7 @@ class Effects:
     async def finish_early(
         self, reason: StopReason, verdict: Verdict, failure: Failure | None = None
     ) -> None:
-        """The run keeps its best output so far."""
+        """End the run before its last step. The run keeps its best output so far."""
         task = FinishTask(**self._run, stop_reason=reason, early=True, failure=failure, verdict=verdict)
         await self._local(task, RecordResult)
 
@@ -256,7 +274,9 @@ class Effects:
     async def _local(
         self, task: ActivityTask, kind: type[Result], summary: str | None = None, width: int = 1
     ) -> Result | NoResult:
-        """What this worker cannot finish soon goes on through the queue."""
+        """Run the task as a local activity. If this worker cannot finish it soon, send it through the task
+        queue.
+        """
         message = self._with_notes(task)
         reply = await workflow.execute_local_activity(
             task.activity,

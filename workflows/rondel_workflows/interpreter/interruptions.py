@@ -10,7 +10,7 @@ from rondel_core.messages.refs import Ref
 
 
 class Failed(Exception):
-    """A step around it may retry, or go on."""
+    """A step has failed. An enclosing step may retry it, or go on without it."""
 
     def __init__(self, failure: Failure) -> None:
         super().__init__(failure.code)
@@ -19,7 +19,7 @@ class Failed(Exception):
 
 
 class Halted(Exception):
-    """The run is over for this execution. Nothing catches it but the top."""
+    """This execution of the workflow must end. Only the top of the workflow handles this, and no step does."""
 
     def __init__(self, reason: StopReason | Literal["stale"], output: Ref = None) -> None:
         super().__init__(reason)
@@ -28,4 +28,4 @@ class Halted(Exception):
 
 
 class Suspended(Exception):
-    """The history is long enough. Every branch stops at its next step, to go on in a new one."""
+    """Stops a branch before its next step, because the history is full or the fan-out is being abandoned."""

@@ -19,9 +19,9 @@ _FREE_IN_PYTHON = ("iteration", "previous", "run", "loops")
 @dataclass(frozen=True)
 class Place:
     scopes: tuple[Variables, ...]
-    """Innermost first. Only the first is written to."""
+    """The scopes of variables, innermost first. Only the first is written to."""
     judged_in: Frame
-    """The frame whose verdict takes in those of the steps that end here."""
+    """The frame that collects the verdicts of the steps that end here."""
     built_ins: dict[str, Ref] = field(default_factory=dict)
     path: Address = field(default=Address())
     iteration: int | None = None
@@ -31,14 +31,14 @@ class Place:
     budgets: tuple[tuple[int, str], ...] = ()
     width: int = 1
     public: bool = False
-    """Variables set here are the run's."""
+    """Whether the variables set here are the run's own, and so are reported to the store."""
     shown: bool = False
-    """A value made here is the run's best output so far."""
+    """Whether a value made here becomes the run's best output so far."""
     only_shown: str | None = None
     attempt: str = ""
-    """Sets the addresses of a step apart from those of an attempt that its guard rejected."""
+    """Added to a step's addresses, to tell them from those of an earlier attempt that its guard rejected."""
     abandoned: tuple[Callable[[], bool], ...] = ()
-    """Each says whether a `fail_fast` around this place has had a failure."""
+    """One function for each enclosing fan-out. It is true after a halt, or after a failure under `fail_fast`."""
     workbench: Workbench | None = None
     loop_names: tuple[dict[str, Ref], ...] = ()
     """The item and the index of each loop around this place, innermost first. They hide the flow's variables."""
@@ -67,7 +67,10 @@ class Place:
         self.judged_in.verdict = combine(self.judged_in.verdict, verdict)
 
     def judged_apart(self, frame: Frame) -> Place:
-        """What ends here goes into this frame's verdict. It counts for more only if the frame's owner passes it on."""
+        """Give a place whose steps add their verdicts to `frame`.
+
+        Those verdicts reach the enclosing steps only if the frame's owner passes them on.
+        """
         return replace(self, judged_in=frame)
 
     def of(self, node: Node) -> Place:

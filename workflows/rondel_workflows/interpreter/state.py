@@ -27,9 +27,9 @@ class Variables:
     last: Ref = None
     before_last: Ref = None
     failed: list[str] = field(default_factory=list)
-    """The names whose steps failed, which leaves them null or out of date. No check passes by them."""
+    """The variables whose steps failed, which left them null or out of date. They cannot make a check pass."""
     passed_over: Failure | None = None
-    """The failure for which `last` is null."""
+    """The failure that left `last` null, when the flow went on past it."""
     fatal: Failure | None = None
     """In a `partial` parallel step: the failure that ended this branch."""
 
@@ -51,7 +51,7 @@ class LoopState:
     marker_misses: int = 0
     """How many replies held the loop's marker in a way that did not count."""
     marker_doubt: str | None = None
-    """Why the latest of those did not count."""
+    """Why the marker did not count in the latest such reply."""
 
 
 @dataclass
@@ -93,7 +93,7 @@ class OptimizeState(LoopState):
     idle: int = 0
     """Iterations in a row that kept no try."""
     search: Search | None = None
-    """None until the start has been opened."""
+    """None until the `start` stage has run."""
 
 
 @dataclass
@@ -112,22 +112,24 @@ class TryState:
     samples: int = 0
     scores: list[float] = field(default_factory=list)
     best_scores: list[float] = field(default_factory=list)
-    """Samples of the best, taken in turn with its own."""
+    """Scores of the best try, sampled alternately with this try for comparison."""
     measured: dict[str, Ref] = field(default_factory=dict)
     slowest: float = 0
     reason: list[Ref] = field(default_factory=list)
-    """Why it is not kept, in parts. Empty while it still may be."""
+    """Why the try is not kept, as pieces of text. Empty while it may still be kept."""
     workbench: Workbench | None = None
     sampling: Frame | None = None
     verdict: Verdict = field(default_factory=Verdict)
     """The verdict of the steps that made this try and measured it."""
     diverged: bool = False
-    """In a fork: it has differed from the original's. Its siblings may still reuse their samples."""
+    """In a fork: this try has differed from the original run's. The other tries may still reuse their
+    samples.
+    """
 
 
 @dataclass
 class Search:
-    """Where an `optimize` is."""
+    """The progress of an `optimize`: its start, its best try and the current iteration."""
 
     start: TryState
     best: TryState
@@ -135,7 +137,7 @@ class Search:
     branch: Ref = None
     phase: Literal["propose", "measure", "decide"] = "propose"
     tries: list[TryState] = field(default_factory=list)
-    """Those of this iteration."""
+    """The tries of the current iteration."""
     seen: dict[str, str] = field(default_factory=dict)
     """The name of the try that first had each identity."""
     told: Ref = None
@@ -146,7 +148,7 @@ class Search:
     Once the best has been sampled again, the samples that got it kept are left out, since they were probably lucky.
     """
     spent: Failure | None = None
-    """A budget ran out in this iteration."""
+    """The failure of a budget that ran out in this iteration."""
 
 
 @dataclass

@@ -70,7 +70,7 @@ class Walker:
     async def sequence(
         self, nodes: list[Node], frame: Frame, place: Place, inline: InlineCheck | None = None
     ) -> Ref:
-        """The value of the last step that ran."""
+        """Run the steps in order, from where the frame left off. Gives the value of the last step that ran."""
         while frame.index < len(nodes):
             frame.child = frame.child or Frame()
             node = nodes[frame.index]
@@ -128,7 +128,10 @@ class Walker:
         work: Callable[[], Awaitable[Result]],
         iteration: bool = False,
     ) -> Result:
-        """A retry goes on from the step that failed: what was finished is kept."""
+        """Run `work`, and retry it after a failure as the step's `retries` allow.
+
+        A retry goes on from the inner step that failed, so finished work is kept.
+        """
         while True:
             try:
                 return await work()
@@ -195,8 +198,8 @@ class Walker:
         return wanted
 
     async def _run(self, node: Node, frame: Frame, place: Place, inline: InlineCheck | None) -> Ref:
-        # These time themselves. For the rest, the activities inside enforce the deadline, so that a call
-        # is closed and billed properly and nothing has to be cancelled.
+        # The kinds in `_SELF_TIMED` enforce their own timeout. For the rest, the activities inside enforce
+        # the deadline, so that a call is closed and billed properly and nothing has to be cancelled.
         if node.timeout is not None and node.kind not in _SELF_TIMED:
             frame.deadline = (
                 frame.deadline or await self.effects.clock(place.path, is_budget=False) + node.timeout
@@ -225,7 +228,7 @@ class Walker:
 
 
 def _verdict_of(node: Node, frame: Frame, place: Place) -> Verdict:
-    """Of a step that has given its value."""
+    """The verdict of a step that has ended with a value."""
     if (loop := frame.loop) is None:
         return combine(frame.verdict, Verdict(checked=node.is_check))
     assert loop.stop_reason is not None
@@ -237,7 +240,9 @@ def _verdict_of(node: Node, frame: Frame, place: Place) -> Verdict:
 
 
 def verdict_of_failure(node: Node, path: Address) -> Verdict:
-    """Of a failed step that the flow goes on past. No check inside it has held, and no list in it is whole."""
+    """The verdict of a failed step that the flow goes on past. Every check and `for_each` in it counts as
+    missed.
+    """
     inside = [node, *node.descendants()]
     misses = (Miss(each.index, path, "failed") for each in inside if each.is_check or each.kind == "for_each")
     return Verdict(tuple(misses), checked=any(each.is_check for each in inside))
@@ -252,7 +257,9 @@ def awaits_required_approval(node: Node, frame: Frame | None) -> bool:
 
 
 def _builds_on_failure(node: Node, place: Place) -> bool:
-    """A value that is only worked out from a failed step's says no more than that one does."""
+    """Whether this is a `set` that reads a failed step's variable. Its own variable then counts as failed
+    too.
+    """
     return node.kind == "set" and not node.handles_null and any(map(place.has_failed, node.reads))
 
 

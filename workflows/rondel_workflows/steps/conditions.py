@@ -23,7 +23,9 @@ def inline_check_for(node: Node) -> InlineCheck | None:
 async def verdict_on(
     visit: Visit, inline: InlineCheck | None, place: Place, last: Ref, kept: Ref, asked: Ref
 ) -> CheckResult:
-    """The conditions in order, up to the first that does not hold. `last` is the body's last value."""
+    """Evaluate a loop's conditions in order, up to the first that does not hold. `last` is the body's last
+    value.
+    """
     node, tests = visit.node, visit.node.loop.conditions
     first = (inline.verdict or await _check(visit, place, last, 0)) if inline else CheckResult(passed=True)
     verdict = first

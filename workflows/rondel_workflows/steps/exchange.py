@@ -14,7 +14,9 @@ from rondel_workflows.interpreter.walker import Visit
 
 
 async def exchange(visit: Visit, place: Place, voice: str, first: TurnTask) -> TurnResult:
-    """`first` is the turn that asks the question. Each later one gets its number as part of its address.
+    """Run turns until the model gives an answer.
+
+    `first` is the turn that asks the question. Each later turn gets its number as part of its address.
 
     Entered again after a failure, it finds its finished turns and tool calls recorded.
     """
@@ -47,7 +49,10 @@ async def exchange(visit: Visit, place: Place, voice: str, first: TurnTask) -> T
 
 
 async def listed_tools(visit: Visit) -> dict[str, Ref]:
-    """What the step's MCP servers offer is recorded, so its requests stay the same if a server changes."""
+    """List the tools of the step's MCP servers.
+
+    The list is recorded, so the step's requests stay the same if a server changes.
+    """
     node, place = visit.node, visit.place
     if not node.lists_tools:
         return {}
@@ -58,7 +63,10 @@ async def listed_tools(visit: Visit) -> dict[str, Ref]:
 async def _run_tools(
     effects: Effects, node: Node, place: Place, task: TurnTask, turn: TurnResult
 ) -> list[Ref]:
-    """In order. Those that need approval are all asked for before any is waited on."""
+    """Run a reply's tool calls in order, and give their results.
+
+    Every approval that the calls need is requested before any is waited for.
+    """
     results: dict[int, Ref] = {}
     listed = {LISTED: task.names[LISTED]} if LISTED in task.names else {}
     fields = effects.step_fields(node, place, node.tool_reads, given=listed)

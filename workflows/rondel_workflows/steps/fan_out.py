@@ -75,7 +75,11 @@ async def run_parallel(visit: Visit) -> Ref:
 
 
 async def _pass_over_failed_branches(visit: Visit) -> None:
-    """Unless all failed. Then none is kept as failed, so that a retry or a resume tries each again."""
+    """Go on past the failed branches of a `partial` parallel step, leaving their variables null.
+
+    If every branch failed, the step fails instead. No failure is then kept, so that a retry or a resume runs
+    each branch again.
+    """
     frame, steps = visit.frame, visit.node.steps
     failures = {index: ended.fatal for index, ended in sorted(frame.done.items()) if ended.fatal}
     if len(failures) == len(steps):
@@ -190,7 +194,8 @@ async def in_lanes(
     elif lanes:
         await asyncio.gather(*(lane() for _ in range(lanes)))
     ending = min(stops, key=_precedence, default=None)
-    # Not across continue-as-new: the branches still to open would take it for their own.
+    # A branch's divergence from a fork's original is not passed up before continue-as-new. The branches that
+    # are still to open would inherit it, and reuse nothing.
     if not isinstance(ending, Suspended):
         place.variables.diverged |= frame.diverged
     if ending:
@@ -198,5 +203,8 @@ async def in_lanes(
 
 
 def _precedence(stop: Exception) -> tuple[int, bool]:
-    """The run's own failure comes before an item's, or an `on_error` around the loop would pass over both."""
+    """The sort key that picks which branch's exception is raised.
+
+    A failure of the whole run comes before an item's, or an `on_error` around the loop would pass over both.
+    """
     return _PRECEDENCE.index(type(stop)), not (isinstance(stop, Failed) and stop.failure.of_run)

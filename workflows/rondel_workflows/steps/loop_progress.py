@@ -46,7 +46,7 @@ def goal_of(loop: LoopSkeleton) -> Goal:
 
 @contextmanager
 def reporting(visit: Visit, state: LoopState) -> Iterator[None]:
-    """Wraps a loop's iterations. The body sets `state.stop_reason` or raises."""
+    """Report how a loop ended, and set its counters. The `with` block must set `state.stop_reason` or raise."""
     try:
         yield
     except Failed as failed:
@@ -60,14 +60,17 @@ def reporting(visit: Visit, state: LoopState) -> Iterator[None]:
 
 
 def with_loop_names(visit: Visit, place: Place, body: Frame, index: int, items: dict[str, Ref]) -> Place:
-    """Inside an iteration, its item and its index hide any variables of the same names."""
+    """Give a place in which the iteration's item and index hide any variables of the same names."""
     counter = {visit.node.loop.index_as: index} if visit.node.loop.index_as else {}
     body.loop_names = items | counter | body.loop_names
     return replace(place, loop_names=(body.loop_names, *place.loop_names))
 
 
 def _set_counters(visit: Visit, state: LoopState) -> None:
-    """The last index stays after the loop, unless the flow or an outer loop has its own use for that name."""
+    """Set the variables for the loop's count and its last index, once the loop has ended.
+
+    The index is not set if the flow or an outer loop uses that name itself.
+    """
     loop, place = visit.node.loop, visit.place
     if loop.count_as:
         visit.walker.set(place, loop.count_as, state.iteration)

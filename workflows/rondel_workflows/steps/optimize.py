@@ -54,7 +54,11 @@ async def _open(visit: Visit) -> Search:
 
 
 async def _for_this_run(visit: Visit, place: Place, stage: Stage, **given: Ref) -> dict[str, Ref]:
-    """A stage that a fork does for itself without differing by it, and that no deadline stops."""
+    """Run a stage that every run must do for itself, such as opening its checkout.
+
+    A fork never reuses the stage, and running it does not stop the fork from reusing later steps. No deadline
+    applies.
+    """
     return await run_stage(
         visit, replace(place.in_branch(Variables(diverged=True)), deadline=None), stage, **given
     )
@@ -72,7 +76,9 @@ class _Loop:
         return self._visit.place.in_iteration(self._visit.node, self._state.iteration, self._loop.cap)
 
     async def go_round(self) -> None:
-        """Iteration 0 measures the start."""
+        """Run one iteration, keep its best try, and decide whether to stop. Iteration 0 only measures the
+        start.
+        """
         state, search = self._state, self._search
         kept = await self._iterate() if state.iteration else await self._measure_start()
         await self._keep(kept)
@@ -103,7 +109,7 @@ class _Loop:
             self._drop_repeats()
             search.phase = "measure"
         if search.phase == "measure":
-            # Timings would disturb each other.
+            # Tries that may be timed are measured one at a time, so that they do not slow each other down.
             one_at_a_time = self._options.in_repository or self._options.samples > 1
             await self._for_each_try(1 if one_at_a_time else count, self._take_first_sample)
             search.phase = "decide"
@@ -125,7 +131,10 @@ class _Loop:
         self._visit.frame.child = None
 
     async def _within_budget(self, made: TryState, work: Awaitable[None]) -> None:
-        """The iteration goes on to its end, so that a try which was paid for can still be kept."""
+        """Await a try's work. If a budget runs out, note that and drop only this try.
+
+        The iteration goes on to its end, so that another try which was paid for can still be kept.
+        """
         try:
             await work
         except Failed as failed:
@@ -160,12 +169,16 @@ class _Loop:
             return
         await take_sample(self._visit, self._search, made, place)
         if not made.reason and (bar := self._search.bar) is not None:
-            # One sample of several only has to look better.
+            # If more samples will follow, the first only has to beat the bar, and not by `min_gain`.
             goal = self._goal if self._options.samples == 1 else Goal(self._loop.minimizes)
             made.reason = _in_words(goal.why_not(made.scores, [bar]))
 
     async def _choose(self) -> TryState | None:
-        """The tries all come from the same best, so at most one is kept: the most promising that holds up."""
+        """Choose the try to keep: the one with the best first score, among those that further samples
+        confirm.
+
+        At most one is kept, since all the tries were made from the same best try.
+        """
         hopeful = [made for made in self._search.tries if not made.reason]
         hopeful.sort(key=lambda made: -self._goal.gain(made.scores[0], 0) if made.scores else 0)
         for position, made in enumerate(hopeful):
@@ -178,7 +191,10 @@ class _Loop:
         return None
 
     async def _confirm(self, made: TryState) -> None:
-        """Samples of the try and of the best alternate, so that a machine that slows down affects both."""
+        """Take the try's remaining samples, and give it a `reason` if it does not beat the best try.
+
+        Samples of the two alternate, so that a machine that slows down affects both.
+        """
         search, place = self._search, replace(self._place, path=try_at(self._place.path, made.candidate))
         has_rival = search.bar is not None
         while not made.reason:

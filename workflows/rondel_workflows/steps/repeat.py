@@ -104,7 +104,10 @@ async def _iterate(visit: Visit, state: RepeatState, body: Frame) -> None:
 
 
 def _count_gain(loop: LoopSkeleton, state: RepeatState, draft: Ref, score: float | None) -> None:
-    """Without a `score`, any draft that is new is a gain."""
+    """Count the iterations in a row with no gain, and stop the loop when they reach `patience`.
+
+    Without a `score`, any new draft is a gain.
+    """
     best = state.best_score
     better = not loop.scored or (score is not None and (best is None or goal_of(loop).is_enough(score, best)))
     state.idle = 0 if better and draft not in state.drafts else state.idle + 1
@@ -114,7 +117,10 @@ def _count_gain(loop: LoopSkeleton, state: RepeatState, draft: Ref, score: float
 
 
 def _keep_unchecked(visit: Visit, state: RepeatState, body: Frame) -> None:
-    """The budget ran out in mid-iteration. If none has ended, that one's draft is the best there is."""
+    """Stop the loop because the budget ran out in mid-iteration.
+
+    If no iteration has been kept yet, keep the unchecked draft of the unfinished iteration.
+    """
     keep, state.stop_reason = visit.node.loop.keep, "budget"
     if state.kept_iteration is None:
         state.kept = visit.place.read([keep]).get(keep) if keep else body.value

@@ -39,7 +39,8 @@ async def _take_turn(visit: Visit, state: TalkState, listed: dict[str, Ref]) -> 
     place = visit.place.in_iteration(node, state.iteration, loop.cap)
     part = ""
     if loop.selects:
-        # One party may then speak twice in a round, so the address says which turn of it this is.
+        # With `select`, a party may speak twice in a round, so the address includes the turn's number in the
+        # round.
         part = f"turn{party}"
         given = {"previous_result": state.kept or place.variables.last, **talk_so_far(visit)}
         fields = visit.effects.step_fields(node, place, [EVERYTHING], f"select{party}", given)

@@ -19,7 +19,8 @@ from rondel_workflows.interpreter.walker import Visit
 _AN_HOUR = 3600
 _TIMES_THE_BESTS_OWN = 10
 _LEAST_TIMEOUT = 30
-# Tests that fail may do so at once, which says nothing of how long passing takes.
+# The least timeout while the best try does not meet `require`. Failing tests may end at once, which says
+# nothing of how long passing tests take.
 _LEAST_TIMEOUT_UNTIL_MET = 600
 
 
@@ -40,7 +41,10 @@ def as_best(made: TryState) -> Ref:
 
 
 async def propose(visit: Visit, search: Search, made: TryState, body: Frame, place: Place) -> None:
-    """Each function's result holds the tree that it left, so the files follow the record through any crash."""
+    """Run the steps that make one try, and then commit the try.
+
+    Each function's result holds the tree of files that it left, so the files can be restored after a crash.
+    """
     node, best = visit.node, search.best
     assert node.loop.optimize is not None
     made.workbench = made.workbench or Workbench(
@@ -116,7 +120,9 @@ def _timeout_after(best: TryState) -> float:
 
 
 def _of_the_try(failed: Failed) -> Failure:
-    """Raises it again if it is the run's, a budget's or an enclosing step's."""
+    """Give a failure that belongs to the try alone. Raise it again if it is the run's, a budget's or an outer
+    step's.
+    """
     if failed.failure.owner is not None:
         raise failed
     return failed.failure
