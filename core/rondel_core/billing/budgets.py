@@ -26,7 +26,7 @@ class Meter:
 
     limit: int
     spent: int
-    """Settled, with unconfirmed calls at their reservations."""
+    """The amount that is spent. A call whose cost is unconfirmed counts at its full reservation."""
     held: int
     """Reserved by calls in flight."""
     fixed: int

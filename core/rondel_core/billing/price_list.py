@@ -18,14 +18,14 @@ def listing_of(model: str, route: ModelRoute) -> PriceCalculation | None:
 
 
 def listed_context(route: ModelRoute) -> int | None:
-    """How many tokens the model takes."""
+    """The size of the model's context in tokens, if the price list has it."""
     listing = listing_of(route.model, route)
     return listing.model.context_window if listing else None
 
 
 @lru_cache(maxsize=256)
 def _listing(model: str, price_list: str | None, base_url: str | None) -> PriceCalculation | None:
-    """Cached, because finding a model in the list takes far longer than pricing its tokens."""
+    """Find a model in the price list. Cached, because that takes far longer than pricing its tokens."""
     if not price_list:
         at_host = _looked_up(model, provider_api_url=base_url)
         maker = "openai" if model.startswith("text-embedding-") else None  # The list cannot tell by the name.

@@ -52,7 +52,7 @@ class Ceiling:
     """The most that a request can be billed, in picodollars."""
 
     fixed: int
-    """For all that is sent."""
+    """The most that the input can cost, with any fee for the request itself."""
     per_output_token: int
 
 
@@ -65,7 +65,10 @@ def terms_of(params: Mapping[str, Any], served: Mapping[str, Any] | None = None)
 def charge_for(
     usage: Usage, route: ModelRoute, served_as: str | None = None, terms: Terms | None = None
 ) -> Charge | None:
-    """None if the price is unknown. `served_as` is the name in the reply, which prices an Azure deployment."""
+    """Price a call's tokens. None if the price is unknown.
+
+    `served_as` is the model's name in the reply, by which an Azure deployment is priced.
+    """
     charge = _charge(usage, route, served_as, terms or {})
     if charge is None or not (usage.cached_tokens or usage.cache_write_tokens):
         return charge
@@ -105,7 +108,10 @@ def _charge(usage: Usage, route: ModelRoute, served_as: str | None, terms: Terms
 
 
 def _regional_factor(route: ModelRoute, in_us: bool) -> Decimal:
-    """Both makers add a tenth for their newer models when inference is kept within one region."""
+    """The factor by which rates rise when inference is kept within one region.
+
+    Anthropic and OpenAI both add a tenth for their newer models.
+    """
     is_regional = in_us or _OPENAI_REGION.match(route.base_url or "") is not None
     if is_regional and route.price and route.price.regional is not None:
         return route.price.regional
@@ -113,7 +119,9 @@ def _regional_factor(route: ModelRoute, in_us: bool) -> Decimal:
 
 
 def _at_own_price(usage: Usage, price: Price) -> Decimal | None:
-    """In dollars. None if the usage holds something for which the price has no rate."""
+    """The cost in dollars at a configured price. None if the usage holds something for which that price has
+    no rate.
+    """
     if not (price.input or price.output):
         return Decimal(0)
     long_writes = usage.hour_write_tokens + usage.half_day_write_tokens
@@ -165,7 +173,11 @@ def _rate_at(rate: Decimal | TieredPrices, input_tokens: int) -> Decimal:
 
 
 def ceiling_for(most_input: int, route: ModelRoute, terms: Terms) -> Ceiling | None:
-    """Each token at the highest rate that it can meet: any tier, hour or region, a long context or a cache write."""
+    """The most that a request can be billed. None if the model has no known price.
+
+    Each token is taken at the highest rate that could apply: any tier, hour or region, a long context or a
+    cache write.
+    """
     fee = Decimal(0)
     for_an_hour = "cache_control" in terms
     for_half_a_day = "12h" in terms.get("prompt_cache_options", "")
@@ -186,7 +198,8 @@ def ceiling_for(most_input: int, route: ModelRoute, terms: Terms) -> Ceiling | N
         fee = _highest(possible, ["requests_kcount"], most_input) / 1000
     else:
         return None
-    # A workspace at Anthropic can keep every request in the US, so only a request can say that it is not.
+    # A workspace at Anthropic can keep every request in the US. So the regional price is assumed, unless the
+    # request asks for `global`.
     may_be_in_us = route.protocol == "messages" and terms.get("inference_geo") != "global"
     factor = max(_regional_factor(route, may_be_in_us), _regional_factor(route, in_us=False))
     return Ceiling(
@@ -196,7 +209,10 @@ def ceiling_for(most_input: int, route: ModelRoute, terms: Terms) -> Ceiling | N
 
 
 def _possible_prices(model: ModelInfo, terms: Terms) -> Iterator[ModelPrice]:
-    """A call is priced when it ends, so by then the hour or the day may have changed."""
+    """Yield every set of prices that could apply to a call that is sent now.
+
+    A call is priced when it ends, and by then the hour or the day may have changed.
+    """
     now = datetime.now(UTC)
     yield from (model.get_prices(now), model.get_prices(now + timedelta(hours=1)))
     for each in model.prices if isinstance(model.prices, list) else ():

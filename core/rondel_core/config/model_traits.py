@@ -11,7 +11,7 @@ from typing import Literal
 Reasoning = Literal["none", "low", "medium", "high"]
 Version = tuple[int, int]
 LEAST_THINKING_TOKENS = 1024
-"""Of the Claude models that think within a budget of tokens."""
+"""The smallest thinking budget that is accepted by the Claude models that take such a budget."""
 
 _GPT = re.compile(r"(?:^|[/:])gpt-(\d)(?:\.(\d))?(?![\d.])")
 _O_SERIES = re.compile(r"(?:^|/)o\d(?:-|$)")
@@ -52,12 +52,16 @@ class Traits:
 
     @property
     def has_open_weights(self) -> bool:
-        """Anyone can serve it, so its name says nothing of its price."""
+        """Whether the model's weights are public. Anyone can then serve it, so its name says nothing of its
+        price.
+        """
         return _OPEN_WEIGHTS.search(self.name) is not None
 
     @property
     def takes_cache_options(self) -> bool:
-        """OpenAI's models that charge for a cache write, and let a request say where to make one."""
+        """Whether this is an OpenAI model that charges for a cache write, and lets a request say what to
+        cache.
+        """
         return self.gpt is not None and self.gpt >= (5, 6)
 
     @property
@@ -82,7 +86,7 @@ class Traits:
 
     @property
     def reasons_past_its_limit(self) -> bool:
-        """xAI's limit on a reply counts only the visible tokens, though the reasoning is billed too."""
+        """Whether the model's reasoning is billed but not bounded by the reply's token limit, as at xAI."""
         return _GROK_THAT_REASONS.search(self.name) is not None
 
     @property
@@ -94,7 +98,9 @@ class Traits:
         return _SHUTDOWN_OF.get(self.name) or _SHUTDOWN_OF.get(_SNAPSHOT.sub("", self.name))
 
     def nearest_effort(self, wanted: Reasoning) -> str | None:
-        """None for a model that does not reason."""
+        """The reasoning effort nearest to `wanted` that the model accepts. None for a model that does not
+        reason.
+        """
         gpt, claude = self.gpt, self.claude
         if (gpt and gpt < (5, 0)) or (claude and claude < (3, 7)):
             return None

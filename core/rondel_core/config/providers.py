@@ -27,7 +27,7 @@ class _Preset:
     price: Price | None = None
     """For a provider that no price list has."""
     protocol: ProtocolName = "chat"
-    """The best that `base_url` speaks."""
+    """The best protocol that the server at `base_url` speaks."""
 
 
 _OPENAI_URL = "https://api.openai.com/v1"
@@ -67,21 +67,24 @@ class ModelRoute:
     key_variable: str | None
     price_list: str | None
     price: Price | None
-    """From config.toml or the preset. It comes before the price list."""
+    """A price from config.toml or from the provider's preset. It overrides the price list."""
     protocol: ProtocolName = "chat"
     gateway: str | None = None
     """Inside a metered command, requests go here, and `key` is the gateway's."""
     named_by_dotenv: str | None = None
     """The variable that leads to `base_url`, if only the working folder's `.env` sets it."""
     is_key_withheld: bool = False
-    """The environment has a key, which is not sent to such an address."""
+    """The environment has a key, but it is not sent, because only the folder's `.env` names the endpoint."""
 
     @property
     def traits(self) -> Traits:
         return traits_of(self.model)
 
     def shutdown_warning(self, today: date) -> str | None:
-        """Only at the maker's own API: other hosts keep their own dates."""
+        """A warning that the model's maker has shut it down, or will.
+
+        Given only for the maker's own API, since other hosts have their own dates.
+        """
         if self.price_list not in ("openai", "anthropic") or (day := self.traits.shutdown) is None:
             return None
         return f"The maker of `{self.name}` {'shuts' if today < day else 'shut'} it down on {day}. Name a newer model."
@@ -144,7 +147,10 @@ class ModelRoute:
 
 
 def route_for(written: str, settings: Settings, *, written_for_chat: bool = False) -> ModelRoute:
-    """A step that is `written_for_chat` stays on Chat Completions, unless its provider names a protocol."""
+    """Find the provider, endpoint, key and protocol for a model's name as a flow wrote it.
+
+    A step that is `written_for_chat` stays on Chat Completions, unless its provider names a protocol.
+    """
     name = settings.config.aliases.get(written, written)
     return _route(name, *_split(name, settings.outside_gateway), settings, written_for_chat=written_for_chat)
 
@@ -152,7 +158,10 @@ def route_for(written: str, settings: Settings, *, written_for_chat: bool = Fals
 def route_for_program(
     written: str, protocol: ProtocolName, settings: Settings, provider: str | None = None
 ) -> ModelRoute:
-    """For a request of the user's own code. It goes where the code's own variables would have sent it."""
+    """Find the route for a request of the user's own code.
+
+    The request goes where the code's environment variables would have sent it without the gateway.
+    """
     own = settings.outside_gateway
     if not own.get("OPENAI_BASE_URL") and (older_name := own.get("OPENAI_API_BASE")):
         same_source = {"OPENAI_BASE_URL"} if "OPENAI_API_BASE" in own.only_in_dotenv else set()
@@ -239,7 +248,10 @@ def _own_price(name: str, provider: str, model: str, settings: Settings) -> Pric
 def _with_key(
     route: ModelRoute, variables: Sequence[str], address: str | None, settings: Settings
 ) -> ModelRoute:
-    """With the first of these keys that may be sent. `address` is the variable that leads to the route's URL."""
+    """Give the route the first key in `variables` that may be sent to its URL.
+
+    `address` is the name of the environment variable that leads to that URL.
+    """
     allowed = settings.secrets_for(address or "")
     variable = next((each for each in variables if allowed.get(each)), variables[0] if variables else None)
     key = allowed.get(variable or "")
@@ -279,7 +291,7 @@ def key_variables(settings: Settings) -> set[str]:
 
 
 def usable_providers(settings: Settings) -> list[str]:
-    """Those for which this process has an endpoint and, where one is needed, a key."""
+    """The providers for which this process has an endpoint and, where one is needed, a key."""
     usable = []
     for name in sorted({*_PRESETS, *settings.config.providers}):
         with suppress(StepError):

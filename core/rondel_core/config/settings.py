@@ -134,7 +134,9 @@ class Settings:
 
     @property
     def outside_gateway(self) -> Settings:
-        """Inside a metered command: with the endpoint that the command's worker has."""
+        """These settings without the gateway: inside a metered command, they name the endpoint that its
+        worker uses.
+        """
         if not self.get("RONDEL_GATEWAY_URL"):
             return self
         return self.but(
@@ -167,11 +169,16 @@ class Settings:
 
     @property
     def host_queues(self) -> list[str]:
-        """The queues of runs that touch this machine's files: under its first name, and under today's."""
+        """The task queues of runs that touch this machine's files, under the machine's first and current
+        names.
+        """
         return [self.queue_for(name) for name in dict.fromkeys((self.host, platform.node()))]
 
     def is_this_host(self, host: str) -> bool:
-        """A SQLite store is on one machine, so its runs are that machine's, whatever it was called."""
+        """Whether `host` names this machine.
+
+        With SQLite any name does, since the store and all its runs are on one machine.
+        """
         return host in (self.host, platform.node()) or self.database_url.startswith("sqlite:")
 
     def queue_for(self, host: str | None) -> str:

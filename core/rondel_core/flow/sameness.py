@@ -19,7 +19,7 @@ _TAG = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.DOTALL)
 
 
 def is_same_program(submission: Submission, compiled: dict[str, Any]) -> bool:
-    """`compiled` is the flow that the program gives today."""
+    """Whether `compiled`, the flow that the program compiles to at present, matches the stored run's flow."""
     if submission.flow == compiled:
         return True
     if submission.format == FORMAT or not submission.flow.get("open_scope"):
@@ -48,7 +48,8 @@ def _words(written: list[tuple[str, Any]]) -> set[str]:
         if key in _TEXTS
         for text in (value if isinstance(value, list) else [value])
     )
-    # Braces that were sent as they stood are a tag today.
+    # The current compiler writes a literal brace as a tag. That is undone first, so that the words between
+    # literal braces are found in both flows.
     return {
         word for text in texts for word in re.findall(r"\w+", _TAG.sub(" ", text.replace('{{ "{" }}', "{")))
     }

@@ -25,7 +25,8 @@ from pydantic import BaseModel
 Shape = dict[str, Any] | None
 
 _DEEPEST = 100
-# Stored values name their class's module. So a class of ours that users can hold keeps its first name there.
+# A stored value names its class's module. So each of Rondel's classes that users can hold is stored under the
+# module name with which it was first released.
 _RELEASED_AS = {
     "rondel_core.messages.conversation": "rondel_core.conversation",
     "rondel_client.submit.validation": "rondel._flows.report",
@@ -46,7 +47,7 @@ _SCALARS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
 
 
 def flatten(value: Any, depth: int = 0) -> tuple[Any, Shape]:
-    """Raises `ValueError` for a value that has no JSON form."""
+    """Split a value into plain JSON and its shape. Raises `ValueError` for a value that has no JSON form."""
     if depth > _DEEPEST:
         raise ValueError("it contains itself, or is nested too deeply")
     if isinstance(value, Enum):
@@ -79,7 +80,7 @@ def flatten(value: Any, depth: int = 0) -> tuple[Any, Shape]:
 
 
 def restore(plain: Any, shape: Shape) -> Any:
-    """Always a fresh copy, so the caller may change it."""
+    """Rebuild a value from its JSON and its shape. The result is a fresh copy, so the caller may change it."""
     shape = shape or {}
     name, found = shape.get("is"), _find_class(shape)
     if name in _SCALARS:
@@ -144,7 +145,8 @@ def _find_class(shape: dict[str, Any]) -> Any:
         return None
     key = (shape["module"], shape["class"])
     if key not in _classes and (key[0] in sys.modules or key[0] in _RELEASED_AS.values()):
-        # By descent, since a class defined inside a function has no name in its module.
+        # Search all the subclasses of `object`, since a class defined inside a function has no name in its
+        # module.
         unseen, seen = [object], set()
         while unseen:
             for kind in type.__subclasses__(unseen.pop()):

@@ -20,10 +20,10 @@ class CheckResult:
     passed: bool = False
     score: float | None = None
     bare: bool = False
-    """The subject is only the marker."""
+    """The checked text is nothing but the marker, such as a lone "DONE"."""
     feedback: Ref = None
     marker_doubt: str | None = None
-    """The subject holds a marker, which did not count for this `markers.Doubt`."""
+    """If the checked text holds a marker that did not count: the reason, as a `markers.Doubt`."""
 
 
 @dataclass
@@ -63,13 +63,13 @@ class TurnResult:
 class FunctionResult:
     value: Ref = None
     variables: dict[str, Ref] = field(default_factory=dict)
-    """Those that the function changed."""
+    """The variables that the function changed."""
     verdict: CheckResult | None = None
     next_party: Annotated[int, Field(alias="count")] = 0
     stop: bool = False
     """End the run here."""
     pending: bool = False
-    """It waits for a person's answer. Ask again when woken, or after `seconds_left`."""
+    """The step waits for a person's answer. The workflow asks again when woken, or after `seconds_left`."""
     seconds_left: float | None = None
     files: Ref = None
     """In a try's copy of a repository: the tree of its files, as the function left them."""
@@ -96,7 +96,7 @@ class RecordResult:
     value: Ref = None
     """The list that was collected, if one was asked for."""
     began_at: float = 0
-    """By the store's clock, for a clock that was asked for."""
+    """When the timeout or time budget that was asked about began, by the store's clock."""
     piece: str = ""
     """The piece of the interpreter's position that was asked for."""
 

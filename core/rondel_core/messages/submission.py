@@ -40,7 +40,7 @@ class Submission:
     files: dict[str, tuple[str, int]] = field(default_factory=dict)
     """For each `for_each` over a file, by its step's index: the items' key and their count."""
     model: str | None = None
-    """Replaces every model in the flow."""
+    """A model that replaces every model named in the flow."""
     default_model: str | None = None
     """`RONDEL_MODEL` as the submitter had it, so that a resume from another shell does not change it."""
     app: App | None = None
@@ -50,15 +50,15 @@ class Submission:
     host: str | None = None
     """For a flow that touches files: where it was submitted, which is where it must run."""
     budget: dict[str, Any] | None = None
-    """The flow's, with the limits given at the start in their place."""
+    """The flow's budget. Any limits that were given at the start of the run override the flow's own."""
     origin: str | None = None
-    """For a fork: the first run of its line."""
+    """For a fork: the run at the start of its chain of forks."""
     limit: int | None = None
     """Run only the first items of each outermost `for_each`."""
     loop_budgets: dict[str, dict[str, Any]] = field(default_factory=dict)
     """For a fork: limits in place of a loop's own, by its step's index."""
     sent: bool = False
-    """It came over HTTP or MCP, so its templates are rendered where they cannot take a worker down."""
+    """The flow came over HTTP or MCP, so its templates are rendered where they cannot take a worker down."""
     attached: dict[str, str] = field(default_factory=dict)
     """For each `attach` path that was read at submission, by `step index.position`: the key of its attachments."""
     format: int = 1
@@ -74,6 +74,6 @@ class Submission:
     An entry is an attachment, null for a text file, or a text that says why the file cannot be attached.
     """
     reuse: str | None = None
-    """The run whose answers stand for the same requests in this one."""
+    """An earlier run whose answers are reused for identical requests in this run."""
     local_turns: bool = False
     """`RONDEL_TURNS` as the submitter had it."""
