@@ -2,6 +2,7 @@
 
 import pytest
 
+from rondel import InputError
 from rondel.testing import Reply
 from support import flow
 
@@ -54,3 +55,18 @@ def test_a_fork_of_a_fork_says_what_its_turns_first_cost(client):
     run = client.run(flow(loop()))
     preview, fork = previewed_and_made(client, client.get(run.id).fork().result())
     assert preview.reused_usd == fork.cost.reused_usd == run.cost.usd > 0
+
+
+def test_a_step_that_was_removed_is_noticed(client):
+    asking = {"id": "ask", "prompt": "On {{ topic }}"}
+    run = client.run(flow({"id": "topic", "set": "'tea'"}, asking, inputs={"topic": "coffee"}))
+    preview, fork = previewed_and_made(client, run, flow=flow(asking, inputs={"topic": "coffee"}))
+    assert (preview.reused_turns, fork.cost.calls) == (0, 1)
+
+
+def test_a_forks_id_is_refused_for_another_choice_of_what_to_redo(client):
+    original = client.get(client.run(flow(loop())).id)
+    assert original.fork(id="f", after_iteration=2).result().cost.calls == 1
+    assert original.fork(id="f", after_iteration=2).id == "f"
+    with pytest.raises(InputError, match="what to do again"):
+        original.fork(id="f", after_iteration=1)

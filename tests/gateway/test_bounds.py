@@ -4,6 +4,7 @@ import json
 import threading
 from decimal import Decimal
 
+import anthropic
 import openai
 import pytest
 
@@ -163,3 +164,20 @@ def test_calls_made_while_the_daily_cap_was_unset_count_when_it_is_set_again(con
 def test_an_agent_that_is_named_judge_reports_its_tokens(model):
     model.script(Reply("Hi", usage={"prompt_tokens": 10, "completion_tokens": 7}))
     assert Agent("gpt-4o-mini", name="judge").start("Hello").usage_details["output_token_count"] == 7
+
+
+def test_a_tools_arguments_are_not_taken_for_a_file(model):
+    call = {"type": "tool_use", "id": "t", "name": "open", "input": {"type": "file", "path": "a.py"}}
+    result = {"type": "tool_result", "tool_use_id": "t", "content": "pass"}
+    messages = [*HELLO, {"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]
+
+    def job():
+        claude = anthropic.Anthropic(**rondel.endpoint("messages"))
+        return (
+            claude.messages.create(model="claude-sonnet-5-5", max_tokens=50, messages=messages)
+            .content[0]
+            .text
+        )
+
+    model.script("Read.")
+    assert run_of(job, usd=1).output == "Read."

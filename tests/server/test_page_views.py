@@ -57,7 +57,7 @@ def test_the_timeline_tells_all_that_happened_in_order(page, client, model):
         [re.compile("exited with status 2"), re.compile("Exit status 2")]
     )
     page.go_back()
-    expect(page.locator(".turns article")).to_have_count(6)
+    expect(page.locator(".turns article")).to_have_count(7)
     open_tab(page, "Overview")
     holds_as_text(page, ".failure")
 

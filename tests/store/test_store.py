@@ -12,7 +12,7 @@ from rondel.testing import Reply
 from rondel_store import Store
 from rondel_store.coordination.watching import Watcher
 from rondel_store.db import migrations
-from rondel_store.runs import runs
+from rondel_store.runs import family, runs
 from support import TAGLINE, echo, flow, free_port, tagline_answer
 
 pytestmark = pytest.mark.both_stores
@@ -124,3 +124,14 @@ def test_a_store_that_cannot_be_opened_says_where_and_hides_its_password():
     with pytest.raises(UnavailableError) as raised:
         applied(f"postgresql://user:hunter2-secret@127.0.0.1:{free_port()}/db")
     assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.both_stores
+def test_a_pause_or_a_cancel_reaches_runs_that_were_started_or_resumed_at_any_depth(rondel_env):
+    links = {"a": {}, "child": {"parent_run": "a"}, "resumed": {"resumed_in": "child"}, "other": {}}
+    links["deep"] = {"resumed_in": "resumed"}
+    columns = dict.fromkeys(("stamp", "flow", "flow_hash", "submission_key", "queue"), "x")
+    with closing(Store(rondel_env["RONDEL_DATABASE_URL"])) as store, store.write() as tx:
+        for run_id, link in links.items():
+            runs.create(tx, {}, id=run_id, own_queue=0, **columns, **link)
+        assert family.working_for(tx, "a") == ["child", "resumed", "deep"]

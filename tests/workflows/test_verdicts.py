@@ -152,7 +152,8 @@ def test_a_fork_that_passes_the_missed_check_passes(client, model):
     run = client.run(flow({"id": "facts", "repeat": facts}, checked("polish", True)))
     fork = client.get(run.id).fork(max_iterations=2, loop="facts").result()
     assert (run.stop_reason, fork.stop_reason, fork.fell_short) == ("max_iterations", "passed", None)
-    deleted = client.get(run.id).delete()
+    client.get(run.id).delete()
+    deleted = client.get(run.id).status()
     assert (deleted.verdict, deleted.fell_short) == ("not_passed", "facts")
 
 

@@ -26,7 +26,9 @@ _ACCOUNT_HEADERS = {
 """By provider: the headers that say which part of the account pays. They go to no other provider."""
 _SENT_BACK = ("content-type", "retry-after", "retry-after-ms", "x-should-retry")
 _WHOLE_EVENTS = re.compile(rb".*\n\r?\n", re.DOTALL)
-_FINAL_EVENT = re.compile(rb"\[DONE\]|message_stop|response\.(?:completed|incomplete)")
+_FINAL_EVENT = re.compile(
+    rb'^data: ?\[DONE\]|"type": ?"(?:message_stop|response\.(?:completed|incomplete))"', re.MULTILINE
+)
 _COUNT_ALONE = re.compile(rb'^data:(?=.*"choices": ?\[\])(?=.*"usage": ?\{).*\n\r?\n', re.MULTILINE)
 
 
@@ -69,13 +71,14 @@ class Relay:
             await ReplyStream(copy, completion, self._endpoint.route, max_silence, on_data).read()
 
     async def _passed_on(self, response: httpx2.Response) -> AsyncIterator[bytes]:
-        is_stream = "event-stream" in self._content_type
+        is_stream, has_ended = "event-stream" in self._content_type, False
         async for block in response.aiter_bytes():
             if not is_stream:
                 self._data += block
             elif events := self._whole_events(block):
                 self._data += events
-                if not _FINAL_EVENT.search(events):
+                has_ended = has_ended or _FINAL_EVENT.search(events) is not None
+                if not has_ended:
                     await self._send()
             yield block
 

@@ -69,6 +69,8 @@ class RequestSize:
         kind = part.get("type")
         if kind in _UNBOUNDED_PARTS:
             self._note_unbounded(f"a part of type `{kind}`")
+        if str(kind).endswith("tool_use"):
+            return part  # Its arguments are text, even if they look like a file.
         if kind not in _FILE_PARTS:
             return {key: self._without_files(each, files) for key, each in part.items()}
         holder = part.get("source") or part.get("file") or part.get("image_url") or part

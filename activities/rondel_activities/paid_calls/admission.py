@@ -105,8 +105,12 @@ class Admission:
         before, digest = call.prompt.last_count(self._tx) if needs_count else (None, None)
         most_input = call.prompt.by_last_count(before) if scopes and before else call.prompt.by_bytes()
         routes = [call.route, *(replace(call.route, model=model) for model in served_as)]
-        ceilings = (ceiling_for(most_input, route, terms_of(call.params)) for route in routes)
-        rates = max(filter(None, ceilings), key=lambda each: each.per_output_token, default=None)
+        known = [each for route in routes if (each := ceiling_for(most_input, route, terms_of(call.params)))]
+        rates = (
+            Ceiling(max(each.fixed for each in known), max(each.per_output_token for each in known))
+            if known
+            else None
+        )
         ceiling = rates and Ceiling(
             fixed=rates.fixed + rates.per_output_token * hidden_output,
             per_output_token=rates.per_output_token * call.copies,

@@ -119,11 +119,11 @@ class Control:
 
     async def resume(self, run_id: str, options: ResumeOptions) -> RunStatus:
         """Hand a failed run, or one whose own process is gone, to the workers. A paused one is unpaused."""
-        run = await self.prepare_to_resume(run_id, options)
-        if run.status in ("running", "failed"):
+        if (await self._change(run_id, lambda tx, run: None)).status in ("running", "failed"):
             flow, submission = await asyncio.to_thread(self._queries.submitted, run_id)
-            if self._remote:
+            if self._remote:  # Before anything changes, so that a refused resume unpauses nothing.
                 await asyncio.to_thread(self._remote.require_ready, run_id, flow, submission, self._settings)
+            run = await self.prepare_to_resume(run_id, options)
             if moved := await self.move(run, self._settings.queue_for(submission.host)):
                 # If Temporal is down, a worker's periodic check launches the run later.
                 with suppress(UnavailableError):

@@ -113,12 +113,15 @@ def _budgets_in_words(new: NewRun) -> str:
 
 def _steps_that_may_differ(new: NewRun, before: Submission) -> set[int]:
     """The indexes of the steps that were edited, whose files changed, or that read the run's id."""
-    now, old = (
-        new.submission,
-        {_gist(step, around) for step, around in walk(Flow.model_validate(before.flow))},
+    now = new.submission
+    old, gists = (
+        [_gist(*place) for place in walk(flow)] for flow in (Flow.model_validate(before.flow), new.flow)
     )
-    gists = (_gist(step, around) for step, around in walk(new.flow))
     changed = {n for n, gist in enumerate(gists) if gist not in old or _READS_THE_RUN.search(gist)}
+    # A step that was removed or moved can change any request, even an earlier step's in a loop's next iteration.
+    in_old_order = [gist for gist in old if gist in gists] == [gist for gist in gists if gist in old]
+    if not in_old_order or sum(gist not in gists for gist in old) > sum(gist not in old for gist in gists):
+        changed.add(0)
     changed |= {int(n) for n, items in now.files.items() if items not in before.files.values()}
     changed |= {
         int(place.partition(".")[0])

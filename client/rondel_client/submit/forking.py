@@ -91,6 +91,7 @@ def prepare_fork(
         carried=before.carried,
         reuse=before.reuse,
         parents_budgets=[],
+        redone=f"{options.get('after_iteration')} {options.get('redo')}",
         local_turns=settings.local_turns,
         limit=options.get("limit") or (before.limit if options.get("redo") else None),
     )

@@ -156,6 +156,7 @@ def existing(store: Store, new: NewRun) -> RunRow | None:
         # If no budget is given, the run keeps its own. A different budget is refused, not silently ignored.
         "budget": now.budget in (before.budget, now.flow.get("budget")),
         "original": run.forked_from == new.original,
+        "choice of what to do again": before.redone in (None, now.redone),
         "loop's budget": before.loop_budgets == now.loop_budgets,
         "cap": not new.original or before.flow != now.flow or before.plan == now.plan,
     }
@@ -192,11 +193,13 @@ def _asked_for_again(tx: Transaction, run: RunRow, step: Parent | None) -> RunRo
 def note_who_resumes(tx: Transaction, run: RunRow, step: Parent | None) -> None:
     """Record that `step` resumes the run, so that the run's new calls count against the step's budgets too.
 
-    A step of the run itself, or of its parent, changes nothing. None clears the record.
+    A step of the run's own parent needs no record, and gives the run the parent's. None clears the record.
     """
     if step is None:
         family.set_resumer(tx, run.id, None)
-    elif step.run_id not in (run.id, run.parent_run):
+    elif step.run_id == run.parent_run:
+        family.set_resumer(tx, run.id, family.resumer_of(tx, step.run_id))
+    elif step.run_id != run.id:
         family.set_resumer(tx, run.id, Resumer(step.run_id, step.address, step.budgets))
 
 

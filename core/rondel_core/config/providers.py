@@ -235,7 +235,7 @@ def _route(
 
 def with_model(route: ModelRoute, model: str, settings: Settings) -> ModelRoute:
     """The route of another model at the same provider, which has answered for a part of a call."""
-    if model == route.model:
+    if re.fullmatch(rf"{re.escape(route.model)}(?:-\d{{8}})?", model):  # A reply may add the snapshot's date.
         return route
     return replace(route, name=model, model=model, price=_own_price(model, route.provider, model, settings))
 

@@ -75,5 +75,7 @@ class Submission:
     """
     reuse: str | None = None
     """An earlier run whose answers are reused for identical requests in this run."""
+    redone: str | None = None
+    """For a fork: its `after_iteration` and `redo`, so that other choices are refused under the same id."""
     local_turns: bool = False
     """`RONDEL_TURNS` as the submitter had it."""

@@ -8,8 +8,8 @@ from typing import Any
 
 from rondel_store.db.transaction import Transaction
 
-_BELOW = (
-    "WITH RECURSIVE family (id) AS (SELECT id FROM runs WHERE {link} = ? "
+_DESCENDANTS = (
+    "WITH RECURSIVE family (id) AS (SELECT id FROM runs WHERE parent_run = ? "
     "UNION SELECT runs.id FROM runs JOIN family ON runs.parent_run = family.id) SELECT id FROM family"
 )
 _OF_A_STEP = "((parent_run = ? AND parent_address = ?) OR (resumed_in = ? AND resumed_at_address = ?))"
@@ -29,17 +29,19 @@ class Resumer:
 
 
 def descendants(tx: Transaction, run_id: str) -> list[str]:
-    return tx.column(_BELOW.format(link="parent_run"), run_id)
+    return tx.column(_DESCENDANTS, run_id)
 
 
 def working_for(tx: Transaction, run_id: str) -> list[str]:
     """The ids of the runs that are paused or cancelled along with this run.
 
-    They are its descendants, the runs that it resumed, and the descendants of those runs.
+    They are the runs that it started or resumed, and so on downwards.
     """
-    return list(
-        dict.fromkeys([*descendants(tx, run_id), *tx.column(_BELOW.format(link="resumed_in"), run_id)])
-    )
+    found = [run_id]
+    for each in found:
+        below = tx.column("SELECT id FROM runs WHERE parent_run = ? OR resumed_in = ?", each, each)
+        found += [run for run in below if run not in found]
+    return found[1:]
 
 
 def resumer_of(tx: Transaction, run_id: str) -> Resumer | None:
