@@ -88,6 +88,13 @@ def test_a_fee_for_openais_own_tool_is_billed_or_makes_the_price_unknown(items, 
     assert bill(reply, GPT) == ("answered", usd and Decimal(usd))
 
 
+def test_a_response_that_failed_is_billed_for_the_tokens_that_it_states():
+    (reply := Response()).add(
+        {"output": [], "status": "failed", "error": {"code": "x"}, "usage": counts(100_000, 1000)}
+    )
+    assert bill(reply, GPT, BROKEN) == ("answered", Decimal("0.265"))
+
+
 def test_audio_and_long_cache_writes_are_read_from_the_usage():
     details = {
         "audio_tokens": 1,

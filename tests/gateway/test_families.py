@@ -8,6 +8,7 @@ import openai
 import pytest
 
 import rondel
+from rondel import Client
 from rondel.testing import Reply, ScriptedModel
 from support import ONE_PROMPT, flow
 
@@ -120,3 +121,53 @@ def test_reuse_says_before_the_run_that_a_models_name_now_leads_to_another_serve
     assert "now goes to" not in cli("run", file, "--reuse", "old", "--dry-run").stderr
     with ScriptedModel("other") as other:
         assert "now goes to" in cli.but(**other.env)("run", file, "--reuse", "old", "--dry-run").stderr
+
+
+@rondel.function
+def run_a_child(count: int, id: str = ""):
+    with Client() as client:
+        return client.run(turns(count), **({"id": id} if id else {})).output
+
+
+@rondel.function
+def resume_old():
+    with Client() as client:
+        return client.resume("old").output
+
+
+def calling(count, id="", **more):
+    return {"call": "run_a_child", "with": {"count": count, "id": id}, **more}
+
+
+def test_a_child_that_the_daily_cap_cuts_short_stops_its_parent(config, model):
+    config("[budget]\ndaily_usd = 0.0003\n")
+    model.script(Reply("long", usage={"prompt_tokens": 10, "completion_tokens": 150}))
+    with Client() as client:
+        run = client.run(flow(calling(8)))
+    assert (run.stop_reason, run.output) == ("budget", None)
+
+
+def test_a_named_run_that_one_parents_budget_stopped_is_finished_for_another(client):
+    assert client.run(flow(calling(4, "named")), max_calls=2).stop_reason == "budget"
+    other = client.run(flow(calling(4, "named")))
+    assert (other.output, other.cost.calls) == ("reply 4", 2)
+
+
+def test_a_resumed_run_is_billed_under_the_steps_tags_and_its_cut_output_is_never_a_result(client, model):
+    model.script(Reply.error(401), "more")
+    client.run(turns(4), id="old")
+    run = client.run(flow({"call": "resume_old"}), max_calls=2, tags={"customer": "acme"})
+    assert client.cost(tags={"customer": "acme"}).total_calls == 2
+    assert [(group.key, group.calls) for group in client.cost(by="tag:customer").groups] == [
+        ("acme", 2),
+        (None, 1),
+    ]
+    assert "only part of its work" in client.get(run.id).fork(max_calls=50).result().error.message
+
+
+def test_a_child_stops_when_its_step_runs_out_of_time_and_goes_on_when_that_is_tried_again(client, model):
+    model.script("first", Reply("held", hold=threading.Event()), "later")
+    run = client.run(flow(calling(3, "child", timeout=6)))
+    assert (run.error.code, client.get("child").status().error.code) == ("TIMEOUT", "PARENT_TIMED_OUT")
+    assert model.requests[1].closed.wait(30)
+    assert (client.resume(run.id).output, len(model.requests)) == ("later", 4)

@@ -1,6 +1,7 @@
 """`RONDEL_TURNS=local`. The crash matrix kills such runs too."""
 
 import threading
+import time
 from collections import Counter
 
 import pytest
@@ -62,8 +63,9 @@ def test_pause_holds_the_next_turn_and_cancel_closes_the_call(local, model, read
     eventually(lambda: model.requests)
     run.pause()
     first.set()
-    eventually(lambda: run.status().turns == 1 and queued(reader, run)[0])
-    assert len(model.requests) == 1
+    eventually(lambda: run.status().turns == 1)
+    time.sleep(1)
+    assert (len(model.requests), bool(queued(reader, run)[0])) == (1, False)
     run.unpause()
     eventually(lambda: len(model.requests) == 2)
     assert run.cancel().status == "cancelled"

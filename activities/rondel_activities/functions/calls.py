@@ -124,6 +124,7 @@ async def _run_and_record(
                 context, work, lambda tx: claims.release(tx, task.run, task.address, context.worker_id)
             )
             return RetryAfter("CALL_CLOSED", claiming.SOON)
+        meter.ran_out_of_time = True
         is_default = own_timeout and own_timeout != call.step.timeout
         limit = (
             f"the {own_timeout:.0f} s that a try is given. Set `timeout`"

@@ -19,19 +19,22 @@ from rondel_activities.gateway.recorded_functions import RecordedFunctions
 from rondel_activities.gateway.replays import Replays
 from rondel_activities.gateway.requests import BILLED, FREE, ProgramRequest
 from rondel_activities.gateway.server import Gateway, Incoming, Responder
-from rondel_activities.paid_calls.budget_scopes import scopes_of
+from rondel_activities.paid_calls.budget_scopes import BudgetScope, scopes_of
 from rondel_activities.protocols.transport import PROVIDER_HEADER, STORE_HEADER, Endpoints
 from rondel_core.billing.budgets import BUDGET
 from rondel_core.config.providers import route_for_program
 from rondel_core.config.settings import ProtocolName
 from rondel_core.errors import InputError, StepError
+from rondel_core.flow.parts import Budget
 from rondel_core.functions import Parent, RecordedCall
 from rondel_core.logs import log
-from rondel_core.messages.refs import NewValues
+from rondel_core.messages.endings import Failure
+from rondel_core.messages.refs import NewValues, word
 from rondel_core.messages.tasks import FunctionTask
 from rondel_core.text import counted
+from rondel_store.billing import spending
 from rondel_store.db.transaction import Transaction
-from rondel_store.runs import bill_notes, events, exchanges, family
+from rondel_store.runs import bill_notes, events, exchanges, family, runs
 from rondel_store.runs.values import Values
 
 Result = TypeVar("Result")
@@ -69,6 +72,7 @@ class StepMeter:
         self.exit_code: int | None = None
         self.output: str | None = None
         self.has_unmetered_key = False
+        self.ran_out_of_time = False
 
     def access(self) -> tuple[str, str]:
         key, _, _ = self._on_the_loop(self._opened())
@@ -89,6 +93,8 @@ class StepMeter:
         and continues instead of starting anew.
         """
         task = self._task
+        if self.ran_out_of_time:
+            raise InputError("This step has run out of time, so it can start no run.", code="STEP_ENDED")
         self._children[digest] += 1
         place = f"{task.address} {digest} {self._children[digest]}"
         with self._context.store.read() as tx:
@@ -135,6 +141,11 @@ class StepMeter:
         task = self._task
         if self.has_unmetered_key:
             bill_notes.note_unmetered(tx, task.run)
+        if self._children and self.ran_out_of_time:
+            # They fail, and are not cancelled, so that they can go on if the step is tried again.
+            late = Failure(family.PARENT_TIMED_OUT, word("The step that it worked for ran out of time."))
+            for child in family.working_for_step(tx, task.run, task.address):
+                runs.end(tx, child, "failed", early=True, failure=late)
         if self._children and (short := family.children_that_fell_short(tx, task.run, task.address)):
             label = self._run.step(task.node).label
             message = (
@@ -187,8 +198,13 @@ class StepMeter:
         task = self._task
         spent = family.budgets_that_stopped_children(tx, task.run, task.address)
         scopes = scopes_of(task, self._run, family.resumer_of(tx, task.run))
+        scopes += [
+            BudgetScope(key, "The daily cap", "", Budget(), is_shared=True)
+            for key in spent
+            if spending.is_a_day(key)
+        ]
         for scope in (each for each in scopes if each.key in spent):
-            if scope.is_a_parents:
+            if scope.is_shared:
                 family.note_stopped_by(tx, task.run, scope.key)
             return Fault(
                 f"{scope.name} ran out in the run `{spent[scope.key]}`, which this step started.",

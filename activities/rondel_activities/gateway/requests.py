@@ -14,6 +14,7 @@ from rondel_activities.protocols.completion import Completion
 from rondel_activities.protocols.embeddings import Embeddings
 from rondel_activities.protocols.fields import LIMIT_NAMES, Body, limit_name
 from rondel_activities.protocols.registry import PROTOCOLS
+from rondel_activities.protocols.request import stated_limit
 from rondel_core.config.providers import ModelRoute
 from rondel_core.config.settings import ProtocolName
 from rondel_core.messages.as_chat import as_chat
@@ -118,5 +119,5 @@ class ProgramRequest:
         if limit and not self.is_embedding:
             usual = {"responses": "max_output_tokens", "messages": "max_tokens"}.get(self.protocol)
             names = [name for name in LIMIT_NAMES if body.get(name)] or [usual or limit_name(route, quirks)]
-            body |= dict.fromkeys(names, limit)
+            body |= {name: min(limit, stated_limit({name: body.get(name)}) or limit) for name in names}
         return body

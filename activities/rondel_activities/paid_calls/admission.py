@@ -80,7 +80,7 @@ class Admission:
         self._scopes = scopes_of(call.task, run, self._resumer)
         if (daily := settings.config.budget.daily_usd) is not None:
             cap = Budget.model_construct(usd=float(daily))
-            self._scopes.append(BudgetScope(spending.today(tx), "The daily cap", "", cap))
+            self._scopes.append(BudgetScope(spending.today(tx), "The daily cap", "", cap, is_shared=True))
 
     def reserve(self, served_as: Iterable[str]) -> Reservation | Wait:
         """Work out what the call must reserve, or how long it must wait.
@@ -212,7 +212,7 @@ class Admission:
                 message += " No limit holds this model's reasoning, so a whole context of it is reserved too."
             if unknown := ledger.calls_with_no_count(self._tx, call.task.run):
                 message += f" For {counted(unknown, 'earlier call')} no token count came, so the whole reservation counts."
-        if limit.scope.is_a_parents:
+        if limit.scope.is_shared:
             family.note_stopped_by(self._tx, call.task.run, limit.scope.key)
         return Fault(message, BUDGET, "never", limit.scope.owner)
 

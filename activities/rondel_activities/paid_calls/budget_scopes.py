@@ -18,7 +18,7 @@ class BudgetScope:
     owner: str
     """The path of the loop that has the budget. Empty for a whole run's."""
     budget: Budget
-    is_a_parents: bool = False
+    is_shared: bool = False
 
 
 def scopes_of(task: RecordedTask, run: StoredRun, resumer: Resumer | None) -> list[BudgetScope]:
@@ -26,7 +26,7 @@ def scopes_of(task: RecordedTask, run: StoredRun, resumer: Resumer | None) -> li
     own, submission = f"{task.run} {task.stamp}", run.submission
     outer = dict([*submission.parents_budgets, *(resumer.budgets if resumer else ())])
     scopes = [
-        BudgetScope(key, "A parent run's budget", "", Budget(**limits), is_a_parents=True)
+        BudgetScope(key, "A parent run's budget", "", Budget(**limits), is_shared=True)
         for key, limits in outer.items()
         if not key.startswith(own)
     ]

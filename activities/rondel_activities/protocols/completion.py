@@ -125,6 +125,8 @@ class Completion:
         """
         if chunk.get("error") or chunk.get("type") == "error":
             self.failure = chunk
+            with suppress(AttributeError, KeyError, TypeError):  # A reply that failed may still be billed.
+                self._count(chunk)
         else:
             self._count(chunk)
             self._read(chunk)

@@ -140,6 +140,12 @@ class Control:
         def change(tx: Transaction, run: RunRow) -> None:
             if run.status in ("running", "failed"):
                 note_who_resumes(tx, run, step)
+            elif step and run.stopped_by:
+                raise InputError(
+                    f"A budget stopped the run `{run.id}` before its end, so resuming it would give only part of its work.",
+                    code="RUN_ENDED",
+                    remedy=Remedy("{} goes on from it.", "fork", run.id),
+                )
             _pause_family(tx, run, False)
             if replay := replay_mode(options.replay, options.strict):
                 runs.set_replay(tx, run.id, replay)

@@ -24,7 +24,7 @@ from rondel_core.messages.submission import Submission
 from rondel_core.text import counted
 from rondel_core.units import from_picodollars
 from rondel_store import Store, Transaction
-from rondel_store.runs import exchanges, forks, progress, reuse
+from rondel_store.runs import exchanges, family, forks, progress, reuse
 from rondel_store.runs.forks import ResultRow
 from rondel_store.runs.offers import Offer
 
@@ -49,7 +49,11 @@ def preview_fork(store: Store, new: NewRun) -> ForkPreview:
         tally = _Tally(tx, new, submission_of(store, original), offered)
         diverged = tally.sequence(new.submission.plan.steps, Address(), diverged=False)
         from_reuse = reuse.count_untaken(tx, original.id) if new.submission.reuse else 0
-    replays = [offer for offer in offered if offer.rule == "replay" and offer.model]
+        has_children = bool(family.descendants(tx, original.id))
+    # A step whose result is reused does not run, so its code is given no replay.
+    replays = [
+        each for each in offered if each.rule == "replay" and each.model and each.address not in tally.reused
+    ]
     prices = tally.prices + [offer.usd for offer in replays if exchanges.is_expected(offer)]
     if original.stop_reason in _CUT_SHORT and not diverged:
         tally.paid_from.append("where the original stopped")
@@ -71,11 +75,17 @@ def preview_fork(store: Store, new: NewRun) -> ForkPreview:
         explanation="",
     )
     return preview.model_copy(
-        update={"explanation": _explain(preview, tally, new, has_own_code=bool(replays))}
+        update={
+            "explanation": _explain(
+                preview, tally, new, has_own_code=bool(replays), has_children=has_children
+            )
+        }
     )
 
 
-def _explain(preview: ForkPreview, tally: _Tally, new: NewRun, *, has_own_code: bool) -> str:
+def _explain(
+    preview: ForkPreview, tally: _Tally, new: NewRun, *, has_own_code: bool, has_children: bool
+) -> str:
     at_least = "at least " if tally.is_unsure or preview.most_reused_turns > preview.reused_turns else ""
     worth = f" that cost ${preview.reused_usd:f}" if preview.reused_usd else ""
     at_most = (
@@ -86,6 +96,8 @@ def _explain(preview: ForkPreview, tally: _Tally, new: NewRun, *, has_own_code: 
     sentences = [f"The fork would reuse {at_least}{counted(preview.reused_turns, 'turn')}{worth}{at_most}."]
     if has_own_code:
         sentences.append("That holds if your code makes the same requests as before.")
+    if has_children and preview.paid_from:
+        sentences.append("The turns of the runs that its steps start are not counted here.")
     if preview.items_reused or preview.items_to_do:
         sentences.append(
             f"It would keep {counted(preview.items_reused, 'item')} whole, and work on {preview.items_to_do:,}."
@@ -153,6 +165,7 @@ class _Tally:
         self.is_unsure = bool(self._edited)
         self.ends_a_loop_sooner = False
         self.prices: list[int | None] = []
+        self.reused: set[Address] = set()
         self.paid_from: list[str] = []
         self.items_reused = self.items_to_do = 0
 
@@ -234,8 +247,9 @@ class _Tally:
         return self._pay_from(path, diverged) if any(map(self._is_done_again, rows)) else diverged
 
     def _count_turns(self, rows: Iterable[ResultRow]) -> None:
-        offers = (self._offers.get(row.address) for row in rows)
-        self.prices += [offer.usd for offer in offers if offer and offer.model]
+        offers = [self._offers[row.address] for row in rows if row.address in self._offers]
+        self.reused |= {offer.address for offer in offers}
+        self.prices += [offer.usd for offer in offers if offer.model]
 
     def _is_done_again(self, row: ResultRow) -> bool:
         return row.address not in self._offers

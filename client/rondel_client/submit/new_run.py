@@ -180,12 +180,15 @@ def _asked_for_again(tx: Transaction, run: RunRow, step: Parent | None) -> RunRo
     """Handle a second start of an unfinished run, and return its updated row.
 
     For a live run, record which step is resuming it. A failed child begins a new epoch if its parent asks for
-    it, and that parent has ended and been resumed since the child failed.
+    it, and that parent has since been resumed, or it was the parent's step that ran out of time.
     """
     is_failed_child = run.status == "failed" and step is not None and run.parent_run == step.run_id
     if not run.ended:
         note_who_resumes(tx, run, step)
-    elif is_failed_child and events.has_ended_since(tx, str(run.parent_run), run.ended_at or 0):
+    elif is_failed_child and (
+        family.PARENT_TIMED_OUT in str(run.failure)
+        or events.has_ended_since(tx, str(run.parent_run), run.ended_at or 0)
+    ):
         runs.begin_epoch(tx, require_text(run), run.queue, own=bool(run.own_queue))
     return require_run(tx, run.id)
 

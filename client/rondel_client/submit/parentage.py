@@ -45,9 +45,9 @@ def with_parent(new: NewRun, store: Store, settings: Settings, *, is_named: bool
         tags = {name: value for name, value in runs.tags_of(tx, row.id).items() if name not in _NOT_INHERITED}
         original = runs.get(tx, row.forked_from) if row.forked_from else None
         twin = runs.get(tx, _child_id(original, parent)) if original else None
-        cut_short = _cut_short_in_an_original(tx, row, new.id) if is_named else None
+        cut_short = _cut_short_elsewhere(tx, row, new) if is_named else None
     if cut_short:
-        # The requested id belongs to the original's child, so this run gets an id as an unnamed child does.
+        # The requested id belongs to another run's child, so this run gets an id as an unnamed child does.
         twin, is_named = twin or cut_short, False
     elif is_named or row.replay == "off" or not submission_of(store, row).own_code:
         twin = None
@@ -81,15 +81,18 @@ def enclosing_step(digest: str, store: Store, settings: Settings) -> Parent | No
     return parent if row and row.stamp == parent.stamp else None
 
 
-def _cut_short_in_an_original(tx: Transaction, fork: RunRow, child_id: str) -> RunRow | None:
-    """Return the run `child_id`, if it did not complete and was started by a run that `fork` comes from.
+def _cut_short_elsewhere(tx: Transaction, parent: RunRow, new: NewRun) -> RunRow | None:
+    """Return the run that already has the id of `new`, if it did part of the same work for another parent.
 
-    A run that a parent's budget stopped counts as not completed.
+    That is so if a budget which it shared stopped it, or if it did not complete and `parent` is a fork of the run
+    that started it. Its result must not be taken for the whole.
     """
-    child = runs.get(tx, child_id)
-    if child is None or (child.status == "completed" and not child.stopped_by):
+    child = runs.get(tx, new.id)
+    if child is None or child.parent_run == parent.id or child.flow_hash != new.flow.digest():
         return None
-    line: RunRow | None = fork
+    if child.stopped_by or child.status == "completed":
+        return child if child.stopped_by else None
+    line: RunRow | None = parent
     while line and line.forked_from:
         if child.parent_run == line.forked_from:
             return child

@@ -91,7 +91,14 @@ def _charge(usage: Usage, route: ModelRoute, served_as: str | None, terms: Terms
     if (listed := next(filter(None, (_listed(usage, name, route, terms) for name in names)), None)) is None:
         return None
     price = listed.model_price
-    if usage.web_searches and vars(price).get("web_searches_kcount") is None:
+    extras = {
+        "web_searches_kcount": usage.web_searches,
+        "input_audio_mtok": usage.audio_input_tokens,
+        "output_audio_mtok": usage.audio_output_tokens,
+    }
+    lacks_a_rate = any(count and vars(price).get(rate) is None for rate, count in extras.items())
+    # A search model has a fee for each request, which neither its usage nor the list states.
+    if lacks_a_rate or _lacks_fast_price(listed.model, terms) or "-search-" in route.model:
         return None
     used = {
         name: _rate_at(rate, usage.input_tokens)
@@ -104,6 +111,12 @@ def _charge(usage: Usage, route: ModelRoute, served_as: str | None, terms: Terms
     usd = listed.total_price + usage.half_day_write_tokens * surcharge / _MILLION
     return Charge(
         to_picodollars(usd * factor), json.dumps({name: str(rate * factor) for name, rate in used.items()})
+    )
+
+
+def _lacks_fast_price(model: ModelInfo, terms: Terms) -> bool:
+    return terms.get("speed") == "fast" and not any(
+        "speed" in each.when for each in model.price_variants or ()
     )
 
 
@@ -187,7 +200,7 @@ def ceiling_for(most_input: int, route: ModelRoute, terms: Terms) -> Ceiling | N
             multiple = _HALF_DAY_WRITE if for_half_a_day else _HOUR_WRITE
             input_rates.append(_stated(own.long_cache_write, own.input * multiple))
         output_rate = own.output
-    elif (listing := listing_of(route.model, route)) is not None:
+    elif (listing := listing_of(route.model, route)) and not _lacks_fast_price(listing.model, terms):
         possible = list(_possible_prices(listing.model, terms))
         input_rates = [_highest(possible, _INPUT_RATES, most_input)]
         if for_an_hour:

@@ -60,7 +60,7 @@ class Selection:
         Selecting one run also selects the runs that it started. If it resumed other runs, the calls that they
         made after that resume are selected too.
         """
-        where, values = self.only.where("calls.at")
+        where, values = self.only.where("calls.at", _tagged_run(tx, table) if self.only.tags else "")
         if self.run_id:
             ids = [self.run_id, *family.descendants(tx, self.run_id)]
             among = f"IN ({tx.driver.each_text})" if ids[1:] else "= ?"
@@ -96,16 +96,24 @@ def totals(tx: Transaction, selection: Selection, by: str | None = None) -> list
     )
 
 
-def _grouping(tx: Transaction, by: str | None) -> tuple[str, list[str]]:
+def _tagged_run(tx: Transaction, table: str) -> str:
+    """SQL for the run whose tags a row has. A call that a step paid for, by resuming a run, has the step's tags."""
+    any_such = table == "calls" and tx.value("SELECT 1 FROM calls WHERE billed_to IS NOT NULL LIMIT 1")
+    return "COALESCE(calls.billed_to, runs.id)" if any_such else "runs.id"
+
+
+def _grouping(tx: Transaction, by: str | None, table: str = "calls") -> tuple[str, list[str]]:
     if by == "day":
         return tx.driver.rounded_down.format(f"calls.at / {DAY}"), []
     if by and by.startswith("tag:"):
-        return "(SELECT value FROM tags WHERE tags.run_id = runs.id AND name = ?)", [by.removeprefix("tag:")]
+        return f"(SELECT value FROM tags WHERE tags.run_id = {_tagged_run(tx, table)} AND name = ?)", [
+            by.removeprefix("tag:")
+        ]
     return _COLUMNS.get(by or "", "NULL"), []
 
 
 def notes(tx: Transaction, selection: Selection, by: str | None = None) -> list[Notes]:
-    (key, tag), (clause, values) = _grouping(tx, by), selection.clause(tx, "bill_notes")
+    (key, tag), (clause, values) = _grouping(tx, by, "bill_notes"), selection.clause(tx, "bill_notes")
     sums = "COALESCE(SUM(reused_usd), 0) AS reused_usd, COALESCE(SUM(unmetered), 0) AS unmetered"
     return tx.rows(Notes, f"SELECT {key} AS key, {sums} {clause} {'GROUP BY 1' if by else ''}", *tag, *values)
 

@@ -7,6 +7,7 @@ worker's calls need no correction.
 from __future__ import annotations
 
 import json
+import re
 from dataclasses import dataclass
 
 from rondel_store.coordination import leases
@@ -42,6 +43,10 @@ def with_today_if_capped(tx: Transaction, scopes: list[str]) -> list[str]:
     """
     _, scope = _this_day(tx)
     return [*scopes, scope] if scope not in scopes and _is_kept(tx, scope) else scopes
+
+
+def is_a_day(scope: str) -> bool:
+    return re.fullmatch(r"day \d{10,}", scope) is not None
 
 
 def _this_day(tx: Transaction) -> tuple[int, str]:

@@ -12,6 +12,7 @@ _DESCENDANTS = (
     "WITH RECURSIVE family (id) AS (SELECT id FROM runs WHERE parent_run = ? "
     "UNION SELECT runs.id FROM runs JOIN family ON runs.parent_run = family.id) SELECT id FROM family"
 )
+PARENT_TIMED_OUT = "PARENT_TIMED_OUT"
 _OF_A_STEP = "((parent_run = ? AND parent_address = ?) OR (resumed_in = ? AND resumed_at_address = ?))"
 
 
@@ -44,6 +45,12 @@ def working_for(tx: Transaction, run_id: str) -> list[str]:
     return found[1:]
 
 
+def working_for_step(tx: Transaction, run_id: str, address: str) -> list[str]:
+    """As `working_for`, for one step of the run."""
+    own = tx.column(f"SELECT id FROM runs WHERE {_OF_A_STEP}", run_id, address, run_id, address)
+    return [each for run in own for each in (run, *working_for(tx, run))]
+
+
 def resumer_of(tx: Transaction, run_id: str) -> Resumer | None:
     sql = "SELECT resumed_in, resumed_at_address, resumers_budgets FROM runs WHERE id = ? AND resumed_in IS NOT NULL"
     return next((Resumer(by, at, json.loads(budgets)) for by, at, budgets in tx.tuples(sql, run_id)), None)
@@ -64,7 +71,8 @@ def set_resumer(tx: Transaction, run_id: str, resumer: Resumer | None) -> None:
 
 def note_stopped_by(tx: Transaction, run_id: str, scope: str) -> None:
     """Record that the run was stopped by the budget of `scope`, which it shares with its parent."""
-    tx.run("UPDATE runs SET stopped_by = ? WHERE id = ?", scope, run_id)
+    sql = "UPDATE runs SET stopped_by = ? WHERE id = ? AND COALESCE(parent_run, resumed_in) IS NOT NULL"
+    tx.run(sql, scope, run_id)
 
 
 def budgets_that_stopped_children(tx: Transaction, run_id: str, address: str) -> dict[str, str]:

@@ -86,7 +86,7 @@ class Filter:
     until: float | None = None
     search: str | None = None
 
-    def where(self, time_column: str = "runs.created_at") -> tuple[str, list[Any]]:
+    def where(self, time_column: str = "runs.created_at", tagged: str = "runs.id") -> tuple[str, list[Any]]:
         clauses = ["1 = 1"]
         values: list[Any] = []
         for test, moment in ((">=", self.since), ("<", self.until)):
@@ -103,7 +103,7 @@ class Filter:
             )
             values += [f"%{escape_for_like(self.search)}%"] * 2
         for name, value in self.tags.items():
-            clauses.append("runs.id IN (SELECT run_id FROM tags WHERE name = ? AND value = ?)")
+            clauses.append(f"{tagged} IN (SELECT run_id FROM tags WHERE name = ? AND value = ?)")
             values += [name, value]
         return " AND ".join(clauses), values
 
