@@ -34,7 +34,6 @@ def test_a_fork_that_a_step_makes_spends_from_its_budget(client, model):
     assert (run.stop_reason, run.cost.calls, len(model.requests)) == ("budget", 5, 5)
 
 
-@pytest.mark.both_stores
 def test_a_run_that_a_command_resumes_spends_from_its_budget(cli, client, model, reader):
     model.script("first", Reply.error(401), "more")
     assert client.run(turns(5), id="old").status == "failed"
@@ -153,6 +152,7 @@ def test_a_named_run_that_one_parents_budget_stopped_is_finished_for_another(cli
     assert (other.output, other.cost.calls) == ("reply 4", 2)
 
 
+@pytest.mark.both_stores
 def test_a_resumed_run_is_billed_under_the_steps_tags_and_its_cut_output_is_never_a_result(client, model):
     model.script(Reply.error(401), "more")
     client.run(turns(4), id="old")

@@ -19,6 +19,7 @@ class BudgetScope:
     """The path of the loop that has the budget. Empty for a whole run's."""
     budget: Budget
     is_shared: bool = False
+    """Other runs spend from it too: it is a parent's budget, or the daily cap."""
 
 
 def scopes_of(task: RecordedTask, run: StoredRun, resumer: Resumer | None) -> list[BudgetScope]:

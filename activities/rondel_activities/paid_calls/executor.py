@@ -45,6 +45,7 @@ from rondel_activities.protocols.provider_errors import ProviderError
 from rondel_core.billing.pricing import terms_of
 from rondel_core.errors import UnavailableError
 from rondel_core.logs import log
+from rondel_core.messages.results import NoResult
 from rondel_core.retries.backoff import Pause
 from rondel_core.units import from_picodollars
 from rondel_store import Transaction
@@ -264,9 +265,11 @@ class Executor:
             ledger.settle(tx, opened.row_id, settlement)
             if call.route.provider == "azure":
                 opened.quirks.note_served(tx, completion.model)
-            if seconds := _seconds_to_hold_back(outcome, call):
+            ending = conclusion.write(tx, settlement)
+            # A turn that has given up holds no other call back, so that a resume is tried at once.
+            if not isinstance(ending, NoResult) and (seconds := _seconds_to_hold_back(outcome, call)):
                 spending.back_off(tx, call.route.provider, seconds)
-            return conclusion.write(tx, settlement)
+            return ending
 
         ending = await claiming.write_until_stored(context, self._work, change)
         try:
