@@ -95,7 +95,7 @@ class Clone:
         A branch that the user has checked out or committed to is theirs, so the result gets another.
         """
         claim, refused = self.folder / "branch", list[str]()
-        # The lock is shared by all the run's loops, since they would choose the same name.
+        # All the run's loops share this lock. Without it, two could pick the same free branch name at once.
         with self.locked("../branch") as lock:
             name = claim.read_text() if claim.exists() else ""
             while True:

@@ -25,7 +25,7 @@ class SharedStart:
 class Sharing:
     starts: Sequence[SharedStart] = ()
     follows: bool = False
-    """Whether the request begins with an earlier request, which was cached to its end."""
+    """Whether this request repeats all of an earlier request's messages, which the provider has cached, and adds more."""
     is_followed: bool = False
     """Whether a later request is likely to begin with the whole of this request."""
 

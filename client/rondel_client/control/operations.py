@@ -125,7 +125,7 @@ class Control:
                 await asyncio.to_thread(self._remote.require_ready, run_id, flow, submission, self._settings)
             run = await self.prepare_to_resume(run_id, options)
             if moved := await self.move(run, self._settings.queue_for(submission.host)):
-                # If Temporal is down, a worker's periodic check launches the run later.
+                # If Temporal is down, a worker starts the workflow later, when it looks for runs that have none.
                 with suppress(UnavailableError):
                     await (await self._temporal.executions()).launch(moved)
         return await self._status(run_id)

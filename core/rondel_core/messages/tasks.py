@@ -127,7 +127,7 @@ class RecordedTask(StepTask[Result]):
     """A task whose result is stored, because doing it again would cost money or have side effects."""
 
     may_reuse: bool = False
-    """Whether a fork may reuse its original's result, because nothing before this task has differed."""
+    """In a forked run: every task before this one matched the original run's, so this one's result may be reused too."""
     width: int = 1
     """How many tasks may be in flight beside this one, itself included."""
     budgets: list[tuple[int, str]] = field(default_factory=list)

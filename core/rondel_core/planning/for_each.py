@@ -1,4 +1,4 @@
-"""Checking a `for_each`, and making its skeleton."""
+"""Checking a `for_each`, and making its skeleton: the outline with no text that the workflow walks."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Making one try of an `optimize`, and taking one sample of it."""
+"""The two halves of an attempt in an `optimize` loop: proposing a change, and running the steps that measure it once."""
 
 from __future__ import annotations
 
