@@ -58,7 +58,9 @@ class Meter:
         return Reply(body=body, delay=self.pick.random() / 20)
 
 
-@pytest.mark.parametrize("seed", range(sized(14, 100)))
+@pytest.mark.parametrize(
+    "seed", [*range(6), *(pytest.param(n, marks=pytest.mark.long) for n in range(6, sized(14, 100)))]
+)
 def test_the_endpoints_own_bill_never_passes_the_budget(config, request, model, seed):
     pick, protocol = random.Random(seed), ("chat", "responses", "messages")[seed // 2 % 3]
     config(f'[providers.openai]\nprotocol = "{protocol}"\n')

@@ -204,6 +204,7 @@ def test_doctor_names_what_is_broken_and_down_is_harmless(cli, monkeypatch, tmp_
     assert cli.json("down")["stopped"] is False
 
 
+@pytest.mark.long
 def test_the_examples(cli, model):
     model.script("Some text.")
     model.when("Score this essay", {"advice": "Cut.", "score": 6}, {"advice": "None.", "score": 9})

@@ -100,6 +100,7 @@ def test_the_readmes_commands(cli, reader):
 
 
 @for_each_page_with("python")
+@pytest.mark.long
 def test_python_blocks(page, reader, monkeypatch):
     if page.stem == "temporal-plugin":
         monkeypatch.setenv("TEMPORAL_ADDRESS", EmbeddedEngine(load_settings()).ensure_running())
@@ -136,6 +137,7 @@ def test_yaml_blocks(page, client, reader):
     assert endings(reader) == YAML_ENDINGS[page.name]
 
 
+@pytest.mark.long
 def test_the_tutorial(rondel_env, model, reader):
     model.script(lambda request: f"Haiku {request.number}")
     in_bash("".join(blocks("sh", [ROOT / "docs/tutorial.md"])))

@@ -265,6 +265,7 @@ def examples(model):
         ("compare-two-prompts", "few items to tell"),
     ],
 )
+@pytest.mark.long
 def test_the_commands_of_a_how_to_page(page, said, examples, receiver):
     script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / f"docs/how-to/{page}.md").read_text(), re.S))
     assert said in in_bash(script)

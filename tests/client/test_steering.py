@@ -14,7 +14,7 @@ from support import ONE_PROMPT, TAGLINE, echo, eventually, flow, histories_of, t
 THREE = TAGLINE.replace("max_iterations: 4", "max_iterations: 3")
 
 
-@pytest.fixture(params=["", "1"], ids=["one history", "many"])
+@pytest.fixture(params=["", pytest.param("1", marks=pytest.mark.long)], ids=["one history", "many"])
 def client(request, rondel_env, monkeypatch):
     monkeypatch.setenv("RONDEL_ACTIVITIES_PER_HISTORY", request.param)
     with Client() as client:

@@ -44,7 +44,7 @@ def engine_pids(rondel_home):
     return state["supervisor_pid"], state["pid"]
 
 
-@pytest.mark.parametrize("server_too", [False, True])
+@pytest.mark.parametrize("server_too", [pytest.param(False, marks=pytest.mark.long), True])
 def test_a_killed_run_resumes_and_repeats_only_the_call_in_flight(
     cli, model, reader, rondel_home, server_too
 ):

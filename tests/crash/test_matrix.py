@@ -227,7 +227,7 @@ def matrix(rondel_env, model, config, store_kind, request, monkeypatch):
     forkserver._forkserver._stop()
 
 
-@pytest.mark.both_stores
+@pytest.mark.parametrize("store_kind", ["sqlite", pytest.param("postgresql", marks=pytest.mark.long)])
 @pytest.mark.timeout(7200 if WHOLE else 400)
 def test_no_run_is_lost_no_recorded_call_repeated_and_no_request_unbilled(matrix, store_kind):
     cases, faults, figures = cases_for(store_kind), Counter(), Counter()

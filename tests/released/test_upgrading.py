@@ -95,7 +95,8 @@ def test_a_python_script(cli, old_cli, model):
     assert len(model.requests) == 9
 
 
-@pytest.mark.parametrize("how", ["script", pytest.param("resume", marks=pytest.mark.long)])
+@pytest.mark.parametrize("how", ["script", "resume"])
+@pytest.mark.long
 def test_the_readmes_python_example_goes_on_with_its_old_prompts(how, cli, old_cli, model):
     def answer(request):
         return (
@@ -191,7 +192,8 @@ if __name__ == "__main__":
 
 
 @of_the_last_release
-@pytest.mark.parametrize("how", ["script", pytest.param("resume", marks=pytest.mark.long)])
+@pytest.mark.parametrize("how", ["script", "resume"])
+@pytest.mark.long
 def test_a_python_run_keeps_its_flow_though_the_program_now_compiles_to_another(how, cli, old_cli, model):
     script = cli.file(NOW_COMPILED_OTHERWISE, "script.py")
     kill_in_request(2, model, "text", lambda: python(old_cli))

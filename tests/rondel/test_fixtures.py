@@ -32,6 +32,7 @@ def test_it(slow_to_tear_down, rondel_env, scripted_model):
     ['Agent(instructions="Greet.").start("Hi").text', 'Client().run({"steps": [{"prompt": "Hi"}]}).output'],
     ids=["an agent", "a client that is never closed"],
 )
+@pytest.mark.long
 def test_a_suite_leaves_no_engine_behind(use):
     Path("test_suite.py").write_text(SUITE.format(use=use))
     command = [sys.executable, "-m", "pytest", "--basetemp=inner", "test_suite.py"]

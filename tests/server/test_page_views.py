@@ -192,6 +192,7 @@ def test_an_optimize_shows_each_try_with_its_reason_and_its_diff(page, client):
     expect(page.locator("[data-kind=failure]")).to_contain_text("exited with status 3")
 
 
+@pytest.mark.long
 def test_an_exec_shows_its_calls_which_were_replayed_and_its_output(page, cli, model):
     shutil.copy(ROOT / "tests/gateway/programs/asking.py", ".")
     model.script(HOSTILE)

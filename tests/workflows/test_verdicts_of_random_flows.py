@@ -13,7 +13,7 @@ SEEDS = range(sized(40, 600))
 PART = 20
 
 
-@pytest.mark.parametrize("first", SEEDS[::PART])
+@pytest.mark.parametrize("first", [0, *(pytest.param(n, marks=pytest.mark.long) for n in SEEDS[PART::PART])])
 def test_the_verdict_the_counts_and_the_exit_status_are_the_models(first, rondel_env, model):
     model.script(lambda request: luck(request.prompt) or Reply.error(400, "No."))
     flows = {seed: Maker(seed).sequence(0) for seed in range(first, first + PART)}
