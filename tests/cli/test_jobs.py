@@ -91,7 +91,7 @@ def test_a_batch_is_killed_twice_and_its_failures_are_redone(cli, model):
     assert json.loads(done.stdout)["output"] == [
         None if number == min(bad) else text for number, text in enumerate(whole, 1)
     ]
-    assert f"rows: {ROWS - 30:,} passed, 30 failed, 0 left" in done.stderr
+    assert f"rows: {ROWS - 30:,} passed, 30 did not pass" in done.stderr
     failed = cli.json("items", "r", "--failed")
     assert [(row["index"], row["review"]) for row in failed] == [
         (number, f"row {number}") for number in sorted(bad)

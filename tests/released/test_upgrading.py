@@ -310,7 +310,7 @@ def test_a_wait_for_a_quota_outlasts_the_upgrade(cli, old_cli, model):
 def test_an_optimize_goes_on(cli, old_cli, model):
     search = {
         "start": "'a long first draft'",
-        "propose": [{"id": "draft", "prompt": "Shorten {{ best.value }}"}],
+        "propose": [{"prompt": "Shorten {{ best.value }}"}],
     }
     search |= {"measure": [{"id": "size", "set": "draft.length"}], "minimize": "size", "max_iterations": 4}
     file = cli.file(flow({"optimize": search}))

@@ -7,6 +7,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import pytest
 from browsing import HOSTILE, holds_as_text, open_tab, press
 from openpyxl import load_workbook
 from PIL import Image

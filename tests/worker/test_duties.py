@@ -98,8 +98,8 @@ def test_reconciling_that_raises_is_shown_and_tried_again(cli, client, model, re
     with without_table("approvals"):
         worker.require_trouble_with("reconciling")
     with_temporal(lambda temporal: temporal.get_workflow_handle(reader.row(run.id).workflow_id).terminate())
-    # Not `result`, which would do the reconciling itself.
-    assert eventually(lambda: run.status().error).code == "WORKFLOW_ENDED"
+    # On the embedded engine, reconciling starts the next epoch. Not `result`, which would do that itself.
+    assert eventually(lambda: reader.row(run.id).epoch == 2)
 
 
 @pytest.mark.postgresql

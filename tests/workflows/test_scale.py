@@ -25,8 +25,12 @@ def stored_bytes():
 @pytest.mark.long
 def test_a_long_talk_grows_linearly_and_its_history_holds_no_text(client, model, reader, rondel_env):
     def reply(request):
+        usage = {
+            "prompt_tokens": sum(len(each["content"]) for each in request.messages) // 4,
+            "completion_tokens": 500,
+        }
         request.body["messages"] = request.messages[-1:]  # Or the script would keep 250 MB.
-        return "SECRET-REPLY " + random.Random(request.number).randbytes(1000).hex()
+        return Reply("SECRET-REPLY " + random.Random(request.number).randbytes(1000).hex(), usage=usage)
 
     model.script(reply)
     sizes = []

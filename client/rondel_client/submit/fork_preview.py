@@ -54,7 +54,9 @@ def preview_fork(store: Store, new: NewRun) -> ForkPreview:
     replays = [
         each for each in offered if each.rule == "replay" and each.model and each.address not in tally.reused
     ]
-    prices = tally.prices + [offer.usd for offer in replays if exchanges.is_expected(offer)]
+    # Where a step may or may not run again, so may its replays: they count only towards the most.
+    sure = [] if tally.is_unsure else filter(exchanges.is_expected, replays)
+    prices = tally.prices + [offer.usd for offer in sure]
     if original.stop_reason in _CUT_SHORT and not diverged:
         tally.paid_from.append("where the original stopped")
     most = len(prices)
