@@ -241,7 +241,9 @@ def test_no_run_is_lost_no_recorded_call_repeated_and_no_request_unbilled(matrix
         f"\n{store_kind}: {len(cases)} kills, server crashes {dict(outages)}, {dict(figures)}\n{dict(faults)}"
     )
     assert +faults == {}
-    assert {request.protocol for request in matrix.model.requests} == set(PROTOCOLS)
+    # The program under `exec` speaks Chat Completions whatever its case says, and RONDEL_TEST_KIND may pick it alone.
+    spoken = {"chat"} if {case.kind for case in cases} == {"exec"} else set(PROTOCOLS)
+    assert {request.protocol for request in matrix.model.requests} == spoken
     assert figures["inexact"] == 0
 
 
