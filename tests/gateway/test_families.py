@@ -171,3 +171,13 @@ def test_a_child_stops_when_its_step_runs_out_of_time_and_goes_on_when_that_is_t
     assert (run.error.code, client.get("child").status().error.code) == ("TIMEOUT", "PARENT_TIMED_OUT")
     assert model.requests[1].closed.wait(30)
     assert (client.resume(run.id).output, len(model.requests)) == ("later", 4)
+
+
+def test_a_detached_resume_of_a_run_that_a_budget_stopped_is_refused_inside_a_step_too(client):
+    client.run(flow(calling(4, "named")), max_calls=2)
+
+    @rondel.durable
+    def job():
+        client.get("named").resume(detach=True)
+
+    assert "only part of its work" in job.start().error.message

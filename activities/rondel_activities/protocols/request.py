@@ -70,10 +70,6 @@ class ModelRequest:
     """For a summary: the fewest bytes that the reply must have to be accepted."""
 
     @property
-    def is_flex(self) -> bool:
-        return self.options.params.get("service_tier") == "flex"
-
-    @property
     def effort(self) -> str | None:
         wanted = self.options.reasoning
         return wanted and self.route.traits.nearest_effort(wanted)

@@ -119,15 +119,16 @@ class Control:
 
     async def resume(self, run_id: str, options: ResumeOptions) -> RunStatus:
         """Hand a failed run, or one whose own process is gone, to the workers. A paused one is unpaused."""
-        if (await self._change(run_id, lambda tx, run: None)).status in ("running", "failed"):
+        submission = None
+        if (await asyncio.to_thread(self._queries.row, run_id)).status in ("running", "failed"):
             flow, submission = await asyncio.to_thread(self._queries.submitted, run_id)
             if self._remote:  # Before anything changes, so that a refused resume unpauses nothing.
                 await asyncio.to_thread(self._remote.require_ready, run_id, flow, submission, self._settings)
-            run = await self.prepare_to_resume(run_id, options)
-            if moved := await self.move(run, self._settings.queue_for(submission.host)):
-                # If Temporal is down, a worker starts the workflow later, when it looks for runs that have none.
-                with suppress(UnavailableError):
-                    await (await self._temporal.executions()).launch(moved)
+        run = await self.prepare_to_resume(run_id, options)
+        if submission and (moved := await self.move(run, self._settings.queue_for(submission.host))):
+            # If Temporal is down, a worker starts the workflow later, when it looks for runs that have none.
+            with suppress(UnavailableError):
+                await (await self._temporal.executions()).launch(moved)
         return await self._status(run_id)
 
     async def prepare_to_resume(self, run_id: str, options: ResumeOptions) -> RunRow:
