@@ -23,6 +23,11 @@ def rondel_env(rondel_env, postgres, monkeypatch):
         yield rondel_env | {"RONDEL_DATABASE_URL": url}
 
 
+def notifications_in_memory():
+    gc.collect()
+    return sum(type(each) is psycopg.Notify for each in gc.get_objects())
+
+
 @pytest.mark.long
 def test_a_batch_runs_through_a_pooler(cli, model):
     model.script(echo)
@@ -32,7 +37,8 @@ def test_a_batch_runs_through_a_pooler(cli, model):
 def test_notifications_that_a_pooler_misdelivers_do_not_pile_up(rondel_env, model):
     """A `LISTEN` stays with its session, so they go to whichever connection borrows that next."""
     model.script(echo)
+    left_by_other_tests = notifications_in_memory()
     with Client(worker=True) as client:
         client.start(BATCH).result(timeout=90)
-        held = sum(type(each) is psycopg.Notify for each in gc.get_objects())
+        held = notifications_in_memory() - left_by_other_tests
     assert held <= 1  # The listener's latest.
