@@ -80,6 +80,7 @@ if TYPE_CHECKING:
         RunFailedError,
     )
     from rondel._python.sessions import AgentSession
+    from rondel._python.waiting import approval, approval_async, sleep, sleep_async
     from rondel._sync_client import Client, Run
     from rondel_client.models import Cost, Event, RunStatus, RunSummary, Turn
     from rondel_client.submit.validation import Validation
@@ -133,6 +134,8 @@ __all__ = [
     "Validation",
     "WorkflowContext",
     "WorkflowHooksConfig",
+    "approval",
+    "approval_async",
     "background_tasks_running",
     "background_tasks_running_message",
     "create_harness_agent",
@@ -147,6 +150,8 @@ __all__ = [
     "repeat",
     "route",
     "set_agent_mode",
+    "sleep",
+    "sleep_async",
     "todos_remaining",
     "todos_remaining_message",
     "tool",
@@ -182,6 +187,7 @@ _HOMES = {
     ),
     "rondel._python.responses": "AgentResponse AgentResponseUpdate ApprovalRequest Message RunFailedError",
     "rondel._python.sessions": "AgentSession",
+    "rondel._python.waiting": "approval approval_async sleep sleep_async",
     "rondel._sync_client": "Client Run",
     "rondel_client.models": "Cost Event RunStatus RunSummary Turn",
     "rondel_core.errors": "InputError InvalidFlowError RondelError RunNotFoundError UnavailableError",

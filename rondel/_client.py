@@ -29,8 +29,10 @@ from rondel_client.queries.filters import RunFilter, event_types
 from rondel_client.submit import user_code
 from rondel_client.submit.forking import ForkOptions
 from rondel_client.submit.new_run import NewRun
-from rondel_client.submit.preparing import RunOptions
+from rondel_client.submit.preparing import Runnable, RunOptions
 from rondel_client.submit.validation import Validation
+from rondel_core.errors import InputError
+from rondel_core.registry import is_compilable
 from rondel_formats.flows.loading import FlowSource
 from rondel_formats.settings_files import load_settings
 from rondel_worker.runner import Runner
@@ -39,20 +41,22 @@ from rondel_worker.runner import Runner
 class AsyncRun:
     """A handle on one run. It stays valid whatever process works on the run."""
 
-    def __init__(self, runner: Runner, run_id: str) -> None:
-        self._runner, self._service = runner, runner.service
+    def __init__(self, runner: Runner, run_id: str, *, is_typed: bool = False) -> None:
+        """With `is_typed`, its output and variables are Python values, as its code made them, and not JSON."""
+        self._runner, self._service, self._is_typed = runner, runner.service, is_typed
         self.id = run_id
 
     def __repr__(self) -> str:
         return f"AsyncRun({self.id!r})"
 
     async def status(self) -> RunStatus:
-        return await asyncio.to_thread(self._service.queries.status, self.id)
+        return await asyncio.to_thread(self._service.queries.status, self.id, restored=self._is_typed)
 
     async def result(self, *, timeout: float | None = None) -> RunStatus:
         """Wait for the end. A failed run is returned, not raised. Raises `TimeoutError` after `timeout` seconds."""
         async with asyncio.timeout(timeout):
-            return await self._service.following.wait(self.id)
+            ended = await self._service.following.wait(self.id)
+        return await self.status() if self._is_typed else ended
 
     wait = result
 
@@ -64,13 +68,19 @@ class AsyncRun:
         replay: bool | None = None,
         strict: bool | None = None,
         compact: bool = False,
+        drop_last: int | None = None,
+        allow_differing: bool = False,
+        allow_changed_files: bool = False,
     ) -> RunStatus:
         """Work on an interrupted or failed run in this process, from its last recorded step to its end.
 
         With `detach`, hand it to the workers and return at once. With `compact`, its conversations are
-        summarised from now on when they outgrow the context.
+        summarised from now on when they outgrow the context. The last three options are for a run of your own
+        code, and say what is replayed to it.
         """
-        options = ResumeOptions(max_wait, replay, strict, compact)
+        options = ResumeOptions(
+            max_wait, replay, strict, compact, drop_last, allow_differing, allow_changed_files
+        )
         if detach:
             return await self._service.control.resume(self.id, options)
         await self._runner.resume(self.id, options)
@@ -179,7 +189,7 @@ class AsyncRun:
         warn_of(new)
         if not detach:
             self._runner.work_in_background(new.id)
-        return AsyncRun(self._runner, new.id)
+        return AsyncRun(self._runner, new.id, is_typed=self._is_typed)
 
 
 class AsyncClient:
@@ -221,21 +231,32 @@ class AsyncClient:
         """Stop this client's work and close its connections. Unfinished runs can be resumed later."""
         await self._runner.close()
 
-    async def start(self, flow: FlowSource, input: Any = None, **options: Unpack[RunOptions]) -> AsyncRun:
-        """Submit a run to the shared queue and return at once. It needs a worker to make progress."""
+    async def start(self, flow: Runnable, input: Any = None, **options: Unpack[RunOptions]) -> AsyncRun:
+        """Submit a run to the shared queue and return at once. It needs a worker to make progress.
+
+        `flow` may be an `AgentFlow`, an `Agent` or a durable function. Any worker that has its module runs it.
+        """
         new = await asyncio.to_thread(self._prepare, flow, input, options)
+        if is_compilable(flow) and not (
+            self._worker or (new.submission.app and new.submission.app.flow_name)
+        ):
+            raise InputError(
+                f"No worker could find `{new.flow.name}`, since no module holds it in a variable. Define it at the "
+                "top level of a module, or work on it in this process with `run`.",
+                code="FUNCTION_NOT_FOUND",
+            )
         await self._serve_if_asked()
         await self._service.submit.hand_over(new)
-        return AsyncRun(self._runner, new.id)
+        return AsyncRun(self._runner, new.id, is_typed=is_compilable(flow))
 
-    async def run(self, flow: FlowSource, input: Any = None, **options: Unpack[RunOptions]) -> RunStatus:
+    async def run(self, flow: Runnable, input: Any = None, **options: Unpack[RunOptions]) -> RunStatus:
         """Start a run and work on it in this process until it ends."""
         new = await asyncio.to_thread(self._prepare, flow, input, options)
         await self._runner.start(new)
         await self._runner.work(new.id)
-        return await AsyncRun(self._runner, new.id).status()
+        return await AsyncRun(self._runner, new.id, is_typed=is_compilable(flow)).status()
 
-    async def dry_run(self, flow: FlowSource, input: Any = None, **options: Unpack[RunOptions]) -> DryRun:
+    async def dry_run(self, flow: Runnable, input: Any = None, **options: Unpack[RunOptions]) -> DryRun:
         """Preview the items that a run's `for_each` loops would go through. Nothing is stored or sent."""
         new = await asyncio.to_thread(self._service.submit.prepare, flow, input, options, self._modules)
         return await asyncio.to_thread(self._service.submit.dry_run, new)
@@ -286,7 +307,9 @@ class AsyncClient:
         if self._worker:
             await self._runner.serve(allow_shell=self._allow_shell)
 
-    def _prepare(self, flow: FlowSource, input: Any, options: RunOptions) -> NewRun:
+    def _prepare(self, flow: Runnable, input: Any, options: RunOptions) -> NewRun:
+        if is_compilable(flow):
+            user_code.require_not_importing()
         warn_of(new := self._service.submit.prepare(flow, input, options, self._modules))
         return new
 

@@ -25,7 +25,7 @@ from rondel_client.models import (
 )
 from rondel_client.queries.filters import RunFilter
 from rondel_client.submit.forking import ForkOptions
-from rondel_client.submit.preparing import RunOptions
+from rondel_client.submit.preparing import Runnable, RunOptions
 from rondel_client.submit.validation import Validation
 from rondel_formats.flows.loading import FlowSource
 
@@ -58,14 +58,27 @@ class Run:
         replay: bool | None = None,
         strict: bool | None = None,
         compact: bool = False,
+        drop_last: int | None = None,
+        allow_differing: bool = False,
+        allow_changed_files: bool = False,
     ) -> RunStatus:
         """Work on an interrupted or failed run in this process, from its last recorded step to its end.
 
         With `detach`, hand it to the workers and return at once. With `compact`, its conversations are
-        summarised from now on when they outgrow the context.
+        summarised from now on when they outgrow the context. The last three options are for a run of your own
+        code, and say what is replayed to it.
         """
         return self._portal().call(
-            self._run.resume(detach=detach, max_wait=max_wait, replay=replay, strict=strict, compact=compact)
+            self._run.resume(
+                detach=detach,
+                max_wait=max_wait,
+                replay=replay,
+                strict=strict,
+                compact=compact,
+                drop_last=drop_last,
+                allow_differing=allow_differing,
+                allow_changed_files=allow_changed_files,
+            )
         )
 
     def transcript(self, *, after: int = 0, prompts: bool = False) -> list[Turn]:
@@ -203,15 +216,18 @@ class Client:
             portal.call(self._client.close())
             portal.close()
 
-    def start(self, flow: FlowSource, input: Any = None, **options: Unpack[RunOptions]) -> Run:
-        """Submit a run to the shared queue and return at once. It needs a worker to make progress."""
+    def start(self, flow: Runnable, input: Any = None, **options: Unpack[RunOptions]) -> Run:
+        """Submit a run to the shared queue and return at once. It needs a worker to make progress.
+
+        `flow` may be an `AgentFlow`, an `Agent` or a durable function. Any worker that has its module runs it.
+        """
         return Run(lambda: self._portal, self._portal.call(self._client.start(flow, input, **options)))
 
-    def run(self, flow: FlowSource, input: Any = None, **options: Unpack[RunOptions]) -> RunStatus:
+    def run(self, flow: Runnable, input: Any = None, **options: Unpack[RunOptions]) -> RunStatus:
         """Start a run and work on it in this process until it ends."""
         return self._portal.call(self._client.run(flow, input, **options))
 
-    def dry_run(self, flow: FlowSource, input: Any = None, **options: Unpack[RunOptions]) -> DryRun:
+    def dry_run(self, flow: Runnable, input: Any = None, **options: Unpack[RunOptions]) -> DryRun:
         """Preview the items that a run's `for_each` loops would go through. Nothing is stored or sent."""
         return self._portal.call(self._client.dry_run(flow, input, **options))
 

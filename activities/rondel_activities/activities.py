@@ -16,7 +16,7 @@ from rondel_activities.execution import claiming
 from rondel_activities.execution.boundary import define_activity
 from rondel_activities.execution.context import WorkerContext
 from rondel_activities.execution.in_flight import RetryAfter, WorkInFlight
-from rondel_activities.failures import Fault
+from rondel_activities.failures import Fault, out_of_time
 from rondel_activities.functions.calls import run_call
 from rondel_activities.gateway.meter import StepMeter
 from rondel_activities.gateway.server import Gateway
@@ -25,6 +25,8 @@ from rondel_activities.protocols.transport import Endpoints
 from rondel_activities.recording import finish, record
 from rondel_activities.tools.mcp_servers import McpServers
 from rondel_activities.turns.turn import take_turn
+from rondel_core.errors import StepError
+from rondel_core.flow.queries import functions_of
 from rondel_core.messages.results import FunctionResult, NoResult, TurnResult
 from rondel_core.messages.tasks import (
     EvaluateTask,
@@ -38,8 +40,10 @@ from rondel_core.messages.tasks import (
     TurnTask,
 )
 from rondel_store import Transaction
-from rondel_store.coordination import leases
-from rondel_store.runs import results
+from rondel_store.coordination import claims, leases
+from rondel_store.runs import results, runs
+
+_LONGEST_WAIT_FOR_A_FUNCTION = 5
 
 
 class Activities:
@@ -103,6 +107,10 @@ class Activities:
         context.tell_observers(lambda observer: observer.work_arrived(waited))
         if info.is_local and info.task_queue in context.limited_queues:
             return RetryAfter("LIMITED", 0)
+        if not runs.is_own_queue(info.task_queue) and (
+            left := await self._leave_if_lacking(task, info.attempt)
+        ):
+            return left
         if info.task_queue in context.shell_queues or not (await context.run_of(task)).submission.host:
             return None
         allowed_elsewhere = leases.shell_mark(info.task_queue)
@@ -110,3 +118,30 @@ class Activities:
             return RetryAfter("SHELL_NOT_ALLOWED", 0.2)
         message = "The flow has shell steps, file tools or files to attach, and no worker here was started with --allow-shell."
         return await claiming.fail_unclaimed(context, task, step, Fault(message, "SHELL_NOT_ALLOWED"))
+
+    async def _leave_if_lacking(
+        self, task: RecordedTask[Result], attempt: int
+    ) -> Result | NoResult | RetryAfter | None:
+        """Leave the task to another worker if this one lacks a function that the step needs, and say so in the store."""
+        context, run = self._context, await self._context.run_of(task)
+        if not (names := functions_of(run.step(task.node))):
+            return None
+        try:
+            await context.off_the_loop(lambda: [run.function(name) for name in names])
+        except StepError as error:
+            reason = error.message
+        else:
+            return None
+
+        def leave(tx: Transaction) -> Result | NoResult | RetryAfter:
+            if halt := context.admit(tx, task):
+                return halt
+            if known := results.get(tx, task.run, task.address, task.result_type):
+                return known
+            if context.seconds_left(task, tx) <= 0:
+                return claiming.record_failure(tx, task, run.step(task.node).label, out_of_time(task))
+            if claiming.current_claim(tx, context, task).worker_id is None:
+                claims.note_lacking(tx, task.run, task.address, reason)
+            return RetryAfter("FUNCTION_NOT_FOUND", min(_LONGEST_WAIT_FOR_A_FUNCTION, attempt / 20))
+
+        return await context.writer.write(task.run, leave)

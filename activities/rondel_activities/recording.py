@@ -12,7 +12,7 @@ from rondel_core.messages.results import NoResult, RecordResult
 from rondel_core.messages.tasks import FinishTask, RecordTask
 from rondel_repositories.tidying import remove_copies
 from rondel_store import Transaction
-from rondel_store.runs import approvals, clocks, events, parked, results, runs, values
+from rondel_store.runs import approvals, clocks, events, exchanges, parked, results, runs, values
 
 
 async def record(context: WorkerContext, task: RecordTask) -> RecordResult | NoResult:
@@ -33,7 +33,8 @@ async def record(context: WorkerContext, task: RecordTask) -> RecordResult | NoR
                         error=error,
                     )
         if task.forget_failures is not None:
-            results.forget_failures(tx, task.run, task.forget_failures)
+            for address in results.forget_failures(tx, task.run, task.forget_failures):
+                exchanges.drop_reply_that_came_last(tx, task.run, address)
             clocks.reset_for_retry(tx, task.run, task.forget_failures)
         if task.clock is not None:
             path, is_budget = task.clock

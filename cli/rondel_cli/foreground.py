@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rondel_cli.options import input_from, variables_from
-from rondel_cli.output import EXIT_INTERRUPTED, EXIT_STATUSES, print_json
+from rondel_cli.output import EXIT_BAD_INPUT, EXIT_INTERRUPTED, EXIT_STATUSES, print_json
 from rondel_client.display import wording
 from rondel_client.display.terminal import say, show, until_reader_leaves
 from rondel_client.models import RunStatus
@@ -38,6 +39,9 @@ class Foreground:
         self.quiet = quiet or self._logs_only
         self.run_ids: list[str] = []
         self.resuming = ResumeOptions()
+        self.background: list[str] | None = None
+        """With `--background`: the `--app` modules that the process there has to load."""
+        self._shown_programs: set[str] = set()
 
     def say(self, text: str) -> None:
         if not self.quiet:
@@ -70,6 +74,10 @@ class Foreground:
         from rondel_client.display.progress import showing_progress
 
         self.run_ids.append(run_id)
+        if self.background is not None:
+            from rondel_cli.launching import send_to_background
+
+            return await send_to_background(self.service, run_id, self.background)
         prefix = "" if alone else f"{run_id} · "
         if is_program := not self.queries.has_ended(run_id) and self._is_program(run_id):
             # Let the program write to this terminal. With --json its output goes to standard error (2),
@@ -78,6 +86,9 @@ class Foreground:
         shown = showing_progress(self.service, run_id, prefix=prefix, live=alone, terse=is_program)
         async with nullcontext() if self.quiet else shown:
             await self.runner.work(run_id)
+        if is_program and (await self.runner.host()).has_shown_program(run_id):
+            self._shown_programs.add(run_id)
+        return None
 
     def _is_program(self, run_id: str) -> bool:
         return not self.queries.row(run_id).deleted and self.queries.submission(run_id).own_code == "program"
@@ -131,6 +142,10 @@ class Foreground:
                 show(run.id)
             if run.waiting_for == "worker":
                 self.say(run.waiting_reason or "")
+            if self.background is not None and not run.ended_at:
+                self.say(
+                    f"It goes on in the background, and logs to {run.log}. Follow it with: rondel watch {run.id}"
+                )
         unserved = any(run.waiting_for == "worker" for run in runs)
         if unserved and self.service.settings.shares_temporal_but_no_store:
             self.say(
@@ -144,17 +159,30 @@ class Foreground:
         run_with(self.runner, work)
         return [self.queries.status(run_id) for run_id in self.run_ids]
 
-    def finish(self, runs: list[RunStatus]) -> int:
+    def finish(self, runs: list[RunStatus], *, needs_whole_output: bool = False) -> int:
         """Print one run's result, and give the exit status."""
         if not runs:
             say("Interrupted before anything was started.")
             return EXIT_INTERRUPTED
+        run = runs[0]
+        if self.background is not None:
+            self.report_handed_over(runs)
+            return self.conclude(run) if run.ended_at else 0
+        is_due = bool(run.ended_at) and run.id not in self._shown_programs
+        printed = self.queries.program_output(run.id) if is_due and run.program else None
         with until_reader_leaves():
             if self.json:
-                print_json(runs[0])
-            elif runs[0].ended_at and runs[0].output is not None:
-                show(wording.readable(runs[0].output))
-        return self.conclude(runs[0])
+                print_json(run)
+            elif printed is not None:
+                sys.stdout.buffer.write(printed)
+                sys.stdout.flush()
+            elif is_due and run.output is not None:
+                show(wording.readable(run.output))
+        if needs_whole_output and is_due and printed is None and run.verdict == "done":
+            say("error: The program's output was not kept whole, so it cannot be given again.")
+            say(f"To run it again, with its calls replayed: rondel fork {run.id}")
+            return EXIT_BAD_INPUT
+        return self.conclude(run)
 
     def conclude(self, run: RunStatus) -> int:
         if run.ended_at is None:
@@ -184,6 +212,8 @@ class Foreground:
                 run.error.code != "START_NOT_MEASURED" and "--compact" not in run.error.message
             ):  # Those two errors say in their own messages how to go on.
                 say(f"Once that is fixed, go on with: rondel resume {run.id}")
+            if run.error.code in ("COMMAND_FAILED", "FUNCTION_FAILED") and run.program and run.program.calls:
+                say("Its replies are replayed then. If the last one was at fault, add: --drop-last 1")
         code = (
             run.program.exit_code
             if run.program and run.error and run.error.code == "COMMAND_FAILED"

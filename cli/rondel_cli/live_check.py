@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import AsyncIterator, Callable
-from dataclasses import replace
 from typing import Any
 
 from rondel_activities.observing import Observer, RequestReport
 from rondel_client.diagnosis import Diagnosed
 from rondel_client.display import wording
 from rondel_client.models import RunStatus
-from rondel_client.submit.preparing import open_flow, prepare_run
+from rondel_client.submit.preparing import OpenedFlow, open_flow, prepare_run
+from rondel_client.submit.user_code import CompiledFlow
 from rondel_core.billing.pricing import is_priced
 from rondel_core.config.providers import route_for
 from rondel_core.config.settings import Settings
@@ -66,7 +66,8 @@ class LiveCheck(Observer):
         tool = Function(lambda _: Returned(self._code), lambda: _TOOL)
         budget = {"calls": 8} | ({"usd": _USD_FOR_A_RUN} if is_priced(self._route) else {})
         source = {"name": f"doctor-{name}", "budget": budget, "max_wait": 10, "steps": [step | _LIMITS]}
-        opened = replace(open_flow(source), functions={"door_code": tool})
+        checked = open_flow(source).checked
+        opened = OpenedFlow(checked, program=CompiledFlow(checked, {"door_code": tool}))
         await runner.start(new := prepare_run(opened, self._settings, None, {"tags": self._tag}))
         await runner.work(new.id)
         return runner.service.queries.status(new.id)

@@ -127,3 +127,16 @@ Reuse = Annotated[
 DryRun = Annotated[
     bool, typer.Option("--dry-run", help="Only read the items, and show the first and the last.")
 ]
+
+
+Background = Annotated[
+    bool,
+    typer.Option(
+        "--background",
+        help="Print the id and return. The run outlives this terminal, and restarts if killed.",
+    ),
+]
+DropLast = Annotated[
+    int | None,
+    typer.Option(min=1, metavar="N", help="Ask again for the last N replies that your own code was given."),
+]

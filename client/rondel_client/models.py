@@ -248,7 +248,7 @@ class CostSummary(ReadModel):
     reused_usd: Money = Decimal(0)
     """What a replay, a fork or `reuse` did not pay again."""
     may_be_incomplete: bool = False
-    """A command that was not metered had a provider's key, so it may have made calls that are not here."""
+    """The user's own code may have made calls that were not metered. The run's `warnings` say where."""
 
 
 class Comparison(ReadModel):
@@ -292,10 +292,14 @@ class RunSummary(ReadModel):
     error: RunError | None
     turns: int
     items: Items | None
-    waiting_for: Literal["worker", "approval", "unpause", "retry"] | None
+    waiting_for: Literal["worker", "approval", "unpause", "retry", "sleep"] | None
     waiting_reason: str | None
     retry_at: datetime | None = None
     """When the next attempt at a failed call is due."""
+    wakes_at: datetime | None = None
+    """When its next sleep ends."""
+    log: str | None = None
+    """For a run that was sent to the background: the file that gets its progress."""
     approvals: list[Approval]
     loops: list[LoopStatus]
     steps: list[StepStatus]
@@ -315,6 +319,8 @@ class ProgramStatus(ReadModel):
     """Where its requests first differed from those on record."""
     runs: int
     """The runs that it started."""
+    output: str | None = None
+    """For `exec`: the end of what the program printed, however it ended."""
 
 
 class RunStatus(RunSummary):
@@ -448,6 +454,7 @@ EventType = Literal[
     "turn_started", "turn_ended", "text", "text_withdrawn", "attempt_failed", "call_ended",
     "budget_spent", "failure_passed_over", "approval_requested", "approval_answered",
     "replay_differed", "program_ended", "repository_opened", "try_ended", "best_changed", "warning",
+    "sleep_started",
 ]  # fmt: skip
 
 

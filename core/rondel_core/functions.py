@@ -1,4 +1,4 @@
-"""Users' functions, as the engine sees them. They are found by name; no code is ever stored."""
+"""Users' functions, as the engine sees them, and what they can ask of their worker."""
 
 from __future__ import annotations
 
@@ -10,25 +10,45 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
-
-from cachetools import FIFOCache
+from weakref import WeakKeyDictionary
 
 from rondel_core.config.settings import McpServer
-from rondel_core.flow.sameness import is_same_program
-from rondel_core.messages.submission import FORMAT, App, Submission
+from rondel_core.strands import Strand
 
 HIDDEN_PREFIX = "__"
 """Variables with this prefix are internal to a front end, and are not shown to users."""
-_RUNS_REMEMBERED = 1000
+
+
+@dataclass(frozen=True)
+class MarkedCall:
+    """A call of a marked function that a durable function is about to make."""
+
+    digest: str
+    """The same for two calls only if they are of one function, with equal arguments."""
+    name: str
+    shown: str
+    """The call as messages show it, such as `pay('a.pdf')`."""
 
 
 @dataclass
-class RecordedCall:
-    """One call of a marked function from inside a durable function, with its result if that is recorded."""
+class CallEnding:
+    """How the call of a marked function ended."""
 
-    id: str
-    is_recorded: bool = False
     value: Any = None
+    error: Exception | None = None
+    changes: Any = None
+    """What the function changed in its arguments, in the form in which a replay makes those changes."""
+    obstacle: str | None = None
+    """Why a replay of this call could be wrong, if it could."""
+
+
+@dataclass(frozen=True)
+class RecordedCall:
+    id: str
+    key: str
+    """What its idempotency key is made from. A call that repeats one which raised has that call's `key`."""
+    ending: CallEnding | None = None
+    """The ending that is on record. If there is none, the function has to be called."""
 
 
 @dataclass(frozen=True)
@@ -46,21 +66,36 @@ class Parent:
 
 
 class StepServices(Protocol):
-    """The services that a step's code can ask of its worker. Every method may block."""
+    """What a step's code can ask of its worker.
 
-    exit_code: int | None
-    output: str | None
-    has_unmetered_key: bool
+    The methods must be called from the task or thread that asks, since its calls are replayed to it.
+    """
 
     def access(self) -> tuple[str, str]:
         """The gateway's URL, and this step's key."""
 
-    def begin_call(self, digest: str, depth: int) -> RecordedCall: ...
+    def begin_call(self, call: MarkedCall, *, is_awaited: bool) -> Future[RecordedCall]: ...
 
-    def end_call(self, call: RecordedCall, name: str, returned: tuple[Any] | None) -> None:
-        """Record the end of a call. `returned` holds its result in a tuple, or is None if the call raised."""
+    def end_call(self, call: RecordedCall, ending: CallEnding) -> Future[None]: ...
+
+    def abandon_call(self, call: RecordedCall) -> None:
+        """The call was cancelled or interrupted. It stays on record as begun."""
+
+    def ask(self, question: dict[str, Any], timeout: float | None) -> Future[dict[str, Any]]:
+        """Ask a person for approval. The future's result is the answer."""
+
+    def sleep(self, seconds: float) -> Future[Any]: ...
 
     def as_parent(self, digest: str) -> Parent: ...
+
+    def flag_bill(self, reason: str) -> None:
+        """Record that the bill may lack calls, and warn the user with `reason`."""
+
+    def warn(self, message: str) -> None: ...
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether the step's code has ended, or has been given up."""
 
 
 @dataclass
@@ -86,13 +121,12 @@ class Invocation:
     """The call is a loop's condition or a step's guard."""
     warnings: list[str] = field(default_factory=list)
     """Warnings that are added to the run when the call ends."""
-    recorded_call: str = ""
-    """The id of the `RecordedCall` inside which this code runs, or empty if there is none."""
-    recording_depth: int = 0
-    """How deeply recorded calls are nested here.
-
-    It is 0 outside a durable function, 1 directly inside it, and one more in each marked function below it.
-    """
+    recorded_calls: tuple[str, ...] = ()
+    """The ids of the `RecordedCall`s inside which this code runs, outermost first."""
+    is_durable: bool = False
+    """The code runs inside a durable function, so the calls of marked functions are recorded."""
+    strand: Strand | None = None
+    """The task or thread in which the user's function began. None while only Rondel's own code runs."""
 
     def when_abandoned(self, act: Callable[[], object]) -> None:
         """Call `act` when the invocation is abandoned, or at once if it already has been."""
@@ -128,76 +162,24 @@ class Function:
 FunctionTable = Mapping[str, Function]
 
 
-class Functions:
-    """The registry of the users' functions in this process.
-
-    Two flows with the same structure have the same digest and the same names for their functions. So
-    functions are also kept by run and by module, to tell which flow they belong to.
-    """
-
-    def __init__(self) -> None:
-        self.named: dict[str, Function] = {}
-        """Marked functions that any flow may call, by name. A later function replaces an earlier one."""
-        self.of_module: dict[str, FunctionTable] = {}
-        """The functions that each `--app` module marked, by the module's `module_key`."""
-        self.of_flow: dict[tuple[str, str], tuple[dict[str, Any], FunctionTable]] = {}
-        """Each flow in an `--app` module, with its functions, by `module:variable` and the flow's digest."""
-        self.of_run: dict[str, FunctionTable] = {}
-        """The functions of each run that this process is working on, by the run's id."""
-        self.nested_runs: set[str] = set()
-        """The runs that a function has started, while this process works on them."""
-        self.threads_before: dict[int, set[threading.Thread]] = {}
-        """For each running durable function: the threads that already existed when it started.
-
-        Any other thread may have been started by that function.
-        """
-        self._started_here: FIFOCache[tuple[str, str], FunctionTable] = FIFOCache(_RUNS_REMEMBERED)
-        self._lock = threading.Lock()
-
-    def remember(self, run_id: str, flow_hash: str, functions: FunctionTable) -> None:
-        """Keep a run's functions for the run and its forks, until newer runs push them out of the cache."""
-        with self._lock:
-            self._started_here[run_id, flow_hash] = functions
-
-    def find(self, name: str, run_id: str, flow_hash: str, submission: Submission) -> Function | None:
-        modules = reversed(submission.app.modules) if submission.app else ()
-        tables = (
-            self.of_run.get(run_id, {}),
-            self._of_python_flow(run_id, flow_hash, submission),
-            *(self.of_module.get(module_key(module), {}) for module in modules),
-            self.named,
-        )
-        return next((table[name] for table in tables if name in table), None)
-
-    def _of_python_flow(self, run_id: str, flow_hash: str, submission: Submission) -> FunctionTable:
-        app = submission.app or App("")
-        if not app.target and (own := self._started_here.get((submission.origin or run_id, flow_hash))):
-            return own
-        loaded = {
-            name: functions
-            for (name, digest), (flow, functions) in list(self.of_flow.items())
-            if digest == flow_hash or (submission.format < FORMAT and is_same_program(submission, flow))
-        }
-        if app.flow_name:
-            return loaded.get(app.flow_name, {})
-        # The run does not record which variable held its flow. So use a loaded flow only if it is the single
-        # one that matches the run's flow and the variable in the run's target, if the target names one.
-        variable = (app.target or "").partition(".py:")[2]
-        fitting = [table for name, table in loaded.items() if variable in ("", name.partition(":")[2])]
-        return fitting[0] if len(fitting) == 1 else {}
-
-
-def module_key(written: str) -> str:
-    """A module's bare name: `app` for each of `app`, `pkg.app` and `src/app.py`.
-
-    A worker may be given the module in a different form from the one that the run was submitted with.
-    """
-    return Path(written).stem if written.endswith(".py") else written.rpartition(".")[2]
-
-
 def idempotency_key_for(run_id: str, stamp: str, address: str) -> str:
     return hashlib.sha256(f"{run_id} {stamp} {address}".encode()).hexdigest()[:32]
 
 
-FUNCTIONS = Functions()
-CURRENT: ContextVar[Invocation] = ContextVar("invocation")
+CURRENT: ContextVar[Invocation | None] = ContextVar("invocation", default=None)
+NESTED_RUNS: set[str] = set()
+"""The runs that a function has started, while this process works on them."""
+STARTED_BY: WeakKeyDictionary[threading.Thread, Invocation] = WeakKeyDictionary()
+"""The threads that a user's function has started by hand. They do not have its context."""
+
+
+def running_call() -> Invocation:
+    """The call in which this code runs, for code that Rondel only ever calls in one."""
+    invocation = CURRENT.get()
+    assert invocation is not None
+    return invocation
+
+
+def step_that_started_this_thread() -> Invocation | None:
+    starter = STARTED_BY.get(threading.current_thread())
+    return starter if starter and not starter.meter.is_closed and not CURRENT.get() else None

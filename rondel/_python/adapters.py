@@ -18,7 +18,8 @@ from rondel._portal import Portal
 from rondel._python.foreign import check_unsupported
 from rondel._python.recording import recorded_when_durable
 from rondel_core.errors import InputError, StepError
-from rondel_core.functions import CURRENT, FUNCTIONS, Function, Invocation, Returned
+from rondel_core.functions import CURRENT, Function, Invocation, Returned
+from rondel_core.registry import REGISTRY
 from rondel_core.text import excerpt
 
 Parameters = ParamSpec("Parameters")
@@ -46,7 +47,7 @@ def settled(result: Any) -> Any:
         except SystemExit as leaving:
             return None, leaving
 
-    invocation = CURRENT.get(None)
+    invocation = CURRENT.get()
     callers_loop = invocation and caller_loops.get(invocation.run_id)
     future = asyncio.run_coroutine_threadsafe(wait(result), callers_loop or _spare_portal().loop)
     if invocation:
@@ -82,14 +83,14 @@ def idempotency_key() -> str:
 
     Pass it to whatever must not happen twice, such as a payment API or a unique column.
     """
-    if (invocation := CURRENT.get(None)) is None:
+    if (invocation := CURRENT.get()) is None:
         raise InputError("idempotency_key() works only inside a step or a tool that Rondel is running.")
     return invocation.key
 
 
 def workspace() -> Path:
     """Inside an `optimize` of a repository: the folder that holds this try's files."""
-    if (invocation := CURRENT.get(None)) is None or invocation.workspace is None:
+    if (invocation := CURRENT.get()) is None or invocation.workspace is None:
         raise InputError("workspace() works only in a function or a tool inside an `optimize` with `repo`.")
     return invocation.workspace
 
@@ -148,7 +149,7 @@ def tool(function: Any = None, /, **options: Any) -> Any:
     def mark(function: Callable[..., Any]) -> Tool[..., Any]:
         marked = Tool(function, **own)
         if "." not in getattr(function, "__qualname__", "").rpartition("<locals>.")[2]:
-            FUNCTIONS.named[marked.name] = keyword_function(marked)
+            REGISTRY.mark(marked.name, keyword_function(marked), _module_of(function))
         return marked
 
     return mark if function is None else mark(function)
@@ -166,10 +167,16 @@ def function(target: Any = None, /, *, name: str | None = None) -> Any:
 
     def mark(target: Any) -> Any:
         marked = as_tool(target)
-        FUNCTIONS.named[name or marked.name] = keyword_function(marked)
+        REGISTRY.mark(name or marked.name, keyword_function(marked), _module_of(target))
         return recorded_when_durable(target, name or marked.name)
 
     return mark if target is None else mark(target)
+
+
+def _module_of(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return str(getattr(function, "__module__", None) or "__main__")
 
 
 def as_tool(given: Any) -> Tool[..., Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -115,7 +115,11 @@ class AgentRun:
 
 
 def agent_run_for(
-    agent: AgentSettings, given: Sequence[Any], session: AgentSession | None, run_id: str | None, **tags: str
+    agent: AgentSettings,
+    given: Sequence[Any],
+    session: AgentSession | None,
+    run_id: str | None,
+    tags: Mapping[str, str] | None = None,
 ) -> AgentRun:
     engine, inputs = runtime(), inputs_of(given)
     if inputs.answers:
@@ -129,7 +133,9 @@ def agent_run_for(
     if session:
         session._join(run_id or "")
         session._put("created", "", {"agent": agent.name})
-    new = engine.prepare(compiled, request, run_id, tags | ({SESSION_TAG: session.id} if session else {}))
+    new = engine.prepare(
+        compiled, request, run_id, dict(tags or {}) | ({SESSION_TAG: session.id} if session else {})
+    )
     return AgentRun(
         agent,
         engine,
@@ -179,7 +185,10 @@ def _answering(
             "Pass the approval responses of one run by themselves, and any new message afterwards."
         )
     compiled = engine.as_begun(compile_agent(agent), run_id)
-    if change := first_difference(queries.submission(run_id).flow, compiled.checked.flow.to_data()):
+    # The agent that a module holds under the same name is the same agent, even if a deploy has changed it.
+    stored = queries.submission(run_id)
+    is_namesake = stored.app and compiled.name and stored.app.flow_name == compiled.name.full
+    if not is_namesake and (change := first_difference(stored.flow, compiled.flow.to_data())):
         raise InputError(
             f"This is not the agent that asked for the approval, or its options differ: {change}.",
             code="FLOW_CHANGED",
@@ -187,15 +196,11 @@ def _answering(
     return AgentRun(agent, engine, compiled, run_id, answers=inputs.answers, session=session)
 
 
-async def respond(
-    agent: AgentSettings, given: Sequence[Any], session: AgentSession | None, run_id: str | None
-) -> AgentResponse:
-    agent_run = agent_run_for(agent, given, session, run_id)
+async def respond(begin: Callable[[], AgentRun]) -> AgentResponse:
+    agent_run = begin()
     return await agent_run.engine.await_on(agent_run.run_id, agent_run.respond())
 
 
-def respond_blocking(
-    agent: AgentSettings, given: Sequence[Any], session: AgentSession | None, run_id: str | None
-) -> AgentResponse:
-    agent_run = agent_run_for(agent, given, session, run_id)
+def respond_blocking(begin: Callable[[], AgentRun]) -> AgentResponse:
+    agent_run = begin()
     return agent_run.engine.block_on(agent_run.run_id, agent_run.respond())

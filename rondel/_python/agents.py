@@ -42,6 +42,7 @@ class Agent(AgentSettings):
         *,
         session: AgentSession | None = None,
         run_id: str | None = None,
+        tags: Mapping[str, str] | None = None,
         stream: Literal[False] = False,
         **more: Unpack[ForOneRun],
     ) -> Coroutine[Any, Any, AgentResponse]: ...
@@ -52,6 +53,7 @@ class Agent(AgentSettings):
         *,
         session: AgentSession | None = None,
         run_id: str | None = None,
+        tags: Mapping[str, str] | None = None,
         stream: Literal[True, "tokens"],
         **more: Unpack[ForOneRun],
     ) -> ResponseStream: ...
@@ -61,6 +63,7 @@ class Agent(AgentSettings):
         *,
         session: AgentSession | None = None,
         run_id: str | None = None,
+        tags: Mapping[str, str] | None = None,
         stream: bool | Literal["tokens"] = False,
         **more: Unpack[ForOneRun],
     ) -> Any:
@@ -69,14 +72,16 @@ class Agent(AgentSettings):
         Passing the `run_id` of an existing run continues that run. The call returns early if a tool needs
         approval. A failed run raises `RunFailedError`.
         """
-        given = (self._for_one_run(dict(more)), listed(messages), session, run_id)
+        begin = partial(
+            agent_runs.agent_run_for, self._for_one_run(dict(more)), listed(messages), session, run_id, tags
+        )
         if isinstance(stream, str) and stream != "tokens":
             raise InputError(
                 f'`stream` is True for whole messages, or "tokens" for pieces of text, not {stream!r}.'
             )
         if stream:
-            return ResponseStream(partial(agent_runs.agent_run_for, *given), by_token=stream == "tokens")
-        return agent_runs.respond(*given)
+            return ResponseStream(begin, by_token=stream == "tokens")
+        return agent_runs.respond(begin)
 
     def start(
         self,
@@ -84,10 +89,14 @@ class Agent(AgentSettings):
         *,
         session: AgentSession | None = None,
         run_id: str | None = None,
+        tags: Mapping[str, str] | None = None,
         **more: Unpack[ForOneRun],
     ) -> AgentResponse:
         """The blocking form of `run`, for code that does not use `await`."""
-        return agent_runs.respond_blocking(self._for_one_run(dict(more)), listed(messages), session, run_id)
+        agent = self._for_one_run(dict(more))
+        return agent_runs.respond_blocking(
+            partial(agent_runs.agent_run_for, agent, listed(messages), session, run_id, tags)
+        )
 
     def chat(self, prompt: str, *, run_id: str | None = None) -> str:
         """Send `prompt` and return the reply's text. The agent remembers earlier chats, as in PraisonAI."""

@@ -14,7 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from rondel._python.adapters import as_tool, faults_of, identifier, keyword_function
 from rondel._python.agent_settings import AgentSettings
 from rondel._python.mcp import MCP
-from rondel_client.submit.user_code import CompiledFlow
+from rondel_client.submit.user_code import CompiledFlow, FlowName
 from rondel_core.errors import InputError
 from rondel_core.flow.mcp_names import OWN, PREFIX, mcp_name
 from rondel_core.functions import Function, Returned
@@ -121,9 +121,9 @@ class Builder:
         self,
         flow: Data,
         variables: dict[str, Any],
-        flow_name: str | None,
+        name: FlowName | None,
     ) -> CompiledFlow:
-        return CompiledFlow(load_flow(flow, "native"), self.functions, variables, flow_name)
+        return CompiledFlow(load_flow(flow, "native"), self.functions, variables, name)
 
 
 def _parsed(adapter: TypeAdapter[Any], data: Any) -> Any:

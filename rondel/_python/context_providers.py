@@ -9,7 +9,7 @@ from typing import Any
 from rondel._python.adapters import Tool
 from rondel._python.foreign import WrongValueError
 from rondel._python.sessions import AgentSession, session_of
-from rondel_core.functions import CURRENT
+from rondel_core.functions import running_call
 
 _TODO_GUIDANCE = "For work of several steps, keep a todo list with the todo tools, and complete each item as you finish it."
 _MODES = {
@@ -45,7 +45,7 @@ class TodoProvider:
 
 def todos_add(titles: list[str]) -> list[dict[str, Any]]:
     """Add items to your todo list. Returns the whole list, with ids."""
-    session = session_of(invocation := CURRENT.get())
+    session = session_of(invocation := running_call())
     for position, title in enumerate(titles):
         session._add_numbered(
             "todo", f"{invocation.key}.{position}", {"title": title, "done": False}, invocation.run_id
@@ -65,11 +65,11 @@ def todos_remove(ids: list[int]) -> list[dict[str, Any]]:
 
 def todos_get_remaining() -> list[dict[str, Any]]:
     """List the todo items that are still open."""
-    return open_todos(session_of(CURRENT.get()))
+    return open_todos(session_of(running_call()))
 
 
 def _change_todos(ids: list[int], flag: str) -> list[dict[str, Any]]:
-    session = session_of(CURRENT.get())
+    session = session_of(running_call())
     todos = session._items("todo")
     if unknown := set(ids) - {todo["id"] for todo in todos.values()}:
         raise ValueError(f"there is no todo with the id {min(unknown)}")
@@ -101,11 +101,11 @@ class AgentModeProvider:
 
     def _get(self) -> str:
         """Tells which mode you are in."""
-        return get_agent_mode(session_of(CURRENT.get()), default_mode=self.default_mode)
+        return get_agent_mode(session_of(running_call()), default_mode=self.default_mode)
 
     def _set(self, mode: str) -> str:
         """Changes your mode."""
-        return set_agent_mode(session_of(CURRENT.get()), mode, available_modes=self.available_modes)
+        return set_agent_mode(session_of(running_call()), mode, available_modes=self.available_modes)
 
 
 def get_agent_mode(session: AgentSession, *, default_mode: str = "plan") -> str:

@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import functools
 import inspect
-import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Literal, TypedDict, overload
 
 from rondel._python.adapters import name_of, settled
@@ -21,7 +22,7 @@ from rondel_client.submit import user_code
 from rondel_client.submit.new_run import NewRun
 from rondel_client.submit.user_code import CompiledFlow
 from rondel_core.errors import InputError, RondelError
-from rondel_core.functions import CURRENT, FUNCTIONS, Function, Invocation, Returned
+from rondel_core.functions import CURRENT, Function, Invocation, Returned
 
 _ARGUMENTS = "__arguments"
 
@@ -34,11 +35,12 @@ class Access(TypedDict):
 def endpoint(protocol: Literal["chat", "responses", "messages"] = "chat") -> Access:
     """Inside a durable function, a function step or a tool: the arguments for a model's client.
 
+    A client needs them only if it has no key of its own, or if it should go where Rondel's settings say.
     `openai.OpenAI(**rondel.endpoint())`, or `anthropic.Anthropic(**rondel.endpoint("messages"))`.
     """
     if protocol not in ("chat", "responses", "messages"):
         raise InputError(f"The protocol is chat, responses or messages, not {protocol!r}.")
-    if (invocation := CURRENT.get(None)) is None:
+    if (invocation := CURRENT.get()) is None:
         raise InputError(
             "endpoint() works only inside a durable function, a step or a tool that Rondel is running. "
             "For a thread of your own, call it before the thread starts."
@@ -79,7 +81,8 @@ class Durable:
     ) -> Run:
         """Start a run, and return a handle on it at once.
 
-        This process works on the run in the background, until the run ends or the process exits.
+        This process works on the run in the background, until the run ends or the process exits. Then any worker
+        that has the function's module takes the run over.
         """
         return submitted(*self._prepare(args, kwargs, run_id, tags))
 
@@ -88,8 +91,8 @@ class Durable:
 
         Inside a step that Rondel is running, the function is called directly, and no run is started.
         """
-        if CURRENT.get(None):
-            return self._function(*args, **kwargs)
+        if invocation := CURRENT.get():
+            return self._call_in_this_step(invocation, args, kwargs)
 
         async def awaited() -> Any:
             return _value_of(await self.astart(*args, **kwargs))
@@ -127,7 +130,7 @@ class Durable:
             "steps": [step | {"save_as": False}],
         }
         compiled = builder.finish(flow, {}, user_code.name_in_module(self, self._module))
-        compiled.own_code = "function"
+        compiled.own_code, compiled.require_input_fits = "function", self._require_input_fits
         return compiled
 
     def _call(self, invocation: Invocation) -> Returned:
@@ -135,12 +138,39 @@ class Durable:
         args, kwargs = invocation.variables.pop(
             _ARGUMENTS, ([invocation.names["input"]] if takes_input else [], {})
         )
-        invocation.recording_depth = 1
-        FUNCTIONS.threads_before[id(invocation)] = set(threading.enumerate())
+        invocation.is_durable = True
+        return Returned(settled(self._function(*args, **kwargs)))
+
+    def _require_input_fits(self, input: Any) -> None:
+        signature = inspect.signature(self._function)
         try:
-            return Returned(settled(self._function(*args, **kwargs)))
-        finally:
-            del FUNCTIONS.threads_before[id(invocation)]
+            signature.bind(*([input] if signature.parameters or input is not None else []))
+        except TypeError:
+            raise InputError(
+                f"A run has one input, which `{name_of(self._function)}{signature}` cannot take as its only argument. "
+                "Have it take one value, such as a dict or a dataclass, or start it with its own `start` or `submit`."
+            ) from None
+
+    def _call_in_this_step(self, invocation: Invocation, args: Any, kwargs: Any) -> Any:
+        """Call the function as a part of the step that is running, with its marked functions recorded."""
+        inner = invocation if invocation.is_durable else replace(invocation, is_durable=True)
+
+        @contextmanager
+        def as_durable() -> Iterator[None]:
+            outer = CURRENT.set(inner)
+            try:
+                yield
+            finally:
+                CURRENT.reset(outer)
+
+        async def awaited() -> Any:
+            with as_durable():
+                return await self._function(*args, **kwargs)
+
+        if inspect.iscoroutinefunction(self._function):
+            return awaited()
+        with as_durable():
+            return self._function(*args, **kwargs)
 
 
 def _value_of(run: FlowResult) -> Any:
@@ -159,7 +189,8 @@ def durable(
 def durable(function: Any = None, /, *, budget: Mapping[str, Any] | None = None, verbose: bool = True) -> Any:
     """Decorate a function so that each call of it is a run, which survives a crash.
 
-    Inside the function, create model clients with the arguments that `rondel.endpoint()` returns.
+    Its calls of models are billed, capped and replayed, whichever library makes them. Put its side effects in
+    functions that are marked with `@rondel.function`.
     """
     mark = functools.partial(Durable, budget=budget, verbose=verbose)
     return mark if function is None else mark(function)

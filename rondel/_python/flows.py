@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
@@ -78,7 +79,8 @@ class AgentFlow(FlowSettings):
     ) -> Run:
         """Start a run, and return a handle on it at once.
 
-        This process works on the run in the background, until the run ends or the process exits.
+        This process works on the run in the background, until the run ends or the process exits. Then any worker
+        that has the flow's module takes the run over.
         """
         return submitted(*self._begin(input, run_id, tags, None))
 
@@ -120,7 +122,7 @@ class AgentFlow(FlowSettings):
 
 
 def submitted(engine: Runtime, compiled: CompiledFlow, new: NewRun) -> Run:
-    engine.portal.call(engine.start_or_resume(new))
+    engine.portal.call(engine.start_or_resume(replace(new, adoptable=compiled.name is not None)))
     engine.portal.call(engine.work_in_background(compiled, new.id))
     return Run(lambda: engine.portal, AsyncRun(engine.runner, new.id))
 

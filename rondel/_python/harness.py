@@ -24,7 +24,7 @@ from rondel._python.loops import AgentLoopMiddleware, Callback, LoopEvaluator
 from rondel._python.runtime import runtime
 from rondel._python.sessions import AgentSession, session_of
 from rondel_core.errors import InputError
-from rondel_core.functions import CURRENT
+from rondel_core.functions import running_call
 from rondel_core.text import as_text
 
 _LONGEST_WAIT = 300
@@ -169,7 +169,7 @@ def _tasks(session: AgentSession, agents: Sequence[AgentSettings]) -> list[dict[
     engine, found = runtime(), []
     for run_id, task in session._items("task").items():
         helper = next(agent for agent in agents if agent.name == task["agent"])
-        agent_run = agent_run_for(helper, [task["input"]], None, run_id, parent=task["parent"])
+        agent_run = agent_run_for(helper, [task["input"]], None, run_id, {"parent": task["parent"]})
         assert agent_run.new is not None
         engine.portal.call(engine.runner.start(agent_run.new))
         if not engine.service.queries.has_ended(run_id):
@@ -182,7 +182,7 @@ def _tasks(session: AgentSession, agents: Sequence[AgentSettings]) -> list[dict[
 
 def _background_tools(agents: Sequence[Agent]) -> list[Tool[..., Any]]:
     def start_task(agent_name: str, input: str) -> dict[str, Any]:
-        invocation = CURRENT.get()
+        invocation = running_call()
         session, run_id = session_of(invocation), f"task-{invocation.key[:12]}"
         if agent_name not in names:
             raise ValueError(f"there is no background agent `{agent_name}`; there are: {', '.join(names)}")
@@ -196,7 +196,7 @@ def _background_tools(agents: Sequence[Agent]) -> list[Tool[..., Any]]:
 
     def get_tasks() -> list[dict[str, Any]]:
         """List your background tasks, with the results of those that have ended."""
-        return _tasks(session_of(CURRENT.get()), agents)
+        return _tasks(session_of(running_call()), agents)
 
     def wait() -> list[dict[str, Any]]:
         """Wait until one more of your background tasks ends, then list them all with their results."""

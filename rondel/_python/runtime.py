@@ -7,7 +7,6 @@ import threading
 from collections import Counter
 from collections.abc import Awaitable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -23,8 +22,9 @@ from rondel_client.submit.preparing import OpenedFlow, RunOptions
 from rondel_client.submit.user_code import CompiledFlow
 from rondel_core.billing.budgets import BUDGET
 from rondel_core.errors import RondelError, RunNotFoundError
-from rondel_core.functions import CURRENT, FUNCTIONS
+from rondel_core.functions import CURRENT, NESTED_RUNS
 from rondel_core.messages.submission import App, Submission
+from rondel_core.registry import REGISTRY
 from rondel_formats.settings_files import load_settings
 from rondel_worker.runner import Runner
 
@@ -51,19 +51,15 @@ class Runtime:
     def prepare(
         self, compiled: CompiledFlow, input: Any, run_id: str | None, tags: Mapping[str, str] | None
     ) -> NewRun:
-        app = replace(user_code.this_script() or App(str(Path.cwd())), flow_name=compiled.flow_name)
+        app = compiled.named_in(user_code.this_script() or App(str(Path.cwd())))
         opened = OpenedFlow(
-            compiled.checked,
-            compiled.variables,
-            app if app.script or app.flow_name else None,
-            compiled.functions,
-            compiled.own_code,
+            compiled.checked, compiled.variables, app if app.script or app.flow_name else None, compiled
         )
         new = self.service.submit.prepare(opened, input, RunOptions(id=run_id, tags=tags))
         user_code.intercept(compiled, new, named=run_id is not None)
         warn_of(new)
-        if CURRENT.get(None):
-            FUNCTIONS.nested_runs.add(new.id)
+        if CURRENT.get():
+            NESTED_RUNS.add(new.id)
         return new
 
     async def start_or_resume(self, new: NewRun) -> None:
@@ -73,7 +69,7 @@ class Runtime:
     async def work(
         self, compiled: CompiledFlow, run_id: str, *, shown: bool = False, until_asked: bool = False
     ) -> None:
-        FUNCTIONS.of_run[run_id] = compiled.functions
+        REGISTRY.use(run_id, compiled)
         self._busy[run_id] += 1
         try:
             async with showing_progress(self.service, run_id) if shown else nullcontext():
@@ -81,8 +77,8 @@ class Runtime:
         finally:
             self._busy -= Counter([run_id])
             if run_id not in self._busy:
-                FUNCTIONS.of_run.pop(run_id, None)
-                FUNCTIONS.nested_runs.discard(run_id)
+                REGISTRY.use(run_id, None)
+                NESTED_RUNS.discard(run_id)
         # If the parent run's budget stopped this run, raise an error. Otherwise the calling code would take a
         # partial result for a complete one.
         if await asyncio.to_thread(self.service.queries.stopped_by_parents_budget, run_id):

@@ -30,6 +30,7 @@ from rondel_store.runs import runs
 from rondel_worker.duties import Duties
 from rondel_worker.notifier import Notifier
 from rondel_worker.polling import Polling
+from rondel_worker.recovery.adoption import adopt_orphans
 from rondel_worker.recovery.lease import LeaseKeeper
 from rondel_worker.recovery.takeover import take_over_from
 from rondel_worker.termination import before_sigterm
@@ -86,6 +87,7 @@ class WorkerHost:
         self.notifier = Notifier(store, settings, self._duties)
         self._duties.repeat("takeover", self._take_over_from_lost, 0.1)
         self._duties.repeat("reconciling", self._reconcile, _RECONCILE_SECONDS)
+        self._duties.repeat("adopting", self._adopt, _RECONCILE_SECONDS)
         self._duties.repeat("notifying", self.notifier.send_due, 0.25)
         before_sigterm(self.mark_planned_stop)
 
@@ -111,6 +113,13 @@ class WorkerHost:
 
     def lend_terminal(self, run_id: str, stdout: int) -> None:
         self._context.terminals[run_id] = stdout
+
+    def has_shown_program(self, run_id: str) -> bool:
+        """Whether the run's program ran here, and so has written to the terminal that was lent to it."""
+        return run_id in self._context.shown_programs
+
+    def note_unattended(self) -> None:
+        self._context.is_unattended = True
 
     def in_flight(self) -> int:
         return len(self._activities.in_flight)
@@ -242,6 +251,16 @@ class WorkerHost:
         )
         for _ in range(min(len(due), _RECONCILED_AT_A_TIME)):
             await self._executions.reconcile(due.pop(0))
+
+    async def _adopt(self) -> None:
+        context = self._context
+
+        def can_serve(queue: str, needs_files: bool) -> bool:
+            return queue in self._workers and (queue in context.shell_queues or not needs_files)
+
+        if context.settings.task_queue in self._workers and not self._draining:
+            for run in await asyncio.to_thread(adopt_orphans, self._store, context.settings, can_serve):
+                await self._executions.launch(run)
 
     def _live_runs(self, queues: list[str]) -> list[runs.RunRow]:
         with self._store.read() as tx:

@@ -25,9 +25,9 @@ from rondel_core.config.settings import Settings
 from rondel_core.config.webhooks import receiver_for
 from rondel_core.errors import UnavailableError, WrongSettingError
 from rondel_core.flow.model import Flow
-from rondel_core.functions import FUNCTIONS
 from rondel_core.logs import log
 from rondel_core.messages.submission import Submission
+from rondel_core.registry import REGISTRY
 from rondel_store import Store
 from rondel_store.runs.runs import RunRow
 from rondel_worker.termination import watch_for_sigterm
@@ -62,8 +62,8 @@ class Runner:
     async def start(self, new: NewRun) -> bool:
         """Store a run for this process to `work` on. False if it was there already."""
         found = await asyncio.to_thread(existing, self._store, new)
-        if new.functions is not None:
-            FUNCTIONS.remember(new.id, new.flow.digest(), new.functions)
+        if new.program:
+            REGISTRY.remember(new.id, new.program)
         if found:
             return False
         for name in new.notify:
@@ -191,7 +191,7 @@ class Runner:
 
         Returns the run's current row, or None if another worker has the run.
         """
-        if run.id not in self._working and await asyncio.to_thread(self._queries.is_served, run.queue):
+        if run.id not in self._working and await asyncio.to_thread(self._queries.has_a_worker, run):
             return None
         if run.id not in self._just_checked:
             await self._get_ready(run.id, *await asyncio.to_thread(self._queries.submitted, run.id))

@@ -43,6 +43,7 @@ _KINDS = {
     "call": run_call,
     "shell": run_call,
     "approval": run_call,
+    "sleep": run_call,
     "flow": run_sub_flow,
 }
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import subprocess
+import termios
 import threading
-from contextlib import suppress
+import tty
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import IO
 
@@ -68,17 +70,24 @@ class PipeReader:
                         block = block[os.write(self._copy_to, block) :]
 
 
-def passing_through(stdout: int) -> tuple[int, int]:
+def passing_through(stdout: int, held: ExitStack) -> tuple[tuple[int, int], list[IO[bytes] | None]]:
     """The `stdout` and `stderr` arguments of `Popen` for a program whose output the user is watching.
 
-    A terminal is given to the program directly, so Rondel keeps nothing that is printed there. Any other
-    output goes through a pipe.
+    Where the user has a terminal, the program gets a pseudo-terminal, so that it prints as it would there. The
+    second result has the reading end of each, and None for a pipe. `held` closes the writing ends.
     """
-    if os.isatty(stdout):
-        own = stdout
-    elif os.path.sameopenfile(stdout, STDERR):
+    if not os.isatty(stdout) and os.path.sameopenfile(stdout, STDERR):
         # Both streams go to the same file, so they share one pipe, which keeps their lines in order.
-        return subprocess.PIPE, subprocess.STDOUT
-    else:
-        own = subprocess.PIPE
-    return own, STDERR if os.isatty(STDERR) else subprocess.PIPE
+        return (subprocess.PIPE, subprocess.STDOUT), [None, None]
+    (out, reads_out), (err, reads_err) = (_stand_in_for(each, held) for each in (stdout, STDERR))
+    return (out, err), [reads_out, reads_err]
+
+
+def _stand_in_for(descriptor: int, held: ExitStack) -> tuple[int, IO[bytes] | None]:
+    if not os.isatty(descriptor):
+        return subprocess.PIPE, None
+    reading, writing = os.openpty()
+    held.callback(os.close, writing)
+    tty.setraw(writing)  # The user's terminal turns newlines into what it needs.
+    termios.tcsetwinsize(writing, termios.tcgetwinsize(descriptor))
+    return writing, os.fdopen(reading, "rb")

@@ -19,9 +19,10 @@ from rondel_core.private_files import private_folder
 
 # This script starts a watchdog in the group, and then runs the command. The watchdog reads a pipe from the
 # worker and kills the group when the pipe closes, which happens even if the worker dies by SIGKILL. Only the
-# watchdog keeps the step's lock file open, so the lock is held exactly as long as the group lives.
+# watchdog keeps the step's lock file open, so the lock is held exactly as long as the group lives. The
+# newline that it adds to that file records when the group was killed.
 _WATCHED = (
-    '( (read _ <"/dev/fd/$0"; kill -s KILL 0) >/dev/null 2>&1 & ); '
+    '( (read _ <"/dev/fd/$0"; echo >>"/dev/fd/$1"; kill -s KILL 0) >/dev/null 2>&1 & ); '
     '[ -z "$BASH_VERSION" ] || eval "exec $1>&-"; shift; exec "$@"'
 )
 
@@ -39,6 +40,13 @@ class ProcessGroup:
         with suppress(OSError):
             return self._lock.read_text() != str(self.process.pid)
         return True
+
+
+def killed_at(lock: Path) -> float | None:
+    """When the watchdog killed the group that held `lock`. None if it did not, as after a power cut."""
+    with suppress(OSError):
+        return lock.stat().st_mtime if lock.read_text().endswith("\n") else None
+    return None
 
 
 @contextmanager

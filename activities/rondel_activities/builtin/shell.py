@@ -7,13 +7,15 @@ import subprocess
 import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO
 
 from rondel_activities.builtin.command_output import STDERR, TAIL_BYTES, PipeReader, Printed, passing_through
 from rondel_activities.builtin.command_value import Ended, failure_of, value_of
 from rondel_activities.builtin.environment import inherited_by, through_gateway
-from rondel_activities.builtin.process_group import in_own_group
+from rondel_activities.builtin.own_addresses import sign_of_own_address
+from rondel_activities.builtin.process_group import ProcessGroup, in_own_group
 from rondel_activities.failures import Fault
 from rondel_core import limits
 from rondel_core.config.secrets import holds_a_models_key
@@ -24,42 +26,68 @@ from rondel_core.planning.commands import CommandUse
 
 _LOG_BYTES = 2 * TAIL_BYTES
 """How much of a log is buffered: twice what is kept, so that a secret across the cut is still redacted."""
+_LARGEST_OUTPUT = limits.VALUE_BYTES // 8
+"""Of a program's output as a value. In JSON, one byte may take six."""
 _LARGEST_VARIABLE = 120_000  # Linux allows 128 KiB.
 
 
-@dataclass(frozen=True)
+@dataclass
 class Command:
     step: ShellStep
     env: Mapping[str, str]
     stdin: bytes | None
-    """The command's standard input. With None, a watched command reads the user's terminal, if there is one.
-    """
+    """The command's standard input. With None, a watched command reads the user's terminal, if there is one."""
     folder: Path
     settings: Settings
     is_users_own: bool
     """Whether the command is a program that the user started with `rondel exec`."""
     terminal: int | None
-    """The file descriptor that gets the command's standard output, if the user is watching.
-
-    Output that goes there is not part of the step's value.
-    """
+    """The file descriptor that gets a copy of the command's standard output, if the user is watching."""
     use: CommandUse
+    exit_code: int | None = None
+    _readers: list[PipeReader | None] = field(default_factory=lambda: [None, None])
+
+    def lock_file(self, invocation: Invocation) -> Path:
+        return self.settings.home / "commands" / invocation.key
 
     def run(self, invocation: Invocation) -> Returned:
         env = self._environment(invocation)
         with ExitStack() as held:
-            given = held.enter_context(tempfile.TemporaryFile())
+            group = self._start(invocation, env, held)
+            invocation.when_abandoned(group.end)
+            code = group.process.wait()
+            self.exit_code = None if invocation.abandoned.done() else code
+            if group.was_taken_over:
+                raise Fault("Another worker took the command over.", "COMMAND_FAILED")
+        out, err = self.printed()
+        if not self.is_users_own:
+            return Returned(value_of(self.step, self.use, Ended(code, out, err), invocation.warnings))
+        if code:
+            raise failure_of(
+                Ended(code, out, err) if self.terminal is None else Ended(code, Printed(), Printed())
+            )
+        is_too_long = out.dropped or len(out.data) > _LARGEST_OUTPUT
+        return Returned((out.tail() if is_too_long else out.data.decode(errors="replace")).rstrip("\n"))
+
+    def printed(self) -> tuple[Printed, Printed]:
+        """What the command has printed to its standard output and its standard error. This may block."""
+        out, err = (reader.printed() if reader else Printed() for reader in self._readers)
+        return out, err
+
+    def _start(self, invocation: Invocation, env: dict[str, str], held: ExitStack) -> ProcessGroup:
+        is_watched = self.terminal is not None
+        with tempfile.TemporaryFile() as given, ExitStack() as until_started:
             given.write(self.stdin or b"")
             given.seek(0)
-            is_watched = self.terminal is not None
-            stdout, stderr = (
-                (subprocess.PIPE,) * 2 if self.terminal is None else passing_through(self.terminal)
-            )
+            stdout = stderr = subprocess.PIPE
+            terminals: list[IO[bytes] | None] = [None, None]
+            if self.terminal is not None:
+                (stdout, stderr), terminals = passing_through(self.terminal, until_started)
             try:
                 group = held.enter_context(
                     in_own_group(
                         self.step.shell,
-                        self.settings.home / "commands" / invocation.key,
+                        self.lock_file(invocation),
                         stdin=None if is_watched and self.stdin is None and os.isatty(0) else given,
                         stdout=stdout,
                         stderr=stderr,
@@ -71,27 +99,14 @@ class Command:
                 raise Fault(
                     f"The command could not start in {self.folder}: {error}.", "COMMAND_FAILED"
                 ) from None
-            invocation.when_abandoned(group.end)
-            readers = [
-                pipe and PipeReader(pipe, most, copy_to if is_watched else None)
-                for pipe, most, copy_to in (
-                    (group.process.stdout, _LOG_BYTES if is_watched else limits.VALUE_BYTES, self.terminal),
-                    (group.process.stderr, _LOG_BYTES, STDERR),
-                )
-            ]
-            code = invocation.meter.exit_code = group.process.wait()
-            if group.was_taken_over:
-                raise Fault("Another worker took the command over.", "COMMAND_FAILED")
-        out, err = (reader.printed() if reader else Printed() for reader in readers)
-        if not self.is_users_own:
-            return Returned(value_of(self.step, self.use, Ended(code, out, err), invocation.warnings))
-        if is_watched and any(readers):
-            invocation.meter.output = out.tail() + err.tail()
-        if code:
-            raise failure_of(Ended(code, Printed(), Printed()) if is_watched else Ended(code, out, err))
-        if is_watched:
-            return Returned(None)
-        return Returned((out.tail() if out.dropped else out.data.decode(errors="replace")).rstrip("\n"))
+        self._readers = [
+            PipeReader(pipe, most, copy_to if is_watched else None) if pipe else None
+            for pipe, most, copy_to in (
+                (terminals[0] or group.process.stdout, limits.VALUE_BYTES, self.terminal),
+                (terminals[1] or group.process.stderr, _LOG_BYTES, STDERR),
+            )
+        ]
+        return group
 
     def _environment(self, invocation: Invocation) -> dict[str, str]:
         for name, value in self.env.items():
@@ -105,7 +120,15 @@ class Command:
         if self.step.metered:
             url, own_key = meter.access()
             env = through_gateway(env, url, own_key, settings)
-        meter.has_unmetered_key = any(
-            value != own_key and holds_a_models_key(name, value, settings) for name, value in env.items()
+            if sign := sign_of_own_address(self.step.shell, self.folder, settings):
+                meter.flag_bill(f"{sign} Calls that go there are not on the bill or under the budget.")
+        keys = (
+            name
+            for name, value in env.items()
+            if value != own_key and holds_a_models_key(name, value, settings)
         )
+        if key := next(keys, None):
+            meter.flag_bill(
+                f"`{self.step.label}` was given a provider's key in {key}, and any call made with it is not on the bill."
+            )
         return env

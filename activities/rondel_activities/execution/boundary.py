@@ -20,6 +20,7 @@ from rondel_activities.execution.context import WorkerContext
 from rondel_activities.execution.in_flight import RetryAfter
 from rondel_activities.failures import NOT_ERRORS, Fault, as_fault, failed, warn_of_outage
 from rondel_core.errors import UnavailableError
+from rondel_core.functions import CURRENT
 from rondel_core.logs import log
 from rondel_core.messages.codec import decode, encode
 from rondel_core.messages.endings import Failure
@@ -44,6 +45,7 @@ def define_activity(
     """
 
     async def answer(message: bytes) -> bytes | RetryAfter:
+        CURRENT.set(None)  # A worker that was started inside a step has inherited that step's context.
         try:
             task = decode(kind, message)
             bind_contextvars(run=task.run, step=None, iteration=None, attempt=None)

@@ -58,6 +58,7 @@ class WorkerContext:
         """The runs whose text someone is watching."""
         self.terminals: dict[str, int] = {}
         """For each program that the user is watching in this process: the descriptor for its standard output."""
+        self.shown_programs: set[str] = set()
         self.throttles: defaultdict[str, Throttle] = defaultdict(Throttle)
         self.connections = open_files.Connections()
         self.quarantine = Quarantine()
@@ -65,6 +66,10 @@ class WorkerContext:
         self.budget_waits = BudgetWaits()
         self.stopping = False
         """The worker has been told to stop, so no function is to blame for its end."""
+        self.is_unattended = False
+        """The process runs in the background, so nobody is there to make a choice."""
+        self.waiting_functions = 0
+        """How many approvals and sleeps durable functions are waiting for on this worker."""
         self.observers: list[Observer] = []
         self.cache = Cache()
         # A separate pool, so that slow expressions cannot use up the threads that the rest of the process

@@ -12,16 +12,17 @@ from rondel_core.errors import StepError
 from rondel_core.flow.model import Flow, PromptStep, Step, TalkStep
 from rondel_core.flow.parts import Budget, ModelOptions, ToolOptions
 from rondel_core.flow.queries import speakers, walk
-from rondel_core.functions import FUNCTIONS, Function
+from rondel_core.functions import Function
 from rondel_core.home_paths import expand_home
 from rondel_core.languages.templates import render
 from rondel_core.messages.refs import Ref
 from rondel_core.messages.skeleton import Node
-from rondel_core.messages.submission import Submission
+from rondel_core.messages.submission import ReplayMode, Submission
 from rondel_core.messages.tasks import TurnTask
 from rondel_core.planning.commands import CommandUse, use_of_command
 from rondel_core.planning.constant_names import constant_in, nesting
 from rondel_core.planning.planner import plan_flow
+from rondel_core.registry import REGISTRY
 from rondel_repositories.copies import Copy
 from rondel_store.runs.values import Values
 
@@ -36,7 +37,7 @@ class StoredRun:
         self._steps = list(walk(self.flow))
         self._speakers: dict[int, dict[tuple[str, int], ModelOptions]] = {}
         self._constant: dict[tuple[int, int], frozenset[str]] = {}
-        self._flow_hash = self.flow.digest()
+        self._find_function = REGISTRY.functions_for(run_id, self.flow, submission)
 
     def step(self, index: int) -> Step:
         return self._steps[index][0]
@@ -82,15 +83,17 @@ class StoredRun:
         return step if isinstance(step, PromptStep) else ToolOptions()
 
     def function(self, name: str) -> Function:
-        built_in = FILE_FUNCTIONS.get(name) if self.submission.host else None
-        if (found := FUNCTIONS.find(name, self.id, self._flow_hash, self.submission) or built_in) is None:
-            app = self.submission.app
-            of_flow = f" of the flow `{app.flow_name}`" if app and app.flow_name else ""
-            raise StepError(
-                f"This worker has no function `{name}`{of_flow}. Give it the module that defines it, with --app.",
-                code="FUNCTION_NOT_FOUND",
-            )
-        return found
+        """Find one of the user's functions, or else a built-in file tool. Raises a `StepError`."""
+        try:
+            return self._find_function(name)
+        except StepError:
+            if self.submission.host and name in FILE_FUNCTIONS:
+                return FILE_FUNCTIONS[name]
+            raise
+
+    def replays(self, index: int, mode: ReplayMode | None) -> bool:
+        """Whether the calls of a step's own code are replayed. The run's `mode` overrides the step's setting."""
+        return mode != "off" if mode else bool(getattr(self.step(index), "replay", True))
 
     def folder(self, template: str | None, names: dict[str, Any], copy: Copy | None = None) -> Path:
         written = expand_home(render(template or "", names))

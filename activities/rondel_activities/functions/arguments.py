@@ -8,12 +8,12 @@ from dataclasses import replace
 from rondel_activities.builtin.shell import Command
 from rondel_activities.execution.context import WorkerContext
 from rondel_activities.execution.stored_run import StoredRun
-from rondel_activities.functions.approvals import question_of
 from rondel_activities.functions.prepared import PreparedCall
 from rondel_activities.functions.tools import ToolAccess, prepare_listing, prepare_tool
+from rondel_activities.functions.waiting import question_of
 from rondel_activities.optimizing.imports import environment_for
 from rondel_activities.optimizing.workbench import files_for
-from rondel_core.flow.model import ApprovalStep, CallStep, PromptStep, ShellStep, Step, TalkStep
+from rondel_core.flow.model import ApprovalStep, CallStep, PromptStep, ShellStep, SleepStep, Step, TalkStep
 from rondel_core.flow.parts import Call
 from rondel_core.functions import Function, Invocation, Returned, StepServices, idempotency_key_for
 from rondel_core.languages.templates import render, render_value
@@ -71,6 +71,8 @@ def _prepare(
     if isinstance(step, ApprovalStep) and task.role == "step":
         invocation.arguments = question_of(step, task, run, stored)
         return PreparedCall(step, step.kind, Function(Returned), invocation)
+    if isinstance(step, SleepStep) and task.role == "step":
+        return PreparedCall(step, step.kind, Function(lambda _: Returned()), invocation)
     if isinstance(step, ShellStep) and task.role == "step":
         return _prepare_command(step, task, run, stored, invocation, context, copy)
     call = _call_of(task, step)
@@ -119,7 +121,7 @@ def _prepare_command(
         context.terminals.get(run.id) if is_program else None,
         run.use_of_command(task.node),
     )
-    return PreparedCall(step, step.kind, Function(command.run), invocation)
+    return PreparedCall(step, step.kind, Function(command.run), invocation, command=command)
 
 
 def _call_of(task: FunctionTask, step: Step) -> Call:

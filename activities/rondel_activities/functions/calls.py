@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AsyncExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -17,19 +17,21 @@ from rondel_activities.execution.context import WorkerContext
 from rondel_activities.execution.in_flight import RetryAfter, Work
 from rondel_activities.execution.stored_run import StoredRun
 from rondel_activities.failures import Fault, failed, out_of_time
-from rondel_activities.functions.approvals import answer_to
 from rondel_activities.functions.arguments import prepare
 from rondel_activities.functions.invoking import in_thread, invoke
+from rondel_activities.functions.metered_commands import MeteredCommand
 from rondel_activities.functions.prepared import PreparedCall, answering
 from rondel_activities.functions.redacting import RedactedValues, warning_of_redactions
 from rondel_activities.functions.tools import ToolAccess
+from rondel_activities.functions.waiting import answer_to, sleep_out
 from rondel_activities.gateway.meter import StepMeter
+from rondel_activities.gateway.recorder import InterruptedPassError, ParkedError
 from rondel_activities.optimizing.workbench import on_workbench
 from rondel_activities.tools.mcp_servers import McpServers
 from rondel_core.errors import StepError
-from rondel_core.flow.model import ApprovalStep, CallStep, ShellStep, Step
+from rondel_core.flow.model import ApprovalStep, CallStep, ShellStep, SleepStep, Step
 from rondel_core.flow.parts import Part
-from rondel_core.functions import FUNCTIONS, Function, Returned
+from rondel_core.functions import NESTED_RUNS, Function, Returned
 from rondel_core.messages.refs import NewValues
 from rondel_core.messages.results import FunctionResult, NoResult
 from rondel_core.messages.tasks import FunctionTask
@@ -39,6 +41,10 @@ from rondel_store.coordination import claims
 from rondel_store.coordination.claims import Claim
 from rondel_store.runs import approvals, events
 
+_NO_CALLS = (
+    "The program made no call through Rondel. If it called a model, it did not use OPENAI_BASE_URL or "
+    "ANTHROPIC_BASE_URL, and that call is not on the bill."
+)
 _METERED_TRY_SECONDS = 3600
 """The least timeout of a metered command inside an `optimize`, unless the step sets its own.
 
@@ -77,30 +83,33 @@ async def run_call(
     # `runs_code` marks a call that could crash this worker, and so is subject to the quarantine. A call in a
     # run that a function started is exempt: that function is in flight and waits for the run, so making the
     # call wait for the function could deadlock.
-    is_approval = isinstance(step, ApprovalStep) and task.role == "step"
+    only_waits = isinstance(step, ApprovalStep | SleepStep) and task.role == "step"
     is_elsewhere = ready.is_remote or run.submission.own_code == "program"
-    runs_code = not (task.run in FUNCTIONS.nested_runs or is_approval or is_elsewhere)
-    async with work.holding(
-        context.quarantine.for_function(seen.deaths) if runs_code else nullcontext()
-    ) as may_go:
-        if not may_go:
+    runs_code = not (task.run in NESTED_RUNS or only_waits or is_elsewhere)
+    quarantine = context.quarantine.for_function(seen.deaths) if runs_code else nullcontext()
+    async with AsyncExitStack() as held:
+        if not await held.enter_async_context(work.holding(quarantine)):
             return RetryAfter("CALL_CLOSED", claiming.SOON)
+        # A function may run for days. Once it gets further than before, it holds nothing else back.
+        meter.on_progress = held.aclose
         taken = await claiming.take_for_function(
             context, task, work, step.label, request_key, seen.deaths, runs_code=runs_code
         )
         if not isinstance(taken, Claim):
             return taken
         bind_contextvars(attempt=taken.attempts)
-        return await _run_and_record(context, task, work, ready, meter, request_key)
+        return await _run_and_record(context, task, run, work, ready, meter, request_key, taken.attempts)
 
 
 async def _run_and_record(
     context: WorkerContext,
     task: FunctionTask,
+    run: StoredRun,
     work: Work,
     call: PreparedCall,
     meter: StepMeter,
     request_key: str,
+    attempts: int,
 ) -> FunctionResult | NoResult | RetryAfter:
     label = call.step.label
     new: NewValues = RedactedValues()
@@ -112,17 +121,40 @@ async def _run_and_record(
         do = partial(on_workbench, do, call.files, new, call.invocation.abandoned, only_reads=only_reads)
     do = partial(warning_of_redactions, do, label, call.invocation.warnings)
     summary, began = "", time.monotonic()
+    metered = None
+    if call.command and call.command.step.metered:
+        metered = MeteredCommand(context, task, run, call.command, call.invocation)
+
+    def note_end(tx: Transaction) -> None:
+        if metered:
+            metered.note_end(tx)
+        meter.note_end(tx, **(metered.report if metered else {}))
+
+    def let_go(tx: Transaction) -> None:
+        claims.release(tx, task.run, task.address, context.worker_id)
+        if metered:
+            note_end(tx)
+
     try:
         try:
+            if metered:
+                await metered.before()
             async with work.within(min(own_timeout or float("inf"), context.seconds_left(task))):
                 result, summary = await meter.result_after_calls_end(in_thread(call.invocation, do))
         finally:
             await meter.close(work.cut_by or "the step's end")
+            if metered:
+                await metered.after()
+        if run.submission.own_code == "program" and not meter.made_calls:
+            await asyncio.to_thread(meter.flag_bill, _NO_CALLS)
+    except InterruptedPassError as interruption:
+        await claiming.write_until_stored(context, work, let_go)
+        if isinstance(interruption, ParkedError):
+            return FunctionResult(pending=True, seconds_left=interruption.seconds_left)
+        return RetryAfter("CALL_CLOSED", claiming.SOON)
     except TimeoutError:
         if work.cut_by:
-            await claiming.write_until_stored(
-                context, work, lambda tx: claims.release(tx, task.run, task.address, context.worker_id)
-            )
+            await claiming.write_until_stored(context, work, let_go)
             return RetryAfter("CALL_CLOSED", claiming.SOON)
         meter.ran_out_of_time = True
         is_default = own_timeout and own_timeout != call.step.timeout
@@ -136,6 +168,9 @@ async def _run_and_record(
         new = NewValues()
         result = failed(task, label, out_of_time(task) if context.seconds_left(task) <= 0.01 else late, new)
     except StepError as error:
+        if metered and metered.should_start_again(attempts):
+            await claiming.write_until_stored(context, work, let_go)
+            return RetryAfter("CALL_CLOSED", 1)
         new = NewValues()
         result = failed(task, label, error, new)
     tool = call.name if task.role == "tool" else None
@@ -147,7 +182,7 @@ async def _run_and_record(
     def conclude(tx: Transaction) -> FunctionResult | NoResult | RetryAfter:
         ended = claiming.conclude(tx, context, task, result, new, request_key)
         if ended is result:
-            meter.note_end(tx)
+            note_end(tx)
             for warning in call.invocation.warnings:
                 events.warn(tx, task.run, label, task.path, warning)
         is_listed = tool or (task.role == "step" and call.step.listed)
@@ -191,7 +226,7 @@ def _request_key(task: FunctionTask, run: StoredRun) -> str:
 async def _once_approved(
     context: WorkerContext, task: FunctionTask, call: PreparedCall
 ) -> PreparedCall | FunctionResult | NoResult:
-    """Get any approval that the call needs, and return the call to make.
+    """Wait out a sleep or get any approval that the call needs, and return the call to make.
 
     For an approval step or a rejected tool call, the returned call only reports the answer. If there is no
     answer yet, the task's result is returned instead.
@@ -204,6 +239,8 @@ async def _once_approved(
         return replace(
             call, function=Function(lambda _: Returned(given, stop=step.required and not given["approved"]))
         )
+    if isinstance(step, SleepStep) and task.role == "step":
+        return await sleep_out(context, task, step) or call
     if needed is None or task.role != "tool":
         return call
     asked_before = await context.read(

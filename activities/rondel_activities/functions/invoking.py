@@ -14,14 +14,16 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, TypeVar
 
-from rondel_activities.builtin.file_tools import inside
+from rondel_activities.builtin.file_tools import FILE_FUNCTIONS, inside
 from rondel_activities.failures import Fault, as_fault
 from rondel_activities.functions.prepared import PreparedCall
+from rondel_activities.hooks.installing import install_hooks
+from rondel_activities.hooks.watching import watching
 from rondel_activities.tools.results import ToolResult
 from rondel_core.config.mcp_servers import SERVER_FAILED
 from rondel_core.errors import InputError, StepError
 from rondel_core.flow.model import Step, TalkStep
-from rondel_core.functions import CURRENT, Invocation
+from rondel_core.functions import CURRENT, Invocation, Returned
 from rondel_core.messages.conversation import Attachment
 from rondel_core.messages.python_values import flatten
 from rondel_core.messages.refs import NewValues
@@ -72,7 +74,7 @@ def invoke(task: FunctionTask, call: PreparedCall, new: NewValues) -> tuple[Func
         )
     variables, unchanged = call.invocation.variables, NewValues()
     before = {name: unchanged.add_typed(value, name) for name, value in variables.items()}
-    returned = call.function.call(call.invocation)
+    returned = _call(call)
     result = FunctionResult(stop=returned.stop)
     for name, value in variables.items():
         if not isinstance(name, str) or not name.isprintable() or len(name) > 200:
@@ -104,9 +106,18 @@ def invoke(task: FunctionTask, call: PreparedCall, new: NewValues) -> tuple[Func
     ) if task.role == "step" else ""
 
 
+def _call(call: PreparedCall) -> Returned:
+    """Make the call. If it is of the user's own function, its calls of models are metered."""
+    if call.command or call.is_remote or call.function in FILE_FUNCTIONS.values():
+        return call.function.call(call.invocation)
+    install_hooks()
+    with watching(call.invocation):
+        return call.function.call(call.invocation)
+
+
 def _answer_of_tool(call: PreparedCall) -> ToolResult:
     try:
-        value = call.function.call(call.invocation).value
+        value = _call(call).value
         return value if isinstance(value, ToolResult) else ToolResult(as_text(flatten(value)[0]))
     except Exception as error:
         if isinstance(error, StepError) and error.code == SERVER_FAILED:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from rondel_activities.builtin.shell import Command
 from rondel_activities.optimizing.workbench import TryFiles
 from rondel_core.flow.model import Step
 from rondel_core.functions import Function, Invocation, Returned
@@ -18,6 +19,7 @@ class PreparedCall:
     files: TryFiles | None = None
     is_remote: bool = False
     """Whether the call runs in an MCP server. Such a call is never blamed for a worker's crash."""
+    command: Command | None = None
 
 
 def answering(call: PreparedCall, text: str) -> PreparedCall:

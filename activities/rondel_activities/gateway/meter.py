@@ -1,50 +1,62 @@
-"""What a step's own code can ask of its worker: an endpoint, a record of a function's call, a place for a child run."""
+"""What a step's own code can ask of its worker, from the start of one pass to its end."""
 
 from __future__ import annotations
 
 import asyncio
 import json
-from collections import Counter
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import asdict
+from contextvars import copy_context
+from dataclasses import asdict, dataclass
 from typing import Any, TypeVar
 
 from rondel_activities.execution.context import WorkerContext
 from rondel_activities.execution.stored_run import StoredRun
 from rondel_activities.failures import Fault
-from rondel_activities.gateway import relay
+from rondel_activities.gateway.child_runs import ChildRuns
 from rondel_activities.gateway.metered_calls import MeteredCalls
-from rondel_activities.gateway.recorded_functions import RecordedFunctions
-from rondel_activities.gateway.replays import Replays
-from rondel_activities.gateway.requests import BILLED, FREE, ProgramRequest
+from rondel_activities.gateway.recorded_functions import RecordedFunctions, storable
+from rondel_activities.gateway.recorder import InterruptedPassError, Recorder
+from rondel_activities.gateway.replays import Origin, Replays
+from rondel_activities.gateway.routing import route_request
 from rondel_activities.gateway.server import Gateway, Incoming, Responder
-from rondel_activities.paid_calls.budget_scopes import BudgetScope, scopes_of
-from rondel_activities.protocols.transport import PROVIDER_HEADER, STORE_HEADER, Endpoints
-from rondel_core.billing.budgets import BUDGET
-from rondel_core.config.providers import route_for_program
-from rondel_core.config.settings import ProtocolName
-from rondel_core.errors import InputError, StepError
-from rondel_core.flow.parts import Budget
-from rondel_core.functions import Parent, RecordedCall
-from rondel_core.logs import log
-from rondel_core.messages.endings import Failure
-from rondel_core.messages.refs import NewValues, word
+from rondel_activities.gateway.waits import Waits
+from rondel_activities.protocols.transport import Endpoints
+from rondel_core.errors import InputError, UnavailableError
+from rondel_core.functions import CURRENT, CallEnding, MarkedCall, Parent, RecordedCall
+from rondel_core.messages.refs import NewValues
 from rondel_core.messages.tasks import FunctionTask
-from rondel_core.text import counted
-from rondel_store.billing import spending
+from rondel_core.strands import Strand, current_strand
 from rondel_store.db.transaction import Transaction
-from rondel_store.runs import bill_notes, events, exchanges, family, runs
-from rondel_store.runs.values import Values
+from rondel_store.runs import bill_notes, events, exchanges
 
 Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class _Pass:
+    recorder: Recorder
+    calls: MeteredCalls
+    functions: RecordedFunctions
+    waits: Waits
+
+
+def origin_here(*, is_awaited: bool) -> Origin:
+    """Describe the task or thread of the user's code that is running now."""
+    invocation, is_on_a_loop = CURRENT.get(), False
+    assert invocation is not None
+    with suppress(RuntimeError):
+        is_on_a_loop = asyncio.get_running_loop() is not None
+    strand = current_strand(invocation.strand or Strand(("main",)))
+    return Origin(strand, invocation.recorded_calls, may_wait=is_awaited or not is_on_a_loop)
 
 
 class StepMeter:
     """Serves the requests of one step's own code, and meters its model calls.
 
-    No gateway key is issued until the code asks for something. The code calls the synchronous methods from
-    its own threads.
+    Nothing is read from the store until the code asks for something. The code calls the methods that are not
+    coroutines from its own threads.
     """
 
     def __init__(
@@ -55,52 +67,102 @@ class StepMeter:
         task: FunctionTask,
         run: StoredRun,
     ) -> None:
-        self._context, self._gateway, self._endpoints, self._task, self._run = (
-            context,
-            gateway,
-            endpoints,
-            task,
-            run,
-        )
-        self._loop = asyncio.get_running_loop()
-        self._stopped: asyncio.Future[Fault] = self._loop.create_future()
-        self._opening: asyncio.Task[tuple[str, MeteredCalls, RecordedFunctions]] | None = None
-        self._calls: MeteredCalls | None = None
-        self._children: Counter[str] = Counter()
-        self._is_closed = False
+        self._context, self._gateway, self._endpoints = context, gateway, endpoints
+        self._task, self._run, self.settings = task, run, context.settings
+        self._loop, self._engines_context = asyncio.get_running_loop(), copy_context()
+        self._stopped: asyncio.Future[Fault | InterruptedPassError] = self._loop.create_future()
+        self._opening: asyncio.Task[_Pass] | None = None
+        self._pass: _Pass | None = None
+        self._issuing: asyncio.Task[str] | None = None
+        self._children = ChildRuns(task, run)
+        self._flags: set[str] = set()
         self._summary: dict[str, Any] | None = None
-        self.exit_code: int | None = None
-        self.output: str | None = None
-        self.has_unmetered_key = False
-        self.ran_out_of_time = False
+        self._skipped_effect: str | None = None
+        self.on_progress: Callable[[], Coroutine[Any, Any, object]] = lambda: asyncio.sleep(0)
+        self.is_closed = self.has_returned = self.ran_out_of_time = False
+        self.failure: BaseException | None = None
+        """The exception with which the user's function ended, if it did."""
 
     def access(self) -> tuple[str, str]:
-        key, _, _ = self._on_the_loop(self._opened())
+        async def issue(_: _Pass) -> str:
+            self._issuing = self._issuing or asyncio.create_task(self._gateway.issue_key(self.handle))
+            return await asyncio.shield(self._issuing)
+
+        key = self._in_the_pass(issue).result()
         return self._gateway.url, key
 
-    def begin_call(self, digest: str, depth: int) -> RecordedCall:
-        return self._on_the_loop(self._on_the_loop(self._opened())[2].begin(digest, depth))
+    @property
+    def gateway_url(self) -> str:
+        return self._gateway.url
 
-    def end_call(self, call: RecordedCall, name: str, returned: tuple[Any] | None) -> None:
-        new = NewValues()
-        stored = returned and (new.add_typed(returned[0], f"The result of `{name}`"), new)
-        self._on_the_loop(self._on_the_loop(self._opened())[2].end(call, stored))
+    def owns_key(self, key: str) -> bool:
+        return bool(self._issuing and self._issuing.done() and self._issuing.result() == key)
+
+    def begin_call(self, call: MarkedCall, *, is_awaited: bool) -> Future[RecordedCall]:
+        origin = origin_here(is_awaited=is_awaited)
+        return self._in_the_pass(lambda this: this.functions.begin(call, origin))
+
+    def end_call(self, call: RecordedCall, ending: CallEnding) -> Future[None]:
+        assert self._pass is not None
+        new, recorder, functions = NewValues(), self._pass.recorder, self._pass.functions
+        stored = storable(ending, functions.name_of(call), new)
+
+        # The ending is recorded even if the pass is over, or the caller is cancelled: the side effect has happened.
+        async def record() -> None:
+            ends = self._stopping_on_faults(functions.end(call, stored, new, ending.error))
+            await asyncio.shield(recorder.in_background(ends))
+
+        return self.on_the_loop(record())
+
+    def abandon_call(self, call: RecordedCall) -> None:
+        assert self._pass is not None
+        with suppress(RuntimeError):  # The worker's loop has been closed.
+            self._loop.call_soon_threadsafe(self._pass.functions.abandon, call)
+
+    def ask(self, question: dict[str, Any], timeout: float | None) -> Future[dict[str, Any]]:
+        origin = origin_here(is_awaited=True)
+        return self._in_the_pass(lambda this: this.waits.ask(question, timeout, origin))
+
+    def sleep(self, seconds: float) -> Future[None]:
+        origin = origin_here(is_awaited=True)
+        return self._in_the_pass(lambda this: this.waits.sleep(seconds, origin))
 
     def as_parent(self, digest: str) -> Parent:
-        """Describe this step as the parent of a child run that its code starts.
-
-        The description is the same after a crash. So a child with no id of its own gets the same id again,
-        and continues instead of starting anew.
-        """
-        task = self._task
         if self.ran_out_of_time:
             raise InputError("This step has run out of time, so it can start no run.", code="STEP_ENDED")
-        self._children[digest] += 1
-        place = f"{task.address} {digest} {self._children[digest]}"
         with self._context.store.read() as tx:
-            scopes = scopes_of(task, self._run, family.resumer_of(tx, task.run))
-        budgets = [(scope.key, scope.budget.model_dump(exclude_none=True)) for scope in scopes]
-        return Parent(task.run, task.stamp, task.address, budgets, place)
+            return self._children.parent_for(tx, digest)
+
+    def flag_bill(self, reason: str) -> None:
+        # This is committed before the call that it is about, so that no crash can leave the bill looking whole.
+        if reason not in self._flags:
+            with self._context.store.write() as tx:
+                if not self._context.run_row(tx, self._task, lock=True).deleted:
+                    self._warn(tx, reason)
+                bill_notes.note_unmetered(tx, self._task.run)
+            self._flags.add(reason)
+
+    def warn(self, message: str) -> None:
+        with suppress(UnavailableError), self._context.store.write() as tx:
+            if not self._context.run_row(tx, self._task, lock=True).deleted:
+                self._warn(tx, message)
+
+    def on_the_loop(self, work: Coroutine[Any, Any, Result]) -> Future[Result]:
+        """Run `work` on the worker's loop, and outside the context of the user's code."""
+        return self._engines_context.copy().run(asyncio.run_coroutine_threadsafe, work, self._loop)
+
+    async def handle(self, incoming: Incoming, responder: Responder) -> None:
+        """Answer an HTTP request of the step's code."""
+        if self._stopped.done() and isinstance(fault := self._stopped.result(), Fault):
+            return await responder.error(400, fault.message, fault.code)
+        if self._is_over():
+            return await responder.error(401, "This step has ended.", "AUTHENTICATION_FAILED")
+        if incoming.path == "/parent":
+            data = json.dumps(asdict(await asyncio.to_thread(self.as_parent, incoming.query))).encode()
+            return await responder.whole(200, {"content-type": "application/json"}, data)
+        return await route_request(
+            incoming, responder, (await self._opened()).calls, self._endpoints, self.settings
+        )
 
     async def result_after_calls_end(self, work: Awaitable[Result]) -> Result:
         """Await the step's code and then its open calls, and give the code's result.
@@ -111,159 +173,123 @@ class StepMeter:
         try:
             either: list[asyncio.Future[Any]] = [job, self._stopped]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-            self._is_closed = True
+            self.is_closed = True
             if self._stopped.done():
                 job.cancel()
-            if self._calls:
-                await self._calls.drain()
+            if self._pass:
+                await self._pass.recorder.drain()
         finally:
+            self.is_closed = True
             job.cancel()
             await asyncio.gather(job, return_exceptions=True)
         if self._stopped.done():
             raise self._stopped.result()
         if self._children and (
-            fault := await self._context.writer.write(self._task.run, self._fault_of_a_child)
+            fault := await self._context.writer.write(self._task.run, self._children.budget_fault)
         ):
             raise fault
-        return job.result()
+        result, self.has_returned = job.result(), True
+        return result
 
     async def close(self, reason: str) -> None:
         """Revoke the step's gateway key, and cut any call that is still open."""
-        self._is_closed = True
+        self.is_closed = True
+        if self._issuing:
+            self._gateway.revoke(await self._issuing)
         if self._opening:
-            key, calls, _ = await self._opening
-            self._gateway.revoke(key)
-            calls.cut(reason)
-            await calls.drain()
-            self._summary = await calls.summary()
+            this = await self._opening
+            this.calls.cut(reason)
+            await this.recorder.drain()
+            self._summary = await this.calls.summary()
+            skipped = next((each for each in this.recorder.replays.expected.values() if each.is_effect), None)
+            self._skipped_effect = (
+                await this.functions.shown(skipped) if skipped and self.has_returned else None
+            )
 
-    def note_end(self, tx: Transaction) -> None:
+    @property
+    def made_calls(self) -> bool:
+        return bool(self._children or (self._pass and self._pass.calls.count))
+
+    def note_end(self, tx: Transaction, **of_program: Any) -> None:
+        """Store how the pass ended. `of_program` is what there is to say of a command."""
         task = self._task
-        if self.has_unmetered_key:
-            bill_notes.note_unmetered(tx, task.run)
-        if self._children and self.ran_out_of_time:
-            # They fail, and are not cancelled, so that they can go on if the step is tried again.
-            late = Failure(family.PARENT_TIMED_OUT, word("The step that it worked for ran out of time."))
-            for child in family.working_for_step(tx, task.run, task.address):
-                runs.end(tx, child, "failed", early=True, failure=late)
-        if self._children and (short := family.children_that_fell_short(tx, task.run, task.address)):
-            label = self._run.step(task.node).label
-            message = (
-                f"`{label}` started {counted(len(short), 'run')} that did not pass, such as `{short[0]}`."
+        if self._children:
+            self._children.note_end(tx, ran_out_of_time=self.ran_out_of_time)
+        if self._pass is None or self._summary is None:
+            return
+        if self.has_returned:
+            self._pass.waits.withdraw_the_rest(tx)
+        elif self.failure and not self._stopped.done():
+            self._pass.functions.call_again_after(tx, self.failure)
+        if self._skipped_effect:
+            self._warn(
+                tx,
+                f"Before it was started again, the code called {self._skipped_effect}. This time it did not.",
             )
-            events.warn(tx, task.run, label, task.path, message)
-        if self._summary is not None:
-            step, more = (
-                self._run.step(task.node).label,
-                {"exit_code": self.exit_code, "runs": self._children.total(), "output": self.output},
-            )
-            events.add(tx, task.run, "program_ended", step, task.path, **self._summary, **more)
+        ended = {
+            "exit_code": None,
+            "output": None,
+            "runs": len(self._children),
+            **self._summary,
+            **of_program,
+        }
+        events.add(tx, task.run, "program_ended", self._run.step(task.node).label, task.path, **ended)
 
-    def _on_the_loop(self, work: Coroutine[Any, Any, Result]) -> Result:
-        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+    def _warn(self, tx: Transaction, message: str) -> None:
+        events.warn(tx, self._task.run, self._run.step(self._task.node).label, self._task.path, message)
 
-    async def _opened(self) -> tuple[str, MeteredCalls, RecordedFunctions]:
-        if self._is_closed:
-            raise InputError("This step has ended, so it can make no more calls.", code="STEP_ENDED")
+    def _is_over(self) -> bool:
+        return self.is_closed or self._stopped.done()
+
+    def _in_the_pass(self, work: Callable[[_Pass], Coroutine[Any, Any, Result]]) -> Future[Result]:
+        async def once_opened() -> Result:
+            if self._is_over():
+                raise _step_ended()
+            return await self._stopping_on_faults(work(await self._opened()))
+
+        return self.on_the_loop(once_opened())
+
+    async def _stopping_on_faults(self, work: Awaitable[Result]) -> Result:
+        """Await `work`. If it ends the pass, the step ends whatever the code does with the exception."""
+        try:
+            return await work
+        except (Fault, InterruptedPassError) as reason:
+            if not self.is_closed:
+                self._stop(reason)
+            raise _step_ended() from None
+
+    async def _opened(self) -> _Pass:
         self._opening = self._opening or asyncio.create_task(self._open())
-        return await asyncio.shield(self._opening)
+        return self._pass or await asyncio.shield(self._opening)
 
-    async def _open(self) -> tuple[str, MeteredCalls, RecordedFunctions]:
+    async def _open(self) -> _Pass:
         context, task = self._context, self._task
 
-        def load(run: StoredRun, stored: Values) -> tuple[Replays, bool]:
-            mode = context.run_row(stored.tx, task).replay
-            replaying = mode != "off" and (mode is not None or getattr(run.step(task.node), "replay", True))
-            recorded, sent = exchanges.of_step(stored.tx, task.run, task.address)
-            return Replays(recorded, sent, replaying=replaying), mode == "strict"
+        def load(tx: Transaction) -> tuple[Replays, bool]:
+            mode = context.run_row(tx, task, lock=True).replay
+            if not self._run.replays(task.node, mode):
+                exchanges.set_state(tx, task.run, exchanges.in_order(tx, task.run, task.address), "dropped")
+            return Replays(*exchanges.of_step(tx, task.run, task.address)), mode == "strict"
 
-        replays, is_strict = await context.read(task, load)
-        self._calls = MeteredCalls(
-            context, self._endpoints, task, self._run, replays, self._stop, is_strict=is_strict
+        replays, is_strict = await context.writer.write(task.run, load)
+        recorder = Recorder(
+            context=context,
+            task=task,
+            run=self._run,
+            replays=replays,
+            stop=self._stop,
+            is_over=self._is_over,
+            on_progress=self.on_progress,
         )
-        functions = RecordedFunctions(
-            self._calls, task.run, lambda ref: context.read(task, lambda _, stored: stored.restored(ref))
-        )
-        return await self._gateway.issue_key(self._handle), self._calls, functions
+        functions = RecordedFunctions(recorder)
+        calls = MeteredCalls(recorder, self._endpoints, functions.note_inner_call, is_strict=is_strict)
+        self._pass = _Pass(recorder, calls, functions, Waits(recorder, functions))
+        return self._pass
 
-    def _stop(self, fault: Fault) -> None:
+    def _stop(self, reason: Fault | InterruptedPassError) -> None:
         if not self._stopped.done():
-            self._stopped.set_result(fault)
-
-    def _fault_of_a_child(self, tx: Transaction) -> Fault | None:
-        """Give a budget fault if a child run was stopped by one of this step's budgets.
-
-        Such a child did less than was asked of it, so the step has not succeeded.
-        """
-        task = self._task
-        spent = family.budgets_that_stopped_children(tx, task.run, task.address)
-        scopes = scopes_of(task, self._run, family.resumer_of(tx, task.run))
-        scopes += [
-            BudgetScope(key, "The daily cap", "", Budget(), is_shared=True)
-            for key in spent
-            if spending.is_a_day(key)
-        ]
-        for scope in (each for each in scopes if each.key in spent):
-            if scope.is_shared:
-                family.note_stopped_by(tx, task.run, scope.key)
-            return Fault(
-                f"{scope.name} ran out in the run `{spent[scope.key]}`, which this step started.",
-                BUDGET,
-                "never",
-                scope.owner,
-            )
-        return None
-
-    async def _handle(self, incoming: Incoming, responder: Responder) -> None:
-        assert self._calls is not None
-        if self._stopped.done():
-            return await responder.error(400, self._stopped.result().message, self._stopped.result().code)
-        if self._is_closed:
-            return await responder.error(401, "This step has ended.", "AUTHENTICATION_FAILED")
-        if incoming.path == "/parent":
-            data = json.dumps(asdict(await asyncio.to_thread(self.as_parent, incoming.query))).encode()
-            return await responder.whole(200, {"content-type": "application/json"}, data)
-        try:
-            if incoming.method == "GET" and incoming.path == "/models":
-                protocol: ProtocolName = "messages" if "anthropic-version" in incoming.headers else "chat"
-                return await self._pass_through(incoming, None, protocol, responder)
-            body = _body_of(incoming)
-            # A child run that shares this store keeps its own ledger, against the same budgets.
-            if incoming.path in FREE or incoming.headers.get(STORE_HEADER) == self._endpoints.store_id:
-                return await self._pass_through(incoming, body, (FREE | BILLED)[incoming.path], responder)
-        except StepError as error:
-            log.warning("the gateway refused a request", reason=error.message)
-            return await responder.error(400, error.message, error.code)
-        return await self._calls.answer(ProgramRequest(incoming, body), responder)
-
-    async def _pass_through(
-        self, incoming: Incoming, body: dict[str, Any] | None, protocol: ProtocolName, responder: Responder
-    ) -> None:
-        provider = incoming.headers.get(PROVIDER_HEADER)
-        route = route_for_program(body["model"] if body else "", protocol, self._context.settings, provider)
-        route.require_usable()
-        await relay.pass_through(
-            await self._endpoints.of(route), incoming, body and body | {"model": route.model}, responder
-        )
+            self._stopped.set_result(reason)
 
 
-def _body_of(incoming: Incoming) -> dict[str, Any]:
-    if incoming.method != "POST" or incoming.path not in FREE | BILLED:
-        message = f"{incoming.method} {incoming.path} cannot be priced, so it is refused. These can: {', '.join(BILLED)}."
-        raise StepError(message, code="REQUEST_REJECTED")
-    body = None
-    with suppress(ValueError, RecursionError):
-        body = json.loads(incoming.body)
-    if (
-        not isinstance(body, dict)
-        or not isinstance(body.get("model"), str)
-        or not body["model"].isprintable()
-    ):
-        raise StepError(
-            "A request must be a JSON object with a `model`, and not compressed.", code="REQUEST_REJECTED"
-        )
-    if body.get("background"):
-        raise StepError(
-            "A `background` response cannot be priced. Wait for it, or stream it.", code="REQUEST_REJECTED"
-        )
-    return body
+def _step_ended() -> InputError:
+    return InputError("This step has ended, so it can make no more calls.", code="STEP_ENDED")

@@ -1,29 +1,26 @@
-"""All the calls of one pass of a step's own code: each is replayed, paid for, or refused."""
+"""The requests that one pass of a step's own code makes of models: each is replayed, paid for, or refused."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Coroutine
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from rondel_activities.execution import claiming
-from rondel_activities.execution.context import WorkerContext
 from rondel_activities.execution.in_flight import Work
-from rondel_activities.execution.stored_run import StoredRun
 from rondel_activities.failures import Fault, as_fault
 from rondel_activities.gateway import relay
 from rondel_activities.gateway.differences import difference
 from rondel_activities.gateway.program_call import ProgramCall, StepMemory
-from rondel_activities.gateway.replays import Replays
+from rondel_activities.gateway.recorder import InterruptedPassError, Recorder
+from rondel_activities.gateway.replays import Origin
 from rondel_activities.gateway.request_size import RequestSize
 from rondel_activities.gateway.requests import ProgramRequest
 from rondel_activities.gateway.server import Responder
-from rondel_activities.protocols.transport import PROVIDER_HEADER, Endpoints
-from rondel_core.config.providers import route_for_program
+from rondel_activities.protocols.transport import PROVIDER_HEADER, Endpoint, Endpoints
+from rondel_core.config.providers import route_for_program, route_to
 from rondel_core.errors import UnavailableError
-from rondel_core.messages.tasks import FunctionTask
+from rondel_core.rehearsal import REHEARSAL
 from rondel_core.units import from_picodollars
 from rondel_store.runs import events, exchanges
 from rondel_store.runs.exchanges import Exchange, Slot
@@ -34,136 +31,128 @@ _QUICK_TO_MEASURE = 50_000
 class MeteredCalls:
     def __init__(
         self,
-        context: WorkerContext,
+        recorder: Recorder,
         endpoints: Endpoints,
-        task: FunctionTask,
-        run: StoredRun,
-        replays: Replays,
-        stop: Callable[[Fault], None],
+        on_request: Callable[[Slot, Origin | None], None],
         *,
         is_strict: bool,
     ) -> None:
-        self._context, self._endpoints, self._task, self._run = context, endpoints, task, run
-        self.replays, self._stop, self._is_strict = replays, stop, is_strict
-        self._step = run.step(task.node).label
+        self._recorder, self._endpoints, self._on_request = recorder, endpoints, on_request
+        self._context, self._task, self._replays = recorder.context, recorder.task, recorder.replays
+        self._is_strict = is_strict
         self._works: set[Work] = set()
-        self._cut_by: str | None = None
-        self._pending: set[asyncio.Task[Any]] = set()
         self._undelivered: list[tuple[Slot, Responder, asyncio.Task[None]]] = []
         self._memory = StepMemory()
         self._first_miss: tuple[int, ProgramRequest] | None = None
         self._looking: asyncio.Task[str | None] | None = None
-        self.on_request: Callable[[Slot], None] = lambda slot: None
-        self.order = self.count = self.replayed = self.reused = 0
+        self.count = self._replayed = self._reused = 0
 
     async def answer(self, request: ProgramRequest, responder: Responder) -> None:
-        slot = await self._slot_of_retry(request)
+        slot, origin = await self._slot_of_retry(request), request.incoming.origin
         if slot is None:
-            slot, self.count = self.replays.take(request.digest), self.count + 1
-            self.on_request(slot)
-        job = self.in_background(self._replay_or_pay(slot, request, responder))
+            slot = await self._replays.take(request.digest, origin)
+            self.count += 1
+            self._on_request(slot, origin)
+        job = self._recorder.in_background(self._replay_or_pay(slot, request, responder))
         self._undelivered.append(entry := (slot, responder, job))
         await asyncio.wait([job])
-        if not (responder.is_gone and slot in self.replays.recorded) and entry in self._undelivered:
+        if not (responder.is_gone and slot in self._replays.recorded) and entry in self._undelivered:
             self._undelivered.remove(entry)
+        if origin:
+            await asyncio.wrap_future(responder.closed)
+        self._replays.played(slot)
 
     async def _slot_of_retry(self, request: ProgramRequest) -> Slot | None:
-        """If the request is an SDK's retry of a call that it hung up on, wait for that call and give its
-        slot.
+        """If the request is an SDK's retry of a call that it hung up on, wait for that call and give its slot.
 
-        The retry then gets the first call's answer, and nothing is paid twice. None if there is no such
-        answer.
+        The retry then gets the first call's answer, and nothing is paid twice. None if there is no such answer.
         """
         for entry in self._undelivered if request.is_sdk_retry else ():
             slot, responder, job = entry
             if slot.digest == request.digest and responder.is_gone:
                 self._undelivered.remove(entry)
                 await asyncio.wait([job])
-                return slot if slot in self.replays.recorded else None
+                return slot if slot in self._replays.recorded else None
         return None
 
     async def _replay_or_pay(self, slot: Slot, request: ProgramRequest, responder: Responder) -> None:
         try:
-            if recorded := self.replays.recorded.get(slot):
-                packed = await self._context.read(
-                    self._task, lambda _, stored: stored.resolve(recorded.reply_key)
-                )
-                self._memory.tokens_of_reply[str(packed["id"])] = packed["tokens"]
-                self.note_replay(recorded)
-                await relay.replay(packed, responder)
-            elif exchange := await self._pay(slot, request, responder):
-                self.replays.recorded[slot] = exchange
-            else:
+            if recorded := self._replays.recorded.get(slot):
+                await self._replay(recorded, request.incoming.origin, responder)
+            elif not await self._pay(slot, request, responder):
                 await responder.error(503, "The call was closed before its reply came.", "CALL_CLOSED")
         except UnavailableError as error:
             await responder.error(503, error.message, error.code)
+        except InterruptedPassError as interruption:
+            self._recorder.stop(interruption)
+            await responder.error(400, "This step has ended.", "STEP_ENDED")
         except Exception as error:
-            self._stop(fault := as_fault(error))
+            self._recorder.stop(fault := as_fault(error))
             await responder.error(400, fault.message, fault.code)
-        if slot not in self.replays.recorded:
-            self.replays.give_back(slot)
+        if slot not in self._replays.recorded:
+            self._replays.give_back(slot)
             self.count -= 1
 
-    def new_exchange(self, slot: Slot) -> Exchange:
-        self.order += 1
-        this_pass = self.replays.this_pass
-        return Exchange(
-            address=self._task.address, slot=slot, position=self.order, made_in=this_pass, used_in=this_pass
-        )
+    async def _replay(self, recorded: Exchange, origin: Origin | None, responder: Responder) -> None:
+        packed = await self._context.read(self._task, lambda _, stored: stored.resolve(recorded.reply_key))
+        self._memory.tokens_of_reply[str(packed["id"])] = packed["tokens"]
+        if self._recorder.note_replay(recorded) and recorded.turn:
+            self._replayed += 1
+            self._reused += recorded.turn.usd or 0
+        await relay.replay(packed, responder, partial(self._await_turn, recorded, origin))
 
-    def note_replay(self, recorded: Exchange) -> None:
-        """Count a recorded call as replayed in this pass.
+    async def _await_turn(self, reply: Exchange, origin: Origin | None) -> None:
+        await self._replays.turn_of(reply, origin)
+        self._replays.latest_reply = max(self._replays.latest_reply, reply.position)
 
-        The write to the store runs in the background, since losing it would only make a statistic wrong.
-        """
-        if recorded.used_in == self.replays.this_pass:
-            return
-        self.order += 1
-        if recorded.turn:
-            self.replayed += 1
-            self.reused += recorded.turn.usd or 0
-        note = partial(
-            exchanges.note_use, run_id=self._task.run, exchange=recorded, this_pass=self.replays.this_pass
-        )
-        self.replays.recorded[recorded.slot] = replace(recorded, used_in=self.replays.this_pass)
-        self.in_background(self.write(note))
-
-    async def _pay(self, slot: Slot, request: ProgramRequest, responder: Responder) -> Exchange | None:
-        context, task, exchange = self._context, self._task, self.new_exchange(slot)
-        if self.replays.may_differ(slot):
+    async def _pay(self, slot: Slot, request: ProgramRequest, responder: Responder) -> bool:
+        """Have the request paid for, and pass its reply on. Returns False if no reply was recorded."""
+        recorder, task, origin = self._recorder, self._task, request.incoming.origin
+        if self._replays.may_differ(slot):
             await self._look_for_difference(request)
-        route = route_for_program(
-            request.body["model"],
-            request.protocol,
-            context.settings,
-            request.incoming.headers.get(PROVIDER_HEADER),
-        )
-        route.require_usable()
-        endpoint = await self._endpoints.of(route)
-        measure = partial(RequestSize, request, route, self._memory.tokens_of_reply)
-        size = (
-            measure()
-            if len(request.incoming.body) < _QUICK_TO_MEASURE
-            else await context.off_the_loop(measure)
-        )
-        if self._cut_by:
-            return None
+        endpoint = await self._endpoint_for(request)
+        measure = partial(RequestSize, request, endpoint.route, self._memory.tokens_of_reply)
+        is_small = len(request.incoming.body) < _QUICK_TO_MEASURE
+        size = measure() if is_small else await self._context.off_the_loop(measure)
+        if recorder.cut_by:
+            return False
         self._works.add(work := Work(task.run, task.epoch))
+        call = ProgramCall(
+            context=self._context,
+            run=recorder.run,
+            task=task,
+            width=task.width * len(self._works),
+            endpoint=endpoint,
+            request=request,
+            size=size,
+            responder=responder,
+            new_exchange=partial(recorder.new_exchange, slot, origin),
+            memory=self._memory,
+        )
         try:
-            return await ProgramCall(
-                context=context,
-                run=self._run,
-                task=task,
-                width=task.width * len(self._works),
-                endpoint=endpoint,
-                request=request,
-                size=size,
-                responder=responder,
-                exchange=exchange,
-                memory=self._memory,
-            ).make(work)
+            exchange = await call.make(work)
         finally:
             self._works.discard(work)
+        if exchange is None:
+            return False
+        self._replays.recorded[slot] = exchange
+        recorder.note_progress()
+        if crash := REHEARSAL.crash_after(None):
+            lost = [] if crash.is_recorded else [exchange]
+            await recorder.write(lambda tx: exchanges.set_state(tx, task.run, lost, "dropped"))
+            raise InterruptedPassError
+        await self._await_turn(exchange, origin)
+        await call.finish()
+        return True
+
+    async def _endpoint_for(self, request: ProgramRequest) -> Endpoint:
+        model, incoming, settings = request.body["model"], request.incoming, self._context.settings
+        if incoming.addressed_to:
+            route = route_to(*incoming.addressed_to, model, request.protocol, settings)
+            return self._endpoints.of_own_client(route)
+        route = route_for_program(model, request.protocol, settings, incoming.headers.get(PROVIDER_HEADER))
+        route.require_usable()
+        return await self._endpoints.of(route)
 
     async def _look_for_difference(self, request: ProgramRequest) -> None:
         if self._looking is None:
@@ -174,12 +163,10 @@ class MeteredCalls:
             raise Fault(f"{found} {advice}", "REPLAY_DIFFERS", "never", of_run=True)
 
     async def _announce_difference(self) -> str | None:
-        if (found := await self._difference_from(await self.replays.left_out())) and not self._is_strict:
-            task = self._task
-            await self.write(
-                lambda tx: events.add(
-                    tx, task.run, "replay_differed", self._step, task.path, difference=found
-                )
+        if (found := await self._difference_from(await self._replays.left_out())) and not self._is_strict:
+            task, step = self._task, self._recorder.step
+            await self._recorder.write(
+                lambda tx: events.add(tx, task.run, "replay_differed", step, task.path, difference=found)
             )
         return found
 
@@ -191,25 +178,8 @@ class MeteredCalls:
             self._task, lambda _, stored: difference(number, request, key, stored)
         )
 
-    async def write(self, change: Callable[..., object]) -> None:
-        work = Work(self._task.run, self._task.epoch)
-        work.cut_by = self._cut_by
-        await claiming.write_until_stored(self._context, work, change)
-
-    def in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        self._pending.add(job := asyncio.create_task(work))
-        job.add_done_callback(self._pending.discard)
-        return job
-
-    async def drain(self) -> None:
-        """Wait for all pending calls and writes. A paid reply is read to its end, even if the program is
-        gone.
-        """
-        while self._pending:
-            await asyncio.wait(self._pending)
-
     def cut(self, reason: str) -> None:
-        self._cut_by = reason
+        self._recorder.cut_by = reason
         for work in self._works:
             work.cut(reason)
 
@@ -218,7 +188,7 @@ class MeteredCalls:
             self._looking.cancel()
         return {
             "calls": self.count,
-            "replayed_calls": self.replayed,
-            "reused_usd": f"{from_picodollars(self.reused):f}",
-            "difference": await self._difference_from(self.replays.first_left_out()),
+            "replayed_calls": self._replayed,
+            "reused_usd": f"{from_picodollars(self._reused):f}",
+            "difference": await self._difference_from(self._replays.first_left_out()),
         }

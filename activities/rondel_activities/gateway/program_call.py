@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -63,16 +63,16 @@ class ProgramCall:
     request: ProgramRequest
     size: RequestSize
     responder: Responder
-    exchange: Exchange
-    """The call's place in the record, with no reply yet."""
+    new_exchange: Callable[[], Exchange]
+    """Gives the call's record, with no reply yet, and with the next position in the order."""
     memory: StepMemory
 
     def __post_init__(self) -> None:
-        self._address = self.exchange.call_address
+        self._address = self.new_exchange().call_address
         self._new_keys: set[str] = set()
 
     async def make(self, work: Work) -> Exchange | None:
-        """Send the request, pass the reply on to the program, and give the call's record.
+        """Send the request, pass all but the end of the reply on to the program, and give the call's record.
 
         None if there is no reply to record. Raises a `Fault` if the step must end.
         """
@@ -85,9 +85,12 @@ class ProgramCall:
                 self.memory.stored_keys |= self._new_keys
                 flow, model = self.run.flow.name, self.endpoint.route.name
                 self.context.tell_observers(lambda observer: observer.turn_recorded(flow, model))
-                await self._relay.finish()
                 return recorded
         return None
+
+    async def finish(self) -> None:
+        """Pass the end of a recorded reply on to the program."""
+        await self._relay.finish()
 
     def describe(self) -> PaidCall:
         request, route = self.request, self.endpoint.route
@@ -172,7 +175,7 @@ class ProgramCall:
 
         def write(tx: Transaction, settlement: Settlement) -> Exchange:
             turn = replace(unpriced_turn, usd=settlement.usd)
-            exchange = replace(self.exchange, reply_key=reply_key, turn=turn)
+            exchange = replace(self.new_exchange(), reply_key=reply_key, turn=turn)
             if exchanges.add(tx, task.run, exchange):
                 values.save(tx, task.run, unstored)
                 opened.live.write(tx, rest)

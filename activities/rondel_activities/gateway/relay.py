@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import re
 import zlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 import httpx2
@@ -24,6 +24,7 @@ _ACCOUNT_HEADERS = {
     "anthropic": ("anthropic-workspace-id", "anthropic-user-profile-id"),
 }
 """By provider: the headers that say which part of the account pays. They go to no other provider."""
+_OF_ONE_CONNECTION = ("host", "connection", "content-length", "transfer-encoding", "accept-encoding")
 _SENT_BACK = ("content-type", "retry-after", "retry-after-ms", "x-should-retry")
 _WHOLE_EVENTS = re.compile(rb".*\n\r?\n", re.DOTALL)
 _FINAL_EVENT = re.compile(
@@ -105,9 +106,14 @@ class Relay:
         return {"content_type": self._content_type, "data": base64.b64encode(data).decode()}
 
 
-async def replay(packed: dict[str, Any], responder: Responder) -> None:
+async def replay(
+    packed: dict[str, Any], responder: Responder, its_turn: Callable[[], Awaitable[None]]
+) -> None:
+    """Send a recorded reply. Only the body waits for `its_turn`, since a program may open several streams."""
     data = zlib.decompress(base64.b64decode(packed["data"]))
-    await responder.whole(200, {"content-type": packed["content_type"]}, data)
+    await responder.begin(200, {"content-type": packed["content_type"], "content-length": str(len(data))})
+    await its_turn()
+    await responder.write(data, is_last=True)
 
 
 async def pass_error_on(error: ProviderError, responder: Responder) -> None:
@@ -144,6 +150,9 @@ async def pass_through(
 def _upstream(
     incoming: Incoming, endpoint: Endpoint, body: Body | None
 ) -> tuple[str, bytes | None, dict[str, str]]:
+    if incoming.addressed_to:
+        headers = {name: value for name, value in incoming.headers.items() if name not in _OF_ONE_CONNECTION}
+        return incoming.addressed_to[0], encoded(body or {}), headers
     path = f"/v1{incoming.path}" if endpoint.route.protocol == "messages" else incoming.path
     route = endpoint.route
     sent_on = (*_SENT_ON, *(() if route.named_by_dotenv else _ACCOUNT_HEADERS.get(route.provider, ())))

@@ -7,9 +7,11 @@ import json
 import secrets
 import socket
 from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from rondel_activities.gateway.replays import Origin
 from rondel_core import limits
 from rondel_core.logs import log
 
@@ -28,6 +30,10 @@ class Incoming:
     query: str
     headers: Mapping[str, str]
     body: bytes
+    origin: Origin | None = None
+    """Which task or thread of the step made the request. None if it came over the gateway's socket."""
+    addressed_to: tuple[str, str] | None = None
+    """The URL and the provider, if the user's client has chosen them. Otherwise the gateway chooses."""
 
 
 class Responder:
@@ -36,6 +42,8 @@ class Responder:
     def __init__(self, send: Callable[[Event], Awaitable[None]]) -> None:
         self._send = send
         self.has_begun = self.has_ended = self.is_gone = False
+        self.closed: Future[None] = Future()
+        """For a client in this process: becomes done when that client has finished with the response."""
 
     async def begin(self, status: int, headers: Mapping[str, str]) -> None:
         self.has_begun = True

@@ -8,7 +8,7 @@ from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import Any, cast
 
 import httpx2
 from pydantic_core import to_json
@@ -29,6 +29,9 @@ _NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError, http
 _TIMEOUT = httpx2.Timeout(None, connect=10)
 STORE_HEADER, PROVIDER_HEADER = "x-rondel-store", "x-rondel-provider"
 """The headers by which a run inside a metered command tells the gateway its store and its provider."""
+RONDELS_OWN = "rondel"
+"""The extension that marks Rondel's own requests, so that the hook on HTTP clients leaves them alone."""
+KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=64)
 
 
@@ -58,29 +61,61 @@ class Endpoint:
         An HTTP or connection error is raised as a `ProviderError`, even if it comes while the response is
         read.
         """
-        options = {"headers": {"Content-Type": "application/json", **self.headers, **headers}}
-        # Posted as bytes: the SDKs' `create` would walk every message to check its type.
-        send = self.client.get if content is None else partial(self.client.post, content=content)
         completion.sent = True
         try:
-            async with aclosing(
-                await send(path, cast_to=httpx2.Response, stream=True, options=options)
-            ) as response:
+            async with aclosing(await self._send(path, content, headers)) as response:
                 yield response
-        except self.sdk.APIStatusError as error:
-            completion.was_refused = True
+        except httpx2.HTTPError as error:
+            completion.was_refused = isinstance(error, _NOT_SENT)
+            raise _connection_error(error, self.route) from None
+        except _RefusedError as refused:
+            completion.was_refused, answer = True, refused.response
             found = provider_errors.from_response(
-                error.status_code, error.body or "", error.response.headers, self.route
+                answer.status_code, refused.body, answer.headers, self.route
             )
-            raise replace(found, response=error.response) from None
-        except (self.sdk.APIConnectionError, httpx2.HTTPError) as error:
-            cause = error if isinstance(error, httpx2.HTTPError) else error.__cause__ or error
-            completion.was_refused = isinstance(cause, _NOT_SENT)
-            raise _connection_error(cause, self.route) from None
+            raise replace(found, response=answer) from None
         except ProviderError as error:
             completion.was_refused = not (error.maybe_charged or completion.began or completion.usage)
             raise
         completion.ended = True
+
+    async def _send(self, path: str, content: bytes | None, headers: Mapping[str, str]) -> httpx2.Response:
+        options = {"headers": {"Content-Type": "application/json", **self.headers, **headers}}
+        # Posted as bytes: the SDKs' `create` would walk every message to check its type.
+        send = self.client.get if content is None else partial(self.client.post, content=content)
+        try:
+            return cast(
+                httpx2.Response, await send(path, cast_to=httpx2.Response, stream=True, options=options)
+            )
+        except self.sdk.APIStatusError as error:
+            raise _RefusedError(error.response, error.body or "") from None
+        except self.sdk.APIConnectionError as error:
+            cause = error.__cause__ or error
+            raise (
+                cause if isinstance(cause, httpx2.HTTPError) else httpx2.TransportError(_reason_of(cause))
+            ) from None
+
+
+@dataclass(frozen=True)
+class ClientsOwnEndpoint(Endpoint):
+    """The address to which the user's own client has sent a request. That client's SDK wrote the headers."""
+
+    async def _send(self, path: str, content: bytes | None, headers: Mapping[str, str]) -> httpx2.Response:
+        request = self.client.build_request("POST", path, content=content, headers=headers)
+        response: httpx2.Response = await self.client.send(request, stream=True)
+        if response.is_success:
+            return response
+        await response.aread()
+        try:
+            raise _RefusedError(response, response.json())
+        except ValueError:
+            raise _RefusedError(response, response.text) from None
+
+
+@dataclass
+class _RefusedError(Exception):
+    response: httpx2.Response
+    body: Any
 
 
 class Endpoints:
@@ -91,13 +126,16 @@ class Endpoints:
             timeout=_TIMEOUT,
             limits=_LIMITS,
             follow_redirects=True,
-            event_hooks={"response": [_keep_key_from_other_hosts]},
+            event_hooks={"request": [_mark_as_rondels], "response": [_keep_key_from_other_hosts]},
             mounts={DEMO_HOST: httpx2.MockTransport(answer_demo)},
         )
         self._loading = asyncio.Lock()
 
     async def close(self) -> None:
         await self._http.aclose()
+
+    def of_own_client(self, route: ModelRoute) -> Endpoint:
+        return ClientsOwnEndpoint(route, None, self._http, {})
 
     async def of(self, route: ModelRoute) -> Endpoint:
         sdk = PROTOCOLS[route.protocol].sdk
@@ -131,15 +169,18 @@ class Endpoints:
         return sdk, client
 
 
+async def _mark_as_rondels(request: httpx2.Request) -> None:
+    request.extensions[RONDELS_OWN] = True
+
+
 async def _keep_key_from_other_hosts(response: httpx2.Response) -> None:
-    """Remove `x-api-key` on a redirect to another host. The HTTP client removes only `Authorization` by
-    itself.
-    """
+    """Remove the key on a redirect to another host. The HTTP client removes only `Authorization` by itself."""
     if (
         response.has_redirect_location
         and response.url.join(response.headers["location"]).netloc != response.url.netloc
     ):
-        response.request.headers.pop("x-api-key", None)
+        for name in KEY_HEADERS:
+            response.request.headers.pop(name, None)
 
 
 def encoded(body: Body) -> bytes:
@@ -149,8 +190,12 @@ def encoded(body: Body) -> bytes:
         return compact_json(body).encode()
 
 
+def _reason_of(error: BaseException) -> str:
+    return str(error).rstrip(".") or type(error).__name__
+
+
 def _connection_error(cause: BaseException, route: ModelRoute) -> ProviderError:
-    reason = str(cause).rstrip(".") or type(cause).__name__
+    reason = _reason_of(cause)
     if isinstance(cause, _NOT_SENT) and is_out_of_files():
         return ProviderError("TOO_MANY_OPEN_FILES", out_of_files_message(), "temporary")
     if isinstance(cause, _NOT_SENT):

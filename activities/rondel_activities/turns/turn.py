@@ -31,7 +31,7 @@ from rondel_activities.turns.replies import ParsedReply, read_again, read_reply,
 from rondel_activities.turns.reusing import reused_answer
 from rondel_activities.turns.steering import request_for
 from rondel_core.compaction.fitting import Fit
-from rondel_core.functions import FUNCTIONS
+from rondel_core.functions import NESTED_RUNS
 from rondel_core.logs import log
 from rondel_core.messages.refs import NewValues
 from rondel_core.messages.results import NoResult, TurnResult
@@ -150,7 +150,7 @@ class TurnCaller:
         )
 
     def limits(self) -> Sequence[AbstractAsyncContextManager[Any]]:
-        return [] if self._task.run in FUNCTIONS.nested_runs else [self._context.quarantine.for_request()]
+        return [] if self._task.run in NESTED_RUNS else [self._context.quarantine.for_request()]
 
     def claim(self, tx: Transaction, open_row: OpenRow) -> OpenCall | Wait | _Ending:
         context, task, request = self._context, self._task, self._request

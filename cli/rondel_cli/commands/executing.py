@@ -30,6 +30,13 @@ def execute(
     max_calls: opt.MaxCalls = None,
     replay: opt.Replay = None,
     strict: opt.Strict = None,
+    restarts: Annotated[
+        int,
+        typer.Option(
+            min=0, max=1000, metavar="N", help="Start the program again if it fails, up to N times."
+        ),
+    ] = 0,
+    background: opt.Background = False,
     notify: opt.Receivers = None,
     tag: opt.Tags = None,
     quiet: opt.Quiet = False,
@@ -45,7 +52,8 @@ def execute(
     from rondel_client.submit.preparing import RunOptions
     from rondel_client.submit.programs import LARGEST_INPUT, open_program, with_input
 
-    command, opened = Foreground(False, quiet, log_level, log_format), open_program(program)
+    command, opened = Foreground(False, quiet, log_level, log_format), open_program(program, restarts)
+    command.background = [] if background else None
     options = RunOptions(
         id=id, max_usd=max_usd, max_calls=max_calls, notify=notify or (), tags=pairs(tag, "--tag")
     )
@@ -53,7 +61,10 @@ def execute(
     command.resuming = ResumeOptions(replay=replay, strict=strict)
     new = replace(new, replay=replay_mode(replay, strict))
     raise typer.Exit(
-        command.finish(command.run_until_done_or_signal(lambda: command.run(new, or_resume=True)))
+        command.finish(
+            command.run_until_done_or_signal(lambda: command.run(new, or_resume=True)),
+            needs_whole_output=True,
+        )
     )
 
 

@@ -48,11 +48,15 @@ def validate(
         if not report.valid:
             show(f"{flow} has {counted(len(report.errors), 'error')}.")
         elif report.max_calls is None:
-            show(f"{flow} is valid. How many calls it makes depends on a list that is not known yet.")
-        else:
             show(
-                f"{flow} is valid. It makes at most {counted(report.max_calls, 'call')}, not counting retries and repairs."
+                f"{flow} is valid. How many calls it makes depends on a list that is not known yet, or on your own code."
             )
+        else:
+            most, more = (
+                counted(report.max_calls, "call"),
+                " Your functions may make more." * report.calls_functions,
+            )
+            show(f"{flow} is valid. It makes at most {most}, not counting retries and repairs.{more}")
     raise typer.Exit(0 if report.valid else EXIT_BAD_INPUT)
 
 

@@ -63,6 +63,7 @@ def run(
     tag: opt.Tags = None,
     dialect: opt.Dialect = None,
     app: opt.Apps = None,
+    background: opt.Background = False,
     json: opt.Json = False,
     quiet: opt.Quiet = False,
     log_level: opt.LogLevel = None,
@@ -83,6 +84,7 @@ def run(
     }
     options |= {"max_usd": max_usd, "max_calls": max_calls, "max_wait": max_wait, "tags": pairs(tag, "--tag")}
     new = command.prepare(flow, input, var, app, options)
+    command.background = [] if background else None
     raise typer.Exit(
         command.preview(new)
         if dry_run
@@ -111,7 +113,20 @@ def resume(
             "--compact", help="Summarise older messages whenever a conversation outgrows the context."
         ),
     ] = False,
+    drop_last: opt.DropLast = None,
+    allow_differing: Annotated[
+        bool,
+        typer.Option(
+            "--allow-differing",
+            help="Let a durable function make a side effect that differs from its record.",
+        ),
+    ] = False,
+    allow_changed_files: Annotated[
+        bool,
+        typer.Option("--allow-changed-files", help="Replay although the program has changed its own files."),
+    ] = False,
     detach: opt.Detach = False,
+    background: opt.Background = False,
     app: opt.Apps = None,
     json: opt.Json = False,
     quiet: opt.Quiet = False,
@@ -126,13 +141,23 @@ def resume(
         raise InputError(
             "Give a run's id, or --all. `rondel list --status waiting` shows the runs to go on with."
         )
+    if detach and background:
+        raise InputError(
+            "--detach hands the run to the workers, and --background works on it here. Choose one."
+        )
     only = RunFilter(flow=flow, status=status, tags=pairs(tag, "--tag"), since=since, until=until)
     if run is not None and (failed or any(only.values())):
         raise InputError(
             "--failed and the filters choose among runs, so they go with --all, not with a run's id."
         )
     command = Foreground(json, quiet, log_level, log_format)
-    queries, command.resuming = command.queries, ResumeOptions(max_wait, replay, strict, compact)
+    queries = command.queries
+    command.resuming = ResumeOptions(
+        max_wait, replay, strict, compact, drop_last, allow_differing, allow_changed_files
+    )
+    # The paths are made absolute, since the run goes on in the folder in which it began.
+    modules = [str(Path(each).absolute()) if each.endswith(".py") else each for each in app or ()]
+    command.background = modules if background else None
     run_ids = (
         queries.resumable(failed, only) if run is None else [queries.id_from_prefix(run, to_change=True)]
     )
@@ -170,6 +195,8 @@ def _resume_all(command: Foreground, stranded: list[str]) -> int:
             say(f"error: {run_id}: {error.message}")
 
     runs = command.run_until_done_or_signal(lambda: asyncio.gather(*map(go_on, stranded)))
+    if command.background is not None:
+        return command.report_handed_over(runs, as_list=True) or (EXIT_BAD_INPUT if refused else 0)
     if command.json:
         with until_reader_leaves():
             print_json(runs)
@@ -281,6 +308,7 @@ def fork(
     max_wait: opt.MaxWait = None,
     loop_max_usd: Annotated[float | None, typer.Option(help="A new limit for the loop's own budget.")] = None,
     loop_max_calls: Annotated[int | None, typer.Option(help="The same, in requests.")] = None,
+    drop_last: opt.DropLast = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only say what would be reused and paid for.")
     ] = False,
@@ -312,6 +340,7 @@ def fork(
         max_wait=max_wait,
         loop_max_usd=loop_max_usd,
         loop_max_calls=loop_max_calls,
+        drop_last=drop_last,
         model=model,
         flow=flow,
         id=id,

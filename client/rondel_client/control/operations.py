@@ -8,25 +8,27 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rondel_client.control.answers import answer
 from rondel_client.models import RunStatus
 from rondel_client.queries.lookup import require_run, require_text
 from rondel_client.queries.operations import Queries
-from rondel_client.submit.new_run import note_who_resumes
+from rondel_client.submit.new_run import note_who_resumes, require_replies_to_drop
 from rondel_client.submit.parentage import enclosing_step
 from rondel_client.temporal.link import TemporalLink
 from rondel_core.config.settings import Settings
 from rondel_core.errors import InputError, Remedy, UnavailableError
-from rondel_core.messages.refs import NewValues
+from rondel_core.messages.endings import Failure
+from rondel_core.messages.refs import NewValues, word
 from rondel_core.messages.submission import ReplayMode
 from rondel_core.units import duration_option
 from rondel_repositories.tidying import tidy
 from rondel_store import Store
 from rondel_store.coordination import leases
 from rondel_store.db.transaction import Transaction
-from rondel_store.runs import erasure, family, runs, steers, values
+from rondel_store.runs import command_spans, erasure, exchanges, family, runs, steers, values
 from rondel_store.runs.runs import RunRow
 
 if TYPE_CHECKING:
@@ -48,6 +50,10 @@ class ResumeOptions:
     replay: bool | None = None
     strict: bool | None = None
     compact: bool = False
+    drop_last: int | None = None
+    allow_differing: bool = False
+    allow_changed_files: bool = False
+    """These three act once, on what is recorded now."""
 
 
 class Control:
@@ -154,6 +160,7 @@ class Control:
                 runs.set_max_wait(tx, run.id, duration_option("max_wait", options.max_wait))
             if options.compact:
                 runs.set_compacts(tx, run.id)
+            _amend_record(tx, run, options)
 
         run = await self._change(run_id, change)
         await self._wake_unpaused(run_id)
@@ -177,7 +184,7 @@ class Control:
         executions, target = await self._temporal.executions(), queue or runs.own_queue(seen.id, seen.stamp)
 
         def begin_epoch(tx: Transaction, run: RunRow) -> None:
-            stranded = not run.ended and run.queue != target and not leases.is_served(tx, run.queue)
+            stranded = not run.ended and run.queue != target and not leases.has_a_worker(tx, run)
             if run.epoch == seen.epoch and (stranded or run.status == seen.status == "failed"):
                 runs.begin_epoch(tx, run, target, own=queue is None)
 
@@ -187,7 +194,7 @@ class Control:
         return run
 
     async def delete(self, run_id: str) -> RunStatus:
-        await self._change(run_id, _erase)
+        await self._erase(run_id)
         await asyncio.to_thread(self._store.scrub)
         await self._tidy()
         return await self._status(run_id)
@@ -198,10 +205,27 @@ class Control:
         old = await asyncio.to_thread(self._queries.ended_before, duration_option("older_than", older_than))
         if not dry_run:
             for run_id in old:
-                await self._change(run_id, _erase)
+                await self._erase(run_id)
             await asyncio.to_thread(self._store.shrink)
             await self._tidy()
         return old
+
+    async def note_log(self, run_id: str, log: Path) -> None:
+        await self._change(run_id, lambda tx, run: runs.set_log(tx, run.id, str(log)))
+
+    async def give_up(self, run_id: str, code: str, message: str) -> None:
+        """Fail a run that no process can work on. It can be resumed."""
+        failure = Failure(code, word(message))
+        run = await self._change(
+            run_id, lambda tx, run: runs.end(tx, run.id, "failed", early=True, failure=failure)
+        )
+        await self._temporal.if_running(lambda executions: executions.close(run, served=False))
+
+    async def _erase(self, run_id: str) -> None:
+        log = (await self._change(run_id, _erase)).log
+        # The path comes from the store, so only a file in this host's own folder of logs is removed.
+        if log and Path(log).parent == self._settings.home / "logs":
+            Path(log).unlink(missing_ok=True)
 
     async def _tidy(self) -> None:
         await asyncio.to_thread(tidy, self._store, self._settings.home)
@@ -234,6 +258,24 @@ def replay_mode(replay: bool | None, strict: bool | None) -> ReplayMode | None:
     if replay is None and strict is None:
         return None
     return "strict" if strict else "off" if replay is False else "on"
+
+
+def _amend_record(tx: Transaction, run: RunRow, options: ResumeOptions) -> None:
+    """Change what will be replayed to the run's own code, as the options of a resume ask."""
+    if options.drop_last is None and not (options.allow_differing or options.allow_changed_files):
+        return
+    if run.status not in ("running", "failed"):
+        _require_live(run)
+    if not run.ended and leases.is_served(tx, run.queue):
+        raise InputError(
+            f"A worker has the run `{run.id}`, so its record cannot be changed now. Stop that worker first."
+        )
+    if options.drop_last is not None:
+        require_replies_to_drop(options.drop_last, exchanges.drop_last_replies(tx, run.id, options.drop_last))
+    if options.allow_differing:
+        exchanges.excuse_functions(tx, run.id)
+    if options.allow_changed_files:
+        command_spans.forget(tx, run.id)
 
 
 async def _wake(run: RunRow, executions: Executions) -> None:

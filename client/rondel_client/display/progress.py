@@ -171,6 +171,8 @@ class _Display:
                 return f"{self._place(path)}{' → ' + data['tool'] if data['tool'] else ''}: {data['summary']}"
             case "approval_requested":
                 return self._asking(self._queries.approval(self._run_id, data["id"]))
+            case "sleep_started":
+                return f"{self._place(path)}: sleeps until {utc_time(data['ends_at'])}"
             case "replay_differed":
                 return f"{data['difference']} New calls are paid for."
             case "warning":

@@ -49,7 +49,7 @@ def spend(cost: CostSummary | Cost) -> str:
     if cost.reused_usd:
         parts.append(f"{dollars(cost.reused_usd)} not paid again")
     if cost.may_be_incomplete:
-        parts.append("may not be whole, as a command that was not metered had a provider's key")
+        parts.append("may not be whole, as your own code may have made calls that were not metered")
     if cost.unpriced_calls:
         parts.append(f"{cost.unpriced_calls:,} with no price or no token count")
     if cost.unconfirmed_calls:
@@ -67,11 +67,6 @@ def program_lines(run: RunStatus) -> list[str]:
         lines.append(f"Replayed {counted(program.replayed_calls, 'call')}{saved}.")
     if program.difference and not (run.error and run.error.code == "REPLAY_DIFFERS"):
         lines.append(program.difference)
-    if program.exit_code == 0 and not (program.calls or program.runs or run.cost.calls):
-        lines.append(
-            "warning: The program made no call through Rondel. If it called a model, it did not use "
-            "OPENAI_BASE_URL or ANTHROPIC_BASE_URL, and that call is not on the bill."
-        )
     return lines
 
 
@@ -94,6 +89,8 @@ def loop_line(loop: LoopStatus) -> str:
 
 
 def state(run: RunSummary) -> str:
+    if run.waiting_for == "sleep":
+        return "sleeping"
     if run.waiting_for:
         return f"waiting for {'an' if run.waiting_for in ('approval', 'unpause') else 'a'} {run.waiting_for}"
     hides_a_miss = run.verdict == "not_passed" and run.stop_reason not in UNMET

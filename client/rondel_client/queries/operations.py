@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import re
 from collections.abc import Iterable
 from itertools import islice, takewhile
@@ -301,6 +302,16 @@ class Queries:
     def event_before_open_calls(self, run_id: str) -> int:
         with self._store.read() as tx:
             return events.before_open_calls(tx, require_run(tx, run_id).id)
+
+    def program_output(self, run_id: str) -> bytes | None:
+        """All that the program of an `exec` printed to standard output. None if that was not kept."""
+        with self._store.read() as tx:
+            key = events.last_data(tx, run_id, "program_ended").get("stdout_key")
+            return base64.b64decode(Values(tx, run_id).resolve(key)) if key else None
+
+    def has_a_worker(self, run: RunRow) -> bool:
+        with self._store.read() as tx:
+            return leases.has_a_worker(tx, run)
 
     def is_served(self, queue: str) -> bool:
         with self._store.read() as tx:

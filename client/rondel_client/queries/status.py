@@ -28,7 +28,7 @@ from rondel_core.text import excerpt
 from rondel_core.units import utc_time
 from rondel_store import Transaction
 from rondel_store.coordination import claims, leases
-from rondel_store.runs import approvals, events, progress, runs, steers, transcript
+from rondel_store.runs import approvals, events, progress, runs, sleeps, steers, transcript
 from rondel_store.runs.approvals import ApprovalRow
 from rondel_store.runs.progress import LoopRow
 from rondel_store.runs.runs import RunRow
@@ -66,6 +66,10 @@ def summary_of(
             "items": max(reversed(items.values()), key=lambda each: each.failed > 0, default=None),
             "waiting_for": waiting_for,
             "waiting_reason": waiting_reason,
+            "wakes_at": None
+            if run.ended or (wakes_at := sleeps.next_end(tx, run.id)) is None
+            else moment(wakes_at),
+            "log": None if run.deleted else run.log,
             "retry_at": retry and retry[1] and moment(retry[1]),
             "approvals": [approval_of(Values(tx, run.id), each) for each in pending],
             "loops": [_loop(tx, run.id, loop, items.get(loop.path)) for loop in loops],
@@ -174,8 +178,14 @@ def _waiting(
         return "approval", f"{question} Answer with `rondel approve {which}` or `rondel reject {which}`."
     if live_workers.isdisjoint(leases.pollers_of(tx, run.queue)):
         return "worker", _why_no_worker(tx, run)
+    if lacking := claims.lacking(tx, run.id):
+        return (
+            "worker",
+            f"No worker can go on with it. {lacking} Start such a worker, or run `rondel resume {run.id}`.",
+        )
     if (retry := claims.next_retry(tx, run.id)) is None:
-        return None, None
+        wakes_at = sleeps.next_end(tx, run.id)
+        return ("sleep", f"It sleeps until {utc_time(wakes_at)}.") if wakes_at else (None, None)
     reason, due = retry
     return "retry", f"{reason} Trying again {f'at {utc_time(due)}' if due else 'now'}."
 

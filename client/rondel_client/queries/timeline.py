@@ -25,7 +25,7 @@ from rondel_store.runs.values import Values
 
 Kind = Literal[
     "turn", "steer", "compaction", "command", "function", "program", "approval", "answer",
-    "wait", "failure", "budget", "iteration", "try", "warning", "run",
+    "wait", "sleep", "failure", "budget", "iteration", "try", "warning", "run",
 ]  # fmt: skip
 _KINDS_OF_EVENT: dict[str, tuple[Kind, ...]] = {
     "turn_ended": ("turn", "steer", "compaction"),
@@ -34,6 +34,7 @@ _KINDS_OF_EVENT: dict[str, tuple[Kind, ...]] = {
     "approval_requested": ("approval",),
     "approval_answered": ("answer",),
     "attempt_failed": ("wait",),
+    "sleep_started": ("sleep",),
     "failure_passed_over": ("failure",),
     "budget_spent": ("budget",),
     "iteration_ended": ("iteration",),
@@ -145,7 +146,7 @@ class _Reader:
     def _call(self, path: Address, summary: str) -> dict[str, Any] | None:
         step, result = self._steps.get(path.step_id, {}), self._result(path)
         value = self._values.resolve(result.value) if result else summary
-        if "approval" in step:
+        if "approval" in step or "sleep" in step:
             return None
         if "shell" not in step:
             return {"kind": "function", "data": {"function": step.get("call"), "value": value}}

@@ -11,7 +11,7 @@ from rondel_client.models import Item
 from rondel_client.queries.batches import batch_of, items_of
 from rondel_client.queries.lookup import require_run, submission_of
 from rondel_client.queries.status import summary_of
-from rondel_client.submit.new_run import NewRun
+from rondel_client.submit.new_run import NewRun, require_replies_to_drop
 from rondel_client.submit.preparing import (
     OpenedFlow,
     RunOptions,
@@ -33,7 +33,7 @@ from rondel_core.text import counted
 from rondel_core.units import duration_option
 from rondel_formats.flows.loading import FlowSource
 from rondel_store import Store, Transaction
-from rondel_store.runs import forks, runs
+from rondel_store.runs import exchanges, forks, runs
 from rondel_store.runs.runs import RunRow
 from rondel_store.runs.values import Values
 
@@ -53,6 +53,8 @@ class ForkOptions(TypedDict, total=False):
     loop_max_usd: float | None
     loop_max_calls: int | None
     """`loop_max_usd` and `loop_max_calls` replace the limits in the loop's own `budget`."""
+    drop_last: int | None
+    """For the user's own code: ask again for this many of its last replies."""
     model: str | None
     """The model for the turns that are not reused."""
     flow: FlowSource | None
@@ -83,6 +85,14 @@ def prepare_fork(
         new = _with_edited_flow(
             store, settings, run_id, new, open_edited(source, before.app.modules if before.app else ())
         )
+    if (dropped := options.get("drop_last")) is not None:
+        with store.read() as tx:
+            offered = exchanges.offers_to_a_fork(tx, run_id, lambda _: True)
+            open_steps = exchanges.unfinished_steps(tx, run_id)
+        require_replies_to_drop(
+            dropped,
+            sum(bool(each.model and (before.own_code or each.address in open_steps)) for each in offered),
+        )
     submission = replace(
         new.submission,
         model=options.get("model") or before.model,
@@ -91,7 +101,7 @@ def prepare_fork(
         carried=before.carried,
         reuse=before.reuse,
         parents_budgets=[],
-        redone=f"{options.get('after_iteration')} {options.get('redo')}",
+        redone=f"{options.get('after_iteration')} {options.get('redo')}" + (f" {dropped}" if dropped else ""),
         local_turns=settings.local_turns,
         limit=options.get("limit") or (before.limit if options.get("redo") else None),
     )
@@ -110,6 +120,7 @@ def prepare_fork(
     chosen["max_wait"] = (
         original.max_wait if (wait := options.get("max_wait")) is None else duration_option("max_wait", wait)
     )
+    chosen["drop_last"] = dropped or 0
     chosen["compacts"] = bool(original.compacts)
     if before.limit and not submission.limit:
         new.warnings.append(

@@ -13,14 +13,15 @@ from rondel_core.billing.budgets import BUDGET
 from rondel_core.errors import InputError, Remedy
 from rondel_core.flow.difference import first_difference
 from rondel_core.flow.model import Flow
-from rondel_core.functions import Function, Parent
+from rondel_core.functions import Parent
 from rondel_core.messages.codec import to_data
 from rondel_core.messages.endings import Failure
 from rondel_core.messages.refs import NewValues, UnsavedValues
 from rondel_core.messages.submission import ReplayMode, Submission
+from rondel_core.registry import Program
 from rondel_core.text import compact_json, excerpt, printable
 from rondel_store import Store, Transaction
-from rondel_store.runs import events, family, forks, progress, reuse, runs, values
+from rondel_store.runs import events, exchanges, family, forks, progress, reuse, runs, values
 from rondel_store.runs.family import Resumer
 from rondel_store.runs.offers import Offer
 from rondel_store.runs.runs import RunRow
@@ -53,15 +54,24 @@ class NewRun:
     max_wait: float | None = None
     replay: ReplayMode | None = None
     compacts: bool = False
-    functions: Mapping[str, Function] | None = None
-    """The functions of a Python flow that was built in this process."""
+    program: Program | None = None
+    """For a Python flow that was built in this process: that flow with its functions."""
+    adoptable: bool = False
+    """A shared worker may take the run over once this process is gone."""
+    drop_last: int = 0
+    """For a fork: how many of the last replies to the user's own code are not offered to it."""
     warnings: list[str] = field(default_factory=list)
 
     def offers(self, tx: Transaction) -> list[Offer]:
         """The original's answers that this fork is offered. Empty if the run is not a fork."""
         if not (self.original and self.reusable):
             return []
-        return forks.offers_from(tx, self.original, self.reusable, self._meets_again)
+        # The user's own code may have changed, which only running it can show.
+        runs_again = self.submission.own_code is not None
+        offered = forks.offers_from(
+            tx, self.original, self.reusable, self._meets_again, runs_code_again=runs_again
+        )
+        return exchanges.without_last_replies(offered, self.drop_last) if self.drop_last else offered
 
     def _meets_again(self, address: Address, failure: Failure) -> bool:
         """Whether the fork inherits this failure of its original, and so does not try the step again.
@@ -110,6 +120,7 @@ def create(store: Store, new: NewRun, queue: str | None) -> RunRow:
             max_wait=new.max_wait,
             replay=new.replay,
             compacts=int(new.compacts),
+            adoptable=int(new.adoptable),
             notify=compact_json(sorted(set(new.notify))),
         ):
             values.save(tx, new.id, new.values)
@@ -147,6 +158,7 @@ def existing(store: Store, new: NewRun) -> RunRow | None:
     parts = {
         "flow": before.flow == now.flow,
         "input": (before.input, before.piped) == (now.input, now.piped),
+        "folder": now.own_code != "program" or before.folder == now.folder,
         "variables": before.inputs == now.inputs,
         "file of items": before.files == now.files,
         "attached files": (before.attached, before.attached_by_item) == (now.attached, now.attached_by_item),
@@ -213,3 +225,12 @@ class ChildRun:
     queue: str
     start: str | None
     """The workflow's encoded input. None if the run has ended, or is not the calling workflow's to start."""
+
+
+def require_replies_to_drop(wanted: int, found: int) -> None:
+    if wanted < 1:
+        raise InputError("`drop_last` is a number of replies, from 1.")
+    if not found:
+        raise InputError(
+            "`drop_last` is for replies that were given to your own code and would be replayed. This run has none."
+        )

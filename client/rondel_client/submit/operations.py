@@ -15,6 +15,7 @@ from rondel_client.submit.new_run import ChildRun, NewRun, create, existing
 from rondel_client.submit.parentage import with_parent
 from rondel_client.submit.preparing import (
     OpenedFlow,
+    Runnable,
     RunOptions,
     open_flow,
     prepare_run,
@@ -28,6 +29,7 @@ from rondel_core.config.settings import Settings
 from rondel_core.errors import InvalidFlowError, UnavailableError
 from rondel_core.flow.model import Flow
 from rondel_core.messages.codec import encode
+from rondel_core.registry import REGISTRY
 from rondel_formats.confinement import confined_templates
 from rondel_formats.flows.loading import FlowSource, RemoteFlow, load_flow
 from rondel_store import Store
@@ -61,17 +63,19 @@ class Submit:
     def convert(self, source: FlowSource, dialect: str | None = None) -> Flow:
         return load_flow(self._marked(source), dialect).flow
 
-    def open(self, source: FlowSource, modules: Sequence[str] = (), dialect: str | None = None) -> OpenedFlow:
-        opened = open_flow(self._marked(source), () if self._remote else modules, dialect)
+    def open(self, source: Runnable, modules: Sequence[str] = (), dialect: str | None = None) -> OpenedFlow:
+        opened = open_flow(self._marked(cast(FlowSource, source)), () if self._remote else modules, dialect)
         if self._remote and (refusals := self._remote.refusals(opened.checked)):
             raise InvalidFlowError(refusals)
         return opened
 
     def prepare(
-        self, flow: FlowSource | OpenedFlow, input: Any, options: RunOptions, modules: Sequence[str] = ()
+        self, flow: Runnable | OpenedFlow, input: Any, options: RunOptions, modules: Sequence[str] = ()
     ) -> NewRun:
         require_known_options(options, RunOptions, "a run")
         opened = flow if isinstance(flow, OpenedFlow) else self.open(flow, modules, options.get("dialect"))
+        if opened.program and opened is not flow:
+            opened.program.require_input_fits(input)
         with confined_templates(self._remote is not None):
             new = prepare_run(opened, self._settings, input, options)
         if (source := options.get("reuse")) is not None:
@@ -101,6 +105,8 @@ class Submit:
             await asyncio.to_thread(
                 self._remote.require_ready, new.id, new.flow, new.submission, self._settings
             )
+        if new.program:
+            REGISTRY.remember(new.id, new.program)
         executions = await self._temporal.executions()
         run = await self._create_on_shared_queue(new)
         # The run is stored. If Temporal is down, a worker or a `wait` launches it later.

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import threading
 from dataclasses import replace
 
 from rondel_client.queries.lookup import require_run, submission_of
 from rondel_client.submit.new_run import NewRun
 from rondel_core.config.settings import Settings
 from rondel_core.errors import UnavailableError
-from rondel_core.functions import CURRENT, FUNCTIONS, Parent, idempotency_key_for
+from rondel_core.functions import CURRENT, Parent, idempotency_key_for, step_that_started_this_thread
 from rondel_core.messages.refs import NewValues
 from rondel_store.db.store import Store
 from rondel_store.db.transaction import Transaction
@@ -18,21 +17,20 @@ from rondel_store.runs.runs import RunRow
 
 _NOT_INHERITED = ("session", "parent")
 _STRAY = (
-    "This run was started in a new thread while a durable function is running, and is NOT on that function's bill "
-    "or under its budget. If it should be, give the thread your context: "
-    "pool.submit(contextvars.copy_context().run, work, item), or asyncio.to_thread(work, item)."
+    "A run was started in a thread that a function began by hand, so it is NOT on that function's bill or under "
+    "its budget. Use a ThreadPoolExecutor or asyncio.to_thread, which pass the function's context on."
 )
 
 
 def with_parent(new: NewRun, store: Store, settings: Settings, *, is_named: bool) -> NewRun:
-    invocation = CURRENT.get(None)
+    invocation = CURRENT.get()
+    if starter := step_that_started_this_thread():
+        starter.meter.flag_bill(_STRAY)
+        new = replace(new, warnings=[*new.warnings, _STRAY])
     if not (invocation or settings.get("RONDEL_GATEWAY_URL")):
-        is_stray = any(
-            threading.current_thread() not in known for known in list(FUNCTIONS.threads_before.values())
-        )
-        return replace(new, warnings=[*new.warnings, _STRAY]) if is_stray else new
+        return new
     asked = [
-        invocation and invocation.recorded_call,
+        invocation and "".join(invocation.recorded_calls[-1:]),
         new.flow.digest(),
         new.submission.input,
         new.submission.inputs,
@@ -69,7 +67,7 @@ def enclosing_step(digest: str, store: Store, settings: Settings) -> Parent | No
 
     `digest` tells this request apart from the other requests that the step makes.
     """
-    if invocation := CURRENT.get(None):
+    if invocation := CURRENT.get():
         parent = invocation.meter.as_parent(digest)
     elif settings.get("RONDEL_GATEWAY_URL"):
         parent = _from_gateway(digest, settings)

@@ -6,26 +6,30 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 from rondel_client.submit import user_code
 from rondel_client.submit.binding import all_variables, model_warnings, read_files, routes_of, store_value
 from rondel_client.submit.new_run import NewRun
 from rondel_client.submit.spool import SpooledValues
+from rondel_client.submit.user_code import CompiledFlow
 from rondel_core.config.settings import Settings
 from rondel_core.config.webhooks import notify_config
 from rondel_core.errors import InputError, InvalidFlowError
 from rondel_core.flow.model import ForEachStep
 from rondel_core.flow.parts import Budget
 from rondel_core.flow.queries import servers_of, walk
-from rondel_core.functions import Function
-from rondel_core.messages.submission import FORMAT, App, OwnCode, Submission
+from rondel_core.messages.submission import FORMAT, App, Submission
 from rondel_core.planning.constant_names import file_users
 from rondel_core.planning.refusals import refusals_at_start
+from rondel_core.registry import Compilable, is_compilable
 from rondel_core.units import duration_option
 from rondel_formats.confinement import confined_templates
 from rondel_formats.flows.loading import CheckedFlow, FlowSource, load_flow
 from rondel_formats.host_name import keep_host_name
+
+Runnable = FlowSource | Compilable
+"""A flow as a file, text or data, or an `AgentFlow`, an `Agent` or a durable function."""
 
 
 @dataclass(frozen=True)
@@ -35,23 +39,30 @@ class OpenedFlow:
     checked: CheckedFlow
     variables: dict[str, Any] = field(default_factory=dict)
     app: App | None = None
-    functions: Mapping[str, Function] | None = None
-    own_code: OwnCode | None = None
+    program: CompiledFlow | None = None
+    is_a_command: bool = False
+    """It is the one step of `rondel exec`."""
 
 
-def open_flow(source: FlowSource, modules: Sequence[str] = (), dialect: str | None = None) -> OpenedFlow:
+def open_flow(source: Runnable, modules: Sequence[str] = (), dialect: str | None = None) -> OpenedFlow:
     """Open and check a flow in any form, including `file.py:name`. The user's `modules` are loaded first."""
     folder = Path.cwd()
     for module in modules:
         user_code.load_module(module, folder)
+    if is_compilable(source):
+        compiled: CompiledFlow = source._compile()
+        return OpenedFlow(
+            compiled.checked, compiled.variables, compiled.named_in(App(str(folder), list(modules))), compiled
+        )
+    source = cast(FlowSource, source)
     target = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
     if "\n" in target or (parts := user_code.split_target(target)) is None:
         return OpenedFlow(
             load_flow(source, dialect), app=App(str(folder), list(modules)) if modules else None
         )
     compiled = user_code.load_target(*parts, folder)
-    app = App(str(folder), list(modules), target, flow_name=compiled.flow_name)
-    return OpenedFlow(compiled.checked, compiled.variables, app, own_code=compiled.own_code)
+    app = compiled.named_in(App(str(folder), list(modules), target))
+    return OpenedFlow(compiled.checked, compiled.variables, app, compiled)
 
 
 def prepare_run(opened: OpenedFlow, settings: Settings, input: Any, options: RunOptions) -> NewRun:
@@ -82,7 +93,7 @@ def prepare_run(opened: OpenedFlow, settings: Settings, input: Any, options: Run
         attached_by_item=files.attached_by_item,
         format=FORMAT,
         local_turns=settings.local_turns,
-        own_code=opened.own_code,
+        own_code="program" if opened.is_a_command else opened.program.own_code if opened.program else None,
     )
     if file_users(flow):
         keep_host_name(settings)
@@ -99,7 +110,7 @@ def prepare_run(opened: OpenedFlow, settings: Settings, input: Any, options: Run
         tags=dict(options.get("tags") or {}),
         notify=receivers(options.get("notify") or (), settings),
         max_wait=None if max_wait is None else duration_option("max_wait", max_wait),
-        functions=opened.functions,
+        program=opened.program,
         warnings=[note.message for note in (*files.notes, *model_warnings(checked, routes))],
     )
     return new if run_id is None else replace(new, id=run_id)

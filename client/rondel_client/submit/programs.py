@@ -19,7 +19,7 @@ from rondel_core.text import excerpt
 LARGEST_INPUT = limits.VALUE_BYTES // 2
 
 
-def open_program(command: Sequence[str]) -> OpenedFlow:
+def open_program(command: Sequence[str], restarts: int = 0) -> OpenedFlow:
     if shutil.which(command[0]) is None:
         hint = " For a line of shell, write: sh -c '...'" if " " in command[0] else ""
         hint = hint or (
@@ -29,9 +29,15 @@ def open_program(command: Sequence[str]) -> OpenedFlow:
             f"There is no program `{excerpt(command[0])}` that can be run.{hint}", code="COMMAND_NOT_FOUND"
         )
     script = next((word for word in command[1:2] if os.path.isfile(word)), command[0])  # noqa: PTH113
-    step = {"id": "program", "shell": shlex.join(command), "metered": True, "as_text": True}
+    step = {
+        "id": "program",
+        "shell": shlex.join(command),
+        "metered": True,
+        "as_text": True,
+        "retries": restarts or None,
+    }
     return replace(
-        open_flow({"name": Path(script).name[:200], "steps": [step]}, dialect="native"), own_code="program"
+        open_flow({"name": Path(script).name[:200], "steps": [step]}, dialect="native"), is_a_command=True
     )
 
 

@@ -16,10 +16,10 @@ from rondel_core.flow.mcp_names import OWN, McpName
 from rondel_core.flow.model import Flow
 from rondel_core.flow.parts import SEARCH_TOOL
 from rondel_core.flow.queries import functions_of, servers_of, walk
-from rondel_core.functions import FUNCTIONS
 from rondel_core.messages.submission import Submission
 from rondel_core.planning.constant_names import file_users
 from rondel_core.planning.plan import Finding
+from rondel_core.registry import REGISTRY
 from rondel_formats.confinement import confined_templates
 from rondel_formats.flows.loading import CheckedFlow
 
@@ -59,8 +59,10 @@ class RemoteCallers:
             raise InputError(_NO_SHELL, code="SHELL_NOT_ALLOWED")
         for _, message in self._closed_servers(flow):
             raise InputError(message, code="MCP_NOT_ALLOWED")
-        if missing := _missing_functions(run_id, flow, submission):
-            raise InputError(f"There is no function `{missing[0]}`. {_NO_CODE}", code="FUNCTION_NOT_FOUND")
+        if missing := missing_function(run_id, flow, submission):
+            is_unknown = missing[1].code == "FUNCTION_NOT_FOUND"
+            message = f"There is no function `{missing[0]}`. {_NO_CODE}" if is_unknown else missing[1].message
+            raise InputError(message, code=missing[1].code)
         _require_providers(flow, submission, settings)
 
     def refusals(self, checked: CheckedFlow) -> list[Problem]:
@@ -86,8 +88,9 @@ class RemoteCallers:
 
 def _require_servers(run_id: str, flow: Flow, submission: Submission, settings: Settings) -> None:
     for name in dict.fromkeys(name for step, _ in walk(flow) for name in servers_of(step)):
-        own = FUNCTIONS.find(McpName(name, None).function or "", run_id, flow.digest(), submission)
         try:
+            function = McpName(name, None).function
+            own = REGISTRY.functions_for(run_id, flow, submission)(function) if function else None
             server = (own and own.server) or configured_server(name, settings)
             require_variables(name.removeprefix(OWN), server, settings)
         except StepError as error:
@@ -134,42 +137,47 @@ def require_prices(flow: Flow, submission: Submission, settings: Settings) -> li
     return routes
 
 
-def _missing_functions(run_id: str, flow: Flow, submission: Submission) -> list[str]:
-    names = {name for step, _ in walk(flow) for name in functions_of(step)}
-    digest = flow.digest() if names else ""
-    return sorted(name for name in names if FUNCTIONS.find(name, run_id, digest, submission) is None)
+def missing_function(run_id: str, flow: Flow, submission: Submission) -> tuple[str, StepError] | None:
+    """The first function of the run that this process cannot find, with the reason. None if it has them all."""
+    find = REGISTRY.functions_for(run_id, flow, submission)
+    for name in sorted({name for step, _ in walk(flow) for name in functions_of(step)}):
+        try:
+            find(name)
+        except StepError as error:
+            return name, error
+    return None
 
 
 def _require_functions(run_id: str, flow: Flow, submission: Submission) -> None:
     """Load the run's code if this process lacks it. Raises if that does not supply every function."""
     user_code.load_modules_if_there(submission.app)
-    if _missing_functions(run_id, flow, submission):
+    if missing_function(run_id, flow, submission):
         user_code.load_for_resume(run_id, submission)
-    if missing := _missing_functions(run_id, flow, submission):
-        if submission.flow.get("open_scope"):
-            fix = f'It was started from Python: start it again there, with run_id="{run_id}".'
-        else:
-            hint = did_you_mean(missing[0], FUNCTIONS.named)
-            hint += (
-                " For the built-in tool, give the step a `workspace`." if missing[0] == SEARCH_TOOL else ""
-            )
-            fix = f"{hint} Mark it with @rondel.function, and name its module with --app.".strip()
-        raise InputError(
-            f"The flow needs the function `{missing[0]}`, which is not loaded. {fix}",
-            code="FUNCTION_NOT_FOUND",
+    if (missing := missing_function(run_id, flow, submission)) is None:
+        return
+    name, error = missing
+    message = error.message
+    if error.code == "FUNCTION_NOT_FOUND" and submission.flow.get("open_scope"):
+        message = (
+            f"The flow needs the function `{name}`, which is not loaded. "
+            f'It was started from Python: start it again there, with run_id="{run_id}".'
         )
+    elif name == SEARCH_TOOL:
+        message += " For the built-in tool, give the step a `workspace`."
+    raise InputError(message, code=error.code)
 
 
 def unknown_functions(checked: CheckedFlow, advice: str) -> list[Problem]:
+    known = REGISTRY.marked_names()
     return [
         checked.problem(
             Finding(
                 "FUNCTION_NOT_FOUND",
-                f"There is no function `{name}`.{did_you_mean(name, FUNCTIONS.named)} {advice}",
+                f"There is no function `{name}`.{did_you_mean(name, known)} {advice}",
                 place,
             )
         )
         for place, (step, _) in zip(checked.plan.locations, walk(checked.flow), strict=True)
         for name in functions_of(step)
-        if name not in FUNCTIONS.named
+        if name not in known and name.rpartition(":")[2] not in known
     ]

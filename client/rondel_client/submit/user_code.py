@@ -13,16 +13,33 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
 from rondel_client.submit.new_run import NewRun
 from rondel_core.errors import InputError, RondelError, did_you_mean
 from rondel_core.flow.difference import first_difference
+from rondel_core.flow.model import Flow
 from rondel_core.flow.sameness import is_same_program
-from rondel_core.functions import FUNCTIONS, Function, module_key
+from rondel_core.functions import Function
+from rondel_core.messages.python_values import APP_MODULES
 from rondel_core.messages.submission import App, OwnCode, Submission
+from rondel_core.module_names import ModuleName
+from rondel_core.registry import REGISTRY, is_compilable
 from rondel_formats.flows.loading import CheckedFlow, load_flow
+
+
+@dataclass(frozen=True)
+class FlowName:
+    """Where a Python flow, an agent or a durable function is: in a variable of a module."""
+
+    module: ModuleName
+    variable: str
+
+    @property
+    def full(self) -> str:
+        return f"{self.module}:{self.variable}"
 
 
 @dataclass
@@ -32,8 +49,18 @@ class CompiledFlow:
     checked: CheckedFlow
     functions: dict[str, Function]
     variables: dict[str, Any] = field(default_factory=dict)
-    flow_name: str | None = None
+    name: FlowName | None = None
     own_code: OwnCode | None = None
+    require_input_fits: Callable[[Any], None] = lambda _: None
+
+    @property
+    def flow(self) -> Flow:
+        return self.checked.flow
+
+    def named_in(self, app: App) -> App:
+        return (
+            replace(app, flow_name=self.name.full, flow_file=str(self.name.module.file)) if self.name else app
+        )
 
     def as_begun(self, submission: Submission) -> CompiledFlow:
         """Return this program's functions with the stored run's flow, if both are the same program.
@@ -71,7 +98,9 @@ def this_script() -> App | None:
     """
     main = sys.modules["__main__"]
     path = getattr(main, "__file__", None)
-    if path is None or not path.endswith(".py") or {"site-packages", "rondel"} & set(Path(path).parts[-3:-1]):
+    if path is None or not path.endswith(".py") or "site-packages" in Path(path).parts:
+        return None
+    if vars(main).get("__package__") in ("rondel", "rondel_cli"):
         return None
     return App(folder=str(Path.cwd()), script=str(Path(path).absolute()), arguments=sys.argv[1:])
 
@@ -83,36 +112,39 @@ def split_target(target: str) -> tuple[str, str] | None:
 
 
 def load_module(written: str, folder: Path) -> types.ModuleType:
-    """Import a module by its path or dotted name, and register its flows and marked functions."""
-    path = (folder / written).resolve()
-
-    marked_before = dict(FUNCTIONS.named)
+    """Import a module by its path or dotted name, which makes its flows and marked functions known."""
+    name = ModuleName.written_as(written, folder)
 
     def stop(compiled: CompiledFlow, new: NewRun, named: bool) -> None:
         raise _Reached
 
-    with _running(written, stop, path.parent if written.endswith(".py") else folder):
-        if not written.endswith(".py"):
-            module = importlib.import_module(written)
-        elif getattr(sys.modules.get(path.stem), "__file__", None) == str(path):
-            module = sys.modules[path.stem]
-        else:
-            module = types.ModuleType(
-                path.stem if path.stem not in sys.modules else f"rondel_app_{path.stem}"
-            )
+    with (
+        _running(written, stop, name.file.parent if written.endswith(".py") else folder),
+        REGISTRY.loading(name),
+    ):
+        module = _load_file(name.file) if written.endswith(".py") else importlib.import_module(written)
+    APP_MODULES.add(module.__name__)
+    return module
+
+
+def _load_file(path: Path) -> types.ModuleType:
+    """Import a file under its own name, or under another if a different file has that name."""
+    names = chain([path.stem, f"rondel_app_{path.stem}"], (f"rondel_app{n}_{path.stem}" for n in count(2)))
+    name = next(each for each in names if each not in sys.modules or _file_of(sys.modules[each]) == path)
+    if name not in sys.modules:
+        try:
             # A script with no `__main__` guard is stopped where it starts a run. What it has defined by then
             # is enough.
             with suppress(_Reached):
-                _execute(path, module)
-    marked = {name: each for name, each in FUNCTIONS.named.items() if marked_before.get(name) is not each}
-    FUNCTIONS.of_module[module_key(written)] = {**FUNCTIONS.of_module.get(module_key(written), {}), **marked}
-    for variable, value in list(vars(module).items()):
-        if _is_flow(value):
-            compiled = value._compile()
-            name = compiled.flow_name or f"{module_key(written)}:{variable}"
-            flow = compiled.checked.flow
-            FUNCTIONS.of_flow[name, flow.digest()] = flow.to_data(), compiled.functions
-    return module
+                _execute(path, types.ModuleType(name))
+        except BaseException:
+            sys.modules.pop(name, None)
+            raise
+    return sys.modules[name]
+
+
+def _file_of(module: types.ModuleType) -> Path | None:
+    return Path(file).resolve() if (file := getattr(module, "__file__", None)) else None
 
 
 def load_modules_if_there(app: App | None) -> None:
@@ -122,10 +154,18 @@ def load_modules_if_there(app: App | None) -> None:
     module.
     """
     for module in app.modules if app and not _in_script.get(False) else ():
-        if app and module_key(module) not in FUNCTIONS.of_module:
+        if app and not REGISTRY.has_loaded(ModuleName.written_as(module, Path(app.folder))):
             # If the run needs this module, `load_for_resume` loads it again and reports the error.
             with _loading, suppress(InputError):
                 load_module(module, Path(app.folder))
+
+
+def require_not_importing() -> None:
+    if _in_script.get(False):
+        raise InputError(
+            'The module starts a run when it is imported. Put that under `if __name__ == "__main__":`.',
+            code="APP_FAILED",
+        )
 
 
 def enclosing_module() -> str | None:
@@ -136,14 +176,16 @@ def enclosing_module() -> str | None:
     )
 
 
-def name_in_module(flow: object, module_name: str | None) -> str | None:
-    names = dict(getattr(sys.modules.get(module_name or ""), "__dict__", {}))
-    variable = next((name for name, value in names.items() if value is flow), None)
-    return f"{module_key(names['__file__'])}:{variable}" if variable and names.get("__file__") else None
+def name_in_module(flow: object, module_name: str | None) -> FlowName | None:
+    module = sys.modules.get(module_name or "")
+    if module is None or _file_of(module) is None:
+        return None
+    variable = next((name for name, value in dict(vars(module)).items() if value is flow), None)
+    return FlowName(ModuleName.of(module), variable) if variable else None
 
 
 def load_target(file: str, name: str, folder: Path) -> CompiledFlow:
-    flows = {key: value for key, value in vars(load_module(file, folder)).items() if _is_flow(value)}
+    flows = {key: value for key, value in vars(load_module(file, folder)).items() if is_compilable(value)}
     if name not in flows and (name or len(flows) != 1):
         hint = (
             did_you_mean(name, flows)
@@ -152,12 +194,12 @@ def load_target(file: str, name: str, folder: Path) -> CompiledFlow:
         raise InputError(f"{file} has no AgentFlow or Agent named `{name}`.{hint}", code="APP_FAILED")
     variable = name or next(iter(flows))
     compiled: CompiledFlow = flows[variable]._compile()
-    compiled.flow_name = compiled.flow_name or f"{module_key(file)}:{variable}"
+    compiled.name = compiled.name or FlowName(ModuleName.written_as(file, folder), variable)
     return compiled
 
 
 def load_for_resume(run_id: str, submission: Submission) -> None:
-    """Load the code that a run was started with. Raises if its flow has changed since."""
+    """Load the code that a run was started with."""
     if submission.app is not None and not (_watchers and _in_script.get(False)):
         with _loading:
             _load_app(run_id, submission, submission.app)
@@ -168,19 +210,12 @@ def _load_app(run_id: str, submission: Submission, app: App) -> None:
     for module in app.modules:
         load_module(module, folder)
     if app.target and (parts := split_target(app.target)):
-        compiled = load_target(*parts, folder)
+        REGISTRY.use(run_id, load_target(*parts, folder).as_begun(submission))
     elif app.script:
-        compiled = _rerun_script(run_id, submission, app)
-    else:
-        return
-    compiled = compiled.as_begun(submission)
-    if change := first_difference(submission.flow, compiled.checked.flow.to_data()):
-        raise InputError(
-            f"The flow in {app.target or app.script} has changed since the run `{run_id}` began: {change}. "
-            "Undo that to go on with the run, or start a new one.",
-            code="FLOW_CHANGED",
-        )
-    FUNCTIONS.of_run[run_id] = compiled.functions
+        REGISTRY.use(run_id, _rerun_script(run_id, submission, app).as_begun(submission))
+    elif (place := app.place_of_flow()) and (module_name := place[0]).file.exists():
+        is_in_a_package = len(module_name.parts) > 1 and module_name.file.with_name("__init__.py").exists()
+        load_module(".".join(module_name.parts) if is_in_a_package else str(module_name.file), folder)
 
 
 def _rerun_script(run_id: str, submission: Submission, app: App) -> CompiledFlow:
@@ -190,8 +225,15 @@ def _rerun_script(run_id: str, submission: Submission, app: App) -> CompiledFlow
     def watch(compiled: CompiledFlow, new: NewRun, named: bool) -> None:
         if named and new.id != (submission.origin or run_id):
             return
-        is_alike = compiled.as_begun(submission).checked.flow.to_data() == submission.flow
-        if not named and is_alike and new.submission.input != submission.input:
+        change = first_difference(submission.flow, compiled.as_begun(submission).flow.to_data())
+        # With no id and no variable to go by, only its flow says that this is the run's program.
+        if not named and change and not (compiled.name and compiled.name.full == app.flow_name):
+            raise InputError(
+                f"The flow in {app.script} has changed since the run `{run_id}` began: {change}. "
+                "Undo that to go on with the run, or start a new one.",
+                code="FLOW_CHANGED",
+            )
+        if not named and new.submission.input != submission.input:
             raise InputError(
                 f"Before it reaches the run `{submission.origin or run_id}`, {app.script} starts another that has no run_id, "
                 "and that would be paid for again. Give each its run_id"
@@ -252,10 +294,6 @@ def _running(name: str, watcher: _OnStart, import_folder: Path) -> Iterator[None
     finally:
         _watchers.pop()
         _in_script.reset(outside)
-
-
-def _is_flow(value: Any) -> bool:
-    return type(value).__module__.startswith("rondel.") and hasattr(value, "_compile")
 
 
 def adopt_surroundings(app: App) -> None:

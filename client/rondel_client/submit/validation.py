@@ -16,7 +16,7 @@ from rondel_core.config.settings import Settings
 from rondel_core.errors import InputError, InvalidFlowError, Problem, StepError
 from rondel_core.flow.input_types import typed_inputs
 from rondel_core.flow.mcp_names import OWN
-from rondel_core.flow.queries import servers_of, walk
+from rondel_core.flow.queries import functions_of, servers_of, walk
 from rondel_core.planning.estimates import max_calls
 from rondel_core.planning.plan import Finding
 from rondel_formats.flows.loading import CheckedFlow, FlowSource
@@ -29,7 +29,9 @@ class Validation(BaseModel):
     errors: list[Problem]
     warnings: list[Problem]
     max_calls: int | None
-    """Not counting retries and repairs. Null if it depends on a list that is not known yet."""
+    """Not counting retries and repairs. Null if a metered command or a list that is not known yet decides."""
+    calls_functions: bool = False
+    """The flow calls the user's functions. Their own calls of models are billed, and are not in `max_calls`."""
 
 
 def validate(
@@ -68,7 +70,10 @@ def validate(
         + files.notes
         + (_unknown_servers(checked, settings) if settings and not remote else [])
         + (_about_models(checked, defaults, settings) if settings else []),
-        max_calls=max_calls(checked.flow, files.counts),
+        max_calls=None
+        if opened.program and opened.program.own_code
+        else max_calls(checked.flow, files.counts),
+        calls_functions=any(functions_of(step) for step, _ in walk(checked.flow)),
     )
 
 

@@ -29,7 +29,7 @@ from rondel_core.messages.submission import FORMAT
 from rondel_core.messages.workflow import WAKE_SIGNAL, WORKFLOW, WorkflowInput
 from rondel_store import Store
 from rondel_store.db.transaction import Transaction
-from rondel_store.runs import approvals, events, results, runs
+from rondel_store.runs import approvals, events, results, runs, sleeps
 from rondel_store.runs.runs import RunRow
 
 RPC_TIMEOUT = timedelta(seconds=10)
@@ -160,7 +160,9 @@ class Executions:
         if run.paused:
             return False
         with self._store.read() as tx:
-            if run.unheard_unpauses or (is_idle and not approvals.pending(tx, run.id)):
+            if run.unheard_unpauses or (
+                is_idle and not (approvals.pending(tx, run.id) or sleeps.next_end(tx, run.id))
+            ):
                 return True
             return approvals.has_unheard_answer(tx, run.id)
 

@@ -187,6 +187,24 @@ def route_for_program(
     return route
 
 
+def provider_addresses(settings: Settings) -> list[tuple[str, str]]:
+    """Each URL at which a provider is known to answer, with the provider's name. The makers' own come first."""
+    own = settings.outside_gateway
+    names = dict.fromkeys((*_PRESETS, *own.config.providers))
+    found = [(preset.base_url, name) for name, preset in _PRESETS.items()]
+    found += [(own.get("OPENAI_API_BASE"), "openai"), (own.get("ANTHROPIC_BASE_URL"), "anthropic")]
+    found += [(_route(name, name, name, own).base_url, name) for name in names]
+    return [(url, name) for url, name in dict.fromkeys(found) if url and _host(url)]
+
+
+def route_to(url: str, provider: str, model: str, protocol: ProtocolName, settings: Settings) -> ModelRoute:
+    """The route of a request that the user's own client has addressed to `url`. It holds no key."""
+    route = _route(model, provider, model, settings.outside_gateway, protocol=protocol)
+    if provider == "openai":
+        route = replace(route, price_list="openai" if url.startswith(_OPENAI_URL) else None)
+    return replace(route, base_url=url, key=None, key_variable=None)
+
+
 def _route(
     name: str,
     provider: str,

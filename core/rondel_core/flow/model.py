@@ -395,6 +395,14 @@ class ApprovalStep(BaseStep):
     """A text that the approver may change. The step's value then has it as `text`."""
 
 
+class SleepStep(BaseStep):
+    kind = "sleep"
+
+    sleep: Duration
+    """How long to wait, such as `1h`. No worker needs to be running meanwhile."""
+    aside: bool = True
+
+
 class FlowStep(BaseStep):
     kind = "flow"
 
@@ -429,6 +437,7 @@ Step = Annotated[
     | Annotated[CallStep, Tag("<call>")]
     | Annotated[ShellStep, Tag("<shell>")]
     | Annotated[ApprovalStep, Tag("<approval>")]
+    | Annotated[SleepStep, Tag("<sleep>")]
     | Annotated[FlowStep, Tag("<flow>")],
     Discriminator(_step_kind),
 ]

@@ -12,6 +12,7 @@ import dataclasses
 import math
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -109,6 +110,34 @@ def restore(plain: Any, shape: Shape) -> Any:
     return instance
 
 
+def flatten_exception(error: Exception) -> dict[str, Any]:
+    """As much of an exception as can be stored: its class, its text, and its plain arguments and attributes."""
+
+    def if_storable(value: Any) -> tuple[Any, Shape] | None:
+        with suppress(ValueError):
+            return flatten(value)
+        return None
+
+    # An OSError keeps its file's name out of `args`.
+    arguments = error.__reduce__()[1] if isinstance(error, OSError) else error.args
+    return {
+        **_class_of(error),
+        "text": str(error),
+        "arguments": if_storable(arguments) or flatten((str(error),)),
+        "attributes": {name: flat for name, part in vars(error).items() if (flat := if_storable(part))},
+    }
+
+
+def restore_exception(stored: dict[str, Any]) -> Exception | None:
+    """Rebuild an exception. None if its class is not loaded, or if it would not read as it did."""
+    with suppress(Exception):
+        kind = _find_class(stored)
+        error: Exception = kind.__new__(kind, *restore(*stored["arguments"]))
+        vars(error).update({name: restore(*flat) for name, flat in stored["attributes"].items()})
+        return error if str(error) == stored["text"] else None
+    return None
+
+
 def _flatten_fields(fields: dict[str, Any], depth: int, shape: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     parts = {key: flatten(part, depth + 1) for key, part in fields.items()}
     shapes = {key: inner for key, (_, inner) in parts.items() if inner}
@@ -138,21 +167,33 @@ def _stored_module(kind: type) -> str:
 
 
 _classes: dict[tuple[str, str], Any] = {}
+APP_MODULES: set[str] = set()
+"""The names of the modules that were loaded with `--app`."""
 
 
 def _find_class(shape: dict[str, Any]) -> Any:
     if "class" not in shape:
         return None
     key = (shape["module"], shape["class"])
-    if key not in _classes and (key[0] in sys.modules or key[0] in _RELEASED_AS.values()):
-        # Search all the subclasses of `object`, since a class defined inside a function has no name in its
-        # module.
-        unseen, seen = [object], set()
-        while unseen:
-            for kind in type.__subclasses__(unseen.pop()):
-                if id(kind) not in seen:
-                    seen.add(id(kind))
-                    unseen.append(kind)
-                    if kind.__qualname__ == key[1] and _stored_module(kind) == key[0]:
-                        _classes[key] = kind
+    if key not in _classes and (found := _search_for_class(*key)):
+        _classes[key] = found
     return _classes.get(key)
+
+
+def _search_for_class(module: str, name: str) -> Any:
+    # A script is `__main__` where it is run, and has its file's name in a worker that imports it.
+    script = Path(vars(sys.modules["__main__"]).get("__file__") or "").stem
+    if not (module in sys.modules or module in _RELEASED_AS.values() or module == script):
+        return None
+    # Search all the subclasses of `object`, since a class defined inside a function has no name in its module.
+    unseen, seen, namesakes = [object], set(), {}
+    while unseen:
+        for kind in type.__subclasses__(unseen.pop()):
+            if id(kind) not in seen:
+                seen.add(id(kind))
+                unseen.append(kind)
+                if kind.__qualname__ == name:
+                    namesakes[_stored_module(kind)] = kind
+    aliases = APP_MODULES if module == "__main__" else {"__main__"} if module == script else set()
+    renamed = [kind for home, kind in namesakes.items() if home in aliases]
+    return namesakes.get(module) or (renamed[0] if len(renamed) == 1 else None)

@@ -69,7 +69,7 @@ class FunctionResult:
     stop: bool = False
     """End the run here."""
     pending: bool = False
-    """The step waits for a person's answer. The workflow asks again when woken, or after `seconds_left`."""
+    """The step sleeps, or waits for a person's answer. The workflow asks again when woken, or after `seconds_left`."""
     seconds_left: float | None = None
     files: Ref = None
     """In a try's copy of a repository: the tree of its files, as the function left them."""

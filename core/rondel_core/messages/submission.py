@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 from rondel_core.messages.refs import Ref
 from rondel_core.messages.skeleton import Node
+from rondel_core.module_names import ModuleName
 
 FORMAT = 3
 OwnCode = Literal["program", "function"]
@@ -27,7 +29,20 @@ class App:
     script: str | None = None
     arguments: list[str] = field(default_factory=list)
     flow_name: str | None = None
-    """`module:variable` of a Python flow, which tells it from others of the same shape."""
+    """The full name of a Python flow, an agent or a durable function: `module:variable`."""
+    flow_file: str | None = None
+    """Where that module was on the host that submitted the run."""
+
+    def place_of_flow(self) -> tuple[ModuleName, str] | None:
+        """The module that holds the run's Python flow, and its variable there, which is "" if not known."""
+        if self.flow_name:
+            module, _, variable = self.flow_name.rpartition(":")
+            file = Path(self.flow_file or Path(self.folder, f"{module}.py"))
+            return ModuleName(tuple(module.split("/")), file), variable
+        module, _, variable = (self.target or self.script or "").partition(".py:")
+        if not module:
+            return None
+        return ModuleName.written_as(f"{module.removesuffix('.py')}.py", Path(self.folder)), variable
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from rondel_core.flow.model import (
     OptimizeStep,
     PromptStep,
     RepeatStep,
+    ShellStep,
     Step,
     TalkStep,
 )
@@ -20,7 +21,7 @@ from rondel_core.languages.expressions import evaluate, expression_reads
 
 
 def max_calls(flow: Flow, item_counts: dict[int, int] | None = None) -> int | None:
-    """The most model calls that the flow can make, or None if that depends on a list of unknown length.
+    """The most model calls that the flow can make, or None if a list of unknown length or a metered command decides.
 
     `item_counts` gives the known lengths of `for_each` lists, by `id(step)`.
     """
@@ -35,6 +36,8 @@ def _of_steps(steps: Iterable[Step], item_counts: dict[int, int]) -> int | None:
 def _of_step(step: Step, item_counts: dict[int, int]) -> int | None:
     judges = sum(isinstance(condition, Judged) for condition in step.conditions())
     match step:
+        case ShellStep(metered=True):
+            return None
         case PromptStep():
             return _of_turn(step)
         case TalkStep():

@@ -75,6 +75,7 @@ class Fork(_NewRun):
     notify: list[str] | None = None
     loop_max_usd: Dollars | None = None
     loop_max_calls: Count | None = None
+    drop_last: Count | None = None
     dry_run: bool = False
     """Answer 200 with what the fork would reuse and pay for, and start nothing."""
 
@@ -85,6 +86,10 @@ class Resume(_Body):
     compact: bool = False
     """Summarise its conversations from now on when they outgrow the context."""
     max_wait: str | float | None = None
+    drop_last: Count | None = None
+    """Ask again for this many of the last replies that the run's own code was given."""
+    allow_differing: bool = False
+    allow_changed_files: bool = False
 
 
 class Steer(_Body):

@@ -47,7 +47,7 @@ def take(tx: Transaction, run_id: str, address: str, worker_id: str, *, runs_cod
     tx.run(
         "INSERT INTO claims (run_id, address, worker_id, attempts, runs_code) VALUES (?, ?, ?, 1, ?) "
         "ON CONFLICT (run_id, address) DO UPDATE SET worker_id = excluded.worker_id, attempts = claims.attempts + 1, "
-        "runs_code = excluded.runs_code, retry_at = NULL, unread_key = NULL",
+        "runs_code = excluded.runs_code, retry_at = NULL, unread_key = NULL, lacking = NULL",
         *(run_id, address, worker_id, int(runs_code)),
     )
 
@@ -102,6 +102,28 @@ def count_death(tx: Transaction, worker_id: str) -> None:
         "WHERE worker_id = ? AND runs_code = 1",
         *(int(running == 1), worker_id),
     )
+
+
+def set_runs_code(tx: Transaction, run_id: str, address: str, worker_id: str, runs_code: bool) -> None:
+    """Say whether a function is running, or is only waiting and so cannot be what kills its worker."""
+    sql = "UPDATE claims SET runs_code = ? WHERE run_id = ? AND address = ? AND worker_id = ?"
+    tx.run(sql, int(runs_code), run_id, address, worker_id)
+
+
+def forget_deaths(tx: Transaction, run_id: str, address: str) -> None:
+    tx.run("UPDATE claims SET deaths = 0, deaths_alone = 0 WHERE run_id = ? AND address = ?", run_id, address)
+
+
+def note_lacking(tx: Transaction, run_id: str, address: str, reason: str) -> None:
+    """Record why a worker has left the address to others. The note goes when a worker takes the address."""
+    tx.insert("claims", run_id=run_id, address=address, attempts=0)
+    sql = "UPDATE claims SET lacking = ? WHERE run_id = ? AND address = ?"
+    tx.run(sql, compact_json(reason), run_id, address)
+
+
+def lacking(tx: Transaction, run_id: str) -> str | None:
+    reason = tx.value("SELECT lacking FROM claims WHERE run_id = ? AND lacking IS NOT NULL LIMIT 1", run_id)
+    return None if reason is None else str(json.loads(reason))
 
 
 def mark_planned_stop(tx: Transaction, worker_id: str) -> None:

@@ -12,7 +12,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from rondel_store.coordination import claims
 from rondel_store.db.transaction import Transaction
+from rondel_store.runs.runs import RunRow
 
 LEASE_SECONDS = 3.0
 
@@ -116,6 +118,11 @@ def queues_of(tx: Transaction, worker_id: str) -> list[str]:
 
 def is_served(tx: Transaction, queue: str) -> bool:
     return not pollers_of(tx, queue).isdisjoint(live_workers(tx))
+
+
+def has_a_worker(tx: Transaction, run: RunRow) -> bool:
+    """Whether a live worker serves the run's queue, and has not left the run for lack of a function."""
+    return is_served(tx, run.queue) and claims.lacking(tx, run.id) is None
 
 
 def claimed_runs(tx: Transaction, worker_id: str) -> set[str]:

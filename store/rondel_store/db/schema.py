@@ -292,3 +292,21 @@ ALTER TABLE runs ADD COLUMN resumers_budgets TEXT;
 CREATE INDEX runs_by_resumer ON runs (resumed_in) WHERE resumed_in IS NOT NULL;
 ALTER TABLE runs ADD COLUMN unheard_unpauses INTEGER NOT NULL DEFAULT 0
 """
+
+REPLAY_AND_WAITS = """
+ALTER TABLE offers ADD COLUMN strand TEXT;
+ALTER TABLE offers ADD COLUMN state TEXT NOT NULL DEFAULT 'done';
+ALTER TABLE approvals ADD COLUMN heard INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE claims ADD COLUMN lacking TEXT;
+ALTER TABLE runs ADD COLUMN log TEXT;
+ALTER TABLE runs ADD COLUMN adoptable INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX runs_to_adopt ON runs (created_at) WHERE adoptable = 1 AND own_queue = 1 AND status = 'running';
+CREATE TABLE sleeps (
+    run_id TEXT NOT NULL, address TEXT NOT NULL, ends_at DOUBLE PRECISION NOT NULL, PRIMARY KEY (run_id, address)
+) {clustered};
+CREATE TABLE command_spans (
+    run_id TEXT NOT NULL, address TEXT NOT NULL, began_at DOUBLE PRECISION NOT NULL, ended_at DOUBLE PRECISION,
+    lock_file TEXT NOT NULL, worker_id TEXT NOT NULL, epoch INTEGER NOT NULL,
+    PRIMARY KEY (run_id, address)
+) {clustered}
+"""

@@ -100,6 +100,18 @@ def answer(
         )
 
 
+def mark_heard(tx: Transaction, run_id: str, address: Address) -> None:
+    """Record that a durable function has been given the answer. An approval step's result says that itself."""
+    tx.run("UPDATE approvals SET heard = 1 WHERE run_id = ? AND address = ?", run_id, address)
+
+
+def withdraw(tx: Transaction, run_id: str, address: Address) -> None:
+    """Close a question that no code waits for any more, so that nobody answers it in vain."""
+    if approval := get(tx, run_id, address):
+        answer(tx, approval, approved=False, comment="The question was withdrawn.", by="rondel")
+        mark_heard(tx, run_id, address)
+
+
 def mark_awaited(tx: Transaction, run_id: str, path: str) -> None:
     tx.run(
         "UPDATE approvals SET awaited = 1 WHERE run_id = ? AND substr(address, 1, ?) = ?",
@@ -127,7 +139,7 @@ def has_unheard_answer(tx: Transaction, run_id: str) -> bool:
 
 def _answered_and_unfinished(tx: Transaction, run_id: str) -> set[str]:
     sql = (
-        "SELECT address FROM approvals AS a WHERE run_id = ? AND answer IS NOT NULL "
+        "SELECT address FROM approvals AS a WHERE run_id = ? AND answer IS NOT NULL AND heard = 0 "
         "AND NOT EXISTS (SELECT 1 FROM results WHERE run_id = a.run_id AND address = a.address)"
     )
     return set(tx.column(sql, run_id))

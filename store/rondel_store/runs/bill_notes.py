@@ -1,4 +1,4 @@
-"""Facts that a bill shows beside its calls: savings from reuse, and commands that were not metered."""
+"""Facts that a bill shows beside its calls: savings from reuse, and calls that were not metered."""
 
 from __future__ import annotations
 
@@ -11,5 +11,5 @@ def note_reuse(tx: Transaction, run_id: str, model: str | None, usd: int | None)
 
 
 def note_unmetered(tx: Transaction, run_id: str) -> None:
-    """Record that a command was given a provider's key, so it may have made calls that the ledger lacks."""
+    """Record that the user's own code may have made calls that the ledger lacks."""
     tx.insert("bill_notes", run_id=run_id, at=tx.now, model=None, reused_usd=0, unmetered=1)

@@ -14,6 +14,8 @@ _TEXT_TABLES = (
     "approvals",
     "events",
     "session_items",
+    "sleeps",
+    "command_spans",
 )
 
 

@@ -16,7 +16,7 @@ from rondel_core.messages.codec import decode
 from rondel_core.messages.endings import Failure
 from rondel_core.messages.results import FunctionResult, NoResult, Recorded, decode_result
 from rondel_store.db.transaction import Transaction
-from rondel_store.runs import exchanges, offers, results, steers, transcript
+from rondel_store.runs import command_spans, exchanges, offers, results, steers, transcript
 from rondel_store.runs.offers import Offer
 from rondel_store.runs.transcript import TurnRow
 
@@ -36,17 +36,21 @@ def offers_from(
     original: str,
     wanted: Callable[[Address], bool],
     meets_again: Callable[[Address, Failure], bool],
+    *,
+    runs_code_again: bool,
 ) -> list[Offer]:
     """List the original's answers that a fork is offered. The fork's preview reads the same list.
 
     A failure that the original went past is offered too, if `meets_again` returns True for it. Such an offer
     fits any request at its address.
+
+    With `runs_code_again`, only the calls of the run's own code are offered, and not that code's result.
     """
     turns: dict[str, list[TurnRow]] = defaultdict(list)
     for turn in transcript.after(tx, original, 0):
         turns[turn.address].append(turn)
     found = exchanges.offers_to_a_fork(tx, original, wanted)
-    for result in recorded(tx, original):
+    for result in () if runs_code_again else recorded(tx, original):
         key = result.request_key if result.state == "done" else _ANY_REQUEST
         failure = decode(NoResult, result.outcome).failure if result.state == "kept" else None
         is_usable = result.state == "done" or (failure and meets_again(result.address, failure))
@@ -72,6 +76,7 @@ def inherit(tx: Transaction, original: str, fork: str, offered: list[Offer]) -> 
         "INSERT INTO texts (run_id, key, body) SELECT ?, key, body FROM texts WHERE run_id = ? ON CONFLICT DO NOTHING",
         *(fork, original),
     )
+    command_spans.copy_to_fork(tx, original, fork)
     for offer in offered:
         offers.add(tx, fork, offer)
         for steer in (turn for turn in offer.turn_rows if turn.model is None):

@@ -20,6 +20,14 @@ from rondel_store.runs import bill_notes, transcript
 from rondel_store.runs.transcript import TurnRow
 
 Rule = Literal["fork", "reuse", "replay"]
+State = Literal["done", "begun", "raised", "again", "dropped"]
+"""How far a recorded call of a step's own code got. A model's reply is only ever `done` or `dropped`.
+
+- `begun`: a function was called, and was not seen to end.
+- `raised`: it raised an exception, which a replay raises too.
+- `again`: it raised an exception, and a replay calls it again.
+- `dropped`: the record is never replayed. It stays so that no other call takes its address.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +51,9 @@ class Offer:
     position: int = 0
     made_in: int = 0
     used_in: int = 0
-    """`position`, `made_in` and `used_in` are only for a replay. `Exchange` explains them."""
+    strand: str | None = None
+    state: State = "done"
+    """The fields from `position` on are only for a replay. `Exchange` explains them."""
 
     @property
     def turn_rows(self) -> list[TurnRow]:

@@ -47,8 +47,9 @@ def keep_failures(tx: Transaction, run_id: str, path: str) -> list[Failure]:
     return [result.failure for result in failed.values() if result.failure]
 
 
-def forget_failures(tx: Transaction, run_id: str, path: str) -> None:
-    for address, result in _failed_under(tx, run_id, path).items():
+def forget_failures(tx: Transaction, run_id: str, path: str) -> list[Address]:
+    """Remove the failed results under `path`, so that their steps are tried again. Returns their addresses."""
+    for address, result in (failed := _failed_under(tx, run_id, path)).items():
         tx.run("DELETE FROM results WHERE run_id = ? AND address = ?", run_id, address)
         # Carry the count of attempts over, so that the ledger numbers the next request after the old ones.
         attempts = tx.value(
@@ -56,6 +57,7 @@ def forget_failures(tx: Transaction, run_id: str, path: str) -> None:
         )
         if attempts:
             tx.insert("claims", run_id=run_id, address=address, attempts=attempts, unread_key=result.unread)
+    return [Address(address) for address in failed]
 
 
 def _failed_under(tx: Transaction, run_id: str, path: str) -> dict[str, NoResult]:

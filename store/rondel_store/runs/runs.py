@@ -17,6 +17,7 @@ from rondel_store.runs import clocks, events, notices, parked, results
 from rondel_store.runs.values import Values
 
 _PAGE = 500
+_OWN_QUEUES = "rondel-run."
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,10 @@ class RunRow:
     """`resumed_in`, `resumed_at_address` and `resumers_budgets` hold the run's `family.Resumer`."""
     unheard_unpauses: int
     """How many times the run was unpaused since its workflow was last woken. Above 0, a signal is owed."""
+    log: str | None
+    """The file that gets the run's progress, if it was sent to the background."""
+    adoptable: int
+    """1 if a shared worker may take the run over once the process that submitted it is gone."""
 
     @property
     def ended(self) -> bool:
@@ -120,7 +125,11 @@ def create(tx: Transaction, tags: Mapping[str, str], **columns: Any) -> bool:
 
 def own_queue(run_id: str, stamp: str) -> str:
     """The queue of a run that one process works on alone."""
-    return f"rondel-run.{run_id}.{stamp}"
+    return f"{_OWN_QUEUES}{run_id}.{stamp}"
+
+
+def is_own_queue(queue: str) -> bool:
+    return queue.startswith(_OWN_QUEUES)
 
 
 def get(tx: Transaction, run_id: str, *, lock: bool = False) -> RunRow | None:
@@ -158,6 +167,12 @@ def running_on(tx: Transaction, queue: str) -> list[RunRow]:
     return tx.rows(RunRow, sql, queue)
 
 
+def adoptable(tx: Transaction, created_before: float) -> list[RunRow]:
+    """The live runs that a process submitted to work on by itself, whether or not that process is alive."""
+    sql = "SELECT * FROM runs WHERE adoptable = 1 AND own_queue = 1 AND status = 'running' AND created_at < ?"
+    return tx.rows(RunRow, sql, created_before)
+
+
 def ended_among(tx: Transaction, run_ids: set[str]) -> set[str]:
     sql = f"SELECT id FROM runs WHERE status = 'running' AND id IN ({marks(run_ids)})"
     return run_ids - set(tx.column(sql, *run_ids)) if run_ids else set()
@@ -190,6 +205,10 @@ def note_woken(tx: Transaction, seen: RunRow) -> None:
 
 def set_max_wait(tx: Transaction, run_id: str, seconds: float) -> None:
     tx.run("UPDATE runs SET max_wait = ? WHERE id = ?", seconds, run_id)
+
+
+def set_log(tx: Transaction, run_id: str, log: str) -> None:
+    tx.run("UPDATE runs SET log = ? WHERE id = ?", log, run_id)
 
 
 def set_compacts(tx: Transaction, run_id: str) -> None:
@@ -267,6 +286,7 @@ def begin_epoch(tx: Transaction, run: RunRow, queue: str, *, own: bool) -> None:
         "epoch = epoch + 1, queue = ?, own_queue = ?, parent = NULL WHERE id = ?",
         *(queue, int(own), run.id),
     )
+    tx.run("UPDATE claims SET lacking = NULL WHERE run_id = ?", run.id)
     events.add(tx, run.id, "run_resumed", epoch=run.epoch + 1)
 
 

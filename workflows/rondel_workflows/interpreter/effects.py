@@ -122,7 +122,7 @@ class Effects:
         return full or info.get_current_history_size() > _LARGEST_HISTORY_BYTES + self._loaded_bytes
 
     async def wait_for_wake(self, path: str, seen: int, seconds: float | None = None) -> None:
-        """Wait for a person's answer. `seen` is `wakes` from before the store was last asked."""
+        """Wait for a person's answer, or for `seconds`. `seen` is `wakes` from before the store was last asked."""
         await self._record(RecordTask(**self._run, waiting=path))
         with suppress(TimeoutError):
             await workflow.wait_condition(lambda: self.wakes > seen or self._draining, timeout=seconds)

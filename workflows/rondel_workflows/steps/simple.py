@@ -33,7 +33,7 @@ async def run_prompt(visit: Visit) -> Ref:
 
 
 async def run_call(visit: Visit) -> Ref:
-    """Run a step that calls a function, runs a command or asks a person for approval."""
+    """Run a step that calls a function, runs a command, asks a person for approval or sleeps."""
     effects, node, place = visit.effects, visit.node, visit.place
     task = FunctionTask(**effects.step_fields(node, place, node.reads))
     while True:

@@ -5,7 +5,7 @@ import { get, getFile, save } from "./api.js";
 import { h, useEffect, useState } from "./dom.js";
 import { trouble, useAction, useLoaded } from "./live.js";
 import { body, code, exitStatus, parsed, printed, shown } from "./values.js";
-import { capital, clock, counted, dollars, prose, rounded, span } from "./words.js";
+import { capital, clock, counted, dollars, prose, rounded, span, when } from "./words.js";
 
 const COLOURS = 6;
 const TURN_NOTES = {
@@ -51,6 +51,7 @@ const KINDS = {
     look: "warn",
     content: errorText(data.reason),
   }),
+  sleep: ({ data }) => ({ title: `Sleeps for ${span(data.seconds)}`, content: ["Until ", when(new Date(data.ends_at * 1000).toISOString())] }),
   failure: ({ step, data }) => ({ title: `${step} failed, and the run went on`, look: "bad", content: errorText(data.error) }),
   budget: ({ data }) => ({ title: "A budget ran out", look: "warn", content: errorText(data.reason) }),
   warning: ({ data }) => ({ title: "Warning", look: "warn", content: errorText(data.message ?? data.difference) }),

@@ -67,7 +67,7 @@ function facts(run) {
     run.budget?.usd && `of a budget of ${dollars(run.budget.usd)}`,
     unsure && cost.unconfirmed_usd && `and up to ${dollars(cost.unconfirmed_usd)} unconfirmed`,
     Number(cost.reused_usd) > 0 && `${dollars(cost.reused_usd)} not paid again`,
-    cost.may_be_incomplete && "a command may have made calls that are not here",
+    cost.may_be_incomplete && "your own code may have made calls that are not here",
   ];
   return [
     ["Spend", spend(cost), notes.filter(Boolean).join("; ")],

@@ -1,6 +1,6 @@
-"""Asking a person for approval, and looking up the answer.
+"""The steps that wait: for a person's approval, or for a time.
 
-The question and the answer are both in the store, so no process has to stay alive in between.
+The question, the answer and the time are in the store, so no process has to stay alive in between.
 """
 
 from __future__ import annotations
@@ -11,14 +11,15 @@ from rondel_activities.execution import claiming
 from rondel_activities.execution.context import WorkerContext
 from rondel_activities.execution.stored_run import StoredRun
 from rondel_activities.failures import out_of_time
-from rondel_core.flow.model import ApprovalStep
+from rondel_core.flow.model import ApprovalStep, SleepStep
 from rondel_core.languages.expressions import evaluate
 from rondel_core.languages.templates import render
 from rondel_core.messages.results import FunctionResult, NoResult
 from rondel_core.messages.tasks import FunctionTask
+from rondel_core.rehearsal import REHEARSAL
 from rondel_core.text import as_text
 from rondel_store import Transaction
-from rondel_store.runs import approvals
+from rondel_store.runs import approvals, sleeps
 from rondel_store.runs.values import Values
 
 
@@ -71,5 +72,24 @@ async def answer_to(
             return FunctionResult(pending=True, seconds_left=None if left == float("inf") else left + 0.01)
         approvals.answer(tx, approval, approved=False, comment=None, by=None, timed_out=True)
         return change(tx) if own_left <= 0 else claiming.record_failure(tx, task, step, out_of_time(task))
+
+    return await context.writer.write(task.run, change)
+
+
+async def sleep_out(
+    context: WorkerContext, task: FunctionTask, step: SleepStep
+) -> FunctionResult | NoResult | None:
+    """Begin the sleep, unless it has begun. Returns None once it is over, and until then the task's result."""
+
+    def change(tx: Transaction) -> FunctionResult | NoResult | None:
+        if halt := context.admit(tx, task):
+            return halt
+        left = sleeps.begin(tx, task.run, task.address, step.label, REHEARSAL.length_of_sleep(step.sleep))
+        if left <= 0:
+            return None
+        if (allowed := context.seconds_left(task, tx)) > 0:
+            return FunctionResult(pending=True, seconds_left=min(left, allowed) + 0.01)
+        sleeps.remove(tx, task.run, task.address)
+        return claiming.record_failure(tx, task, step.label, out_of_time(task))
 
     return await context.writer.write(task.run, change)
