@@ -2,7 +2,6 @@
 
 import os
 import re
-import sqlite3
 import subprocess
 import sys
 import threading
@@ -16,11 +15,13 @@ from crash.test_scripts import answer as script_answer
 from formats.dialects.samples import ITERATE, RUNTYPE, ZEN_UNTIL
 from rondel import Client
 from rondel.testing import Reply
+from rondel_store import Store
 from support import ROOT, TAGLINE, eventually, flow, in_bash, sized, tagline_answer
 
 COMMITS = {"0.1.0": "1740aa6", "0.2.0": "79e9384"}
 FOLDERS = ("", "core", "store", "workflows", "activities", "client", "worker", "formats", "server", "cli")
 of_the_last_release = pytest.mark.parametrize("old_code", ["0.2.0"], indirect=True)
+of_every_release = pytest.mark.parametrize("old_code", COMMITS, indirect=True)
 
 
 @pytest.fixture(scope="session")
@@ -75,6 +76,7 @@ DIALECTS = {
 }
 
 
+@pytest.mark.parametrize("old_code", ["0.1.0", pytest.param("0.2.0", marks=pytest.mark.long)], indirect=True)
 @pytest.mark.parametrize("dialect", sized(["runtype"], DIALECTS))
 def test_a_flow_of_each_dialect(dialect, cli, old_cli, client, model):
     source, arguments, answer = DIALECTS[dialect]
@@ -87,6 +89,7 @@ def test_a_flow_of_each_dialect(dialect, cli, old_cli, client, model):
     assert asked(before[:2] + before[3:]) == asked(model.requests[len(before) :])
 
 
+@of_every_release
 @pytest.mark.long
 def test_a_python_script(cli, old_cli, model):
     cli.file(SCRIPT, "script.py")
@@ -153,7 +156,7 @@ def test_a_run_that_overflowed_is_rescued_with_its_turns(cli, old_cli, model):
     )
 
 
-@of_the_last_release
+@pytest.mark.parametrize("old_code", [pytest.param("0.1.0", marks=pytest.mark.long), "0.2.0"], indirect=True)
 def test_an_open_approval_and_a_loops_deadline_outlast_the_upgrade(cli, old_cli, rondel_env, model):
     model.script("draft")
     asking = [{"prompt": "Write"}, {"id": "ok", "approval": "Go?"}]
@@ -164,15 +167,14 @@ def test_an_open_approval_and_a_loops_deadline_outlast_the_upgrade(cli, old_cli,
     worker.kill()
     worker.wait()
 
-    with Client(worker=True) as client, closing(sqlite3.connect("rondel.db")) as store:
+    with Client(worker=True) as client, closing(Store(rondel_env["RONDEL_DATABASE_URL"])) as store:
         (began,) = (
             event.at
             for event in takewhile(lambda each: each.seq < 3, client.get("old").follow())
             if event.step
         )
-        assert store.execute("SELECT MIN(began_at) FROM clocks").fetchone()[0] == pytest.approx(
-            began.timestamp(), abs=1
-        )
+        with store.read() as tx:
+            assert tx.value("SELECT MIN(began_at) FROM clocks") == pytest.approx(began.timestamp(), abs=1)
         client.get("old").approve(comment="Late")
         assert (client.get("old").result().output, len(model.requests)) == ("Late", 1)
 
@@ -215,7 +217,8 @@ from rondel.temporal import RondelPlugin, run_flow
 class Launch:
     @workflow.run
     async def run(self) -> str:
-        return (await run_flow({"steps": [{"id": "ok", "approval": "Go?"}, {"set": "ok.comment"}]}, id="child")).output
+        steps = [{"id": "draft", "prompt": "Write"}, {"id": "ok", "approval": "Go?"}, {"prompt": "{{ ok.comment }} {{ draft }}"}]
+        return (await run_flow({"model": "gpt-4o-mini", "steps": steps}, id="child")).output
 
 async def main():
     client, queue = await Client.connect(os.environ["TEMPORAL_ADDRESS"]), os.environ["RONDEL_TASK_QUEUE"] + "-shop"
@@ -229,10 +232,11 @@ asyncio.run(main())
 """
 
 
-@of_the_last_release
+@of_every_release
 @pytest.mark.team
 @pytest.mark.long
-def test_a_users_workflow_that_waits_for_a_run_gets_its_result(cli, old_cli):
+def test_a_users_workflow_that_waits_for_a_run_gets_its_result(cli, old_cli, model):
+    model.script("draft", "final")
     command = [sys.executable, cli.file(PARENT, "parent.py")]
     old = old_cli.spawn(command=[*command, "start"])
     eventually(lambda: old_cli.json("status", "child", status=(0, 2)).get("approvals"))
@@ -240,7 +244,8 @@ def test_a_users_workflow_that_waits_for_a_run_gets_its_result(cli, old_cli):
     old.wait()
     new = cli.spawn(command=[*command, "wait"])
     cli("approve", "child", "--comment", "Late")
-    assert new.communicate(timeout=120)[0] == "Late\n"
+    assert new.communicate(timeout=120)[0] == "final\n"
+    assert [request.prompt for request in model.requests] == ["Write", "Late draft"]
 
 
 ASKING = f"{sys.executable} {ROOT / 'tests/gateway/programs/asking.py'}"
@@ -280,7 +285,7 @@ def test_a_program_a_fork_and_a_reuse_that_were_in_flight_pay_for_no_recorded_tu
     assert cli.json("status", "reusing")["cost"]["reused_usd"] == cli.json("status", "source")["cost"]["usd"]
 
 
-@pytest.mark.parametrize("old_code", COMMITS, indirect=True)
+@of_every_release
 @pytest.mark.both_stores
 @pytest.mark.long
 def test_a_fork_finds_the_turns_of_an_agent_with_file_tools(cli, old_cli, model):
@@ -292,7 +297,7 @@ def test_a_fork_finds_the_turns_of_an_agent_with_file_tools(cli, old_cli, model)
     assert (cli.json("fork", "old")["output"], len(model.requests)) == ("Read.", 2)
 
 
-@of_the_last_release
+@of_every_release
 @pytest.mark.long
 def test_a_wait_for_a_quota_outlasts_the_upgrade(cli, old_cli, model):
     model.script("first", Reply.error(429, "Daily usage limit reached.", retry_after=8), "second")
