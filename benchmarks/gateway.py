@@ -19,12 +19,16 @@ _CALLS, _CONVERSATION = 1000, 500
 
 
 def overhead(rig: Rig) -> None:
-    """a program on `openai`, alone and under `rondel exec`; one run of each"""
+    """a program on `openai`, alone, under `rondel exec` and in a durable function; one run of each"""
     alone, paid, replayed = (_figures(rig, "calls", way) for way in ("alone", "exec", "exec"))
     print(
         f"  a call, median of {_CALLS}: {alone['call']:.1f} ms alone, {paid['call']:.1f} ms through the gateway"
     )
     print(f"  replayed: {1000 / replayed['mean']:.0f} calls a second")
+    hooked, replayed = (_figures(rig, "calls", "hook") for _ in range(2))
+    print(
+        f"  in a durable function: {hooked['call']:.1f} ms, and {1000 / replayed['mean']:.0f} replayed a second"
+    )
     rig.requests(delay=0.4)
     alone, paid = (_figures(rig, "streams", way) for way in ("alone", "exec"))
     print(
@@ -42,7 +46,7 @@ def overhead(rig: Rig) -> None:
 def _figures(rig: Rig, job: str, way: str) -> dict[str, float]:
     under = [*RONDEL, "exec", "--id", job] if way == "exec" else []
     root = str(Path(__file__).parent.parent)
-    command = [*under, sys.executable, "-m", "benchmarks.gateway", job]
+    command = [*under, sys.executable, "-m", "benchmarks.gateway", job, way]
     done = subprocess.run(
         command,
         env=os.environ | rig.env | {"PYTHONPATH": root},
@@ -95,4 +99,9 @@ def _program(job: str) -> None:
 
 
 if __name__ == "__main__":
-    _program(sys.argv[1])
+    if sys.argv[2] == "hook":
+        import rondel
+
+        rondel.durable(verbose=False)(_program).start(sys.argv[1], run_id="hooked")
+    else:
+        _program(sys.argv[1])

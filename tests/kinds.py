@@ -96,7 +96,7 @@ OPTIMIZE = flow(
     }
 )
 """Its repository is the folder that is named as the run. Neither of its edits can be made twice unnoticed."""
-WIDE = {"for_each", "nested", "parallel", "optimize"}
+WIDE = {"for_each", "nested", "parallel", "optimize", "campaign"}
 """These have several calls in flight at once."""
 
 

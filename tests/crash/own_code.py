@@ -1,5 +1,6 @@
-"""The matrix's programs: one for `exec`, and a durable function. Both make four streamed calls."""
+"""The matrix's programs: one for `exec`, and two durable functions."""
 
+import asyncio
 import os
 import sys
 from pathlib import Path
@@ -49,8 +50,32 @@ def job(case):
     return draft
 
 
+@rondel.function
+def publish(case: str, text: str) -> None:
+    with Path(f"{case}.calls").open("a") as calls:
+        print(text, file=calls)
+
+
+async def write(client, topic):
+    asked = [{"role": "user", "content": topic}]
+    async with client.chat.completions.stream(model="gpt-6-luna", messages=asked) as stream:
+        return (await stream.get_final_completion()).choices[0].message.content
+
+
+@rondel.durable(budget={"usd": 5})
+async def campaign(case):
+    """Its clients are unchanged, so the hook meters them. The matrix approves with another text."""
+    client = openai.AsyncOpenAI()
+    drafts = await asyncio.gather(*(write(client, f"{case} post #{number}") for number in range(5)))
+    answer = await rondel.approval_async("Publish?", edit=drafts[0], timeout="2d")
+    if answer.approved:
+        await rondel.sleep_async(1)
+        publish(case, answer.text)
+    return answer.text
+
+
 def source_of(kind, run_id):
-    if kind == "durable":
-        return f"{__file__}:job"
+    if kind != "exec":
+        return f"{__file__}:{'job' if kind == 'durable' else kind}"
     programs = Path(__file__).parent.parent / "gateway" / "programs"
     return open_program(["env", f"PYTHONPATH={programs}", sys.executable, "-c", _SCRIPT, run_id])

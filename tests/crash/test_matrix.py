@@ -69,6 +69,7 @@ def cases_for(store_kind):
     ]
     for boundary, nth in itertools.product(victim.IN_AN_OPTIMIZE, (1, 2, 3)):
         cases += [Case("optimize", boundary, nth)] if nth == 1 or boundary != "half a clone" else []
+    cases += [Case("campaign", boundary, 1) for boundary in victim.IN_A_CAMPAIGN]
     chance.shuffle(cases)
     cases = [case for case in cases if os.environ.get("RONDEL_TEST_KIND") in (None, case.kind)]
     if not WHOLE:
@@ -78,6 +79,8 @@ def cases_for(store_kind):
             ("mid-stream", "exec"),
             ("after the commit", "durable"),
             ("edit not recorded", "optimize"),
+            ("waiting for the answer", "campaign"),
+            ("asleep", "campaign"),
         ]
         cases = [next(case for case in cases if (case.boundary, case.kind) == pair) for pair in pairs]
         cases = cases[store_kind == "sqlite" :: 2]  # The two stores share the boundaries between them.
@@ -109,7 +112,7 @@ class Matrix:
         with victim.client_for(self.env) as client:
             for kind, protocol in {(case.kind, case.protocol) for case in cases}:
                 run = victim.start(client, kind, f"case-{kind}_{protocol}", protocol)
-                assert run.result().status == "completed"
+                assert victim.see_through(run).status == "completed"
                 self.clean[kind, protocol] = self.outcome(run.id, kind)
 
     def faults_of(self, case):
@@ -241,8 +244,8 @@ def test_no_run_is_lost_no_recorded_call_repeated_and_no_request_unbilled(matrix
         f"\n{store_kind}: {len(cases)} kills, server crashes {dict(outages)}, {dict(figures)}\n{dict(faults)}"
     )
     assert +faults == {}
-    # The program under `exec` speaks Chat Completions whatever its case says, and RONDEL_TEST_KIND may pick it alone.
-    spoken = {"chat"} if {case.kind for case in cases} == {"exec"} else set(PROTOCOLS)
+    # Two programs speak Chat Completions whatever their case says, and RONDEL_TEST_KIND may pick one alone.
+    spoken = {"chat"} if {case.kind for case in cases} <= {"exec", "campaign"} else set(PROTOCOLS)
     assert {request.protocol for request in matrix.model.requests} == spoken
     assert figures["inexact"] == 0
 

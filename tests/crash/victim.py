@@ -8,7 +8,7 @@ import logging
 import os
 import signal
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import anthropic  # noqa: F401  # Loaded once, for every worker that is forked from here.
@@ -23,7 +23,9 @@ from kinds import KINDS, OPTIMIZE
 from rondel import Client, UnavailableError
 from rondel_activities import activities
 from rondel_activities.builtin.shell import Command
+from rondel_activities.gateway.recorded_functions import RecordedFunctions
 from rondel_activities.gateway.relay import Relay
+from rondel_activities.gateway.waits import Waits
 from rondel_activities.paid_calls.executor import Executor
 from rondel_activities.protocols.completion import Completion
 from rondel_client import models
@@ -38,7 +40,7 @@ from rondel_formats.settings_files import load_settings
 from rondel_repositories.clones import Clone
 from rondel_repositories.copies import Copy
 from rondel_repositories.git import Git
-from rondel_store.runs import results, transcript
+from rondel_store.runs import approvals, results, sleeps, transcript
 from rondel_workflows.interpreter.state import Frame
 from rondel_workflows.workflow import RunWorkflow
 
@@ -85,9 +87,22 @@ BOUNDARIES = {
     "after continue-as-new": (RunWorkflow, "_interpret", "before", _continued),
     "before the end": (activities, "finish", "before", None),
 }
-OWN_CODE = ("exec", "durable")
+OWN_CODE = ("exec", "durable", "campaign")
 # A program's call has no verdict to work out, so its last boundary is elsewhere.
 IN_THE_GATEWAY = {"after the commit": (Relay, "finish", "before", None)}
+IN_A_CAMPAIGN = {
+    "question not committed": (approvals, "request", "after", None),
+    "waiting for the answer": (
+        Waits,
+        "_waiting",
+        "before",
+        lambda _, record: "sleep" not in record.slot.digest,
+    ),
+    "answer not noted": (approvals, "mark_heard", "after", None),
+    "sleep not committed": (sleeps, "begin", "after", None),
+    "asleep": (Waits, "_rest", "before", lambda _, record, *more: "sleep" in record.slot.digest),
+    "effect not begun": (RecordedFunctions, "begin", "before", None),
+}
 
 
 def _is_git(command):
@@ -123,6 +138,16 @@ def start(client, kind, run_id, protocol):
     return client.start(source, run_id, id=run_id, model=f"{protocol}/gpt-6-luna")
 
 
+def see_through(run):
+    """Wait for the run's end, and answer its approval as a person would."""
+    while run.status().flow == "campaign":
+        with suppress(TimeoutError):
+            return run.result(timeout=1)
+        for asked in run.status().approvals:
+            run.approve(request=asked.id, text=f"{asked.draft}, mended", by="matrix")
+    return run.result()
+
+
 @contextmanager
 def _worker(env, folder):
     os.chdir(folder)
@@ -136,9 +161,9 @@ def _worker(env, folder):
 
 
 def start_and_die(env, folder, run_id, kind, boundary, nth):
-    owner, name, when, counts = (BOUNDARIES | IN_AN_OPTIMIZE | (IN_THE_GATEWAY if kind in OWN_CODE else {}))[
-        boundary
-    ]
+    owner, name, when, counts = (
+        BOUNDARIES | IN_AN_OPTIMIZE | IN_A_CAMPAIGN | (IN_THE_GATEWAY if kind in OWN_CODE else {})
+    )[boundary]
     real, reached = getattr(owner, name), itertools.count(1)
 
     def maybe_die(now, arguments):
@@ -153,11 +178,11 @@ def start_and_die(env, folder, run_id, kind, boundary, nth):
 
     setattr(owner, name, fatal)
     with _worker(env, folder) as client:
-        start(client, kind, run_id, env["CASE_PROTOCOL"]).result()
+        see_through(start(client, kind, run_id, env["CASE_PROTOCOL"]))
 
 
 def survive(env, folder, run_id, forgetful):
     if forgetful:
         results.get = lambda *_: None
     with _worker(env, folder) as client:
-        client.get(run_id).result()
+        see_through(client.get(run_id))

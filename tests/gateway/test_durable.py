@@ -249,15 +249,18 @@ def test_a_fork_reuses_the_turns_of_its_agents_and_no_blank_is_taken_for_a_reply
     assert len(model.requests) == 4
 
 
-def test_an_agent_in_a_thread_joins_the_bill_with_the_context_and_is_warned_of_without(model):
+def test_an_agent_in_a_pool_joins_the_bill_and_one_in_a_bare_thread_flags_it(model):
     def ask():
         return Agent(llm="gpt-4o-mini").start("Hello").text
 
     @rondel.durable
     def job():
+        (thread := threading.Thread(target=ask)).start()
+        thread.join()
         with ThreadPoolExecutor() as pool:
             return [pool.submit(contextvars.copy_context().run, ask).result(), pool.submit(ask).result()]
 
     with pytest.warns(UserWarning, match="NOT on that function's bill") as warned:
-        assert job.start().cost.calls == 1
+        cost = job.start().cost
+    assert (cost.calls, cost.may_be_incomplete) == (2, True)
     assert len(warned) == 1

@@ -1,4 +1,4 @@
-"""Unchanged programs under `rondel exec` are killed at their fifth call, and resumed."""
+"""Unchanged programs on other makers' libraries are killed and resumed, under `rondel exec` and in functions."""
 
 import hashlib
 import json
@@ -15,9 +15,15 @@ from rondel.testing import Reply
 from rondel_client.temporal.embedded.binary import installed_binary
 from rondel_client.temporal.embedded.engine import EmbeddedEngine
 from rondel_formats.settings_files import load_settings
+from support import eventually
 
 PROGRAMS = Path(__file__).parent / "programs"
-NO_TELEMETRY = {"DO_NOT_TRACK": "1", "LANGSMITH_TRACING": "false", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+NO_TELEMETRY = {
+    "DO_NOT_TRACK": "1",
+    "LANGSMITH_TRACING": "false",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+}
 opt_in = pytest.mark.skipif(
     not os.environ.get("RONDEL_TEST_CLIENTS"), reason="opt in with `python3 dev.py test-clients`"
 )
@@ -91,3 +97,83 @@ def test_four_calls_are_replayed_and_the_output_is_a_clean_runs(program, bare_en
         request.usage and request.usage["completion_tokens"] for request in model.requests
     ]
     assert [turn.text.count("reply ") for turn in reader.transcript("job")] == [1] * 7
+
+
+def until_it_ends(command, env, model, is_fatal):
+    """Run a script, kill it at each request that `is_fatal` picks, and start it again. Returns its last output."""
+    script, held = model._default[0], []
+
+    def holding(request):
+        if not is_fatal(request):
+            return script(request)
+        held.append(request)
+        return Reply("held", hold=threading.Event())
+
+    model.script(holding)
+    while True:
+        before = len(held)
+        with subprocess.Popen(
+            command, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True
+        ) as process:
+            eventually(lambda before=before: process.poll() is not None or len(held) > before, seconds=200)
+            if len(held) == before:
+                assert process.returncode == 0
+                return process.stdout.read()
+            process.kill()
+
+
+@opt_in
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("library", ["openai", "anthropic", "pydantic_ai", "agents", "langgraph"])
+def test_a_library_is_billed_capped_and_replayed_with_no_change_to_its_client(
+    library, bare_env, model, reader
+):
+    seen = set()
+
+    def is_first_try_at_a_last_call(request):
+        is_new = request.prompt not in seen
+        seen.add(request.prompt)
+        return is_new and request.prompt.endswith(" 2")
+
+    model.script(lambda request: f"about {request.prompt}")
+    until_it_ends(
+        [sys.executable, PROGRAMS / "libraries.py", library], bare_env, model, is_first_try_at_a_last_call
+    )
+    runs = reader.runs()
+    assert len(runs) == 16
+    for run in map(reader.status, (each.id for each in runs)):
+        sent = [request for request in model.requests if request.prompt.split()[0] == run.id]
+        assert [call.output_tokens for call in reader.cost(run.id).calls if call.state == "answered"] == [
+            request.usage["completion_tokens"] for request in sent if request.usage
+        ]
+        assert (run.cost.calls, run.cost.may_be_incomplete) == (len(sent), False), run.warnings
+        assert {bool(request.body.get("stream")) for request in sent} == {"streamed" in run.id}
+        if run.id.endswith("capped"):
+            assert (run.stop_reason, len(sent)) == ("budget", 2)
+        else:
+            assert run.output == [f"about {run.id} {number}" for number in range(3)]
+            assert [request.prompt[-1] for request in sent] == list("0122")
+
+
+@opt_in
+def test_an_agent_of_a_hundred_calls_with_tools_is_killed_twice_and_ends_as_a_clean_run_does(
+    bare_env, model, reader
+):
+    def adding(request):
+        squares = [int(each["content"]) for each in request.messages if each["role"] == "tool"]
+        return (
+            str(sum(squares))
+            if len(squares) == 99
+            else Reply(tool_calls=[("square", {"number": len(squares)})])
+        )
+
+    command = [sys.executable, PROGRAMS / "agent_with_tools.py"]
+    model.script(adding)
+    clean = until_it_ends([*command, "clean"], bare_env, model, lambda _: False)
+    model.script(adding)
+    killed = until_it_ends(
+        [*command, "killed"], bare_env, model, lambda request: request.number in (130, 180)
+    )
+    assert killed == clean == f"{sum(number**2 for number in range(99))}\n"
+    cost = reader.status("killed").cost
+    assert (len(model.requests), cost.calls, cost.unconfirmed_calls) == (202, 102, 2)

@@ -34,7 +34,6 @@ from rondel_store.runs.exchanges import Exchange
 
 _A_LOG = re.compile(r"(?:^|[._-])logs?(?:[._-]|$)|\.(?:out|err)$", re.IGNORECASE)
 _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb")
-_SECONDS_TO_DIE = 0.02
 _MOST_STARTS = 8
 
 
@@ -128,7 +127,7 @@ class MeteredCommand:
             command_spans.put(tx, self._task.run, self._span)
 
     def _what_changed(self, span: Span, records: list[Exchange], unanswered: set[str]) -> str | None:
-        ended = (span.ended_at or killed_at(Path(span.lock_file)) or time.time()) + _SECONDS_TO_DIE
+        ended = span.ended_at or killed_at(Path(span.lock_file)) or time.time()
         folder = self._command.folder
         if tracked := self._of_interest(tracked_files_changed(folder, span.began_at, ended)):
             return f"While the program last ran, {tracked} changed, which git tracks."

@@ -196,8 +196,9 @@ class StepMeter:
         self.is_closed = True
         if self._issuing:
             self._gateway.revoke(await self._issuing)
-        if self._opening:
-            this = await self._opening
+        # A durable function's record is looked at even if this pass has made no call.
+        if self._opening or (self.has_returned and self._run.submission.own_code):
+            this = await self._opened()
             this.calls.cut(reason)
             await this.recorder.drain()
             self._summary = await this.calls.summary()

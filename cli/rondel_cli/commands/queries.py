@@ -150,6 +150,7 @@ def describe(run: RunStatus) -> str:
         *(("steer", line) for line in wording.unsent_steers(run)),
         *(("program", line) for line in wording.program_lines(run)),
         *(("warning", message) for message in run.warnings),
+        ("log", run.log),
         ("turns", f"{run.turns:,}"),
         ("cost", wording.spend(run.cost)),
         ("tags", ", ".join(f"{name}={value}" for name, value in run.tags.items())),

@@ -26,6 +26,7 @@ class ApprovalRow:
     requested_at: float
     after_turn: int
     awaited: int
+    heard: int
     answer: Json
     """None until there is one. Then `approved`, `comment`, `by`, `timed_out` and, for a draft, `text`."""
 
