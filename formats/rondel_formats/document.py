@@ -172,15 +172,15 @@ def _syntax_problem(error: yaml.YAMLError, text: str, file: str | None) -> Probl
         else text.encode(errors="replace").count(b"\n", 0, getattr(error, "position", 0)) + 1
     )
     written = lines[number - 1]
+
+    def first_line_with(start: str) -> int | None:
+        return next((n for n, line in enumerate(lines[:number], 1) if re.match(start, line)), None)
+
     if "\t" in written[: len(written) - len(written.lstrip())]:
         fix = "Indent with spaces, not tabs."
-    elif odd := next(
-        (n for n, line in enumerate(lines[:number], 1) if re.match(r"[ -]*(\w*:)?\xa0", line)), None
-    ):
+    elif odd := first_line_with(r"[ -]*(\w*:)?\xa0"):
         fix = f"Line {odd} has a no-break space, as copied text often does. Type an ordinary space there."
-    elif comment := next(
-        (n for n, line in enumerate(lines[:number], 1) if line.lstrip().startswith(("//", "/*"))), None
-    ):
+    elif comment := first_line_with(r"\s*/[/*]"):
         fix = f"JSON has no comments. Remove the one on line {comment}, or start it with #."
     elif "mapping values" in said and written.count(": ") > 1:
         fix = "Put a value that holds `: ` in quotes, or write it as a block after `|`."
@@ -205,9 +205,7 @@ class _Builder:
             if isinstance(event, yaml.NodeEvent):
                 value = self._node(event, 0)
                 if data is not None and value is not None:
-                    raise self._stop(
-                        "SYNTAX_ERROR", "The file holds a second document. Keep one flow in a file.", event
-                    )
+                    raise self._stop("The file holds a second document. Keep one flow in a file.", event)
                 data = value if data is None else data
         return data
 
@@ -216,9 +214,7 @@ class _Builder:
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
                 raise self._stop(
-                    "SYNTAX_ERROR",
-                    f"`*{event.anchor}` names no finished anchor. If it is text, quote it.",
-                    event,
+                    f"`*{event.anchor}` names no finished anchor. If it is text, quote it.", event
                 )
             value, count, characters, height = self._anchors[event.anchor]
             self._grow(event, count, characters, depth + height)
@@ -226,17 +222,13 @@ class _Builder:
         before, outer_reach, self._reached = (self._values, self._characters), self._reached, 0
         self._grow(event, 1, len(getattr(event, "value", "")), depth)
         if event.tag not in (None, "tag:yaml.org,2002:str"):
-            raise self._stop(
-                "SYNTAX_ERROR", "A value that starts with `!` is read as a YAML tag. Put it in quotes.", event
-            )
+            raise self._stop("A value that starts with `!` is read as a YAML tag. Put it in quotes.", event)
         if isinstance(event, yaml.ScalarEvent):
             value = event.value if event.style or event.tag else plain_scalar(event.value)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = self._rows(event, depth)
         else:
-            value = (
-                self._rows(event, depth)
-                if isinstance(event, yaml.SequenceStartEvent)
-                else self._table(event, depth)
-            )
+            value = self._table(event, depth)
         if event.anchor:
             self._anchors[event.anchor] = (
                 value,
@@ -257,11 +249,7 @@ class _Builder:
         table, inherited = Table(self._span(start)), []
         while type(event := next(self._events)) is not yaml.MappingEndEvent:
             if not hasattr(event, "value"):
-                raise self._stop(
-                    "SYNTAX_ERROR",
-                    'A value that starts with {{ must be in quotes, as in "{{ name }}".',
-                    event,
-                )
+                raise self._stop('A value that starts with {{ must be in quotes, as in "{{ name }}".', event)
             key, value = event.value, self._node(next(self._events), depth + 1)
             if key == "<<" and not event.style:
                 inherited += value if isinstance(value, list) else [value]
@@ -273,7 +261,7 @@ class _Builder:
                 table.put(key, value, self._span(event))
         for other in inherited:
             if not isinstance(other, Table):
-                raise self._stop("SYNTAX_ERROR", "`<<` takes a mapping, or a list of them.", start)
+                raise self._stop("`<<` takes a mapping, or a list of them.", start)
             for key in [key for key in other if key not in table]:
                 table.put(key, other[key], other.spans[key])
         return table
@@ -283,19 +271,19 @@ class _Builder:
         self._characters += characters
         self._reached = max(self._reached, depth)
         if depth > _DEEPEST:
-            raise self._stop("LIMIT_EXCEEDED", _TOO_DEEP, event)
+            raise self._stop(_TOO_DEEP, event, "LIMIT_EXCEEDED")
         if self._values > _MOST_VALUES or self._characters > 2 * limits.FLOW_FILE_BYTES:
             raise self._stop(
-                "LIMIT_EXCEEDED",
                 f"With its aliases expanded, the flow is over the limit of {limits.STEPS:,} steps, "
                 f"{_MOST_VALUES:,} values or {2 * limits.FLOW_FILE_BYTES // limits.MEGABYTE} MB of text.",
                 event,
+                "LIMIT_EXCEEDED",
             )
 
     def _span(self, event: Any) -> Span:
         return Span(event.start_mark.line + 1, self._line, self._file, self._text)
 
-    def _stop(self, code: str, message: str, event: Any) -> InvalidFlowError:
+    def _stop(self, message: str, event: Any, code: str = "SYNTAX_ERROR") -> InvalidFlowError:
         return InvalidFlowError(
             [*self.problems, Problem(code, message, line=event.start_mark.line + 1, file=self._file)]
         )

@@ -63,14 +63,8 @@ def read_dotenv(path: Path) -> Dotenv:
         found = DotEnv(None, io.StringIO(text), override=False).dict()
     finally:
         logger.removeFilter(_refuse_line)
-    return Dotenv(
-        text,
-        {
-            name: value
-            for name, value in found.items()
-            if value is not None and name not in _NEVER_FROM_DOTENV
-        },
-    )
+    allowed = {name: value for name, value in found.items() if name not in _NEVER_FROM_DOTENV}
+    return Dotenv(text, {name: value for name, value in allowed.items() if value is not None})
 
 
 def _refuse_line(warning: logging.LogRecord) -> bool:

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from rondel_core.languages.templates import literal
-from rondel_formats.dialects.source import At, Source, at, native, note_paths, quoted, subscripts
+from rondel_formats.dialects.source import At, Source, at, fields_of, native, note_paths, quoted, subscripts
 from rondel_formats.document import Rows, Table
 
 _KEYS = (
@@ -39,9 +39,7 @@ _PART = re.compile(
 def read_iterate(data: Table | Rows, source: Source) -> Any:
     note_paths(data)
     if not isinstance(data, Table):
-        source.error(
-            "INVALID_VALUE", "An Iterate file is a mapping, with `parties` and `instructions`.", data.span
-        )
+        source.invalid("An Iterate file is a mapping, with `parties` and `instructions`.", data.span)
         data = Table(data.span)
     step = {"id": "iterate", "talk": iterate_talk(data, source, "input")}
     return native({"name": at(data, "name"), "steps": [step]}, data.span)
@@ -68,31 +66,18 @@ def iterate_talk(written: Table, source: Source, payload: str) -> Any:
     def template(text: Any) -> Any:
         if not isinstance(text, str):
             return text
-        pieces = _PAYLOAD.split(text)
-        read = [
-            f"{{{{ ({payload} | as_data){subscripts(each.split('.')[1:])} }}}}"
-            if each
-            else f"{{{{ {payload} }}}}"
-            for each in pieces[1::2]
-        ]
-        return "".join(literal(piece) + value for piece, value in zip(pieces[::2], [*read, ""], strict=True))
+        pieces = enumerate(_PAYLOAD.split(text))
+        return "".join(
+            f"{{{{ {fields_of(payload, piece.split('.')[1:])} }}}}" if n % 2 else literal(piece)
+            for n, piece in pieces
+        )
 
     rows = source.take(config, "party_instructions", Rows) or Rows(config.span)
     own = {n: At(template(text), rows.spans[n]) for n, text in enumerate(rows)}
     own |= {int(key[-1]) - 1: at(config, key, template(config[key])) for key in numbered}
-    count = source.take(config, "parties", int)
-    if count is not None and not 2 <= count <= 4:
-        source.error(
-            "INVALID_VALUE", f"`parties` must be from 2 to 4, but it is {count}.", config.spans["parties"]
-        )
-        count = None
-    count = count or min(4, max(2, max(own, default=0) + 1))
+    count = source.number(config, "parties", 2, 4) or min(4, max(2, max(own, default=0) + 1))
     for extra in (each for n, each in own.items() if n >= count):
-        source.error(
-            "INVALID_VALUE",
-            f"These instructions are for a party beyond the {count} in `parties`.",
-            extra.span,
-        )
+        source.invalid(f"These instructions are for a party beyond the {count} in `parties`.", extra.span)
     talk = {key: at(config, key) for key in ("model", "max_rounds", "temperature", "max_tokens")}
     return native(
         {
@@ -106,11 +91,8 @@ def iterate_talk(written: Table, source: Source, payload: str) -> Any:
 
 
 def _early_stop(config: Table, source: Source) -> dict[str, At]:
-    stop = (
-        _from_one_line(config, source)
-        if isinstance(config.get("early_stop"), str)
-        else source.take(config, "early_stop", Table)
-    )
+    is_one_line = isinstance(config.get("early_stop"), str)
+    stop = _from_one_line(config, source) if is_one_line else source.take(config, "early_stop", Table)
     if not stop:
         return {}
     if "operator" in stop:
@@ -118,11 +100,8 @@ def _early_stop(config: Table, source: Source) -> dict[str, At]:
     source.check_keys(stop, ("path", "op", "value"))
     if isinstance(stop.get("op"), str):
         stop["op"] = re.sub(r"[ -]+", "_", stop["op"].lower())
-    op, path, value = (
-        source.choice(stop, "op", _OPS) or "contains",
-        source.take(stop, "path", str),
-        stop.get("value"),
-    )
+    op = source.choice(stop, "op", _OPS) or "contains"
+    path = source.take(stop, "path", str)
     text = "" if op == "exists" else source.take(stop, "value", str, required="`early_stop`") or "?"
     fields = re.findall(r"[^.\[\]]+", (path or "").strip().removeprefix("$"))
     subject = f"JSON.read(text){subscripts(fields)}" if fields else "text"
@@ -130,16 +109,14 @@ def _early_stop(config: Table, source: Source) -> dict[str, At]:
     test: Any
     if op in _OPERATORS:
         if not re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", text):
-            source.error(
-                "INVALID_VALUE", f"`{op}` compares numbers, but `value` is `{text}`.", at(stop, "value").span
-            )
+            source.invalid(f"`{op}` compares numbers, but `value` is `{text}`.", at(stop, "value").span)
         test = f"{as_words} !== '' && Number({as_words}) {_OPERATORS[op]} Number({quoted(text)})"
     elif op in _METHODS:
         test = f"{'!' if op.startswith('not') else ''}{as_words}.{_METHODS[op]}({quoted(text)})"
     elif op in ("equals", "not_equals"):
         same = (
             f"{as_words} !== '' && Number({as_words}) === {text}"
-            if type(value) in (int, float)
+            if type(stop.get("value")) in (int, float)
             else f"{as_words} === {quoted(text)}"
         )
         test = same if op == "equals" else f"!({same})"
@@ -153,12 +130,9 @@ def _early_stop(config: Table, source: Source) -> dict[str, At]:
     else:
         test = f"{subject} != null" if fields else f"{as_words} !== ''"
     until = at(config, "early_stop", f"JSON.read(text) != null && {test}" if fields else test)
-    is_word = (
-        not fields
-        and op in ("contains", "equals", "starts_with", "ends_with", "matches")
-        and len(text) <= 200
-    )
-    return {"until": until} | ({"stop_word": at(config, "early_stop", text)} if is_word else {})
+    if fields or op not in ("contains", "equals", "starts_with", "ends_with", "matches") or len(text) > 200:
+        return {"until": until}
+    return {"until": until, "stop_word": at(config, "early_stop", text)}
 
 
 def _from_one_line(config: Table, source: Source) -> Table | None:
@@ -167,11 +141,7 @@ def _from_one_line(config: Table, source: Source) -> Table | None:
     stop = Table(span)
     while position < len(line):
         if len(line) > 2000 or not (part := _PART.match(line, position)):
-            source.error(
-                "INVALID_VALUE",
-                '`early stop` must read like: path empty · op contains · value "AGREED".',
-                span,
-            )
+            source.invalid('`early stop` must read like: path empty · op contains · value "AGREED".', span)
             return None
         key, value, position = part[1].lower(), part[2], part.end()
         if len(value) > 1 and value[0] + value[-1] in ('""', "''", "“”"):

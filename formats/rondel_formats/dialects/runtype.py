@@ -43,6 +43,7 @@ _PLACEHOLDER = re.compile(r"\{\{\s*([^\W\d]\w*(?:\.[\w-]+|\[[0-9]+\])*)\s*\}\}")
 _MOST_ITERATIONS = 10
 _ROUND = "__round"
 _GLUE = {"aside": True, "save_as": False}
+_HIDDEN = {"listed": False, **_GLUE}
 
 
 def read_runtype(data: Table | Rows, source: Source) -> Any:
@@ -57,13 +58,11 @@ def read_runtype(data: Table | Rows, source: Source) -> Any:
         steps = [data]
     else:
         source.check_keys(data, ("id", "name", "steps", "$schema"), lenient=True)
-        name, steps = (
-            at(data, "name"),
-            source.tables(source.take(data, "steps", Rows, required="The flow"), "step"),
-        )
+        name = at(data, "name")
+        steps = source.tables(source.take(data, "steps", Rows, required="The flow"), "step")
     compiled = reader.steps(steps, in_loop=False) or [{"id": "nothing", "set": "null", "listed": False}]
     if dispatch.flow_seconds:
-        whole = {"id": source.fresh_name("flow"), "timeout": dispatch.flow_seconds, "listed": False, **_GLUE}
+        whole = {"id": source.fresh_name("flow"), "timeout": dispatch.flow_seconds, **_HIDDEN}
         compiled = [whole | {"if": True, "then": compiled}]
     return native({"name": name, **reader.declarations(data.span), "steps": compiled}, data.span)
 
@@ -91,8 +90,7 @@ class _Reader:
             if name in self._written:
                 message = f"`{name}` is read before any step writes it, so it is empty at first unless given: --var {name}=VALUE."
                 self._source.warn("READ_BEFORE_WRITE", message, where, name)
-                continue
-            if name in RESERVED:
+            elif name in RESERVED:
                 optional.append(name)
             else:
                 inputs.put(name, None, where)
@@ -117,9 +115,7 @@ class _Reader:
             self._ids[given_id] = step.spans["id"]
         if source.take(step, "enabled", bool) is False:
             return None
-        kind = source.take(step, "type", str, required="A step") and source.choice(
-            step, "type", _CONFIG_KEYS, "UNSUPPORTED_STEP_TYPE"
-        )
+        kind = source.step_type(step, _CONFIG_KEYS, "A step")
         if not kind or (config := source.take(step, "config", Table, required=f"A {kind} step")) is None:
             return None
         source.check_keys(config, (*_CONFIG_KEYS[kind], "errorHandling"), lenient=True)
@@ -140,7 +136,7 @@ class _Reader:
             compiled |= {"repeat": self._loop(config, name[:150]), "save_as": False}
             # `on_error` on a loop skips only the failed iteration. To go on after a failure of the whole
             # loop, put the loop inside a wrapper step that has the `on_error`.
-            wrapper = {"id": source.fresh_name("guarded"), "on_error": "keep", "listed": False, **_GLUE}
+            wrapper = {"id": source.fresh_name("guarded"), "on_error": "keep", **_HIDDEN}
             return wrapper | {"if": True, "then": [compiled]} if goes_on else compiled
         own = self._conditional(config, in_loop) if kind == "conditional" else self._action(kind, config)
         if kind in ("prompt", "tool-call"):
@@ -160,7 +156,7 @@ class _Reader:
             "save_as": step["save_as"],
         }
         both = [step | {"on_error": "continue"}, instead]
-        return {"id": fresh_name("guarded"), "when": when, "if": True, "then": both, "listed": False, **_GLUE}
+        return {"id": fresh_name("guarded"), "when": when, "if": True, "then": both, **_HIDDEN}
 
     def _action(self, kind: str, config: Table) -> dict[str, Any]:
         take, needs = self._source.take, f"A {kind} step"
@@ -168,14 +164,12 @@ class _Reader:
             value = at(config, "value", self._value_expression(config.get("value"), at(config, "value").span))
             return {"set": value, "save_as": self._variable(config, "variableName", needs)}
         if kind == "tool-call":
-            take(config, "parameters", Table)
-            own = {"call": at(config, "toolId", take(config, "toolId", str, required=needs) or "?")}
-            own |= (
-                {"with": self._template(config, "parameters")}
-                if isinstance(config.get("parameters"), Table)
-                else {}
-            )
-            return own | {"save_as": self._variable(config, "outputVariable")}
+            has_parameters = take(config, "parameters", Table) is not None
+            return {
+                "call": at(config, "toolId", take(config, "toolId", str, required=needs) or "?"),
+                "with": self._template(config, "parameters") if has_parameters else None,
+                "save_as": self._variable(config, "outputVariable"),
+            }
         form = self._source.choice(config, "responseFormat", ("text", "json", "markdown", "html", "xml"))
         prompt_key = "text" if "text" in config and "userPrompt" not in config else "userPrompt"
         has_prompt = take(config, prompt_key, str, required=needs)
@@ -195,19 +189,12 @@ class _Reader:
             self.steps(self._source.tables(self._source.take(config, key, Rows), "step"), in_loop)
             for key in ("trueSteps", "falseSteps")
         )
-        nothing = [{"id": self._source.fresh_name("nothing"), "set": "null", "listed": False, **_GLUE}]
+        nothing = [{"id": self._source.fresh_name("nothing"), "set": "null", **_HIDDEN}]
         return {"if": test or "false", "then": then or nothing, "else": otherwise or None, **_GLUE}
 
     def _loop(self, config: Table, name: str) -> dict[str, Any]:
         source = self._source
-        cap = source.take(config, "maxIterations", int, required="A loop step")
-        if cap is not None and not 1 <= cap <= _MOST_ITERATIONS:
-            source.error(
-                "INVALID_VALUE",
-                f"`maxIterations` must be from 1 to {_MOST_ITERATIONS}, but it is {cap}.",
-                config.spans["maxIterations"],
-            )
-            cap = None
+        cap = source.number(config, "maxIterations", 1, _MOST_ITERATIONS, required="A loop step")
         later_round = {
             "id": source.fresh_name("continued"),
             "name": f"{name}: continue after iteration {{previous_iteration}}",
@@ -215,13 +202,7 @@ class _Reader:
             **_GLUE,
         }
         body: list[Any] = [
-            {
-                "id": source.fresh_name("round"),
-                "if": f"{_ROUND} > 0",
-                "then": [later_round],
-                "listed": False,
-                **_GLUE,
-            }
+            {"id": source.fresh_name("round"), "if": f"{_ROUND} > 0", "then": [later_round], **_HIDDEN}
         ]
         if (counter := self._variable(config, "iterationVariable")).value:
             if counter.value.startswith("_"):
@@ -292,13 +273,8 @@ class _Reader:
 
     def _value_expression(self, value: Any, span: Span) -> str:
         if isinstance(value, dict):
-            return (
-                "{"
-                + ", ".join(
-                    f"{quoted(key)}: {self._value_expression(part, span)}" for key, part in value.items()
-                )
-                + "}"
-            )
+            pairs = (f"{quoted(key)}: {self._value_expression(part, span)}" for key, part in value.items())
+            return "{" + ", ".join(pairs) + "}"
         if isinstance(value, list):
             return "[" + ", ".join(self._value_expression(part, span) for part in value) + "]"
         pieces = _PLACEHOLDER.split(value) if isinstance(value, str) else [value]

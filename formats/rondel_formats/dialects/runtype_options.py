@@ -40,10 +40,8 @@ def read_dispatch(data: Table, source: Source) -> Dispatch:
 
     The request's keys may be in camelCase or snake_case. A key whose value is null counts as unset.
     """
-    request, options = (
-        _camel_cased_without_nulls(data),
-        _camel_cased_without_nulls(source.take(data, "options", Table) or Table(data.span)),
-    )
+    request = _camel_cased_without_nulls(data)
+    options = _camel_cased_without_nulls(source.take(data, "options", Table) or Table(data.span))
     source.check_keys(request, ("flow", "inputs", "options", "messages", "record"), lenient=True)
     source.check_keys(
         options, ("modelOverride", "stepTimeoutMs", "flowTimeoutMs", "streamResponse"), lenient=True
@@ -89,11 +87,9 @@ def _reasoning(config: Table, source: Source) -> At | None:
     if not isinstance(given, Table):
         return at(config, "reasoning", "medium") if source.take(config, "reasoning", bool) else None
     source.check_keys(given, ("enabled", "reasoningEffort"), lenient=True)
-    return (
-        None
-        if given.get("enabled") is False
-        else at(given, "reasoningEffort", given.get("reasoningEffort", "medium"))
-    )
+    if given.get("enabled") is False:
+        return None
+    return at(given, "reasoningEffort", given.get("reasoningEffort", "medium"))
 
 
 @dataclass

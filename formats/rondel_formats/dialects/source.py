@@ -77,6 +77,9 @@ class Source:
     def error(self, code: str, message: str, span: Span) -> None:
         self.errors.append(Problem(code, message, span.path, span.first, span.file))
 
+    def invalid(self, message: str, span: Span) -> None:
+        self.error("INVALID_VALUE", message, span)
+
     def warn(self, code: str, message: str, span: Span, word: str | None = None) -> None:
         self.warnings.append(Problem(code, message, span.path, span.line_of(word), span.file))
 
@@ -95,9 +98,19 @@ class Source:
             return json.dumps(value)
         if not isinstance(value, kind) or (kind is int and isinstance(value, bool)):
             message = f"`{key}` must be {_KINDS[kind]}, but it is {excerpt(json.dumps(value, ensure_ascii=False), 50)}."
-            self.error("INVALID_VALUE", message, table.spans[key])
+            self.invalid(message, table.spans[key])
             return None
         return value
+
+    def number(
+        self, table: Table, key: str, least: int, most: int, *, required: str | None = None
+    ) -> int | None:
+        """As `take`, for a whole number from `least` to `most`."""
+        value: int | None = self.take(table, key, int, required=required)
+        if value is None or least <= value <= most:
+            return value
+        self.invalid(f"`{key}` must be from {least} to {most}, but it is {value}.", table.spans[key])
+        return None
 
     def choice(
         self, table: Table, key: str, choices: Collection[str], code: str = "INVALID_VALUE"
@@ -108,13 +121,16 @@ class Source:
         self.error(code, f"`{key}` cannot be `{excerpt(value, 40)}`.{hint}", table.spans[key])
         return None
 
+    def step_type(self, table: Table, types: Collection[str], subject: str) -> str | None:
+        """The `type` of a step or a node, which must be one of `types`. Errors call the table `subject`."""
+        is_given = self.take(table, "type", str, required=subject)
+        return self.choice(table, "type", types, "UNSUPPORTED_STEP_TYPE") if is_given else None
+
     def tables(self, rows: Rows | None, what: str) -> list[Table]:
         for position, row in enumerate(rows or ()):
             if not isinstance(row, Table):
                 assert rows is not None
-                self.error(
-                    "INVALID_VALUE", f"Each {what} must be a mapping with a `type`.", rows.spans[position]
-                )
+                self.invalid(f"Each {what} must be a mapping with a `type`.", rows.spans[position])
         return [row for row in rows or () if isinstance(row, Table)]
 
     def check_keys(self, table: Table, known: Iterable[str], *, lenient: bool = False) -> None:
@@ -168,6 +184,11 @@ def subscripts(fields: Iterable[str]) -> str:
         else f"[{quoted(each)}]"
         for each in fields
     )
+
+
+def fields_of(value: str, fields: list[str]) -> str:
+    """The template expression that reads `fields` from `value`, which may be JSON text."""
+    return f"({value} | as_data){subscripts(fields)}" if fields else value
 
 
 def quoted(value: Any) -> str:

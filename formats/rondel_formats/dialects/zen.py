@@ -28,9 +28,7 @@ _GLUE = {"aside": True, "listed": False}
 def read_zen(data: Table | Rows, source: Source) -> Any:
     note_paths(data)
     if not isinstance(data, Table):
-        source.error(
-            "INVALID_VALUE", "A Z.E.N. file is a mapping. Put these nodes under `nodes:`.", data.span
-        )
+        source.invalid("A Z.E.N. file is a mapping. Put these nodes under `nodes:`.", data.span)
         return native({"steps": [{"set": "null"}]}, data.span)
     source.check_keys(data, ("name", "model", "vars", "nodes"), lenient=True)
     given, inputs = source.take(data, "vars", Table) or Table(data.span), Table(data.span)
@@ -113,10 +111,7 @@ class _Reader:
             )
             source.error("UNSUPPORTED_FORMAT", message, node.span)
             return []
-        kind = implied or (
-            source.take(node, "type", str, required="A node")
-            and source.choice(node, "type", _KEYS, "UNSUPPORTED_STEP_TYPE")
-        )
+        kind = implied or source.step_type(node, _KEYS, "A node")
         step: dict[str, Any] = (
             {"id": name, "save_as": variable}
             if name.replace("-", "_") == variable != name
@@ -127,15 +122,14 @@ class _Reader:
             return [step | {"set": "null"}]
         source.check_keys(node, (*_COMMON, *_KEYS[kind]))
         step |= {key: at(node, key) for key in ("timeout", "retries")}
-        step["on_error"] = (
-            "continue"
-            if source.choice(node, "on_failure", ("fail", "stop", "continue")) == "continue"
-            else None
-        )
+        if source.choice(node, "on_failure", ("fail", "stop", "continue")) == "continue":
+            step["on_error"] = "continue"
         if kind == "loop":
             return self._loop(node, step, around)
         if kind == "prompt":
-            return [step | {key: at(node, key) for key in _MODEL_KEYS} | self._texts(node, around)]
+            step |= {key: at(node, key) for key in _MODEL_KEYS}
+            step |= {key: self._template(node, key, around) for key in ("model", "system")}
+            return [step | {"prompt": self._template(node, "prompt", around, "A prompt node") or "?"}]
         key = next((key for key in _KEYS[kind] if key in node and key != "cwd"), _KEYS[kind][0])
         text = (
             source.take(node, key, str, required=f"{'An' if kind == 'approval' else 'A'} {kind} node") or "?"
@@ -148,10 +142,6 @@ class _Reader:
         script, env = script_and_env(text, span, around, self._references, source)
         cwd = self._template(node, "cwd", around)
         return [step | {"shell": At(script, span), "env": At(env or None, span), "cwd": cwd, "as_text": True}]
-
-    def _texts(self, node: Table, around: Surroundings) -> dict[str, Any]:
-        texts = {key: self._template(node, key, around) for key in ("model", "system")}
-        return texts | {"prompt": self._template(node, "prompt", around, "A prompt node") or "?"}
 
     def _template(
         self, node: Table, key: str, around: Surroundings, required: str | None = None
@@ -182,13 +172,8 @@ class _Reader:
         }
         inside = Surroundings(body, has_item=around.has_item, has_judge="until" in styles)
         if "over" in styles:
-            return self._for_each(
-                node,
-                step,
-                nodes,
-                around,
-                replace(inside, has_item=True, previous=source.fresh_name("earlier")),
-            )
+            inside = replace(inside, has_item=True, previous=source.fresh_name("earlier"))
+            return [step | {"for_each": self._for_each(node, nodes, around, inside)}]
         repeat: dict[str, Any] = {"collect": True, "steps": self.steps(nodes, inside)}
         if "iterations" in styles:
             return [step | {"repeat": {"times": at(node, "iterations"), **repeat}}]
@@ -204,21 +189,14 @@ class _Reader:
         return [step | {"repeat": {"max_iterations": at(node, "max_iterations"), **repeat}}]
 
     def _for_each(
-        self,
-        node: Table,
-        step: dict[str, Any],
-        nodes: list[Table],
-        around: Surroundings,
-        inside: Surroundings,
-    ) -> list[dict[str, Any]]:
+        self, node: Table, nodes: list[Table], around: Surroundings, inside: Surroundings
+    ) -> dict[str, Any]:
         source, over, span = self._source, node["over"], node.spans["over"]
         if isinstance(over, str) and (whole := REFERENCE.fullmatch(over.strip())):
             value = self._references.resolve(whole[1] or whole[2], span, around)[0]
             items = At(f"toList({_as_expression(value)})", span)
         elif isinstance(over, str) and REFERENCE.search(over):
-            source.error(
-                "INVALID_VALUE", "`over` takes a list, or one reference such as `$items.output`.", span
-            )
+            source.invalid("`over` takes a list, or one reference such as `$items.output`.", span)
             items = At("[]", span)
         else:
             items = At(over if isinstance(over, list) else f"toList({quoted(over)})", span)
@@ -239,7 +217,7 @@ class _Reader:
                 0, {"id": inside.previous, "set": f"iteration > 1 ? {{{fields}}} : null", **_GLUE}
             )
             each["share_variables"] = True
-        return [step | {"for_each": each}]
+        return each
 
 
 def _as_expression(template_value: str) -> str:

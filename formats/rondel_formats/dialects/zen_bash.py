@@ -29,7 +29,7 @@ def script_and_env(
 ) -> tuple[str, dict[str, str]]:
     assigned = {name for groups in _ASSIGNED.findall(script) for name in " ".join(groups).split()}
     risky = [found.span() for found in _ARITHMETIC.finditer(script)] if len(script) < 100_000 else []
-    env: dict[str, str] = {}
+    names: dict[str, str] = {}
     out: list[str] = []
     quotes, position = [""], 0
     heredocs: list[tuple[str, bool]] = []
@@ -56,10 +56,7 @@ def script_and_env(
                         f"`${written}` cannot stand in {where}. Use `[ ... ]`, or pipe it in with printf.",
                         span,
                     )
-                name = next(
-                    (key for key, each in env.items() if each == f"{{{{ {value} }}}}"), f"ZEN_{len(env) + 1}"
-                )
-                env[name] = f"{{{{ {value} }}}}"
+                name = names.setdefault(value, f"ZEN_{len(names) + 1}")
                 out.append({"": '"${%s}"', "'": "'\"${%s}\"'"}.get(quote, "${%s}") % name + tail)
                 position = found.end()
                 continue
@@ -92,4 +89,4 @@ def script_and_env(
             quotes.append(character)
         out.append(script[position:end])
         position = end
-    return "".join(out), env
+    return "".join(out), {name: f"{{{{ {value} }}}}" for value, name in names.items()}

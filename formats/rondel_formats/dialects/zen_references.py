@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from rondel_core.errors import did_you_mean
 from rondel_core.languages.templates import literal
-from rondel_formats.dialects.source import Source, quoted, subscripts
+from rondel_formats.dialects.source import Source, fields_of
 from rondel_formats.document import Span, Table
 
 _PATH = r"[A-Za-z_][\w-]*(?:\.\w[\w-]*)*"
@@ -91,18 +91,17 @@ class References:
         name = self._name_in(written, around)
         rest = written[len(name) :]
         fields = rest.split(".")[1:] if rest.startswith(".") else []
-        after_output = fields[1:] if fields[:1] == ["output"] else fields
         tail = "" if fields else rest
         if around.body is not None and name == "iteration":
             if fields[:1] != ["output"]:
                 return "iteration", "" if fields == ["index"] else rest
-            return "none" if around.is_first else _fields_of("previous_result", after_output), tail
+            return "none" if around.is_first else fields_of("previous_result", _after_output(fields)), tail
         if around.body is not None and name == "previous":
             return self._previous(fields, span, around), tail
         if around.has_item and name == "item":
-            return _fields_of("item", fields), tail
+            return fields_of("item", fields), tail
         if name in self.nodes:
-            return _fields_of(self.nodes[name], after_output), tail
+            return fields_of(self.nodes[name], _after_output(fields)), tail
         if name in ("iteration", "previous", "item"):
             self._source.error(
                 "UNKNOWN_NAME",
@@ -112,7 +111,7 @@ class References:
             return "none", tail
         variable = self._input(name, span, optional)
         has_fields = fields[:1] == ["output"] or isinstance(self.inputs.get(variable), dict | list)
-        return (_fields_of(variable, after_output), tail) if has_fields else (variable, rest)
+        return (fields_of(variable, _after_output(fields)), tail) if has_fields else (variable, rest)
 
     def _between_sections(self, text: str, span: Span, around: Surroundings) -> str:
         parts, position = [], 0
@@ -149,22 +148,17 @@ class References:
         around.used_previous.append(span)
         body = around.body or {}
         if fields and fields[0] in body:
-            return _fields_of(
-                f"{around.previous}.{body[fields[0]]}",
-                fields[2:] if fields[1:2] == ["output"] else fields[1:],
-            )
+            return fields_of(f"{around.previous}.{body[fields[0]]}", _after_output(fields[1:]))
         last = f"{around.previous}.{next(reversed(body.values()))}" if body else "none"
-        if not (fields := fields[1:] if fields[:1] == ["output"] else fields):
+        if not (fields := _after_output(fields)):
             return last
-        field_value, is_json = _fields_of(last, fields), f"({last} | as_data) is mapping"
+        field_value, is_json = fields_of(last, fields), f"({last} | as_data) is mapping"
         if fields == ["feedback"] and around.has_judge:
-            return (
-                f"({field_value} if {is_json} and {quoted('feedback')} in ({last} | as_data) else feedback)"
-            )
+            return f'({field_value} if {is_json} and "feedback" in ({last} | as_data) else feedback)'
         message = f"`$previous.{fields[0]}` reads a JSON field. If the body's output is plain text, it gives the whole text."
         self._source.warn("PLAIN_TEXT_FIELD", message, span, "previous")
         return f"({field_value} if {is_json} else {last})"
 
 
-def _fields_of(value: str, fields: list[str]) -> str:
-    return f"({value} | as_data){subscripts(fields)}" if fields else value
+def _after_output(fields: list[str]) -> list[str]:
+    return fields[1:] if fields[:1] == ["output"] else fields

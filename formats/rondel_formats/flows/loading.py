@@ -87,11 +87,8 @@ def _located(finding: Finding, data: Any) -> Problem:
     line, file = (span.line_of(finding.word), span.file) if span else (None, None)
     message = finding.message
     if span and span.key:
-        message = message.replace(
-            f"`{next((part for part in reversed(finding.at) if isinstance(part, str)), '')}`",
-            f"`{span.key}`",
-            1,
-        )
+        native_key = next((part for part in reversed(finding.at) if isinstance(part, str)), "")
+        message = message.replace(f"`{native_key}`", f"`{span.key}`", 1)
     return Problem(finding.code, message, span.path if span and span.path else path, line, file)
 
 

@@ -6,6 +6,7 @@ Broken parts are then taken out, so that the rest can still be checked and every
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator
 from itertools import product
 from typing import Any
@@ -118,7 +119,6 @@ def _explain(error: ErrorDetails, data: Any) -> Finding:
     if kind == "union_tag_not_found":
         return _not_a_step(given, place)
     if kind == "extra_forbidden":
-        owner = "<conditions>" if owner == "<marker>" else owner
         return _unknown_key(key, str(owner), place)
     if kind == "missing":
         return Finding(
@@ -131,12 +131,7 @@ def _explain(error: ErrorDetails, data: Any) -> Finding:
     elif kind == "too_short":
         rule = f"must have at least {error['ctx']['min_length']} {'entry' if error['ctx']['min_length'] == 1 else 'entries'}"
     else:
-        said = (
-            error["msg"]
-            .replace("Input should", "must")
-            .replace("String should", "must")
-            .replace("List should", "must")
-        )
+        said = re.sub("(?:Input|String|List) should", "must", error["msg"])
         rule = f"must be {_EXPECTED[kind]}" if kind in _EXPECTED else said
     shown = "empty" if given in (None, "", []) else excerpt(json.dumps(given, ensure_ascii=False), 50)
     subject = f"Each entry of `{key}`" if place and isinstance(place[-1], int) else f"`{key}`"
@@ -144,7 +139,7 @@ def _explain(error: ErrorDetails, data: Any) -> Finding:
 
 
 def _unknown_key(key: str, owner: str, place: Location) -> Finding:
-    if owner == "<conditions>":
+    if owner == "<marker>":
         hint = (
             did_you_mean(key, ("marker", "judge", "call"))
             or " Use an expression, `marker`, `judge` or `call`."

@@ -44,13 +44,9 @@ def _tidied(holder: dict[str, Any]) -> dict[str, Any]:
     """
 
     def rank(key: str) -> int:
-        return (
-            _FIRST.index(key) - 20
-            if key in _FIRST
-            else _LAST.index(key) + 2
-            if key in _LAST
-            else int(key not in STEP_KINDS)
-        )
+        if key in _FIRST:
+            return _FIRST.index(key) - 20
+        return _LAST.index(key) + 2 if key in _LAST else int(key not in STEP_KINDS)
 
     tidied = {}
     for key in sorted(holder, key=rank):
@@ -90,9 +86,7 @@ def flow_schema() -> dict[str, Any]:
                 )
             if key in ("until", "criteria"):
                 field["anyOf"] = [{"type": field.pop("type"), "items": field.pop("items")}, items]
-    parts["FlowStep"]["properties"]["flow"]["anyOf"] = [
-        {"type": "string"},
-        {"$ref": parts["FlowStep"]["properties"]["flow"].pop("$ref")},
-    ]
+    included = parts["FlowStep"]["properties"]["flow"]
+    included["anyOf"] = [{"type": "string"}, {"$ref": included.pop("$ref")}]
     parts["Flow"]["properties"]["$schema"] = {"type": "string"}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "A Rondel flow", **schema}

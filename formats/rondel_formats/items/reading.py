@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rondel_core.errors import InputError
 from rondel_core.flow.model import ForEach
 from rondel_core.replies.parsing import parse_json
 from rondel_core.text import counted
 from rondel_formats.decoding import decode_as, first_non_ascii_line, read_bytes, without_fence
-from rondel_formats.items.tables import read_table
+from rondel_formats.items.tables import ItemFileError, read_table
 
 _TABLES = (".csv", ".tsv")
 _WORKBOOKS = (".xlsx", ".xlsm")
@@ -46,17 +45,11 @@ def read_items(path: Path, each: ForEach, wanted: Set[str], *, reads_all: bool) 
         table = read_workbook(path, each, wanted, reads_all=reads_all)
         return ItemFile(table.rows, table.notes, list(table.columns.values()))
     if path.suffix.lower() in _OTHER_WORKBOOKS and each.format is None:
-        raise InputError(
-            f"{path} is a kind of workbook that Rondel cannot read. Save it as .xlsx.", code="BAD_ITEM_FILE"
-        )
+        raise ItemFileError(f"{path} is a kind of workbook that Rondel cannot read. Save it as .xlsx.")
     if each.sheet is not None:
-        raise InputError(
-            f"`sheet` is for an .xlsx workbook, and {path} is none. Remove it.", code="BAD_ITEM_FILE"
-        )
+        raise ItemFileError(f"`sheet` is for an .xlsx workbook, and {path} is none. Remove it.")
     if path.is_dir():
-        raise InputError(
-            f"{path} is a folder. To make each of its files an item, use `files`.", code="BAD_ITEM_FILE"
-        )
+        raise ItemFileError(f"{path} is a folder. To make each of its files an item, use `files`.")
     text, notes = _text_of(path, each.encoding)
     suffix = f".{each.format}" if each.format else path.suffix.lower()
     has_fields = each.format is None and bool(wanted - {"length"})
@@ -75,7 +68,7 @@ def _text_of(path: Path, encoding: str | None) -> tuple[str, list[str]]:
     decoded = decode_as(read_bytes(path, "file of items"), f"The file of items {path}", encoding)
     text, notes = without_fence(decoded.text), []
     if not text.strip():
-        raise InputError(f"{path} is empty. Check that it was saved or exported whole.", code="BAD_ITEM_FILE")
+        raise ItemFileError(f"{path} is empty. Check that it was saved or exported whole.")
     if decoded.guessed:
         notes.append(
             f"{path} is not in a Unicode encoding, and was read as {decoded.guessed}, as in `{first_non_ascii_line(text)}`. "
@@ -125,7 +118,7 @@ def _has_a_value_a_line(lines: list[tuple[int, str]]) -> bool:
     return len(lines) > 1
 
 
-def _not_json(path: Path, text: str, first_line: int, error: ValueError) -> InputError:
+def _not_json(path: Path, text: str, first_line: int, error: ValueError) -> ItemFileError:
     line = first_line + getattr(error, "lineno", 1) - 1
     if text.split("\n")[line - 1].lstrip().startswith(("//", "/*", "#")):
         fix = "JSON has no comments: remove this one."
@@ -135,6 +128,4 @@ def _not_json(path: Path, text: str, first_line: int, error: ValueError) -> Inpu
         fix = "Remove the comma after the last value."
     else:
         fix = "Write one JSON list, or one JSON value a line."
-    return InputError(
-        f"{path}, line {line}: not JSON ({getattr(error, 'msg', error)}). {fix}", code="BAD_ITEM_FILE"
-    )
+    return ItemFileError(f"{path}, line {line}: not JSON ({getattr(error, 'msg', error)}). {fix}")

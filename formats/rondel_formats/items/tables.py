@@ -28,6 +28,10 @@ RowChoice = Literal["keep", "skip"] | None
 """What to do with rows that may or may not be items. With no choice, a table that has any is refused."""
 
 
+class ItemFileError(InputError):
+    code = "BAD_ITEM_FILE"
+
+
 @dataclass(frozen=True)
 class Table:
     header_line: int
@@ -74,7 +78,7 @@ def table_of(
     """
     sample = list(islice(rows(), _SAMPLE_ROWS))
     if not sample:
-        raise InputError(f"{name} is empty. It needs a header row.", code="BAD_ITEM_FILE")
+        raise ItemFileError(f"{name} is empty. It needs a header row.")
     header_line, header = _header(sample, wanted)
     columns = _columns(header, f"{name}, {unit} {header_line}")
     # Rename each column to the flow's spelling, so that `item.full_name` reads the column `Full Name`. A name
@@ -100,19 +104,17 @@ def table_of(
             if line <= header_line or (cells == header and len(columns) > 1):
                 continue
             if any(cell.strip() for cell in cells[len(header) :]):
-                raise InputError(
+                raise ItemFileError(
                     f"{name}, line {line}: {len(cells)} cells, but the header on line {header_line} has {len(header)}. "
-                    f"Put a cell that holds {separator!r} in double quotes.",
-                    code="BAD_ITEM_FILE",
+                    f"Put a cell that holds {separator!r} in double quotes."
                 )
             if summary_rows == "keep" or not (line == units_line or _is_total(cells)):
                 yield _record(cells, columns)
             elif summary_rows is None:
-                raise InputError(
+                raise ItemFileError(
                     f"{name}: {unit} {line} looks like {'units' if line == units_line else 'a total'}, not an item "
                     f"(`{excerpt(', '.join(_filled(cells)), 60)}`). Remove it, or set `summary_rows` beside `file`: "
-                    "`skip` leaves such rows out, and `keep` makes them items.",
-                    code="BAD_ITEM_FILE",
+                    "`skip` leaves such rows out, and `keep` makes them items."
                 )
 
     return Table(header_line, columns, records(), notes)
@@ -156,9 +158,8 @@ def _rows(text: str, separator: str, name: str, strict: bool = True) -> Iterator
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
-        raise InputError(
-            f'{name}, line {line}: its quotes do not match ({error}). Write a quote inside a quoted cell as "".',
-            code="BAD_ITEM_FILE",
+        raise ItemFileError(
+            f'{name}, line {line}: its quotes do not match ({error}). Write a quote inside a quoted cell as "".'
         ) from None
 
 
@@ -199,9 +200,9 @@ def _header(sample: list[Row], wanted: Set[str]) -> Row:
     for line, cells in sample if wanted else []:
         if _has_all(cells, wanted):
             return line, cells
-    width = max(sum(bool(cell.strip()) for cell in cells) for _, cells in sample)
+    width = max(len(_filled(cells)) for _, cells in sample)
     for (line, cells), (next_line, _) in pairwise(sample):
-        filled = sum(bool(cell.strip()) for cell in cells)
+        filled = len(_filled(cells))
         is_title = filled == 1 and width > 1 and (bool(cells[0].strip()) or width > 2)
         is_note = filled < width and next_line > line + 1
         if not (is_title or is_note):
@@ -213,7 +214,7 @@ def _columns(header: list[str], place: str) -> dict[int, str]:
     columns = {position: cell.strip() for position, cell in enumerate(header) if cell.strip()}
     for column, count in Counter(columns.values()).items():
         if count > 1:
-            raise InputError(f"{place}: two columns are named `{column}`. Rename one.", code="BAD_ITEM_FILE")
+            raise ItemFileError(f"{place}: two columns are named `{column}`. Rename one.")
     return columns
 
 

@@ -20,7 +20,7 @@ from rondel_core.text import counted, excerpt
 from rondel_formats.decoding import read_bytes
 from rondel_formats.items.cell_text import cell_text
 from rondel_formats.items.sheet_survey import SheetSurvey, TooLargeError, cell_name
-from rondel_formats.items.tables import Row, Table, table_of
+from rondel_formats.items.tables import ItemFileError, Row, Table, table_of
 
 _COMPUTE_ON_OPENING = re.compile(rb'fullCalcOnLoad="(?:1|true)"')
 _OLD_OR_ENCRYPTED = b"\xd0\xcf\x11\xe0"
@@ -51,7 +51,7 @@ def read_workbook(path: Path, each: ForEach, wanted: Set[str], *, reads_all: boo
             "it has a password, or is in the old .xls format" if data.startswith(_OLD_OR_ENCRYPTED) else error
         )
         message = f"{path} cannot be read as a workbook ({excerpt(str(why))}). Save it again as .xlsx, with no password."
-        raise InputError(message, code="BAD_ITEM_FILE") from None
+        raise ItemFileError(message) from None
     if each.hidden_rows == "skip":
         rows = [row for row in rows if row[0] not in survey.hidden_rows]
         survey.faults = {
@@ -64,10 +64,9 @@ def read_workbook(path: Path, each: ForEach, wanted: Set[str], *, reads_all: boo
         )
     hidden = [number for number, _ in rows if number > table.header_line and number in survey.hidden_rows]
     if hidden and each.hidden_rows is None:
-        raise InputError(
+        raise ItemFileError(
             f"{name} has {counted(len(hidden), 'hidden or filtered row')}, from row {hidden[0]}. Set `hidden_rows` "
-            "beside `file`: `skip` leaves them out, and `keep` makes them items.",
-            code="BAD_ITEM_FILE",
+            "beside `file`: `skip` leaves them out, and `keep` makes them items."
         )
     _check_values(survey, table, name, None if reads_all or not wanted else wanted)
     return table
@@ -104,9 +103,8 @@ def _chosen(sheets: dict[str, Any], wanted: str | None, path: Path) -> str:
     for title in sheets:
         if title.strip().casefold() == wanted.strip().casefold():
             return title
-    raise InputError(
-        f"{path} has no sheet `{wanted}`.{did_you_mean(wanted, sheets)} Its sheets are: {', '.join(sheets)}.",
-        code="BAD_ITEM_FILE",
+    raise ItemFileError(
+        f"{path} has no sheet `{wanted}`.{did_you_mean(wanted, sheets)} Its sheets are: {', '.join(sheets)}."
     )
 
 
@@ -156,7 +154,7 @@ def _check_values(survey: SheetSurvey, table: Table, name: str, read: Set[str] |
                 if error
                 else "holds a formula that was never computed. Open the workbook in a spreadsheet program and save it"
             )
-            raise InputError(f"{name}: cell {cell_name(place)} {what}.", code="BAD_ITEM_FILE")
+            raise ItemFileError(f"{name}: cell {cell_name(place)} {what}.")
     if faults:
         table.notes.append(
             f"{name}: {counted(len(faults), 'cell')} that the flow does not read had an error or a formula that "
