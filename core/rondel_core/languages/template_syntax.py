@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
-from rondel_core.languages.expressions.syntax import Tree
+from rondel_core.languages.expressions.syntax import Tree, parser_for
 
 NOTHING: Tree = ("constant", None)
 
@@ -126,16 +126,9 @@ def _expression(source: str) -> Tree:
     from lark import UnexpectedInput
 
     try:
-        return _build(_parser().parse(source))
+        return _build(parser_for(_GRAMMAR).parse(source))
     except UnexpectedInput:
         return NOTHING
-
-
-@cache
-def _parser() -> Any:
-    from lark import Lark
-
-    return Lark(_GRAMMAR, parser="lalr")
 
 
 def _build(node: Any) -> Tree:

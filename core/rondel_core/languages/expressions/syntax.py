@@ -74,6 +74,7 @@ _ELSEWHERE = {
     "strip": "Use `trim`.",
     "match": "Use `/pattern/.test(text)`.",
 }
+_NAMESPACES = ("Math", "JSON", "Array", "Object")
 _DEEPEST = 100
 _LONGEST = 200_000
 
@@ -96,17 +97,17 @@ def parse(source: str) -> Tree:
     if len(source) > _LONGEST:
         raise ValueError(f"it is longer than {_LONGEST:,} characters")
     try:
-        return _build(_parser().parse(source), 0)
+        return _build(parser_for(_GRAMMAR).parse(source), 0)
     except UnexpectedInput as error:
         ended = getattr(getattr(error, "token", None), "type", "") == "$END"
         raise ValueError(_explain(source, None if ended else error.pos_in_stream)) from None
 
 
 @cache
-def _parser() -> Any:
+def parser_for(grammar: str) -> Any:
     from lark import Lark
 
-    return Lark(_GRAMMAR, parser="lalr")
+    return Lark(grammar, parser="lalr")
 
 
 def _explain(source: str, position: int | None) -> str:
@@ -179,11 +180,7 @@ def _build_call(callee: Any, arguments: list[Any], depth: int) -> Tree:
             _build(target, depth),
             _build(body, depth),
         )
-    if (
-        target is not None
-        and target.data == "name"
-        and target.children[0] in ("Math", "JSON", "Array", "Object")
-    ):
+    if target is not None and target.data == "name" and target.children[0] in _NAMESPACES:
         name, target = f"{target.children[0]}.{name}", None
     known = library.FUNCTIONS if target is None else _METHODS
     if name not in known:
@@ -263,12 +260,8 @@ def names_used_as_boolean_or_number(source: str, *, is_condition: bool) -> set[s
             case (kind, *parts) if kind != "constant":
                 for position, part in enumerate(parts[1:] if kind == "object" else parts):
                     if isinstance(part, tuple) and not (kind == "each" and position == 1):
-                        visit(
-                            part,
-                            kind == "not"
-                            or (kind, position) == ("choice", 0)
-                            or (tested and kind in ("and", "or")),
-                        )
+                        is_test = kind == "not" or (kind, position) == ("choice", 0)
+                        visit(part, is_test or (tested and kind in ("and", "or")))
 
     visit(parse(source), is_condition)
     return names
