@@ -90,21 +90,15 @@ def items_of(
         # own.
         cut_short = "interrupted" if run.stop_reason == "failed" else run.stop_reason or "running"
         unended = "not_started" if number > batch.iterations else cut_short
-        reason, error = (
-            (ended and ended.stop_reason) or unended,
-            error_of(values, ended.failure if ended else None),
-        )
-        was_cut = ended is None and reason in UNMET
-        verdict = (
-            standing_of(ended.stop_reason, Verdict(checked=bool(ended.checked)))
-            if ended and ended.stop_reason
-            else None
-        )
-        verdict = "not_passed" if was_cut else verdict
+        reason = (ended and ended.stop_reason) or unended
+        error = error_of(values, ended.failure if ended else None)
+        verdict = shortfall = None
+        if ended and ended.stop_reason:
+            verdict = standing_of(ended.stop_reason, Verdict(checked=bool(ended.checked)))
+        elif ended is None and reason in UNMET:
+            verdict = "not_passed"
         if verdict in ("not_passed", "failed") and not error:
             shortfall = _why_not_passed(tx, run.id, reason, ended.fell_short if ended else None)
-        else:
-            shortfall = None
         items.append(
             Item(
                 index=number,

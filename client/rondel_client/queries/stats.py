@@ -34,19 +34,13 @@ def stats_of(tx: Transaction, only: Filter) -> list[LoopStats]:
     """
     tallies: dict[tuple[str, str], dict[int, _Tally]] = defaultdict(lambda: defaultdict(_Tally))
     for run in (run for run in runs.every(tx, only) if run.forked_from is None):
-        counted_loops, cut_short = (
-            {},
-            (None, "failed", "cancelled", "budget" if run.stop_reason == "budget" else None),
-        )
+        counted_loops = {}
+        cut_short = (None, "failed", "cancelled", "budget" if run.stop_reason == "budget" else None)
         for loop in progress.latest_loops(tx, run.id):
             if loop.kind != "for_each" and loop.iterations and loop.stop_reason not in cut_short:
                 counted_loops[loop.path] = by_number = tallies[run.flow, loop.id]
-                _count(
-                    by_number,
-                    loop.iterations,
-                    loop.stop_reason == "passed",
-                    [score and score * loop.scored for score in progress.scores(tx, run.id, loop.path)],
-                )
+                scores = [score and score * loop.scored for score in progress.scores(tx, run.id, loop.path)]
+                _count(by_number, loop.iterations, loop.stop_reason == "passed", scores)
         for call in ledger.prices_under(tx, run.id):
             for around, number in call.path.loops():
                 if number and (owner := counted_loops.get(around)) is not None:

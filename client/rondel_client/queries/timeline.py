@@ -120,17 +120,13 @@ class _Reader:
             case "call_ended":
                 found = None if row.data["tool"] else self._call(path, row.data["summary"])
             case "iteration_ended":
-                found = {
-                    "kind": "iteration",
-                    "data": row.data | self._checks(path.iteration(row.data["iteration"])),
-                }
+                checks = self._checks(path.iteration(row.data["iteration"]))
+                found = {"kind": "iteration", "data": row.data | {"checks": checks}}
             case _ if row.type.startswith("run_"):
                 found = {"kind": "run", "data": row.data | {"event": row.type}}
-        return (
-            TimelineEntry(seq=row.seq, at=moment(row.at), step=row.step, path=row.path, **found)
-            if found
-            else None
-        )
+        if found is None:
+            return None
+        return TimelineEntry(seq=row.seq, at=moment(row.at), step=row.step, path=row.path, **found)
 
     def _turn(self, number: int) -> dict[str, Any]:
         (row,) = transcript.after(self._tx, self._run.id, number - 1, 1)
@@ -156,18 +152,14 @@ class _Reader:
         )
         return {"kind": "command", "data": {"command": step["shell"], **printed}}
 
-    def _checks(self, iteration: Address) -> dict[str, Any]:
+    def _checks(self, iteration: Address) -> list[dict[str, Any]]:
         """Return the verdict and feedback that each of a loop's `until` functions gave in this iteration.
 
         A judge's verdict is not included, because the judge's turn is an entry of its own.
         """
         found = (self._result(iteration.with_part(f"until{n}")) for n in range(_CONDITIONS_LOOKED_FOR))
         verdicts = [result.verdict for result in found if result and result.verdict]
-        return {
-            "checks": [
-                {"passed": each.passed, "feedback": self._values.resolve(each.feedback)} for each in verdicts
-            ]
-        }
+        return [{"passed": each.passed, "feedback": self._values.resolve(each.feedback)} for each in verdicts]
 
     def _result(self, address: Address) -> FunctionResult | None:
         found = results.get(self._tx, self._run.id, address, FunctionResult)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
@@ -98,25 +98,36 @@ def read_files(
     Unless `required`, a path is skipped if its template reads a variable whose value is not known yet.
     """
     files, lines = Files(), list(nesting(checked.flow))
+
+    @contextmanager
+    def checking(index: int, *keys: str) -> Iterator[Location]:
+        """Yield the location of a step's `keys`. An error in the block becomes a problem at that location."""
+        at = (*checked.plan.locations[index], *keys)
+        try:
+            yield at
+        except RondelError as error:
+            files.problems.append(checked.problem(Finding(error.code, error.message, at)))
+
     # A repository is checked only while no earlier step could have created it, and never for a flow that was
     # sent over HTTP or MCP.
     nothing_ran = not checked.sent
-    for index, (step, names) in enumerate(_known_at_each_step(checked.flow, known)):
+    for index, (step, _, names) in enumerate(_known_at_each_step(checked.flow, known)):
         if isinstance(step, OptimizeStep) and nothing_ran and required:
-            files.problems += _repository_faults(checked, index, step.optimize, names)
+            with checking(index, "optimize", "repo"):
+                _check_repository(step.optimize, names)
         nothing_ran &= not may_change_files(step)
         if isinstance(step, PromptStep) and step.attach:
             not_now = [*late_paths(checked.flow, lines[index]), *item_paths(lines[index])]
             for position, template in enumerate(step.attach):
                 if position not in not_now and (required or root_reads(template) <= names.keys()):
-                    _attach(checked, (index, position), template, names, values, files)
+                    with checking(index, "attach") as at:
+                        files.attached[f"{index}.{position}"] = _attach(checked, template, at, names, values)
         if not isinstance(step, ForEachStep):
             continue
         written = step.for_each.file or step.for_each.files
         key = "file" if step.for_each.file else "files" if written else "over"
-        at = (*checked.plan.locations[index], "for_each", key)
         batch = Batch(checked.flow, checked.plan, lines, index, names)
-        try:
+        with checking(index, "for_each", key) as at:
             if not written:
                 notes = [Finding("CHECK_ITEMS", note, at) for note in batch.check_list()]
             elif required or checked.sent or root_reads(written) <= names.keys():
@@ -128,8 +139,6 @@ def read_files(
                 continue
             files.notes += map(checked.problem, notes)
             files.problems += map(checked.problem, batch.faults)
-        except RondelError as error:
-            files.problems.append(checked.problem(Finding(error.code, error.message, at)))
     return files
 
 
@@ -159,37 +168,22 @@ def _read_batch(
     return batch.read_file(_first_found(expand_home(name), folders), values)
 
 
-def _repository_faults(
-    checked: CheckedFlow, index: int, loop: Optimize, names: Mapping[str, Any]
-) -> list[Problem]:
-    try:
-        if loop.repo is not None and root_reads(loop.repo) <= names.keys():
-            read_checkout(Path.cwd() / expand_home(render(loop.repo, names)), loop.link)
-    except RondelError as error:
-        at = (*checked.plan.locations[index], "optimize", "repo")
-        return [checked.problem(Finding(error.code, error.message, at))]
-    return []
+def _check_repository(loop: Optimize, names: Mapping[str, Any]) -> None:
+    if loop.repo is not None and root_reads(loop.repo) <= names.keys():
+        read_checkout(Path.cwd() / expand_home(render(loop.repo, names)), loop.link)
 
 
 def _attach(
-    checked: CheckedFlow,
-    place: tuple[int, int],
-    template: str,
-    names: Mapping[str, Any],
-    values: UnsavedValues,
-    files: Files,
-) -> None:
-    at = (*checked.plan.locations[place[0]], "attach")
-    try:
-        folders = _folders(checked.folder_of(at), is_template(template))
-        paths = [_first_found(path, folders) for path in paths_in(template, names)]
-        if paths and checked.sent:
-            raise InputError(
-                "A flow sent over HTTP or MCP cannot attach the server's files.", code="FILES_NOT_ALLOWED"
-            )
-        files.attached["{}.{}".format(*place)] = values.add([read_attachment(path, values) for path in paths])
-    except RondelError as error:
-        files.problems.append(checked.problem(Finding(error.code, error.message, at)))
+    checked: CheckedFlow, template: str, at: Location, names: Mapping[str, Any], values: UnsavedValues
+) -> str:
+    """Add the files that an `attach` template names to `values`, and return the key of their list."""
+    folders = _folders(checked.folder_of(at), is_template(template))
+    paths = [_first_found(path, folders) for path in paths_in(template, names)]
+    if paths and checked.sent:
+        raise InputError(
+            "A flow sent over HTTP or MCP cannot attach the server's files.", code="FILES_NOT_ALLOWED"
+        )
+    return values.add([read_attachment(path, values) for path in paths])
 
 
 def routes_of(
@@ -200,20 +194,15 @@ def routes_of(
     Each comes with the index and the model options of the first step that uses it with those options.
     """
     found: dict[tuple[object, ...], tuple[int, ModelRoute, ModelOptions]] = {}
-    for index, ((step, around), (_, names)) in enumerate(
-        zip(walk(flow), _known_at_each_step(flow, known), strict=True)
-    ):
+    for index, (step, around, names) in enumerate(_known_at_each_step(flow, known)):
         for voice in speakers(step, around).values():
             for written in (voice.model, *voice.fallback):
                 if override or root_reads(written) <= names.keys():
                     with suppress(StepError):
-                        model, for_chat = (
-                            override or render(written or "", names).strip() or default,
-                            voice.is_written_for_chat,
-                        )
-                        if (
-                            key := (model, voice.reasoning, voice.temperature, voice.max_tokens, for_chat)
-                        ) not in found:
+                        model = override or render(written or "", names).strip() or default
+                        for_chat = voice.is_written_for_chat
+                        key = (model, voice.reasoning, voice.temperature, voice.max_tokens, for_chat)
+                        if key not in found:
                             found[key] = index, route_for(model, settings, written_for_chat=for_chat), voice
     return list(found.values())
 
@@ -231,12 +220,14 @@ def model_warnings(checked: CheckedFlow, routes: list[tuple[int, ModelRoute, Mod
     return [checked.problem(finding) for finding in found.values()]
 
 
-def _known_at_each_step(flow: Flow, known: Mapping[str, Any]) -> Iterator[tuple[Step, Mapping[str, Any]]]:
-    """Each step in `walk` order, with the inputs whose values are known at submission."""
+def _known_at_each_step(
+    flow: Flow, known: Mapping[str, Any]
+) -> Iterator[tuple[Step, tuple[Flow, ...], Mapping[str, Any]]]:
+    """Each step in `walk` order, with the flows around it and the inputs that are known at submission."""
     by_flow: dict[int, Mapping[str, Any]] = {id(flow): known}
     for step, around in walk(flow):
         names = by_flow[id(around[-1])]
-        yield step, names
+        yield step, around, names
         if isinstance(step, FlowStep):
             inner = {
                 name: value

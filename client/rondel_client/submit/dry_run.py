@@ -105,12 +105,9 @@ def _described(batch: BatchPreview, source: str | None) -> Iterator[str]:
     since = "" if batch.new is None else f", {batch.new:,} new or changed since `{source}`"
     yield f"`{batch.loop}`: {counted(batch.items, 'item')}{of_all}{since}."
     for name, item in (("first", batch.first), ("last", batch.last))[: batch.items]:
-        short = (
-            {key: excerpt(as_text(part), 60) or part for key, part in item.items()}
-            if isinstance(item, dict)
-            else item
-        )
-        yield f"  {name}: {excerpt(as_text(short), 600)}"
+        if isinstance(item, dict):
+            item = {key: excerpt(as_text(part), 60) or part for key, part in item.items()}
+        yield f"  {name}: {excerpt(as_text(item), 600)}"
 
 
 def _change(before: Submission, now: Submission) -> str | None:

@@ -59,10 +59,9 @@ class Batch:
         warnings.
         """
         over = self._step.for_each.over or ""
-        try:
+        items = None
+        with suppress(StepError):  # The run reports it, if it gets to this loop.
             items = known_list(over, self._known)
-        except StepError:  # The run reports it, if it gets to this loop.
-            return []
         if items is None:
             return []
         check = self._check()

@@ -15,6 +15,7 @@ from rondel_core.config.settings import Settings
 from rondel_core.errors import InputError, UnavailableError
 from rondel_core.home_paths import expand_home
 
+_DOWNLOADER = "rondel_client.temporal.embedded.download"
 _BY_HAND = "Install Temporal's CLI on PATH, or name it in RONDEL_TEMPORAL_BIN."
 
 
@@ -39,13 +40,7 @@ def find_or_fetch_binary(settings: Settings) -> Path:
         target.parent.mkdir(parents=True, exist_ok=True)
         with locked(target.with_name("download.lock")):
             if not os.access(target, os.X_OK):
-                command = [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "rondel_client.temporal.embedded.download",
-                    str(target),
-                ]
+                command = [sys.executable, "-P", "-m", _DOWNLOADER, str(target)]
                 reasons = subprocess.run(
                     command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True
                 ).stdout

@@ -167,30 +167,18 @@ class EmbeddedEngine:
         ]
 
     def _spawn(self, command: list[str]) -> None:
-        idle_seconds = self._settings.number("RONDEL_IDLE_SECONDS", 600)
+        idle_seconds = str(self._settings.number("RONDEL_IDLE_SECONDS", 600))
+        env = {name: os.environ[name] for name in ("PATH", "TMPDIR", "LD_LIBRARY_PATH") if name in os.environ}
         too_long = self.log_path.exists() and self.log_path.stat().st_size > _LARGEST_LOG_BYTES
         with self.log_path.open("wb" if too_long else "ab") as server_log:
             subprocess.run(
-                [
-                    sys.executable,
-                    "-I",
-                    "-S",
-                    supervisor.__file__,
-                    str(self.folder),
-                    str(idle_seconds),
-                    *command,
-                ],
+                [sys.executable, "-I", "-S", supervisor.__file__, str(self.folder), idle_seconds, *command],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=server_log,
                 cwd=self.folder,
                 # The server outlives this process, so it gets a minimal environment, with no API keys.
-                env={
-                    name: os.environ[name]
-                    for name in ("PATH", "TMPDIR", "LD_LIBRARY_PATH")
-                    if name in os.environ
-                }
-                | {"HOME": str(self.folder)},
+                env=env | {"HOME": str(self.folder)},
                 start_new_session=True,
             )
 
