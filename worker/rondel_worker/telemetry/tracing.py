@@ -97,11 +97,11 @@ class Tracing(Observer):
             "rondel.call.state": settlement.state,
             "rondel.cost.usd": None if settlement.usd is None else float(from_picodollars(settlement.usd)),
         }
-        self._child(report.task, "chat", route.model, SpanKind.CLIENT, report.seconds, attributes)
+        self._emit("chat", route.model, time.time() - report.seconds, attributes, report.task)
 
     def tool_ended(self, task: StepTask, name: str, seconds: float) -> None:
         attributes = {"gen_ai.tool.name": name, "gen_ai.tool.type": "function"}
-        self._child(task, "execute_tool", name, SpanKind.INTERNAL, seconds, attributes)
+        self._emit("execute_tool", name, time.time() - seconds, attributes, task)
 
     def run_ended(self, run: RunRow) -> None:
         attributes = {
@@ -112,46 +112,24 @@ class Tracing(Observer):
         }
         self._ids.chosen = _ids_of(run.id, run.stamp, run.epoch)
         try:
-            self._emit("invoke_workflow", run.flow, SpanKind.INTERNAL, run.created_at, attributes, Context())
+            self._emit("invoke_workflow", run.flow, run.created_at, attributes, None)
         finally:
             self._ids.chosen = None
 
     def close(self) -> None:
         self._provider.shutdown()
 
-    def _child(
-        self,
-        task: StepTask,
-        operation: str,
-        subject: str,
-        kind: SpanKind,
-        seconds: float,
-        attributes: dict[str, Any],
-    ) -> None:
-        root = trace.NonRecordingSpan(SpanContext(*_ids_of(task.run, task.stamp, task.epoch), is_remote=True))
-        place = {
-            "gen_ai.conversation.id": task.run,
-            "rondel.path": task.path,
-            "rondel.iteration": task.iteration,
-        }
-        self._emit(
-            operation,
-            subject,
-            kind,
-            time.time() - seconds,
-            attributes | place,
-            trace.set_span_in_context(root),
-        )
-
     def _emit(
-        self,
-        operation: str,
-        subject: str,
-        kind: SpanKind,
-        began: float,
-        attributes: dict[str, Any],
-        parent: Context,
+        self, operation: str, subject: str, began: float, attributes: dict[str, Any], task: StepTask | None
     ) -> None:
+        """Emit a span that ends now. With a `task`, the span is a child of the root span of the task's run."""
+        kind = SpanKind.CLIENT if operation == "chat" else SpanKind.INTERNAL
+        parent = Context()
+        if task:
+            root = SpanContext(*_ids_of(task.run, task.stamp, task.epoch), is_remote=True)
+            parent = trace.set_span_in_context(trace.NonRecordingSpan(root))
+            place = {"rondel.path": task.path, "rondel.iteration": task.iteration}
+            attributes = attributes | {"gen_ai.conversation.id": task.run, **place}
         known = {name: value for name, value in attributes.items() if value is not None}
         known["gen_ai.operation.name"] = operation
         span = self._tracer.start_span(
