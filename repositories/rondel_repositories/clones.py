@@ -20,6 +20,10 @@ from rondel_repositories.checkouts import Checkout
 from rondel_repositories.git import Git, GitError, escaped, pathspecs
 
 _NEVER_COMMITTED = ("__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/")
+_FETCH = (
+    *("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--recurse-submodules=no"),
+    "--upload-pack=git -c uploadpack.allowAnySHA1InWant=true upload-pack",
+)
 
 
 def folder_of_run(home: Path, run_id: str, stamp: str) -> Path:
@@ -69,9 +73,8 @@ class Clone:
         def link_or_copy(source: str, target: str) -> None:
             # The original may still be running, and git may have renamed a temporary file.
             with suppress(FileNotFoundError):
-                (os.link if Path(source).is_relative_to(original.git_dir / "objects") else shutil.copy)(
-                    source, target
-                )
+                is_object = Path(source).is_relative_to(original.git_dir / "objects")
+                (os.link if is_object else shutil.copy)(source, target)
 
         with self._building() as (built, _):
             ignore = shutil.ignore_patterns("*.lock")
@@ -101,20 +104,7 @@ class Clone:
             while True:
                 claim.write_text(name := name or checkout.free_branch(self._run_id, refused))
                 try:
-                    replace(checkout.git, lock=lock)(
-                        *(
-                            "fetch",
-                            "--quiet",
-                            "--no-tags",
-                            "--no-write-fetch-head",
-                            "--recurse-submodules=no",
-                        ),
-                        *(
-                            "--upload-pack=git -c uploadpack.allowAnySHA1InWant=true upload-pack",
-                            self.git_dir,
-                        ),
-                        f"{commit}:refs/heads/{name}",
-                    )
+                    replace(checkout.git, lock=lock)(*_FETCH, self.git_dir, f"{commit}:refs/heads/{name}")
                 except GitError:
                     if len(refused) == 2:
                         claim.write_text(refused[0])
@@ -167,12 +157,7 @@ def _tree_of_files(users: Git, clone: Path) -> str:
     staging("add", "--update")
     tree = staging("write-tree")
     # A file that the user only staged is in no commit, so the clone may lack it. Pack such objects too.
-    staging(
-        "pack-objects",
-        "--quiet",
-        "--revs",
-        clone / "objects" / "pack" / "pack",
-        stdin=f"{tree}\n^HEAD^{{tree}}\n",
-    )
+    pack = clone / "objects" / "pack" / "pack"
+    staging("pack-objects", "--quiet", "--revs", pack, stdin=f"{tree}\n^HEAD^{{tree}}\n")
     (clone / "start.index").unlink()
     return tree

@@ -82,11 +82,9 @@ class Copy:
         A secret that the file held before is left, since the user put it there.
         """
         file = self.top / path
-        if (
-            file.is_symlink()
-            or not file.is_file()
-            or not holds_secret(text := os.fsdecode(file.read_bytes()))
-        ):
+        if file.is_symlink() or not file.is_file():
+            return
+        if not holds_secret(text := os.fsdecode(file.read_bytes())):
             return
         before = ""
         with suppress(GitError):  # The file is new.

@@ -38,7 +38,7 @@ class Git:
     """
 
     def __call__(self, *arguments: str | Path, stdin: str = "") -> str:
-        settings = _SETTINGS if self.is_users else _SETTINGS + _OUR_SETTINGS
+        settings, ours = (_SETTINGS, {}) if self.is_users else (_SETTINGS + _OUR_SETTINGS, _OUR_ENV)
         inherited = {
             name: value
             for name, value in os.environ.items()
@@ -49,12 +49,7 @@ class Git:
                 ["git", *(part for each in settings for part in ("-c", each)), "-C", self.folder, *arguments],
                 input=os.fsencode(stdin),
                 capture_output=True,
-                env={
-                    **inherited,
-                    "GIT_OPTIONAL_LOCKS": "0",
-                    **({} if self.is_users else _OUR_ENV),
-                    **self.env,
-                },
+                env={**inherited, "GIT_OPTIONAL_LOCKS": "0", **ours, **self.env},
                 pass_fds=() if self.lock is None else (self.lock,),
                 start_new_session=True,  # Ctrl-C is for the worker, which stops in good order.
             )

@@ -130,11 +130,7 @@ def todos_remaining(*, looping_modes: Sequence[str] | None = None) -> Callback:
 def todos_remaining_message(*, session: AgentSession | None, **_: Any) -> str | None:
     """A `next_message` that lists the open todos."""
     lines = [f"- {todo['id']}: {todo['title']}" for todo in open_todos(session)]
-    return (
-        "\n".join(["These todos are still open. Finish them, and mark each complete:", *lines])
-        if lines
-        else None
-    )
+    return _listing("These todos are still open. Finish them, and mark each complete:", lines)
 
 
 def background_tasks_running() -> Callback:
@@ -145,19 +141,16 @@ def background_tasks_running() -> Callback:
 def background_tasks_running_message(*, session: AgentSession | None, agent: Agent, **_: Any) -> str | None:
     """A `next_message` that lists the running background tasks."""
     lines = [f"- {task['id']} ({task['agent']}): {task['input']}" for task in _running_tasks(session, agent)]
-    return (
-        "\n".join(["These background tasks are still running. Wait for them and use their results:", *lines])
-        if lines
-        else None
-    )
+    return _listing("These background tasks are still running. Wait for them and use their results:", lines)
+
+
+def _listing(heading: str, lines: list[str]) -> str | None:
+    return "\n".join([heading, *lines]) if lines else None
 
 
 def _running_tasks(session: AgentSession | None, agent: Agent) -> list[dict[str, Any]]:
-    return (
-        [task for task in _tasks(session, agent.background_agents) if task["status"] == "running"]
-        if session
-        else []
-    )
+    tasks = _tasks(session, agent.background_agents) if session else []
+    return [task for task in tasks if task["status"] == "running"]
 
 
 def _tasks(session: AgentSession, agents: Sequence[AgentSettings]) -> list[dict[str, Any]]:
@@ -186,12 +179,8 @@ def _background_tools(agents: Sequence[Agent]) -> list[Tool[..., Any]]:
         session, run_id = session_of(invocation), f"task-{invocation.key[:12]}"
         if agent_name not in names:
             raise ValueError(f"there is no background agent `{agent_name}`; there are: {', '.join(names)}")
-        session._add_numbered(
-            "task",
-            run_id,
-            {"agent": agent_name, "input": input, "parent": invocation.run_id},
-            invocation.run_id,
-        )
+        task = {"agent": agent_name, "input": input, "parent": invocation.run_id}
+        session._add_numbered("task", run_id, task, invocation.run_id)
         return _tasks(session, agents)[list(session._items("task")).index(run_id)]
 
     def get_tasks() -> list[dict[str, Any]]:

@@ -16,7 +16,8 @@ Data = dict[str, Any]
 
 class ReplyWriter:
     def __init__(self, request: Request, reply: Reply) -> None:
-        self._request, self._reply, self._id = request, reply, f"scripted-{request.number}"
+        self._request, self._reply = request, reply
+        self._identity: Data = {"id": f"scripted-{request.number}", "model": request.model}
         messages = request.messages
         self.usage: Mapping[str, Any] | None
         if isinstance(reply.usage, str):
@@ -72,11 +73,8 @@ class ChatWriter(ReplyWriter):
         return self._chunk(choices, object="chat.completion", usage=self.usage)
 
     def text(self, piece: str) -> list[Data]:
-        return [
-            self._chunk(
-                [{"index": 0, "delta": {"role": "assistant", "content": piece}, "finish_reason": None}]
-            )
-        ]
+        delta = {"role": "assistant", "content": piece}
+        return [self._chunk([{"index": 0, "delta": delta, "finish_reason": None}])]
 
     def closing(self) -> list[Data | str]:
         last = self._chunk([{"index": 0, "delta": self._extra(), "finish_reason": self._finish}])
@@ -84,7 +82,7 @@ class ChatWriter(ReplyWriter):
         return [last, *([self._chunk([], usage=self.usage)] if is_counted else []), "[DONE]"]
 
     def _chunk(self, choices: list[Data], **more: Any) -> Data:
-        envelope = {"id": self._id, "created": int(time.time()), "model": self._request.model}
+        envelope = self._identity | {"created": int(time.time())}
         return envelope | {"object": "chat.completion.chunk", "choices": choices, **more}
 
     def _extra(self) -> Data:
@@ -177,22 +175,15 @@ class ResponsesWriter(ReplyWriter):
         return {"type": f"response.{name}", "sequence_number": next(self._numbers), **fields}
 
     def _response(self, **fields: Any) -> Data:
-        envelope = {
-            "id": self._id,
-            "object": "response",
-            "created_at": int(time.time()),
-            "model": self._request.model,
-        }
+        envelope = self._identity | {"object": "response", "created_at": int(time.time())}
         return envelope | {"parallel_tool_calls": True, "tool_choice": "auto", "tools": [], **fields}
 
 
 class MessagesWriter(ReplyWriter):
     def whole(self) -> Data:
-        content = (
-            []
-            if self._thought is None
-            else [{"type": "thinking", "thinking": self._thought, "signature": self._signature}]
-        )
+        content: list[Data] = []
+        if self._thought is not None:
+            content.append({"type": "thinking", "thinking": self._thought, "signature": self._signature})
         content += [{"type": "text", "text": self._reply.text}] if self._reply.text else []
         for call_id, name, arguments in self._calls:
             given = {}
@@ -224,12 +215,9 @@ class MessagesWriter(ReplyWriter):
     def closing(self) -> list[Data | str]:
         events = [_block("stop", self._text_index)] if self._reply.text else []
         for index, (call_id, name, arguments) in enumerate(self._calls, self._text_index + len(events)):
+            call = {"type": "tool_use", "id": call_id, "name": name, "input": {}}
             events += [
-                _block(
-                    "start",
-                    index,
-                    content_block={"type": "tool_use", "id": call_id, "name": name, "input": {}},
-                ),
+                _block("start", index, content_block=call),
                 _block("delta", index, delta={"type": "input_json_delta", "partial_json": arguments}),
                 _block("stop", index),
             ]
@@ -265,13 +253,7 @@ class MessagesWriter(ReplyWriter):
         return usage if self.usage else {}
 
     def _message(self, **fields: Any) -> Data:
-        return {
-            "id": self._id,
-            "type": "message",
-            "role": "assistant",
-            "model": self._request.model,
-            **fields,
-        }
+        return self._identity | {"type": "message", "role": "assistant", **fields}
 
 
 def _block(event: str, index: int, **fields: Any) -> Data:

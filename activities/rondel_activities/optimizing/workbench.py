@@ -37,10 +37,8 @@ def files_for(task: FunctionTask, stored: Values, home: Path) -> TryFiles | None
     if (bench := task.workbench) is None or bench.checkout is None:
         return None
     name = "measure" if bench.candidate is None else f"try{bench.candidate}"
-    clone, checkout = (
-        Clone(home, task.run, task.stamp, bench.loop),
-        Checkout(**stored.resolve(bench.checkout)),
-    )
+    clone = Clone(home, task.run, task.stamp, bench.loop)
+    checkout = Checkout(**stored.resolve(bench.checkout))
     commit, files = stored.resolve(bench.commit), stored.resolve(bench.files)
     copy, is_proposing = Copy(clone, checkout, name, bench.owner), bench.candidate is not None
     return TryFiles(copy, commit, files, is_proposing, not (is_proposing or bench.slowest or task.width > 1))

@@ -59,9 +59,8 @@ def _message(message: Message, request: ModelRequest, quirks: Set[str]) -> Body:
             parts = (_part(piece, request) | fields.cache_control(piece, quirks) for piece in message.pieces)
             written["content"] = list(parts)
         return written
-    if (
-        request.tools or message.tool_calls
-    ):  # Reasoning matters to a provider only where it led to a tool call.
+    # Reasoning matters to a provider only where it led to a tool call.
+    if request.tools or message.tool_calls:
         if "deepseek" in f"{route.base_url}{route.provider}" or route.model.startswith("deepseek-"):
             written["reasoning_content"] = ""
         for part in message.opaque["parts"] if message.opaque else ():
@@ -199,10 +198,7 @@ def _charge(reported: Any) -> float | None:
     """
     if count_in(reported, "cost") is None:
         return None
-    details = reported.get("cost_details") if reported.get("is_byok") else None
-    upstream = (
-        details["upstream_inference_cost"]
-        if details and count_in(details, "upstream_inference_cost") is not None
-        else 0
-    )
-    return float(reported["cost"] + upstream)
+    details: Any = reported.get("cost_details") if reported.get("is_byok") else None
+    if count_in(details, "upstream_inference_cost") is None:
+        return float(reported["cost"])
+    return float(reported["cost"] + details["upstream_inference_cost"])

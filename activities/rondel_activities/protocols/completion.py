@@ -142,7 +142,7 @@ class Completion:
 
     def opaque_parts(self) -> list[dict[str, Any]]:
         """The parts, such as signed reasoning, that later requests must send back with this reply."""
-        raise NotImplementedError
+        return []
 
     def billed_parts(self) -> list[BilledPart]:
         """What the provider charges for, once `usage` has come."""

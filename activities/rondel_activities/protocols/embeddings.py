@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 from rondel_activities.protocols.completion import Chunk, Completion, count_in
 from rondel_core.billing.usage import Usage
@@ -17,6 +16,3 @@ class Embeddings(Completion):
 
     def _read(self, chunk: Chunk) -> None:
         self.began, self.finish_reason, self.model = bool(chunk["data"]), "stop", chunk.get("model")
-
-    def opaque_parts(self) -> list[dict[str, Any]]:
-        return []

@@ -64,10 +64,8 @@ def build_body(request: ModelRequest, quirks: Set[str], own_limit: int | None) -
     if tools := _tools(request):
         body |= {"tools": tools} | ({} if request.may_call_tools else {"tool_choice": {"type": "none"}})
     body = fields.with_params(body, request, own_limit)
-    if body.get("service_tier") not in (
-        "auto",
-        "standard_only",
-    ):  # OpenAI's, on a step that fell back to here.
+    # Any other tier is OpenAI's, on a step that fell back to here.
+    if body.get("service_tier") not in ("auto", "standard_only"):
         body.pop("service_tier", None)
     return body
 

@@ -71,19 +71,19 @@ def from_response(status: int, body: Any, headers: Mapping[str, str], route: Mod
     detail = body[0] if isinstance(body, list) and body else body
     detail = detail.get("error", detail) if isinstance(detail, dict) else detail
     whole = detail if isinstance(detail, str) else json.dumps(detail)
-    said = detail.get("message") if isinstance(detail, dict) else None
+    stated = detail if isinstance(detail, dict) else {}
+    said, metadata = stated.get("message"), stated.get("metadata")
     reason = excerpt(redact(said if isinstance(said, str) else whole), 500).rstrip(".") or "no reason given"
-    metadata = detail.get("metadata") if isinstance(detail, dict) else None
     if isinstance(metadata, dict) and metadata.get("raw"):  # Where OpenRouter puts what the maker said.
         reason += f": {excerpt(redact(as_text(metadata['raw'])), 500).rstrip('.')}"
-    labels = [detail.get(key) for key in ("code", "param")] if isinstance(detail, dict) else []
+    labels = [stated.get("code"), stated.get("param")]
     if extra := [label for label in labels if isinstance(label, str) and label not in reason]:
         reason += f" ({excerpt(redact(', '.join(extra)))})"
     message = f"The provider of `{route.name}` answered {status}: {reason}."
-    if status == 200 and isinstance(detail, dict) and isinstance(detail.get("code"), int):
-        status = detail["code"]
+    if status == 200 and isinstance(stated.get("code"), int):
+        status = stated["code"]
 
-    stated_code = str(detail.get("code")) if isinstance(detail, dict) else ""
+    stated_code = str(stated.get("code", ""))
     if status in (200, 400, 403) and _CODES_OF_THE_REQUEST.fullmatch(stated_code):
         return ProviderError("REQUEST_REJECTED", message, "final")
     if status == 200 and stated_code == "rate_limit_exceeded":

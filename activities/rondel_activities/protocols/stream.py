@@ -109,9 +109,8 @@ class ReplyStream:
                 if is_malformed and not (completion.began or completion.usage):
                     raise provider_errors.not_a_completion(text, self._route) from None
                 self._unforeseen = error
-        if (
-            self._unforeseen
-        ):  # The reply is being paid for, and its count comes last, so the rest is received first.
+        # The reply is being paid for, and its count comes last, so the rest is received first.
+        if self._unforeseen:
             completion.unparsed.append(text)
             completion.size += len(text)
         _require_within_limit(completion.size)

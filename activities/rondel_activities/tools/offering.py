@@ -52,21 +52,19 @@ def offered_tools(run: StoredRun, options: ToolOptions, listing: Listing | None)
     offered = {short: OfferedTool(run.function(name), {short, name}) for short, name in own.items()}
     chosen = _chosen(options, listing or {})
     uses = Counter([READ_RESULT, *offered, *(name for _, name in chosen)])
-    for (server, name), tool in chosen.items():
+    for (server, name), listed in chosen.items():
         is_plain = uses[name] == 1 and _TAKEN_EVERYWHERE.fullmatch(name)
-        offered[name if is_plain else _distinct_name(server, name)] = _on_server(server, tool)
+        offered[name if is_plain else _distinct_name(server, name)] = _on_server(server, listed)
     known = {name for tool in offered.values() for name in tool.names}
     for name in sorted(set(options.approve_tools) - known):
         message = (
             f"`approve_tools` names `{name}`, which is none of the step's tools.{did_you_mean(name, known)}"
         )
         raise Fault(message, "UNKNOWN_NAME", "never", of_run=True)
-    return {
-        name: replace(tool, function=replace(tool.function, needs_approval=lambda _: True))
-        if tool.names.intersection(options.approve_tools)
-        else tool
-        for name, tool in offered.items()
-    }
+    for name, tool in offered.items():
+        if tool.names.intersection(options.approve_tools):
+            offered[name] = replace(tool, function=replace(tool.function, needs_approval=lambda _: True))
+    return offered
 
 
 def _chosen(options: ToolOptions, listing: Listing) -> dict[tuple[str, str], ListedTool]:

@@ -65,11 +65,9 @@ def _with_items(schema: Any) -> Any:
         key: value if key in (*_HOLD_DATA, "properties") else _with_items(value)
         for key, value in schema.items()
     }
-    if isinstance(
-        properties := schema.get("properties"), dict
-    ):  # A parameter may be named `default` or `enum`.
+    # A parameter may be named `default` or `enum`.
+    if isinstance(properties := schema.get("properties"), dict):
         inner["properties"] = {name: _with_items(each) for name, each in properties.items()}
-    is_array = schema.get("type") == "array" or (
-        isinstance(schema.get("type"), list) and "array" in schema["type"]
-    )
+    kind = schema.get("type")
+    is_array = "array" in (kind if isinstance(kind, list) else [kind])
     return inner | {"items": {}} if is_array and "items" not in schema else inner

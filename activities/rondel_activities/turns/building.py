@@ -85,10 +85,8 @@ def build_request(task: TurnTask, run: StoredRun, stored: Values, settings: Sett
     fit = None
     if compact:
         overhead = len(f"{question.system}{tools or ''}".encode(errors="replace"))
-        limit, task_text = (
-            compact.tokens or listed_context(route),
-            as_text(stored.resolve(run.submission.input)),
-        )
+        limit = compact.tokens or listed_context(route)
+        task_text = as_text(stored.resolve(run.submission.input))
         fit = Fit(
             entries, overhead, run.submission.model or written[0], limit, options.max_tokens or 0, task_text
         )

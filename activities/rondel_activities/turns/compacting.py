@@ -61,12 +61,9 @@ def after_overflow(task: TurnTask, request: ModelRequest, stated: int | None, ne
 
 
 def rescue_advice(task: TurnTask, request: ModelRequest) -> str:
-    can_help = request.has_history and request.fit is None and task.role == "step"
-    return (
-        f" To summarise the older messages and go on: `rondel resume {task.run} --compact`."
-        if can_help
-        else ""
-    )
+    if request.has_history and request.fit is None and task.role == "step":
+        return f" To summarise the older messages and go on: `rondel resume {task.run} --compact`."
+    return ""
 
 
 def filled_context(completion: Completion) -> int | None:

@@ -80,12 +80,7 @@ def read_reply(
     result: TurnResult | NoResult
     warning = None
     try:
-        if (
-            cut
-            and capped_by is not None
-            and ending != "window"
-            and not (request.fit and filled_context(completion))
-        ):
+        if ending == "length" and capped_by is not None and not (request.fit and filled_context(completion)):
             raise Fault(
                 "The reply was cut at the length that the budget could pay for.", BUDGET, "never", capped_by
             )
@@ -104,12 +99,9 @@ def read_reply(
         elif not text.strip() and not calls:
             return None
         else:
-            usage = completion.usage
-            counted = (
-                [request.fit.size, tokens_sent(request, usage.input_tokens)]
-                if request.fit and usage and usage.input_tokens
-                else None
-            )
+            counted = None
+            if request.fit and (usage := completion.usage) and usage.input_tokens:
+                counted = [request.fit.size, tokens_sent(request, usage.input_tokens)]
             try:
                 said = Entry("assistant", text, tool_calls=calls, opaque=opaque, counted=counted)
                 if cut:

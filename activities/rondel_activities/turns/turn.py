@@ -290,15 +290,12 @@ class TurnCaller:
         row = runs.get(tx, task.run)
         max_wait = (row and row.max_wait) or self._run.max_wait(task.node)
         max_wait = max_wait or (_FLEX_WAIT if opened.call.is_flex and error.code == "NO_CAPACITY" else None)
-        patience, failures = (
-            RetryLimits(self._step.retries, max_wait, self._request.models),
-            claim.failures + 1,
-        )
+        patience = RetryLimits(self._step.retries, max_wait, self._request.models)
+        failures = claim.failures + 1
         waited = claim.waited + time.monotonic() - opened.began
         before = Pause(0, waited, claim.waited_as_told, claim.shortest_wait)
-        if (
-            pause := next_pause(transient_failure_of(error), patience, failures, before, random.random())
-        ) is None:
+        pause = next_pause(transient_failure_of(error), patience, failures, before, random.random())
+        if pause is None:
             return self._record_failure(given_up(error, patience, failures, before, tx.now), tx)
         claims.release_to_retry(tx, task.run, task.address, context.worker_id, error.message, pause)
         opened.note_failure(tx, error.message, pause)

@@ -77,13 +77,8 @@ def _show_bill(bill: Cost, by: str | None, one_run: bool) -> None:
             )
             for call in bill.calls
         )
-        show(
-            table(
-                ("ID", "PATH", "TRY", "MODEL", "STATE", "IN", "CACHED", "TO CACHE", "OUT", "COST", "NOTE"),
-                rows,
-            )
-            + "\n"
-        )
+        header = ("ID", "PATH", "TRY", "MODEL", "STATE", "IN", "CACHED", "TO CACHE", "OUT", "COST", "NOTE")
+        show(table(header, rows) + "\n")
     show(wording.spend(bill) + ("" if one_run else f" · {counted(bill.total_runs, 'run')}"))
     if any(call.usd is None and call.input_tokens is not None for call in bill.calls):
         say('To price a model from now on, add [prices."NAME"] with `input` and `output` to config.toml.')

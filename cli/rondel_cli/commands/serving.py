@@ -152,10 +152,8 @@ def _work(
     from rondel_cli.signals import run_with
     from rondel_core.logs import log
 
-    address, queue = (
-        monitor or runner.service.settings.get("RONDEL_MONITOR"),
-        runner.service.settings.task_queue,
-    )
+    address = monitor or runner.service.settings.get("RONDEL_MONITOR")
+    queue = runner.service.settings.task_queue
     flag = "--monitor" if monitor else "RONDEL_MONITOR"
     listener = listen_on(*host_and_port(address, flag), flag) if address else None
 

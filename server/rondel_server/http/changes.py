@@ -36,9 +36,7 @@ from rondel_server.http.inputs import (
 routes = APIRouter(responses=documented(404, 409, 413))
 
 _Key = Annotated[str | None, Header(description="Stands in for `id`: the same key gives the same run.")]
-_OR_THE_SAME: dict[int | str, dict[str, Any]] = {
-    200: {"model": RunStatus | DryRun, "description": "It was there already, or this is a dry run."}
-}
+_OR_THE_SAME = {"description": "It was there already, or this is a dry run."}
 
 
 class Pruned(BaseModel):
@@ -51,7 +49,7 @@ class Converted(BaseModel):
     yaml: str
 
 
-@routes.post("/runs", status_code=201, responses=_OR_THE_SAME)
+@routes.post("/runs", status_code=201, responses={200: {"model": RunStatus | DryRun, **_OR_THE_SAME}})
 async def start_run(
     service: TheService, body: Start, response: Response, idempotency_key: _Key = None
 ) -> RunStatus | DryRun:
@@ -65,11 +63,7 @@ async def start_run(
 
 
 @routes.post(
-    "/runs/{id}/fork",
-    status_code=201,
-    responses={
-        200: {"model": RunStatus | ForkPreview, "description": "It was there already, or this is a dry run."}
-    },
+    "/runs/{id}/fork", status_code=201, responses={200: {"model": RunStatus | ForkPreview, **_OR_THE_SAME}}
 )
 async def fork_run(
     service: TheService, id: str, response: Response, body: Fork | None = None, idempotency_key: _Key = None

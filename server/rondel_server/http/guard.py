@@ -114,10 +114,8 @@ class Guard:
         return None
 
     def _unknown(self, request: Request) -> Response | None:
-        path, (scheme, _, given) = (
-            request.scope["path"],
-            request.headers.get("authorization", "").partition(" "),
-        )
+        path = request.scope["path"]
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
         if path == "/healthz" or (scheme.lower() == "bearer" and _equal(given.strip(), self._token)):
             return None
         if (path == "/" or path.startswith("/page/")) and _equal(

@@ -81,10 +81,7 @@ def _nodes(node: SyntaxTreeNode) -> list[Any]:
             return [f"[image: {node.content or node.attrs.get('src')}]"]
         case "link":
             href = str(node.attrs.get("href"))
-            leads_out = href.lower().startswith(("https://", "http://"))
-            return (
-                [["a", {"href": href, "title": href, "rel": "noreferrer", "target": "_blank"}, *inside]]
-                if leads_out
-                else inside
-            )
+            if not href.lower().startswith(("https://", "http://")):
+                return inside
+            return [["a", {"href": href, "title": href, "rel": "noreferrer", "target": "_blank"}, *inside]]
     return [[node.tag, {"start": node.attrs["start"]} if "start" in node.attrs else {}, *inside]]
