@@ -115,6 +115,7 @@ def test_validate(cli):
         "errors": [],
         "warnings": [],
         "max_calls": 8,
+        "calls_functions": False,
     }
     cli.file("steps:\n  - prompt: x\n    modle: y\n")
     assert (

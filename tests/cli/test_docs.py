@@ -13,7 +13,7 @@ from rondel.testing import Reply
 from rondel_client.submit.validation import validate
 from rondel_client.temporal.embedded.engine import EmbeddedEngine
 from rondel_formats.settings_files import load_settings
-from support import ROOT, in_bash
+from support import ROOT, free_port, in_bash
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
@@ -24,11 +24,11 @@ PYTHON_ENDINGS = {
     "agents.md": ["passed"],
     "client.md": ["passed"],
     "dialects.md": ["passed"],
+    "durable-functions.md": ["finished"],
     "flows.md": ["finished"],
     "from-agent-framework.md": ["passed"],
     "from-praisonai.md": ["passed"],
     "optimize.md": ["finished"],
-    "own-code.md": ["finished"],
     "python-flows.md": ["passed"],
     "temporal-plugin.md": ["passed"],
 }
@@ -143,6 +143,16 @@ def test_the_tutorial(rondel_env, model, reader):
     in_bash("".join(blocks("sh", [ROOT / "docs/tutorial.md"])))
     assert [reader.status(run).cost.calls for run in ("frost", "frost-6")] == [8, 4]
     assert endings(reader) == ["finished", "finished"]
+
+
+@pytest.mark.long
+def test_the_how_to_that_deploys_a_web_app_while_its_function_waits(rondel_env, model, reader):
+    Path("examples").symlink_to(ROOT / "examples")
+    script = "".join(blocks("sh", [ROOT / "docs/how-to/serve-a-durable-function.md"]))
+    said = in_bash(f"trap 'kill $(jobs -p) 2> /dev/null || true' EXIT\n{script}", PORT=str(free_port()))
+    assert '"result":"Sent to all readers."' in said
+    assert [each.read_text() for each in Path().glob("sent-*.txt")] == ["Tea is good."]
+    assert (endings(reader), len(model.requests)) == (["finished"], 3)
 
 
 def test_the_http_example(cli, reader):

@@ -59,14 +59,14 @@ def test_a_queue_taken_up_while_temporal_is_away_is_served_when_it_returns(clien
 
 def test_a_resume_outlasts_an_outage_that_comes_as_it_takes_the_run(client, model, postgres, monkeypatch):
     model.script(echo)
-    run, is_served, outages = client.start(ONE_PROMPT), Queries.is_served, [postgres.crash]
+    run, has_a_worker, outages = client.start(ONE_PROMPT), Queries.has_a_worker, [postgres.crash]
 
     def at_the_worst_moment(*arguments):
         if outages:
-            outages.pop()(lambda: is_served(*arguments))
-        return is_served(*arguments)
+            outages.pop()(lambda: has_a_worker(*arguments))
+        return has_a_worker(*arguments)
 
-    monkeypatch.setattr(Queries, "is_served", at_the_worst_moment)
+    monkeypatch.setattr(Queries, "has_a_worker", at_the_worst_moment)
     assert (run.resume().output, outages) == ("Hello", [])
 
 

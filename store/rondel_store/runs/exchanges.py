@@ -5,6 +5,7 @@ When that code runs again, an equal call gets the recorded reply. Each run of th
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from rondel_store.runs.transcript import TurnRow
 
 _ORIGINALS_PASS = 0
 """The number of the pass in which a fork's inherited calls count as made."""
+_LAST_PLAIN_EXIT = 128
 EXCUSED = -2
 """As `used_in`: the user has allowed the code to go on without making this call again."""
 WAIT = "wait-"
@@ -153,9 +155,18 @@ def drop_last_replies(tx: Transaction, run_id: str, count: int) -> int:
 def drop_reply_that_came_last(tx: Transaction, run_id: str, address: Address) -> None:
     """Before a step is retried: drop its last reply, since that reply may be what made it fail.
 
-    The reply stays if a side effect or a wait came after it, since that may have been built on it.
+    The reply stays if a side effect or a wait came after it, since that may have been built on it. It also stays
+    if a signal ended the program, since no reply does that.
     """
-    kept = [each for each in in_order(tx, run_id, address) if each.state != "again"]
+    sql = "SELECT data FROM events WHERE run_id = ? AND type = 'program_ended' AND path = ? ORDER BY seq DESC LIMIT 1"
+    if not (kept := [each for each in in_order(tx, run_id, address) if each.state != "again"]):
+        return
+    if (
+        not 0
+        <= (json.loads(tx.value(sql, run_id, address.path) or "{}").get("exit_code") or 0)
+        <= _LAST_PLAIN_EXIT
+    ):
+        return
     set_state(tx, run_id, [each for each in kept[-1:] if each.turn], "dropped")
 
 

@@ -135,9 +135,9 @@ def test_runtype_goes_on_after_a_failed_body_step_and_after_its_cap(client, mode
 @pytest.mark.parametrize(
     ("first", "status", "calls"),
     [
-        (step("tool-call", "Tool", toolId="look_up", parameters={"n": "{{round}}"}), "failed", 0),
+        (step("tool-call", "Tool", toolId="find_number", parameters={"n": "{{round}}"}), "failed", 0),
         (
-            step("tool-call", "Tool", toolId="look_up", parameters={"n": 1})
+            step("tool-call", "Tool", toolId="find_number", parameters={"n": 1})
             | {"errorHandling": {"onError": "continue"}},
             "completed",
             2,
@@ -147,7 +147,7 @@ def test_runtype_goes_on_after_a_failed_body_step_and_after_its_cap(client, mode
 )
 def test_runtype_error_handling(client, model, first, status, calls):
     @rondel.function
-    def look_up(n: int):
+    def find_number(n: int):
         raise LookupError(n)
 
     model.script("fine")
