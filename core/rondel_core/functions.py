@@ -38,6 +38,8 @@ class CallEnding:
     error: Exception | None = None
     changes: Any = None
     """What the function changed in its arguments, in the form in which a replay makes those changes."""
+    shared: list[Any] = field(default_factory=list)
+    """Where the result and the arguments hold one and the same object, so that a replay gives no mere copy."""
     obstacle: str | None = None
     """Why a replay of this call could be wrong, if it could."""
 

@@ -1,4 +1,4 @@
-"""Telling the calls of a marked function apart by their arguments, and noting what a call changed in them."""
+"""Telling the calls of a marked function apart by their arguments."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from rondel_core.messages.python_values import flatten, restore
+from rondel_core.messages.python_values import Shape, flatten
 
 _DEEPEST = 30
+_MODULES_OF_MESSAGES = ("langchain_core.messages", "pydantic_ai.messages")
+_FRESH_IN_MESSAGES = ("id", "timestamp", "run_id", "conversation_id", "provider_details")
 _A_CONNECTION = re.compile(
     r"(?:Client|Connection|Session|Engine|Pool|Cursor|[Ll]ock|Semaphore|Condition|Event|Executor|Loop|Logger|Console"
     r"|OpenAI|Anthropic\w*|Agent|Graph|Redis|SMTP\w*|Channel|Manager|[Ss]ocket|tqdm)$"
@@ -35,8 +36,8 @@ class Identities:
             return "itself"
         if not isinstance(value, set | frozenset):
             with suppress(ValueError):
-                return flatten(value)[0]
-        if _is_a_librarys(kind) and (
+                return _without_fresh_ids(*flatten(value))
+        if is_a_librarys(kind) and (
             _A_CONNECTION.search(kind.__name__) or kind.__module__.startswith("rondel.")
         ):
             return kind.__qualname__
@@ -49,6 +50,21 @@ class Identities:
             if isinstance(value, set | frozenset)
             else [kind.__qualname__, described]
         )
+
+
+def _without_fresh_ids(plain: Any, shape: Shape) -> Any:
+    """Leave out the ids and times that agent libraries make up for each message, which differ in every pass."""
+    parts = (shape or {}).get("parts")
+    if isinstance(plain, list) and parts:
+        return [_without_fresh_ids(*pair) for pair in zip(plain, parts, strict=True)]
+    if not (shape and isinstance(plain, dict)):
+        return plain
+    fresh = _FRESH_IN_MESSAGES if shape.get("module", "").startswith(_MODULES_OF_MESSAGES) else ()
+    return {
+        key: _without_fresh_ids(part, (parts or {}).get(key))
+        for key, part in plain.items()
+        if key not in fresh
+    }
 
 
 def _inside(value: Any) -> list[Any] | None:
@@ -99,7 +115,7 @@ def sets_a_nonlocal(function: Any) -> bool:
     )
 
 
-def _is_a_librarys(kind: type) -> bool:
+def is_a_librarys(kind: type) -> bool:
     package = kind.__module__.partition(".")[0]
     file = getattr(sys.modules.get(package), "__file__", None) or getattr(
         sys.modules.get(kind.__module__), "__file__", None
@@ -109,83 +125,3 @@ def _is_a_librarys(kind: type) -> bool:
         or package == "rondel"
         or bool(re.search("(site|dist)-packages", file or ""))
     )
-
-
-@dataclass
-class Snapshot:
-    """A value as it was before a call, so that a replay can change it as the call did."""
-
-    value: Any
-    parts: dict[Any, Snapshot] | None
-    identity: Any = None
-
-    @classmethod
-    def of(cls, value: Any, around: tuple[int, ...] = ()) -> Snapshot:
-        if id(value) in around:
-            return _CYCLE
-        if (parts := _parts_of(value) if len(around) < _DEEPEST else None) is None:
-            return cls(value, None, value if isinstance(value, str | int) else Identities().of(value))
-        return cls(value, {key: cls.of(part, (*around, id(value))) for key, part in parts.items()})
-
-    def changes(self) -> Any:
-        """How the value has changed since, or None if it has not. Raises `ValueError` if that cannot be stored."""
-        if self.parts is None:
-            if isinstance(self.value, str | int) or Identities().of(self.value) == self.identity:
-                return None
-            if isinstance(self.value, set):
-                return {"members": flatten(self.value)}
-            raise ValueError(f"a {type(self.value).__name__}")
-        if (now := _parts_of(self.value)) is None:
-            raise ValueError("the keys of a dict")
-        places = {id(each.value): key for key, each in self.parts.items()}
-        entries: list[dict[str, Any]] = []
-        for key, part in now.items():
-            was = self.parts.get(key)
-            stayed = was and (was.value is part or was is _CYCLE)
-            if (old := key if stayed else places.get(id(part))) is None:
-                entries.append({"key": key, "new": _storable(part)})
-            else:
-                entries.append({"key": key, "old": old, "changes": self.parts[old].changes()})
-        is_same = entries == [{"key": key, "old": key, "changes": None} for key in self.parts]
-        return None if is_same else {"entries": entries}
-
-
-_CYCLE = Snapshot("itself", None)
-"""Stands for a part that leads back to a value around it."""
-
-
-def _storable(value: Any) -> Any:
-    try:
-        return flatten(value)
-    except ValueError:
-        raise ValueError(f"what it was given, by adding a {type(value).__name__}") from None
-
-
-def _parts_of(value: Any) -> dict[Any, Any] | None:
-    if isinstance(value, list | tuple):
-        return dict(enumerate(value))
-    if isinstance(value, dict):
-        return dict(value) if all(type(key) in (str, int) for key in value) else None
-    is_the_users = not (_is_a_librarys(type(value)) or isinstance(value, type))
-    return dict(vars(value)) if is_the_users and hasattr(value, "__dict__") else None
-
-
-def make_changes(value: Any, changes: Any) -> None:
-    """Change a value in place, as `Snapshot.changes` says that a call did."""
-    if changes is None:
-        return
-    if "members" in changes:
-        value.clear()
-        value.update(restore(*changes["members"]))
-        return
-    before, after = _parts_of(value) or {}, {}
-    for entry in changes["entries"]:
-        after[entry["key"]] = part = restore(*entry["new"]) if "new" in entry else before[entry["old"]]
-        make_changes(part, entry.get("changes"))
-    if isinstance(value, list):
-        value[:] = after.values()
-    elif not isinstance(value, tuple):
-        fields = value if isinstance(value, dict) else vars(value)
-        fields.clear()
-        for key, part in after.items():
-            fields[key] = part

@@ -15,7 +15,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from rondel._python.call_arguments import Identities, Snapshot, captured_by, make_changes, sets_a_nonlocal
+from rondel._python.call_arguments import Identities, captured_by, sets_a_nonlocal
+from rondel._python.call_changes import Snapshot, replay_changes, shared_parts
 from rondel_core.errors import StepError
 from rondel_core.functions import (
     CURRENT,
@@ -43,7 +44,9 @@ def recorded_when_durable(function: Callable[..., Any], name: str) -> Callable[.
     def recording(args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Recording | None:
         if (invocation := CURRENT.get()) and invocation.is_durable:
             held = captured_by(function) if is_made_in_a_pass else []
-            return _Recording(invocation, function, name, (args, kwargs, held), held_at_first)
+            # So that `mail("a")` and `mail(to="a")` are one call.
+            bound = inspect.signature(function, follow_wrapped=False).bind(*args, **kwargs)
+            return _Recording(invocation, function, name, (bound.args, bound.kwargs, held), held_at_first)
         if (starter := step_that_started_this_thread()) and starter.is_durable:
             starter.meter.warn(
                 f"`{name}` was called in a thread with no context, so the call is not recorded, and a crash would "
@@ -103,7 +106,7 @@ class _Recording:
         return self._invocation.meter.begin_call(self._call, is_awaited=is_awaited)
 
     def replay(self, ending: CallEnding) -> Any:
-        make_changes(self._given, ending.changes)
+        ending.value = replay_changes(self._given, ending.changes, ending.value, ending.shared)
         return _value_of(ending)
 
     @contextmanager
@@ -127,7 +130,7 @@ class _Recording:
         finally:
             CURRENT.reset(outer)
         try:
-            ending.changes = before.changes()
+            ending.changes, ending.shared = before.changes(), shared_parts(before, ending.value)
         except ValueError as what:
             ending.obstacle = (
                 f"It changes {what}, which a replay cannot do. Have it return what it has made instead."

@@ -177,6 +177,7 @@ def in_a_program():
         (at_an_unknown_address, "[providers.NAME]"),
         (on_an_unpriced_route, "/v1/images/generations"),
         (in_a_program, "in its environment"),
+        (lambda: os.system("true"), "in its environment"),
     ],
 )
 def test_what_cannot_be_metered_flags_the_bill_and_says_why(function, reason):

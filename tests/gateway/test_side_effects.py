@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -267,3 +268,54 @@ def test_a_reply_that_crashes_the_code_is_asked_for_again_by_drop_last_a_fork_or
         client.get("j").resume(drop_last=1)
     run = AgentFlow([Task(handler=lambda ctx: [ask("Name?"), int(ask("Number?"))], max_retries=1)]).start()
     assert (run.output, run.cost.calls) == (["tea", 9], 3)
+
+
+@rondel.function
+def take_first(todo, done):
+    done.append(todo.pop(0))
+    return done[-1], Counter(a=1)
+
+
+def test_a_replay_gives_the_callers_own_objects_and_a_counter_that_counts():
+    seen = []
+
+    @rondel.durable
+    def job():
+        invoices, done = [{"id": 1}, {"id": 2}], []
+        first, counts = take_first(list(invoices), done=done) if seen else take_first(list(invoices), done)
+        first["paid"] = True
+        counts.update(["a"])
+        seen.append((invoices, done, counts))
+        post("end")
+
+    with crash_at("post"):
+        assert job.start().warnings == []
+    assert seen == [([{"id": 1, "paid": True}, {"id": 2}], [{"id": 1, "paid": True}], {"a": 2})] * 2
+
+
+@rondel.function
+async def deliver_by_the_usual_way():
+    effects.append("usual")
+    await asyncio.sleep(5 if len(effects) == 1 else 0)
+
+
+@pytest.mark.parametrize("slow", ["function", "cancelled call", "client's timeout"])
+def test_what_the_code_gave_up_is_given_up_again(model, slow):
+    model.script(lambda _: Reply("late", delay=0.8))
+
+    @rondel.durable
+    async def job():
+        client = openai.AsyncOpenAI(timeout=0.5 if slow == "client's timeout" else 9, max_retries=0)
+        work = deliver_by_the_usual_way() if slow == "function" else client.chat.completions.create(**CHAT)
+        try:
+            await asyncio.wait_for(work, 9 if slow == "client's timeout" else 0.5)
+        except (TimeoutError, openai.APITimeoutError):
+            return post("fallback")
+        return "the first way"
+
+    with crash_at("post"):
+        run = job.start()
+    assert (run.output, run.warnings) == ("fallback", [])
+    assert (effects, len(model.requests)) == (
+        (["usual", "fallback"], 0) if slow == "function" else (["fallback"], 1)
+    )

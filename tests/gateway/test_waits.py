@@ -183,3 +183,36 @@ def test_the_sleep_step_waits_in_the_workflow_and_leaves_the_last_value_alone(ro
         assert rondel_client.run(flow({"sleep": "2d"})).status == "completed"
     assert slept == [172_800]
     assert rondel_client.run(flow({"sleep": "2d", "timeout": 0.2})).error.code == "TIMEOUT"
+
+
+@rondel.function
+def look_up_the_price():
+    effects.append("looked")
+    if effects.count("looked") == 1:
+        raise TimeoutError
+    return 9000
+
+
+@pytest.mark.parametrize("source", ["child run", "function"])
+def test_an_answer_does_not_carry_over_to_what_the_person_never_saw(source):
+    passes = []
+
+    @rondel.durable
+    def job():
+        passes.append(len(passes))
+        try:
+            offer = (
+                look_up_the_price() if source == "function" else rondel.Agent().start(f"Offer {len(passes)}")
+            )
+        except TimeoutError:
+            offer = 10
+        is_approved = rondel.approval("Pay?").approved
+        assert len(passes) > 1
+        return send(offer) if is_approved else "not paid"
+
+    questions(run := job.submit(run_id="j"))
+    run.approve()
+    eventually(lambda: run.status().status == "failed")
+    questions(run := job.submit(run_id="j"))
+    run.reject()
+    assert run.result().output == "not paid"

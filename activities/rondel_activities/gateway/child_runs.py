@@ -23,6 +23,8 @@ class ChildRuns:
     def __init__(self, task: FunctionTask, run: StoredRun) -> None:
         self._task, self._run = task, run
         self._started: Counter[str] = Counter()
+        self._calls_at_first: int | None = None
+        """How many replies the step's children had paid for when this pass started its first."""
 
     def __len__(self) -> int:
         return self._started.total()
@@ -34,10 +36,16 @@ class ChildRuns:
         and continues instead of starting anew.
         """
         task = self._task
+        if not self._started:
+            self._calls_at_first = family.answered_calls_below(tx, task.run, task.address)
         self._started[digest] += 1
         place = f"{task.address} {digest} {self._started[digest]}"
         budgets = [(scope.key, scope.budget.model_dump(exclude_none=True)) for scope in self._scopes(tx)]
         return Parent(task.run, task.stamp, task.address, budgets, place)
+
+    def have_paid_in_this_pass(self, tx: Transaction) -> bool:
+        before, task = self._calls_at_first, self._task
+        return before is not None and family.answered_calls_below(tx, task.run, task.address) > before
 
     def budget_fault(self, tx: Transaction) -> Fault | None:
         """Give a budget fault if a child run was stopped by one of this step's budgets.

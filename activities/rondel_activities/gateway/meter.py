@@ -284,7 +284,7 @@ class StepMeter:
         )
         functions = RecordedFunctions(recorder)
         calls = MeteredCalls(recorder, self._endpoints, functions.note_inner_call, is_strict=is_strict)
-        self._pass = _Pass(recorder, calls, functions, Waits(recorder, functions))
+        self._pass = _Pass(recorder, calls, functions, Waits(recorder, functions, self._children))
         return self._pass
 
     def _stop(self, reason: Fault | InterruptedPassError) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -60,6 +61,7 @@ class MeteredCalls:
             self._undelivered.remove(entry)
         if origin:
             await asyncio.wrap_future(responder.closed)
+            self._recorder.in_background(self._note_whether_heard(slot, responder))
         self._replays.played(slot)
 
     async def _slot_of_retry(self, request: ProgramRequest) -> Slot | None:
@@ -99,11 +101,20 @@ class MeteredCalls:
         if self._recorder.note_replay(recorded) and recorded.turn:
             self._replayed += 1
             self._reused += recorded.turn.usd or 0
-        await relay.replay(packed, responder, partial(self._await_turn, recorded, origin))
+        if recorded.gave_up_after is not None and origin and recorded.made_in != self._replays.this_pass:
+            await self._replays.hold_back(recorded, asyncio.wrap_future(responder.closed))
+            if responder.closed.done():
+                return
+            recorded = replace(
+                recorded, position=next(self._replays.positions)
+            )  # To the code, it is a new reply.
+        await relay.replay(packed, responder, partial(self._replays.hand_over, recorded, origin))
 
-    async def _await_turn(self, reply: Exchange, origin: Origin | None) -> None:
-        await self._replays.turn_of(reply, origin)
-        self._replays.latest_reply = max(self._replays.latest_reply, reply.position)
+    async def _note_whether_heard(self, slot: Slot, responder: Responder) -> None:
+        record, recorder = self._replays.recorded.get(slot), self._recorder
+        if record and (record.gave_up_after is None) != (responder.gave_up_after is None):
+            record = self._replays.recorded[slot] = replace(record, gave_up_after=responder.gave_up_after)
+            await recorder.write(lambda tx: exchanges.set_gave_up(tx, self._task.run, record))
 
     async def _pay(self, slot: Slot, request: ProgramRequest, responder: Responder) -> bool:
         """Have the request paid for, and pass its reply on. Returns False if no reply was recorded."""
@@ -126,7 +137,9 @@ class MeteredCalls:
             request=request,
             size=size,
             responder=responder,
-            new_exchange=partial(recorder.new_exchange, slot, origin),
+            new_exchange=lambda: replace(
+                recorder.new_exchange(slot, origin), gave_up_after=responder.gave_up_after
+            ),
             memory=self._memory,
         )
         try:
@@ -141,7 +154,7 @@ class MeteredCalls:
             lost = [] if crash.is_recorded else [exchange]
             await recorder.write(lambda tx: exchanges.set_state(tx, task.run, lost, "dropped"))
             raise InterruptedPassError
-        await self._await_turn(exchange, origin)
+        await self._replays.hand_over(exchange, origin)
         await call.finish()
         return True
 

@@ -6,6 +6,7 @@ and can stop before it makes a different one.
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -30,6 +31,8 @@ class _Open:
     call: MarkedCall
     slot: Slot
     origin: Origin
+    record: Exchange
+    began: float = field(default_factory=time.monotonic)
     meanwhile: dict[Slot, bool] = field(default_factory=dict)
     """The calls made while this function ran. True marks a call that this function certainly made itself."""
     has_inner_effects: bool = False
@@ -48,6 +51,7 @@ def storable(ending: CallEnding, name: str, new: NewValues) -> dict[str, Any]:
         "value": new.add_typed(ending.value, f"The result of `{name}`"),
         "error": ending.error and flatten_exception(ending.error),
         "changes": ending.changes,
+        "shared": ending.shared,
         "obstacle": ending.obstacle,
     }
 
@@ -90,16 +94,20 @@ class RecordedFunctions:
         )
         if (recorded := self._replays.recorded.get(slot)) is None:
             await self.require_no_effect_left_behind(origin, f"call {call.shown}")
+        elif recorded.gave_up_after is not None and origin.may_wait:
+            await self._replays.turn_of(recorded, origin)
+            await self._replays.hold_back(recorded)
+            await self.require_no_effect_left_behind(origin, f"call {call.shown}")
         elif ending := await self._replay(call, recorded, origin):
             self._note_ending(begun, recorded, origin, ending.error, has_inner_effects=False)
             return replace(begun, ending=ending)
-        self._open[begun.id] = _Open(call, slot, origin)
         new = NewValues()
         record = replace(
             self._recorder.new_exchange(slot, origin),
             state="begun",
             reply_key=new.add({"shown": redact(call.shown)}),
         )
+        self._open[begun.id] = _Open(call, slot, origin, record)
         await self._recorder.write_if_wanted(lambda tx: self._put(tx, record, new))
         return begun
 
@@ -127,11 +135,16 @@ class RecordedFunctions:
             await recorder.write(change)
             self._note_ending(call, record, ended.origin, error, has_inner_effects=ended.has_inner_effects)
             recorder.note_progress()
+            if not recorder.is_over():
+                await self._replays.hand_over(record, ended.origin)
         if crash:
             raise InterruptedPassError
 
     def abandon(self, call: RecordedCall) -> None:
-        del self._open[call.id]
+        cut, recorder = self._open.pop(call.id), self._recorder
+        if not recorder.is_over():
+            record = replace(cut.record, gave_up_after=time.monotonic() - cut.began)
+            recorder.in_background(recorder.write(lambda tx: exchanges.set_gave_up(tx, self._run_id, record)))
 
     async def require_no_effect_left_behind(self, origin: Origin, doing: str) -> list[Exchange]:
         """Stop if the code has gone past a recorded side effect. Otherwise give the waits that it has gone past."""
@@ -179,7 +192,8 @@ class RecordedFunctions:
                     self._replays.pass_over(Slot(digest, occurrence), as_taken=is_own)
                 self._recorder.note_replay(recorded)
                 ending = CallEnding(await self._recorder.restore(reply["value"]), error, reply.get("changes"))
-        await self._replays.turn_of(recorded, origin)
+                ending.shared = reply.get("shared", [])
+        await (self._replays.hand_over if ending else self._replays.turn_of)(recorded, origin)
         self._replays.played(recorded.slot)
         return ending
 

@@ -41,8 +41,8 @@ class Replays:
         self.recorded = {each.slot: each for each in records if each.state != "dropped"}
         self.this_pass = max([0, *(each.used_in for each in records)]) + 1
         self.positions = itertools.count(records[-1].position + 1 if records else 1)
-        self.latest_reply = 0
-        """The highest position among the models' replies that this pass has been given."""
+        self.latest_heard = 0
+        """The highest position among the replies and the results of functions that this pass has been given."""
         self._sent_before = sent_before
         self._used: defaultdict[str, set[int]] = defaultdict(set)
         self._lowest_unused: dict[str, int] = {}
@@ -111,6 +111,20 @@ class Replays:
                 origin,
                 lambda: itertools.takewhile(lambda each: each.position < position, self._unplayed.values()),
             )
+
+    async def hand_over(self, record: Exchange, origin: Origin | None) -> None:
+        """Wait for the turn of a reply or a result that the code is about to be given."""
+        await self.turn_of(record, origin)
+        self.latest_heard = max(self.latest_heard, record.position)
+
+    async def hold_back(self, record: Exchange, given_up: asyncio.Future[None] | None = None) -> None:
+        """Keep the code waiting for a call that it gave up before, so that it gives up again and takes the same path.
+
+        If it waits clearly longer this time, its timeout has been changed, and the call may go on.
+        """
+        self.played(record.slot)
+        seconds = (record.gave_up_after or 0) * 1.25 + _SECONDS_FOR_STRAGGLERS
+        await (asyncio.wait([given_up], timeout=seconds) if given_up else asyncio.sleep(seconds))
 
     async def left_behind(self, origin: Origin) -> list[Exchange]:
         """The records of functions and waits that the program has gone past without asking for them."""

@@ -44,6 +44,8 @@ class Responder:
         self.has_begun = self.has_ended = self.is_gone = False
         self.closed: Future[None] = Future()
         """For a client in this process: becomes done when that client has finished with the response."""
+        self.gave_up_after: float | None = None
+        """If that client timed out or was cancelled: after how many seconds."""
 
     async def begin(self, status: int, headers: Mapping[str, str]) -> None:
         self.has_begun = True

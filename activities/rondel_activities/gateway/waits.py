@@ -15,6 +15,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any
 
+from rondel_activities.gateway.child_runs import ChildRuns
 from rondel_activities.gateway.recorded_functions import RecordedFunctions
 from rondel_activities.gateway.recorder import InterruptedPassError, ParkedError, Recorder
 from rondel_activities.gateway.replays import Origin
@@ -32,7 +33,8 @@ _SECONDS_BEFORE_GIVING_UP_A_SLOT = 3
 
 
 class Waits:
-    def __init__(self, recorder: Recorder, functions: RecordedFunctions) -> None:
+    def __init__(self, recorder: Recorder, functions: RecordedFunctions, children: ChildRuns) -> None:
+        self._children = children
         self._recorder, self._functions, self._replays = recorder, functions, recorder.replays
         self._context, self._task = recorder.context, recorder.task
         self._ends: dict[str, float] = {}
@@ -92,10 +94,10 @@ class Waits:
         if recorded := replays.recorded.get(slot):
             await replays.turn_of(recorded, origin)
             replays.played(slot)
-            if not is_question or replays.latest_reply < recorded.position:
+            if not is_question or not await self._has_heard_news_since(recorded):
                 recorder.note_replay(recorded)
                 return recorded
-            # A model has given a new reply since this was asked, so the answer was about something else.
+            # The answer may have been about something else than the code has in hand now.
             slot, outdated = replays.new_slot(digest), [recorded]
         outdated += await self._functions.require_no_effect_left_behind(origin, doing)
         for each in outdated:
@@ -108,6 +110,14 @@ class Waits:
 
         await recorder.write_if_wanted(change)
         return record
+
+    async def _has_heard_news_since(self, question: Exchange) -> bool:
+        """Whether a model, a marked function or a child run has given this pass what it lacked when it first asked."""
+        if self._replays.latest_heard > question.position:
+            return True
+        return await self._context.read(
+            self._task, lambda _, stored: self._children.have_paid_in_this_pass(stored.tx)
+        )
 
     async def _end(self, record: Exchange, origin: Origin, answer: dict[str, Any]) -> None:
         new, run_id = NewValues(), self._task.run

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import Context, copy_context
 from functools import partial
 from pathlib import PurePath
 from typing import Any
 
+from rondel_activities.gateway.meter import StepMeter
 from rondel_activities.hooks.watching import meter_here
 from rondel_core.config.secrets import holds_a_models_key
 from rondel_core.functions import CURRENT, STARTED_BY
@@ -16,6 +17,11 @@ from rondel_core.strands import current_strand, name_task, naming_thread
 
 _CALL_NO_MODEL = {"git", "uname", "lsb_release", "file", "ldconfig", "sysctl"}
 """Programs that Rondel, Python or the providers' SDKs run to learn about the machine."""
+_STARTS_A_PROCESS = frozenset({"subprocess.Popen", "os.posix_spawn", "os.system", "os.fork", "os.forkpty"})
+_OWN_PROCESS = (
+    "A function started a process with `multiprocessing` or `fork`, and any call made there is not on the bill. "
+    "Call models from threads or tasks."
+)
 
 
 def create_task(original: Any, _: Any, args: Any, kwargs: Any) -> Any:
@@ -55,30 +61,37 @@ def _name_of(work: Any) -> str:
     return str(getattr(work, "__name__", type(work).__name__))
 
 
-def start_program(original: Any, _: Any, args: Any, kwargs: Any) -> Any:
-    if (meter := meter_here()) and not meter.is_closed:
-        command = args[0] if args else kwargs.get("args", "")
-        first = command if isinstance(command, str | bytes | os.PathLike) else next(iter(command), "")
-        program = PurePath(next(iter(os.fsdecode(first).split()), "")).name
-        env = os.environ if kwargs.get("env") is None else kwargs["env"]
-        variables = ((os.fsdecode(name), os.fsdecode(value)) for name, value in env.items())
-        keys = (
-            name
-            for name, value in variables
-            if holds_a_models_key(name, value, meter.settings) and not meter.owns_key(value)
+def audit(event: str, arguments: tuple[Any, ...]) -> None:
+    """An audit hook. It sees a process start even if the function that starts it was imported before the hooks."""
+    if event in _STARTS_A_PROCESS and (meter := meter_here()) and not meter.is_closed:
+        if event == "os.system":
+            _flag_program(meter, arguments[0], None)
+        elif event in ("os.fork", "os.forkpty"):
+            meter.flag_bill(_OWN_PROCESS)
+        else:
+            _flag_program(meter, arguments[1], arguments[-1])
+
+
+def _flag_program(meter: StepMeter, command: Any, env: Mapping[Any, Any] | None) -> None:
+    first = command if isinstance(command, str | bytes | os.PathLike) else next(iter(command), "")
+    program = PurePath(next(iter(os.fsdecode(first).split()), "")).name
+    variables = (
+        (os.fsdecode(name), os.fsdecode(value))
+        for name, value in (os.environ if env is None else env).items()
+    )
+    keys = (
+        name
+        for name, value in variables
+        if holds_a_models_key(name, value, meter.settings) and not meter.owns_key(value)
+    )
+    if program not in _CALL_NO_MODEL and (key := next(keys, None)):
+        meter.flag_bill(
+            f"A function ran `{program}` with {key} in its environment, and any call that it made is not on the "
+            "bill. Give it an `env` without that key, or run it in a `shell` step with `metered: true`."
         )
-        if program not in _CALL_NO_MODEL and (key := next(keys, None)):
-            meter.flag_bill(
-                f"A function ran `{program}` with {key} in its environment, and any call that it made is not on the "
-                "bill. Give it an `env` without that key, or run it in a `shell` step with `metered: true`."
-            )
-    return original(*args, **kwargs)
 
 
 def start_process(original: Any, _: Any, args: Any, kwargs: Any) -> Any:
     if meter := meter_here():
-        meter.flag_bill(
-            "A function started a process with `multiprocessing`, and any call made there is not on the bill. "
-            "Call models from threads or tasks."
-        )
+        meter.flag_bill(_OWN_PROCESS)
     return original(*args, **kwargs)

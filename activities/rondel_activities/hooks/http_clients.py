@@ -26,7 +26,7 @@ def hook_httpx(httpx: ModuleType) -> None:
         try:
             yield
         except BaseException as error:
-            reply.close()
+            reply.give_up()
             if isinstance(error, TimeoutError):
                 raise httpx.ReadTimeout("timed out", request=request) from None
             if isinstance(error, ConnectionError):
@@ -137,7 +137,7 @@ def hook_requests(requests: ModuleType) -> None:
         try:
             start = reply.next(seconds)
         except OSError as error:
-            file.close()
+            reply.give_up()
             kind = requests.ReadTimeout if isinstance(error, TimeoutError) else requests.ConnectionError
             raise kind(error, request=request) from None
         headers = {name.decode(): value.decode() for name, value in start["headers"]}

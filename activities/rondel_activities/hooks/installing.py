@@ -7,7 +7,7 @@ is hooked then.
 from __future__ import annotations
 
 import asyncio
-import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -30,7 +30,7 @@ def _install() -> None:
     wrap_function_wrapper(asyncio.BaseEventLoop, "create_task", concurrency.create_task)
     wrap_function_wrapper(ThreadPoolExecutor, "submit", concurrency.submit_to_pool)
     wrap_function_wrapper(threading.Thread, "start", concurrency.start_thread)
-    wrap_function_wrapper(subprocess.Popen, "__init__", concurrency.start_program)
+    sys.addaudithook(concurrency.audit)
     wrap_function_wrapper(BaseProcess, "start", concurrency.start_process)
     for name, hook in {
         "httpx2": http_clients.hook_httpx,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import queue
+import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import InvalidStateError
 from contextlib import suppress
@@ -120,7 +121,7 @@ class Reply:
         if is_awaited:
             loop = asyncio.get_running_loop()
             self._put = lambda event: loop.call_soon_threadsafe(self._for_task.put_nowait, event)
-        self._responder = Responder(self._deliver)
+        self._responder, self._meter, self._began = Responder(self._deliver), meter, time.monotonic()
         meter.on_the_loop(meter.handle(incoming, self._responder)).add_done_callback(
             lambda _: self._hand_over(None)
         )
@@ -135,6 +136,12 @@ class Reply:
     async def next_awaited(self, seconds: float | None) -> Event:
         async with asyncio.timeout(seconds):
             return _or_raise(await self._for_task.get())
+
+    def give_up(self) -> None:
+        """The client has timed out, or was cancelled."""
+        if not self._meter.is_closed:
+            self._responder.gave_up_after = time.monotonic() - self._began
+        self.close()
 
     def close(self) -> None:
         self._responder.is_gone = not self._responder.has_ended

@@ -11,6 +11,7 @@ import base64
 import dataclasses
 import math
 import sys
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
@@ -34,6 +35,15 @@ _RELEASED_AS = {
     "rondel._child_runs": "rondel._children",
 }
 _COLLECTIONS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
+_DICTS: dict[str, tuple[Any, ...]] = {
+    "Counter": (Counter,),
+    "OrderedDict": (OrderedDict,),
+    **{
+        f"defaultdict {each.__name__}": (defaultdict, each)
+        for each in (list, set, dict, int, float, str, Counter)
+    },
+}
+"""The kinds of dict that come back as they were: each one's class, and the factory of its default if it has one."""
 _SCALARS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
     "datetime": (datetime, datetime.isoformat, datetime.fromisoformat),
     "date": (date, date.isoformat, date.fromisoformat),
@@ -66,7 +76,9 @@ def flatten(value: Any, depth: int = 0) -> tuple[Any, Shape]:
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         return _flatten_fields(fields, depth, {"is": "dataclass", **_class_of(value)})
     if isinstance(value, dict):
-        return _flatten_dict(value, depth)
+        plain, keyed = _flatten_dict(value, depth)
+        variety = variety_of(value)
+        return plain, (keyed or {"is": "dict"}) | {"variety": variety} if variety else keyed
     for name, kind in _COLLECTIONS.items():
         if isinstance(value, kind):
             # A set is sorted, so that equal sets are stored alike in every process.
@@ -98,7 +110,10 @@ def restore(plain: Any, shape: Shape) -> Any:
         return plain
     fields = {key: restore(part, shape.get("parts", {}).get(key)) for key, part in plain.items()}
     if "keys" in shape:
-        return dict(zip(restore(*shape["keys"]), fields.values(), strict=True))
+        fields = dict(zip(restore(*shape["keys"]), fields.values(), strict=True))
+    if "variety" in shape:
+        kind, *made_with = _DICTS[shape["variety"]]
+        return kind(*made_with, fields)
     if found is None:
         return fields
     # The value was valid when it was stored, so validators and __init__ are not run again.
@@ -136,6 +151,11 @@ def restore_exception(stored: dict[str, Any]) -> Exception | None:
         vars(error).update({name: restore(*flat) for name, flat in stored["attributes"].items()})
         return error if str(error) == stored["text"] else None
     return None
+
+
+def variety_of(value: dict[Any, Any]) -> str | None:
+    made = (defaultdict, value.default_factory) if type(value) is defaultdict else (type(value),)
+    return next((name for name, each in _DICTS.items() if each == made), None)
 
 
 def _flatten_fields(fields: dict[str, Any], depth: int, shape: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

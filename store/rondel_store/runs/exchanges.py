@@ -55,6 +55,8 @@ class Exchange:
     """None for the call of a function, and for a wait."""
     strand: str | None = None
     """The task or thread that made the call. None for a call from another process."""
+    gave_up_after: float | None = None
+    """If the code stopped waiting for this call, as after a timeout: how many seconds it had waited."""
     state: State = "done"
 
     @property
@@ -86,6 +88,7 @@ def _as_offer(exchange: Exchange) -> Offer:
         made_in=exchange.made_in,
         used_in=exchange.used_in,
         strand=exchange.strand,
+        gave_up_after=exchange.gave_up_after,
         state=exchange.state,
     )
 
@@ -100,6 +103,7 @@ def _as_exchange(offer: Offer) -> Exchange:
         reply_key=offer.answer or "",
         turn=next(iter(offer.turn_rows), None),
         strand=offer.strand,
+        gave_up_after=offer.gave_up_after,
         state=offer.state,
     )
 
@@ -123,6 +127,11 @@ def set_state(tx: Transaction, run_id: str, some: Iterable[Exchange], state: Sta
         if state == "dropped" and each.is_wait:
             approvals.withdraw(tx, run_id, each.call_address)
             sleeps.remove(tx, run_id, each.call_address)
+
+
+def set_gave_up(tx: Transaction, run_id: str, exchange: Exchange) -> None:
+    key = offers.key_of(run_id, _as_offer(exchange))
+    tx.run(f"UPDATE offers SET gave_up_after = ? WHERE {offers.THIS_OFFER}", exchange.gave_up_after, *key)
 
 
 def in_order(tx: Transaction, run_id: str, address: Address) -> list[Exchange]:

@@ -51,6 +51,12 @@ def working_for_step(tx: Transaction, run_id: str, address: str) -> list[str]:
     return [each for run in own for each in (run, *working_for(tx, run))]
 
 
+def answered_calls_below(tx: Transaction, run_id: str, address: str) -> int:
+    """How many replies the runs that work for a step have paid for."""
+    sql = "SELECT COUNT(*) FROM calls WHERE run_id = ? AND state = 'answered'"
+    return sum(tx.value(sql, each) for each in working_for_step(tx, run_id, address))
+
+
 def resumer_of(tx: Transaction, run_id: str) -> Resumer | None:
     sql = "SELECT resumed_in, resumed_at_address, resumers_budgets FROM runs WHERE id = ? AND resumed_in IS NOT NULL"
     return next((Resumer(by, at, json.loads(budgets)) for by, at, budgets in tx.tuples(sql, run_id)), None)

@@ -52,6 +52,7 @@ class Offer:
     made_in: int = 0
     used_in: int = 0
     strand: str | None = None
+    gave_up_after: float | None = None
     state: State = "done"
     """The fields from `position` on are only for a replay. `Exchange` explains them."""
 
