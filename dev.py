@@ -6,7 +6,7 @@ python3 dev.py test-long      the tests that take long, which `test` leaves out
 python3 dev.py test-crashes   the whole crash matrix
 python3 dev.py test-real      the examples against a real model, which it downloads
 python3 dev.py test-dialects  the same programs on PraisonAI, Agent Framework and Rondel; flows from Runtype's SDK
-python3 dev.py test-clients   other makers' clients under `rondel exec`, and their MCP servers as tools
+python3 dev.py test-clients   other makers' clients under `rondel exec`, their MCP servers, and their coding agents
 python3 dev.py lint           ruff, mypy and the import rules
 python3 dev.py bench          the benchmarks, or those that you name
 """
@@ -59,7 +59,11 @@ def main(arguments: list[str]) -> None:
         call(BIN / "pytest", "--numprocesses=3", "tests/differential", *rest, RONDEL_TEST_DIFFERENTIAL="1")
     elif job == "test-clients":
         install("[dev,clients]")
-        suites = ("tests/gateway/test_programs.py", "tests/providers/test_published_mcp_servers.py")
+        suites = (
+            "tests/gateway/test_programs.py",
+            "tests/providers/test_published_mcp_servers.py",
+            "tests/repositories/test_coding_agents.py",
+        )
         call(BIN / "pytest", *suites, *rest, RONDEL_TEST_CLIENTS="1")
     elif job == "lint":
         install("[dev]")

@@ -20,6 +20,7 @@ BENCHMARKS = {
     "commands": alone.commands,
     "gateway": gateway.overhead,
     "repository": repository.tries,
+    "sandbox": repository.sandbox,
     "batches": batches.sizes,
     "page": page.opening,
     "team": team.sizing,

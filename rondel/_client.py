@@ -155,12 +155,20 @@ class AsyncRun:
         """The tries of an `optimize`, and why each was kept or not."""
         return await asyncio.to_thread(self._service.queries.tries, self.id, loop)
 
-    async def diff(self, first: int | str, second: int | str, *, loop: str | None = None) -> Diff:
+    async def diff(
+        self,
+        first: int | str | None = None,
+        second: int | str | None = None,
+        *,
+        loop: str | None = None,
+        item: int | None = None,
+    ) -> Diff:
         """Show how the drafts of two iterations differ.
 
-        In an `optimize`, name a try by its iteration and candidate, such as `"2.1"`.
+        In an `optimize`, name a try by its iteration and candidate, such as `"2.1"`. In a flow with `repo`,
+        `item` shows what one item changed.
         """
-        return await asyncio.to_thread(self._service.queries.diff, self.id, first, second, loop)
+        return await asyncio.to_thread(self._service.queries.diff, self.id, first, second, loop, item)
 
     async def delete(self) -> None:
         """Remove the run's text. Its costs and scores stay, and so do its forks."""

@@ -147,12 +147,20 @@ class Run:
         """The tries of an `optimize`, and why each was kept or not."""
         return self._portal().call(self._run.tries(loop=loop))
 
-    def diff(self, first: int | str, second: int | str, *, loop: str | None = None) -> Diff:
+    def diff(
+        self,
+        first: int | str | None = None,
+        second: int | str | None = None,
+        *,
+        loop: str | None = None,
+        item: int | None = None,
+    ) -> Diff:
         """Show how the drafts of two iterations differ.
 
-        In an `optimize`, name a try by its iteration and candidate, such as `"2.1"`.
+        In an `optimize`, name a try by its iteration and candidate, such as `"2.1"`. In a flow with `repo`,
+        `item` shows what one item changed.
         """
-        return self._portal().call(self._run.diff(first, second, loop=loop))
+        return self._portal().call(self._run.diff(first, second, loop=loop, item=item))
 
     def delete(self) -> None:
         """Remove the run's text. Its costs and scores stay, and so do its forks."""

@@ -6,6 +6,9 @@ from hypothesis import settings
 from rondel import Client
 from rondel._python.runtime import close_runtimes
 from rondel_client.queries.operations import Queries
+from rondel_client.temporal.embedded.binary import installed_binary
+from rondel_client.temporal.embedded.engine import EmbeddedEngine
+from rondel_formats.settings_files import load_settings
 from rondel_store import Store
 from servers import Postgres, Temporal
 from support import Cli
@@ -103,3 +106,26 @@ def reader(rondel_env):
 def config(rondel_env, rondel_home):
     """Writes config.toml. Clients read it when they are made."""
     return (rondel_home / "config.toml").write_text
+
+
+NO_TELEMETRY = {
+    "DO_NOT_TRACK": "1",
+    "LANGSMITH_TRACING": "false",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+}
+
+
+@pytest.fixture
+def bare_env(rondel_env, model, tmp_path):
+    """Nothing of this machine's but its PATH."""
+    # Starting the engine here finds or fetches its binary, which a program with another HOME could not.
+    (engine := EmbeddedEngine(settings := load_settings())).attach()
+    engine.detach()
+    claude = {"ANTHROPIC_BASE_URL": model.url.removesuffix("/v1"), "ANTHROPIC_API_KEY": "scripted-model-key"}
+    own = {
+        "HOME": str(tmp_path),
+        "PATH": os.environ["PATH"],
+        "RONDEL_TEMPORAL_BIN": str(installed_binary(settings)),
+    }
+    return rondel_env | claude | NO_TELEMETRY | own

@@ -46,3 +46,32 @@ def optimizing(*commands, **options):
 
 def leftovers(home):
     return [*Path(home).glob("repositories/*/*/copies"), *Path(home).glob("repositories/**/*.lock")]
+
+
+def bytes_of(project):
+    """All of a checkout but the branch and the objects that Rondel may add to it."""
+    ours = (".git/objects", ".git/refs/heads/rondel", ".git/logs/refs/heads/rondel")
+    files = (path for path in Path(project).rglob("*") if path.is_file() and not path.is_symlink())
+    return {
+        name: path.read_bytes()
+        for path in files
+        if not (name := str(path.relative_to(project))).startswith(ours)
+    }
+
+
+def shell(command, **more):
+    return {"shell": command, "as_text": True, **more}
+
+
+def working(change, check="sh tests/run.sh", attempts=2, **repo):
+    """A flow like that of `rondel work`. `change` is a step, or a command that is given its task as `$TASK`."""
+    if isinstance(change, str):
+        change = shell(change, env={"TASK": "{{ item.title }}", "ATTEMPT": "{{ iteration }}"})
+    steps = [{"id": "change", **change}, {"id": "tests", "shell": check}]
+    repeat = {"id": "attempts", "repeat": {"max_iterations": attempts, "until": "tests.ok", "steps": steps}}
+    tasks = {"id": "tasks", "on_error": "continue", "for_each": {"plan": "PLAN.md", "steps": [repeat]}}
+    return flow(tasks, repo={"path": "project", **repo})
+
+
+def with_plan(*titles, folder="project", files=FILES):
+    return make_repository(folder, files | {"PLAN.md": "".join(f"- [ ] {title}\n" for title in titles)})

@@ -8,6 +8,7 @@ import json
 import re
 
 import rondel
+from git_repositories import working
 from rondel.testing import Reply
 from support import flow
 
@@ -96,6 +97,12 @@ OPTIMIZE = flow(
     }
 )
 """Its repository is the folder that is named as the run. Neither of its edits can be made twice unnoticed."""
+TASKS = ("one", "two", "hard", "idle", "five", "six")
+PLAN = working(
+    {"prompt": "{{ input }} task {{ item.text }} #{{ iteration }}", "tools": ["run_command"]},
+    path="{{ input }}",
+)
+"""Of its `TASKS`, one never passes and one changes nothing. Each of the others appends a line to a file."""
 WIDE = {"for_each", "nested", "parallel", "optimize", "campaign"}
 """These have several calls in flight at once."""
 
@@ -111,6 +118,8 @@ def answer(request):
     if lowering := re.search(r" lower (\d+) by (\d)", request.messages[0]["content"] or ""):
         edit = {"path": "src/cost", "old": lowering[1], "new": str(int(lowering[1]) - int(lowering[2]))}
         return f"reply {digest}" if rounds else Reply(tool_calls=[("edit_file", edit)])
+    if task := re.search(r" task (\w+)", request.messages[0]["content"] or ""):
+        return _doing_a_task(task[1], rounds)
     if request.body.get("tools") and rounds < 2:
         return Reply("Let me look.", tool_calls=[("look_up", {"case": run_of(request), "number": rounds})])
     if '"answered"' in request.system:
@@ -118,3 +127,10 @@ def answer(request):
     if '"score"' in request.system and " unreadable " not in request.prompt:
         return {"score": number * 3}
     return f"reply #{number} {digest}"
+
+
+def _doing_a_task(task, rounds):
+    if rounds or task == "idle":
+        return f"Did {task}."
+    line = "BROKEN" if task == "hard" else task
+    return Reply(tool_calls=[("run_command", {"command": f"echo {line} >> src/log"})])

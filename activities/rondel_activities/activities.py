@@ -20,14 +20,17 @@ from rondel_activities.failures import Fault, out_of_time
 from rondel_activities.functions.calls import run_call
 from rondel_activities.gateway.meter import StepMeter
 from rondel_activities.gateway.server import Gateway
-from rondel_activities.optimizing.stages import run_stage
+from rondel_activities.optimizing.stages import OptimizeStages
 from rondel_activities.protocols.transport import Endpoints
 from rondel_activities.recording import finish, record
+from rondel_activities.repository.flow_stages import FlowStages
+from rondel_activities.repository.stages import run_stage
 from rondel_activities.tools.mcp_servers import McpServers
 from rondel_activities.turns.turn import take_turn
 from rondel_core.errors import StepError
 from rondel_core.flow.queries import functions_of
 from rondel_core.messages.results import FunctionResult, NoResult, TurnResult
+from rondel_core.messages.skeleton import ROOT
 from rondel_core.messages.tasks import (
     EvaluateTask,
     FinishTask,
@@ -83,7 +86,10 @@ class Activities:
         return await self._refusal(task) or await self.in_flight.join(task, do)
 
     async def stage(self, task: StageTask) -> FunctionResult | NoResult | RetryAfter:
-        do = partial(run_stage, self._context, task)
+        is_optimizes = (
+            task.node != ROOT and (await self._context.run_of(task)).step(task.node).kind == "optimize"
+        )
+        do = partial(run_stage, self._context, OptimizeStages if is_optimizes else FlowStages, task)
         return await self._refusal(task) or await self.in_flight.join(task, do)
 
     async def recall(self, task: RecallTask) -> TurnResult | dict[str, Any] | NoResult:
@@ -124,7 +130,7 @@ class Activities:
     ) -> Result | NoResult | RetryAfter | None:
         """Leave the task to another worker if this one lacks a function that the step needs, and say so in the store."""
         context, run = self._context, await self._context.run_of(task)
-        if not (names := functions_of(run.step(task.node))):
+        if task.node == ROOT or not (names := functions_of(run.step(task.node))):
             return None
         try:
             await context.off_the_loop(lambda: [run.function(name) for name in names])

@@ -68,6 +68,6 @@ async def finish(context: WorkerContext, task: FinishTask) -> RecordResult:
 
     if ended := await context.writer.write(task.run, change):
         context.tell_observers(lambda observer: observer.run_ended(ended))
-        if task.early and ended.status != "failed":
+        if ended.status != "failed":
             await asyncio.to_thread(remove_copies, context.settings.home, ended)
     return RecordResult()

@@ -56,8 +56,11 @@ class Foreground:
         options: RunOptions,
     ) -> NewRun:
         from rondel_client.submit.binding import typed_variables
+        from rondel_client.submit.preparing import repo_option
 
-        opened = self.service.submit.open(Path(flow), modules or (), options.get("dialect"))
+        opened = self.service.submit.open(
+            Path(flow), modules or (), options.get("dialect"), repo_option(options.get("repo"))
+        )
         checked = opened.checked
         variables = typed_variables(checked.flow, checked.flow.inputs | opened.variables, variables_from(var))
         new = self.service.submit.prepare(opened, input_from(input), {**options, "variables": variables})

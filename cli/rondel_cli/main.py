@@ -9,7 +9,18 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from rondel_cli.commands import batches, control, engine, executing, flows, queries, reports, running, serving
+from rondel_cli.commands import (
+    batches,
+    control,
+    engine,
+    executing,
+    flows,
+    queries,
+    reports,
+    running,
+    serving,
+    working,
+)
 from rondel_cli.output import EXIT_BAD_INPUT, EXIT_FAILED, EXIT_INTERRUPTED, print_json
 from rondel_client.display.terminal import say, until_reader_leaves
 from rondel_core.errors import InputError, InvalidFlowError, RondelError
@@ -40,7 +51,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for group in (running, executing, queries, batches, reports, control, flows, serving, engine):
+for group in (running, working, executing, queries, batches, reports, control, flows, serving, engine):
     app.add_typer(group.commands)
 
 

@@ -140,3 +140,25 @@ DropLast = Annotated[
     int | None,
     typer.Option(min=1, metavar="N", help="Ask again for the last N replies that your own code was given."),
 ]
+RepoPath = Annotated[
+    str | None,
+    typer.Option(
+        "--repo", metavar="PATH", help="Work in a private copy of this git repository, and leave a branch."
+    ),
+]
+Protect = Annotated[
+    list[str] | None, typer.Option(metavar="PATTERN", help="Files that must not change, such as tests/.")
+]
+Link = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="PATH", help="An untracked path to read. By default: virtual environments and node_modules."
+    ),
+]
+Setup = Annotated[str | None, typer.Option(metavar="COMMAND", help="Prepares the copy, such as `npm ci`.")]
+Writable = Annotated[
+    list[str] | None, typer.Option(metavar="PATH", help="A path outside the copy that commands may write.")
+]
+PassEnv = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="A secret variable that commands may read.")
+]

@@ -193,6 +193,45 @@ class Gain(ReadModel):
     """What was left out of the start, and the patterns that fit no file."""
 
 
+class ItemChange(ReadModel):
+    """What became of an item that could change the files, such as a plan's task."""
+
+    path: str
+    index: int
+    """From 1, among the items of this run."""
+    id: str | None
+    """A task's id in its plan."""
+    title: str
+    passed: bool
+    summary: str
+    reason: str | None
+    """Why it did not pass."""
+    check_held_before: bool | None
+    """True if the check could not show that the task was done. Null if the check was not run before it."""
+    commit: str | None
+
+
+class Repository(ReadModel):
+    """The result of a flow with `repo`."""
+
+    repo: str
+    branch: str | None = None
+    """Null until there is a commit."""
+    start_commit: str
+    commits: int = 0
+    files_changed: int = 0
+    sandboxed: bool
+    had_uncommitted_edits: bool = False
+    """They are in `start_commit`, the branch's first."""
+    files: list[str] = []
+    """The first 50."""
+    test_settings: list[str] = []
+    """The changed files that can configure tests."""
+    notes: list[str] = []
+    """What was left out of the start, and the patterns that fit no file."""
+    items: list[ItemChange] = []
+
+
 class IterationStats(ReadModel):
     iteration: int
     reached: int
@@ -232,6 +271,14 @@ class Approval(ReadModel):
     """What the steps after it will use. Empty where the flow does not tell."""
 
 
+class Reported(ReadModel):
+    """What coding agents with their own sign-in say that they used. Rondel has not seen these calls."""
+
+    usd: Money | None
+    input_tokens: int
+    output_tokens: int
+
+
 class CostSummary(ReadModel):
     usd: Money | None
     """Null if any answered call has no price."""
@@ -249,6 +296,8 @@ class CostSummary(ReadModel):
     """What a replay, a fork or `reuse` did not pay again."""
     may_be_incomplete: bool = False
     """The user's own code may have made calls that were not metered. The run's `warnings` say where."""
+    reported: Reported | None = None
+    """Not part of `usd`."""
 
 
 class Comparison(ReadModel):
@@ -336,6 +385,7 @@ class RunStatus(RunSummary):
     steers: list[SteerStatus] = []
     program: ProgramStatus | None = None
     gains: list[Gain] = []
+    repository: Repository | None = None
 
 
 class ForkPreview(ReadModel):
@@ -420,6 +470,7 @@ class Cost(ReadModel):
     saved_usd: Money = Decimal(0)
     reused_usd: Money = Decimal(0)
     may_be_incomplete: bool = False
+    reported: Reported | None = None
     total_calls: int
     """All of them, even if `calls` is one page."""
     total_runs: int
@@ -454,7 +505,7 @@ EventType = Literal[
     "turn_started", "turn_ended", "text", "text_withdrawn", "attempt_failed", "call_ended",
     "budget_spent", "failure_passed_over", "approval_requested", "approval_answered",
     "replay_differed", "program_ended", "repository_opened", "try_ended", "best_changed", "warning",
-    "sleep_started",
+    "sleep_started", "item_settled", "branch_moved",
 ]  # fmt: skip
 
 

@@ -40,6 +40,8 @@ class CallEnding:
     """What the function changed in its arguments, in the form in which a replay makes those changes."""
     shared: list[Any] = field(default_factory=list)
     """Where the result and the arguments hold one and the same object, so that a replay gives no mere copy."""
+    edits: tuple[str, str] | None = None
+    """The trees of the repository's copy before and after the call, if they differ."""
     obstacle: str | None = None
     """Why a replay of this call could be wrong, if it could."""
 
@@ -100,6 +102,13 @@ class StepServices(Protocol):
         """Whether the step's code has ended, or has been given up."""
 
 
+class FileHistory(Protocol):
+    def tree_now(self) -> str: ...
+
+    def redo(self, before: str, after: str) -> None:
+        """Make the files that differ between two trees as they are in the second."""
+
+
 @dataclass
 class Invocation:
     run_id: str
@@ -116,7 +125,9 @@ class Invocation:
     folder: Path | None = None
     """For a file tool: the only folder that it may read or write."""
     workspace: Path | None = None
-    """In an `optimize` of a repository: the try's copy."""
+    """The copy of a repository in which the call works, if there is one."""
+    files: FileHistory | None = None
+    """That copy's files, if the call may change them."""
     abandoned: Future[None] = field(default_factory=Future)
     """Becomes done when nobody waits for the call's result any more, as after a timeout."""
     is_check: bool = False
@@ -162,6 +173,24 @@ class Function:
 
 
 FunctionTable = Mapping[str, Function]
+RUN_COMMAND = Function(
+    lambda _: Returned("Error: this step has no copy of a repository to run a command in."),
+    lambda: {
+        "description": "Run a shell command in the repository, and see its exit status and the end of its output.",
+        "parameters": {
+            "type": "object",
+            "properties": {
+                "command": {"type": "string"},
+                "timeout": {
+                    "type": "integer",
+                    "description": "In seconds: 120 unless given, and at most 1800.",
+                },
+            },
+            "required": ["command"],
+        },
+    },
+)
+"""The built-in tool. Where a step has a copy, the worker puts the real call in its place."""
 
 
 def idempotency_key_for(run_id: str, stamp: str, address: str) -> str:

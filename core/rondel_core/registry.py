@@ -21,8 +21,10 @@ from cachetools import FIFOCache, LRUCache
 from rondel_core.errors import StepError, did_you_mean
 from rondel_core.flow.binding import names_that_bind
 from rondel_core.flow.model import Flow
+from rondel_core.flow.parts import COMMAND_TOOL
+from rondel_core.flow.queries import has_a_repository
 from rondel_core.flow.sameness import is_same_program
-from rondel_core.functions import Function, FunctionTable
+from rondel_core.functions import RUN_COMMAND, Function, FunctionTable
 from rondel_core.messages.submission import App, Submission
 from rondel_core.module_names import ModuleName
 
@@ -93,10 +95,10 @@ class Registry:
     def has_loaded(self, module: ModuleName) -> bool:
         return any(module.closeness(each) for each in self._loaded)
 
-    def remember(self, run_id: str, program: Program) -> None:
+    def remember(self, run_id: str, flow: Flow, program: Program) -> None:
         """Keep a program that this process has started, for the run and its forks, until newer ones push it out."""
         with self._lock:
-            self._started_here[run_id, program.flow.digest()] = program
+            self._started_here[run_id, flow.digest()] = program
 
     def use(self, run_id: str, program: Program | None) -> None:
         """Say which program this process runs for a run. None ends that."""
@@ -121,6 +123,8 @@ class Registry:
                     return program.functions[name]
             if found := self._find_marked(name, app):
                 return found
+            if name == COMMAND_TOOL and has_a_repository(flow):
+                return RUN_COMMAND
             has_changed = program and program.flow.digest() != digest
             code = "FLOW_CHANGED" if has_changed else "FUNCTION_NOT_FOUND"
             raise StepError(self._why_not_found(name, app, program if has_changed else None), code=code)
@@ -201,6 +205,8 @@ class Registry:
             )
         if app.flow_name:
             return f"The function `{name}`{flow} is not loaded. Name its module with --app."
+        if name == COMMAND_TOOL:
+            return f"The tool `{name}` runs commands in a copy of a repository. Add `repo: .` to the flow."
         modules = f" from {' or '.join(app.modules)}" if app.modules else ""
         return (
             f"The flow needs the function `{name}`{modules}, which is not loaded."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -88,6 +89,14 @@ def decode_as(data: bytes, subject: str, encoding: str | None) -> Decoded:
     return Decoded(
         text.replace("\0", ""), None if is_certain else name, before.count("\n") + 1 if nul else None
     )
+
+
+def encoding_of(data: bytes, subject: str) -> str:
+    """UTF-8 if the data is valid as that, and otherwise its likeliest encoding."""
+    with suppress(UnicodeDecodeError):
+        data.decode()
+        return "utf-8"
+    return _detected_encoding(data, subject)
 
 
 def _detected_encoding(data: bytes, subject: str) -> str:

@@ -1,4 +1,4 @@
-"""The private clone of one `optimize` loop, which holds every try's files.
+"""The private clone of a run, or of one `optimize` loop, which holds the files that each step left.
 
 Only the result's branch is written back to the user's repository.
 """
@@ -18,8 +18,9 @@ from tempfile import TemporaryDirectory
 from rondel_core.private_files import private_folder
 from rondel_repositories.checkouts import Checkout
 from rondel_repositories.git import Git, GitError, escaped, pathspecs
+from rondel_repositories.mirroring import remove
 
-_NEVER_COMMITTED = ("__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/")
+NEVER_COMMITTED = ("__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/")
 _FETCH = (
     *("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--recurse-submodules=no"),
     "--upload-pack=git -c uploadpack.allowAnySHA1InWant=true upload-pack",
@@ -34,19 +35,11 @@ def _short(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def remove(folder: Path) -> None:
-    """Remove a folder if it exists, even if it holds read-only folders."""
-    with (
-        suppress(FileNotFoundError),
-        TemporaryDirectory(dir=folder.parent, ignore_cleanup_errors=True) as bin,
-    ):
-        folder.rename(Path(bin) / "removed")
-
-
 class Clone:
-    def __init__(self, home: Path, run_id: str, stamp: str, loop: str) -> None:
+    def __init__(self, home: Path, run_id: str, stamp: str, loop: str = "", *, name: str = "") -> None:
+        """`loop` is the path of an `optimize` with a repository of its own. `name` gives the folder's name instead."""
         self._run_id = run_id
-        self.folder = folder_of_run(home.absolute(), run_id, stamp) / _short(loop)
+        self.folder = folder_of_run(home.absolute(), run_id, stamp) / (name or _short(loop))
         self.git_dir, self.copies = self.folder / "clone.git", self.folder / "copies"
         self.git = Git(self.git_dir, {"GIT_DIR": str(self.git_dir)})
 
@@ -56,7 +49,11 @@ class Clone:
             users, ours = replace(checkout.git, lock=lock), Git(built, {"GIT_DIR": str(built)}, lock=lock)
             users("clone", "--quiet", "--bare", "--template=", ".", built)
             (built / "info").mkdir(exist_ok=True)
-            ignored = [*_NEVER_COMMITTED, *(f"/{escaped(link)}" for link in checkout.links)]
+            ignored = [
+                *_ignored_by_user(checkout),
+                *NEVER_COMMITTED,
+                *(f"/{escaped(link)}" for link in checkout.links),
+            ]
             (built / "info" / "exclude").write_bytes(os.fsencode("\n".join(ignored) + "\n"))
             tree, start = _tree_of_files(users, built), checkout.head
             if tree != ours("rev-parse", f"{start}^{{tree}}"):
@@ -76,14 +73,37 @@ class Clone:
                 is_object = Path(source).is_relative_to(original.git_dir / "objects")
                 (os.link if is_object else shutil.copy)(source, target)
 
-        with self._building() as (built, _):
-            ignore = shutil.ignore_patterns("*.lock")
-            shutil.copytree(original.git_dir, built, copy_function=link_or_copy, ignore=ignore)
+        with self.locked("inherit"):
+            if self.git_dir.is_dir():
+                return
+            with self._building() as (built, _):
+                ignore = shutil.ignore_patterns("*.lock")
+                shutil.copytree(original.git_dir, built, copy_function=link_or_copy, ignore=ignore)
 
     def commit(self, tree: str, parent: str, message: str) -> str:
         commit = self.git("commit-tree", tree, "-p", parent, stdin=message)
         self.git("update-ref", f"refs/rondel/tries/{commit}", commit)
         return commit
+
+    def tree_of(self, commit: str) -> str:
+        return self.git("rev-parse", f"{commit}^{{tree}}")
+
+    def read(self, tree: str, path: str) -> bytes:
+        return os.fsencode(self.git("cat-file", "blob", f"{tree}:{path}", whole=True))
+
+    def with_file(self, tree: str, path: str, content: bytes) -> str:
+        """Give a tree like `tree`, in which a plain file has this content."""
+        mode = (
+            "100755"
+            if self.git("ls-tree", tree, "--", f":(literal){path}").startswith("100755")
+            else "100644"
+        )
+        blob = self.git("hash-object", "-w", "--no-filters", "--stdin", stdin=os.fsdecode(content))
+        with TemporaryDirectory(dir=self.folder) as scratch:
+            git = replace(self.git, env={**self.git.env, "GIT_INDEX_FILE": f"{scratch}/index"})
+            git("read-tree", tree)
+            git("update-index", "--add", "--replace", "--cacheinfo", mode, blob, path)
+            return git("write-tree")
 
     def changed(self, old: str, new: str, patterns: Sequence[str] = (), prefix: str = "") -> list[str]:
         """The paths that differ between `old` and `new`. A renamed file is listed under both its names."""
@@ -139,6 +159,14 @@ class Clone:
             built.rename(self.git_dir)
 
 
+def _ignored_by_user(checkout: Checkout) -> list[str]:
+    """The patterns that the user ignores outside `.gitignore`: for all repositories, and for this one."""
+    usual = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git", "ignore")
+    everywhere = checkout.git("config", "--path", "--default", usual, "core.excludesFile")
+    files = (Path(checkout.top, everywhere), Path(checkout.git_folder, "info", "exclude"))
+    return [line for file in files if file.is_file() for line in os.fsdecode(file.read_bytes()).splitlines()]
+
+
 def _tree_of_files(users: Git, clone: Path) -> str:
     """Write the user's tracked files, as they are on disk, into the clone as a tree, and return its id.
 
@@ -154,6 +182,9 @@ def _tree_of_files(users: Git, clone: Path) -> str:
         "GIT_ALTERNATE_OBJECT_DIRECTORIES": '"{}"'.format(objects.replace("\\", "\\\\").replace('"', '\\"')),
     }
     staging = replace(users, env={name: str(value) for name, value in env.items()})
+    # `assume-unchanged` only spares git a look at a file. An edit to one is still the user's.
+    if assumed := [each[2:] for each in staging.paths("ls-files", "-v") if each[0].islower()]:
+        staging("update-index", "--no-assume-unchanged", "-z", "--stdin", stdin="\0".join(assumed))
     staging("add", "--update")
     tree = staging("write-tree")
     # A file that the user only staged is in no commit, so the clone may lack it. Pack such objects too.

@@ -1,4 +1,4 @@
-"""The folders in which tries are made and measured: one for each candidate, and one for measuring.
+"""The folders in which steps work: one for a flow, one for each candidate of an `optimize`, and one for measuring.
 
 A copy is reset for each use, which rewrites only the files that differ. It has a `.git` of its own, so
 that a coding agent finds a repository there and can harm no other. Rondel never reads that one.
@@ -6,27 +6,67 @@ that a coding agent finds a repository there and can harm no other. Rondel never
 
 from __future__ import annotations
 
+import hashlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from rondel_core import limits
 from rondel_core.errors import StepError
 from rondel_core.redaction import holds_secret, redact_content
+from rondel_repositories import links
 from rondel_repositories.checkouts import Checkout
-from rondel_repositories.clones import Clone, remove
-from rondel_repositories.git import Git, GitError
+from rondel_repositories.clones import NEVER_COMMITTED, Clone
+from rondel_repositories.git import Git, GitError, escaped, pathspecs
+from rondel_repositories.mirroring import mirror, remove
+
+_MANIFESTS = (
+    *(
+        "package.json",
+        "package-lock.json",
+        "npm-shrinkwrap.json",
+        "pnpm-lock.yaml",
+        "pnpm-workspace.yaml",
+        "*.lock",
+    ),
+    *("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt", "Pipfile", "environment.yml"),
+    *(
+        "Cargo.toml",
+        "go.mod",
+        "go.sum",
+        "CMakeLists.txt",
+        "CMakePresets.json",
+        "meson.build",
+        "conanfile.*",
+        "vcpkg.json",
+    ),
+    *("Gemfile", "composer.json", "pom.xml", "build.gradle*", "mix.exs", "*.csproj"),
+)
 
 
 class Copy:
-    def __init__(self, clone: Clone, checkout: Checkout, name: str, owner: str) -> None:
-        """`owner` identifies the try or the sample that will use this copy."""
-        self._clone, self.checkout, self._name, self._owner = clone, checkout, name, owner
+    def __init__(
+        self, clone: Clone, checkout: Checkout, name: str, owner: str, *, shares_links: bool
+    ) -> None:
+        """`owner` identifies the item, try or sample that will use this copy.
+
+        Unless it `shares_links`, which only a sandbox makes safe, it gets its own copies of the borrowed paths.
+        """
+        self.clone, self.checkout, self._name, self._owner = clone, checkout, name, owner
+        self.shares_links = shares_links
         self.top = clone.copies / name
         self.folder = self.top / checkout.prefix
-        self._index, self._state = clone.copies / f"{name}.index", clone.copies / f"{name}.state"
+        self._index, self._state = self._beside("index"), self._beside("state")
+        self._touched = self._beside("touched")
+        """Exists if a model has had a free hand here, and so may have changed files that git ignores."""
+        self._stash, self._stashed = self._beside("prepared"), self._beside("prepared.list")
+        """What `setup` left, and a list of its paths after a line that says for which manifests it ran."""
+        self.shadows, self.scratch_home = self._beside("links"), self._beside("home")
+
+    def _beside(self, what: str) -> Path:
+        return self.clone.copies / f"{self._name}.{what}"
 
     def place_of(self, path: Path) -> Path:
         """Map a path in the user's checkout to the same path in this copy. Other paths are returned
@@ -38,42 +78,121 @@ class Copy:
         return path
 
     def provide(
-        self, commit: str, files: str | None = None, *, to_change: bool = False, afresh: bool = False
+        self,
+        commit: str,
+        files: str | None = None,
+        *,
+        to_change: bool = False,
+        afresh: bool = False,
+        for_model: bool = False,
     ) -> None:
         """Make the copy hold the tree `files`, or by default the files of `commit`.
 
-        `to_change` says that the caller will edit the copy. `afresh` forces a reset, which also removes the
-        files that git ignores.
+        `to_change` says that the caller may edit the copy. `afresh` forces a reset of the files that git ignores
+        too. So does the first use after a model's edits that is not itself `for_model`, so that a check sees
+        only what will be committed.
         """
         with self._git() as git:
-            if afresh:
+            if afresh or (self._touched.exists() and not for_model):
                 self._state.unlink(missing_ok=True)
+                self._touched.unlink(missing_ok=True)
             owner, _, held = (self._state.read_text() if self._state.exists() else "").rpartition("\n")
             if (owner, held) != (self._owner, files or commit) or not self.top.is_dir():
                 self._state.unlink(missing_ok=True)
                 try:
-                    self._reset(git, commit, files or commit, keep_ignored=owner == self._owner)
-                except (GitError, OSError):  # The last try left something that cannot be cleaned in place.
+                    self._reset(
+                        git, commit, files or commit, keep_ignored=bool(held) and owner == self._owner
+                    )
+                except (GitError, OSError):  # The last step left something that cannot be cleaned in place.
                     remove(self.top)
                     self._index.unlink(missing_ok=True)
                     self._reset(git, commit, files or commit, keep_ignored=False)
+            if for_model and to_change:
+                self._touched.touch()
             self._state.write_text(f"{self._owner}\n{'changing' if to_change else files or commit}")
 
-    def snapshot(self) -> str:
-        """Store the copy's files in the clone, and return the id of their tree."""
-        with self._git() as git, self._without_links():
-            changed = git.paths("ls-files", "--modified", "--others", "--exclude-standard")
+    def prepare(self, setup: str, run_setup: Callable[[], None], commit: str, files: str | None) -> None:
+        """Run `setup` in a copy that has just been provided, unless it has run for these manifests.
+
+        The untracked files that it leaves are kept aside, and each later reset puts them back.
+        """
+        with self._git() as git:
+            manifests = git("ls-files", "--stage", "--", *pathspecs(_MANIFESTS, ""))
+            wanted = hashlib.sha256(os.fsencode(f"{setup}\n{manifests}")).hexdigest()
+            if self._prepared()[0] == wanted:
+                return
+            state = self._state.read_text()
+            for stale in (self._state, self._stashed, self._stash):
+                remove(stale)
+            self._reset(git, commit, files or commit, keep_ignored=False)
+            run_setup()
+            left = (path.rstrip("/") for path in git.paths("ls-files", "--others", "--directory"))
+            left_here = [path for path in left if not _is_among(path, self.checkout.borrowed)]
+            for path in left_here:
+                mirror(self.top / path, self._stash / path)
+            self._beside("unfinished").write_bytes(os.fsencode("\0".join([wanted, *left_here])))
+            self._beside("unfinished").replace(self._stashed)
+            self._reset(git, commit, files or commit, keep_ignored=False)
+            self._state.write_text(state)
+
+    def snapshot(self, *, is_last: bool = True) -> str:
+        """Store the copy's files in the clone, and return the id of their tree. With `is_last`, no edit follows."""
+        with self._git() as git:
+            kept_out = [*self.checkout.borrowed, *self._prepared()[1]]
+            listed = git.paths(
+                "ls-files", "--modified", "--others", "--exclude-standard", *_excluding(self._prepared()[1])
+            )
+            changed = [path for path in dict.fromkeys(listed) if not _is_among(path, kept_out)]
             self._require_storable(changed)
-            for path in changed:
+            for path in (each for each in changed if links.is_inside(self.top / each, self.top)):
                 self._take_out_new_secrets(git, path)
                 # Git misses an edit of the same size in the same second, unless the file's time is recent.
                 with suppress(FileNotFoundError, NotADirectoryError):
                     os.utime(self.top / path, follow_symlinks=False)
             if changed:
-                git("add", "--all")
+                gone = {path for path in changed if not _is_a_file_in(self.top, path)}
+                for flags, paths in (
+                    (("--force-remove",), gone),
+                    (("--add", "--replace"), [each for each in changed if each not in gone]),
+                ):
+                    if paths:
+                        git("update-index", *flags, "-z", "--stdin", stdin="\0".join(paths))
             tree = git("write-tree")
-            self._state.write_text(f"{self._owner}\n{tree}")
+            if is_last:
+                self._state.write_text(f"{self._owner}\n{tree}")
         return tree
+
+    def ignored_files(self) -> list[str]:
+        """What steps have left here that git ignores, and so is in no snapshot. A folder is named as a whole."""
+        with self._git() as git:
+            found = git.paths(
+                "ls-files",
+                "--others",
+                "--ignored",
+                "--exclude-standard",
+                "--directory",
+                "--no-empty-directory",
+            )
+        not_ours = [*self.checkout.borrowed, *self._prepared()[1]]
+        return [path for path in found if not (_is_among(path, not_ours) or path.endswith(NEVER_COMMITTED))]
+
+    def take_from(self, tree: str, paths: Sequence[str]) -> None:
+        """Make these paths as they are in `tree`. Those that it lacks are removed. Call `snapshot` afterwards."""
+        with self._git() as git:
+            self._state.write_text(f"{self._owner}\nchanging")
+            there = set(git.paths("ls-tree", "-r", "--name-only", tree))
+            for path in (self.top / each for each in paths if each not in there):
+                if links.is_inside(path, self.top):
+                    remove(path)
+            if wanted := [f":(literal){path}" for path in paths if path in there]:
+                from_stdin = ("--pathspec-from-file=-", "--pathspec-file-nul")
+                git("restore", f"--source={tree}", "--worktree", *from_stdin, stdin="\0".join(wanted))
+
+    def _prepared(self) -> tuple[str | None, list[str]]:
+        key, *paths = (
+            os.fsdecode(self._stashed.read_bytes()).split("\0") if self._stashed.exists() else [None]
+        )
+        return key, [path for path in paths if path]
 
     def _take_out_new_secrets(self, git: Git, path: str) -> None:
         """Redact the secrets that a try wrote into a file, so that none reaches a commit, a diff or the
@@ -111,49 +230,60 @@ class Copy:
 
     def _reset(self, git: Git, commit: str, files: str, *, keep_ignored: bool) -> None:
         self.top.mkdir(exist_ok=True)
-        with self._without_links():
-            remove(self.top / ".git")
-            git("read-tree", "--reset", "-u", files)
-            git("clean", "-qffd" if keep_ignored else "-qffdx")
-        own, shared = self.top / ".git", self._clone.git_dir
-        Git(self.top, lock=git.lock)("init", "--quiet", "--template=", f"--object-format={_hash_of(commit)}")
+        prepared, checkout = self._prepared()[1], self.checkout
+        if self.shares_links:
+            links.take_back(checkout, self.top)
+        remove(self.top / ".git")
+        git("read-tree", "--reset", "-u", files)
+        git("clean", "-qffd" if keep_ignored else "-qffdx", *_excluding([*prepared, *checkout.links]))
+        for path in (
+            each for each in prepared if not keep_ignored and links.is_inside(self.top / each, self.top)
+        ):
+            mirror(self._stash / path, self.top / path)
+        if self.shares_links:
+            links.take_back(checkout, self.top)  # Git has just put a submodule's folder, or a pointer, there.
+        links.lend(checkout, self.top, self.shadows, shares=self.shares_links)
+        own, shared, its_git = self.top / ".git", self.clone.git_dir, Git(self.top, lock=git.lock)
+        its_git("init", "--quiet", "--template=", f"--object-format={_hash_of(commit)}")
         (own / "objects" / "info" / "alternates").write_bytes(os.fsencode(shared / "objects"))
         (own / "HEAD").write_text(f"{commit}\n")
         shutil.copy2(self._index, own / "index")
         shutil.copytree(shared / "info", own / "info")
+        with (own / "info" / "exclude").open("ab") as exclude:
+            exclude.write(os.fsencode("".join(f"/{escaped(path)}\n" for path in prepared)))
         with suppress(FileNotFoundError):
             shutil.copy(shared / "shallow", own)
-
-    @contextmanager
-    def _without_links(self) -> Iterator[None]:
-        """Remove the copy's links to the user's untracked paths, and put them back after the block.
-
-        Git then neither commits a link, whatever `.gitignore` says, nor deletes files through one.
-        """
-        for link in (self.top / each for each in self.checkout.links):
-            if not link.parent.resolve().is_relative_to(self.top.resolve()):
-                continue  # A try replaced the link's parent folder with a link that leads out of the copy.
-            link.unlink(missing_ok=True) if link.is_symlink() or not link.is_dir() else remove(link)
-        yield
-        for each in self.checkout.links:
-            if (link := self.top / each).parent.resolve().is_relative_to(self.top.resolve()):
-                link.parent.mkdir(parents=True, exist_ok=True)
-                link.symlink_to(Path(self.checkout.top, each))
+        if checkout.large_files:
+            its_git("update-index", "--skip-worktree", "-z", "--stdin", stdin="\0".join(checkout.large_files))
 
     @contextmanager
     def _git(self) -> Iterator[Git]:
-        if not self._clone.git_dir.is_dir():
-            raise GitError(f"This run's private clone is gone from {self._clone.folder}. Start a new run.")
-        with self._clone.locked(self._name) as lock:
-            self._clone.copies.mkdir(exist_ok=True)
+        if not self.clone.git_dir.is_dir():
+            raise GitError(f"This run's private clone is gone from {self.clone.folder}. Start a new run.")
+        with self.clone.locked(self._name) as lock:
+            self.clone.copies.mkdir(exist_ok=True)
             # Any lock on the index is stale, since this process holds the copy's lock.
             Path(f"{self._index}.lock").unlink(missing_ok=True)
             places = {
-                "GIT_DIR": self._clone.git_dir,
+                "GIT_DIR": self.clone.git_dir,
                 "GIT_WORK_TREE": self.top,
                 "GIT_INDEX_FILE": self._index,
             }
             yield Git(self.top, {name: str(path) for name, path in places.items()}, lock=lock)
+
+
+def _excluding(paths: Sequence[str]) -> list[str]:
+    return [f"--exclude=/{escaped(path)}" for path in paths]
+
+
+def _is_among(path: str, others: Sequence[str]) -> bool:
+    return not {str(each) for each in (PurePosixPath(path), *PurePosixPath(path).parents)}.isdisjoint(others)
+
+
+def _is_a_file_in(top: Path, path: str) -> bool:
+    """Whether git can store the path: it is a file or a symbolic link, and no folder above it is a link."""
+    file = top / path
+    return (file.is_symlink() or file.is_file()) and file.parent.resolve() == (top.resolve() / path).parent
 
 
 def _hash_of(commit: str) -> str:

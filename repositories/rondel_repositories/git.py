@@ -37,7 +37,8 @@ class Git:
     dies first.
     """
 
-    def __call__(self, *arguments: str | Path, stdin: str = "") -> str:
+    def __call__(self, *arguments: str | Path, stdin: str = "", whole: bool = False) -> str:
+        """Give what git printed. Unless `whole`, its last newline is left out."""
         settings, ours = (_SETTINGS, {}) if self.is_users else (_SETTINGS + _OUR_SETTINGS, _OUR_ENV)
         inherited = {
             name: value
@@ -54,12 +55,12 @@ class Git:
                 start_new_session=True,  # Ctrl-C is for the worker, which stops in good order.
             )
         except FileNotFoundError:
-            raise GitError("`optimize` needs the program `git` for a repository. Install it.") from None
+            raise GitError("Work on a repository needs the program `git`. Install it.") from None
         if done.returncode:
             raise GitError(
                 f"`git {arguments[0]}` failed: {done.stderr.decode(errors='replace').strip()[-500:]}"
             )
-        return os.fsdecode(done.stdout).removesuffix("\n")
+        return os.fsdecode(done.stdout).removesuffix("" if whole else "\n")
 
     def paths(self, command: str, *arguments: str) -> list[str]:
         return self(command, "-z", *arguments).split("\0")[:-1]
@@ -72,7 +73,7 @@ def pathspecs(patterns: Sequence[str], prefix: str) -> list[str]:
     """
     specs = []
     for pattern in (each.rstrip("/") for each in patterns):
-        rooted = pattern.removeprefix("./") if "/" in pattern else f"**/{pattern}"
+        rooted = pattern.removeprefix("./").lstrip("/") if "/" in pattern else f"**/{pattern}"
         specs += [f":(top,glob){escaped(prefix)}{rooted}{ending}" for ending in ("", "/**")]
     return specs
 

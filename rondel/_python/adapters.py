@@ -89,9 +89,11 @@ def idempotency_key() -> str:
 
 
 def workspace() -> Path:
-    """Inside an `optimize` of a repository: the folder that holds this try's files."""
+    """The folder of the private copy in which a function works, in a flow or an `optimize` with `repo`."""
     if (invocation := CURRENT.get()) is None or invocation.workspace is None:
-        raise InputError("workspace() works only in a function or a tool inside an `optimize` with `repo`.")
+        raise InputError(
+            "workspace() works only in a function or a tool inside a flow or an `optimize` with `repo`."
+        )
     return invocation.workspace
 
 

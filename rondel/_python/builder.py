@@ -14,6 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from rondel._python.adapters import as_tool, faults_of, identifier, keyword_function
 from rondel._python.agent_settings import AgentSettings
 from rondel._python.mcp import MCP
+from rondel_client.submit.preparing import RepoOption, repo_data
 from rondel_client.submit.user_code import CompiledFlow, FlowName
 from rondel_core.errors import InputError
 from rondel_core.flow.mcp_names import OWN, PREFIX, mcp_name
@@ -124,6 +125,13 @@ class Builder:
         name: FlowName | None,
     ) -> CompiledFlow:
         return CompiledFlow(load_flow(flow, "native"), self.functions, variables, name)
+
+
+def repo_of(given: RepoOption | None) -> Data | None:
+    if given is None:
+        return None
+    keys = repo_data(given)
+    return keys | {"path": literal(keys.get("path", "."))}
 
 
 def _parsed(adapter: TypeAdapter[Any], data: Any) -> Any:

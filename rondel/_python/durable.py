@@ -13,13 +13,14 @@ from dataclasses import replace
 from typing import Any, Literal, TypedDict, overload
 
 from rondel._python.adapters import name_of, settled
-from rondel._python.builder import Builder
+from rondel._python.builder import Builder, repo_of
 from rondel._python.flow_result import FlowResult
 from rondel._python.flows import finished, submitted
 from rondel._python.runtime import Runtime, runtime
 from rondel._sync_client import Run
 from rondel_client.submit import user_code
 from rondel_client.submit.new_run import NewRun
+from rondel_client.submit.preparing import RepoOption
 from rondel_client.submit.user_code import CompiledFlow
 from rondel_core.errors import InputError, RondelError
 from rondel_core.functions import CURRENT, Function, Invocation, Returned
@@ -55,9 +56,16 @@ class Durable:
     After a crash the function starts again from its first line, and its recorded calls are replayed.
     """
 
-    def __init__(self, function: Callable[..., Any], budget: Mapping[str, Any] | None, verbose: bool) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        budget: Mapping[str, Any] | None,
+        verbose: bool,
+        repo: RepoOption | None = None,
+    ) -> None:
         functools.update_wrapper(self, function)
         self._function, self._budget, self._verbose = function, budget and dict(budget), verbose
+        self._repo = repo
         self._module = user_code.enclosing_module()
 
     def start(
@@ -127,6 +135,7 @@ class Durable:
             "name": name,
             "open_scope": True,
             "budget": self._budget,
+            "repo": repo_of(self._repo),
             "steps": [step | {"save_as": False}],
         }
         compiled = builder.finish(flow, {}, user_code.name_in_module(self, self._module))
@@ -153,6 +162,10 @@ class Durable:
 
     def _call_in_this_step(self, invocation: Invocation, args: Any, kwargs: Any) -> Any:
         """Call the function as a part of the step that is running, with its marked functions recorded."""
+        if self._repo is not None and invocation.workspace is None:
+            raise InputError(
+                f"`{name_of(self._function)}` has a `repo`, so it needs a run of its own. Call its `start`."
+            )
         inner = invocation if invocation.is_durable else replace(invocation, is_durable=True)
 
         @contextmanager
@@ -184,13 +197,21 @@ def _value_of(run: FlowResult) -> Any:
 def durable(function: Callable[..., Any], /) -> Durable: ...
 @overload
 def durable(
-    *, budget: Mapping[str, Any] | None = None, verbose: bool = True
+    *, budget: Mapping[str, Any] | None = None, verbose: bool = True, repo: RepoOption | None = None
 ) -> Callable[[Callable[..., Any]], Durable]: ...
-def durable(function: Any = None, /, *, budget: Mapping[str, Any] | None = None, verbose: bool = True) -> Any:
+def durable(
+    function: Any = None,
+    /,
+    *,
+    budget: Mapping[str, Any] | None = None,
+    verbose: bool = True,
+    repo: RepoOption | None = None,
+) -> Any:
     """Decorate a function so that each call of it is a run, which survives a crash.
 
     Its calls of models are billed, capped and replayed, whichever library makes them. Put its side effects in
-    functions that are marked with `@rondel.function`.
+    functions that are marked with `@rondel.function`. With `repo`, `rondel.workspace()` is a private copy of
+    that git repository, and what the function leaves there is committed to a branch.
     """
-    mark = functools.partial(Durable, budget=budget, verbose=verbose)
+    mark = functools.partial(Durable, budget=budget, verbose=verbose, repo=repo)
     return mark if function is None else mark(function)

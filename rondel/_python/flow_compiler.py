@@ -11,7 +11,7 @@ from typing import Any
 from rondel._python import handlers
 from rondel._python.adapters import listed, name_of
 from rondel._python.agents import Agent
-from rondel._python.builder import UNSEEN, Data
+from rondel._python.builder import UNSEEN, Data, repo_of
 from rondel._python.patterns import (
     Discussion,
     FlowSettings,
@@ -48,6 +48,7 @@ def compile_flow(flow: FlowSettings, llm: str | None = None) -> CompiledFlow:
         "model": model and literal(model),
         "budget": flow.budget,
         "max_wait": flow.max_wait,
+        "repo": repo_of(flow.repo),
         "steps": compiler.body(flow),
     }
     name = user_code.name_in_module(flow, flow._module)
@@ -67,6 +68,7 @@ def _list_named(over: str) -> str:
 class _Compiler(TaskCompiler):
     def __init__(self, flow: FlowSettings) -> None:
         super().__init__(flow)
+        self._has_repo = flow.repo is not None
         self._loop_ids: dict[int, str] = {}
         """The step id of each loop that has been compiled, by the `id()` of its pattern object."""
 
@@ -194,7 +196,7 @@ class _Compiler(TaskCompiler):
         if given.start is not None:
             loop["start"] = f"{HIDDEN_PREFIX}{step_id}_start"
             self.variables[loop["start"]] = given.start
-        elif loop["repo"] is None:
+        elif loop["repo"] is None and not self._has_repo:
             loop["start"] = "previous_result ?? input"
         return [{"id": step_id, "optimize": loop, "listed": False, "save_as": f"{step_id}_output"}]
 

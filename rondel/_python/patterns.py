@@ -96,6 +96,7 @@ class FlowSettings:
         llm: str | None = None,
         budget: Mapping[str, Any] | None = None,
         max_wait: str | float | None = None,
+        repo: str | os.PathLike[str] | Mapping[str, Any] | None = None,
         verbose: bool = True,
         description: str | None = None,
         hooks: WorkflowHooksConfig | Mapping[str, Callable[..., Any]] | None = None,
@@ -113,6 +114,7 @@ class FlowSettings:
         self.llm = llm
         self.budget = dict(budget) if budget else None
         self.max_wait = max_wait
+        self.repo = repo
         self._module = user_code.enclosing_module()
 
 
@@ -373,6 +375,10 @@ def optimize(
     only: str | Sequence[str] = (),
     protect: str | Sequence[str] = (),
     link: str | Sequence[str] = (),
+    setup: str | None = None,
+    writable: str | Sequence[str] = (),
+    pass_env: str | Sequence[str] = (),
+    sandbox: bool | Sequence[str] = True,
     require: Handler | str | None = None,
     minimize: Handler | str | None = None,
     maximize: Handler | str | None = None,
@@ -387,11 +393,18 @@ def optimize(
 ) -> OptimizePattern:
     """Improve a git repository or a text, keeping only the tries that measure better.
 
-    With neither `repo` nor `start`, the text is the last step's output, or else the run's input.
+    With neither `repo` nor `start`, it improves the files of the flow's `repo`. If the flow has none, it improves
+    the last step's output, or else the run's input.
     """
     paths = {"only": list(listed(only)), "protect": list(listed(protect)), "link": list(listed(link))}
     options = {"samples": samples, "candidates": candidates, "max_iterations": max_iterations, **paths}
     options |= {"patience": patience, "min_gain": min_gain, "budget": budget and dict(budget)}
+    options |= {
+        "setup": setup,
+        "writable": list(listed(writable)),
+        "pass_env": list(listed(pass_env)),
+        "sandbox": sandbox,
+    }
     options["repo"] = None if repo is None else os.fspath(repo)
     scoring = {"require": require, "minimize": minimize, "maximize": maximize}
     return OptimizePattern(propose, measure, start, scoring, until, options, mends)

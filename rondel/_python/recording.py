@@ -106,6 +106,8 @@ class _Recording:
         return self._invocation.meter.begin_call(self._call, is_awaited=is_awaited)
 
     def replay(self, ending: CallEnding) -> Any:
+        if ending.edits and self._invocation.files:
+            self._invocation.files.redo(*ending.edits)
         ending.value = replay_changes(self._given, ending.changes, ending.value, ending.shared)
         return _value_of(ending)
 
@@ -119,6 +121,7 @@ class _Recording:
             recorded_calls=(*around.recorded_calls, begun.id),
             strand=Strand((begun.id,)),
         )
+        tree = around.files and around.files.tree_now()
         outer = CURRENT.set(inner)
         try:
             yield ending
@@ -129,6 +132,8 @@ class _Recording:
             raise
         finally:
             CURRENT.reset(outer)
+        if tree and around.files and (after := around.files.tree_now()) != tree:
+            ending.edits = tree, after
         try:
             ending.changes, ending.shared = before.changes(), shared_parts(before, ending.value)
         except ValueError as what:

@@ -2,12 +2,12 @@
 
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from git_repositories import git, make_repository
 from rondel import Client, InputError
 from rondel.testing import Reply
 from support import EXAMPLES, eventually, flow
@@ -101,10 +101,10 @@ def test_file_tools_keep_to_their_folder(client, model):
 
 
 @pytest.mark.long
-def test_the_example_repairs_a_function_with_a_commit_for_each_try(cli, model, monkeypatch):
+def test_the_example_repairs_a_function_on_a_branch(cli, model, monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     shutil.copytree(EXAMPLES / "fix-tests" / "project", "project")
-    subprocess.run(["git", "init", "-q", "project"], check=True)
+    make_repository(files={})
 
     def edit(old, new):
         return Reply(tool_calls=[("edit_file", {"path": "median.py", "old": old, "new": new})])
@@ -119,14 +119,8 @@ def test_the_example_repairs_a_function_with_a_commit_for_each_try(cli, model, m
     run = cli.json("run", EXAMPLES / "fix-tests" / "fix.yaml", "--var", "folder=project")
     assert (run["stop_reason"], "2 passed" in run["variables"]["tests"]["stdout"]) == ("passed", True)
     assert ("2 failed" in model.requests[0].prompt, "1 failed" in model.requests[3].prompt) == (True, True)
-    log = subprocess.run(
-        ["git", "-C", "project", "log", "--format=%s"], capture_output=True, text=True
-    ).stdout
-    assert log.splitlines() == [
-        "Try 2: Averaged the middle two.",
-        "Try 1: Sorted the values.",
-        "Before the repair",
-    ]
+    assert "sorted(values)" in git("project", "diff", "main", run["repository"]["branch"])
+    assert git("project", "status", "--porcelain") == ""
 
 
 @pytest.mark.parametrize(

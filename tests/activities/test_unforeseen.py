@@ -172,6 +172,7 @@ def _draw_victims(package, model, seed, count):
     "package", [rondel_activities, rondel_workflows], ids=lambda package: package.__name__
 )
 @pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.long)])
+@pytest.mark.long
 def test_an_exception_at_any_point_loses_no_run_and_no_answer(rondel_env, model, package, seed):
     strikes = 0
     for victim in _draw_victims(package, model, seed, sized(8 if package is rondel_activities else 3, 1000)):

@@ -188,6 +188,7 @@ def test_on_a_terminal_the_speaker_is_shown_live(cli, model, monkeypatch):
     assert "refine 1/4 · review speaking · $0.0" in screen.decode()
 
 
+@pytest.mark.long
 def test_start_worker_wait(cli, model):
     model.script(echo)
     run_id = cli("start", cli.file(ONE_PROMPT)).stdout.strip()

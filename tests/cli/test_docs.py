@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from git_repositories import make_repository
 from rondel.testing import Reply
 from rondel_client.submit.validation import validate
 from rondel_client.temporal.embedded.engine import EmbeddedEngine
@@ -40,6 +41,7 @@ YAML_ENDINGS = {
     "long-runs.md": ["stalled"],
     "models.md": ["finished"],
     "optimize.md": ["finished"],
+    "repositories.md": ["passed"],
     "shell.md": ["finished"],
 }
 YAML_VARIABLES = {
@@ -128,6 +130,7 @@ def test_an_example_whose_run_fails_is_noticed(model, reader):
 
 @for_each_page_with("yaml")
 def test_yaml_blocks(page, client, reader):
+    make_repository()
     Path("scans").mkdir()
     shutil.copy(ROOT / "docs/run.png", "scans")
     flows = blocks("yaml", [page])
@@ -153,6 +156,24 @@ def test_the_how_to_that_deploys_a_web_app_while_its_function_waits(rondel_env, 
     assert '"result":"Sent to all readers."' in said
     assert [each.read_text() for each in Path().glob("sent-*.txt")] == ["Tea is good."]
     assert (endings(reader), len(model.requests)) == (["finished"], 3)
+
+
+@pytest.mark.long
+def test_the_how_to_that_works_through_a_plan(rondel_env, model, reader):
+    median = "def median(values):\n    from statistics import median\n    return median(values)\n"
+    writes = [
+        ("write_file", {"path": "median.py", "content": median + more})
+        for more in ("", "from statistics import mean\n")
+    ]
+    model.script(*(each for write in writes for each in (Reply(tool_calls=[write]), "Done.")))
+    script = "".join(
+        re.findall(r"```sh\n(.*?)```", (ROOT / "docs/how-to/work-through-a-plan.md").read_text(), re.S)
+    )
+    identity = {
+        f"GIT_{role}_{part}": "test" for role in ("AUTHOR", "COMMITTER") for part in ("NAME", "EMAIL")
+    }
+    assert "2 commits on the branch rondel/night" in in_bash(script, **identity)
+    assert Path("stats/PLAN.md").read_text().count("[x]") == 2
 
 
 def test_the_http_example(cli, reader):

@@ -184,6 +184,7 @@ def test_a_fork_keeps_tags_and_receivers_unless_told_and_refuses_a_mistyped_opti
 
 
 @pytest.mark.both_stores
+@pytest.mark.long
 def test_groups_add_up_to_the_ledger_and_filters_choose(client, model, cli):
     model.script(echo)
     for number, tags in enumerate([{"customer": "a"}, {"customer": "=b"}, {"customer": "a"}, {}]):

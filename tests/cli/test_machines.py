@@ -236,6 +236,7 @@ def test_a_run_piped_into_head_exits_as_a_success(cli, model):
         ("--help", 0),
     ],
 )
+@pytest.mark.long
 def test_a_closed_pipe_changes_no_exit_status(client, model, command, status):
     model.script("one", Reply.error(401), "two")
     client.run(flow({"prompt": "one"}, {"prompt": "two"}), id="failed")

@@ -80,6 +80,7 @@ def test_each_answer_is_reused_once_and_only_for_the_same_model_and_schema(clien
     )
 
 
+@pytest.mark.long
 def test_threads_judges_and_talks_are_reused_and_a_redo_asks_anew(client, model):
     model.script(echo)
     model.when("Be strict", '{"passed": true, "reason": "fine"}')
@@ -142,6 +143,7 @@ def test_items_are_paged_and_filtered(client, model):
     assert run.items(failed=True, after=1, limit=1) == [whole[10]]
 
 
+@pytest.mark.long
 def test_compare_matches_by_content_or_key_and_lists_what_got_worse(cli, client, model):
     model.script(
         lambda request: "right" if ("new" in request.prompt) != request.prompt.endswith(" 7") else "wrong"
@@ -169,6 +171,7 @@ def test_compare_matches_by_content_or_key_and_lists_what_got_worse(cli, client,
         client.compare("a", "c", key="note")
 
 
+@pytest.mark.long
 def test_export_keeps_the_input_beside_the_fields_and_makes_no_formula(cli, model):
     model.script(json.dumps({"title": "=1+1", "about": {"long": "é" * 40_000, "bell": "\a"}, "n": 3}))
     cli.file("name,zip\n=cmd(),00501\n", "rows.csv")

@@ -20,12 +20,14 @@ def to(name):
     return lambda ctx: name
 
 
+@pytest.mark.long
 def test_of_two_flows_of_one_shape_the_named_one_runs_and_is_forked(cli):
     cli.file(TWINS, "twins.py")
     assert cli("run", "twins.py:a", "--id", "r").stdout == "a\n"
     assert cli.json("fork", "r", "--after-iteration", 0)["output"] == "a"
 
 
+@pytest.mark.long
 def test_a_worker_runs_each_of_two_flows_of_one_shape_with_its_own_functions(cli, client):
     cli.file(TWINS, "served_twins.py")
     runs = [client.start(f"served_twins.py:{name}") for name in "ab"]

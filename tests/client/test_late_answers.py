@@ -46,6 +46,7 @@ def test_a_steer_during_the_last_turn_is_shown_as_waiting_and_then_as_not_used(c
 @pytest.mark.parametrize(
     ("written", "sent"), [("@edit.md", "Cut the last line."), ("@sam please check", "@sam please check")]
 )
+@pytest.mark.long
 def test_a_comment_and_a_steer_read_a_file_only_if_it_exists(cli, rondel_client, written, sent):
     cli.file("Cut the last line.", "edit.md")
     run, _ = asking(rondel_client)

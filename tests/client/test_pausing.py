@@ -22,6 +22,7 @@ def row_of(env, run_id):
 
 
 @pytest.mark.parametrize("signal_is_lost", [False, True])
+@pytest.mark.long
 def test_it_makes_no_retries_and_no_history_until_it_is_unpaused(
     rondel_env, model, monkeypatch, signal_is_lost
 ):

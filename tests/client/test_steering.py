@@ -102,6 +102,7 @@ def test_a_python_flow_forks_too(engine):
 
 @pytest.mark.filterwarnings("ignore:The original ran")
 @pytest.mark.both_stores
+@pytest.mark.long
 def test_a_steer_a_pause_and_an_approval_wait_for_a_worker(client, model):
     model.script(Reply.error(500), echo)
     with Client(worker=True):

@@ -12,10 +12,13 @@ import rondel
 from rondel_client.submit.programs import open_program
 
 _SCRIPT = """
-import sys
+import os, sys
 from asking import ask
 for number in range(4):
     ask(f"{sys.argv[1]} program #{number}", stream=True)
+    if os.path.exists("PLAN.md"):
+        with open("src/log", "a") as log:
+            print(number, file=log)
 print("done")
 """
 
@@ -75,7 +78,8 @@ async def campaign(case):
 
 
 def source_of(kind, run_id):
-    if kind != "exec":
+    if not kind.startswith("exec"):
         return f"{__file__}:{'job' if kind == 'durable' else kind}"
     programs = Path(__file__).parent.parent / "gateway" / "programs"
-    return open_program(["env", f"PYTHONPATH={programs}", sys.executable, "-c", _SCRIPT, run_id])
+    command = ["env", f"PYTHONPATH={programs}", sys.executable, "-c", _SCRIPT, run_id]
+    return open_program(command, repo={"path": run_id} if kind == "exec_repo" else None)

@@ -45,6 +45,7 @@ def engine_pids(rondel_home):
 
 
 @pytest.mark.parametrize("server_too", [pytest.param(False, marks=pytest.mark.long), True])
+@pytest.mark.long
 def test_a_killed_run_resumes_and_repeats_only_the_call_in_flight(
     cli, model, reader, rondel_home, server_too
 ):
@@ -96,6 +97,7 @@ def test_a_survivor_takes_over_a_call_in_flight(cli, model, reader, client, endi
     assert (turns(reader), len(ledger(reader)), len(model.requests)) == (CLEAN, 7, 7)
 
 
+@pytest.mark.long
 def test_an_answer_that_was_stored_before_temporal_heard_is_not_asked_for_again(cli, model, reader):
     dies_after_the_commit = """
 import os

@@ -1,6 +1,6 @@
 """A worker is killed at each boundary of a turn, in each kind of flow, and now and then a server with it.
 
-A seeded slice runs by default. `python3 dev.py test-crashes` runs it all, or one kind with RONDEL_TEST_KIND.
+A seeded slice runs by default. `python3 dev.py test-crashes` runs it all, or some kinds with RONDEL_TEST_KIND.
 """
 
 import itertools
@@ -63,15 +63,16 @@ def cases_for(store_kind):
     cases = [
         Case(kind, boundary, nth)
         for kind, boundary, nth in itertools.product(
-            [*KINDS, *victim.OWN_CODE, "optimize"], victim.BOUNDARIES, (1, 2, 3, 4)
+            [*KINDS, *victim.OWN_CODE, "optimize", "plan"], victim.BOUNDARIES, (1, 2, 3, 4)
         )
         if nth <= times_reached(kind, boundary)
     ]
-    for boundary, nth in itertools.product(victim.IN_AN_OPTIMIZE, (1, 2, 3)):
-        cases += [Case("optimize", boundary, nth)] if nth == 1 or boundary != "half a clone" else []
+    for kind, boundary, nth in itertools.product(victim.IN_A_REPOSITORY, victim.AROUND_FILES, (1, 2, 3)):
+        is_reached_once = boundary == "half a clone" or kind == "exec_repo"
+        cases += [Case(kind, boundary, nth)] if nth == 1 or not is_reached_once else []
     cases += [Case("campaign", boundary, 1) for boundary in victim.IN_A_CAMPAIGN]
     chance.shuffle(cases)
-    cases = [case for case in cases if os.environ.get("RONDEL_TEST_KIND") in (None, case.kind)]
+    cases = [case for case in cases if case.kind in os.environ.get("RONDEL_TEST_KIND", case.kind).split(",")]
     if not WHOLE:
         pairs = zip(victim.BOUNDARIES, itertools.cycle(chance.sample(list(KINDS), len(KINDS))))
         pairs = [
@@ -81,6 +82,8 @@ def cases_for(store_kind):
             ("edit not recorded", "optimize"),
             ("waiting for the answer", "campaign"),
             ("asleep", "campaign"),
+            ("branch not recorded", "plan"),
+            ("after the commit", "exec_repo"),
         ]
         cases = [next(case for case in cases if (case.boundary, case.kind) == pair) for pair in pairs]
         cases = cases[store_kind == "sqlite" :: 2]  # The two stores share the boundaries between them.
@@ -175,17 +178,19 @@ class Matrix:
             ),
             "turns": sorted(said) if kind in WIDE else said,
             "functions": functions.read_text() if functions.exists() else "",
-            "files": self.files(run_id) if kind == "optimize" else None,
+            "files": self.files(run_id, kind) if kind in victim.IN_A_REPOSITORY else None,
         }
 
-    def files(self, run_id):
+    def files(self, run_id, kind):
         labels = Path(self.env["RONDEL_HOME"]).glob("repositories/*/run")
         ours = next(label.parent for label in labels if label.read_text() == run_id)
         return {
             "branches": RUN_ID.sub("", git(run_id, "branch")),
             "commits": git(run_id, "log", "--format=%T", f"rondel/{run_id}"),
             "checkout": git(run_id, "status", "--porcelain"),
-            "tries": [(made.score, made.reason) for made in self.read(run_id, lambda run: run.tries())],
+            "tries": [(made.score, made.reason) for made in self.read(run_id, lambda run: run.tries())]
+            if kind == "optimize"
+            else [],
             "left": [*ours.glob("*/copies"), *ours.rglob("*.lock"), *Path(run_id).rglob("*.lock")],
         }
 
@@ -244,8 +249,10 @@ def test_no_run_is_lost_no_recorded_call_repeated_and_no_request_unbilled(matrix
         f"\n{store_kind}: {len(cases)} kills, server crashes {dict(outages)}, {dict(figures)}\n{dict(faults)}"
     )
     assert +faults == {}
-    # Two programs speak Chat Completions whatever their case says, and RONDEL_TEST_KIND may pick one alone.
-    spoken = {"chat"} if {case.kind for case in cases} <= {"exec", "campaign"} else set(PROTOCOLS)
+    # Three programs speak Chat Completions whatever their case says, and RONDEL_TEST_KIND may pick one alone.
+    spoken = (
+        {"chat"} if {case.kind for case in cases} <= {"exec", "exec_repo", "campaign"} else set(PROTOCOLS)
+    )
     assert {request.protocol for request in matrix.model.requests} == spoken
     assert figures["inexact"] == 0
 

@@ -18,8 +18,8 @@ from temporalio import workflow
 
 import rondel_worker.host  # noqa: F401  # Loaded once, before the forks.
 from crash import own_code
-from git_repositories import make_repository
-from kinds import KINDS, OPTIMIZE
+from git_repositories import with_plan
+from kinds import KINDS, OPTIMIZE, PLAN, TASKS
 from rondel import Client, UnavailableError
 from rondel_activities import activities
 from rondel_activities.builtin.shell import Command
@@ -87,7 +87,8 @@ BOUNDARIES = {
     "after continue-as-new": (RunWorkflow, "_interpret", "before", _continued),
     "before the end": (activities, "finish", "before", None),
 }
-OWN_CODE = ("exec", "durable", "campaign")
+IN_A_REPOSITORY = ("optimize", "plan", "exec_repo")
+OWN_CODE = ("exec", "exec_repo", "durable", "campaign")
 # A program's call has no verdict to work out, so its last boundary is elsewhere.
 IN_THE_GATEWAY = {"after the commit": (Relay, "finish", "before", None)}
 IN_A_CAMPAIGN = {
@@ -110,11 +111,11 @@ def _is_git(command):
 
 
 def _is_measure(command, _):
-    return command.step.id == "bench"
+    return command.step.id in ("bench", "tests", "program")
 
 
-# With three candidates, each of these is reached at least three times.
-IN_AN_OPTIMIZE = {
+# An `optimize` with three candidates, and a plan, reach each of these but the last at least three times.
+AROUND_FILES = {
     "half a copy": (Git, "__call__", "after", _is_git("read-tree")),
     "edit not stored": (Copy, "snapshot", "before", None),
     "edit not recorded": (Copy, "snapshot", "after", None),
@@ -132,9 +133,13 @@ def client_for(env):
 
 
 def start(client, kind, run_id, protocol):
-    if kind == "optimize" and not Path(run_id).exists():
-        make_repository(run_id)
-    source = own_code.source_of(kind, run_id) if kind in OWN_CODE else KINDS.get(kind, OPTIMIZE)
+    if kind in IN_A_REPOSITORY and not Path(run_id).exists():
+        with_plan(*TASKS, folder=run_id)
+    source = (
+        own_code.source_of(kind, run_id)
+        if kind in OWN_CODE
+        else (KINDS | {"optimize": OPTIMIZE, "plan": PLAN})[kind]
+    )
     return client.start(source, run_id, id=run_id, model=f"{protocol}/gpt-6-luna")
 
 
@@ -162,7 +167,7 @@ def _worker(env, folder):
 
 def start_and_die(env, folder, run_id, kind, boundary, nth):
     owner, name, when, counts = (
-        BOUNDARIES | IN_AN_OPTIMIZE | IN_A_CAMPAIGN | (IN_THE_GATEWAY if kind in OWN_CODE else {})
+        BOUNDARIES | AROUND_FILES | IN_A_CAMPAIGN | (IN_THE_GATEWAY if kind in OWN_CODE else {})
     )[boundary]
     real, reached = getattr(owner, name), itertools.count(1)
 

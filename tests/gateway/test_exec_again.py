@@ -71,6 +71,7 @@ def kill_at_the_third_call(cli, model, arguments):
     )
 
 
+@pytest.mark.long
 def test_a_program_that_changed_a_tracked_file_is_not_replayed_until_the_file_is_put_back(cli, model):
     arguments = program(APPENDS, "notes.md")
     track("notes.md", "job.py")
@@ -103,6 +104,7 @@ def test_a_program_that_keeps_its_own_progress_is_stopped_and_the_user_chooses(c
     assert Path("progress").read_text() == "".join(f"reply {number}\n" for number in replies)
 
 
+@pytest.mark.long
 def test_restarts_ask_again_for_the_last_reply_and_end(cli, model):
     model.script("tea", "many", "7")
     assert (
@@ -122,6 +124,7 @@ def test_a_restart_with_nobody_there_goes_on_without_replay_and_says_so(cli, mod
     assert Path("progress").read_text() == "".join(f"reply {number}\n" for number in (1, 2, 3, 5))
 
 
+@pytest.mark.long
 def test_the_same_id_gives_the_same_bytes_is_refused_elsewhere_and_a_fork_runs_the_changed_script(
     cli, model, tmp_path
 ):

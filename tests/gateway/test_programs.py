@@ -12,18 +12,9 @@ from pathlib import Path
 import pytest
 
 from rondel.testing import Reply
-from rondel_client.temporal.embedded.binary import installed_binary
-from rondel_client.temporal.embedded.engine import EmbeddedEngine
-from rondel_formats.settings_files import load_settings
 from support import eventually
 
 PROGRAMS = Path(__file__).parent / "programs"
-NO_TELEMETRY = {
-    "DO_NOT_TRACK": "1",
-    "LANGSMITH_TRACING": "false",
-    "OPENAI_AGENTS_DISABLE_TRACING": "1",
-    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
-}
 opt_in = pytest.mark.skipif(
     not os.environ.get("RONDEL_TEST_CLIENTS"), reason="opt in with `python3 dev.py test-clients`"
 )
@@ -32,21 +23,6 @@ opt_in = pytest.mark.skipif(
 def answer(request):
     text = f"reply {hashlib.sha256(json.dumps(request.messages).encode()).hexdigest()[:8]}"
     return f"<better>{text}</better>" if "<better>" in request.system else text  # As DSPy asks.
-
-
-@pytest.fixture
-def bare_env(rondel_env, model, tmp_path):
-    """Nothing of this machine's but its PATH."""
-    # Starting the engine here finds or fetches its binary, which a program with another HOME could not.
-    (engine := EmbeddedEngine(settings := load_settings())).attach()
-    engine.detach()
-    claude = {"ANTHROPIC_BASE_URL": model.url.removesuffix("/v1"), "ANTHROPIC_API_KEY": "scripted-model-key"}
-    own = {
-        "HOME": str(tmp_path),
-        "PATH": os.environ["PATH"],
-        "RONDEL_TEMPORAL_BIN": str(installed_binary(settings)),
-    }
-    return rondel_env | claude | NO_TELEMETRY | own
 
 
 @pytest.mark.parametrize(

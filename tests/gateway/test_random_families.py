@@ -141,6 +141,7 @@ class World:
 @pytest.mark.parametrize(
     "seed", [0, *(pytest.param(n, marks=pytest.mark.long) for n in range(1, sized(4, 30)))]
 )
+@pytest.mark.long
 def test_the_ledger_the_budgets_the_savings_and_the_previews_hold(seed, client, cli, model):
     cli.file(
         f"import sys\nsys.path.insert(0, {str(Path(__file__).parent.parent)!r})\nimport {__name__}\n",

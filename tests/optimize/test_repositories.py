@@ -212,8 +212,8 @@ def test_failing_tests_are_a_job_to_do_and_the_proposer_sees_why_a_try_failed(cl
     [
         ("rm -rf .git", "not a git checkout"),
         ("rm -rf .git; git init -q", "no commit yet"),
-        ("git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),lib", "submodule `lib`"),
-        ("echo 'cost filter=lfs' > .gitattributes", "Git LFS"),
+        ("echo 'cost filter=git-crypt-team' > .gitattributes; git add .", "filter `git-crypt-team`"),
+        ("echo 'cost filter=crypt' > .git/info/attributes", "filter `crypt`"),
     ],
 )
 def test_a_repository_that_cannot_work_is_refused_at_submission(spoil, words, client):
@@ -224,7 +224,7 @@ def test_a_repository_that_cannot_work_is_refused_at_submission(spoil, words, cl
 
 def test_two_loops_get_two_branches_and_one_that_the_user_checked_out_is_left_alone(client):
     project = make_repository()
-    source = optimizing(cost(90), f"git -C {project} checkout -q rondel/job; {cost(80)}")
+    source = optimizing(cost(90), f"git -C {project} checkout -q rondel/job; {cost(80)}", sandbox=False)
     source["steps"].append(optimizing(cost(70))["steps"][0] | {"id": "again"})
     run = client.run(source, id="job")
     assert [gain.branch for gain in run.gains] == ["rondel/job-2", "rondel/job-3"]
@@ -271,6 +271,7 @@ def test_a_budget_keeps_the_best_and_its_fork_has_the_edits_that_were_paid_for(c
     assert (git(project, "show", "rondel/more:src/cost"), len(model.requests)) == ("98", 4)
 
 
+@pytest.mark.long
 def test_a_cancel_leaves_the_best_that_was_measured(cli, model, rondel_home):
     project = make_repository()
     model.script("one", Reply("two", hold=threading.Event()))
@@ -286,7 +287,7 @@ def test_a_cancel_leaves_the_best_that_was_measured(cli, model, rondel_home):
 
 def test_samples_alternate_one_at_a_time_and_noise_is_not_kept(client):
     make_repository()
-    log = Path("log").absolute()
+    (log := Path("out/log").absolute()).parent.mkdir()
     bench = f"mkdir {log}.busy && cat src/cost >> {log} && sed -n $(wc -l < {log})p {Path.cwd()}/noise && rmdir {log}.busy"
     source = optimizing(
         cost(1),
@@ -296,6 +297,7 @@ def test_samples_alternate_one_at_a_time_and_noise_is_not_kept(client):
         measure=[SCORE | {"shell": bench}],
         require=None,
         samples=3,
+        writable=str(log.parent),
         candidates=2,
     )
     # The second candidate's first sample comes before the first is confirmed.
@@ -338,9 +340,9 @@ def test_a_fork_that_keeps_other_tries_does_not_take_the_originals_files(client)
 @pytest.mark.long
 def test_a_measure_that_is_killed_runs_again_in_a_clean_copy(cli):
     make_repository()
-    mark = Path("reached").absolute()
+    (mark := Path("out/reached").absolute()).parent.mkdir()
     bench = f"mkdir build && if test $(cat src/cost) = 9 -a ! -e {mark}; then touch {mark}; sleep 600; fi && cat src/cost"
-    source = optimizing(cost(9), measure=[SCORE | {"shell": bench}], require=None)
+    source = optimizing(cost(9), measure=[SCORE | {"shell": bench}], require=None, writable=str(mark.parent))
     running = cli.spawn("run", cli.file(source), "--id", "job")
     eventually(mark.exists)
     running.kill()

@@ -94,7 +94,10 @@ def test_repeat_keeps_the_lowest_with_minimize(engine, client):
         (optimizing("", require="tests"), "Write `tests.ok`"),
         (shortening(propose=shortening()["steps"]), "inside another"),
         (optimizing("", link="../data"), "inside the repository"),
-        (optimizing("", propose=[{"parallel": [{"shell": "true"}]}]), "several steps at once"),
+        (
+            optimizing("", propose=[{"parallel": [{"shell": "true"}, {"shell": "true"}]}]),
+            "several steps at once",
+        ),
     ],
 )
 def test_validate_names_the_fault(source, words, client):

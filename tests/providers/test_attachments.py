@@ -32,6 +32,7 @@ def blank_pdf(pages, password=None):
 
 
 @pytest.mark.sqlite
+@pytest.mark.long
 def test_ten_turns_about_a_3_mb_image_store_it_once_and_fit_three_times_their_bill(
     client, provider, on_protocol, reader
 ):

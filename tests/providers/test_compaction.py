@@ -51,6 +51,7 @@ def book(tmp_path):
 
 
 @pytest.mark.parametrize("pages", [45, pytest.param(300, marks=pytest.mark.long)])
+@pytest.mark.long
 def test_an_agent_outlasts_a_context_that_nobody_told_it_of(pages, book, protocol, provider, client):
     provider.context = 8000
     provider.script(reading(pages))

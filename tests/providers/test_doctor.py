@@ -41,6 +41,7 @@ def test_what_a_provider_lacks_is_named(provider, monkeypatch, model, answer, fo
     assert {check.name: check.state for check in checks if check.state != "ok"} == found
 
 
+@pytest.mark.long
 def test_doctor_warns_of_a_default_model_that_is_retiring(cli, config):
     config("")
     assert (

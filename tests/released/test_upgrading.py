@@ -78,6 +78,7 @@ DIALECTS = {
 
 @pytest.mark.parametrize("old_code", ["0.1.0", pytest.param("0.2.0", marks=pytest.mark.long)], indirect=True)
 @pytest.mark.parametrize("dialect", sized(["runtype"], DIALECTS))
+@pytest.mark.long
 def test_a_flow_of_each_dialect(dialect, cli, old_cli, client, model):
     source, arguments, answer = DIALECTS[dialect]
     file = cli.file(source)
@@ -157,6 +158,7 @@ def test_a_run_that_overflowed_is_rescued_with_its_turns(cli, old_cli, model):
 
 
 @pytest.mark.parametrize("old_code", [pytest.param("0.1.0", marks=pytest.mark.long), "0.2.0"], indirect=True)
+@pytest.mark.long
 def test_an_open_approval_and_a_loops_deadline_outlast_the_upgrade(cli, old_cli, rondel_env, model):
     model.script("draft")
     asking = [{"prompt": "Write"}, {"id": "ok", "approval": "Go?"}]

@@ -54,6 +54,7 @@ def test_it(scripted_model):
 """
 
 
+@pytest.mark.long
 def test_the_scripted_model_alone_keeps_a_test_from_the_real_endpoint_and_the_real_store(client, model):
     """This test's own model and store stand for the user's real ones."""
     model.script("Real.")

@@ -28,6 +28,7 @@ shout = rondel.AgentFlow([lambda ctx: ctx.input.upper() * ctx.variables["times"]
 '''
 
 
+@pytest.mark.long
 def test_calls_and_a_list_of_conditions(cli, model):
     model.script("no", "long", "longer")
     model.when(

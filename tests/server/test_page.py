@@ -3,6 +3,7 @@
 import re
 import threading
 
+import pytest
 from browsing import HOSTILE, holds_as_text, open_tab, press
 from playwright.sync_api import expect
 
@@ -94,6 +95,7 @@ def test_html_and_scripts_stay_text_on_every_view_and_on_a_phone(page, model, cl
     expect(page.locator(".output")).to_have_text(HOSTILE)
 
 
+@pytest.mark.long
 def test_the_list_is_live_filtered_paged_and_works_by_keyboard(page, model, client):
     model.script(Reply.error(401), echo)
     expect(page.locator(".empty")).to_contain_text("no runs yet")

@@ -68,6 +68,7 @@ def lose_the_next_reply(page, route):
     return lost
 
 
+@pytest.mark.long
 def test_a_start_or_a_fork_whose_reply_is_lost_is_one_run(page, client):
     open_tab(page, "New run")
     expect(page.locator("#findings")).to_contain_text("valid")
@@ -104,6 +105,7 @@ def test_a_fork_says_what_it_would_pay_for_and_offers_the_limit_that_stopped_the
         assert client.get(client.list()[0].id).result().cost.calls == calls
 
 
+@pytest.mark.long
 def test_a_turn_whose_worker_is_killed_is_no_longer_being_written(page, cli, model):
     model.script(Reply("Half of a reply", hold=threading.Event()))
     running = cli.spawn("run", cli.file(ONE_PROMPT), "--id", "r")

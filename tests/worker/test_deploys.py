@@ -110,6 +110,7 @@ def test_twenty_runs_finish_through_a_rolling_deploy_each_with_the_prompt_that_i
     assert len(model.requests) == 21 * 4
 
 
+@pytest.mark.long
 def test_namesakes_in_two_modules_are_told_apart_and_a_run_waits_for_the_worker_that_has_its_own(cli, client):
     for name in "ab":
         save(f"{name}/tools.py", NOTIFY.format(name))

@@ -73,6 +73,7 @@ def test_pause_holds_the_next_turn_and_cancel_closes_the_call(local, model, read
     eventually(lambda: [call.state for call in run.cost().calls] == ["answered", "unconfirmed"])
 
 
+@pytest.mark.long
 def test_a_workers_concurrency_still_holds(cli, model, reader):
     model.script(Reply("Done", delay=0.2))
     cli.spawn("worker", "--concurrency", 1)

@@ -93,6 +93,7 @@ def set_many_variables() -> None:
     CURRENT.get().variables.update({f"{'long_name_' * 19}{number}": number for number in range(120)})
 
 
+@pytest.mark.long
 def test_a_position_that_is_too_large_for_a_history_goes_on(rondel_env):
     """A hundred open items hold 2.7 MB of variables, as a thousand items of 27 steps do."""
     steps = [{"call": "set_many_variables", "context": True}, {"set": "item"}, {"set": "previous_result"}]

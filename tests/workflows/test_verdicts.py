@@ -40,6 +40,7 @@ def test_a_later_loop_that_passes_does_not_hide_an_items_missed_check(cli):
     ("search", "reason"),
     [({"require": "false"}, "max_iterations"), ({"minimize": "1", "patience": 1}, "stalled")],
 )
+@pytest.mark.long
 def test_an_optimize_that_fell_short_decides_a_run_that_goes_on_to_a_batch(search, reason, cli):
     loop = {"start": "'a'", "propose": [{"set": "'b'"}], "measure": [{"set": "1"}], "max_iterations": 1}
     file = cli.file(flow({"id": "tuned", "optimize": loop | search}, batch([1, 2], {"set": "item"})))

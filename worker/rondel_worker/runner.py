@@ -63,7 +63,7 @@ class Runner:
         """Store a run for this process to `work` on. False if it was there already."""
         found = await asyncio.to_thread(existing, self._store, new)
         if new.program:
-            REGISTRY.remember(new.id, new.program)
+            REGISTRY.remember(new.id, new.flow, new.program)
         if found:
             return False
         for name in new.notify:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from dataclasses import replace
 from typing import Any
 
 from pydantic import ValidationError
@@ -13,18 +14,20 @@ from temporalio.worker import Interceptor, WorkflowInterceptorClassInput
 
 from rondel_core.messages.codec import decode, encode
 from rondel_core.messages.endings import Failure
-from rondel_core.messages.refs import word
+from rondel_core.messages.refs import Ref, word
 from rondel_core.messages.sealing import BrokenSealError, Seal, for_start
 from rondel_core.messages.submission import FORMAT
 from rondel_core.messages.tasks import Deadline
 from rondel_core.messages.verdict import Verdict
 from rondel_core.messages.workflow import PROGRESS_QUERY, SEAL_FUNCTION, WAKE_SIGNAL, WORKFLOW, WorkflowInput
 from rondel_workflows.interpreter.effects import Effects
+from rondel_workflows.interpreter.files import leave_unfinished_work
 from rondel_workflows.interpreter.handover import next_start, position_of
 from rondel_workflows.interpreter.interruptions import Failed, Halted, Suspended
 from rondel_workflows.interpreter.place import Place
 from rondel_workflows.interpreter.state import Frame, Variables
 from rondel_workflows.interpreter.walker import Walker
+from rondel_workflows.steps.branch import commit_the_rest, open_branch
 from rondel_workflows.steps.fan_out import run_for_each, run_parallel
 from rondel_workflows.steps.optimize import run_optimize
 from rondel_workflows.steps.repeat import run_repeat
@@ -42,6 +45,7 @@ _KINDS = {
     "set": run_set,
     "call": run_call,
     "shell": run_call,
+    "coding_agent": run_call,
     "approval": run_call,
     "sleep": run_call,
     "flow": run_sub_flow,
@@ -125,7 +129,7 @@ class RunWorkflow:
         place = Place((root.variables,), root, {"input": start.input}, public=True, shown=True)
         place = place.until(Deadline(start.deadline, "", is_budget=True)) if start.deadline else place
         try:
-            output = await run_flow(Walker(effects, _KINDS), start.plan, root, place)
+            output = await self._run_steps(effects, place)
         except Suspended:
             await effects.flush()
             following = await next_start(start, root, effects)
@@ -138,6 +142,22 @@ class RunWorkflow:
         await effects.finish(reason, output, root.verdict)
         effects.log("run ended", stop_reason=reason)
         return reason
+
+    async def _run_steps(self, effects: Effects, place: Place) -> Ref:
+        plan, root, walker = self._start.plan, self._root, Walker(effects, _KINDS)
+        if not plan.has_repo:
+            return await run_flow(walker, plan, root, place)
+        root.workbench = root.workbench or await open_branch(effects, plan, place)
+        place = replace(place, workbench=root.workbench)
+        try:
+            output = await run_flow(walker, plan, root, place)
+        except (Failed, Halted) as end:
+            if (end.stop_reason if isinstance(end, Failed) else end.reason) in ("budget", "stopped"):
+                leave_unfinished_work(root, place)
+                await commit_the_rest(effects, plan, place)
+            raise
+        await commit_the_rest(effects, plan, place)
+        return output
 
 
 def _read_start(raw: RawValue, seal: Seal) -> WorkflowInput:

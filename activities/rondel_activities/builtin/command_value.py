@@ -17,9 +17,9 @@ from rondel_core.flow.model import ShellStep
 from rondel_core.planning.commands import CommandUse
 from rondel_core.redaction import redact_content
 from rondel_core.replies.parsing import parse_json, read_json
-from rondel_core.text import excerpt
+from rondel_core.text import as_text, excerpt
 
-_COULD_NOT_RUN = (126, 127)
+COULD_NOT_RUN = (126, 127)
 _SHELLS_SIGNAL_BASE = 128
 _LAST_SIGNAL = 31
 
@@ -48,7 +48,7 @@ def value_of(step: ShellStep, use: CommandUse, ended: Ended, warnings: list[str]
         return _json_in(text) if step.json_ else text.rstrip("\n")
     if ended.code and not use.reads_status:
         advice = f"To go on all the same, have the flow read `{step.variable or step.id}.ok`."
-        if ended.signal or ended.code in _COULD_NOT_RUN or step.metered:
+        if ended.signal or ended.code in COULD_NOT_RUN or step.metered:
             raise failure_of(ended, advice)
         warnings.append(
             f"The command `{step.label}` exited with status {ended.code}, and the flow does not read its `ok`."
@@ -72,6 +72,24 @@ def failure_of(ended: Ended, advice: str = "") -> Fault:
     said = (ended.stderr.tail() or ended.stdout.tail())[-2000:].strip()
     message = f"The command {how}{f': {said}' if said else '.'}"
     return Fault(f"{message}\n{advice}".strip(), "COMMAND_FAILED")
+
+
+def exit_code_of(value: Any) -> Any:
+    return value.get("exit_code") if isinstance(value, dict) else None
+
+
+def end_of(value: Any, length: int) -> str:
+    """The last `length` characters of a value, or of a command's output.
+
+    The end is kept because a test runner prints its summary last.
+    """
+    if exit_code_of(value) is not None:
+        value = (
+            f"{value.get('stdout', '')}{value.get('stderr', '')}".strip()
+            or f"exit code {exit_code_of(value)}"
+        )
+    text = as_text(value)
+    return text if len(text) <= length else f"…{text[-length:]}"
 
 
 def _whole_text(printed: Printed) -> str:

@@ -3,28 +3,35 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from urllib.parse import urlsplit
 
-from rondel_core.config.secrets import holds_a_models_key, withheld_from_commands
+from rondel_core.config.secrets import holds_a_models_key, secrets_in, withheld_from_commands
 from rondel_core.config.settings import Settings
 from rondel_core.flow.model import ShellStep
 
 _LOOPBACK = "127.0.0.1"
 
 
-def inherited_by(step: ShellStep, settings: Settings, *, is_users_own: bool) -> dict[str, str]:
+def inherited_by(
+    step: ShellStep, settings: Settings, *, is_users_own: bool, only_secrets: Collection[str] | None = None
+) -> dict[str, str]:
     """The variables of the worker's environment that a command inherits.
 
     A flow's command does not get Rondel's own secrets, but a program started with `rondel exec`
-    (`is_users_own`) does. A metered command of either kind gets no model provider's key.
+    (`is_users_own`) does. A metered command of either kind gets no model provider's key. A command
+    in a copy of a repository runs a model's code, so it gets `only_secrets` and no others.
     """
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if (is_users_own or not withheld_from_commands(name, settings))
-        and not (step.metered and holds_a_models_key(name, value, settings))
-    }
+
+    def may_have(name: str, value: str) -> bool:
+        if step.metered and holds_a_models_key(name, value, settings):
+            return False
+        if only_secrets is None:
+            return is_users_own or not withheld_from_commands(name, settings)
+        is_secret = withheld_from_commands(name, settings) or any(secrets_in({name: value}, settings))
+        return name in only_secrets or not (is_secret or holds_a_models_key(name, value, settings))
+
+    return {name: value for name, value in os.environ.items() if may_have(name, value)}
 
 
 def through_gateway(env: Mapping[str, str], url: str, key: str, settings: Settings) -> dict[str, str]:

@@ -5,15 +5,18 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from difflib import get_close_matches
 from io import BytesIO
 from itertools import islice, takewhile
 from pathlib import Path
 
+from rondel_core.errors import InputError
 from rondel_core.flow.parts import WRITING_TOOLS
 from rondel_core.functions import Function, Invocation, Returned
 from rondel_core.redaction import REDACTED, holds_secret, redact_content
 from rondel_core.text import counted, encodable, excerpt
+from rondel_formats.decoding import encoding_of
 
 _MOST_BYTES = 256 * 1024
 _MOST_ENTRIES = 500
@@ -40,7 +43,7 @@ def read_file(folder: Path, path: str, first_line: int | None = None, last_line:
     rest = (
         f"\n[The rest was left out. Read on with first_line={next_line}.]" if len(data) > _MOST_BYTES else ""
     )
-    return shown.decode(errors="replace") + rest
+    return shown.decode(_encoding_of(inside(folder, path)), "replace") + rest
 
 
 def search_files(folder: Path, text: str, path: str = ".") -> str:
@@ -88,7 +91,7 @@ def write_file(folder: Path, path: str, content: str) -> str:
 def edit_file(folder: Path, path: str, old: str, new: str) -> str:
     """Replace one piece of text in a file. `old` must occur exactly once."""
     target = _regular(inside(folder, path))
-    text = target.read_bytes().decode()
+    text = target.read_bytes().decode(_encoding_of(target))
     if "\r\n" in text and "\r" not in old:
         old, new = old.replace("\n", "\r\n"), new.replace("\n", "\r\n")
     if not old or text.count(old) != 1:
@@ -141,6 +144,14 @@ def _is_private(name: str) -> bool:
     return name.lower() in (".git", ".env") or name.lower().startswith(".env.")
 
 
+def _encoding_of(file: Path) -> str:
+    """A file is read and written in the encoding that it has. If that cannot be told, it is taken for UTF-8."""
+    with suppress(InputError), file.open("rb") as opened:
+        start = opened.read(16 * _MOST_BYTES)
+        return encoding_of(start + opened.readline(_MOST_BYTES), file.name)
+    return "utf-8"
+
+
 def _regular(target: Path) -> Path:
     if not target.is_file():
         raise FileNotFoundError(f"{target.name} is not a file")
@@ -154,7 +165,7 @@ def _replace(target: Path, content: str) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{target.name}.part")
     draft.unlink(missing_ok=True)
-    draft.write_bytes(encodable(content).encode())
+    draft.write_bytes(encodable(content).encode(_encoding_of(target) if target.is_file() else "utf-8"))
     if target.exists():
         draft.chmod(target.stat().st_mode)
     draft.replace(target)

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from rondel_core.private_files import private_folder
+from rondel_repositories.sandbox.confining import Wrapper
 
 # This script starts a watchdog in the group, and then runs the command. The watchdog reads a pipe from the
 # worker and kills the group when the pipe closes, which happens even if the worker dies by SIGKILL. Only the
@@ -50,7 +51,7 @@ def killed_at(lock: Path) -> float | None:
 
 
 @contextmanager
-def in_own_group(command: str, lock: Path, **options: Any) -> Iterator[ProcessGroup]:
+def in_own_group(command: str, lock: Path, wrapper: Wrapper, **options: Any) -> Iterator[ProcessGroup]:
     """Start the command in a new process group, and kill the group when the block ends.
 
     `lock` is the same file for every attempt at the step. It holds the group's id, so that a later attempt
@@ -70,9 +71,22 @@ def in_own_group(command: str, lock: Path, **options: Any) -> Iterator[ProcessGr
                 with suppress(OSError, ValueError):
                     os.killpg(int(earlier), signal.SIGKILL)
                 fcntl.flock(held, fcntl.LOCK_EX)
-            arguments = [shell, "-c", _WATCHED, str(watched), str(held.fileno()), shell, "-c", command]
+            arguments = [
+                shell,
+                "-c",
+                _WATCHED,
+                str(watched),
+                str(held.fileno()),
+                *wrapper.words,
+                shell,
+                "-c",
+                command,
+            ]
             process = subprocess.Popen(
-                arguments, start_new_session=True, pass_fds=[watched, held.fileno()], **options
+                arguments,
+                start_new_session=True,
+                pass_fds=[watched, held.fileno(), *wrapper.descriptors],
+                **options,
             )
             lock.write_text(str(process.pid))
         group = ProcessGroup(process, lock)

@@ -6,13 +6,15 @@ import os
 import subprocess
 import tempfile
 from collections.abc import Mapping
+from concurrent.futures import Future
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from rondel_activities.builtin.command_output import STDERR, TAIL_BYTES, PipeReader, Printed, passing_through
 from rondel_activities.builtin.command_value import Ended, failure_of, value_of
+from rondel_activities.builtin.confinement import REFUSAL_HINT, Confinement
 from rondel_activities.builtin.environment import inherited_by, through_gateway
 from rondel_activities.builtin.own_addresses import sign_of_own_address
 from rondel_activities.builtin.process_group import ProcessGroup, in_own_group
@@ -23,6 +25,7 @@ from rondel_core.config.settings import Settings
 from rondel_core.flow.model import ShellStep
 from rondel_core.functions import Invocation, Returned
 from rondel_core.planning.commands import CommandUse
+from rondel_repositories.sandbox.confining import Wrapper
 
 _LOG_BYTES = 2 * TAIL_BYTES
 """How much of a log is buffered: twice what is kept, so that a secret across the cut is still redacted."""
@@ -44,39 +47,58 @@ class Command:
     terminal: int | None
     """The file descriptor that gets a copy of the command's standard output, if the user is watching."""
     use: CommandUse
+    confinement: Confinement | None = None
     exit_code: int | None = None
     _readers: list[PipeReader | None] = field(default_factory=lambda: [None, None])
 
-    def lock_file(self, invocation: Invocation) -> Path:
-        return self.settings.home / "commands" / invocation.key
+    def lock_file(self, key: str) -> Path:
+        return self.settings.home / "commands" / key
 
     def run(self, invocation: Invocation) -> Returned:
-        env = self._environment(invocation)
+        ended = self.execute(self._environment(invocation), invocation.key, invocation.abandoned)
+        if ended.code and REFUSAL_HINT.encode() in ended.stderr.data:
+            invocation.warnings.append(REFUSAL_HINT)
+        return Returned(self.value_of(ended, invocation))
+
+    def value_of(self, ended: Ended, invocation: Invocation) -> Any:
+        if not self.is_users_own:
+            return value_of(self.step, self.use, ended, invocation.warnings)
+        if ended.code:
+            raise failure_of(ended if self.terminal is None else Ended(ended.code, Printed(), Printed()))
+        out = ended.stdout
+        is_too_long = out.dropped or len(out.data) > _LARGEST_OUTPUT
+        return (out.tail() if is_too_long else out.data.decode(errors="replace")).rstrip("\n")
+
+    def execute(self, env: dict[str, str], key: str, abandoned: Future[None]) -> Ended:
+        """Run the command to its end, or until it is `abandoned`. `key` is the same for each attempt at it."""
         with ExitStack() as held:
-            group = self._start(invocation, env, held)
-            invocation.when_abandoned(group.end)
+            wrapper, scratch = (
+                held.enter_context(self.confinement.around(key)) if self.confinement else (Wrapper(), None)
+            )
+            env = env | dict.fromkeys(("TMPDIR", "TMP", "TEMP") if scratch else (), str(scratch))
+            group = self._start(key, env, wrapper, scratch, held)
+            abandoned.add_done_callback(lambda _: group.end())
             code = group.process.wait()
-            self.exit_code = None if invocation.abandoned.done() else code
+            self.exit_code = None if abandoned.done() else code
             if group.was_taken_over:
                 raise Fault("Another worker took the command over.", "COMMAND_FAILED")
-        out, err = self.printed()
-        if not self.is_users_own:
-            return Returned(value_of(self.step, self.use, Ended(code, out, err), invocation.warnings))
-        if code:
-            raise failure_of(
-                Ended(code, out, err) if self.terminal is None else Ended(code, Printed(), Printed())
-            )
-        is_too_long = out.dropped or len(out.data) > _LARGEST_OUTPUT
-        return Returned((out.tail() if is_too_long else out.data.decode(errors="replace")).rstrip("\n"))
+        ended = Ended(code, *self.printed())
+        return self.confinement.explaining_refusals(ended) if self.confinement else ended
+
+    def inherited(self) -> dict[str, str]:
+        secrets = self.confinement.pass_env if self.confinement else None
+        return inherited_by(self.step, self.settings, is_users_own=self.is_users_own, only_secrets=secrets)
 
     def printed(self) -> tuple[Printed, Printed]:
         """What the command has printed to its standard output and its standard error. This may block."""
         out, err = (reader.printed() if reader else Printed() for reader in self._readers)
         return out, err
 
-    def _start(self, invocation: Invocation, env: dict[str, str], held: ExitStack) -> ProcessGroup:
+    def _start(
+        self, key: str, env: dict[str, str], wrapper: Wrapper, scratch: Path | None, held: ExitStack
+    ) -> ProcessGroup:
         is_watched = self.terminal is not None
-        with tempfile.TemporaryFile() as given, ExitStack() as until_started:
+        with tempfile.TemporaryFile(dir=scratch) as given, ExitStack() as until_started:
             given.write(self.stdin or b"")
             given.seek(0)
             stdout = stderr = subprocess.PIPE
@@ -87,7 +109,8 @@ class Command:
                 group = held.enter_context(
                     in_own_group(
                         self.step.shell,
-                        self.lock_file(invocation),
+                        self.lock_file(key),
+                        wrapper,
                         stdin=None if is_watched and self.stdin is None and os.isatty(0) else given,
                         stdout=stdout,
                         stderr=stderr,
@@ -114,7 +137,7 @@ class Command:
                 message = f"`{name}` is too long for the environment, or holds a NUL. Pass it as `stdin`."
                 raise Fault(message, "COMMAND_FAILED", "never")
         settings, meter = self.settings, invocation.meter
-        env = inherited_by(self.step, settings, is_users_own=self.is_users_own)
+        env = self.inherited()
         env |= {"RONDEL_IDEMPOTENCY_KEY": invocation.key, **self.env}
         own_key = settings.get("RONDEL_GATEWAY_KEY")
         if self.step.metered:

@@ -5,17 +5,35 @@ from __future__ import annotations
 import base64
 from dataclasses import replace
 
+from rondel_activities.agents.running import agent_command
 from rondel_activities.builtin.shell import Command
 from rondel_activities.execution.context import WorkerContext
 from rondel_activities.execution.stored_run import StoredRun
 from rondel_activities.functions.prepared import PreparedCall
 from rondel_activities.functions.tools import ToolAccess, prepare_listing, prepare_tool
 from rondel_activities.functions.waiting import question_of
-from rondel_activities.optimizing.imports import environment_for
-from rondel_activities.optimizing.workbench import files_for
-from rondel_core.flow.model import ApprovalStep, CallStep, PromptStep, ShellStep, SleepStep, Step, TalkStep
+from rondel_activities.repository.commands import Commands
+from rondel_activities.repository.imports import environment_for
+from rondel_activities.repository.workbench import files_for
+from rondel_core.flow.model import (
+    ApprovalStep,
+    CallStep,
+    CodingAgentStep,
+    PromptStep,
+    ShellStep,
+    SleepStep,
+    Step,
+    TalkStep,
+)
 from rondel_core.flow.parts import Call
-from rondel_core.functions import Function, Invocation, Returned, StepServices, idempotency_key_for
+from rondel_core.functions import (
+    RUN_COMMAND,
+    Function,
+    Invocation,
+    Returned,
+    StepServices,
+    idempotency_key_for,
+)
 from rondel_core.languages.templates import render, render_value
 from rondel_core.messages.python_values import restore
 from rondel_core.messages.tasks import FEEDBACK, REASONS, SHADOWING, TALK, FunctionTask
@@ -23,7 +41,6 @@ from rondel_core.planning.constant_names import late_paths
 from rondel_core.planning.names import RESERVED
 from rondel_core.text import as_text
 from rondel_formats.attachments import paths_in
-from rondel_repositories.copies import Copy
 from rondel_store.runs.values import Values
 
 
@@ -35,9 +52,10 @@ def prepare(
     meter: StepServices,
     access: ToolAccess,
 ) -> PreparedCall:
-    files = files_for(task, stored, context.settings.home)
+    only_waits = task.role == "step" and isinstance(run.step(task.node), ApprovalStep | SleepStep)
+    files = None if only_waits else files_for(task, run, stored, context)
     return replace(
-        _prepare(task, run, stored, context, meter, access, files.copy if files else None), files=files
+        _prepare(task, run, stored, context, meter, access, files.commands if files else None), files=files
     )
 
 
@@ -48,9 +66,9 @@ def _prepare(
     context: WorkerContext,
     meter: StepServices,
     access: ToolAccess,
-    copy: Copy | None,
+    commands: Commands | None,
 ) -> PreparedCall:
-    step = run.step(task.node)
+    step, copy = run.step(task.node), commands.copy if commands else None
     key = idempotency_key_for(task.run, task.stamp, task.address)
     invocation = Invocation(
         task.run, key, context.store, meter, names={"run": {"id": task.run}, **stored.restored(task.names)}
@@ -58,7 +76,10 @@ def _prepare(
     invocation.is_check = task.role in ("condition", "guard")
     invocation.workspace = copy.folder if copy else None
     if task.role == "tool":
-        return prepare_tool(task, run, stored, invocation, copy, access)
+        tool = prepare_tool(task, run, stored, invocation, copy, access)
+        if commands and tool.function.call is RUN_COMMAND.call:
+            return replace(tool, function=replace(tool.function, call=commands.as_tool), is_remote=True)
+        return tool
     if task.role == "list_tools":
         return prepare_listing(task, run, invocation, access)
     if task.role == "attach":
@@ -74,7 +95,11 @@ def _prepare(
     if isinstance(step, SleepStep) and task.role == "step":
         return PreparedCall(step, step.kind, Function(lambda _: Returned()), invocation)
     if isinstance(step, ShellStep) and task.role == "step":
-        return _prepare_command(step, task, run, stored, invocation, context, copy)
+        return _prepare_command(step, task, run, stored, invocation, context, commands)
+    if isinstance(step, CodingAgentStep) and task.role == "step":
+        assert commands is not None
+        agent = agent_command(step, run.variables(stored, task.names), run.submission.model, commands, key)
+        return PreparedCall(step, step.kind, Function(agent.run), invocation, command=agent)
     call = _call_of(task, step)
     if call.context:
         invocation.variables = {
@@ -104,11 +129,12 @@ def _prepare_command(
     stored: Values,
     invocation: Invocation,
     context: WorkerContext,
-    copy: Copy | None,
+    commands: Commands | None,
 ) -> PreparedCall:
+    copy = commands.copy if commands else None
     names = run.variables(stored, task.names)
     env = {name: as_text(render_value(value, names)) for name, value in step.env.items()}
-    env = environment_for(copy, env) if copy else env
+    env = environment_for(copy, env, step.shell) if copy else env
     is_program = run.submission.own_code == "program"
     stdin = base64.b64decode(stored.resolve(piped)) if (piped := run.submission.piped) else None
     command = Command(
@@ -120,6 +146,7 @@ def _prepare_command(
         is_program,
         context.terminals.get(run.id) if is_program else None,
         run.use_of_command(task.node),
+        commands.confinement(step.shell) if commands else None,
     )
     return PreparedCall(step, step.kind, Function(command.run), invocation, command=command)
 

@@ -11,7 +11,9 @@ from functools import partial
 
 from structlog.contextvars import bind_contextvars
 
-from rondel_activities.builtin.file_tools import READING_FUNCTIONS
+from rondel_activities.agents.running import AgentCommand
+from rondel_activities.agents.usage_limits import UsageLimitError, wait_out
+from rondel_activities.builtin.file_tools import FILE_FUNCTIONS, READING_FUNCTIONS
 from rondel_activities.execution import claiming
 from rondel_activities.execution.context import WorkerContext
 from rondel_activities.execution.in_flight import RetryAfter, Work
@@ -26,14 +28,15 @@ from rondel_activities.functions.tools import ToolAccess
 from rondel_activities.functions.waiting import answer_to, sleep_out
 from rondel_activities.gateway.meter import StepMeter
 from rondel_activities.gateway.recorder import InterruptedPassError, ParkedError
-from rondel_activities.optimizing.workbench import on_workbench
+from rondel_activities.repository.workbench import SetupError, Use, on_workbench, rules_of
 from rondel_activities.tools.mcp_servers import McpServers
 from rondel_core.errors import StepError
-from rondel_core.flow.model import ApprovalStep, CallStep, ShellStep, SleepStep, Step
+from rondel_core.flow.model import ApprovalStep, CallStep, CodingAgentStep, ShellStep, SleepStep, Step
 from rondel_core.flow.parts import Part
 from rondel_core.functions import NESTED_RUNS, Function, Returned
 from rondel_core.messages.refs import NewValues
 from rondel_core.messages.results import FunctionResult, NoResult
+from rondel_core.messages.skeleton import ROOT
 from rondel_core.messages.tasks import FunctionTask
 from rondel_core.text import as_text
 from rondel_store import Transaction
@@ -45,6 +48,7 @@ _NO_CALLS = (
     "The program made no call through Rondel. If it called a model, it did not use OPENAI_BASE_URL or "
     "ANTHROPIC_BASE_URL, and that call is not on the bill."
 )
+_DECIDE_A_CALL = {"only", "protect", "setup", "writable", "pass_env", "sandbox"}
 _METERED_TRY_SECONDS = 3600
 """The least timeout of a metered command inside an `optimize`, unless the step sets its own.
 
@@ -98,7 +102,7 @@ async def run_call(
         if not isinstance(taken, Claim):
             return taken
         bind_contextvars(attempt=taken.attempts)
-        return await _run_and_record(context, task, run, work, ready, meter, request_key, taken.attempts)
+        return await _run_and_record(context, task, run, work, ready, meter, request_key, taken)
 
 
 async def _run_and_record(
@@ -109,7 +113,7 @@ async def _run_and_record(
     call: PreparedCall,
     meter: StepMeter,
     request_key: str,
-    attempts: int,
+    claim: Claim,
 ) -> FunctionResult | NoResult | RetryAfter:
     label = call.step.label
     new: NewValues = RedactedValues()
@@ -117,22 +121,33 @@ async def _run_and_record(
     own_timeout = _timeout_of(task, call.step)
     do = partial(invoke, task, call, new)
     if task.workbench:
-        only_reads = task.role in ("attach", "list_tools") or call.function in READING_FUNCTIONS
-        do = partial(on_workbench, do, call.files, new, call.invocation.abandoned, only_reads=only_reads)
+        do = partial(
+            on_workbench,
+            do,
+            call.files,
+            _use_of_copy(task, run, call),
+            new,
+            call.invocation,
+            partial(_after_failed_setup, call, new),
+        )
     do = partial(warning_of_redactions, do, label, call.invocation.warnings)
     summary, began = "", time.monotonic()
     metered = None
     if call.command and call.command.step.metered:
         metered = MeteredCommand(context, task, run, call.command, call.invocation)
 
+    agent = call.command if isinstance(call.command, AgentCommand) else None
+
     def note_end(tx: Transaction) -> None:
+        if agent:
+            agent.note_end(tx, task, label, was_cut_before=claim.attempts > 1 + claim.failures)
         if metered:
             metered.note_end(tx)
         meter.note_end(tx, **(metered.report if metered else {}))
 
     def let_go(tx: Transaction) -> None:
         claims.release(tx, task.run, task.address, context.worker_id)
-        if metered:
+        if metered or agent:
             note_end(tx)
 
     try:
@@ -167,8 +182,13 @@ async def _run_and_record(
         # Use fresh values, because the abandoned thread may still be writing to the old ones.
         new = NewValues()
         result = failed(task, label, out_of_time(task) if context.seconds_left(task) <= 0.01 else late, new)
+    except UsageLimitError as limit:
+        waiting = partial(
+            wait_out, context=context, task=task, run=run, claim=claim, limit=limit, before=note_end
+        )
+        return await claiming.write_until_stored(context, work, waiting)
     except StepError as error:
-        if metered and metered.should_start_again(attempts):
+        if metered and metered.should_start_again(claim.attempts):
             await claiming.write_until_stored(context, work, let_go)
             return RetryAfter("CALL_CLOSED", 1)
         new = NewValues()
@@ -193,11 +213,34 @@ async def _run_and_record(
     return await claiming.write_until_stored(context, work, conclude)
 
 
+def _use_of_copy(task: FunctionTask, run: StoredRun, call: PreparedCall) -> Use:
+    only_reads = task.role in ("attach", "list_tools") or call.function in READING_FUNCTIONS
+    is_an_agent = bool(call.command and (call.command.step.metered or isinstance(call.command, AgentCommand)))
+    return Use(
+        may_write=not only_reads,
+        needs_setup=not (only_reads or call.function in FILE_FUNCTIONS.values()),
+        is_a_models=is_an_agent or task.role == "tool",
+        is_the_whole_run=run.submission.own_code is not None,
+    )
+
+
+def _after_failed_setup(call: PreparedCall, new: NewValues, error: SetupError) -> FunctionResult:
+    """A check whose `setup` fails has not passed, and the model gets to see why. Any other step fails."""
+    if not (call.command and call.command.use.reads_status):
+        raise error
+    value = {"ok": False, "exit_code": error.ended.code, "stdout": "", "stderr": error.message}
+    return FunctionResult(value=new.add(value))
+
+
 def _timeout_of(task: FunctionTask, step: Step) -> float | None:
-    own = step.timeout if isinstance(step, CallStep | ShellStep) and task.role == "step" else None
-    if own or task.workbench is None:
+    own = (
+        step.timeout
+        if isinstance(step, CallStep | ShellStep | CodingAgentStep) and task.role == "step"
+        else None
+    )
+    if own or not (task.workbench and task.workbench.timeout):
         return own
-    is_metered = isinstance(step, ShellStep) and step.metered
+    is_metered = isinstance(step, CodingAgentStep) or (isinstance(step, ShellStep) and step.metered)
     return max(task.workbench.timeout, _METERED_TRY_SECONDS if is_metered else 0)
 
 
@@ -216,6 +259,14 @@ def _request_key(task: FunctionTask, run: StoredRun) -> str:
     ]
     if bench and bench.checkout:
         asked += [bench.commit, bench.files]
+        asked += filter(
+            None,
+            [
+                rules_of(run, bench.node).model_dump(
+                    include=_DECIDE_A_CALL if bench.node == ROOT else {"setup"}, exclude_defaults=True
+                )
+            ],
+        )
     if bench and bench.checkout and bench.candidate is None:
         # A `measure` step may need files that an earlier one built, and no result records those files. So the
         # hash covers all of `measure` and the inputs: if any of that changes, every step runs again.

@@ -11,6 +11,7 @@ import threading
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -69,6 +70,8 @@ def invoke(task: FunctionTask, call: PreparedCall, new: NewValues) -> tuple[Func
         return FunctionResult(value=new.add(_attachments(call.invocation, new))), ""
     if task.role == "tool":
         answer = _answer_of_tool(call)
+        if call.files and call.invocation.files and (undone := call.files.undo_forbidden()):
+            answer = replace(answer, text=f"Error: this call {undone}\n{answer.text}")
         return FunctionResult(value=answer.store(new)), excerpt(
             redact_content(answer.text) or "(no output)", 70
         )

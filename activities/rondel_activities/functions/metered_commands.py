@@ -47,7 +47,7 @@ class MeteredCommand:
         invocation: Invocation,
     ) -> None:
         self._context, self._task, self._run, self._command = context, task, run, command
-        self._lock_file = command.lock_file(invocation)
+        self._lock_file = command.lock_file(invocation.key)
         self._span: Span | None = None
         self._new = NewValues()
         self.report: dict[str, Any] = {}

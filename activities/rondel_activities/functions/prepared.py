@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from rondel_activities.builtin.shell import Command
-from rondel_activities.optimizing.workbench import TryFiles
+from rondel_activities.repository.workbench import WorkFiles
 from rondel_core.flow.model import Step
 from rondel_core.functions import Function, Invocation, Returned
 
@@ -16,9 +16,9 @@ class PreparedCall:
     name: str
     function: Function
     invocation: Invocation
-    files: TryFiles | None = None
+    files: WorkFiles | None = None
     is_remote: bool = False
-    """Whether the call runs in an MCP server. Such a call is never blamed for a worker's crash."""
+    """Whether the call runs in an MCP server, or is a model's command. Such a call is never blamed for a worker's crash."""
     command: Command | None = None
 
 

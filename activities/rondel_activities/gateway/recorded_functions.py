@@ -52,6 +52,7 @@ def storable(ending: CallEnding, name: str, new: NewValues) -> dict[str, Any]:
         "error": ending.error and flatten_exception(ending.error),
         "changes": ending.changes,
         "shared": ending.shared,
+        "edits": ending.edits,
         "obstacle": ending.obstacle,
     }
 
@@ -192,7 +193,7 @@ class RecordedFunctions:
                     self._replays.pass_over(Slot(digest, occurrence), as_taken=is_own)
                 self._recorder.note_replay(recorded)
                 ending = CallEnding(await self._recorder.restore(reply["value"]), error, reply.get("changes"))
-                ending.shared = reply.get("shared", [])
+                ending.shared, ending.edits = reply.get("shared", []), reply.get("edits")
         await (self._replays.hand_over if ending else self._replays.turn_of)(recorded, origin)
         self._replays.played(recorded.slot)
         return ending

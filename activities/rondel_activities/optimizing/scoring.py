@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from rondel_activities.builtin.command_value import COULD_NOT_RUN, end_of, exit_code_of
 from rondel_core.errors import StepError
 from rondel_core.flow.model import Optimize
 from rondel_core.languages.expressions import expression_reads, measure, passes
@@ -14,7 +15,6 @@ from rondel_core.planning.names import variables_of
 from rondel_core.text import as_text, excerpt
 
 _OUTPUT_SHOWN = 1200
-_COULD_NOT_RUN = (126, 127)
 
 
 @dataclass(frozen=True)
@@ -51,10 +51,10 @@ def read_sample(
             return Sample(score, no_score)
     except StepError as error:
         return Sample(score, f"`require` could not be worked out: {error.message}")
-    failed = {name: value for name, value in checks.items() if _exit_code(value) != 0} or checks
-    shown = (f"{name}: {_end_of(value, _OUTPUT_SHOWN // len(failed))}" for name, value in failed.items())
+    failed = {name: value for name, value in checks.items() if exit_code_of(value) != 0} or checks
+    shown = (f"{name}: {end_of(value, _OUTPUT_SHOWN // len(failed))}" for name, value in failed.items())
     reason = "\n".join([f"`require` does not hold: {excerpt(loop.require, 80)}", *shown])
-    return Sample(score, reason, not any(_exit_code(value) in _COULD_NOT_RUN for value in checks.values()))
+    return Sample(score, reason, not any(exit_code_of(value) in COULD_NOT_RUN for value in checks.values()))
 
 
 def _score(source: str | None, names: dict[str, Any]) -> tuple[float | None, str | None]:
@@ -69,20 +69,3 @@ def _score(source: str | None, names: dict[str, Any]) -> tuple[float | None, str
             return score, None
     given = "null or NaN" if value is None else excerpt(as_text(value), 200) or "empty text"
     return None, f"Its score is not a number: `{excerpt(source, 80)}` gave {given}."
-
-
-def _exit_code(value: Any) -> Any:
-    return value.get("exit_code") if isinstance(value, dict) else None
-
-
-def _end_of(value: Any, length: int) -> str:
-    """The last `length` characters of a value, or of a command's output.
-
-    The end is kept because a test runner prints its summary last.
-    """
-    if _exit_code(value) is not None:
-        value = (
-            f"{value.get('stdout', '')}{value.get('stderr', '')}".strip() or f"exit code {_exit_code(value)}"
-        )
-    text = as_text(value)
-    return text if len(text) <= length else f"…{text[-length:]}"

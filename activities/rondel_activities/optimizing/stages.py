@@ -2,120 +2,57 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Callable
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
-from rondel_activities.execution import claiming
-from rondel_activities.execution.context import WorkerContext
-from rondel_activities.execution.in_flight import Work
 from rondel_activities.execution.stored_run import StoredRun
 from rondel_activities.failures import Fault
 from rondel_activities.optimizing.scoring import read_sample
+from rondel_activities.repository.rules import forbidden_changes
+from rondel_activities.repository.stages import Stages, commit_message, left_out
 from rondel_core.flow.model import Optimize, OptimizeStep
 from rondel_core.languages.expressions import evaluate
 from rondel_core.messages.codec import to_data
 from rondel_core.messages.refs import NewValues, Ref
-from rondel_core.messages.results import FunctionResult, NoResult
 from rondel_core.messages.tasks import StageTask
-from rondel_core.optimizing.paths import configures_tests
 from rondel_core.redaction import redact_content
 from rondel_core.text import as_text, encodable, excerpt, printable
-from rondel_repositories.checkouts import Checkout, read_checkout
-from rondel_repositories.clones import Clone, remove
-from rondel_repositories.git import pathspecs
-from rondel_store.db.transaction import Transaction
-from rondel_store.runs import events, runs
-from rondel_store.runs.values import Values
+from rondel_repositories.checkouts import Checkout
+from rondel_repositories.mirroring import remove
 
 _TRIES_TOLD = 10
 _SUMMARY_LENGTH = 400
 _REASON_LENGTH = 1500
 _PATCH_LENGTH = 800
-_FILES_LISTED = 50
 _RULES = {"only", "protect", "require", "minimize", "maximize"}
 
 
-async def run_stage(context: WorkerContext, task: StageTask, _: Work) -> FunctionResult | NoResult:
-    run = await context.run_of(task)
-    step = run.step(task.node)
-    assert isinstance(step, OptimizeStep)
-    rules = step.optimize.model_dump(include={"repo", "start", "link"} if task.stage == "start" else _RULES)
-    # `failed_steps` is left out of the request's hash, because it follows from the earlier results.
-    given = {name: ref for name, ref in task.given.items() if name != "failed_steps"}
-    request_key = NewValues().add([rules, task.names, given])
-    if known := await context.writer.write(
-        task.run, lambda tx: claiming.known_result(tx, context, task, request_key)
-    ):
-        return known
-    try:
-        stages = await context.read(
-            task, lambda _, stored: _Stages(context, task, run, step.optimize, stored)
+class OptimizeStages(Stages):
+    @staticmethod
+    def request_of(task: StageTask, run: StoredRun) -> Any:
+        rules = _loop_of(task, run).model_dump(
+            include={"repo", "start", "link"} if task.stage == "start" else _RULES
         )
-        do: Callable[[], dict[str, Ref]] = getattr(stages, task.stage)
-        result = FunctionResult(variables=await asyncio.to_thread(do))
-    except Exception as error:
-        return await claiming.fail_unclaimed(context, task, step.label, error)
-
-    def conclude(tx: Transaction) -> FunctionResult | NoResult:
-        if halt := context.admit(tx, task):
-            return halt
-        ended = claiming.record(tx, task, result, stages.new, request_key)
-        for kind, data in stages.events if ended is result else ():
-            events.add(tx, task.run, kind, step.label, task.loop, **data)
-        return ended
-
-    return await context.writer.write(task.run, conclude)
-
-
-class _Stages:
-    """The stages of an `optimize`, one public method each. Each returns its results as references."""
-
-    def __init__(
-        self, context: WorkerContext, task: StageTask, run: StoredRun, loop: Optimize, stored: Values
-    ) -> None:
-        self._task, self._run, self._loop = task, run, loop
-        self._names, self._given = run.variables(stored, task.names), stored.resolve(task.given)
-        home, original = context.settings.home, context.run_row(stored.tx, task).forked_from
-        self._clone = Clone(home, task.run, task.stamp, task.loop)
-        row = runs.get(stored.tx, original) if original else None
-        self._originals_clone = row and Clone(home, row.id, row.stamp, task.loop)
-        self._folder = run.folder(loop.repo, self._names) if task.stage == "start" else None
-        self.new = NewValues()
-        self.events: list[tuple[str, dict[str, Any]]] = []
+        # `failed_steps` is left out, because it follows from the earlier results.
+        return [rules, task.names, {name: ref for name, ref in task.given.items() if name != "failed_steps"}]
 
     @property
-    def _checkout(self) -> Checkout:
-        return Checkout(**self._given["checkout"])
+    def _loop(self) -> Optimize:
+        return _loop_of(self._task, self._run)
+
+    def _loop_of_clone(self) -> str:
+        return self._task.loop if self._loop.repo else ""
 
     def start(self) -> dict[str, Ref]:
         if self._loop.start is not None:
             value = evaluate(self._loop.start, self._names)
             found = {"value": self.new.add_checked(value, "`start`"), "identity": _identity_of(value)}
             return found | {"commit": None, "checkout": None}
-        assert self._folder is not None
-        checkout = read_checkout(self._folder, self._loop.link)
-        checkout.start = self._clone.take_start(checkout)
-        tree = self._clone.git("rev-parse", f"{checkout.start}^{{tree}}")
-        found = {"value": None, "identity": _identity_of(tree), "commit": self.new.add(checkout.start)}
-        return found | {"checkout": self.new.add(to_data(checkout))}
-
-    def open(self) -> dict[str, Ref]:
-        checkout, original = self._checkout, self._originals_clone
-        if not self._clone.git_dir.is_dir():
-            if not (original and original.git_dir.is_dir()):
-                message = "The original's private clone is gone, so this fork has no files to go on from. Start a new run."
-                raise Fault(message, "GIT_FAILED", "never")
-            self._clone.inherit(original)
-        notes = [_left_out(checkout)] + [
-            f"`{key}`: no tracked file fits `{pattern}`."
-            for key in ("only", "protect")
-            for pattern in getattr(self._loop, key)
-            if not checkout.git.paths("ls-files", "--", *pathspecs([pattern], checkout.prefix))
-        ]
-        self.events.append(("repository_opened", {"repo": checkout.top, "notes": list(filter(None, notes))}))
-        return {}
+        checkout = (
+            self._take_start() if self._loop.repo else replace(self._checkout, start=self._given["parent"])
+        )
+        found = {"value": None, "identity": _identity_of(self._clone.tree_of(checkout.start))}
+        return found | {"commit": self.new.add(checkout.start), "checkout": self.new.add(to_data(checkout))}
 
     def commit(self) -> dict[str, Ref]:
         value, parent, files = (self._given[name] for name in ("value", "parent", "files"))
@@ -126,16 +63,21 @@ class _Stages:
             content, reason = value, None if as_text(value).strip() else "It gave no text."
             described["draft"] = self.new.add(value)
         else:
-            content = files or self._clone.git("rev-parse", f"{parent}^{{tree}}")
-            if changed := self._clone.changed(parent, content):
+            content = self._clone.tree_of(files or parent)
+            if self._clone.changed(parent, content):
                 name = f"Try {self._task.iteration}.{self._given['candidate']} of the run {self._task.run}"
-                commit = self._clone.commit(content, parent, _message(described["summary"], name))
+                commit = self._clone.commit(
+                    content, parent, commit_message(described["summary"], described["summary"], name)
+                )
                 patch = redact_content(encodable(self._clone.patch(parent, content, 0)))[: 4 * _PATCH_LENGTH]
                 lines = (
                     line for line in patch.splitlines() if not line.startswith(("diff ", "index ", "--- "))
                 )
                 described["changes"] = "\n".join(lines)[:_PATCH_LENGTH]
-                reason = self._forbidden_change(parent, content, changed)
+                _, broken = forbidden_changes(
+                    self._clone, self._rules, self._checkout.prefix, parent, content
+                )
+                reason = broken and f"It {broken} It was not measured."
         found = {"commit": commit, "described": described, "reason": crash or reason}
         found |= {} if value is self._given["value"] else {"value": value}
         return {"identity": _identity_of(content)} | {
@@ -146,7 +88,7 @@ class _Stages:
         failure = " ".join(self._given["failure"] or ()) or None
         sample = read_sample(self._loop, self._names, failure, self._given["failed_steps"])
         if self._task.iteration == 0 and sample.reason and not sample.require_was_false:
-            hint = _left_out(self._checkout) if self._given["checkout"] else ""
+            hint = left_out(self._checkout) if self._given["checkout"] else ""
             fix = "The start is recorded as it was, so after a change to it or to the flow, start a new run."
             message = f"The start cannot be measured, so no try was made. {sample.reason}\n{f'{hint} {fix}'.strip()}"
             raise Fault(message, "START_NOT_MEASURED", "never")
@@ -167,15 +109,15 @@ class _Stages:
                 "draft": record.get("draft"),
                 "samples": made.get("samples", []),
             }
-            self.events.append(("try_ended", public | private))
+            self.events.append(("try_ended", self._task.loop, public | private))
         if best:
             gain = {name: best[name] for name in ("score", "start_score", "improved", "meets_require")}
             if best["commit"]:
-                branch = self._clone.publish(self._checkout, best["commit"])
-                gain |= self._on_the_branch(best["commit"]) | {"branch": branch}
+                gain |= self._publish(best["commit"])
+                branch = gain.get("branch")
             elif not best["improved"]:
                 gain["draft"] = self.new.add(best["value"])
-            self.events.append(("best_changed", gain | {"iteration": self._task.iteration}))
+            self.events.append(("best_changed", self._task.loop, gain | {"iteration": self._task.iteration}))
         return {
             "told": self.new.add(told[-_TRIES_TOLD:]),
             "branch": self.new.add_checked(branch, "The branch"),
@@ -185,38 +127,22 @@ class _Stages:
         remove(self._clone.copies)
         return {}
 
-    def _forbidden_change(self, parent: str, tree: str, changed: list[str]) -> str | None:
-        only, protect, prefix = self._loop.only, self._loop.protect, self._checkout.prefix
-        allowed = set(self._clone.changed(parent, tree, only, prefix) if only else changed)
-        named = {Path(pattern).name for pattern in only}
-        rules = {
-            "`protect` forbids": self._clone.changed(parent, tree, protect, prefix) if protect else [],
-            "is outside `only`": [path for path in changed if path not in allowed],
-            # With `protect`, files that configure tests are protected too, unless `only` names them.
-            # Otherwise a try could pass by switching the protected tests off.
-            "configures tests, so `protect` covers it": [
-                path
-                for path in changed
-                if protect and configures_tests(path) and Path(path).name not in named
-            ],
-        }
-        for rule, paths in rules.items():
-            if paths:
-                return printable(f"It changed `{'`, `'.join(paths[:5])}`, which {rule}. It was not measured.")
-        return None
-
-    def _on_the_branch(self, commit: str) -> dict[str, Any]:
+    def _publish(self, commit: str) -> dict[str, Any]:
+        """Put a kept try on the branch, unless a loop around this one may still drop it."""
         checkout = self._checkout
-        files = [printable(path) for path in self._clone.changed(checkout.start, commit)]
-        return {
-            "repo": checkout.top,
-            "start_commit": checkout.start,
-            "had_uncommitted_edits": checkout.start != checkout.head,
-            "files_changed": len(files),
-            "files": files[:_FILES_LISTED],
-            "test_settings": [path for path in files if configures_tests(path)][:_FILES_LISTED],
-            "clone": str(self._clone.git_dir),
-        }
+        changes = self._changes_up_to(checkout, commit)
+        if self._loop.repo:
+            return changes | {"repo": checkout.top, "branch": self._clone.publish(checkout, commit)}
+        flows = self._given["flows_checkout"]
+        if flows and commit != checkout.start:
+            return changes | {"branch": self._move_flows_branch(Checkout(**flows), commit)}
+        return changes
+
+
+def _loop_of(task: StageTask, run: StoredRun) -> Optimize:
+    step = run.step(task.node)
+    assert isinstance(step, OptimizeStep)
+    return step.optimize
 
 
 def _as_proposed(value: Any) -> tuple[Any, str | None]:
@@ -233,15 +159,3 @@ def _as_proposed(value: Any) -> tuple[Any, str | None]:
 
 def _identity_of(content: Any) -> str:
     return NewValues().add(as_text(content).strip())
-
-
-def _message(summary: str, name: str) -> str:
-    subject = excerpt(summary, 72) or name
-    return "\n\n".join(dict.fromkeys(filter(None, (subject, summary, name)))) + "\n"
-
-
-def _left_out(checkout: Checkout) -> str:
-    if not checkout.untracked:
-        return ""
-    names = printable(", ".join(checkout.untracked))
-    return f"Untracked files are left out: {names}. If the steps need them, use `git add` or `link`."

@@ -126,7 +126,7 @@ def build_request(task: TurnTask, run: StoredRun, stored: Values, settings: Sett
         new.add(recipe),
         new,
         tools,
-        bool(tools) and task.rounds < tool_options.max_tool_rounds,
+        bool(tools) and task.rounds < tool_options.most_rounds,
         len(models),
         run.submission.model is None and "item" in root_reads(options.model),
         _contents([file for entry in sent for file in entry.attachments], route, stored),

@@ -53,10 +53,10 @@ def sharing_of(
     follows, is_followed = _neighbours(task, run, question, loops) if is_conversation else (False, False)
     if task.role == "step" and (options := run.tool_options(task.node, task.party)).tools:
         # Forbidding tools changes the prompt, so nothing would match.
-        if task.rounds >= options.max_tool_rounds:
+        if task.rounds >= options.most_rounds:
             return Sharing(starts)
         follows = follows or task.rounds > 0
-        is_followed = is_followed or task.rounds + 1 < options.max_tool_rounds
+        is_followed = is_followed or task.rounds + 1 < options.most_rounds
     growth = len(step.talk.parties) if isinstance(step, TalkStep) else 2
     return Sharing(
         starts, follows and (room is None or room >= 0), is_followed and (room is None or room >= growth)

@@ -15,6 +15,7 @@ from rondel_cli import options as opt
 from rondel_cli.foreground import Foreground
 from rondel_client.control.operations import ResumeOptions, replay_mode
 from rondel_client.display.terminal import say
+from rondel_core.errors import InputError
 from rondel_formats.pairs import pairs
 
 commands = typer.Typer()
@@ -36,6 +37,12 @@ def execute(
             min=0, max=1000, metavar="N", help="Start the program again if it fails, up to N times."
         ),
     ] = 0,
+    repo: opt.RepoPath = None,
+    protect: opt.Protect = None,
+    link: opt.Link = None,
+    setup: opt.Setup = None,
+    writable: opt.Writable = None,
+    pass_env: opt.PassEnv = None,
     background: opt.Background = False,
     notify: opt.Receivers = None,
     tag: opt.Tags = None,
@@ -51,8 +58,16 @@ def execute(
 
     from rondel_client.submit.preparing import RunOptions
     from rondel_client.submit.programs import LARGEST_INPUT, open_program, with_input
+    from rondel_client.submit.work_flow import repo_with
 
-    command, opened = Foreground(False, quiet, log_level, log_format), open_program(program, restarts)
+    if repo is None and (protect or link or setup or writable or pass_env):
+        raise InputError("--protect, --link, --setup, --writable and --pass-env go with --repo.")
+    rules = (
+        None
+        if repo is None
+        else repo_with(repo, protect=protect, link=link, setup=setup, writable=writable, pass_env=pass_env)
+    )
+    command, opened = Foreground(False, quiet, log_level, log_format), open_program(program, restarts, rules)
     command.background = [] if background else None
     options = RunOptions(
         id=id, max_usd=max_usd, max_calls=max_calls, notify=notify or (), tags=pairs(tag, "--tag")

@@ -11,6 +11,7 @@ from rondel_cli.options import FlowName, Json, LoopId, RunId, Since, Status, Tag
 from rondel_cli.output import print_json, table
 from rondel_client.display import wording
 from rondel_client.display.gains import gain_line
+from rondel_client.display.repository import repository_lines
 from rondel_client.display.terminal import say, show
 from rondel_client.models import RunStatus, Turn
 from rondel_core.address import Address
@@ -113,8 +114,14 @@ def transcript(
 @commands.command()
 def diff(
     run: RunId,
-    first: Annotated[str, typer.Argument(metavar="A", help="An iteration's number, or a try such as 2.1.")],
-    second: Annotated[str, typer.Argument(metavar="B", help="Another.")],
+    first: Annotated[
+        str | None, typer.Argument(metavar="[A]", help="An iteration's number, or a try such as 2.1.")
+    ] = None,
+    second: Annotated[str | None, typer.Argument(metavar="[B]", help="Another.")] = None,
+    item: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="What this item changed in the repository, passed or not."),
+    ] = None,
     loop: LoopId = None,
     json: Json = False,
 ) -> None:
@@ -123,7 +130,7 @@ def diff(
     Example: rondel diff 3f2a 1 3
     """
     queries = open_service().queries
-    found = queries.diff(queries.id_from_prefix(run), first, second, loop)
+    found = queries.diff(queries.id_from_prefix(run), first, second, loop, item)
     marks = {"same": "{}", "removed": "[-{}-]", "added": "{{+{}+}}"}
     words = "".join(marks[change.kind].format(change.text) for change in found.changes)
     print_json(found) if json else show(
@@ -146,6 +153,7 @@ def describe(run: RunStatus) -> str:
         ("at", running[-1] if running else None),
         *(("loop", wording.loop_line(loop)) for loop in run.loops if loop in loops),
         *(("best", gain_line(gain)) for gain in run.gains),
+        *(("repo", line) for line in repository_lines(run)),
         ("items", wording.items_line(run)),
         *(("steer", line) for line in wording.unsent_steers(run)),
         *(("program", line) for line in wording.program_lines(run)),

@@ -58,6 +58,7 @@ def run(
     max_wait: opt.MaxWait = None,
     limit: opt.Limit = None,
     reuse: opt.Reuse = None,
+    repo: opt.RepoPath = None,
     dry_run: opt.DryRun = False,
     notify: opt.Receivers = None,
     tag: opt.Tags = None,
@@ -79,6 +80,7 @@ def run(
         "model": model,
         "limit": limit,
         "reuse": reuse and command.queries.id_from_prefix(reuse),
+        "repo": repo,
         "dialect": dialect,
         "notify": notify or (),
     }
@@ -227,6 +229,7 @@ def start(
     max_wait: opt.MaxWait = None,
     limit: opt.Limit = None,
     reuse: opt.Reuse = None,
+    repo: opt.RepoPath = None,
     dry_run: opt.DryRun = False,
     notify: opt.Receivers = None,
     tag: opt.Tags = None,
@@ -244,6 +247,7 @@ def start(
         "model": model,
         "limit": limit,
         "reuse": reuse and command.queries.id_from_prefix(reuse),
+        "repo": repo,
         "dialect": dialect,
         "notify": notify or (),
     }

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from rondel_client.models import Gain
+from rondel_client.models import Gain, Repository
 from rondel_core.text import counted, excerpt
 
 _FILES_SHOWN = 8
@@ -32,9 +32,9 @@ def gain_line(gain: Gain) -> str:
     )
 
 
-def taking_lines(gain: Gain) -> list[str]:
-    """Return lines that say which files an `optimize` changed, and how to review and take the changes."""
-    if not (gain.improved and gain.repo and gain.branch and gain.start_commit):
+def taking_lines(gain: Gain | Repository) -> list[str]:
+    """Return lines that say which files a run changed, and how to review and take the changes."""
+    if not (gain.files_changed and gain.repo and gain.branch and gain.start_commit):
         return []
     more = " and more" if gain.files_changed > _FILES_SHOWN else ""
     lines = [f"{counted(gain.files_changed, 'file')} changed: {', '.join(gain.files[:_FILES_SHOWN])}{more}"]

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING
 from rondel_client.display import wording
 from rondel_client.display.batch import BatchProgress
 from rondel_client.display.gains import try_line
+from rondel_client.display.repository import item_line
 from rondel_client.display.terminal import say
-from rondel_client.models import Approval, Event
+from rondel_client.models import Approval, Event, ItemChange
 from rondel_client.queries.operations import Queries
 from rondel_client.service import Service
 from rondel_core.address import Address
@@ -165,6 +166,8 @@ class _Display:
             case "try_ended":
                 made = try_at(Address(path).iteration(data["iteration"]), data["candidate"])
                 return f"{self._place(made)}: {try_line(data)}"
+            case "item_settled":
+                return item_line(ItemChange(**data, path=path))
             case "failure_passed_over":
                 return f"{self._place(path)} failed, and the flow goes on: {excerpt(data['error'], 300)}"
             case "call_ended":

@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import Any
 
 from rondel_client.display.gains import gain_line, taking_lines
+from rondel_client.display.repository import repository_lines
 from rondel_client.models import Approval, Cost, CostSummary, Items, LoopStatus, RunStatus, RunSummary, Turn
 from rondel_client.queries.phrases import outcome_of
 from rondel_core.messages.endings import UNMET
@@ -48,6 +49,11 @@ def spend(cost: CostSummary | Cost) -> str:
         parts.append(f"caching saved {dollars(saved)}" if saved > 0 else f"caching added {dollars(-saved)}")
     if cost.reused_usd:
         parts.append(f"{dollars(cost.reused_usd)} not paid again")
+    if said := cost.reported:
+        worth = "" if said.usd is None else f", worth {dollars(said.usd)}"
+        parts.append(
+            f"apart from that, the agent reports {said.input_tokens:,} tokens in and {said.output_tokens:,} out{worth}"
+        )
     if cost.may_be_incomplete:
         parts.append("may not be whole, as your own code may have made calls that were not metered")
     if cost.unpriced_calls:
@@ -152,7 +158,7 @@ def summary_line(run: RunSummary) -> str:
 def closing_lines(run: RunStatus) -> list[str]:
     gains = (line for gain in run.gains for line in (gain_line(gain), *taking_lines(gain)))
     warnings = (f"warning: {message}" for message in run.warnings)
-    return [*warnings, *program_lines(run), summary_line(run), *gains]
+    return [*warnings, *program_lines(run), summary_line(run), *gains, *repository_lines(run)]
 
 
 def turn_text(turn: Turn) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from rondel_client.models import Call, Cost, CostGroup, CostSummary, moment
+from rondel_client.models import Call, Cost, CostGroup, CostSummary, Reported, moment
 from rondel_core.errors import InputError
 from rondel_core.text import excerpt
 from rondel_core.units import from_picodollars
@@ -114,6 +114,18 @@ def _add_up(groups: Iterable[Totals], notes: list[Notes], live_workers: set[str]
         saved_usd=from_picodollars(saved),
         reused_usd=from_picodollars(sum(int(each.reused_usd) for each in notes)),
         may_be_incomplete=any(each.unmetered for each in notes),
+        reported=_reported([each for each in notes if each.reported_input is not None]),
+    )
+
+
+def _reported(notes: list[Notes]) -> Reported | None:
+    if not notes:
+        return None
+    priced = [int(each.reported_usd) for each in notes if each.reported_usd is not None]
+    return Reported(
+        usd=from_picodollars(sum(priced)) if priced else None,
+        input_tokens=sum(int(each.reported_input or 0) for each in notes),
+        output_tokens=sum(int(each.reported_output or 0) for each in notes),
     )
 
 

@@ -29,6 +29,7 @@ from rondel_client.queries.batches import ItemPage, items_so_far
 from rondel_client.queries.drafts import diff_of, iterations_of, loop_with_drafts
 from rondel_client.queries.filters import RunFilter, store_filter
 from rondel_client.queries.lookup import require_run, require_text, submission_of
+from rondel_client.queries.repository import diff_of_item
 from rondel_client.queries.stats import stats_of
 from rondel_client.queries.status import MOST_ROWS, is_waiting, loops_inside, status_of, summary_of
 from rondel_client.queries.tries import diff_of_tries, tries_of
@@ -233,8 +234,19 @@ class Queries:
         with self._store.read() as tx:
             return tries_of(tx, require_text(require_run(tx, run_id)).id, loop)
 
-    def diff(self, run_id: str, first: int | str, second: int | str, loop: str | None = None) -> Diff:
+    def diff(
+        self,
+        run_id: str,
+        first: int | str | None,
+        second: int | str | None,
+        loop: str | None = None,
+        item: int | None = None,
+    ) -> Diff:
         with self._store.read() as tx:
+            if item is not None and first is second is None:
+                return diff_of_item(tx, require_text(require_run(tx, run_id)).id, item, loop)
+            if first is None or second is None or item is not None:
+                raise InputError("Name two iterations or tries to compare, or else one `item`.")
             meant = loop_with_drafts(tx, require_text(require_run(tx, run_id)).id, loop)
             return (diff_of_tries if meant.kind == "optimize" else diff_of)(
                 tx, run_id, meant.path, first, second

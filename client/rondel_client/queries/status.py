@@ -20,6 +20,7 @@ from rondel_client.queries.billing import cost_summary
 from rondel_client.queries.explanation import explain
 from rondel_client.queries.item_counts import counts_of, reported_batches
 from rondel_client.queries.lookup import error_of
+from rondel_client.queries.repository import repository_of
 from rondel_client.queries.tries import gains_of
 from rondel_core.address import Address
 from rondel_core.errors import StepError
@@ -112,6 +113,9 @@ def status_of(
         explanation=explain(tx, summary),
         program=ProgramStatus(**ended) if (ended := events.last_data(tx, run.id, "program_ended")) else None,
         gains=gains_of(tx, run.id) if any(loop.kind == "optimize" for loop in summary.loops) else [],
+        repository=repository_of(tx, run.id, with_items=not brief)
+        if asked.get("flow", {}).get("repo")
+        else None,
         steers=[
             SteerStatus(text=values.resolve(key), state="sent" if sent else unsent)
             for key, sent in steers.of_run(tx, run.id)

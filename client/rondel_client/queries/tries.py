@@ -44,7 +44,7 @@ def diff_of_tries(tx: Transaction, run_id: str, loop: str, first: int | str, sec
     old, new = (_try_named(str(name), known) for name in (first, second))
     both: dict[str, Any] = {key: [old[key[:-1]], new[key[:-1]]] for key in ("iterations", "scores")}
     if old["commit"]:
-        files = _files_between(Path(starts[0]["clone"]), old["commit"], new["commit"])
+        files = files_between(Path(starts[0]["clone"]), old["commit"], new["commit"])
         return Diff(
             loop=loop, **both, texts=[old.get("summary", ""), new.get("summary", "")], changes=[], files=files
         )
@@ -77,9 +77,9 @@ def _try_named(name: str, known: list[dict[str, Any]]) -> dict[str, Any]:
     return made
 
 
-def _files_between(clone: Path, old: str, new: str) -> list[FileDiff]:
+def files_between(clone: Path, old: str, new: str) -> list[FileDiff]:
     if not clone.is_dir():
-        raise InputError(f"The tries' files are in {clone}, on the host that ran them. Compare them there.")
+        raise InputError(f"The files are in {clone}, on the host that ran them. Compare them there.")
     git = Git(clone, {"GIT_DIR": str(clone)})
     paths = git.paths("diff-tree", "-r", "--name-only", old, new)
     patches: dict[str, str] = defaultdict(str)

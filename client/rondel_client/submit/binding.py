@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from rondel_client.submit.item_sources import Batch, StoredItems
+from rondel_core import limits
 from rondel_core.config.providers import ModelRoute, route_for
 from rondel_core.config.settings import Settings
 from rondel_core.errors import InputError, Problem, RondelError, StepError, did_you_mean
 from rondel_core.flow.input_types import typed_inputs
-from rondel_core.flow.model import Flow, FlowStep, ForEachStep, Optimize, OptimizeStep, PromptStep, Step
-from rondel_core.flow.parts import ModelOptions
+from rondel_core.flow.model import Flow, FlowStep, ForEachStep, OptimizeStep, PromptStep, Step
+from rondel_core.flow.parts import ModelOptions, Repo
 from rondel_core.flow.queries import may_change_files, speakers, walk
 from rondel_core.home_paths import expand_home
 from rondel_core.languages.templates import is_template, render, render_value, root_reads
@@ -26,9 +27,11 @@ from rondel_core.planning.plan import Finding, Location
 from rondel_core.replies.parsing import parse_json
 from rondel_core.text import compact_json, excerpt
 from rondel_formats.attachments import paths_in, read_attachment
+from rondel_formats.decoding import read_bytes
 from rondel_formats.flows.loading import CheckedFlow
 from rondel_formats.items.folders import find_files
-from rondel_repositories.checkouts import read_checkout
+from rondel_formats.plans import read_plan
+from rondel_repositories.checkouts import Checkout, read_checkout
 
 
 @dataclass
@@ -36,6 +39,7 @@ class Files:
     items: dict[str, tuple[str, int]] = field(default_factory=dict)
     attached: dict[str, str] = field(default_factory=dict)
     attached_by_item: dict[str, str] = field(default_factory=dict)
+    plans: dict[str, str] = field(default_factory=dict)
     counts: dict[int, int] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
     notes: list[Problem] = field(default_factory=list)
@@ -110,11 +114,16 @@ def read_files(
 
     # A repository is checked only while no earlier step could have created it, and never for a flow that was
     # sent over HTTP or MCP.
-    nothing_ran = not checked.sent
+    nothing_ran, checkout = not checked.sent, None
+    if checked.flow.repo and (required or checked.sent):
+        try:
+            checkout = _read_repository(checked, checked.flow.repo, known)
+        except RondelError as error:
+            files.problems.append(checked.problem(Finding(error.code, error.message, ("repo",))))
     for index, (step, _, names) in enumerate(_known_at_each_step(checked.flow, known)):
-        if isinstance(step, OptimizeStep) and nothing_ran and required:
+        if isinstance(step, OptimizeStep) and step.optimize.repo and nothing_ran and required:
             with checking(index, "optimize", "repo"):
-                _check_repository(step.optimize, names)
+                _read_repository(checked, step.optimize.rules(None), names)
         nothing_ran &= not may_change_files(step)
         if isinstance(step, PromptStep) and step.attach:
             not_now = [*late_paths(checked.flow, lines[index]), *item_paths(lines[index])]
@@ -123,6 +132,15 @@ def read_files(
                     with checking(index, "attach") as at:
                         files.attached[f"{index}.{position}"] = _attach(checked, template, at, names, values)
         if not isinstance(step, ForEachStep):
+            continue
+        if step.for_each.plan is not None:
+            with checking(index, "for_each", "plan") as at:
+                if checkout:
+                    files.plans[str(index)], tasks, notes = _read_plan(
+                        checkout, step.for_each.plan, names, at
+                    )
+                    files.items[str(index)], files.counts[id(step)] = values.add_items(tasks), len(tasks)
+                    files.notes += map(checked.problem, notes)
             continue
         written = step.for_each.file or step.for_each.files
         key = "file" if step.for_each.file else "files" if written else "over"
@@ -168,9 +186,32 @@ def _read_batch(
     return batch.read_file(_first_found(expand_home(name), folders), values)
 
 
-def _check_repository(loop: Optimize, names: Mapping[str, Any]) -> None:
-    if loop.repo is not None and root_reads(loop.repo) <= names.keys():
-        read_checkout(Path.cwd() / expand_home(render(loop.repo, names)), loop.link)
+def _read_repository(checked: CheckedFlow, rules: Repo, names: Mapping[str, Any]) -> Checkout | None:
+    if checked.sent:
+        raise InputError(
+            "A flow sent over HTTP or MCP cannot have `repo`. Start it on the machine itself.",
+            code="FILES_NOT_ALLOWED",
+        )
+    if not root_reads(rules.path) <= names.keys():
+        return None
+    return read_checkout(Path.cwd() / expand_home(render(rules.path, names)), rules.link, rules.writable)
+
+
+def _read_plan(
+    checkout: Checkout, template: str, names: Mapping[str, Any], at: Location
+) -> tuple[str, list[dict[str, str]], list[Finding]]:
+    """A plan's path from the top of its repository, its open tasks, and what the user should know of it."""
+    if unknown := sorted(root_reads(template) - names.keys()):
+        raise InputError(f"`plan` is read before the run starts, when `{unknown[0]}` has no value yet.")
+    path = checkout.tracked_file(name := render(template, names).strip())
+    plan = read_plan(name, read_bytes(Path(checkout.top, path), "plan", limits.FLOW_FILE_BYTES))
+    tasks = [each.as_item() for each in plan.tasks if each.is_open]
+    notes = [] if tasks else [f"Every task of {name} is ticked, so there is nothing to do."]
+    if plan.boxes_outside:
+        notes.append(
+            f"{name} has {plan.boxes_outside} open box(es) under no `Task` heading. They are not worked on."
+        )
+    return path, tasks, [Finding("CHECK_ITEMS", note, at) for note in notes]
 
 
 def _attach(

@@ -232,7 +232,7 @@ class _Tally:
         count = min(count, self._new.submission.limit or count) if is_outermost else count
         ended, any_diverged = progress.iterations(self._tx, self._original, path), diverged
         for number in range(1, count + 1):
-            so_far = any_diverged if node.loop.share_variables else diverged
+            so_far = any_diverged if node.loop.share_variables or node.loop.changes_files else diverged
             is_new = self.sequence(node.steps, path.iteration(number), so_far)
             if number not in ended:
                 is_new = self._pay_from(path.iteration(number), is_new)
@@ -241,6 +241,8 @@ class _Tally:
                 self.items_to_do += is_new
                 self.items_reused += not is_new
         self._in_batch = not is_outermost
+        # An item that is done again and leaves no commit changes nothing for those after it.
+        self.is_unsure |= node.loop.changes_files and any_diverged
         return any_diverged
 
     def _calls_at(self, path: Address, diverged: bool) -> bool:

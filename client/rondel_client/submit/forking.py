@@ -31,7 +31,7 @@ from rondel_core.messages.submission import Submission
 from rondel_core.optimizing.paths import sample_around
 from rondel_core.text import counted
 from rondel_core.units import duration_option
-from rondel_formats.flows.loading import FlowSource
+from rondel_formats.flows.loading import FlowSource, RepoEdit
 from rondel_store import Store, Transaction
 from rondel_store.runs import exchanges, forks, runs
 from rondel_store.runs.runs import RunRow
@@ -65,7 +65,7 @@ class ForkOptions(TypedDict, total=False):
     """The receivers to notify, in place of the original's."""
 
 
-OpenEdited = Callable[[FlowSource, Sequence[str]], OpenedFlow]
+OpenEdited = Callable[[FlowSource, Sequence[str], None, RepoEdit | None], OpenedFlow]
 """Opens an edited flow, given the modules that the original was started with."""
 
 
@@ -82,9 +82,10 @@ def prepare_fork(
             "This run's own code chooses its models and its steps. Change them there, and fork with neither."
         )
     if (source := options.get("flow")) is not None:
-        new = _with_edited_flow(
-            store, settings, run_id, new, open_edited(source, before.app.modules if before.app else ())
-        )
+        # The original may have got its `repo` from an option. Without one, the fork would edit the user's own files.
+        repo = (lambda written: written or before.flow["repo"]) if new.flow.repo else None
+        edited = open_edited(source, before.app.modules if before.app else (), None, repo)
+        new = _with_edited_flow(store, settings, run_id, new, edited)
     if (dropped := options.get("drop_last")) is not None:
         with store.read() as tx:
             offered = exchanges.offers_to_a_fork(tx, run_id, lambda _: True)

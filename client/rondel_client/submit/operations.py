@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any, cast
 
 from rondel_client.models import DryRun, ForkPreview
+from rondel_client.submit.coding_agents import require_coding_agents
 from rondel_client.submit.dry_run import dry_run
 from rondel_client.submit.fork_preview import preview_fork
 from rondel_client.submit.forking import ForkOptions, prepare_fork
@@ -19,6 +20,7 @@ from rondel_client.submit.preparing import (
     RunOptions,
     open_flow,
     prepare_run,
+    repo_option,
     require_known_options,
 )
 from rondel_client.submit.readiness import RemoteCallers, require_prices
@@ -31,7 +33,7 @@ from rondel_core.flow.model import Flow
 from rondel_core.messages.codec import encode
 from rondel_core.registry import REGISTRY
 from rondel_formats.confinement import confined_templates
-from rondel_formats.flows.loading import FlowSource, RemoteFlow, load_flow
+from rondel_formats.flows.loading import FlowSource, RemoteFlow, RepoEdit, load_flow
 from rondel_store import Store
 from rondel_store.runs.runs import RunRow
 
@@ -63,8 +65,16 @@ class Submit:
     def convert(self, source: FlowSource, dialect: str | None = None) -> Flow:
         return load_flow(self._marked(source), dialect).flow
 
-    def open(self, source: Runnable, modules: Sequence[str] = (), dialect: str | None = None) -> OpenedFlow:
-        opened = open_flow(self._marked(cast(FlowSource, source)), () if self._remote else modules, dialect)
+    def open(
+        self,
+        source: Runnable,
+        modules: Sequence[str] = (),
+        dialect: str | None = None,
+        repo: RepoEdit | None = None,
+    ) -> OpenedFlow:
+        opened = open_flow(
+            self._marked(cast(FlowSource, source)), () if self._remote else modules, dialect, repo
+        )
         if self._remote and (refusals := self._remote.refusals(opened.checked)):
             raise InvalidFlowError(refusals)
         return opened
@@ -73,14 +83,23 @@ class Submit:
         self, flow: Runnable | OpenedFlow, input: Any, options: RunOptions, modules: Sequence[str] = ()
     ) -> NewRun:
         require_known_options(options, RunOptions, "a run")
-        opened = flow if isinstance(flow, OpenedFlow) else self.open(flow, modules, options.get("dialect"))
+        opened = (
+            flow
+            if isinstance(flow, OpenedFlow)
+            else self.open(flow, modules, options.get("dialect"), repo_option(options.get("repo")))
+        )
         if opened.program and opened is not flow:
             opened.program.require_input_fits(input)
         with confined_templates(self._remote is not None):
             new = prepare_run(opened, self._settings, input, options)
         if (source := options.get("reuse")) is not None:
             new = reusing(new, self._store, self._settings, source)
-        return with_parent(new, self._store, self._settings, is_named=options.get("id") is not None)
+        return self._completed(new, is_named=options.get("id") is not None)
+
+    def _completed(self, new: NewRun, *, is_named: bool) -> NewRun:
+        new = with_parent(new, self._store, self._settings, is_named=is_named)
+        require_coding_agents(new.flow, new.submission, self._settings)
+        return new
 
     def dry_run(self, new: NewRun) -> DryRun:
         with confined_templates(self._remote is not None):
@@ -89,7 +108,7 @@ class Submit:
     def prepare_fork(self, run_id: str, options: ForkOptions) -> NewRun:
         with confined_templates(self._remote is not None):
             new = prepare_fork(self._store, self._settings, run_id, options, self.open)
-        return with_parent(new, self._store, self._settings, is_named=options.get("id") is not None)
+        return self._completed(new, is_named=options.get("id") is not None)
 
     def preview_fork(self, run_id: str, options: ForkOptions) -> ForkPreview:
         with confined_templates(self._remote is not None):
@@ -106,7 +125,7 @@ class Submit:
                 self._remote.require_ready, new.id, new.flow, new.submission, self._settings
             )
         if new.program:
-            REGISTRY.remember(new.id, new.program)
+            REGISTRY.remember(new.id, new.flow, new.program)
         executions = await self._temporal.executions()
         run = await self._create_on_shared_queue(new)
         # The run is stored. If Temporal is down, a worker or a `wait` launches it later.

@@ -25,11 +25,13 @@ from rondel_core.planning.refusals import refusals_at_start
 from rondel_core.registry import Compilable, is_compilable
 from rondel_core.units import duration_option
 from rondel_formats.confinement import confined_templates
-from rondel_formats.flows.loading import CheckedFlow, FlowSource, load_flow
+from rondel_formats.flows.loading import CheckedFlow, FlowSource, RepoEdit, load_flow
 from rondel_formats.host_name import keep_host_name
 
 Runnable = FlowSource | Compilable
 """A flow as a file, text or data, or an `AgentFlow`, an `Agent` or a durable function."""
+RepoOption = str | os.PathLike[str] | Mapping[str, Any]
+"""The folder of a git repository, or the keys of a flow's `repo`."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,9 @@ class OpenedFlow:
     """It is the one step of `rondel exec`."""
 
 
-def open_flow(source: Runnable, modules: Sequence[str] = (), dialect: str | None = None) -> OpenedFlow:
+def open_flow(
+    source: Runnable, modules: Sequence[str] = (), dialect: str | None = None, repo: RepoEdit | None = None
+) -> OpenedFlow:
     """Open and check a flow in any form, including `file.py:name`. The user's `modules` are loaded first."""
     folder = Path.cwd()
     for module in modules:
@@ -52,17 +56,36 @@ def open_flow(source: Runnable, modules: Sequence[str] = (), dialect: str | None
     if is_compilable(source):
         compiled: CompiledFlow = source._compile()
         return OpenedFlow(
-            compiled.checked, compiled.variables, compiled.named_in(App(str(folder), list(modules))), compiled
+            _in_repo(compiled.checked, repo),
+            compiled.variables,
+            compiled.named_in(App(str(folder), list(modules))),
+            compiled,
         )
     source = cast(FlowSource, source)
     target = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
     if "\n" in target or (parts := user_code.split_target(target)) is None:
         return OpenedFlow(
-            load_flow(source, dialect), app=App(str(folder), list(modules)) if modules else None
+            load_flow(source, dialect, repo), app=App(str(folder), list(modules)) if modules else None
         )
     compiled = user_code.load_target(*parts, folder)
     app = compiled.named_in(App(str(folder), list(modules), target))
-    return OpenedFlow(compiled.checked, compiled.variables, app, compiled)
+    return OpenedFlow(_in_repo(compiled.checked, repo), compiled.variables, app, compiled)
+
+
+def _in_repo(checked: CheckedFlow, repo: RepoEdit | None) -> CheckedFlow:
+    return load_flow(checked.flow.to_data(), "native", repo) if repo else checked
+
+
+def repo_option(given: RepoOption | None) -> RepoEdit | None:
+    """What a run's option `repo` does to its flow: the keys that it gives replace the flow's own."""
+    if given is None:
+        return None
+    return lambda written: {"path": "."} | written | repo_data(given)
+
+
+def repo_data(given: RepoOption) -> dict[str, Any]:
+    keys = dict(given) if isinstance(given, Mapping) else {"path": given}
+    return {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in keys.items()}
 
 
 def prepare_run(opened: OpenedFlow, settings: Settings, input: Any, options: RunOptions) -> NewRun:
@@ -91,6 +114,7 @@ def prepare_run(opened: OpenedFlow, settings: Settings, input: Any, options: Run
         sent=checked.sent,
         attached=files.attached,
         attached_by_item=files.attached_by_item,
+        plans=files.plans,
         format=FORMAT,
         local_turns=settings.local_turns,
         own_code="program" if opened.is_a_command else opened.program.own_code if opened.program else None,
@@ -168,5 +192,7 @@ class RunOptions(TypedDict, total=False):
     """Names of `[notify.NAME]` tables in config.toml."""
     dialect: str | None
     """`native`, `zen`, `runtype` or `iterate`, if the content should not decide."""
+    repo: RepoOption | None
+    """Work in a private copy of this git repository, and leave the result on a branch."""
     reuse: str | None
     """A run's id. A request that it has the answer to is not paid for again, wherever its item now stands."""

@@ -8,14 +8,15 @@ from dataclasses import dataclass
 
 from rondel_client.submit import user_code
 from rondel_client.submit.binding import routes_of
+from rondel_client.submit.coding_agents import require_programs
 from rondel_core.config.mcp_servers import SERVER_FAILED, configured_server, require_variables
 from rondel_core.config.providers import ModelRoute
 from rondel_core.config.settings import Settings
 from rondel_core.errors import InputError, Problem, StepError, did_you_mean
 from rondel_core.flow.mcp_names import OWN, McpName
 from rondel_core.flow.model import Flow
-from rondel_core.flow.parts import SEARCH_TOOL
-from rondel_core.flow.queries import functions_of, servers_of, walk
+from rondel_core.flow.parts import COMMAND_TOOL, SEARCH_TOOL
+from rondel_core.flow.queries import functions_of, has_a_repository, servers_of, walk
 from rondel_core.messages.submission import Submission
 from rondel_core.planning.constant_names import file_users
 from rondel_core.planning.plan import Finding
@@ -38,6 +39,7 @@ def require_ready(run_id: str, flow: Flow, submission: Submission, settings: Set
             code="WRONG_HOST",
         )
     routes = _require_providers(flow, submission, settings)
+    require_programs(flow, settings)
     _require_functions(run_id, flow, submission)
     _require_servers(run_id, flow, submission, settings)
     return routes
@@ -180,4 +182,5 @@ def unknown_functions(checked: CheckedFlow, advice: str) -> list[Problem]:
         for place, (step, _) in zip(checked.plan.locations, walk(checked.flow), strict=True)
         for name in functions_of(step)
         if name not in known and name.rpartition(":")[2] not in known
+        if not (name == COMMAND_TOOL and has_a_repository(checked.flow))
     ]

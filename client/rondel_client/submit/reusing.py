@@ -9,7 +9,7 @@ from rondel_client.submit.new_run import NewRun
 from rondel_core.config.providers import route_for
 from rondel_core.config.settings import Settings
 from rondel_core.errors import InputError
-from rondel_core.flow.model import ApprovalStep, CallStep, ShellStep
+from rondel_core.flow.model import ApprovalStep, CallStep, CodingAgentStep, ShellStep
 from rondel_core.flow.queries import walk
 from rondel_store import Store
 from rondel_store.billing import ledger
@@ -35,7 +35,7 @@ def reusing(new: NewRun, store: Store, settings: Settings, source: str) -> NewRu
     if again := [
         step.id
         for step, _ in walk(new.flow)
-        if isinstance(step, ShellStep | CallStep | ApprovalStep)
+        if isinstance(step, ShellStep | CallStep | CodingAgentStep | ApprovalStep)
         or any(user.tools for user in step.tool_users())
     ]:
         warnings.append(

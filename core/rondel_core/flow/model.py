@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
@@ -12,6 +13,7 @@ from rondel_core.flow.parts import (
     NO_NUL,
     Budget,
     Call,
+    CodingAgent,
     Compacting,
     Condition,
     Conditions,
@@ -20,9 +22,12 @@ from rondel_core.flow.parts import (
     Expression,
     ModelOptions,
     Part,
+    Repo,
+    Sandbox,
     Text,
     ToolOptions,
     Word,
+    Words,
     added,
     as_gain,
     as_list,
@@ -187,24 +192,29 @@ class RepeatStep(BaseStep):
         return self.repeat.budget
 
 
-_Paths = Annotated[list[Word], BeforeValidator(as_list, json_schema_input_type=str | list[str])]
-
-
 class Optimize(Loop):
     propose: Steps
     """Make one try. They read `best`, `tries`, `candidate` and `idle`."""
     measure: Steps
     """Run on the start, and then on each try, which they read as `draft`."""
     repo: Text | None = None
-    """The folder of a git repository to improve. Each try works in a copy of it."""
+    """The folder of a git repository to improve. Each try works in a copy of it. By default it is the flow's."""
     start: Expression | None = None
     """The text to improve, in place of `repo`."""
-    only: _Paths = []
+    only: Words = []
     """What a try may change, as patterns."""
-    protect: _Paths = []
+    protect: Words = []
     """What a try may not change."""
-    link: _Paths = []
-    """Untracked paths that each copy shares with the checkout, such as `.venv`. They are writable."""
+    link: Words = []
+    """Untracked paths that each copy can read, such as `.venv`."""
+    setup: Text | None = added(None)
+    """A command that prepares a copy, such as `npm ci`. It runs again when a manifest or a lock file changes."""
+    writable: Words = added([])
+    """What a command may write outside its copy."""
+    pass_env: Words = added([])
+    """The variables that commands are given although they look like secrets."""
+    sandbox: Sandbox = added(True)
+    """`false`, or a command to put before each command in place of Rondel's own sandbox."""
     require: Expression | None = None
     """What must hold for a try to be kept."""
     minimize: Expression | None = None
@@ -226,6 +236,14 @@ class Optimize(Loop):
     @property
     def objective(self) -> str | None:
         return self.maximize if self.minimize is None else self.minimize
+
+    def rules(self, of_flow: Repo | None) -> Repo:
+        """How the loop's copies are made and guarded. A loop on the flow's files adds its patterns to the flow's."""
+        if self.repo is None and of_flow:
+            return of_flow.model_copy(
+                update={"only": self.only or of_flow.only, "protect": [*of_flow.protect, *self.protect]}
+            )
+        return Repo(path=self.repo or ".", **self.model_dump(include=set(Repo.model_fields)))
 
 
 class OptimizeStep(BaseStep):
@@ -288,6 +306,8 @@ class ForEach(Loop):
     """A CSV, JSON Lines or text file or an .xlsx workbook, read when the run is submitted."""
     files: Text | None = added(None)
     """A folder, or a pattern such as `docs/**/*.md`. Each file is an item with `path`, `name` and `text`."""
+    plan: Text | None = added(None)
+    """A file in the flow's `repo` whose open tasks are the items. Each that passes is ticked and committed."""
     sheet: Text | None = added(None)
     """The workbook's sheet; by default the first that is visible."""
     hidden_rows: Literal["keep", "skip"] | None = added(None)
@@ -383,6 +403,13 @@ class ShellStep(BaseStep):
     """`false` only bills them, for a program that keeps its own progress."""
 
 
+class CodingAgentStep(BaseStep):
+    kind = "coding_agent"
+
+    coding_agent: CodingAgent
+    """Claude Code or Codex works in the copy of the flow's `repo`. The value is its last message."""
+
+
 class ApprovalStep(BaseStep):
     kind = "approval"
 
@@ -436,6 +463,7 @@ Step = Annotated[
     | Annotated[SetStep, Tag("<set>")]
     | Annotated[CallStep, Tag("<call>")]
     | Annotated[ShellStep, Tag("<shell>")]
+    | Annotated[CodingAgentStep, Tag("<coding_agent>")]
     | Annotated[ApprovalStep, Tag("<approval>")]
     | Annotated[SleepStep, Tag("<sleep>")]
     | Annotated[FlowStep, Tag("<flow>")],
@@ -443,6 +471,10 @@ Step = Annotated[
 ]
 STEP_KINDS: dict[str, type[BaseStep]] = {step.kind: step for step in BaseStep.__subclasses__()}
 Steps = Annotated[list[Step], Field(min_length=1)]
+
+
+def _as_repo(written: Any) -> Any:
+    return {"path": os.fspath(written)} if isinstance(written, str | os.PathLike) else written
 
 
 class Flow(Part):
@@ -458,6 +490,8 @@ class Flow(Part):
     """The types of inputs, in `schema`'s short form. Text that is given for one is read as its type."""
     optional: list[Word] = []
     """Variables that may be given, and have no value until then."""
+    repo: Annotated[Repo | None, BeforeValidator(_as_repo, json_schema_input_type=str | Repo)] = added(None)
+    """A git repository. The steps work in a private copy, and the result is a branch."""
     steps: Steps
     output: Expression | None = None
     """The run's output; by default the last step's value."""
@@ -479,6 +513,7 @@ OPTIONS_OF_KINDS: dict[str, type[Part]] = {
     "optimize": Optimize,
     "talk": Talk,
     "for_each": ForEach,
+    "coding_agent": CodingAgent,
     "flow": Flow,
 }
 """For the kinds whose own key holds a mapping: what is in it."""

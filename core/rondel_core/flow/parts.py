@@ -4,9 +4,19 @@ from __future__ import annotations
 
 import json
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    SerializationInfo,
+    SerializerFunctionWrapHandler,
+    Tag,
+    model_serializer,
+)
 
 from rondel_core.config.model_traits import Reasoning
 from rondel_core.units import parse_duration
@@ -46,6 +56,9 @@ def as_list(written: Any) -> Any:
 
 WRITING_TOOLS = ("write_file", "edit_file")
 FILE_TOOLS = ("read_file", *WRITING_TOOLS, "list_files")
+COMMAND_TOOL = "run_command"
+"""Built in for a flow that has a repository, unless the user has a function of that name."""
+_ROUNDS_FOR_EDITING = 100
 SEARCH_TOOL = "search_files"
 """A file tool only beside another, or with a `workspace`. Alone it is the name of a user's own function."""
 
@@ -131,9 +144,78 @@ class ToolOptions(Part):
     )
     """Each call of these tools, or of these servers' tools, waits for a person's approval."""
     max_tool_rounds: Count = 10
-    """After this many rounds of calls, the model must answer."""
+    """After this many rounds of calls, the model must answer. It is 100 unless set for a model that can edit files."""
     workspace: Text | None = None
     """The one folder that the file tools can touch; by default the folder of submission."""
+
+    @property
+    def can_edit(self) -> bool:
+        return not {*WRITING_TOOLS, COMMAND_TOOL}.isdisjoint(self.tools)
+
+    @property
+    def most_rounds(self) -> int:
+        is_set = "max_tool_rounds" in self.model_fields_set
+        return _ROUNDS_FOR_EDITING if self.can_edit and not is_set else self.max_tool_rounds
+
+    @model_serializer(mode="wrap")
+    def _keep_rounds_that_were_set(self, dump: SerializerFunctionWrapHandler, info: SerializationInfo):  # type: ignore[no-untyped-def]
+        """A stored flow leaves out what equals a default, but here the default would then be another."""
+        is_needed = info.exclude_defaults and self.can_edit and "max_tool_rounds" in self.model_fields_set
+        return dump(self) | ({"max_tool_rounds": self.max_tool_rounds} if is_needed else {})
+
+
+Words = Annotated[list[Word], BeforeValidator(as_list, json_schema_input_type=str | list[str])]
+Sandbox = Annotated[
+    bool | Annotated[list[Word], Field(min_length=1)],
+    BeforeValidator(
+        lambda written: written.split() if isinstance(written, str) else written,
+        json_schema_input_type=bool | str | list[str],
+    ),
+]
+
+
+class Repo(Part):
+    path: Text
+    """The folder of a git repository. Commands and file tools work in a private copy of it."""
+    only: Words = []
+    """What the steps may change, as patterns."""
+    protect: Words = []
+    """What they may not change."""
+    link: Words = []
+    """Untracked paths that the copy can read, such as `.venv`."""
+    setup: Text | None = None
+    """A command that prepares a copy, such as `npm ci`. It runs again when a manifest or a lock file changes."""
+    writable: Words = []
+    """What a command may write outside its copy."""
+    pass_env: Words = []
+    """The variables that commands are given although they look like secrets."""
+    sandbox: Sandbox = True
+    """`false`, or a command to put before each command in place of Rondel's own sandbox."""
+
+
+class AgentProgram(NamedTuple):
+    name: str
+    install: str
+    protocol: Literal["messages", "responses"]
+    family: str
+    """How the names of its usual models begin."""
+
+
+CODING_AGENTS = {
+    "claude": AgentProgram("Claude Code", "npm install -g @anthropic-ai/claude-code", "messages", "claude-"),
+    "codex": AgentProgram("Codex", "npm install -g @openai/codex", "responses", "gpt-"),
+}
+
+
+class CodingAgent(Part):
+    use: Literal["claude", "codex"]
+    prompt: Text
+    model: Word | None = None
+    """By default the program's own choice."""
+    args: list[Text] = []
+    """More arguments for the program."""
+    login: bool = False
+    """Use the program's own sign-in, and not the provider's key. Its calls are then not metered."""
 
 
 class Marker(Part):

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from rondel_core.flow.mcp_names import mcp_name, mcp_names
 from rondel_core.flow.model import (
     CallStep,
+    CodingAgentStep,
     Flow,
     FlowStep,
+    ForEachStep,
     OptimizeStep,
     PromptStep,
     ShellStep,
@@ -92,11 +94,29 @@ def uses_file_tools(step: Step) -> bool:
 
 
 def is_for_repository(step: Step) -> bool:
-    return isinstance(step, OptimizeStep) and step.optimize.repo is not None
+    return isinstance(step, OptimizeStep) and step.optimize.start is None
+
+
+def has_a_repository(flow: Flow) -> bool:
+    return flow.repo is not None or any(is_for_repository(step) for step, _ in walk(flow))
+
+
+def plans_of(flow: Flow) -> dict[int, str]:
+    """The template of each plan's path, by the position of its loop."""
+    steps = enumerate(step for step, _ in walk(flow))
+    return {
+        n: step.for_each.plan for n, step in steps if isinstance(step, ForEachStep) and step.for_each.plan
+    }
+
+
+def with_inner_steps(steps: Iterable[Step]) -> Iterator[Step]:
+    for step in steps:
+        yield step
+        yield from with_inner_steps(step.children())
 
 
 def may_change_files(step: Step) -> bool:
-    return isinstance(step, ShellStep | CallStep) or any(
+    return isinstance(step, ShellStep | CallStep | CodingAgentStep) or any(
         name in WRITING_TOOLS or name not in (*FILE_TOOLS, SEARCH_TOOL)
         for user in step.tool_users()
         for name in user.tools

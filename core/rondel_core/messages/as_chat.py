@@ -42,11 +42,11 @@ def _of_messages(body: Data) -> Iterator[Data]:
 def _of_responses(body: Data) -> Iterator[Data]:
     given = body.get("input", [])
     for item in [{"role": "user", "content": given}] if isinstance(given, str) else given:
-        if "role" in item:
+        if "role" in item and "content" in item:
             yield {"role": item["role"], "content": _text(item["content"])}
-        elif item["type"] == "function_call":
-            yield _call(item["call_id"], item["name"], item["arguments"])
-        elif item["type"] == "function_call_output":
+        elif item["type"] in ("function_call", "custom_tool_call"):
+            yield _call(item["call_id"], item["name"], item.get("arguments") or item.get("input", ""))
+        elif item["type"] in ("function_call_output", "custom_tool_call_output"):
             yield _result(item["call_id"], item["output"])
 
 

@@ -72,7 +72,7 @@ class FunctionResult:
     """The step sleeps, or waits for a person's answer. The workflow asks again when woken, or after `seconds_left`."""
     seconds_left: float | None = None
     files: Ref = None
-    """In a try's copy of a repository: the tree of its files, as the function left them."""
+    """In a copy of a repository: the tree of its files, as the function left them."""
     seconds: float = 0
     """In an `optimize`: how long it took."""
     reused: bool = False

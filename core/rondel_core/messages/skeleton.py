@@ -53,6 +53,20 @@ class OptimizeSkeleton:
     score_reads: list[str] = field(default_factory=list)
     """What `require` and the score read."""
     has_require: bool = False
+    on_flows_files: bool = False
+    """The loop improves the files of the flow's `repo`, and has no repository of its own."""
+
+
+@dataclass
+class PlanSkeleton:
+    """What a `for_each` over a plan needs in order to report on each task."""
+
+    summary_from: str | None = None
+    """The variable that holds what the model said of its work."""
+    check: int | None = None
+    """The position of the `repeat` among the loop's steps whose check can be run before a task, if one can."""
+    check_varies: bool = False
+    """That check reads the item, so its result for one task says nothing of the next."""
 
 
 @dataclass
@@ -88,6 +102,9 @@ class LoopSkeleton:
     branches_at_once: int | None = None
     minimizes: bool = False
     optimize: OptimizeSkeleton | None = None
+    plan: PlanSkeleton | None = None
+    changes_files: bool = False
+    """For a `for_each` in a flow with `repo`: its items may change the files."""
 
 
 @dataclass
@@ -132,6 +149,10 @@ class Node:
     """For an approval: the variables that it shows, such as `draft` or `previous.draft`."""
     is_required: bool = False
     """For an approval: the run may not go on past it without a yes."""
+    only_checks: bool = False
+    """For a command whose result decides a `repeat`: what it writes in the copy is no part of the work."""
+    has_repo: bool = False
+    """For the root: the flow has `repo`. `reads` is then what its path reads."""
     handles_null: bool = False
     """For a `set`: whether its expression handles a missing value itself, as with `??` or `?.`."""
 

@@ -92,5 +92,7 @@ class Submission:
     """An earlier run whose answers are reused for identical requests in this run."""
     redone: str | None = None
     """For a fork: its `after_iteration` and `redo`, so that other choices are refused under the same id."""
+    plans: dict[str, str] = field(default_factory=dict)
+    """For each `for_each` over a plan, by its step's index: the plan's path from the top of the repository."""
     local_turns: bool = False
     """`RONDEL_TURNS` as the submitter had it."""

@@ -67,16 +67,18 @@ class Check:
 
 @dataclass
 class Workbench:
-    """Where and for how long the functions of an `optimize` run, while they make one try or take one sample."""
+    """Where and for how long functions run: those of a flow with `repo`, or of one try or sample of an `optimize`."""
 
     node: int
+    """The `optimize`, or `ROOT` for the flow's own workbench."""
     loop: Address
+    """The `optimize` whose clone holds the files. Empty for the flow's clone."""
     owner: Address
     """The address of the try or the sample."""
     timeout: float
-    """The timeout, in seconds, for a step that sets none of its own."""
+    """The timeout, in seconds, for a step that sets none of its own. 0 is none."""
     candidate: int | None = None
-    """The number of the try that is being proposed, or None while `measure` runs."""
+    """The number of the try that is being proposed. None while `measure` runs, and 0 for the flow's own."""
     checkout: Ref = None
     """The stored `Checkout`, for a repository."""
     commit: Ref = None
@@ -167,12 +169,12 @@ class FunctionTask(RecordedTask[FunctionResult]):
     workbench: Workbench | None = None
 
 
-Stage = Literal["start", "open", "commit", "score", "keep", "close"]
+Stage = Literal["start", "open", "commit", "score", "keep", "close", "before", "item", "rest", "publish"]
 
 
 @dataclass(kw_only=True)
 class StageTask(RecordedTask[FunctionResult]):
-    """One stage of the work that Rondel does around the user's steps in an `optimize`.
+    """One stage of the work that Rondel does around the user's steps in a repository or an `optimize`.
 
     Every stage is safe to repeat, and returns its results in `variables`.
     """

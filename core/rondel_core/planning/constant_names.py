@@ -44,7 +44,11 @@ def late_paths(flow: Flow, line: Sequence[Step]) -> list[int]:
         # Inside an `optimize` of a repository, files come from the try's copy, so none is read early.
         return list(range(len(step.attach)))
     known, own = known_at_submission(flow, line), item_paths(line)
-    return [n for n, path in enumerate(step.attach) if n not in own and not root_reads(path) <= known]
+    return [
+        n
+        for n, path in enumerate(step.attach)
+        if n not in own and (flow.repo or not root_reads(path) <= known)
+    ]
 
 
 def batch_around(line: Sequence[Step]) -> ForEachStep | None:
@@ -84,6 +88,7 @@ def file_users(flow: Flow) -> list[int]:
         index
         for index, line in enumerate(nesting(flow))
         if isinstance(line[-1], ShellStep)
+        or (flow.repo and index == 0)
         or late_paths(flow, line)
         or uses_file_tools(line[-1])
         or is_for_repository(line[-1])

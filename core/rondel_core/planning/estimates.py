@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from rondel_core.errors import StepError
 from rondel_core.flow.model import (
+    CodingAgentStep,
     Flow,
     ForEachStep,
     IfStep,
@@ -36,7 +37,7 @@ def _of_steps(steps: Iterable[Step], item_counts: dict[int, int]) -> int | None:
 def _of_step(step: Step, item_counts: dict[int, int]) -> int | None:
     judges = sum(isinstance(condition, Judged) for condition in step.conditions())
     match step:
-        case ShellStep(metered=True):
+        case ShellStep(metered=True) | CodingAgentStep():
             return None
         case PromptStep():
             return _of_turn(step)
@@ -64,7 +65,7 @@ def _of_step(step: Step, item_counts: dict[int, int]) -> int | None:
 
 
 def _of_turn(voice: ToolOptions) -> int:
-    return 1 + (voice.max_tool_rounds if voice.tools else 0)
+    return 1 + (voice.most_rounds if voice.tools else 0)
 
 
 def _times(count: int | None, each: int | None) -> int | None:

@@ -39,13 +39,15 @@ def plan_for_each(
     _check_keys(each, at, plan)
     if each.over is not None:
         node.loop.opening_reads = reads.expression(each.over, visible, (*at, "over"))
-    for key in ("file", "files"):
+    for key in ("file", "files", "plan"):
         for name in reads.template(getattr(each, key), visible, (*at, key)):
             if name not in ("input", *reads.around[-1].inputs) and name in visible.earlier | visible.also:
                 message = f"`{key}` is read before the run starts, so it can use inputs but not `{name}`."
                 plan.refuse("UNKNOWN_NAME", message, (*at, key))
     shared = variables_of(each.steps if each.share_variables else [])
-    inside = visible.plus([*IN_FOR_EACH, *filter(None, [each.index_as, each.item_as]), *shared])
+    inside = visible.plus(
+        [*IN_FOR_EACH, *filter(None, [each.index_as, each.item_as, each.plan and "notes"]), *shared]
+    )
     node.steps = sequence(each.steps, inside, (*at, "steps"))
     if each.score is not None:
         node.loop.check_reads = reads.expression(each.score, inside.after(each.steps), (*at, "score"))
@@ -56,11 +58,13 @@ def _check_keys(each: ForEach, at: Location, plan: Plan) -> None:
         plan.refuse(
             "CONFLICTING_KEYS", "Items that share variables run one at a time. Remove `concurrency`.", at
         )
-    sources = [key for key in ("over", "file", "files") if getattr(each, key) is not None]
+    sources = [key for key in ("over", "file", "files", "plan") if getattr(each, key) is not None]
     if len(sources) != 1:
         code = "CONFLICTING_KEYS" if sources else "MISSING_KEY"
         plan.refuse(
-            code, "`for_each` needs exactly one of `over` (a list), `file` and `files` (a folder).", at
+            code,
+            "`for_each` needs exactly one of `over` (a list), `file`, `files` (a folder) and `plan`.",
+            at,
         )
     for key, fitting in _SOURCES_OF.items():
         if getattr(each, key) is not None and set(fitting).isdisjoint(sources):

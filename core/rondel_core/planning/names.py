@@ -44,7 +44,9 @@ def variables_of(steps: Iterable[Step]) -> list[str]:
 def names_set_by_loop(step: Step) -> frozenset[str]:
     """The built-in names that the steps inside this one can read. Empty unless it is a loop."""
     if isinstance(step, ForEachStep):
-        return IN_FOR_EACH | set(filter(None, [step.for_each.item_as, step.for_each.index_as]))
+        return IN_FOR_EACH | set(
+            filter(None, [step.for_each.item_as, step.for_each.index_as, step.for_each.plan and "notes"])
+        )
     if step.kind == "optimize":
         return OPTIMIZES_OWN | {"iteration"}
     return {"repeat": IN_REPEAT, "talk": frozenset({"iteration", "text"})}.get(step.kind, frozenset())

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from pathlib import PurePosixPath
 
-from rondel_core.flow.model import ForEachStep, Optimize, OptimizeStep, ParallelStep, ShellStep, Step
-from rondel_core.flow.queries import may_change_files
+from rondel_core.flow.model import Optimize, OptimizeStep, ShellStep, Step
+from rondel_core.flow.parts import Repo
+from rondel_core.flow.queries import with_inner_steps
 from rondel_core.messages.skeleton import LoopSkeleton, Node, OptimizeSkeleton
 from rondel_core.planning.names import OPTIMIZES_OWN, Visible, variables_of
 from rondel_core.planning.plan import Finding, Location, Plan
 from rondel_core.planning.reads import Reads, union
+from rondel_core.planning.repository import runs_edits_at_once, wrong_paths
 
 _FIELDS_OF_BEST = frozenset({"value", "score"})
 
@@ -64,7 +65,8 @@ def plan_optimize(
         min_gain=float(str(loop.min_gain).rstrip("%")) / (100 if is_share else 1),
         optimize=OptimizeSkeleton(
             proposing=len(loop.propose),
-            in_repository=loop.repo is not None,
+            in_repository=loop.start is None,
+            on_flows_files=loop.repo is None and loop.start is None,
             candidates=loop.candidates,
             samples=loop.samples,
             gain_is_share=is_share,
@@ -75,11 +77,9 @@ def plan_optimize(
 
 
 def _wrong_keys(loop: Optimize, at: Location) -> Iterator[Finding]:
-    if (loop.repo is None) == (loop.start is None):
-        code = "MISSING_KEY" if loop.repo is None else "CONFLICTING_KEYS"
-        yield Finding(
-            code, "`optimize` needs exactly one of `repo` (a git repository) and `start` (a text).", at
-        )
+    if loop.repo is not None and loop.start is not None:
+        message = "`optimize` needs exactly one of `repo` (a git repository) and `start` (a text)."
+        yield Finding("CONFLICTING_KEYS", message, at)
     if loop.minimize is not None and loop.maximize is not None:
         yield Finding("CONFLICTING_KEYS", "Use one of `minimize` and `maximize`.", (*at, "maximize"))
     if loop.objective is None and loop.require is None:
@@ -93,30 +93,28 @@ def _wrong_keys(loop: Optimize, at: Location) -> Iterator[Finding]:
 
 
 def _wrong_paths(loop: Optimize, at: Location) -> Iterator[Finding]:
-    for key in ("only", "protect", "link"):
-        for path in getattr(loop, key):
-            parts = PurePosixPath(path).parts
-            if loop.repo is None:
-                yield Finding("CONFLICTING_KEYS", f"`{key}` is for a `repo`. Remove it.", (*at, key))
-                break
-            if not parts or {"..", ".git", "/"} & set(parts) or path.startswith(("!", "~")) or "{{" in path:
-                message = (
-                    f"`{key}` takes plain paths inside the repository, such as `src/**`, but has `{path}`."
-                )
-                yield Finding("INVALID_VALUE", message, (*at, key))
+    for key in sorted(loop.model_fields_set & Repo.model_fields.keys()) if loop.repo is None else ():
+        if getattr(loop, key) == Repo.model_fields[key].default:
+            continue
+        if loop.start is not None:
+            yield Finding("CONFLICTING_KEYS", f"`{key}` is for a `repo`. Remove it.", (*at, key))
+        elif key not in ("only", "protect"):
+            yield Finding(
+                "CONFLICTING_KEYS",
+                f"This loop works on the flow's files, so put `{key}` in the flow's `repo`.",
+                (*at, key),
+            )
+    yield from wrong_paths(loop.rules(None), at)
 
 
 def _wrong_steps(loop: Optimize, at: Location) -> Iterator[Finding]:
     for key in ("propose", "measure"):
-        for step in _every(getattr(loop, key)):
+        for step in with_inner_steps(getattr(loop, key)):
             if isinstance(step, OptimizeStep):
                 message = f"`{step.id}` is an `optimize` inside another. Put them one after the other."
                 yield Finding("INVALID_VALUE", message, (*at, key))
-    for step in _every(loop.propose if loop.repo is not None else []):
-        is_wide = isinstance(step, ParallelStep) or (
-            isinstance(step, ForEachStep) and step.for_each.concurrency > 1
-        )
-        if is_wide and any(map(may_change_files, _every([step]))):
+    for step in with_inner_steps(loop.propose if loop.start is None else []):
+        if runs_edits_at_once(step):
             message = (
                 f"`{step.id}` could change one try's files from several steps at once. "
                 "Run them in order, and use `candidates` for several tries at once."
@@ -136,9 +134,3 @@ def _clashes(loop: Optimize, visible: Visible, at: Location) -> Iterator[Finding
             what = "an input or an earlier step" if place == at else f"a step of `{place[-1]}`"
             message = f"`optimize` has its own `{name}`, so {what} cannot have that name. Rename it."
             yield Finding("RESERVED_NAME", message, place, name)
-
-
-def _every(steps: list[Step]) -> Iterator[Step]:
-    for step in steps:
-        yield step
-        yield from _every(step.children())

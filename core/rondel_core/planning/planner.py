@@ -10,6 +10,7 @@ from rondel_core.flow.input_types import typed_input
 from rondel_core.flow.model import (
     ApprovalStep,
     CallStep,
+    CodingAgentStep,
     Flow,
     FlowStep,
     ForEachStep,
@@ -37,6 +38,7 @@ from rondel_core.planning.names import RESERVED, Visible, variables_of
 from rondel_core.planning.optimize import plan_optimize
 from rondel_core.planning.plan import Location, Plan
 from rondel_core.planning.reads import Reads, union
+from rondel_core.planning.repository import plan_repository
 from rondel_core.planning.tools import check_compact, check_tools
 
 _NOT_VARIABLES = frozenset({"previous_result", "loops"})
@@ -49,6 +51,7 @@ def plan_flow(flow: Flow, assumed: frozenset[str] = frozenset()) -> Plan:
     """
     plan = Plan(Node(ROOT, flow.name, "flow"))
     _Planner(flow, plan, assumed).flow_body(flow, plan.root, ())
+    plan_repository(flow, plan)
     if not plan.errors:
         for node, line in zip(plan.root.descendants(), nesting(flow), strict=True):
             node.attach_reads = node.attach_reads if late_paths(flow, line) else None
@@ -87,6 +90,8 @@ class _Planner:
         if flow.model:
             self._reads.model_at = at
         visible = Visible(frozenset([*flow.inputs, *flow.optional]))
+        if flow.repo and node.index == ROOT:
+            node.reads = self._reads.template(flow.repo.path, visible, ("repo",))
         node.steps = self._sequence(flow.steps, visible, (*at, "steps"))
         if flow.output is not None:
             node.output = self._reads.expression(flow.output, visible.after(flow.steps), (*at, "output"))
@@ -174,6 +179,14 @@ class _Planner:
                 node.reads = self._reads.call(step, visible, at)
             case ShellStep():
                 node.reads = self._reads.shell(step, visible, at)
+            case CodingAgentStep(coding_agent=agent):
+                texts = {"prompt": agent.prompt, "model": agent.model}
+                node.reads = union(
+                    *(
+                        self._reads.template(text, visible, (*at, step.kind, key))
+                        for key, text in texts.items()
+                    )
+                )
             case ApprovalStep():
                 node.reads = self._reads.template(step.approval, visible, (*at, "approval"))
                 node.is_required = step.required

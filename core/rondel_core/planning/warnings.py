@@ -9,6 +9,7 @@ from rondel_core.errors import did_you_mean
 from rondel_core.flow.model import (
     ApprovalStep,
     CallStep,
+    CodingAgentStep,
     Flow,
     IfStep,
     PromptStep,
@@ -53,12 +54,12 @@ def warnings_for(flow: Flow, plan: Plan) -> list[Finding]:
                 "To improve on a draft, have a prompt read the earlier one or its feedback."
             )
             found.append(Finding("BODY_IGNORES_PREVIOUS", message, (*at, "repeat")))
-        if isinstance(step, RepeatStep) and step.repeat.objective is not None:
+        if isinstance(step, RepeatStep) and step.repeat.objective is not None and not flow.repo:
             inner = [steps[each.index] for each in node.descendants()]
             if (writer := next((each for each in inner if _changes_files(each, plan)), None)) is not None:
                 message = (
                     f"`{step.label}` keeps its best iteration, but the files that `{writer.label}` changes stay as "
-                    "the last one left them. To keep the best files, use `optimize` with `repo`."
+                    "the last one left them. To keep the best files, give the flow a `repo`, or use `optimize`."
                 )
                 found.append(Finding("BEST_IS_NOT_THE_FILES", message, (*at, "repeat")))
     return found
@@ -101,7 +102,7 @@ def _is_forgetful(loop: RepeatStep, node: Node, steps: list[Step]) -> bool:
     for inner in node.descendants():
         step = steps[inner.index]
         reads = {*inner.reads, *inner.loop.opening_reads, *(inner.when or ()), *(inner.attach_reads or ())}
-        has_effects = isinstance(step, ShellStep | CallStep | ApprovalStep) or any(
+        has_effects = isinstance(step, ShellStep | CallStep | CodingAgentStep | ApprovalStep) or any(
             user.tools for user in step.tool_users()
         )
         if has_effects or reads & (_MEMORY | unset) or ("previous_result" in reads and not has_value):

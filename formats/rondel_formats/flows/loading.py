@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -42,6 +42,10 @@ Runtype's SDK builds that data as a pydantic model.
 """
 
 
+RepoEdit = Callable[[dict[str, Any]], Mapping[str, Any]]
+"""Is given the `repo` that a flow has, which may be empty, and gives the one to use."""
+
+
 @dataclass(frozen=True)
 class CheckedFlow:
     flow: Flow
@@ -60,12 +64,17 @@ class CheckedFlow:
         return Path(span.file).parent if span and span.file else Path()
 
 
-def load_flow(source: FlowSource, dialect: str | None = None) -> CheckedFlow:
+def load_flow(source: FlowSource, dialect: str | None = None, repo: RepoEdit | None = None) -> CheckedFlow:
     """Read, check and plan a flow. Raises `InvalidFlowError`, which lists every error that was found."""
     assembly = _Assembly(dialect, sent := isinstance(source, RemoteFlow))
     if isinstance(source, BaseModel):
         source = source.model_dump(mode="json", by_alias=True, exclude_none=True)
     data = assembly.read(source.flow if isinstance(source, RemoteFlow) else source)
+    if repo:
+        written = data.get("repo")
+        data["repo"] = from_data(
+            repo({"path": written} if isinstance(written, str) else dict(written or {}))
+        )[0]
     flow, findings = check_shape(data)
     assumed = frozenset(assembly.ids if findings or assembly.problems else ())
     plan = plan_flow(flow, assumed) if flow else None

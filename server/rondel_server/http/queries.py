@@ -31,7 +31,7 @@ Entry = TypeVar("Entry")
 routes = APIRouter(responses=documented(404, 409))
 
 _Draft = Annotated[
-    str,
+    str | None,
     Query(
         pattern=r"^[0-9]{1,10}(\.[0-9]{1,3})?$", description="An iteration's number, or a try such as 2.1."
     ),
@@ -167,8 +167,15 @@ def list_tries(service: TheService, id: str, loop: LoopName = None) -> list[Try]
 
 
 @routes.get("/runs/{id}/diff")
-def get_diff(service: TheService, id: str, first: _Draft, second: _Draft, loop: LoopName = None) -> Diff:
-    return service.queries.diff(id, first, second, loop)
+def get_diff(
+    service: TheService,
+    id: str,
+    first: _Draft = None,
+    second: _Draft = None,
+    loop: LoopName = None,
+    item: Annotated[int | None, Query(ge=1, le=2**31)] = None,
+) -> Diff:
+    return service.queries.diff(id, first, second, loop, item)
 
 
 @routes.get("/stats")

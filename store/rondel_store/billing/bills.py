@@ -45,6 +45,9 @@ class Notes:
     key: Any
     reused_usd: int
     unmetered: int
+    reported_usd: int | None
+    reported_input: int | None
+    reported_output: int | None
 
 
 @dataclass(frozen=True)
@@ -115,6 +118,7 @@ def _grouping(tx: Transaction, by: str | None, table: str = "calls") -> tuple[st
 def notes(tx: Transaction, selection: Selection, by: str | None = None) -> list[Notes]:
     (key, tag), (clause, values) = _grouping(tx, by, "bill_notes"), selection.clause(tx, "bill_notes")
     sums = "COALESCE(SUM(reused_usd), 0) AS reused_usd, COALESCE(SUM(unmetered), 0) AS unmetered"
+    sums += "".join(f", SUM(reported_{name}) AS reported_{name}" for name in ("usd", "input", "output"))
     return tx.rows(Notes, f"SELECT {key} AS key, {sums} {clause} {'GROUP BY 1' if by else ''}", *tag, *values)
 
 

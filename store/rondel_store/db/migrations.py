@@ -24,6 +24,7 @@ MIGRATIONS: dict[str, str | Callable[[Transaction], None]] = {
     "errors_in_events": conversions.copy_errors_into_events,
     "payers_as_parents": conversions.turn_payers_into_parents_budgets,
     "replay_and_waits": schema.REPLAY_AND_WAITS,
+    "reported_usage": schema.REPORTED_USAGE,
 }
 
 

@@ -293,6 +293,12 @@ CREATE INDEX runs_by_resumer ON runs (resumed_in) WHERE resumed_in IS NOT NULL;
 ALTER TABLE runs ADD COLUMN unheard_unpauses INTEGER NOT NULL DEFAULT 0
 """
 
+REPORTED_USAGE = """
+ALTER TABLE bill_notes ADD COLUMN reported_usd BIGINT;
+ALTER TABLE bill_notes ADD COLUMN reported_input BIGINT;
+ALTER TABLE bill_notes ADD COLUMN reported_output BIGINT
+"""
+
 REPLAY_AND_WAITS = """
 ALTER TABLE offers ADD COLUMN gave_up_after DOUBLE PRECISION;
 ALTER TABLE offers ADD COLUMN strand TEXT;

@@ -13,3 +13,15 @@ def note_reuse(tx: Transaction, run_id: str, model: str | None, usd: int | None)
 def note_unmetered(tx: Transaction, run_id: str) -> None:
     """Record that the user's own code may have made calls that the ledger lacks."""
     tx.insert("bill_notes", run_id=run_id, at=tx.now, model=None, reused_usd=0, unmetered=1)
+
+
+def note_reported(
+    tx: Transaction, run_id: str, model: str | None, usd: float | None, read: int, written: int
+) -> None:
+    """Record what a coding agent with its own sign-in says that it used."""
+    reported = {
+        "reported_usd": None if usd is None else round(usd * 10**12),
+        "reported_input": read,
+        "reported_output": written,
+    }
+    tx.insert("bill_notes", run_id=run_id, at=tx.now, model=model, reused_usd=0, unmetered=0, **reported)

@@ -21,6 +21,7 @@ from rondel_store.runs.offers import Offer
 from rondel_store.runs.transcript import TurnRow
 
 _ANY_REQUEST = "any"
+_START_OF_REPOSITORY = "#start"
 
 
 @dataclass(frozen=True)
@@ -45,12 +46,15 @@ def offers_from(
     fits any request at its address.
 
     With `runs_code_again`, only the calls of the run's own code are offered, and not that code's result.
+    The files that it began with are offered too.
     """
     turns: dict[str, list[TurnRow]] = defaultdict(list)
     for turn in transcript.after(tx, original, 0):
         turns[turn.address].append(turn)
     found = exchanges.offers_to_a_fork(tx, original, wanted)
-    for result in () if runs_code_again else recorded(tx, original):
+    for result in recorded(tx, original):
+        if runs_code_again and result.address != _START_OF_REPOSITORY:
+            continue
         key = result.request_key if result.state == "done" else _ANY_REQUEST
         failure = decode(NoResult, result.outcome).failure if result.state == "kept" else None
         is_usable = result.state == "done" or (failure and meets_again(result.address, failure))

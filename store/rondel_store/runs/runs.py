@@ -167,6 +167,10 @@ def running_on(tx: Transaction, queue: str) -> list[RunRow]:
     return tx.rows(RunRow, sql, queue)
 
 
+def forks_of(tx: Transaction, run_id: str) -> list[RunRow]:
+    return tx.rows(RunRow, "SELECT * FROM runs WHERE forked_from = ?", run_id)
+
+
 def adoptable(tx: Transaction, created_before: float) -> list[RunRow]:
     """The live runs that a process submitted to work on by itself, whether or not that process is alive."""
     sql = "SELECT * FROM runs WHERE adoptable = 1 AND own_queue = 1 AND status = 'running' AND created_at < ?"

@@ -201,6 +201,7 @@ def test_iterate_in_its_pages_spelling(client, model):
         ("a[0]", "exists", None, '{"a": []}', '{"a": [0]}'),
     ],
 )
+@pytest.mark.long
 def test_iterate_as_a_step_with_each_kind_of_early_stop(client, model, path, op, value, miss, hit):
     model.script(miss, hit, echo)
     iterate = {"instructions": "On {payload}", "early_stop": {"path": path, "op": op, "value": value}}
@@ -219,6 +220,7 @@ def test_iterate_as_a_step_with_each_kind_of_early_stop(client, model, path, op,
     [(ZEN_UNTIL, {"SUBJECT": "x"}), (ZEN_OVER, {"names": "only"}), (RUNTYPE, {"text": "x"}), (ITERATE, {})],
     ids=["zen until", "zen over", "runtype", "iterate"],
 )
+@pytest.mark.long
 def test_a_converted_file_sends_the_same_requests(client, model, source, variables):
     model.script(
         lambda request: (
@@ -233,6 +235,7 @@ def test_a_converted_file_sends_the_same_requests(client, model, source, variabl
     assert load_flow(converted).flow == load_flow(source).flow
 
 
+@pytest.mark.long
 def test_failures_that_a_flow_goes_past_are_said_aloud(cli, model):
     model.script(Reply.error(400, "Bad request"))
     said = cli("run", cli.file(RUNTYPE, "flow.json"), status=3).stderr

@@ -37,6 +37,14 @@ class Variables:
         self.failed = [each for each in self.failed if each != name] + ([name] if name and has_failed else [])
 
 
+@dataclass(frozen=True)
+class FilesMark:
+    """A workbench's files at one moment."""
+
+    commit: Ref
+    files: Ref
+
+
 @dataclass
 class LoopState:
     """What every kind of loop keeps."""
@@ -65,6 +73,7 @@ class RepeatState(LoopState):
     idle: int = 0
     """Iterations in a row with no gain."""
     drafts: list[Ref] = field(default_factory=list)
+    kept_files: FilesMark | None = None
 
 
 @dataclass
@@ -86,6 +95,10 @@ class BatchState(LoopState):
     """How many items there were before any limit."""
     merged: dict[str, tuple[int, Ref]] = field(default_factory=dict)
     """For `merge_variables`: each variable's value, with the index of the last item that set it."""
+    notes: list[Ref] = field(default_factory=list)
+    """In a plan: what became of the latest tasks."""
+    check_holds: bool | None = None
+    """In a plan: whether the check holds for the files that the current task began with. None if not known."""
 
 
 @dataclass
@@ -134,6 +147,8 @@ class Search:
     start: TryState
     best: TryState
     checkout: Ref = None
+    flows_checkout: Ref = None
+    """Set if the tries that are kept move the branch of the flow's `repo`."""
     branch: Ref = None
     phase: Literal["propose", "measure", "decide"] = "propose"
     tries: list[TryState] = field(default_factory=list)
@@ -179,6 +194,12 @@ class Frame:
     done: dict[int, Variables] = field(default_factory=dict)
     verdict: Verdict = field(default_factory=Verdict)
     """The verdict of the steps inside this one that have ended."""
+    workbench: Workbench | None = None
+    """In the frame of a flow with `repo`: its current commit and files."""
+    files_before: FilesMark | None = None
+    """The files with which the step or the iteration began."""
+    checking_first: Frame | None = None
+    """In the frame of a plan's task: the run of its check before the task."""
 
     @property
     def loop(self) -> LoopState | None:

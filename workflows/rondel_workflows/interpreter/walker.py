@@ -22,13 +22,14 @@ from rondel_core.messages.skeleton import EVERYTHING, LOOP_UNITS, Node
 from rondel_core.messages.tasks import Check, Deadline, FunctionTask
 from rondel_core.messages.verdict import Miss, Verdict, combine
 from rondel_workflows.interpreter.effects import Effects
+from rondel_workflows.interpreter.files import go_back_to, note_files_before
 from rondel_workflows.interpreter.interruptions import Failed, Halted, Suspended
 from rondel_workflows.interpreter.place import Place
 from rondel_workflows.interpreter.state import Frame
 
 Result = TypeVar("Result")
 
-_SELF_TIMED = ("prompt", "call", "shell", "approval")
+_SELF_TIMED = ("prompt", "call", "shell", "coding_agent", "approval")
 _LONGEST_PAUSE = 30
 
 
@@ -90,6 +91,7 @@ class Walker:
             raise Suspended
         self.effects.checkpoint()
         place, failure = around.of(node).judged_apart(frame), None
+        note_files_before(frame, place)
         try:
             if not frame.entered and not await self._enter(node, frame, place):
                 return False
@@ -101,6 +103,7 @@ class Walker:
             if awaits_required_approval(node, frame):
                 raise
             await self.go_on_after(node, place, failed)
+            go_back_to(frame.files_before, place)
             around.count(verdict_of_failure(node, place.path))
             if node.on_error == "keep":
                 place.variables.note_failed(node.variable, True)

@@ -17,10 +17,13 @@ from rondel_core.messages.progress import IterationNote
 from rondel_core.messages.refs import Ref
 from rondel_core.messages.skeleton import Node
 from rondel_core.messages.verdict import Miss, Verdict
+from rondel_workflows.interpreter.files import go_back_to, note_files_before
 from rondel_workflows.interpreter.interruptions import Failed, Halted, Suspended
 from rondel_workflows.interpreter.place import Place
 from rondel_workflows.interpreter.state import BatchState, Frame, Variables
 from rondel_workflows.interpreter.walker import Visit, awaits_required_approval, verdict_of_failure
+from rondel_workflows.steps.branch import commit_the_rest
+from rondel_workflows.steps.item_commits import check_before_task, commit_item, makes_commits, notes_of
 from rondel_workflows.steps.loop_progress import note_loop, reporting, with_loop_names
 
 _PRECEDENCE = (Halted, Failed, Suspended)
@@ -29,6 +32,8 @@ _PRECEDENCE = (Halted, Failed, Suspended)
 async def run_for_each(visit: Visit) -> Ref:
     node, frame, place = visit.node, visit.frame, visit.place
     if frame.batch is None:
+        if makes_commits(visit):
+            await commit_the_rest(visit.effects, node, place)
         opened = await visit.effects.evaluate(node, place, "over", node.loop.opening_reads)
         frame.batch = BatchState(
             items=opened.value, count=opened.items, shape=opened.shape, available=opened.available
@@ -106,11 +111,14 @@ async def _run_item(visit: Visit, state: BatchState, index: int, body: Frame, in
         inside.variables.passed_over = None
     inside = inside.judged_apart(body)
     named = dict.fromkeys(filter(None, [node.loop.item_as, None if node.loop.leaves_item else "item"]), item)
+    named |= notes_of(state) if node.loop.plan else {}
     place = with_loop_names(
         visit, inside.in_iteration(node, index + 1, state.count, item=item), body, index, named
     )
     note = IterationNote(visit.place.path, index + 1)
+    note_files_before(body, place)
     try:
+        await check_before_task(visit, state, body, place)
         work = partial(visit.walker.sequence, node.steps, body, place)
         note.value = await visit.walker.with_retries(node, body, place, work, iteration=True)
         if node.loop.scored and not (note.value is None and place.variables.passed_over):
@@ -122,13 +130,19 @@ async def _run_item(visit: Visit, state: BatchState, index: int, body: Frame, in
         note.verdict = _verdict_of_failed_item(node, place, failed.stop_reason)
         note.value = _best_so_far(body) if failed.stop_reason == "budget" else None
         visit.effects.notes.iterations.append(replace(note, stop_reason=failed.stop_reason))
+        if makes_commits(visit):
+            await commit_item(visit, state, note, place)
         await visit.walker.go_on_after(node, place, failed)
     else:
         note.verdict = body.verdict
         if note.value is None and place.variables.passed_over:
             note.failure = place.variables.passed_over
             note.verdict = _verdict_of_failed_item(node, place, "failed")
+        if makes_commits(visit):
+            await commit_item(visit, state, note, place)
         visit.effects.notes.iterations.append(replace(note, stop_reason=note.verdict.stop_reason_of_item))
+    if note.verdict.misses or makes_commits(visit):
+        go_back_to(body.files_before, place)
     visit.place.count(note.verdict.as_part_of_list())
     if node.loop.merge_variables:
         for name, value in place.variables.names.items():

@@ -8,13 +8,13 @@ from dataclasses import replace
 from rondel_core.messages.endings import StopReason
 from rondel_core.messages.progress import IterationNote
 from rondel_core.messages.refs import SEQUENCE, Ref, word
-from rondel_core.messages.tasks import Stage
 from rondel_core.optimizing.keeping import Goal, mean_of
 from rondel_core.optimizing.paths import try_at
 from rondel_workflows.interpreter.interruptions import Failed
 from rondel_workflows.interpreter.place import Place
 from rondel_workflows.interpreter.state import Frame, OptimizeState, Search, TryState, Variables
 from rondel_workflows.interpreter.walker import InlineCheck, Visit
+from rondel_workflows.steps.branch import commit_the_rest, for_this_run, is_on_the_branch
 from rondel_workflows.steps.conditions import verdict_on
 from rondel_workflows.steps.fan_out import in_lanes
 from rondel_workflows.steps.loop_progress import goal_of, note_loop, reporting
@@ -44,24 +44,22 @@ async def run_optimize(visit: Visit) -> Ref:
 
 
 async def _open(visit: Visit) -> Search:
-    found = await run_stage(visit, visit.place, "start", visit.node.loop.opening_reads)
+    options, flows, given = visit.node.loop.optimize, visit.place.workbench, {}
+    assert options is not None
+    if flows and options.on_flows_files:
+        given = {
+            "checkout": flows.checkout,
+            "parent": await commit_the_rest(visit.effects, visit.node, visit.place),
+        }
+    found = await run_stage(visit, visit.place, "start", visit.node.loop.opening_reads, **given)
     start = TryState(value=found["value"], identity=found["identity"], commit=found["commit"])
     start.diverged = visit.place.variables.diverged
     search = Search(start, start, found["checkout"], told=[SEQUENCE, []], seen={start.identity: "the start"})
-    if search.checkout:
-        await _for_this_run(visit, visit.place, "open", checkout=search.checkout)
+    if given and is_on_the_branch(visit.place):
+        search.flows_checkout = given["checkout"]
+    if search.checkout and not given:
+        await run_stage(visit, for_this_run(visit.place), "open", checkout=search.checkout)
     return search
-
-
-async def _for_this_run(visit: Visit, place: Place, stage: Stage, **given: Ref) -> dict[str, Ref]:
-    """Run a stage that every run must do for itself, such as opening its checkout.
-
-    A fork never reuses the stage, and running it does not stop the fork from reusing later steps. No deadline
-    applies.
-    """
-    return await run_stage(
-        visit, replace(place.in_branch(Variables(diverged=True)), deadline=None), stage, **given
-    )
 
 
 class _Loop:
@@ -92,8 +90,8 @@ class _Loop:
             note_loop(self._visit, state)
 
     async def close(self) -> None:
-        if self._search.checkout:
-            await _for_this_run(self._visit, self._visit.place, "close")
+        if self._search.checkout and not self._options.on_flows_files:
+            await run_stage(self._visit, for_this_run(self._visit.place), "close")
 
     async def _measure_start(self) -> TryState:
         start = self._search.start
@@ -110,7 +108,7 @@ class _Loop:
             search.phase = "measure"
         if search.phase == "measure":
             # Tries that may be timed are measured one at a time, so that they do not slow each other down.
-            one_at_a_time = self._options.in_repository or self._options.samples > 1
+            one_at_a_time = self._options.in_repository or self._options.samples > 1 or self._place.workbench
             await self._for_each_try(1 if one_at_a_time else count, self._take_first_sample)
             search.phase = "decide"
         return await self._choose()
@@ -211,15 +209,20 @@ class _Loop:
         best, start = kept or search.best, search.start
         result = {"value": best.value, "score": score_of(best), "start_score": score_of(start)}
         result["improved"] = best.iteration > 0
-        found = await _for_this_run(
+        found = await run_stage(
             visit,
-            self._place,
+            for_this_run(self._place),
             "keep",
             tries=[SEQUENCE, [_for_the_record(made, made is kept) for made in search.tries]],
             told=search.told,
             best=kept and result | {"commit": best.commit, "meets_require": best.meets},
             checkout=search.checkout,
+            flows_checkout=search.flows_checkout,
         )
+        if kept and best.iteration and self._options.on_flows_files and (bench := visit.place.workbench):
+            bench.commit, bench.files = (
+                (best.commit, None) if search.flows_checkout else (bench.commit, best.commit)
+            )
         search.told, search.best, state.idle = found["told"], best, 0 if kept else state.idle + 1
         if kept:
             search.branch, search.bar = found["branch"], score_of(best) if best.meets else None

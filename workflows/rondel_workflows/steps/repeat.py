@@ -12,6 +12,7 @@ from rondel_core.messages.results import CheckResult
 from rondel_core.messages.skeleton import LoopSkeleton
 from rondel_core.messages.tasks import REASONS
 from rondel_core.messages.verdict import Miss, Verdict
+from rondel_workflows.interpreter.files import files_now, go_back_to, leave_unfinished_work, note_files_before
 from rondel_workflows.interpreter.interruptions import Failed
 from rondel_workflows.interpreter.place import Place
 from rondel_workflows.interpreter.state import Frame, RepeatState
@@ -37,11 +38,13 @@ async def run_repeat(visit: Visit) -> Ref:
                 if failed.stop_reason == "budget":
                     _keep_unchecked(visit, state, frame.child)
                 await visit.walker.ends_on_budget(place, failed)
+                leave_unfinished_work(frame, place)
             frame.child = None
             if state.stop_reason is None and state.iteration >= node.loop.cap:
                 state.stop_reason = reason_at_cap(node)
             so_far = [refs.SO_FAR, place.path, state.iteration]
             visit.walker.show(node, place, so_far if node.loop.collect else state.kept)
+    go_back_to(state.kept_files, place)
     if state.kept_iteration is None and state.stop_reason == "finished":  # Every iteration failed.
         place.count(Verdict((Miss(node.index, place.path, "failed"),)))
     if node.loop.collect:
@@ -64,6 +67,7 @@ async def _iterate(visit: Visit, state: RepeatState, body: Frame) -> None:
     if state.reasons:
         place = replace(place, built_ins=place.built_ins | {REASONS: state.reasons})
     note = IterationNote(visit.place.path, state.iteration)
+    note_files_before(body, place)
     try:
         check = await visit.walker.with_retries(
             node, body, place, partial(_body, visit, body, place), iteration=True
@@ -73,6 +77,7 @@ async def _iterate(visit: Visit, state: RepeatState, body: Frame) -> None:
             raise
         visit.effects.notes.iterations.append(replace(note, stop_reason="failed", failure=failed.failure))
         await visit.walker.go_on_after(node, place, failed)
+        go_back_to(body.files_before, place)
         if loop.collect:
             visit.place.count(Verdict((Miss(node.index, place.path, "failed", is_in_part=True),)))
         unreached = {
@@ -96,6 +101,7 @@ async def _iterate(visit: Visit, state: RepeatState, body: Frame) -> None:
     if check.passed or improved or state.best_score is None:
         state.kept, state.kept_iteration = value, state.iteration
         state.kept_score, state.kept_verdict = check.score, body.verdict
+        state.kept_files = None if loop.collect else files_now(place)
     if loop.collect:
         visit.place.count(body.verdict.as_part_of_list())
         state.kept_verdict = Verdict()

@@ -7,6 +7,7 @@ from dataclasses import replace
 from rondel_core.messages.refs import Ref
 from rondel_core.messages.skeleton import Node
 from rondel_core.messages.tasks import ATTACHED, FunctionTask, TurnTask
+from rondel_workflows.interpreter.files import leave_unfinished_work
 from rondel_workflows.interpreter.interruptions import Failed
 from rondel_workflows.interpreter.place import Place
 from rondel_workflows.interpreter.state import Frame, Variables
@@ -33,7 +34,7 @@ async def run_prompt(visit: Visit) -> Ref:
 
 
 async def run_call(visit: Visit) -> Ref:
-    """Run a step that calls a function, runs a command, asks a person for approval or sleeps."""
+    """Run a step that calls a function, runs a command or a coding agent, asks a person for approval or sleeps."""
     effects, node, place = visit.effects, visit.node, visit.place
     task = FunctionTask(**effects.step_fields(node, place, node.reads))
     while True:
@@ -74,6 +75,7 @@ async def run_sub_flow(visit: Visit) -> Ref:
         value = await run_flow(visit.walker, node, frame, place)
     except Failed as failed:
         await visit.walker.ends_on_budget(around, failed)
+        leave_unfinished_work(frame, around)
         cut_short = frame.child.loop if frame.child else None
         value = (cut_short and cut_short.kept) or frame.value
         frame.verdict = frame.verdict.with_ending(node.index, place.path, "budget", has_check=False)

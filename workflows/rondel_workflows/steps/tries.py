@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
+from rondel_core.address import Address
 from rondel_core.messages.endings import Failure
 from rondel_core.messages.refs import SEQUENCE, Ref, word
 from rondel_core.messages.tasks import Stage, StageTask, Workbench
@@ -47,9 +48,7 @@ async def propose(visit: Visit, search: Search, made: TryState, body: Frame, pla
     """
     node, best = visit.node, search.best
     assert node.loop.optimize is not None
-    made.workbench = made.workbench or Workbench(
-        node.index, visit.place.path, place.path, _AN_HOUR, made.candidate, search.checkout, best.commit
-    )
+    made.workbench = made.workbench or _workbench(visit, search, best, place.path, _AN_HOUR, made.candidate)
     steps = node.steps[: node.loop.optimize.proposing]
     work = partial(
         visit.walker.sequence, steps, body, replace(place, workbench=made.workbench, judged_in=body)
@@ -78,9 +77,7 @@ async def take_sample(
         names = {"draft": subject.value, "best": None if is_start else as_best(search.best)}
         made.sampling = Frame(variables=Variables(names, last=subject.value, diverged=made.diverged))
         timeout = _AN_HOUR if is_start else _timeout_after(search.best)
-        made.workbench = Workbench(
-            node.index, visit.place.path, path, timeout, None, search.checkout, subject.commit
-        )
+        made.workbench = _workbench(visit, search, subject, path, timeout, None)
     frame, bench, failure = made.sampling, made.workbench, None
     assert frame.variables is not None and bench is not None
     place = replace(around.in_branch(frame.variables), path=path, workbench=bench, judged_in=frame)
@@ -111,6 +108,22 @@ async def take_sample(
         made.reason, made.slowest = [] if made.meets else [found["reason"]], max(made.slowest, bench.slowest)
         made.verdict = combine(made.verdict, frame.verdict)
         made.scores += [] if found["score"] is None else [found["score"]]
+
+
+def _workbench(
+    visit: Visit, search: Search, subject: TryState, owner: Address, timeout: float, candidate: int | None
+) -> Workbench:
+    options, flows = visit.node.loop.optimize, visit.place.workbench
+    assert options is not None
+    bench = Workbench(
+        visit.node.index, visit.place.path, owner, timeout, candidate, search.checkout, subject.commit
+    )
+    if flows and not options.in_repository:
+        # The steps that improve a text see the flow's files, and what they write there is dropped.
+        return replace(
+            bench, loop=flows.loop, checkout=flows.checkout, commit=flows.commit, files=flows.files
+        )
+    return replace(bench, loop=Address()) if options.on_flows_files else bench
 
 
 def _timeout_after(best: TryState) -> float:

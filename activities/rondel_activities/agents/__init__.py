@@ -1,0 +1,1 @@
+"""Coding agents: running a maker's own program as a step, and reading its events."""

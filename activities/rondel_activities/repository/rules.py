@@ -1,0 +1,34 @@
+"""Which changes `only` and `protect` forbid."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from rondel_core.flow.parts import Repo
+from rondel_core.optimizing.paths import configures_tests
+from rondel_core.text import printable
+from rondel_repositories.clones import Clone
+
+
+def forbidden_changes(
+    clone: Clone, rules: Repo, prefix: str, old: str, new: str
+) -> tuple[list[str], str | None]:
+    """The paths that may not differ between two trees but do, and a sentence about the first rule that they break."""
+    changed, only, protect = clone.changed(old, new), rules.only, rules.protect
+    allowed = set(clone.changed(old, new, only, prefix) if only else changed)
+    named = {Path(pattern).name for pattern in only}
+    broken = {
+        "`protect` forbids": clone.changed(old, new, protect, prefix) if protect else [],
+        "is outside `only`": [path for path in changed if path not in allowed],
+        # With `protect`, files that configure tests are protected too, unless `only` names them.
+        # Otherwise a change could pass by switching the protected tests off.
+        "configures tests, so `protect` covers it": [
+            path for path in changed if protect and configures_tests(path) and Path(path).name not in named
+        ],
+    }
+    said = (
+        printable(f"changed `{'`, `'.join(paths[:5])}`, which {rule}.")
+        for rule, paths in broken.items()
+        if paths
+    )
+    return sorted({path for paths in broken.values() for path in paths}), next(said, None)

@@ -1,0 +1,197 @@
+"""Running a function in a copy of a repository, and recording the files that it leaves."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from pathlib import Path
+
+from rondel_activities.builtin.command_value import Ended, failure_of
+from rondel_activities.execution.context import WorkerContext
+from rondel_activities.execution.stored_run import StoredRun
+from rondel_activities.failures import Fault
+from rondel_activities.repository.commands import Commands, is_confined
+from rondel_activities.repository.rules import forbidden_changes
+from rondel_core.errors import StepError
+from rondel_core.flow.model import OptimizeStep
+from rondel_core.flow.parts import Repo
+from rondel_core.functions import Invocation
+from rondel_core.messages.refs import NewValues
+from rondel_core.messages.results import FunctionResult
+from rondel_core.messages.skeleton import ROOT
+from rondel_core.messages.tasks import FunctionTask
+from rondel_core.text import printable
+from rondel_repositories.checkouts import Checkout
+from rondel_repositories.clones import Clone
+from rondel_repositories.copies import Copy
+from rondel_repositories.git import GitError
+from rondel_store.runs.values import Values
+
+FLOWS_COPY = "work"
+
+
+class SetupError(Fault):
+    def __init__(self, ended: Ended) -> None:
+        super().__init__(f"`setup` failed. {failure_of(ended).message}", "SETUP_FAILED")
+        self.ended = ended
+
+
+@dataclass
+class WorkFiles:
+    """A copy, with the files that one call must find there."""
+
+    commands: Commands
+    commit: str
+    files: str | None = None
+    keeps_edits: bool = False
+    is_measuring: bool = False
+    undoes_forbidden: bool = False
+    """In the flow's own copy, a change that breaks a rule is undone. A try that has one is dropped instead."""
+    begins_a_sample: bool = False
+    """Whether this is the first function of a sample, with no other running beside it.
+
+    The copy is then reset completely, since anything extra in it was left by an interrupted attempt.
+    """
+
+    @property
+    def copy(self) -> Copy:
+        return self.commands.copy
+
+    def provide(self, *, to_change: bool, for_model: bool = False) -> None:
+        try:
+            self.copy.provide(
+                self.commit, self.files, to_change=to_change, afresh=self.begins_a_sample, for_model=for_model
+            )
+        except (GitError, OSError) as error:
+            raise Fault(f"The repository's copy could not be made: {error}", GitError.code) from None
+
+    def set_up(self, key: str, abandoned: Future[None]) -> None:
+        """Run `setup` in the provided copy, unless it has run for these manifests. Raises `SetupError`."""
+
+        def run_setup() -> None:
+            if (ended := self.commands.run(setup or "", key, abandoned)).code:
+                raise SetupError(ended)
+
+        if setup := self.commands.rules.setup:
+            self.copy.prepare(setup, run_setup, self.commit, self.files)
+
+    def undo_forbidden(self) -> str | None:
+        """Undo the changes that `only` or `protect` forbids, and say so."""
+        rules, copy, before = self.commands.rules, self.copy, self.files or self.commit
+        if not (self.undoes_forbidden and (rules.only or rules.protect)):
+            return None
+        paths, said = forbidden_changes(copy.clone, rules, copy.checkout.prefix, before, self.tree_now())
+        if paths:
+            copy.take_from(before, paths)
+        return said and f"{said} That change was undone."
+
+    def tree_now(self) -> str:
+        return self.copy.snapshot(is_last=False)
+
+    def redo(self, before: str, after: str) -> None:
+        self.copy.take_from(after, self.copy.clone.changed(before, after))
+
+
+def rules_of(run: StoredRun, node: int) -> Repo:
+    """The rules of the flow's `repo`, or of the `optimize` at `node`."""
+    step = None if node == ROOT else run.step(node)
+    rules = step.optimize.rules(run.flow.repo) if isinstance(step, OptimizeStep) else run.flow.repo
+    assert rules is not None
+    return rules
+
+
+def commands_in(
+    context: WorkerContext,
+    run: StoredRun,
+    rules: Repo,
+    clone: Clone,
+    checkout: Checkout,
+    name: str,
+    owner: str = "",
+) -> Commands:
+    copy = Copy(clone, checkout, name, owner, shares_links=is_confined(rules))
+    store = [Path(context.store.driver.place + ending) for ending in ("", "-wal", "-shm")]
+    dotenvs = [Path(folder, ".env") for folder in (run.submission.folder or "", Path.cwd())]
+    return Commands(
+        copy,
+        rules,
+        context.settings,
+        [context.settings.home, *(each for each in (*store, *dotenvs) if each.is_file())],
+    )
+
+
+def files_for(task: FunctionTask, run: StoredRun, stored: Values, context: WorkerContext) -> WorkFiles | None:
+    if (bench := task.workbench) is None or bench.checkout is None:
+        return None
+    is_flows, is_measuring = bench.node == ROOT, bench.candidate is None
+    name = FLOWS_COPY if is_flows else "measure" if is_measuring else f"try{bench.candidate}"
+    clone, checkout = (
+        Clone(context.settings.home, task.run, task.stamp, bench.loop),
+        Checkout(**stored.resolve(bench.checkout)),
+    )
+    return WorkFiles(
+        commands_in(context, run, rules_of(run, bench.node), clone, checkout, name, bench.owner),
+        stored.resolve(bench.commit),
+        stored.resolve(bench.files),
+        keeps_edits=not (is_measuring or (task.role == "step" and run.node(task.node).only_checks)),
+        is_measuring=is_measuring,
+        undoes_forbidden=is_flows,
+        begins_a_sample=is_measuring and not (bench.slowest or task.width > 1),
+    )
+
+
+@dataclass(frozen=True)
+class Use:
+    """How a call uses its copy."""
+
+    may_write: bool
+    needs_setup: bool
+    is_a_models: bool
+    """A model decides what the call does."""
+    is_the_whole_run: bool
+
+
+def on_workbench(
+    work: Callable[[], tuple[FunctionResult, str]],
+    files: WorkFiles | None,
+    use: Use,
+    new: NewValues,
+    invocation: Invocation,
+    when_setup_fails: Callable[[SetupError], FunctionResult],
+) -> tuple[FunctionResult, str]:
+    """Run `work` in the copy, and record how long it took and which files it left.
+
+    The copy is first reset to the files of the last recorded result. That undoes changes made by an
+    interrupted attempt or a failed step, which no result records.
+    """
+    if files:
+        # What one step of `measure` builds is there for the next.
+        is_dirtied = use.may_write and not files.is_measuring
+        files.provide(to_change=is_dirtied, for_model=use.is_a_models)
+        try:
+            if use.needs_setup:
+                files.set_up(invocation.key, invocation.abandoned)
+        except SetupError as error:
+            if not use.is_a_models:
+                return when_setup_fails(error), "`setup` failed"
+            files.provide(to_change=is_dirtied, for_model=True)  # The model may be about to mend the cause.
+        invocation.files = files if files.keeps_edits and use.may_write else None
+    began = time.monotonic()
+    result, summary = work()
+    result.seconds = max(0.01, round(time.monotonic() - began, 2))
+    # An abandoned call takes no snapshot, because another call may already be using the copy.
+    if files and invocation.files and not invocation.abandoned.done():
+        try:
+            if undone := files.undo_forbidden():
+                invocation.warnings.append(f"A step {undone}")
+            result.files = new.add(files.copy.snapshot())
+            if use.is_the_whole_run and (ignored := files.copy.ignored_files()):
+                invocation.warnings.append(
+                    f"Git ignores {printable(', '.join(ignored[:5]))}, so what was written there is not on the branch, and "
+                    "goes with the copy. To keep such files, write them to a path under `writable`."
+                )
+        except (StepError, GitError, OSError) as error:
+            raise Fault(f"Its files could not be stored. {error}", "BAD_TRY", "never") from None
+    return result, summary
