@@ -65,6 +65,7 @@ def sandbox(rig: Rig) -> None:
             )
             (package / f"{number}.js").touch()
         (project / f"link{count}" / "own").symlink_to("../score")
+    (rig.folder / "score").write_text("0")
     stamp = {"id": "bench", "shell": f"date +%s.%N >> {rig.folder}/times; cat score", "json": True}
 
     def milliseconds_each(flow: dict[str, object]) -> float:

@@ -15,7 +15,8 @@ from rondel_formats.decoding import decode
 
 _BOX = re.compile(r"\[([ xX]?)\](?![(\[:])\s*")
 _TASK_HEADING = re.compile(
-    r"(?:\[(?P<box>[ xX])\]\s*)?[*_]*Task\s+#?(?P<id>\d+(?:\.\d+)*)\b[*_]*[\s:.)–—-]*(?P<title>.*)", re.I
+    r"(?:\[(?P<box>[ xX])\]\s*)?[*_]*(?:Task|Iteration)\s+#?(?P<id>\d+(?:\.\d+)*)\b[*_]*[\s:.)–—-]*(?P<title>.*)",
+    re.I,
 )
 _COMMENT = re.compile(r"<!--.*?-->", re.DOTALL)
 _NOT_PASSING = re.compile(r'("passes"\s*:\s*)false')
@@ -80,7 +81,9 @@ def ticked(name: str, data: bytes, item: dict[str, str]) -> bytes:
     for number in task.boxes:
         lines[number] = re.sub(r"\[ ?\]", "[x]", lines[number], count=1)
     if task.heading is not None:
-        lines[task.heading] = re.sub(r"(?i)(\[ \] *)?(?=[*_]*Task)", "[x] ", lines[task.heading], count=1)
+        lines[task.heading] = re.sub(
+            r"(?i)(\[ \] *)?(?=[*_]*(?:Task|Iteration))", "[x] ", lines[task.heading], count=1
+        )
     return "".join(lines).encode(encoding)
 
 

@@ -28,7 +28,16 @@ def test_six_tasks_give_four_commits_and_a_second_run_takes_the_open_ones(cli, m
     project = with_plan("one", "two", "hard", "idle", "five", "six")
     model.script(doing_the_task)
     before = bytes_of(project)
-    work = ("work", "project/PLAN.md", "--repo", "project", "--check", "sh tests/run.sh", "--attempts", "2")
+    work = (
+        "work",
+        "project/PLAN.md",
+        "--repo",
+        "project",
+        "--check",
+        "sh tests/run.sh | tail",
+        "--attempts",
+        "2",
+    )
     said = cli(*work, "--id", "night", status=3).stderr
 
     assert bytes_of(project) == before

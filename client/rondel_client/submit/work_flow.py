@@ -10,6 +10,8 @@ from rondel_core.languages.templates import literal
 from rondel_repositories.checkouts import installed_packages
 
 _TOOLS = ["list_files", "read_file", "search_files", "edit_file", "write_file", "run_command"]
+# Without this, `pytest | tail` would always pass. A shell that lacks the option is left as it is.
+_FAILING_PIPES = "(set -o pipefail) 2>/dev/null && set -o pipefail\n"
 _PROMPT = """\
 You are working through the plan %(plan)s in this repository, one task at a time. Do this task, and no other:
 
@@ -57,7 +59,12 @@ def work_flow(
         if agent
         else {"tools": _TOOLS, "compact": True, "prompt": prompt}
     )
-    checking = {"id": "check", "shell": check, "timeout": "30m", "on_error": "continue"}
+    checking = {
+        "id": "check",
+        "shell": _FAILING_PIPES + check if "|" in check else check,
+        "timeout": "30m",
+        "on_error": "continue",
+    }
     repeat = {
         "max_iterations": attempts,
         "until": "check.ok",
