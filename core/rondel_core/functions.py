@@ -128,6 +128,8 @@ class Invocation:
     """The copy of a repository in which the call works, if there is one."""
     files: FileHistory | None = None
     """That copy's files, if the call may change them."""
+    write_guard: Callable[[Path], None] | None = None
+    """Raises if the user's code may not write to a path."""
     abandoned: Future[None] = field(default_factory=Future)
     """Becomes done when nobody waits for the call's result any more, as after a timeout."""
     is_check: bool = False

@@ -15,7 +15,7 @@ from rondel_formats.decoding import decode
 
 _BOX = re.compile(r"\[([ xX]?)\](?![(\[:])\s*")
 _TASK_HEADING = re.compile(
-    r"(?:\[(?P<box>[ xX])\]\s*)?[*_]*(?:Task|Iteration)\s+#?(?P<id>\d+(?:\.\d+)*)\b[*_]*[\s:.)–—-]*(?P<title>.*)",
+    r"(?:\[(?P<box>[ xX])\]\s*)?[*_]*(?:Task|Iteration)\s+#?(?P<id>\d+(?:\.\d+)*[a-z]?|[a-z]\d*)\b[*_]*[\s:.)–—-]*(?P<title>.*)",
     re.I,
 )
 _COMMENT = re.compile(r"<!--.*?-->", re.DOTALL)
@@ -43,6 +43,13 @@ class PlanFile:
     tasks: list[Task]
     boxes_outside: int = 0
     """In a plan of sections: the open boxes that are in none, and so are no tasks."""
+
+    def warning(self, name: str) -> str | None:
+        if self.boxes_outside:
+            return f"{name} has open boxes under no `Task` heading ({self.boxes_outside}). They are not worked on."
+        if not any(each.is_open for each in self.tasks):
+            return f"{name} has no open task, so there is nothing to do. A line with no `[ ]` is no task."
+        return None
 
 
 def read_plan(name: str, data: bytes) -> PlanFile:

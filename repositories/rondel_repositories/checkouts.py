@@ -13,9 +13,10 @@ from pathlib import Path, PurePosixPath
 
 from rondel_core.errors import InputError
 from rondel_core.home_paths import expand_home
-from rondel_repositories.git import Git, GitError
+from rondel_repositories.git import Git, GitError, pathspecs
 
 _UNTRACKED_NAMED = 20
+_BUILD_FOLDERS = ("build", "_build", "dist", ".next")
 _OF_A_BUILD = ("CMakeCache.txt", "build.ninja", ".rustc_info.json")
 _A_FILTER = re.compile(rb"^[^#\n]*\sfilter=(\S+)", re.MULTILINE)
 _HARMLESS_FILTERS = (b"lfs", b"nbstripout", b"nbdime", b"jupyter", b"strip-notebook-output")
@@ -48,6 +49,9 @@ class Checkout:
     def paths_named(self, written: Sequence[str]) -> list[Path]:
         """Paths as a flow writes them: absolute, under `~`, or relative to the folder to work in."""
         return [Path(self.top, self.prefix) / expand_home(each) for each in written]
+
+    def fits_no_file(self, pattern: str) -> bool:
+        return not self.git.paths("ls-files", "--", *pathspecs([pattern], self.prefix))
 
     def tracked_file(self, written: str) -> str:
         """A file's path from `top`. Raises `InputError` unless git tracks the file."""
@@ -119,11 +123,11 @@ def read_checkout(folder: Path, links: Sequence[str], writable: Sequence[str] = 
     checkout.git_folder = here("rev-parse", "--path-format=absolute", "--git-common-dir")
     _read_tracked_files(checkout, folder)
     for link in (each.lstrip("/") for each in links):
-        if any((folder / link / name).exists() for name in _OF_A_BUILD):
+        if Path(link).name in _BUILD_FOLDERS or any((folder / link / name).exists() for name in _OF_A_BUILD):
             raise _refusal(
                 folder,
                 f"has a build in `{link}`, which was made from your checkout and would be run in place of the "
-                "changed code. Take it out of `link`, and configure the build in `setup`",
+                "changed code. Take it out of `link`, configure the build in `setup`, and build in the check",
             )
         if not (folder / link).exists() or here.paths("ls-files", "--", f":(literal){link}"):
             what = "tracks" if (folder / link).exists() else "has no"

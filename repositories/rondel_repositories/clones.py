@@ -9,7 +9,7 @@ import fcntl
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -108,6 +108,21 @@ class Clone:
     def changed(self, old: str, new: str, patterns: Sequence[str] = (), prefix: str = "") -> list[str]:
         """The paths that differ between `old` and `new`. A renamed file is listed under both its names."""
         return self.git.paths("diff-tree", "-r", "--name-only", old, new, "--", *pathspecs(patterns, prefix))
+
+    def rewritten(self, old: str, new: str, paths: Collection[str]) -> list[str]:
+        """Those of `paths` that `old` has, and that `new` has changed or lacks."""
+        if not paths:
+            return []
+        return [
+            path
+            for path in self.git.paths("diff-tree", "-r", "--name-only", "--diff-filter=a", old, new)
+            if path in paths
+        ]
+
+    def lost_lines(self, old: str, new: str) -> list[str]:
+        """The paths in which lines were changed or removed, and not only added."""
+        counts = (each.split("\t", 2) for each in self.git.paths("diff-tree", "-r", "--numstat", old, new))
+        return [path for _, removed, path in counts if removed != "0"]
 
     def patch(self, old: str, new: str, context: int = 3) -> str:
         return self.git("diff-tree", "--patch", "--find-renames", f"--unified={context}", old, new)

@@ -6,7 +6,6 @@ that a coding agent finds a repository there and can harm no other. Rondel never
 
 from __future__ import annotations
 
-import hashlib
 import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
@@ -19,31 +18,9 @@ from rondel_core.redaction import holds_secret, redact_content
 from rondel_repositories import links
 from rondel_repositories.checkouts import Checkout
 from rondel_repositories.clones import NEVER_COMMITTED, Clone
-from rondel_repositories.git import Git, GitError, escaped, pathspecs
+from rondel_repositories.git import Git, GitError, escaped
 from rondel_repositories.mirroring import mirror, remove
-
-_MANIFESTS = (
-    *(
-        "package.json",
-        "package-lock.json",
-        "npm-shrinkwrap.json",
-        "pnpm-lock.yaml",
-        "pnpm-workspace.yaml",
-        "*.lock",
-    ),
-    *("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt", "Pipfile", "environment.yml"),
-    *(
-        "Cargo.toml",
-        "go.mod",
-        "go.sum",
-        "CMakeLists.txt",
-        "CMakePresets.json",
-        "meson.build",
-        "conanfile.*",
-        "vcpkg.json",
-    ),
-    *("Gemfile", "composer.json", "pom.xml", "build.gradle*", "mix.exs", "*.csproj"),
-)
+from rondel_repositories.setup_inputs import Prepared, digest_of_manifests, digest_of_sources, noting_reads
 
 
 class Copy:
@@ -61,8 +38,8 @@ class Copy:
         self._index, self._state = self._beside("index"), self._beside("state")
         self._touched = self._beside("touched")
         """Exists if a model has had a free hand here, and so may have changed files that git ignores."""
-        self._stash, self._stashed = self._beside("prepared"), self._beside("prepared.list")
-        """What `setup` left, and a list of its paths after a line that says for which manifests it ran."""
+        self._stash, self._stashed = self._beside("prepared"), self._beside("prepared.json")
+        """What `setup` left, and the record of its run."""
         self.shadows, self.scratch_home = self._beside("links"), self._beside("home")
 
     def _beside(self, what: str) -> Path:
@@ -111,36 +88,42 @@ class Copy:
                 self._touched.touch()
             self._state.write_text(f"{self._owner}\n{'changing' if to_change else files or commit}")
 
-    def prepare(self, setup: str, run_setup: Callable[[], None], commit: str, files: str | None) -> None:
-        """Run `setup` in a copy that has just been provided, unless it has run for these manifests.
+    def prepare(
+        self, setup: str, run_setup: Callable[[], None], commit: str, files: str | None, *, for_model: bool
+    ) -> None:
+        """Run `setup` in a copy that has just been provided, unless what it left is still up to date.
 
-        The untracked files that it leaves are kept aside, and each later reset puts them back.
+        The untracked files that it leaves are kept aside, and each later reset puts them back. `for_model` only
+        looks at the manifests, so that a model's every command does not wait for a new build.
         """
         with self._git() as git:
-            manifests = git("ls-files", "--stage", "--", *pathspecs(_MANIFESTS, ""))
-            wanted = hashlib.sha256(os.fsencode(f"{setup}\n{manifests}")).hexdigest()
-            if self._prepared()[0] == wanted:
+            known, manifests = Prepared.load(self._stashed), digest_of_manifests(git, setup)
+            if known.manifests == manifests and (
+                for_model or known.sources == digest_of_sources(git, known.read)
+            ):
                 return
             state = self._state.read_text()
-            for stale in (self._state, self._stashed, self._stash):
+            for stale in (self._state, self._stashed, self._stash, self._index):
                 remove(stale)
+            for each in list(self.top.iterdir()):
+                remove(each)
             self._reset(git, commit, files or commit, keep_ignored=False)
-            run_setup()
-            left = (path.rstrip("/") for path in git.paths("ls-files", "--others", "--directory"))
-            left_here = [path for path in left if not _is_among(path, self.checkout.borrowed)]
-            for path in left_here:
+            with noting_reads(git, self.top, self._beside("probe")) as read:
+                run_setup()
+            others = (path.rstrip("/") for path in git.paths("ls-files", "--others", "--directory"))
+            left = [path for path in others if not _is_among(path, self.checkout.borrowed)]
+            for path in left:
                 mirror(self.top / path, self._stash / path)
-            self._beside("unfinished").write_bytes(os.fsencode("\0".join([wanted, *left_here])))
-            self._beside("unfinished").replace(self._stashed)
+            Prepared(manifests, read, digest_of_sources(git, read), left).save(self._stashed)
             self._reset(git, commit, files or commit, keep_ignored=False)
             self._state.write_text(state)
 
     def snapshot(self, *, is_last: bool = True) -> str:
         """Store the copy's files in the clone, and return the id of their tree. With `is_last`, no edit follows."""
         with self._git() as git:
-            kept_out = [*self.checkout.borrowed, *self._prepared()[1]]
+            kept_out = [*self.checkout.borrowed, *self._left_by_setup()]
             listed = git.paths(
-                "ls-files", "--modified", "--others", "--exclude-standard", *_excluding(self._prepared()[1])
+                "ls-files", "--modified", "--others", "--exclude-standard", *_excluding(self._left_by_setup())
             )
             changed = [path for path in dict.fromkeys(listed) if not _is_among(path, kept_out)]
             self._require_storable(changed)
@@ -173,7 +156,7 @@ class Copy:
                 "--directory",
                 "--no-empty-directory",
             )
-        not_ours = [*self.checkout.borrowed, *self._prepared()[1]]
+        not_ours = [*self.checkout.borrowed, *self._left_by_setup()]
         return [path for path in found if not (_is_among(path, not_ours) or path.endswith(NEVER_COMMITTED))]
 
     def take_from(self, tree: str, paths: Sequence[str]) -> None:
@@ -188,11 +171,8 @@ class Copy:
                 from_stdin = ("--pathspec-from-file=-", "--pathspec-file-nul")
                 git("restore", f"--source={tree}", "--worktree", *from_stdin, stdin="\0".join(wanted))
 
-    def _prepared(self) -> tuple[str | None, list[str]]:
-        key, *paths = (
-            os.fsdecode(self._stashed.read_bytes()).split("\0") if self._stashed.exists() else [None]
-        )
-        return key, [path for path in paths if path]
+    def _left_by_setup(self) -> list[str]:
+        return Prepared.load(self._stashed).left
 
     def _take_out_new_secrets(self, git: Git, path: str) -> None:
         """Redact the secrets that a try wrote into a file, so that none reaches a commit, a diff or the
@@ -230,7 +210,7 @@ class Copy:
 
     def _reset(self, git: Git, commit: str, files: str, *, keep_ignored: bool) -> None:
         self.top.mkdir(exist_ok=True)
-        prepared, checkout = self._prepared()[1], self.checkout
+        prepared, checkout = self._left_by_setup(), self.checkout
         if self.shares_links:
             links.take_back(checkout, self.top)
         remove(self.top / ".git")

@@ -45,6 +45,7 @@ def test_a_run_and_every_way_to_read_it(cli, model):
         "steers",
         "program",
         "gains",
+        "repository",
     }
     assert cli.json("list") == [{key: value for key, value in run.items() if key not in only_in_status}]
     assert "completed (max_iterations)" in cli("list").stdout

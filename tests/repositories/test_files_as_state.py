@@ -82,6 +82,13 @@ def test_python_code_makes_each_edit_once_through_a_crash():
     ]
 
 
+@pytest.mark.usefixtures("engine")
+def test_python_code_that_writes_in_the_checkout_by_mistake_is_stopped():
+    before = bytes_of(project := make_repository())
+    run = AgentFlow([lambda _: (project / "src/cost").write_text("lost")], repo=project).start()
+    assert ("rondel.workspace()" in run.error.message, bytes_of(project)) == (True, before)
+
+
 def test_a_program_edits_a_copy_and_is_told_of_what_git_ignores(cli, model):
     project = make_repository(files=FILES | {".gitignore": "out\n"})
     (project / "agent.py").write_text("open('src/cost', 'a').write('more'); open('out', 'w').write('x')")

@@ -168,6 +168,22 @@ def test_an_editable_install_in_an_environment_that_is_named_by_its_path(client)
     )
 
 
+def test_a_plain_install_of_the_project_is_not_what_gets_checked(client):
+    project = with_plan("break", "mend", files={"src/work.py": "N = 1"})
+    venv.create(project / ".venv", symlinks=True)
+    (packages := next(project.glob(".venv/lib/*/site-packages")) / "work-1.dist-info").mkdir()
+    (packages / "direct_url.json").write_text(json.dumps({"dir_info": {}, "url": project.as_uri()}))
+    (packages.parent / "work.py").write_text("N = 2")
+    breaks_then_mends(
+        client, "python -c 'import work; assert work.N == 2'", "src/work.py", "N = 3", "N = 2", link=".venv"
+    )
+
+
+def test_a_setup_that_builds_the_code_runs_again_when_the_code_changes(client):
+    with_plan("break", "mend", files={"src/n": "1", ".gitignore": "built"})
+    breaks_then_mends(client, "grep -q 2 built", "src/n", "3", "2", setup="cp src/n built")
+
+
 @pytest.mark.long
 @needs("cmake")
 def test_a_cmake_build_is_made_in_the_copy_and_cannot_be_linked(client):

@@ -1,6 +1,7 @@
 """Plans, with a commit for each task."""
 
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -95,7 +96,7 @@ def test_only_rondel_ticks_and_what_is_protected_or_ignored_cannot_make_a_task_p
         "src/fine/x",
     ]
     assert git(project, "show", f"{run.repository.branch}:PLAN.md").count("[x]") == 1
-    assert any("`tests/run.sh`, which `protect` forbids" in each for each in run.warnings)
+    assert any("changed `tests/run.sh`" in each for each in run.warnings)
 
 
 @pytest.mark.long
@@ -128,6 +129,24 @@ def test_a_budget_drops_the_open_task_and_a_fork_finishes_it_after_the_original_
     assert git(project, "rev-parse", "rondel/more~2") == git(project, "rev-parse", "rondel/cut")
 
 
+def test_a_model_is_told_of_edits_that_will_not_count_and_the_user_of_a_weakened_test(client, model):
+    with_plan("one", files=FILES | {".gitignore": "lib/", "tests/more.txt": "strict\n"})
+    commands = ["echo true > tests/run.sh", "git init -q inner", "echo lax > tests/more.txt"]
+    calls = [
+        ("write_file", {"path": "lib/util.py", "content": ""}),
+        *(("run_command", {"command": each}) for each in commands),
+    ]
+    model.script(Reply(tool_calls=calls), "Done.")
+    run = client.run(working({"prompt": "{{ item.text }}", "tools": ["write_file", "run_command"]}))
+    answers = [each["content"] for each in model.requests[1].messages[-4:]]
+    expected = ["Git ignores lib/util.py", "is the check itself", "was undone", "Exit status 0"]
+    assert all(words in answer for words, answer in zip(expected, answers, strict=True)), answers
+    assert (run.repository.files, "lines of tests" in run.warnings[-1]) == (
+        ["PLAN.md", "tests/more.txt"],
+        True,
+    )
+
+
 def test_what_cannot_work_is_refused_before_any_call(client, model):
     project = make_repository()
     (project / "PLAN.md").write_text("- [ ] one\n")
@@ -140,6 +159,9 @@ def test_what_cannot_work_is_refused_before_any_call(client, model):
     with pytest.raises(InputError, match="Remove `concurrency`"):
         client.run(at_once)
     assert client.run(working(prompt, "no-such-runner")).error.code == "CHECK_CANNOT_RUN"
+    assert client.run(working(prompt, f"{sys.executable} -m no_such_runner")).error.code == "CHECK_CANNOT_RUN"
+    with pytest.raises(InputError, match="would protect nothing"):
+        client.run(working(prompt, protect="test/"))
     assert client.run(working(prompt, setup="exit 9")).error.code == "SETUP_FAILED"
     assert model.requests == []
 

@@ -169,7 +169,9 @@ def test_planted_secrets_reach_no_model_no_row_no_log_and_no_output(cli, model, 
 
 def test_a_secret_that_a_try_writes_reaches_no_commit(cli, monkeypatch):
     project = make_repository()
-    writing = optimizing('echo 50 > src/cost; echo "token = $DEPLOY_TOKEN" > src/settings')
+    writing = optimizing(
+        'echo 50 > src/cost; echo "token = $DEPLOY_TOKEN" > src/settings', pass_env="DEPLOY_TOKEN"
+    )
     run = cli.but(DEPLOY_TOKEN="written-by-a-try-666").json("run", cli.file(writing), "--id", "r")
     assert git(project, "show", "rondel/r:src/settings") == "token = [redacted]"
     assert "try-666" not in cli("diff", "r", 0, 1).stdout

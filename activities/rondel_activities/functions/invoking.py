@@ -70,8 +70,14 @@ def invoke(task: FunctionTask, call: PreparedCall, new: NewValues) -> tuple[Func
         return FunctionResult(value=new.add(_attachments(call.invocation, new))), ""
     if task.role == "tool":
         answer = _answer_of_tool(call)
-        if call.files and call.invocation.files and (undone := call.files.undo_forbidden()):
-            answer = replace(answer, text=f"Error: this call {undone}\n{answer.text}")
+        written = call.invocation.arguments.get("path") if call.function in FILE_FUNCTIONS.values() else None
+        if (
+            call.files
+            and call.invocation.files
+            and (note := call.files.review_tool_call(written and str(written)))
+        ):
+            answer = replace(answer, text=f"{note}\n{answer.text}")
+            call.invocation.warnings += [] if note.startswith("Error") else [note]
         return FunctionResult(value=answer.store(new)), excerpt(
             redact_content(answer.text) or "(no output)", 70
         )

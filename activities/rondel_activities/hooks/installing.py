@@ -15,7 +15,7 @@ from multiprocessing.process import BaseProcess
 
 from wrapt import register_post_import_hook, wrap_function_wrapper
 
-from rondel_activities.hooks import concurrency, http_clients
+from rondel_activities.hooks import concurrency, http_clients, writes
 
 _installing = threading.Lock()
 
@@ -31,6 +31,7 @@ def _install() -> None:
     wrap_function_wrapper(ThreadPoolExecutor, "submit", concurrency.submit_to_pool)
     wrap_function_wrapper(threading.Thread, "start", concurrency.start_thread)
     sys.addaudithook(concurrency.audit)
+    sys.addaudithook(writes.audit)
     wrap_function_wrapper(BaseProcess, "start", concurrency.start_process)
     for name, hook in {
         "httpx2": http_clients.hook_httpx,

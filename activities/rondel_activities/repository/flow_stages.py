@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from rondel_activities.builtin.command_value import COULD_NOT_RUN, end_of
@@ -23,6 +24,10 @@ from rondel_store.runs.values import Values
 
 _SUMMARY_LENGTH = 400
 _OUTPUT_SHOWN = 1200
+_NO_SUCH_CHECK = re.compile(
+    r"python[\d.]*: (?:No module named|can't open file)|Missing script: |No rule to make target '\w+'\."
+)
+_A_TEST = re.compile(r"(?:^|[/._-])(?:tests?|specs?)(?:[/._-]|$)", re.IGNORECASE)
 _ENDINGS = {"unchanged": "It changed nothing.", "budget": "The budget ran out."}
 
 
@@ -52,11 +57,9 @@ class FlowStages(Stages):
         super().open()
         checkout, task = self._checkout, self._task
         for path, tasks in self._tasks.items():
-            found = [
-                each.as_item()
-                for each in read_plan(path, self._clone.read(checkout.start, path)).tasks
-                if each.is_open
-            ]
+            plan = read_plan(path, self._clone.read(checkout.start, path))
+            self.warnings += filter(None, [plan.warning(path)])
+            found = [each.as_item() for each in plan.tasks if each.is_open]
             if found != tasks:
                 message = f"The plan {path} differs from the one in the files that this run starts from. Start a new run."
                 raise Fault(message, "BAD_PLAN", "never")
@@ -72,7 +75,10 @@ class FlowStages(Stages):
     def before(self) -> dict[str, Ref]:
         """Stop if the check that was run before a plan's task could not run at all."""
         for name, value in self._given["checks"].items():
-            if isinstance(value, dict) and value.get("exit_code") in COULD_NOT_RUN:
+            if isinstance(value, dict) and (
+                value.get("exit_code") in COULD_NOT_RUN
+                or (value.get("exit_code") and _NO_SUCH_CHECK.search(value["stderr"]))
+            ):
                 message = (
                     f"The check `{name}` cannot run, so no task could pass: {end_of(value, _OUTPUT_SHOWN)}\n"
                     f"{left_out(self._checkout)} Mend the command, `link` or `setup`, and start a new run. If a task "
@@ -106,6 +112,14 @@ class FlowStages(Stages):
             self._move_flows_branch(self._checkout, given["commit"])
         if "item" not in given:
             return {}
+        rewritten = (
+            self._clone.lost_lines(given["parent"], given["commit"]) if given["commit"] and self._plan else []
+        )
+        if tests := list(filter(_A_TEST.search, rewritten)):
+            self.warnings.append(
+                f"Task {self._task.iteration} changed or removed lines of tests, so read that first: "
+                f"{printable(', '.join(tests[:5]))}"
+            )
         has_passed = bool(given["commit"]) or (given["ending"] == "unchanged" and not self._plan)
         note = {"title": self._title, "passed": has_passed, "summary": self._summary}
         ended = note | {

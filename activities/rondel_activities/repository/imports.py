@@ -5,11 +5,14 @@ An editable install points at the user's checkout, so the command would otherwis
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from rondel_repositories.copies import Copy
 
@@ -43,6 +46,8 @@ def environment_for(copy: Copy, own: dict[str, str], command: str) -> dict[str, 
     moved = [str(place) for root in roots if (place := copy.place_of(root)) != root]
     given = filter(None, own.get("PYTHONPATH", os.environ.get("PYTHONPATH", "")).split(os.pathsep))
     moved += [str(copy.place_of(Path(each))) if Path(each).is_absolute() else each for each in given]
+    # Python takes an edit of the same size in the same second for no edit, and would run its old bytecode.
+    own = {"PYTHONDONTWRITEBYTECODE": "1"} | own
     env = own | ({"PYTHONPATH": os.pathsep.join(dict.fromkeys(moved))} if moved else {})
     # A program that the checkout has on `PATH`, such as one of its scripts, is taken from the copy.
     kept = {str(each / "bin") for each in on_path}
@@ -61,13 +66,19 @@ def environment_for(copy: Copy, own: dict[str, str], command: str) -> dict[str, 
 def _editable_roots(environment: Path) -> Iterator[Path]:
     """The folders that a virtual environment's editable installs import from.
 
-    A `.pth` file lists such folders directly. An import hook names packages, whose parents are the folders.
+    A `.pth` file lists such folders directly. An import hook names packages, whose parents are the folders. A plain
+    install of a folder holds an old copy of its code, so that folder is given too.
     """
     for packages in environment.glob("lib/python*/site-packages"):
         for listing in packages.glob("*.pth"):
             yield from (
                 Path(line) for line in listing.read_text(errors="replace").splitlines() if line[:1] == "/"
             )
+        for record in packages.glob("*.dist-info/direct_url.json"):
+            origin = json.loads(record.read_bytes())
+            if "dir_info" in origin and not origin["dir_info"].get("editable"):
+                project = Path(url2pathname(urlsplit(origin["url"]).path))
+                yield project / "src" if (project / "src").is_dir() else project
         for hook in packages.glob("_*editable*.py"):
             for named in map(Path, _QUOTED_PATH.findall(hook.read_text(errors="replace"))):
                 yield named.parent.parent if named.name == "__init__.py" else named.parent

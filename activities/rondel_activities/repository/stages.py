@@ -23,7 +23,6 @@ from rondel_core.optimizing.paths import configures_tests
 from rondel_core.text import excerpt, printable
 from rondel_repositories.checkouts import Checkout, read_checkout
 from rondel_repositories.clones import Clone
-from rondel_repositories.git import pathspecs
 from rondel_store.db.transaction import Transaction
 from rondel_store.runs import events, runs
 from rondel_store.runs.values import Values
@@ -76,7 +75,7 @@ class Stages:
             f"`{key}`: no tracked file fits `{pattern}`."
             for key in ("only", "protect")
             for pattern in getattr(rules, key)
-            if not checkout.git.paths("ls-files", "--", *pathspecs([pattern], checkout.prefix))
+            if checkout.fits_no_file(pattern)
         ]
         is_sandboxed = is_confined(rules) or isinstance(rules.sandbox, list)
         self.warnings += [_NOT_CONFINED] if rules.sandbox and not is_sandboxed else []

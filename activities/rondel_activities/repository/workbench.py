@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from rondel_activities.builtin.command_value import Ended, failure_of
 from rondel_activities.execution.context import WorkerContext
 from rondel_activities.execution.stored_run import StoredRun
 from rondel_activities.failures import Fault
 from rondel_activities.repository.commands import Commands, is_confined
-from rondel_activities.repository.rules import forbidden_changes
+from rondel_activities.repository.rules import forbidden_changes, scripts_of_checks
 from rondel_core.errors import StepError
 from rondel_core.flow.model import OptimizeStep
 from rondel_core.flow.parts import Repo
@@ -49,6 +49,7 @@ class WorkFiles:
     is_measuring: bool = False
     undoes_forbidden: bool = False
     """In the flow's own copy, a change that breaks a rule is undone. A try that has one is dropped instead."""
+    check_scripts: Sequence[str] = ()
     begins_a_sample: bool = False
     """Whether this is the first function of a sample, with no other running beside it.
 
@@ -67,25 +68,54 @@ class WorkFiles:
         except (GitError, OSError) as error:
             raise Fault(f"The repository's copy could not be made: {error}", GitError.code) from None
 
-    def set_up(self, key: str, abandoned: Future[None]) -> None:
-        """Run `setup` in the provided copy, unless it has run for these manifests. Raises `SetupError`."""
+    def set_up(self, key: str, abandoned: Future[None], *, for_model: bool = False) -> None:
+        """Run `setup` in the provided copy, unless what it left is up to date. Raises `SetupError`."""
 
         def run_setup() -> None:
             if (ended := self.commands.run(setup or "", key, abandoned)).code:
                 raise SetupError(ended)
 
         if setup := self.commands.rules.setup:
-            self.copy.prepare(setup, run_setup, self.commit, self.files)
+            self.copy.prepare(setup, run_setup, self.commit, self.files, for_model=for_model)
 
     def undo_forbidden(self) -> str | None:
         """Undo the changes that `only` or `protect` forbids, and say so."""
         rules, copy, before = self.commands.rules, self.copy, self.files or self.commit
-        if not (self.undoes_forbidden and (rules.only or rules.protect)):
+        if not (self.undoes_forbidden and (rules.only or rules.protect or self.check_scripts)):
             return None
-        paths, said = forbidden_changes(copy.clone, rules, copy.checkout.prefix, before, self.tree_now())
+        paths, said = forbidden_changes(
+            copy.clone, rules, copy.checkout.prefix, before, self.tree_now(), self.check_scripts
+        )
         if paths:
             copy.take_from(before, paths)
         return said and f"{said} That change was undone."
+
+    def review_tool_call(self, written: str | None) -> str | None:
+        """What a model must be told of the edits that its call has just made. `written` is a file tool's path."""
+        try:
+            self.tree_now()
+        except StepError as error:
+            self.provide(to_change=True, for_model=True)
+            return f"Error: this call was undone, since its files could not be stored. {error.message}"
+        if undone := self.undo_forbidden():
+            return f"Error: this call {undone}"
+        path = PurePosixPath(self.copy.checkout.prefix, written or "")
+        if written and any(map(path.is_relative_to, self.copy.ignored_files())):
+            return f"Git ignores {written}, so it will not be checked or committed."
+        return None
+
+    def refuse_write(self, path: Path) -> None:
+        """Stop a Python function that is about to change the user's checkout, where it was meant to change the copy."""
+        checkout, commands = self.copy.checkout, self.commands
+        allowed = [*commands.private, *checkout.paths_named(commands.rules.writable)]
+        is_allowed = "__pycache__" in path.parts or any(
+            path.is_relative_to(each.resolve()) for each in allowed
+        )
+        if path.is_relative_to(checkout.top) and not is_allowed:
+            raise PermissionError(
+                f"{path} is in your checkout, and this run works in a copy. "
+                "Write under rondel.workspace(), or name the path under `writable`."
+            )
 
     def tree_now(self) -> str:
         return self.copy.snapshot(is_last=False)
@@ -138,6 +168,7 @@ def files_for(task: FunctionTask, run: StoredRun, stored: Values, context: Worke
         keeps_edits=not (is_measuring or (task.role == "step" and run.node(task.node).only_checks)),
         is_measuring=is_measuring,
         undoes_forbidden=is_flows,
+        check_scripts=scripts_of_checks(run) if is_flows else (),
         begins_a_sample=is_measuring and not (bench.slowest or task.width > 1),
     )
 
@@ -166,19 +197,22 @@ def on_workbench(
     The copy is first reset to the files of the last recorded result. That undoes changes made by an
     interrupted attempt or a failed step, which no result records.
     """
+    began = time.monotonic()
     if files:
+        invocation.write_guard = (
+            files.refuse_write if files.undoes_forbidden and files.commands.rules.sandbox else None
+        )
         # What one step of `measure` builds is there for the next.
         is_dirtied = use.may_write and not files.is_measuring
         files.provide(to_change=is_dirtied, for_model=use.is_a_models)
         try:
             if use.needs_setup:
-                files.set_up(invocation.key, invocation.abandoned)
+                files.set_up(invocation.key, invocation.abandoned, for_model=use.is_a_models)
         except SetupError as error:
             if not use.is_a_models:
                 return when_setup_fails(error), "`setup` failed"
             files.provide(to_change=is_dirtied, for_model=True)  # The model may be about to mend the cause.
         invocation.files = files if files.keeps_edits and use.may_write else None
-    began = time.monotonic()
     result, summary = work()
     result.seconds = max(0.01, round(time.monotonic() - began, 2))
     # An abandoned call takes no snapshot, because another call may already be using the copy.

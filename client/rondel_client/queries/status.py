@@ -146,8 +146,8 @@ def _early_output(
     there is no expression, or it fails or gives null, `best` itself is returned.
     """
     source = values.resolve(run.submission_key)["flow"].get("output")
-    if source is None:
-        return best
+    if source in (None, "null"):
+        return None if source else best
     from rondel_core.languages.expressions import evaluate
 
     unfinished = {

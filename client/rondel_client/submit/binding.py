@@ -118,6 +118,12 @@ def read_files(
     if checked.flow.repo and (required or checked.sent):
         try:
             checkout = _read_repository(checked, checked.flow.repo, known)
+            for pattern in filter(checkout.fits_no_file, checked.flow.repo.protect) if checkout else ():
+                raise InputError(
+                    f"`protect`: no tracked file fits `{pattern}`, so it would protect nothing. "
+                    "Patterns are relative to the repository's `path`.",
+                    code="BAD_REPOSITORY",
+                )
         except RondelError as error:
             files.problems.append(checked.problem(Finding(error.code, error.message, ("repo",))))
     for index, (step, _, names) in enumerate(_known_at_each_step(checked.flow, known)):
@@ -206,12 +212,7 @@ def _read_plan(
     path = checkout.tracked_file(name := render(template, names).strip())
     plan = read_plan(name, read_bytes(Path(checkout.top, path), "plan", limits.FLOW_FILE_BYTES))
     tasks = [each.as_item() for each in plan.tasks if each.is_open]
-    notes = [] if tasks else [f"Every task of {name} is ticked, so there is nothing to do."]
-    if plan.boxes_outside:
-        notes.append(
-            f"{name} has {plan.boxes_outside} open box(es) under no `Task` heading. They are not worked on."
-        )
-    return path, tasks, [Finding("CHECK_ITEMS", note, at) for note in notes]
+    return path, tasks, [Finding("CHECK_ITEMS", note, at) for note in filter(None, [plan.warning(name)])]
 
 
 def _attach(

@@ -138,7 +138,12 @@ def create(store: Store, new: NewRun, queue: str | None) -> RunRow:
                 # Effects inside an `optimize` need no warning, since the fork gets the files that they
                 # produced.
                 searches = {node.id for node in new.submission.plan.descendants() if node.kind == "optimize"}
-                if effects := [address for address in inherited if not _is_inside(address, searches)]:
+                if new.flow.repo:
+                    new.warnings.append(
+                        "A fork starts from the files that its original started from. Edits that you have made since, "
+                        "even to a tracked program, are not in it. For those, start a new run."
+                    )
+                elif effects := [address for address in inherited if not _is_inside(address, searches)]:
                     steps = ", ".join(dict.fromkeys(address.path for address in effects[:5]))
                     new.warnings.append(
                         f"The original ran functions, tools, commands or approvals ({steps}). Where the fork reuses "
