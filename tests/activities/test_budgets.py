@@ -94,7 +94,7 @@ def test_the_endpoints_own_bill_never_passes_the_budget(config, request, model, 
     assert 0 < used <= Decimal(str(limit))
     assert {each.protocol for each in model.requests} == {protocol}
     if not cancelled:
-        assert ended.stop_reason == "budget"
+        assert ended.stop_reason == "budget", ended.error
         assert len(run.cost().calls) == len(model.requests)
         assert failures or ended.cost.usd == meter.usd
 

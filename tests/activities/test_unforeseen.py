@@ -125,7 +125,10 @@ EVERY_ACTIVITY = flow(
 )
 
 
-TAKING_BYTES_OFF_THE_WIRE = tuple(f"stream.ReplyStream.{name}" for name in ("__init__", "read", "_chunks"))
+TAKING_BYTES_OFF_THE_WIRE = (
+    *(f"stream.ReplyStream.{name}" for name in ("__init__", "read", "_chunks", "_patience")),
+    *("transport._Body", "transport._as_httpx_errors"),
+)
 
 
 def _answer(request):
@@ -181,7 +184,8 @@ def test_an_exception_at_any_point_loses_no_run_and_no_answer(rondel_env, model,
         ended, ledger = _run_to_its_end(model, saboteur)
         strikes += saboteur.has_struck
         answered = [request for request in model.requests if request.usage]
-        if victim[0].startswith(TAKING_BYTES_OFF_THE_WIRE) and saboteur.has_struck:
+        was_cut = victim[0].endswith(".is_finished") and any(call.state == "unconfirmed" for call in ledger)
+        if (victim[0].startswith(TAKING_BYTES_OFF_THE_WIRE) or was_cut) and saboteur.has_struck:
             # No answer has reached Rondel, so that one request is on the bill as unconfirmed, and is sent again.
             assert len(ledger) == len(model.requests), victim
             assert sum(call.state == "unconfirmed" for call in ledger) <= 1, victim

@@ -160,6 +160,7 @@ def test_the_how_to_that_deploys_a_web_app_while_its_function_waits(rondel_env, 
 
 @pytest.mark.long
 def test_the_how_to_that_works_through_a_plan(rondel_env, model, reader):
+    shutil.copytree(ROOT / "examples/fix-tests", "examples/fix-tests")
     median = "def median(values):\n    from statistics import median\n    return median(values)\n"
     writes = [
         ("write_file", {"path": "median.py", "content": median + more})
@@ -172,7 +173,7 @@ def test_the_how_to_that_works_through_a_plan(rondel_env, model, reader):
     identity = {
         f"GIT_{role}_{part}": "test" for role in ("AUTHOR", "COMMITTER") for part in ("NAME", "EMAIL")
     }
-    assert "2 commits on the branch rondel/night" in in_bash(script, **identity)
+    assert "2 commits on the branch rondel/night" in in_bash(f"exec 2>&1\n{script}", **identity)
     assert Path("stats/PLAN.md").read_text().count("[x]") == 2
 
 

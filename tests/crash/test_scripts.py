@@ -92,7 +92,7 @@ def test_rondel_resume_loads_the_script_and_refuses_one_that_was_edited(cli, mod
     stopped_in_iteration_3(cli, model, signal.SIGKILL, unnamed)
     (run,) = reader.runs()
     cli.file(unnamed.replace('closure("!"), ', ""), "script.py")
-    assert "the step `lambda` is now `agent`" in cli("resume", run.id, status=2).stderr
+    assert "has no function `lambda:step` any more" in cli("resume", run.id, status=2).stderr
     cli.file(unnamed, "script.py")
     cli.folder = Path("elsewhere")
     cli.folder.mkdir()

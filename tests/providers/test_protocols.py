@@ -9,7 +9,7 @@ from providers.stand_in import MODELS
 import rondel
 from rondel import Client
 from rondel.testing import Reply
-from support import eventually
+from support import eventually, flow
 
 PAGES_READ = []
 
@@ -214,3 +214,11 @@ def test_flex_is_half_price_and_its_lack_of_capacity_is_waited_out_at_no_cost(cl
     assert run.output == "fine"
     assert provider.requests[1].body["service_tier"] == "flex"
     assert run.cost.usd == provider.usd * Decimal("0.5")
+
+
+@pytest.mark.parametrize("protocol", ["chat", "responses", "messages"])
+def test_a_connection_that_breaks_in_mid_reply_is_tried_again(protocol, config, model, request):
+    config(f'[providers.openai]\nprotocol = "{protocol}"\n')
+    model.script(Reply("The first half, and the second", breaks="midway"), "Whole.")
+    run = request.getfixturevalue("client").run(flow({"prompt": "Go", "model": "gpt-6-luna"}))
+    assert (run.output, run.cost.unconfirmed_calls) == ("Whole.", 1), run.error

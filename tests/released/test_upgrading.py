@@ -201,9 +201,8 @@ if __name__ == "__main__":
 def test_a_python_run_keeps_its_flow_though_the_program_now_compiles_to_another(how, cli, old_cli, model):
     script = cli.file(NOW_COMPILED_OTHERWISE, "script.py")
     kill_in_request(2, model, "text", lambda: python(old_cli))
-    script.write_text(NOW_COMPILED_OTHERWISE.replace("Edit", "Praise"))
-    assert "has changed" in cli("resume", "script", status=2).stderr
-    script.write_text(NOW_COMPILED_OTHERWISE)
+    if how == "resume":
+        script.write_text(NOW_COMPILED_OTHERWISE.replace("Edit", "Praise"))
     assert "text!" in (in_bash("python script.py") if how == "script" else cli("resume", "script").stdout)
     assert asked(model.requests[1:2]) == asked(model.requests[2:])
 

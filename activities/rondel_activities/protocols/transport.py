@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import aclosing, asynccontextmanager, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
@@ -84,16 +84,40 @@ class Endpoint:
         # Posted as bytes: the SDKs' `create` would walk every message to check its type.
         send = self.client.get if content is None else partial(self.client.post, content=content)
         try:
-            return cast(
-                httpx2.Response, await send(path, cast_to=httpx2.Response, stream=True, options=options)
-            )
+            with _as_httpx_errors(self.sdk):
+                response: httpx2.Response = await send(
+                    path, cast_to=httpx2.Response, stream=True, options=options
+                )
         except self.sdk.APIStatusError as error:
             raise _RefusedError(error.response, error.body or "") from None
-        except self.sdk.APIConnectionError as error:
-            cause = error.__cause__ or error
-            raise (
-                cause if isinstance(cause, httpx2.HTTPError) else httpx2.TransportError(_reason_of(cause))
-            ) from None
+        response.stream = _Body(cast(httpx2.AsyncByteStream, response.stream), self.sdk)
+        return response
+
+
+@contextmanager
+def _as_httpx_errors(sdk: Any) -> Iterator[None]:
+    try:
+        yield
+    except sdk.APIConnectionError as error:
+        cause = error.__cause__ or error
+        raise (
+            cause if isinstance(cause, httpx2.HTTPError) else httpx2.TransportError(_reason_of(cause))
+        ) from None
+
+
+class _Body(httpx2.AsyncByteStream):
+    """A response's body. Anthropic's SDK raises its own errors there too, when a connection breaks in mid-reply."""
+
+    def __init__(self, stream: httpx2.AsyncByteStream, sdk: Any) -> None:
+        self._stream, self._sdk = stream, sdk
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        with _as_httpx_errors(self._sdk):
+            async for block in self._stream:
+                yield block
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
 
 
 @dataclass(frozen=True)
