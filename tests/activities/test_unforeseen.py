@@ -184,7 +184,10 @@ def test_an_exception_at_any_point_loses_no_run_and_no_answer(rondel_env, model,
         ended, ledger = _run_to_its_end(model, saboteur)
         strikes += saboteur.has_struck
         answered = [request for request in model.requests if request.usage]
-        was_cut = victim[0].endswith(".is_finished") and any(call.state == "unconfirmed" for call in ledger)
+        # These two are also called once the answer is in, and then it must be kept.
+        was_cut = victim[0].endswith((".is_finished", "._take")) and any(
+            call.state == "unconfirmed" for call in ledger
+        )
         if (victim[0].startswith(TAKING_BYTES_OFF_THE_WIRE) or was_cut) and saboteur.has_struck:
             # No answer has reached Rondel, so that one request is on the bill as unconfirmed, and is sent again.
             assert len(ledger) == len(model.requests), victim

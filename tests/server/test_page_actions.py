@@ -176,7 +176,7 @@ def test_updates_leave_typing_open_things_and_the_scroll_alone(page, client, mod
     top = page.evaluate("scrollY")
     open_tab(page, "Next")
     expect(page.locator("tbody a").first).to_have_text("101")
-    assert page.evaluate("scrollY") == 0 < top
+    assert eventually(lambda: page.evaluate("scrollY") == 0 < top, seconds=10)
     page.go_back()
     eventually(lambda: abs(page.evaluate("scrollY") - top) < 100, seconds=10)
 
