@@ -10,7 +10,7 @@ import rondel
 from git_repositories import FILES, bytes_of, git, make_repository, optimizing, shell
 from rondel import AgentFlow
 from rondel.testing import Reply, crash_at
-from support import flow, in_bash
+from support import eventually, flow, in_bash
 
 
 def on_branch(run, path):
@@ -172,3 +172,23 @@ def test_a_file_in_git_lfs_is_there_and_stays_a_pointer(client):
     run = client.run(flow(shell("cat model.bin > seen"), repo="project"))
     assert (on_branch(run, "seen"), run.repository.files) == ("weights", ["seen"])
     assert on_branch(run, "model.bin").startswith("version ")
+
+
+@rondel.function
+def write_late():
+    folder = rondel.workspace()
+    eventually(Path("next step began").exists)
+    try:
+        (folder / "late").write_text("stray")
+    finally:
+        Path("tried").touch()
+
+
+def test_a_function_that_ran_out_of_time_cannot_write_into_a_later_step(client):
+    make_repository()
+    late = {"call": "write_late", "timeout": 1, "on_error": "continue"}
+    waits = shell(
+        f"touch own '{Path.cwd()}/next step began'; until test -e '{Path.cwd()}/tried'; do sleep 0.05; done"
+    )
+    run = client.run(flow(late, waits, repo={"path": "project", "sandbox": False}))
+    assert run.repository.files == ["own"]

@@ -74,6 +74,7 @@ def invoke(task: FunctionTask, call: PreparedCall, new: NewValues) -> tuple[Func
         if (
             call.files
             and call.invocation.files
+            and not call.invocation.abandoned.done()
             and (note := call.files.review_tool_call(written and str(written)))
         ):
             answer = replace(answer, text=f"{note}\n{answer.text}")

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 from rondel_activities.builtin.command_value import Ended, failure_of
@@ -104,9 +105,17 @@ class WorkFiles:
             return f"Git ignores {written}, so it will not be checked or committed."
         return None
 
-    def refuse_write(self, path: Path) -> None:
-        """Stop a Python function that is about to change the user's checkout, where it was meant to change the copy."""
+    def refuse_write(self, path: Path, abandoned: Future[None]) -> None:
+        """Stop a Python function that is about to write where it would do harm.
+
+        That is the copy once the function has been given up, since another step may be using it. In a flow with
+        `repo` it is also the user's checkout.
+        """
         checkout, commands = self.copy.checkout, self.commands
+        if abandoned.done() and path.is_relative_to(self.copy.top.resolve()):
+            raise PermissionError(f"This function's step has ended, so it can no longer write {path}.")
+        if not (self.undoes_forbidden and commands.rules.sandbox):
+            return
         allowed = [*commands.private, *checkout.paths_named(commands.rules.writable)]
         is_allowed = "__pycache__" in path.parts or any(
             path.is_relative_to(each.resolve()) for each in allowed
@@ -199,9 +208,7 @@ def on_workbench(
     """
     began = time.monotonic()
     if files:
-        invocation.write_guard = (
-            files.refuse_write if files.undoes_forbidden and files.commands.rules.sandbox else None
-        )
+        invocation.write_guard = partial(files.refuse_write, abandoned=invocation.abandoned)
         # What one step of `measure` builds is there for the next.
         is_dirtied = use.may_write and not files.is_measuring
         files.provide(to_change=is_dirtied, for_model=use.is_a_models)
