@@ -15,7 +15,7 @@ from rondel_activities.agents.usage_limits import UsageLimitError
 from rondel_activities.builtin.command_value import COULD_NOT_RUN, Ended
 from rondel_activities.builtin.shell import Command
 from rondel_activities.failures import Fault
-from rondel_activities.repository.commands import Commands, is_confined
+from rondel_activities.repository.commands import Commands, is_sandboxed
 from rondel_activities.repository.imports import environment_for
 from rondel_core.flow.model import CodingAgentStep, ShellStep
 from rondel_core.flow.parts import CODING_AGENTS, AgentProgram
@@ -119,7 +119,7 @@ def agent_command(
     """`model` is the run's choice in place of every model in the flow."""
     agent, copy = step.coding_agent, commands.copy
     program, home = _PROGRAMS[agent.use], None if agent.login else copy.scratch_home
-    confined = is_confined(commands.rules) or isinstance(commands.rules.sandbox, list)
+    confined = is_sandboxed(commands.rules)
     model = model or render(agent.model or "", names).strip()
     words = [agent.use, *program.arguments(key, is_metered=not agent.login, is_confined=confined)]
     words += [*([f"--model={model}"] if model else []), *agent.args]

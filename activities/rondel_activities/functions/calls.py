@@ -259,14 +259,9 @@ def _request_key(task: FunctionTask, run: StoredRun) -> str:
     ]
     if bench and bench.checkout:
         asked += [bench.commit, bench.files]
-        asked += filter(
-            None,
-            [
-                rules_of(run, bench.node).model_dump(
-                    include=_DECIDE_A_CALL if bench.node == ROOT else {"setup"}, exclude_defaults=True
-                )
-            ],
-        )
+        deciding = _DECIDE_A_CALL if bench.node == ROOT else {"setup"}
+        if rules := rules_of(run, bench.node).model_dump(include=deciding, exclude_defaults=True):
+            asked.append(rules)
     if bench and bench.checkout and bench.candidate is None:
         # A `measure` step may need files that an earlier one built, and no result records those files. So the
         # hash covers all of `measure` and the inputs: if any of that changes, every step runs again.

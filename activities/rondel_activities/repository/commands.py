@@ -32,6 +32,11 @@ def is_confined(rules: Repo) -> bool:
     return rules.sandbox is True and sandbox_works()
 
 
+def is_sandboxed(rules: Repo) -> bool:
+    """Whether any sandbox is in force: Rondel's own, or one that the user named."""
+    return is_confined(rules) or isinstance(rules.sandbox, list)
+
+
 @dataclass(frozen=True)
 class Commands:
     """Makes the commands that run in one copy."""

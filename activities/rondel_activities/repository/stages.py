@@ -13,7 +13,7 @@ from rondel_activities.execution.context import WorkerContext
 from rondel_activities.execution.in_flight import RetryAfter, Work
 from rondel_activities.execution.stored_run import StoredRun
 from rondel_activities.failures import Fault
-from rondel_activities.repository.commands import is_confined
+from rondel_activities.repository.commands import is_sandboxed
 from rondel_activities.repository.workbench import rules_of
 from rondel_core.flow.parts import Repo
 from rondel_core.messages.refs import NewValues, Ref
@@ -77,9 +77,9 @@ class Stages:
             for pattern in getattr(rules, key)
             if checkout.fits_no_file(pattern)
         ]
-        is_sandboxed = is_confined(rules) or isinstance(rules.sandbox, list)
-        self.warnings += [_NOT_CONFINED] if rules.sandbox and not is_sandboxed else []
-        opened = {"repo": checkout.top, "start_commit": checkout.start, "sandboxed": is_sandboxed}
+        sandboxed = is_sandboxed(rules)
+        self.warnings += [_NOT_CONFINED] if rules.sandbox and not sandboxed else []
+        opened = {"repo": checkout.top, "start_commit": checkout.start, "sandboxed": sandboxed}
         self.events.append(
             ("repository_opened", self._task.loop, opened | {"notes": list(filter(None, notes))})
         )

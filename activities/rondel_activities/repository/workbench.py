@@ -79,13 +79,13 @@ class WorkFiles:
         if setup := self.commands.rules.setup:
             self.copy.prepare(setup, run_setup, self.commit, self.files, for_model=for_model)
 
-    def undo_forbidden(self) -> str | None:
-        """Undo the changes that `only` or `protect` forbids, and say so."""
+    def undo_forbidden(self, tree: str | None = None) -> str | None:
+        """Undo the changes that `only` or `protect` forbids, and say so. `tree` is the files now, if known."""
         rules, copy, before = self.commands.rules, self.copy, self.files or self.commit
         if not (self.undoes_forbidden and (rules.only or rules.protect or self.check_scripts)):
             return None
         paths, said = forbidden_changes(
-            copy.clone, rules, copy.checkout.prefix, before, self.tree_now(), self.check_scripts
+            copy.clone, rules, copy.checkout.prefix, before, tree or self.tree_now(), self.check_scripts
         )
         if paths:
             copy.take_from(before, paths)
@@ -94,11 +94,11 @@ class WorkFiles:
     def review_tool_call(self, written: str | None) -> str | None:
         """What a model must be told of the edits that its call has just made. `written` is a file tool's path."""
         try:
-            self.tree_now()
+            tree = self.tree_now()
         except StepError as error:
             self.provide(to_change=True, for_model=True)
             return f"Error: this call was undone, since its files could not be stored. {error.message}"
-        if undone := self.undo_forbidden():
+        if undone := self.undo_forbidden(tree):
             return f"Error: this call {undone}"
         path = PurePosixPath(self.copy.checkout.prefix, written or "")
         if written and any(map(path.is_relative_to, self.copy.ignored_files())):

@@ -78,7 +78,7 @@ async def commit_item(visit: Visit, state: BatchState, note: IterationNote, plac
         held_before=state.check_holds,
         **about,
     )
-    if note.failure is None and commit:
+    if commit:
         bench.commit, bench.files = commit, None
         # In a fork, a new commit changes what every later item begins with.
         visit.place.variables.diverged |= place.variables.diverged
