@@ -65,8 +65,15 @@ def tried_in_a_copy(folder, run, more=()):
     assert (bytes_of(project), ended["repository"]["sandboxed"]) == (before, True)
 
 
-def test_a_command_cannot_reach_what_is_the_users(cli, tmp_path):
-    tried_in_a_copy(tmp_path, lambda source, **env: cli.but(**env).json("run", source))
+def test_a_command_cannot_reach_what_is_the_users(cli, tmp_path, bare_env):
+    def run(source, **env):
+        own = cli.but(RONDEL_TEMPORAL_BIN=bare_env["RONDEL_TEMPORAL_BIN"], **env)
+        try:
+            return own.json("run", source)
+        finally:
+            own("down")
+
+    tried_in_a_copy(tmp_path, run)
 
 
 @pytest.mark.long
@@ -96,6 +103,9 @@ def test_nor_can_an_unprivileged_users_and_package_managers_still_work(bare_env)
         command = [*NOBODY, sys.executable, "-m", "rondel", "run", source, "--json"]
         env["RONDEL_TEMPORAL_BIN"] = shutil.copy(bare_env["RONDEL_TEMPORAL_BIN"], source.parent)
         done = subprocess.run(command, env=env, cwd=source.parent, capture_output=True, text=True)
+        subprocess.run(
+            [*NOBODY, sys.executable, "-m", "rondel", "down"], env=env, cwd=source.parent, check=True
+        )
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)
 
