@@ -6,7 +6,7 @@ import argparse
 import platform
 from importlib.metadata import version
 
-from benchmarks import alone, batches, gateway, growth, page, repository, side_by_side, team
+from benchmarks import alone, batches, gateway, growth, noise, page, repository, side_by_side, team
 from benchmarks.rig import Rig
 
 BENCHMARKS = {
@@ -20,6 +20,7 @@ BENCHMARKS = {
     "commands": alone.commands,
     "gateway": gateway.overhead,
     "repository": repository.tries,
+    "noise": noise.simulate,
     "sandbox": repository.sandbox,
     "batches": batches.sizes,
     "page": page.opening,

@@ -97,13 +97,31 @@ OPTIMIZE = flow(
     }
 )
 """Its repository is the folder that is named as the run. Neither of its edits can be made twice unnoticed."""
+CASES = flow(
+    {
+        "id": "tuned",
+        "optimize": {
+            "start": "'knows 3'",
+            "cases": list(range(10)),
+            "held_out": list(range(10, 16)),
+            "concurrency": 2,
+            "propose": [
+                {"prompt": "{{ input }} teach {{ [1, 99][iteration - 1] }}, as it fails {{ failures }}"}
+            ],
+            "measure": [{"id": "reply", "prompt": "{{ input }} {{ draft }} asked {{ case }}", "json": True}],
+            "maximize": "reply",
+            "max_iterations": 2,
+        },
+    }
+)
+"""Its first try is dropped and its second kept. A new best is measured afresh, so some requests are made twice."""
 TASKS = ("one", "two", "hard", "idle", "five", "six")
 PLAN = working(
     {"prompt": "{{ input }} task {{ item.text }} #{{ iteration }}", "tools": ["run_command"]},
     path="{{ input }}",
 )
 """Of its `TASKS`, one never passes and one changes nothing. Each of the others appends a line to a file."""
-WIDE = {"for_each", "nested", "parallel", "optimize", "campaign"}
+WIDE = {"for_each", "nested", "parallel", "optimize", "cases", "campaign"}
 """These have several calls in flight at once."""
 
 
@@ -118,6 +136,10 @@ def answer(request):
     if lowering := re.search(r" lower (\d+) by (\d)", request.messages[0]["content"] or ""):
         edit = {"path": "src/cost", "old": lowering[1], "new": str(int(lowering[1]) - int(lowering[2]))}
         return f"reply {digest}" if rounds else Reply(tool_calls=[("edit_file", edit)])
+    if taught := re.search(r" teach (\d+)", request.prompt):
+        return f"knows {taught[1]}"
+    if asked := re.search(r" knows (\d+) asked (\d+)", request.prompt):
+        return json.dumps(int(asked[2]) < int(asked[1]))
     if task := re.search(r" task (\w+)", request.messages[0]["content"] or ""):
         return _doing_a_task(task[1], rounds)
     if request.body.get("tools") and rounds < 2:

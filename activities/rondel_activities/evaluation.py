@@ -14,7 +14,6 @@ from rondel_activities.execution.context import WorkerContext
 from rondel_activities.execution.stored_run import StoredRun
 from rondel_activities.failures import out_of_time
 from rondel_activities.turns.questions import with_reasons
-from rondel_core.errors import StepError
 from rondel_core.flow.input_types import typed_inputs
 from rondel_core.flow.model import FlowStep, ForEachStep, IfStep, OptimizeStep, RepeatStep, SetStep, TalkStep
 from rondel_core.flow.parts import Marker
@@ -27,8 +26,8 @@ from rondel_core.messages.refs import NewValues
 from rondel_core.messages.results import CheckResult, EvaluateResult, NoResult, TurnResult
 from rondel_core.messages.skeleton import ROOT, Node
 from rondel_core.messages.tasks import Check, EvaluateTask, RecallTask, TurnTask
+from rondel_core.planning.lists import list_from
 from rondel_core.replies.markers import doubt_about, has_marker, is_bare_marker
-from rondel_core.replies.parsing import list_in
 from rondel_core.text import as_text, excerpt
 from rondel_store.db.transaction import Transaction
 from rondel_store.runs import results, values
@@ -91,7 +90,7 @@ def _work_out(task: EvaluateTask, run: StoredRun, stored: Values, new: NewValues
             return EvaluateResult(value=_value(flow.output or "", task, names, new))
         case "over", ForEachStep(for_each=each):
             key, count = run.submission.files.get(str(task.node)) or new.add_items(
-                _items(each.over or "", names)
+                list_from(each.over or "", names)
             )
             ref = task.names.get((each.over or "").strip())
             typed = isinstance(ref, list) and ref[0] == refs.TYPED and len(ref) == 3
@@ -167,18 +166,6 @@ def _value(source: str, task: EvaluateTask, names: dict[str, Any], new: NewValue
     if source.strip() in task.names:
         return task.names[source.strip()]
     return new.add_checked(evaluate(source, names), "The value")
-
-
-def _items(source: str, names: dict[str, Any]) -> list[Any]:
-    value = names[source.strip()] if source.strip() in names else evaluate(source, names)
-    items = list_in(value) if isinstance(value, str) else value
-    if not isinstance(items, list):
-        raise StepError(
-            f"`over` must give a list, but `{excerpt(source)}` gave {excerpt(as_text(value), 60) or 'nothing'}. "
-            "If a model writes the list, give that step `schema: [string]`.",
-            code="NOT_A_LIST",
-        )
-    return items
 
 
 def _default_topic(names: dict[str, Any]) -> str:

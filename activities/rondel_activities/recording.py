@@ -10,6 +10,7 @@ from rondel_core.messages import refs
 from rondel_core.messages.refs import NewValues
 from rondel_core.messages.results import NoResult, RecordResult
 from rondel_core.messages.tasks import FinishTask, RecordTask
+from rondel_core.optimizing.paths import is_in
 from rondel_repositories.tidying import remove_copies
 from rondel_store import Transaction
 from rondel_store.runs import approvals, clocks, events, exchanges, parked, results, runs, values
@@ -21,7 +22,7 @@ async def record(context: WorkerContext, task: RecordTask) -> RecordResult | NoR
             return halt
         if task.keep_failures is not None:
             for failure in results.keep_failures(tx, task.run, task.keep_failures):
-                if failure.code != BUDGET:
+                if failure.code != BUDGET and not is_in("probe", failure.path or ""):
                     error = values.Values(tx, task.run).resolve(failure.message)
                     events.add(
                         tx,

@@ -168,7 +168,24 @@ class Try(ReadModel):
     commit: str | None
     usd: Money | None
     samples: list[float] = []
-    """The scores whose mean is `score`."""
+    """The scores whose mean is `score`. Empty with `cases`."""
+    cases: int | None = None
+    """How many cases it was measured on."""
+    changes: str | None = None
+    """The start of how it differs from the best that it was made from."""
+    suspect: str | None = None
+    """Why its gain should be doubted."""
+
+
+class HeldOut(ReadModel):
+    """The start and the best on the cases that the proposer never saw."""
+
+    cases: int
+    start_score: float
+    score: float
+    low: float
+    high: float
+    """The 95% interval of the gain. Above zero is better, also with `minimize`."""
 
 
 class Gain(ReadModel):
@@ -178,7 +195,19 @@ class Gain(ReadModel):
     score: float | None
     start_score: float | None
     improved: bool
+    """There is evidence that the best is better than the start."""
     meets_require: bool
+    iteration: int = 0
+    """The iteration that made the best, or 0 while it is the start."""
+    start_met_require: bool = True
+    low: float | None = None
+    high: float | None = None
+    """The 95% interval of the gain, unless `held_out` has it. Above zero is better, also with `minimize`."""
+    held_out: HeldOut | None = None
+    evidence: str = ""
+    """What `improved` rests on."""
+    suspect: str | None = None
+    """Why the gain should be doubted."""
     repo: str | None = None
     branch: str | None = None
     start_commit: str | None = None
@@ -505,7 +534,7 @@ EventType = Literal[
     "turn_started", "turn_ended", "text", "text_withdrawn", "attempt_failed", "call_ended",
     "budget_spent", "failure_passed_over", "approval_requested", "approval_answered",
     "replay_differed", "program_ended", "repository_opened", "try_ended", "best_changed", "warning",
-    "sleep_started", "item_settled", "branch_moved",
+    "gain_checked", "sleep_started", "item_settled", "branch_moved",
 ]  # fmt: skip
 
 

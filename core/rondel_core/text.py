@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+import math
 import re
+from itertools import pairwise
 from typing import Any
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -40,6 +42,24 @@ def excerpt(text: str, length: int = 120) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def told_apart(*numbers: float, digits: int = 6) -> list[str]:
+    """Each number with at least `digits` significant digits, and with more if rounding would blur how they differ."""
+
+    def written(number: float, significant: int) -> str:
+        # A whole part is written out, unless it is so long that its last digits mean nothing.
+        whole = len(f"{abs(number):.0f}")
+        return f"{number + 0:.{max(significant, whole) if whole <= 15 else significant}g}"
+
+    gaps = (
+        high - low for low, high in pairwise(sorted(numbers)) if not math.isclose(low, high, rel_tol=1e-12)
+    )
+    blur = min(gaps, default=math.inf) / 4
+    enough = next(
+        n for n in range(digits, 18) if all(abs(float(written(each, n)) - each) <= blur for each in numbers)
+    )
+    return [written(number, enough) for number in numbers]
 
 
 def is_text_encoding(name: str) -> bool:

@@ -1,6 +1,7 @@
 # yaml-language-server: $schema=../flow.schema.json
-# Improve a prompt against a set of cases, then score it on cases that the proposer never saw.
+# Improve a prompt on labelled cases. The gain is measured on cases that the proposer never saw.
 #   rondel run examples/better-prompt/better-prompt.yaml --max-usd 1
+# The messages in cases.csv are made up, and model-labelled.
 name: better-prompt
 inputs:
   instructions: Route this message to billing, delivery or account.
@@ -8,6 +9,8 @@ steps:
   - id: tuned
     optimize:
       start: instructions
+      cases: cases.csv
+      concurrency: 4
       propose:
         - id: rewrite
           prompt: |
@@ -15,28 +18,11 @@ steps:
             Rewrite them so that more come out right. Give general rules, and reply with the instructions alone.
 
             Instructions: {{ best.value }}
-            Results: {{ best.cases }}
+            They got these wrong: {{ failures }}
             Tried so far: {{ tries }}
       measure:
-        - id: cases
-          for_each:
-            file: cases.csv
-            concurrency: 4
-            steps:
-              - {id: reply, system: "{{ draft }}", prompt: "{{ item.message }}", max_tokens: 200}
-              - &mark
-                set: "{message: item.message, wanted: item.team, reply: reply, ok: reply.trim().toLowerCase() == item.team}"
-      maximize: mean(cases.map(each => each.ok))
+        - {id: reply, system: "{{ draft }}", prompt: "{{ case.message }}", max_tokens: 200}
+      maximize: reply.trim().toLowerCase() == case.team
       until: best.score == 1
       candidates: 2
       max_iterations: 4
-  - id: held_out
-    for_each:
-      file: held-out.csv
-      concurrency: 4
-      steps:
-        - {id: reply, system: "{{ tuned.value }}", prompt: "{{ item.message }}", max_tokens: 200}
-        - *mark
-output: >-
-  {instructions: tuned.value, start_score: tuned.start_score, score: tuned.score,
-   held_out_score: mean(held_out.map(each => each.ok))}

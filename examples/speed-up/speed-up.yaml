@@ -13,16 +13,22 @@ steps:
         - id: change
           tools: [read_file, search_files, edit_file, write_file]
           prompt: |
-            commonest() in words.py takes {{ best.score }} ms in bench.py. Make it faster with one change that keeps
+            bench.py takes {{ best.score }} seconds, mostly in words.py. Make that faster with one change that keeps
             its results the same. End with one sentence that says what you changed.
 
             Tried so far: {{ tries }}
       measure:
-        - {id: tests, shell: python3 check.py}
-        - {id: bench, shell: python3 bench.py, json: true}
-      require: tests.ok
-      minimize: bench.ms
-      samples: 5
+        # Each sample has new input, so remembering an answer gains nothing.
+        - {id: new_input, shell: python3 make_input.py > input.txt, as_text: true}
+        # Rondel's own clock takes the time, so nothing that the try prints or patches can change it.
+        - {id: bench, shell: python3 bench.py < input.txt > output.txt, timed: true}
+        # This program never imports the try's code.
+        - {id: right, shell: python3 verify.py input.txt output.txt}
+      require: right.ok
+      minimize: bench.seconds
+      confirm:
+        # The tests must say that they passed. Code that quits early also exits with 0.
+        - shell: python3 -m unittest 2>&1 | tee log.txt && grep -qx OK log.txt
       min_gain: 3%
       candidates: 2
       max_iterations: 6

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rondel._python import handlers
@@ -181,7 +181,11 @@ class _Compiler(TaskCompiler):
 
     def _optimize(self, given: OptimizePattern) -> list[Data]:
         step_id, loop = self.unique("optimize"), dict(given.options)
-        for key, steps in (("propose", given.propose), ("measure", given.measure)):
+        for key, steps in (
+            ("propose", given.propose),
+            ("measure", given.measure),
+            ("confirm", given.confirm),
+        ):
             opening: list[Data] = []
             with self._memories.for_each_item(opening):
                 body = [
@@ -189,7 +193,13 @@ class _Compiler(TaskCompiler):
                     for each in listed(steps)
                     for step in ([dict(each)] if isinstance(each, Mapping) else self._step(each))
                 ]
-            loop[key] = opening + body
+            loop[key] = opening + body if body else []
+        for key in ("cases", "held_out"):
+            if isinstance(cases := loop[key], os.PathLike):
+                loop[key] = {"file": os.fspath(cases)}
+            elif isinstance(cases, Sequence) and not isinstance(cases, str):
+                loop[key] = f"{HIDDEN_PREFIX}{step_id}_{key}"
+                self.variables[loop[key]] = list(cases)
         loop |= self._scoring(given.scoring, loop["measure"])
         loop["measure"] = loop["measure"] or [self.pass_on()]
         loop["until"] = self._conditions(given.until, step_id)

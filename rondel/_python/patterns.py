@@ -258,10 +258,15 @@ class Repeat:
             raise WrongValueError("repeat() needs a step, or a list of steps, as its first argument.")
 
 
+CasesGiven: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Any]
+"""A list of cases, a file, or what a flow file's `cases` takes."""
+
+
 @dataclass
 class OptimizePattern:
     propose: StepsOrWritten
     measure: StepsOrWritten
+    confirm: StepsOrWritten
     start: Any
     scoring: dict[str, Handler | str | None]
     until: Until | None
@@ -382,7 +387,12 @@ def optimize(
     require: Handler | str | None = None,
     minimize: Handler | str | None = None,
     maximize: Handler | str | None = None,
-    samples: int = 1,
+    confirm: StepsOrWritten = (),
+    cases: CasesGiven | None = None,
+    held_out: CasesGiven | float = 0.3,
+    concurrency: int = 1,
+    probe: bool = True,
+    samples: int | None = None,
     candidates: int = 1,
     max_iterations: int = 10,
     until: Until | None = None,
@@ -397,7 +407,12 @@ def optimize(
     the last step's output, or else the run's input.
     """
     paths = {"only": list(listed(only)), "protect": list(listed(protect)), "link": list(listed(link))}
-    options = {"samples": samples, "candidates": candidates, "max_iterations": max_iterations, **paths}
+    options: dict[str, Any] = {
+        "samples": samples,
+        "candidates": candidates,
+        "max_iterations": max_iterations,
+        **paths,
+    }
     options |= {"patience": patience, "min_gain": min_gain, "budget": budget and dict(budget)}
     options |= {
         "setup": setup,
@@ -405,9 +420,10 @@ def optimize(
         "pass_env": list(listed(pass_env)),
         "sandbox": sandbox,
     }
+    options |= {"cases": cases, "held_out": held_out, "concurrency": concurrency, "probe": probe}
     options["repo"] = None if repo is None else os.fspath(repo)
     scoring = {"require": require, "minimize": minimize, "maximize": maximize}
-    return OptimizePattern(propose, measure, start, scoring, until, options, mends)
+    return OptimizePattern(propose, measure, confirm, start, scoring, until, options, mends)
 
 
 def loop(

@@ -5,7 +5,8 @@ import random
 import pytest
 
 from rondel_client.queries.comparison import verdict_on
-from rondel_client.queries.paired import difference, t_tails
+from rondel_client.queries.paired import difference
+from rondel_core.differences import t_tails
 
 TRIALS = 600
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rondel_client.queries.word_diff import word_diff
+from rondel_core.word_diff import word_diff
 
 # Few words, so that two texts have much in common.
 PROSE = st.lists(
@@ -31,7 +31,7 @@ def test_the_pieces_give_back_both_texts(old, new):
 @given(TEXTS, TEXTS, st.sampled_from([0, 4, 30]))
 def test_the_pieces_give_back_texts_that_are_too_long_to_compare_by_the_word(old, new, most_pairs):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("rondel_client.queries.word_diff._MOST_PAIRS", most_pairs)
+        patch.setattr("rondel_core.word_diff._MOST_PAIRS", most_pairs)
         assert both_texts(word_diff(old, new)) == (old, new)
 
 

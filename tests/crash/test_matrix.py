@@ -70,6 +70,16 @@ def cases_for(store_kind):
     for kind, boundary, nth in itertools.product(victim.IN_A_REPOSITORY, victim.AROUND_FILES, (1, 2, 3)):
         is_reached_once = boundary == "half a clone" or kind == "exec_repo"
         cases += [Case(kind, boundary, nth)] if nth == 1 or not is_reached_once else []
+    # These fall in the start's cases, in a race, in the new best's cases, and in each side's held-out ones.
+    for boundary in victim.BOUNDARIES:
+        moments = (
+            (2, 14)
+            if "continue" in boundary
+            else (1,)
+            if boundary == "before the end"
+            else (3, 14, 28, 36, 42)
+        )
+        cases += [Case("cases", boundary, nth) for nth in moments]
     cases += [Case("campaign", boundary, 1) for boundary in victim.IN_A_CAMPAIGN]
     chance.shuffle(cases)
     cases = [case for case in cases if case.kind in os.environ.get("RONDEL_TEST_KIND", case.kind).split(",")]
@@ -84,6 +94,8 @@ def cases_for(store_kind):
             ("asleep", "campaign"),
             ("branch not recorded", "plan"),
             ("after the commit", "exec_repo"),
+            ("after the commit", "cases"),
+            ("after the answer", "cases"),
         ]
         cases = [next(case for case in cases if (case.boundary, case.kind) == pair) for pair in pairs]
         cases = cases[store_kind == "sqlite" :: 2]  # The two stores share the boundaries between them.
@@ -105,7 +117,7 @@ def cases_for(store_kind):
 class Matrix:
     def __init__(self, env, model, servers):
         self.env, self.model, self.servers = env, model, servers
-        self.client, self.clean = Client(env=env), {}
+        self.client, self.clean, self.asked = Client(env=env), {}, {}
         self.processes = multiprocessing.get_context("forkserver")
         self.processes.set_forkserver_preload(["crash.victim"])
         self.one_reader = threading.Lock()
@@ -117,6 +129,11 @@ class Matrix:
                 run = victim.start(client, kind, f"case-{kind}_{protocol}", protocol)
                 assert victim.see_through(run).status == "completed"
                 self.clean[kind, protocol] = self.outcome(run.id, kind)
+                self.asked[kind, protocol] = self.prompts(run.id)
+
+    def prompts(self, run_id):
+        turns = self.read(run_id, lambda run: run.transcript(prompts=True))
+        return Counter(RUN_ID.sub("", as_key(turn.prompt)) for turn in turns)
 
     def faults_of(self, case):
         """What went wrong, as counts."""
@@ -137,9 +154,7 @@ class Matrix:
             ) != victim.SERVER_AWAY:
                 break
         assert ending == -signal.SIGKILL, case
-        recorded = {
-            as_key(turn.prompt) for turn in self.read(run_id, lambda run: run.transcript(prompts=True))
-        }
+        recorded = self.prompts(run_id)
         sent_before = len(self.requests(run_id))
         if case.outage:
             with self.one_outage:
@@ -153,12 +168,18 @@ class Matrix:
         turns = self.read(run_id, lambda run: run.transcript(prompts=True))
         calls = self.read(run_id, lambda run: run.cost().calls)
         path_of = {as_key(turn.prompt): turn.path for turn in turns}
-        unbilled = Counter(path_of.get(each) for each in sent) - Counter(call.path for call in calls)
+        # Steps that make the same request cannot be told apart by it, so they are counted under one path.
+        alike = {turn.path: path_of[as_key(turn.prompt)] for turn in turns}
+        unbilled = Counter(map(path_of.get, sent)) - Counter(
+            alike.get(call.path, call.path) for call in calls
+        )
+        since = Counter(RUN_ID.sub("", each) for each in sent[sent_before:])
+        repeated = since - (self.asked[case.kind, case.protocol] - recorded)
         extra = (len(sent) - len(clean["turns"]), len(calls) - len(clean["turns"]))
         faults = Counter(
             {
                 "runs lost or changed": int(self.outcome(run_id, case.kind) != clean),
-                "recorded calls repeated": sum(each in recorded for each in sent[sent_before:]),
+                "recorded calls repeated": sum(repeated[each] for each in recorded),
                 "requests missing from the ledger": unbilled.total(),
                 "rows left open": sum(call.state == "in_flight" for call in calls),
             }
@@ -177,6 +198,9 @@ class Matrix:
                 (loop.path, loop.iterations, loop.stop_reason, loop.scores) for loop in status.loops
             ),
             "turns": sorted(said) if kind in WIDE else said,
+            "tries": [(made.score, made.reason) for made in self.read(run_id, lambda run: run.tries())]
+            if status.gains
+            else [],
             "functions": functions.read_text() if functions.exists() else "",
             "files": self.files(run_id, kind) if kind in victim.IN_A_REPOSITORY else None,
         }
@@ -188,9 +212,6 @@ class Matrix:
             "branches": RUN_ID.sub("", git(run_id, "branch")),
             "commits": git(run_id, "log", "--format=%T", f"rondel/{run_id}"),
             "checkout": git(run_id, "status", "--porcelain"),
-            "tries": [(made.score, made.reason) for made in self.read(run_id, lambda run: run.tries())]
-            if kind == "optimize"
-            else [],
             "left": [*ours.glob("*/copies"), *ours.rglob("*.lock"), *Path(run_id).rglob("*.lock")],
         }
 

@@ -19,7 +19,7 @@ from temporalio import workflow
 import rondel_worker.host  # noqa: F401  # Loaded once, before the forks.
 from crash import own_code
 from git_repositories import with_plan
-from kinds import KINDS, OPTIMIZE, PLAN, TASKS
+from kinds import CASES, KINDS, OPTIMIZE, PLAN, TASKS
 from rondel import Client, UnavailableError
 from rondel_activities import activities
 from rondel_activities.builtin.shell import Command
@@ -138,7 +138,7 @@ def start(client, kind, run_id, protocol):
     source = (
         own_code.source_of(kind, run_id)
         if kind in OWN_CODE
-        else (KINDS | {"optimize": OPTIMIZE, "plan": PLAN})[kind]
+        else (KINDS | {"optimize": OPTIMIZE, "cases": CASES, "plan": PLAN})[kind]
     )
     return client.start(source, run_id, id=run_id, model=f"{protocol}/gpt-6-luna")
 

@@ -34,22 +34,15 @@ def test_the_how_to_speeds_the_example_up(model, reader):
 
 def test_the_prompt_is_tuned_on_the_cases_and_scored_on_those_held_out(model, client):
     folder = EXAMPLES / "better-prompt"
-    teams = {
-        name: dict(csv.reader((folder / name).read_text().splitlines()[1:]))
-        for name in ("cases.csv", "held-out.csv")
-    }
-    model.script(
-        lambda request: (
-            teams["cases.csv"].get(request.prompt, "billing") if "One word" in request.system else "billing"
-        )
-    )
+    teams = dict(csv.reader((folder / "cases.csv").read_text().splitlines()[1:]))
+    model.script(lambda request: teams[request.prompt] if "One word" in request.system else "billing")
     model.when("These instructions", "One word.")
     run = client.run(folder / "better-prompt.yaml", model="gpt-4o-mini")
-    assert run.output == {
-        "instructions": "One word.",
-        "start_score": 3 / 8,
-        "score": 1,
-        "held_out_score": 2 / 6,
-    }
-    asked = " ".join(request.prompt for request in model.requests if not request.system)
-    assert not any(message in asked for message in teams["held-out.csv"])
+    held_out = run.output["held_out"]
+    assert (run.output["value"], run.output["improved"], held_out["score"], run.warnings) == (
+        "One word.",
+        True,
+        1,
+        [],
+    )
+    assert held_out["start_score"] < 0.5 < held_out["low"]

@@ -11,7 +11,7 @@ import pytest
 from git_repositories import CHECK, FILES, SCORE, git, leftovers, make_repository, optimizing
 from rondel import InputError, InvalidFlowError
 from rondel.testing import Reply
-from rondel_workflows.steps import tries as workflow_tries
+from rondel_workflows.steps.optimizing import tries as workflow_tries
 from support import eventually, in_bash
 
 
@@ -297,15 +297,22 @@ def test_samples_alternate_one_at_a_time_and_noise_is_not_kept(client):
         measure=[SCORE | {"shell": bench}],
         require=None,
         samples=3,
+        probe=False,
         writable=str(log.parent),
         candidates=2,
     )
     # The second candidate's first sample comes before the first is confirmed.
-    Path("noise").write_text("100\n104\n96\n90\n120\n99\n104\n97\n98\n108\n50\n99\n51\n101\n52\n100\n")
+    Path("noise").write_text(
+        "100\n104\n96\n90\n120\n99\n104\n97\n98\n108\n50\n99\n51\n101\n52\n100\n49\n102\n104\n50\n51\n100\n"
+    )
     run = client.run(source)
-    assert log.read_text().split() == [*["100"] * 3, "1", "2", "100", *["1", "100"] * 2, *["3", "100"] * 3]
+    search, last = (
+        [*["100"] * 3, "1", "2", "100", *["1", "100"] * 2, *["3", "100"] * 3],
+        ["3", "100", "100", "3", "3", "100"],
+    )
+    assert log.read_text().split() == search + last
     assert "noise" in reasons(client, run)[0]
-    assert (run.output["score"], run.output["start_score"]) == (51, 100)
+    assert (run.output["score"], run.output["start_score"]) == (50, 102)
 
 
 def test_a_folder_inside_a_repository_is_optimized_from_there(client):

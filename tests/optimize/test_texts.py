@@ -138,7 +138,9 @@ def test_file_tools_search_read_ranges_and_say_why_an_edit_failed(client, model)
 def test_a_fork_reuses_the_tries_that_a_budget_let_finish_with_their_measures(client, model):
     model.script(lambda request: "x" * request.number)
     measure = [{"id": "size", "shell": "tee -a measured | wc -c", "stdin": "{{ draft }}", "json": True}]
-    run = client.run(shortening(measure=measure, candidates=3, max_iterations=1), "start", max_calls=2)
+    run = client.run(
+        shortening(measure=measure, candidates=3, max_iterations=1, samples=1), "start", max_calls=2
+    )
     assert (run.stop_reason, run.output["score"]) == ("budget", 1)
     assert client.get(run.id).fork(dry_run=True).reused_turns == 2
     assert client.get(run.id).fork(max_calls=5).result().stop_reason == "finished"

@@ -29,13 +29,15 @@ from rondel_workflows.interpreter.state import Frame, Variables
 from rondel_workflows.interpreter.walker import Walker
 from rondel_workflows.steps.branch import commit_the_rest, open_branch
 from rondel_workflows.steps.fan_out import run_for_each, run_parallel
-from rondel_workflows.steps.optimize import run_optimize
+from rondel_workflows.steps.judging import run_judge
+from rondel_workflows.steps.optimizing.loop import run_optimize
 from rondel_workflows.steps.repeat import run_repeat
 from rondel_workflows.steps.simple import run_call, run_flow, run_if, run_prompt, run_set, run_sub_flow
 from rondel_workflows.steps.talk import run_talk
 
 _KINDS = {
     "prompt": run_prompt,
+    "judge": run_judge,
     "repeat": run_repeat,
     "optimize": run_optimize,
     "talk": run_talk,

@@ -5,6 +5,7 @@ Output is never cut silently: it is complete, or it says that it was cut, or the
 
 from __future__ import annotations
 
+import re
 import signal
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ from rondel_core.text import as_text, excerpt
 COULD_NOT_RUN = (126, 127)
 _SHELLS_SIGNAL_BASE = 128
 _LAST_SIGNAL = 31
+_A_FAILURE = re.compile(r"(?m)^[ \t]*(?:not ok\b|(?:--- )?FAIL|[✖✗✕×●] ).*\n(?:[ \t]+(?!ok\b|[✔✓]).*\n){0,8}")
+"""The line on which a test runner names a test that failed, and the indented details under it."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class Ended:
     code: int
     stdout: Printed
     stderr: Printed
+    seconds: float = 0
+    cpu_seconds: float = 0
 
     @property
     def signal(self) -> str | None:
@@ -48,12 +53,17 @@ def value_of(step: ShellStep, use: CommandUse, ended: Ended, warnings: list[str]
         return _json_in(text) if step.json_ else text.rstrip("\n")
     if ended.code and not use.reads_status:
         advice = f"To go on all the same, have the flow read `{step.variable or step.id}.ok`."
-        if ended.signal or ended.code in COULD_NOT_RUN or step.metered:
+        if ended.signal or ended.code in COULD_NOT_RUN or step.metered or use.must_succeed:
             raise failure_of(ended, advice)
         warnings.append(
             f"The command `{step.label}` exited with status {ended.code}, and the flow does not read its `ok`."
         )
     value = {"ok": ended.code == 0, "exit_code": ended.code, "stdout": "", "stderr": ended.stderr.tail()}
+    if step.timed:  # A command that failed has no time, or failing early would look like speed.
+        value |= {
+            name: None if ended.code else round(getattr(ended, name), 6)
+            for name in ("seconds", "cpu_seconds")
+        }
     if ended.code == 0 and use.needs_whole_output:
         return value | {"stdout": _whole_text(ended.stdout)}
     # Keep only the end of output that is over the size limit, or of a failed command's long output. A failed
@@ -81,7 +91,8 @@ def exit_code_of(value: Any) -> Any:
 def end_of(value: Any, length: int) -> str:
     """The last `length` characters of a value, or of a command's output.
 
-    The end is kept because a test runner prints its summary last.
+    Most test runners print their summary last. For those that do not, the earlier lines that tell of a failure
+    get up to half of the room.
     """
     if exit_code_of(value) is not None:
         value = (
@@ -89,7 +100,10 @@ def end_of(value: Any, length: int) -> str:
             or f"exit code {exit_code_of(value)}"
         )
     text = as_text(value)
-    return text if len(text) <= length else f"…{text[-length:]}"
+    if len(text) <= length:
+        return text
+    failures = "".join(found[0] for found in _A_FAILURE.finditer(text[: -length // 2]))[: length // 2]
+    return f"{failures}…{text[len(failures) - length :]}"
 
 
 def _whole_text(printed: Printed) -> str:

@@ -32,6 +32,12 @@ class ProcessGroup:
     def __init__(self, process: subprocess.Popen[bytes], lock: Path) -> None:
         self.process, self._lock = process, lock
 
+    def wait(self) -> tuple[int, float]:
+        """Wait for the command. Gives its exit status, and the CPU seconds of all the processes that it waited for."""
+        _, status, usage = os.wait4(self.process.pid, 0)
+        self.process.returncode = os.waitstatus_to_exitcode(status)
+        return self.process.returncode, usage.ru_utime + usage.ru_stime
+
     def end(self) -> None:
         with suppress(OSError):
             os.killpg(self.process.pid, signal.SIGKILL)

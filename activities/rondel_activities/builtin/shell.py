@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import subprocess
 import tempfile
+import time
 from collections.abc import Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack
@@ -76,13 +77,15 @@ class Command:
                 held.enter_context(self.confinement.around(key)) if self.confinement else (Wrapper(), None)
             )
             env = env | dict.fromkeys(("TMPDIR", "TMP", "TEMP") if scratch else (), str(scratch))
+            began = time.perf_counter()
             group = self._start(key, env, wrapper, scratch, held)
             abandoned.add_done_callback(lambda _: group.end())
-            code = group.process.wait()
+            code, cpu_seconds = group.wait()
+            seconds = time.perf_counter() - began
             self.exit_code = None if abandoned.done() else code
             if group.was_taken_over:
                 raise Fault("Another worker took the command over.", "COMMAND_FAILED")
-        ended = Ended(code, *self.printed())
+        ended = Ended(code, *self.printed(), seconds, cpu_seconds)
         return self.confinement.explaining_refusals(ended) if self.confinement else ended
 
     def inherited(self) -> dict[str, str]:

@@ -72,9 +72,8 @@ class StoredRun:
     def speaker(self, task: TurnTask) -> ModelOptions:
         if task.node not in self._speakers:
             self._speakers[task.node] = speakers(*self._steps[task.node])
-        return self._speakers[task.node][
-            task.role, task.position if task.role == "judge" else task.party or 0
-        ]
+        voice = (f"judge{task.vote}", task.position) if task.role == "judge" else (task.role, task.party or 0)
+        return self._speakers[task.node][voice]
 
     def tool_options(self, index: int, party: int | None) -> ToolOptions:
         step = self.step(index)

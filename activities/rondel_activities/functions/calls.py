@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable
-from contextlib import AsyncExitStack, nullcontext
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -14,6 +14,7 @@ from structlog.contextvars import bind_contextvars
 from rondel_activities.agents.running import AgentCommand
 from rondel_activities.agents.usage_limits import UsageLimitError, wait_out
 from rondel_activities.builtin.file_tools import FILE_FUNCTIONS, READING_FUNCTIONS
+from rondel_activities.builtin.timing_turns import INSIDE_A_TIMING, turn_to_time
 from rondel_activities.execution import claiming
 from rondel_activities.execution.context import WorkerContext
 from rondel_activities.execution.in_flight import RetryAfter, Work
@@ -38,6 +39,7 @@ from rondel_core.messages.refs import NewValues
 from rondel_core.messages.results import FunctionResult, NoResult
 from rondel_core.messages.skeleton import ROOT
 from rondel_core.messages.tasks import FunctionTask
+from rondel_core.optimizing.paths import is_in
 from rondel_core.text import as_text
 from rondel_store import Transaction
 from rondel_store.coordination import claims
@@ -92,7 +94,7 @@ async def run_call(
     runs_code = not (task.run in NESTED_RUNS or only_waits or is_elsewhere)
     quarantine = context.quarantine.for_function(seen.deaths) if runs_code else nullcontext()
     async with AsyncExitStack() as held:
-        if not await held.enter_async_context(work.holding(quarantine)):
+        if not await held.enter_async_context(work.holding(_turn_for(context, task, ready), quarantine)):
             return RetryAfter("CALL_CLOSED", claiming.SOON)
         # A function may run for days. Once it gets further than before, it holds nothing else back.
         meter.on_progress = held.aclose
@@ -203,7 +205,7 @@ async def _run_and_record(
         ended = claiming.conclude(tx, context, task, result, new, request_key)
         if ended is result:
             note_end(tx)
-            for warning in call.invocation.warnings:
+            for warning in () if is_in("probe", task.path) else call.invocation.warnings:
                 events.warn(tx, task.run, label, task.path, warning)
         is_listed = tool or (task.role == "step" and call.step.listed)
         if ended is result and isinstance(result, FunctionResult) and is_listed:
@@ -211,6 +213,21 @@ async def _run_and_record(
         return ended
 
     return await claiming.write_until_stored(context, work, conclude)
+
+
+def _turn_for(
+    context: WorkerContext, task: FunctionTask, call: PreparedCall
+) -> AbstractAsyncContextManager[None]:
+    """If the call may be timed, by Rondel or by itself: its turn on this host. The wait is no part of its time."""
+    bench, command = task.workbench, call.command
+    is_timed = bool(command and command.step.timed)
+    is_in_a_timing = bench and bench.is_timing and not isinstance(call.step, ApprovalStep | SleepStep)
+    if task.run in NESTED_RUNS or not (is_timed or is_in_a_timing):
+        return nullcontext()
+    if command:
+        command.env = {**command.env, INSIDE_A_TIMING: "1"}
+    owner = bench.owner if bench and bench.candidate is None else task.address
+    return turn_to_time(context.settings.home, f"{task.run} {owner}")
 
 
 def _use_of_copy(task: FunctionTask, run: StoredRun, call: PreparedCall) -> Use:
@@ -265,7 +282,8 @@ def _request_key(task: FunctionTask, run: StoredRun) -> str:
     if bench and bench.checkout and bench.candidate is None:
         # A `measure` step may need files that an earlier one built, and no result records those files. So the
         # hash covers all of `measure` and the inputs: if any of that changes, every step runs again.
-        asked += [run.step(bench.node).model_dump(include={"optimize": {"measure"}}), run.submission.inputs]
+        steps = {"confirm" if is_in("confirm", task.path) else "measure"}
+        asked += [run.step(bench.node).model_dump(include={"optimize": steps}), run.submission.inputs]
     return NewValues().add(asked)
 
 

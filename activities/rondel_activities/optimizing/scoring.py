@@ -27,6 +27,8 @@ class Sample:
 
     The starting point may fail in this way, since making `require` hold is then the loop's job.
     """
+    only_lacks_score: bool = False
+    """`require` holds or is not set, and the `reason` is that there is no score."""
 
 
 def read_sample(
@@ -37,18 +39,16 @@ def read_sample(
     `failure` is the error of the step that ended `measure` early, if any. The steps after it have not run.
     `failed_steps` names the variables of steps that failed, but whose `on_error` let `measure` go on.
     """
-    score, no_score = (
-        (None, failure) if failure else _score(loop.objective, names | dict.fromkeys(failed_steps))
-    )
+    score, no_score = (None, failure) if failure else _score(loop, names | dict.fromkeys(failed_steps))
     if loop.require is None:
-        return Sample(score, no_score)
+        return Sample(score, no_score, only_lacks_score=bool(no_score))
     read = {name.partition(".")[0] for name in expression_reads(loop.require)}
     checks = {name: names.get(name) for name in variables_of(loop.measure) if name in read}
     if failure and not checks.keys() <= names.keys():
         return Sample(None, failure)
     try:
         if passes(loop.require, names, failed_steps):
-            return Sample(score, no_score)
+            return Sample(score, no_score, only_lacks_score=bool(no_score))
     except StepError as error:
         return Sample(score, f"`require` could not be worked out: {error.message}")
     failed = {name: value for name, value in checks.items() if exit_code_of(value) != 0} or checks
@@ -57,13 +57,16 @@ def read_sample(
     return Sample(score, reason, not any(exit_code_of(value) in COULD_NOT_RUN for value in checks.values()))
 
 
-def _score(source: str | None, names: dict[str, Any]) -> tuple[float | None, str | None]:
-    if source is None:
+def _score(loop: Optimize, names: dict[str, Any]) -> tuple[float | None, str | None]:
+    """The score, or why there is none. A case's score may be a `bool`."""
+    if (source := loop.objective) is None:
         return None, None
     try:
         value = measure(source, names)
     except StepError as error:
         return None, f"Its score could not be worked out: {error.message}"
+    if isinstance(value, bool) and loop.cases:
+        return value, None
     with suppress(TypeError, ValueError, OverflowError):
         if not isinstance(value, bool) and math.isfinite(score := float(value)):
             return score, None

@@ -14,9 +14,11 @@ from rondel_activities.paid_calls.budget_scopes import BudgetScope, scopes_of
 from rondel_activities.paid_calls.description import PaidCall
 from rondel_activities.paid_calls.request_fields import unbounded_field
 from rondel_activities.protocols.fields import Body
+from rondel_core.address import Address
 from rondel_core.billing.budgets import (
     ASSUMED_MAX_TOKENS,
     BUDGET,
+    USEFUL_TOKENS,
     Meter,
     allowance,
     fair_length,
@@ -26,6 +28,7 @@ from rondel_core.billing.price_list import listed_context
 from rondel_core.billing.pricing import Ceiling, ceiling_for, terms_of, unpriced_message
 from rondel_core.config.settings import Settings
 from rondel_core.flow.parts import Budget
+from rondel_core.optimizing.reserves import HeldBack
 from rondel_core.text import counted
 from rondel_core.units import dollars_to_picodollars, from_picodollars
 from rondel_store import Transaction
@@ -57,6 +60,17 @@ class _Limit:
     scope: BudgetScope
     unit: Literal["calls", "tokens", "usd"]
     meter: Meter
+    held_back: int = 0
+    """The part of the meter's `spent` that is only being saved, for the last comparison of an `optimize`."""
+
+    def leaving(self, held_back: HeldBack | None) -> _Limit:
+        if held_back is None or not Address(held_back.loop).is_within(self.scope.owner):
+            return self
+        # The very last call reserves more than it will cost, so there must be room for that too.
+        amount = getattr(held_back, self.unit) + (
+            reservation_for(self.meter, USEFUL_TOKENS) if self.meter.per_token else 0
+        )
+        return replace(self, meter=replace(self.meter, spent=self.meter.spent + amount), held_back=amount)
 
     def amount(self, number: int) -> str:
         if self.unit != "usd":
@@ -195,10 +209,14 @@ class Admission:
                     per_token=ceiling.per_output_token,
                 )
                 limits.append(_Limit(scope, "usd", meter))
-        return limits
+        return [limit.leaving(call.task.held_back) for limit in limits]
 
     def _spent(self, limit: _Limit, most_input: int) -> Fault:
         call, meter, message = self._call, limit.meter, f"{limit.name} cannot pay for another call."
+        if limit.held_back:
+            message += (
+                f" It holds back {limit.amount(limit.held_back)}, to compare the best try with the start."
+            )
         if limit.unit != "calls":
             reply_tokens = call.max_tokens or fair_length(reasons=call.reasons)
             reserved = reservation_for(meter, reply_tokens)

@@ -32,6 +32,8 @@ class Question:
     """The templates of `system` and `prompt`. They show how much of the text other requests will share."""
     files: Sequence[Attachment] = ()
     """For a judge: the attachments of the step that it judges."""
+    is_a_step: bool = False
+    """For a judge: its verdict is a step's value, so one that cannot be read is a failure, and not a no."""
 
 
 @dataclass(frozen=True)

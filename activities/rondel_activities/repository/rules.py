@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection
 from pathlib import Path
 
 from rondel_activities.execution.stored_run import StoredRun
-from rondel_core.flow.model import ShellStep
+from rondel_core.flow.model import Optimize, ShellStep
 from rondel_core.flow.parts import Repo
+from rondel_core.flow.queries import with_inner_steps
 from rondel_core.optimizing.paths import configures_tests
+from rondel_core.optimizing.scripts import scripts_run_by
 from rondel_core.text import printable
 from rondel_repositories.clones import Clone
 
@@ -31,18 +33,29 @@ def scripts_of_checks(run: StoredRun) -> list[str]:
     ]
 
 
+def scripts_of_measure(loop: Optimize) -> set[str]:
+    commands = (step for step in with_inner_steps(loop.measure + loop.confirm) if isinstance(step, ShellStep))
+    return {script for step in commands for script in scripts_run_by(step.shell)}
+
+
 def forbidden_changes(
-    clone: Clone, rules: Repo, prefix: str, old: str, new: str, check_scripts: Sequence[str] = ()
+    clone: Clone, rules: Repo, prefix: str, old: str, new: str, check_scripts: Collection[str] = ()
 ) -> tuple[list[str], str | None]:
     """The paths that may not differ between two trees but do, and a sentence about the first rule that they break."""
     changed, only, protect = clone.changed(old, new), rules.only, rules.protect
     allowed = set(clone.changed(old, new, only, prefix) if only else changed)
     named = {Path(pattern).name for pattern in only}
-    scripts = {os.path.normpath(prefix + each) for each in check_scripts if Path(each).name not in named}
+    # A command may change its folder first, so a script is known by the end of its path.
+    endings = tuple(
+        f"/{os.path.normpath(each).replace('../', '')}"
+        for each in check_scripts
+        if Path(each).name not in named
+    )
+    scripts = {path for path in changed if f"/{path}".endswith(endings)}
     broken = {
-        "is the check itself": clone.rewritten(old, new, scripts.intersection(changed)),
         "`protect` forbids": clone.changed(old, new, protect, prefix) if protect else [],
         "is outside `only`": [path for path in changed if path not in allowed],
+        "is the check itself": clone.rewritten(old, new, scripts),
         # With `protect`, files that configure tests are protected too, unless `only` names them.
         # Otherwise a change could pass by switching the protected tests off.
         "configures tests, so `protect` covers it": [

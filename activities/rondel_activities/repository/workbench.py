@@ -152,12 +152,16 @@ def commands_in(
 ) -> Commands:
     copy = Copy(clone, checkout, name, owner, shares_links=is_confined(rules))
     store = [Path(context.store.driver.place + ending) for ending in ("", "-wal", "-shm")]
+    held_out = run.submission.held_out_files if name.startswith("try") else ()
     dotenvs = [Path(folder, ".env") for folder in (run.submission.folder or "", Path.cwd())]
     return Commands(
         copy,
         rules,
         context.settings,
-        [context.settings.home, *(each for each in (*store, *dotenvs) if each.is_file())],
+        [
+            context.settings.home,
+            *(each for each in (*store, *dotenvs, *map(Path, held_out)) if each.is_file()),
+        ],
     )
 
 
@@ -165,7 +169,9 @@ def files_for(task: FunctionTask, run: StoredRun, stored: Values, context: Worke
     if (bench := task.workbench) is None or bench.checkout is None:
         return None
     is_flows, is_measuring = bench.node == ROOT, bench.candidate is None
-    name = FLOWS_COPY if is_flows else "measure" if is_measuring else f"try{bench.candidate}"
+    name = (
+        FLOWS_COPY if is_flows else f"measure{bench.lane or ''}" if is_measuring else f"try{bench.candidate}"
+    )
     clone, checkout = (
         Clone(context.settings.home, task.run, task.stamp, bench.loop),
         Checkout(**stored.resolve(bench.checkout)),

@@ -66,8 +66,11 @@ def judge_prompts(judge: Judge, names: Mapping[str, Any]) -> tuple[str, str]:
             f"\n- {each}" for each in criteria
         )
     request = as_text(evaluate(judge.request, names) if judge.request else _asked(names)[0])
-    response = as_text(evaluate(judge.of, names) if judge.of else names.get(SUBJECT))
-    return system, f"<request>\n{request}\n</request>\n\n<response>\n{response}\n</response>"
+    return system, f"<request>\n{request}\n</request>\n\n<response>\n{judged_by(judge, names)}\n</response>"
+
+
+def judged_by(judge: Judge, names: Mapping[str, Any]) -> str:
+    return as_text(evaluate(judge.of, names) if judge.of else names.get(SUBJECT))
 
 
 def read_verdict(reply: str) -> tuple[bool, str]:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import json
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 from rondel_activities.execution.stored_run import StoredRun
 from rondel_activities.protocols.request import Question
-from rondel_activities.turns.judging import VERDICT_SCHEMA, files_for, judge_prompts
-from rondel_core.flow.model import PromptStep, Step, TalkStep
-from rondel_core.flow.parts import Judged
+from rondel_activities.turns.judging import VERDICT_SCHEMA, files_for, judge_prompts, judged_by
+from rondel_core.errors import StepError
+from rondel_core.flow.model import JudgeStep, PromptStep, Step, TalkStep
+from rondel_core.flow.parts import Judge, Judged
 from rondel_core.languages.schemas import Schema, full_schema
 from rondel_core.languages.templates import render
 from rondel_core.messages.tasks import REASONS, REQUEST, TurnTask
@@ -21,19 +23,13 @@ def question_of(task: TurnTask, run: StoredRun, step: Step, names: dict[str, Any
     if task.role == "judge":
         condition = step.conditions()[task.position]
         assert isinstance(condition, Judged)
-        if (judge := condition.judge).ask is not None:
-            return Question("judge", "", render(judge.ask, names), "yes_no", templates=("", judge.ask))
-        system, prompt = judge_prompts(judge, _with_whole_request(names) if run.flow.open_scope else names)
-        written = _joined(judge.instructions or "", *judge.criteria)
-        return Question(
-            "judge",
-            _joined(system, _json_instruction(VERDICT_SCHEMA)),
-            prompt,
-            "verdict",
-            VERDICT_SCHEMA,
-            templates=(written, None),
-            files=files_for(judge, names),
-        )
+        question = _for_a_judge(condition.judge, _with_whole_request(names) if run.flow.open_scope else names)
+        if not isinstance(step, JudgeStep):
+            return question
+        if step.judge.ask is None and not judged_by(step.judge, names).strip():
+            message = "There is nothing to judge. Say what with `of`, or put the judge after the step that makes it."
+            raise StepError(message, code="EMPTY_PROMPT")
+        return replace(question, label=step.label, timeout=step.timeout, retries=step.retries, is_a_step=True)
     if isinstance(step, TalkStep):
         party = step.talk.parties[task.party or 0]
         system = _joined(render(step.talk.instructions or "", names), render(party.instructions or "", names))
@@ -59,6 +55,21 @@ def question_of(task: TurnTask, run: StoredRun, step: Step, names: dict[str, Any
         step.timeout,
         step.retries,
         (step.system or "", step.prompt),
+    )
+
+
+def _for_a_judge(judge: Judge, names: dict[str, Any]) -> Question:
+    if judge.ask is not None:
+        return Question("judge", "", render(judge.ask, names), "yes_no", templates=("", judge.ask))
+    system, prompt = judge_prompts(judge, names)
+    return Question(
+        "judge",
+        _joined(system, _json_instruction(VERDICT_SCHEMA)),
+        prompt,
+        "verdict",
+        VERDICT_SCHEMA,
+        templates=(_joined(judge.instructions or "", *judge.criteria), None),
+        files=files_for(judge, names),
     )
 
 

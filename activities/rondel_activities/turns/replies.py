@@ -114,7 +114,7 @@ def read_reply(
                     )
             except UnreadableError as error:
                 note = "unreadable"
-                if task.role == "judge" and task.repairs >= MOST_REPAIRS:
+                if _counts_as_a_no(task, request):
                     warning = (
                         f"The verdict of the judge `{request.route.name}` could not be read in {MOST_REPAIRS + 1} tries, "
                         "so the condition did not hold. Give the judge another `model`, or a higher `max_tokens`."
@@ -222,8 +222,13 @@ def _value_of(task: TurnTask, request: ModelRequest, said: Entry, new: NewValues
     return result
 
 
+def _counts_as_a_no(task: TurnTask, request: ModelRequest) -> bool:
+    """Whether an unreadable reply is the last from the judge of a loop, which can go round again."""
+    return task.role == "judge" and task.repairs >= MOST_REPAIRS and not request.question.is_a_step
+
+
 def _repair(task: TurnTask, request: ModelRequest, text: str, fault: str, new: NewValues) -> TurnResult:
-    if task.repairs >= MOST_REPAIRS and task.role == "judge":
+    if _counts_as_a_no(task, request):
         return TurnResult(verdict=CheckResult(passed=False, feedback=new.add("")))
     if task.repairs >= MOST_REPAIRS:
         raise Fault(

@@ -14,6 +14,7 @@ from rondel_core.languages.templates import constant_start, render, root_reads
 from rondel_core.messages.skeleton import LOOP_UNITS
 from rondel_core.messages.submission import SESSION
 from rondel_core.messages.tasks import TurnTask
+from rondel_core.optimizing.paths import is_in
 from rondel_core.planning.names import same_scope
 from rondel_store.db.transaction import Transaction
 from rondel_store.runs import progress
@@ -74,6 +75,10 @@ def _loops_around(tx: Transaction, task: TurnTask, run: StoredRun) -> list[_Loop
             task.notes.loops[path].cap if path in task.notes.loops else progress.loop_cap(tx, task.run, path)
         )
         loops.append(_Loop(line[depth], run.constant_in(depth, task.node), number, cap or number + 1))
+        if line[depth].kind == "optimize" and is_in(
+            "case", task.path
+        ):  # All of a try's cases share its draft.
+            loops.append(_Loop(line[depth], loops[-1].constant | {"draft"}, 1, 2))
     return loops
 
 

@@ -1,5 +1,7 @@
 """Commands that read a batch's results, and compare two."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +14,7 @@ from rondel_client.display.export import LONGEST_CELL, Row, item_rows, write_wor
 from rondel_client.display.terminal import say, show
 from rondel_client.models import Comparison, Difference, Item
 from rondel_core.errors import InputError
-from rondel_core.text import as_text, counted, excerpt
+from rondel_core.text import as_text, counted, excerpt, told_apart
 
 commands = typer.Typer()
 _LOSSES_SHOWN = 20
@@ -87,9 +89,15 @@ def compare(
 
 
 def _show_comparison(found: Comparison) -> None:
-    rows = [_measure("pass rate", found.pass_rate, ".1%")]
+    rows = [_measure("pass rate", found.pass_rate, _as_percentages)]
     if found.score:
-        rows.append(_measure("mean score" + " (lower is better)" * found.lower_is_better, found.score, ".3g"))
+        rows.append(
+            _measure(
+                "mean score" + " (lower is better)" * found.lower_is_better,
+                found.score,
+                partial(told_apart, digits=3),
+            )
+        )
     rows.append(("cost", *(wording.dollars(cost.usd) for cost in found.costs), "", ""))
     if any(cost.reused_usd for cost in found.costs):
         rows.append(("not paid again", *(wording.dollars(cost.reused_usd) for cost in found.costs), "", ""))
@@ -114,20 +122,19 @@ def _show_comparison(found: Comparison) -> None:
         show(f"\nGot worse{more}:\n{table(('INDEX', 'ITEM', *found.runs), losses)}")
 
 
-def _measure(name: str, found: Difference, shape: str) -> tuple[str, ...]:
-    interval = " to ".join(f"{end:+{shape}}" for end in found.interval or ())
-    return (
-        name,
-        f"{found.first:{shape}}",
-        f"{found.second:{shape}}",
-        f"{found.second - found.first:+{shape}}",
-        interval,
-    )
+def _as_percentages(*shares: float) -> list[str]:
+    return [f"{share:.1%}" for share in shares]
+
+
+def _measure(name: str, found: Difference, written: Callable[..., list[str]]) -> tuple[str, ...]:
+    changes = written(found.second - found.first, *found.interval or ())
+    change, *ends = (each if each.startswith("-") else f"+{each}" for each in changes)
+    return name, *written(found.first, found.second), change, " to ".join(ends)
 
 
 def _outcome(item: Item) -> str:
     parts = (
-        item.score is not None and f"{item.score:g}",
+        item.score is not None and told_apart(item.score)[0],
         item.failed and item.stop_reason,
         excerpt(as_text(item.output), 30),
     )

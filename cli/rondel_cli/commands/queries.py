@@ -10,7 +10,7 @@ import typer
 from rondel_cli.options import FlowName, Json, LoopId, RunId, Since, Status, Tags, Until, open_service
 from rondel_cli.output import print_json, table
 from rondel_client.display import wording
-from rondel_client.display.gains import gain_line
+from rondel_client.display.gains import gain_lines
 from rondel_client.display.repository import repository_lines
 from rondel_client.display.terminal import say, show
 from rondel_client.models import RunStatus, Turn
@@ -152,7 +152,11 @@ def describe(run: RunStatus) -> str:
         *(("asks", f"[{each.id}] " + "\n".join(wording.approval_lines(each))) for each in run.approvals),
         ("at", running[-1] if running else None),
         *(("loop", wording.loop_line(loop)) for loop in run.loops if loop in loops),
-        *(("best", gain_line(gain)) for gain in run.gains),
+        *(
+            ("" if number else "best", line)
+            for gain in run.gains
+            for number, line in enumerate(gain_lines(gain))
+        ),
         *(("repo", line) for line in repository_lines(run)),
         ("items", wording.items_line(run)),
         *(("steer", line) for line in wording.unsent_steers(run)),

@@ -13,7 +13,7 @@ from rondel_client.display.terminal import say, show
 from rondel_client.models import Call, Cost, CostGroup, Try
 from rondel_client.queries.billing import Listing
 from rondel_client.queries.filters import RunFilter
-from rondel_core.text import counted, excerpt
+from rondel_core.text import counted, excerpt, told_apart
 from rondel_formats.pairs import pairs
 
 commands = typer.Typer()
@@ -97,15 +97,23 @@ def tries(run: RunId, loop: LoopId = None, csv: Csv = False, json: Json = False)
     elif csv:
         print_csv(list(Try.model_fields), [made.model_dump(mode="json") for made in found])
     else:
+        scores = iter(told_apart(*(made.score for made in found if made.score is not None)))
         rows = (
             (
-                *(f"{made.iteration}.{made.candidate}", "" if made.score is None else f"{made.score:g}"),
-                *((made.commit or "")[:8], wording.dollars(made.usd), excerpt(made.summary, 40)),
-                "kept" if made.kept else excerpt(made.reason or "", 100),
+                f"{made.iteration}.{made.candidate}",
+                "" if made.score is None else next(scores) + (f" on {made.cases:,}" if made.cases else ""),
+                (made.commit or "")[:8],
+                wording.dollars(made.usd),
+                excerpt(made.summary if made.commit else made.changes or made.summary, 60),
+                f"kept, but suspect. {made.suspect}"
+                if made.suspect
+                else "kept"
+                if made.kept
+                else excerpt(made.reason or "", 100),
             )
             for made in found
         )
-        show(table(("TRY", "SCORE", "COMMIT", "COST", "SUMMARY", "VERDICT"), rows))
+        show(table(("TRY", "SCORE", "COMMIT", "COST", "CHANGE", "VERDICT"), rows))
 
 
 @commands.command()

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rondel_client.models import Gain, Repository
-from rondel_core.text import counted, excerpt
+from rondel_core.text import counted, excerpt, told_apart
 
 _FILES_SHOWN = 8
 
@@ -15,21 +15,41 @@ _FILES_SHOWN = 8
 def try_line(made: Mapping[str, Any]) -> str:
     if not made["kept"]:
         return f"not kept. {excerpt(made['reason'], 160)}"
-    return "kept" if made["score"] is None else f"kept, with a score of {made['score']:g}"
+    said = "kept" if made["score"] is None else f"kept, with a score of {told_apart(made['score'])[0]}"
+    return f"{said}, but suspect. {made['suspect']}" if made.get("suspect") else said
 
 
-def gain_line(gain: Gain) -> str:
-    start, score = gain.start_score, gain.score
-    if not gain.improved:
-        said = "no try was kept" + ("" if start is None else f", and the score stays {start:g}")
-        said += "" if gain.meets_require else ". `require` still does not hold"
-    elif score is None or start is None:
-        said = "`require` now holds" + ("" if score is None else f", with a score of {score:g}")
-    else:
-        said = f"{start:g} → {score:g}" + (f" ({(score - start) / abs(start):+.1%})" if start else "")
-    return f"{gain.loop}: {said}" + (
-        f", on the branch {gain.branch}" if gain.improved and gain.branch else ""
+def gain_lines(gain: Gain) -> list[str]:
+    """The outcome in one line, and then what it rests on and any reason to doubt it."""
+    branch = f", on the branch {gain.branch}" if gain.iteration and gain.branch else ""
+    interval = gain.held_out or gain
+    bounds = ""
+    if gain.iteration and interval.low is not None and interval.high is not None:
+        bounds = "The gain is between {} and {} (95% interval).".format(
+            *told_apart(interval.low, interval.high, digits=3)
+        )
+    doubt = gain.suspect and f"suspect: {gain.suspect}"
+    return list(
+        filter(None, [f"{gain.loop}: {_outcome(gain)}{branch}", f"{bounds} {gain.evidence}".strip(), doubt])
     )
+
+
+def _outcome(gain: Gain) -> str:
+    scores, where = gain.held_out or gain, " on the held-out cases" if gain.held_out else ""
+    start, score = scores.start_score, scores.score
+    if not gain.iteration:
+        said = "no try was kept" + (
+            "" if start is None else f", and the score stays {told_apart(start)[0]}{where}"
+        )
+        return said + ("" if gain.meets_require else ". `require` still does not hold")
+    if score is None or start is None or (gain.improved and not (gain.start_met_require or where)):
+        return "`require` now holds" + ("" if score is None else f", with a score of {told_apart(score)[0]}")
+    before, after = told_apart(start, score)
+    if not gain.improved:
+        return f"no gain could be shown. The best try scored {after} against the start's {before}{where}"
+    percent = 100 * (score - start) / abs(start) if start else None
+    share = "" if percent is None else f" ({percent:+.1f}%)" if abs(percent) >= 0.1 else f" ({percent:+.2g}%)"
+    return f"{before} → {after}{share}{where}"
 
 
 def taking_lines(gain: Gain | Repository) -> list[str]:
@@ -52,4 +72,5 @@ def taking_lines(gain: Gain | Repository) -> list[str]:
         if gain.had_uncommitted_edits
         else f"{git} merge {branch}"
     )
-    return [*lines, f"Review: {git} diff {span}", f"Take:   {take}"]
+    is_in_doubt = isinstance(gain, Gain) and not gain.improved
+    return [*lines, f"Review: {git} diff {span}", *([] if is_in_doubt else [f"Take:   {take}"])]

@@ -20,8 +20,8 @@ from rondel_client.service import Service
 from rondel_core.address import Address
 from rondel_core.errors import UnavailableError
 from rondel_core.logs import log
-from rondel_core.optimizing.paths import try_at
-from rondel_core.text import excerpt, printable
+from rondel_core.optimizing.paths import is_in, try_at
+from rondel_core.text import excerpt, printable, told_apart
 from rondel_core.units import utc_time
 
 if TYPE_CHECKING:
@@ -111,9 +111,9 @@ class _Display:
                     and batch.count(event)
                 ):
                     say(f"{self._prefix}{batch} · {self._spend}")
-                # A large batch prints no routine events, since they would bury the lines that count its
-                # items.
-                if line and not (batch and batch.total > _SMALL_BATCH and event.type in _ROUTINE):
+                # Cases and large batches print no routine events, which would bury the lines that matter.
+                is_one_of_many = (batch and batch.total > _SMALL_BATCH) or is_in("case", event.path or "")
+                if line and not (is_one_of_many and event.type in _ROUTINE):
                     say(self._prefix + line)
         if self._spinner:
             from rich.text import Text
@@ -155,12 +155,12 @@ class _Display:
                 self._speaking.pop(path, None)
                 return f"{self._place(path)}: {data['reason']} Trying again {_when(event)}."
             case "iteration_ended" if data["score"] is not None:
-                self._score = f"score {data['score']:g}"
+                self._score = f"score {told_apart(data['score'])[0]}"
                 return self._place(Address(path).iteration(data["iteration"])) + f" · {self._score}"
             case "repository_opened":
                 return "\n".join(data["notes"])
-            case "best_changed" if not data["improved"]:
-                self._score = "" if data["score"] is None else f"score {data['score']:g}"
+            case "best_changed" if not data["iteration"]:
+                self._score = "" if data["score"] is None else f"score {told_apart(data['score'])[0]}"
                 unmet = "" if data["meets_require"] else "`require` does not hold yet"
                 return " · ".join(filter(None, (self._place(path), "the start", self._score, unmet)))
             case "try_ended":

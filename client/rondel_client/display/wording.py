@@ -7,13 +7,13 @@ import textwrap
 from decimal import Decimal
 from typing import Any
 
-from rondel_client.display.gains import gain_line, taking_lines
+from rondel_client.display.gains import gain_lines, taking_lines
 from rondel_client.display.repository import repository_lines
 from rondel_client.models import Approval, Cost, CostSummary, Items, LoopStatus, RunStatus, RunSummary, Turn
 from rondel_client.queries.phrases import outcome_of
 from rondel_core.messages.endings import UNMET
 from rondel_core.messages.skeleton import KEEP_A_BEST, LOOP_UNITS
-from rondel_core.text import counted, excerpt
+from rondel_core.text import counted, excerpt, told_apart
 
 _ENDINGS = {
     "passed": "passed",
@@ -88,7 +88,8 @@ def loop_line(loop: LoopStatus) -> str:
         state = loop_ending(loop.kind, loop.stop_reason, loop.iterations, loop.best_iteration)
     else:
         state = f"{LOOP_UNITS[loop.kind]} {loop.iterations:,} of {loop.max_iterations:,}"
-    scores = ", ".join("none" if score is None else f"{score:g}" for score in loop.scores[-20:])
+    numbers = iter(told_apart(*(score for score in loop.scores[-20:] if score is not None)))
+    scores = ", ".join("none" if score is None else next(numbers) for score in loop.scores[-20:])
     return f"{loop.path}: {state}" + (
         f" · scores {'…, ' if len(loop.scores) > 20 else ''}{scores}" if scores else ""
     )
@@ -156,7 +157,7 @@ def summary_line(run: RunSummary) -> str:
 
 
 def closing_lines(run: RunStatus) -> list[str]:
-    gains = (line for gain in run.gains for line in (gain_line(gain), *taking_lines(gain)))
+    gains = (line for gain in run.gains for line in (*gain_lines(gain), *taking_lines(gain)))
     warnings = (f"warning: {message}" for message in run.warnings)
     return [*warnings, *program_lines(run), summary_line(run), *gains, *repository_lines(run)]
 

@@ -70,6 +70,6 @@ def diff_of(tx: Transaction, run_id: str, path: str, first: int | str, second: i
 
 
 def changes_between(old: str, new: str) -> list[Change]:
-    from rondel_client.queries.word_diff import word_diff  # Its library is slow to load.
+    from rondel_core.word_diff import word_diff  # Its library is slow to load.
 
     return [Change(kind=kind, text=text) for kind, text in word_diff(old, new)]

@@ -6,7 +6,7 @@ from rondel_client.models import Items, LoopStatus, RunSummary
 from rondel_client.queries.phrases import outcome_of
 from rondel_core.address import Address
 from rondel_core.messages.skeleton import KEEP_A_BEST, LOOP_UNITS
-from rondel_core.text import counted
+from rondel_core.text import counted, told_apart
 from rondel_store import Transaction
 from rondel_store.billing import ledger
 from rondel_store.runs import events
@@ -98,4 +98,4 @@ def _kept(loop: LoopStatus | None) -> str:
 
 def _score(loop: LoopStatus, iteration: int) -> str:
     score = loop.scores[iteration - 1] if 0 < iteration <= len(loop.scores) else None
-    return "" if score is None else f", with a score of {score:g}"
+    return "" if score is None else f", with a score of {told_apart(score)[0]}"

@@ -8,6 +8,7 @@ from rondel_client.models import Items
 from rondel_client.queries.billing import price_of
 from rondel_core.messages.endings import SHORTFALLS
 from rondel_core.messages.skeleton import KEEP_A_BEST
+from rondel_core.optimizing.paths import is_in
 from rondel_core.units import from_picodollars, to_picodollars
 from rondel_store.billing import ledger
 from rondel_store.billing.ledger import CallPrice
@@ -24,7 +25,7 @@ def reported_batches(loops: Sequence[LoopRow]) -> list[LoopRow]:
     """
     by_path = {loop.path: loop for loop in loops}
     chosen: dict[str, tuple[bool, LoopRow]] = {}
-    for loop in (each for each in loops if each.kind == "for_each"):
+    for loop in (each for each in loops if each.kind == "for_each" and not is_in("probe", each.path)):
         around = [(by_path[path], number) for path, number in loop.path.loops() if path in by_path]
         if all(outer.kind in KEEP_A_BEST for outer, _ in around):
             is_kept = all(not outer.stop_reason or (outer.best_iteration or 0) == n for outer, n in around)

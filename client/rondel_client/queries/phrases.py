@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from rondel_client.models import Items
+from rondel_core.text import told_apart
 
 
 def tally(passed: int, unchecked: int, failed: int) -> str:
@@ -17,4 +18,4 @@ def outcome_of(items: Items) -> str:
     if items.mean_score is None:
         return said
     some = "" if items.scored == items.passed + items.failed else f" for the {items.scored:,} that have one"
-    return f"{said}, with a mean score of {items.mean_score:g}{some}"
+    return f"{said}, with a mean score of {told_apart(items.mean_score)[0]}{some}"

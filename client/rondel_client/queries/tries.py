@@ -34,6 +34,8 @@ def tries_of(tx: Transaction, run_id: str, name: str | None) -> list[Try]:
 
 def gains_of(tx: Transaction, run_id: str) -> list[Gain]:
     latest = {row.path: row.data for row in events.of_type(tx, run_id, "best_changed")}
+    for row in events.of_type(tx, run_id, "gain_checked"):
+        latest[row.path] |= row.data
     notes = {row.path: row.data["notes"] for row in events.of_type(tx, run_id, "repository_opened")}
     return [Gain(**data, loop=path or "", notes=notes.get(path, [])) for path, data in latest.items()]
 

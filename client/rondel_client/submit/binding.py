@@ -9,13 +9,23 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
+from rondel_client.submit.cases import held_out_files, split_at_submission
 from rondel_client.submit.item_sources import Batch, StoredItems
 from rondel_core import limits
 from rondel_core.config.providers import ModelRoute, route_for
 from rondel_core.config.settings import Settings
 from rondel_core.errors import InputError, Problem, RondelError, StepError, did_you_mean
 from rondel_core.flow.input_types import typed_inputs
-from rondel_core.flow.model import Flow, FlowStep, ForEachStep, OptimizeStep, PromptStep, Step
+from rondel_core.flow.model import (
+    Flow,
+    FlowStep,
+    ForEach,
+    ForEachStep,
+    OptimizeStep,
+    PromptStep,
+    Step,
+    as_for_each,
+)
 from rondel_core.flow.parts import ModelOptions, Repo
 from rondel_core.flow.queries import may_change_files, speakers, walk
 from rondel_core.home_paths import expand_home
@@ -40,6 +50,7 @@ class Files:
     attached: dict[str, str] = field(default_factory=dict)
     attached_by_item: dict[str, str] = field(default_factory=dict)
     plans: dict[str, str] = field(default_factory=dict)
+    held_out: list[str] = field(default_factory=list)
     counts: dict[int, int] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
     notes: list[Problem] = field(default_factory=list)
@@ -126,10 +137,55 @@ def read_files(
                 )
         except RondelError as error:
             files.problems.append(checked.problem(Finding(error.code, error.message, ("repo",))))
+
+    def read_source(
+        index: int, source: ForEach, names: Mapping[str, Any], *keys: str
+    ) -> StoredItems | list[Any] | None:
+        """Check the items of a loop, and read them if they are in files. None if they are not known, or not usable."""
+        written, key = (
+            source.file or source.files,
+            "file" if source.file else "files" if source.files else "over",
+        )
+        batch = Batch(checked.flow, checked.plan, lines, index, names, source)
+        with checking(index, *keys, key) as at:
+            read: StoredItems | list[Any] | None = None
+            if not written:
+                read, notes = (
+                    batch.known_items(),
+                    [Finding("CHECK_ITEMS", note, at) for note in batch.check_list()],
+                )
+            elif required or checked.sent or root_reads(written) <= names.keys():
+                read = _read_batch(checked, batch, written, at, names, values)
+                files.items[f"{index}.held_out" if "held_out" in keys else str(index)] = read.key, read.count
+                files.attached_by_item |= read.attached
+                notes = [Finding("FILE_GUESSED", note, at) for note in read.notes]
+            else:
+                return None
+            files.notes += map(checked.problem, notes)
+            files.problems += map(checked.problem, batch.faults)
+            return read
+        return None
+
     for index, (step, _, names) in enumerate(_known_at_each_step(checked.flow, known)):
+        own_checkout = None
         if isinstance(step, OptimizeStep) and step.optimize.repo and nothing_ran and required:
             with checking(index, "optimize", "repo"):
-                _read_repository(checked, step.optimize.rules(None), names)
+                own_checkout = _read_repository(checked, step.optimize.rules(None), names)
+        if isinstance(step, OptimizeStep) and (loop := step.optimize).cases:
+            sources = {
+                key: read_source(index, as_for_each(each), names, "optimize", key)
+                for key, each in loop.case_sources.items()
+            }
+            with checking(index, "optimize", "cases") as at:
+                if split := split_at_submission(loop, sources, values):
+                    files.counts[id(step)] = max(len(split.tuning), len(split.held_out))
+                    # A run says the same itself, as it must for cases that only it can know.
+                    files.notes += (
+                        ()
+                        if required
+                        else (checked.problem(Finding("CHECK_CASES", note, at)) for note in split.notes)
+                    )
+                files.held_out += held_out_files(loop, sources, own_checkout or checkout, names)
         nothing_ran &= not may_change_files(step)
         if isinstance(step, PromptStep) and step.attach:
             not_now = [*late_paths(checked.flow, lines[index]), *item_paths(lines[index])]
@@ -148,21 +204,8 @@ def read_files(
                     files.items[str(index)], files.counts[id(step)] = values.add_items(tasks), len(tasks)
                     files.notes += map(checked.problem, notes)
             continue
-        written = step.for_each.file or step.for_each.files
-        key = "file" if step.for_each.file else "files" if written else "over"
-        batch = Batch(checked.flow, checked.plan, lines, index, names)
-        with checking(index, "for_each", key) as at:
-            if not written:
-                notes = [Finding("CHECK_ITEMS", note, at) for note in batch.check_list()]
-            elif required or checked.sent or root_reads(written) <= names.keys():
-                read = _read_batch(checked, batch, written, at, names, values)
-                files.items[str(index)], files.counts[id(step)] = (read.key, read.count), read.count
-                files.attached_by_item |= read.attached
-                notes = [Finding("FILE_GUESSED", note, at) for note in read.notes]
-            else:
-                continue
-            files.notes += map(checked.problem, notes)
-            files.problems += map(checked.problem, batch.faults)
+        if isinstance(read := read_source(index, step.for_each, names, "for_each"), StoredItems):
+            files.counts[id(step)] = read.count
     return files
 
 
@@ -181,7 +224,7 @@ def _read_batch(
     if checked.sent:
         raise InputError(
             "A flow sent over HTTP or MCP cannot read the server's files. Send the items as a variable, "
-            "and name it in `over`.",
+            f"and name it in `{'over' if at[-2] == 'for_each' else at[-2]}`.",
             code="FILES_NOT_ALLOWED",
         )
     if unknown := sorted(root_reads(written) - names.keys()):

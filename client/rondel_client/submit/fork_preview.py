@@ -21,6 +21,7 @@ from rondel_core.flow.parts import Budget
 from rondel_core.flow.queries import walk
 from rondel_core.messages.skeleton import Node
 from rondel_core.messages.submission import Submission
+from rondel_core.optimizing.paths import is_in
 from rondel_core.text import counted
 from rondel_core.units import from_picodollars
 from rondel_store import Store, Transaction
@@ -34,7 +35,7 @@ _CUT_SHORT = (None, "failed", "cancelled", "budget", "rejected")
 _INNER_STEPS = {"steps": True, "max_iterations": True, "times": True, "budget": True, "concurrency": True}
 _NOT_IN_A_REQUEST: Any = {
     "repeat": _INNER_STEPS,
-    "optimize": {"propose", "measure", "max_iterations", "budget"},
+    "optimize": {"propose", "measure", "confirm", "max_iterations", "budget"},
     "for_each": _INNER_STEPS,
     "flow": _INNER_STEPS,
     "talk": {"max_rounds"},
@@ -136,7 +137,9 @@ def _steps_that_may_differ(new: NewRun, before: Submission) -> set[int]:
     in_old_order = [gist for gist in old if gist in gists] == [gist for gist in gists if gist in old]
     if not in_old_order or sum(gist not in gists for gist in old) > sum(gist not in old for gist in gists):
         changed.add(0)
-    changed |= {int(n) for n, items in now.files.items() if items not in before.files.values()}
+    changed |= {
+        int(n.partition(".")[0]) for n, items in now.files.items() if items not in before.files.values()
+    }
     changed |= {
         int(place.partition(".")[0])
         for place, key in now.attached.items()
@@ -186,6 +189,7 @@ class _Tally:
             diverged = self._batch(node, path, diverged)
         elif node.kind in ("repeat", "optimize", "talk"):
             diverged = self._loop(node, path, diverged)
+            diverged = self._last_comparison(path, diverged) if node.loop.optimize else diverged
         elif node.kind == "parallel":
             branches = [self._step(each, path.step(each.id), diverged) for each in node.steps]
             diverged = any(branches)
@@ -218,12 +222,28 @@ class _Tally:
         if diverged:
             return True
         rows = [
-            row for place, some in self._results.items() if place.startswith(f"{iteration}/") for row in some
+            row
+            for place, some in self._results.items()
+            if place.startswith(f"{iteration}/") and not is_in("last", place)
+            for row in some
         ]
         if any(inner.index in self._edited for inner in node.descendants()):
             return self._pay_from(iteration, diverged)
         self._count_turns(row for row in rows if row.address.path != iteration.step("judge"))
         return self._pay_from(iteration, diverged) if any(map(self._is_done_again, rows)) else False
+
+    def _last_comparison(self, loop: Address, diverged: bool) -> bool:
+        rows = [
+            row
+            for place, some in self._results.items()
+            if place.startswith(f"{loop}[") and is_in("last", place)
+            for row in some
+        ]
+        if diverged:  # What is reused of it depends on which try will be the best.
+            self.is_unsure |= bool(rows)
+            return True
+        self._count_turns(rows)
+        return self._pay_from(loop, diverged) if any(map(self._is_done_again, rows)) else False
 
     def _batch(self, node: Node, path: Address, diverged: bool) -> bool:
         loop, file = self._loops.get(path), self._new.submission.files.get(str(node.index))

@@ -24,11 +24,11 @@ from rondel_core.address import Address
 from rondel_core.config.settings import Settings
 from rondel_core.errors import InputError, did_you_mean
 from rondel_core.flow.model import Flow, OptimizeStep, Step
-from rondel_core.flow.queries import walk
+from rondel_core.flow.queries import has_a_repository, walk
 from rondel_core.messages.refs import NewValues
 from rondel_core.messages.skeleton import Node
 from rondel_core.messages.submission import Submission
-from rondel_core.optimizing.paths import sample_around
+from rondel_core.optimizing.paths import is_in, sample_around
 from rondel_core.text import counted
 from rondel_core.units import duration_option
 from rondel_formats.flows.loading import FlowSource, RepoEdit
@@ -116,7 +116,7 @@ def prepare_fork(
         submission = _with_loop_limits(submission, options.get("loop"), limits)
     with store.read() as tx:
         rejections = forks.final_rejections(tx, run_id)
-        unfinished = _unfinished_samples(forks.recorded(tx, run_id)) if before.host else set()
+        unfinished = _unfinished_samples(forks.recorded(tx, run_id)) if has_a_repository(new.flow) else set()
     chosen: dict[str, Any] = {"id": options["id"]} if options.get("id") else {}
     chosen["max_wait"] = (
         original.max_wait if (wait := options.get("max_wait")) is None else duration_option("max_wait", wait)
@@ -140,6 +140,8 @@ def prepare_fork(
     def reusable(address: Address) -> bool:
         around = set(address.loops())
         is_late = after is not None and any(loop.step_id == loops[0].id and n > after for loop, n in around)
+        # Both sides of a last comparison must come from one model, or the change of model would pass for a gain.
+        is_late |= is_in("last", address) and submission.model != before.model
         return not (
             is_late or address in rejections or around & redone or sample_around(address) in unfinished
         )
@@ -166,7 +168,9 @@ def _unfinished_samples(results: list[forks.ResultRow]) -> set[Address]:
     which exist only in the original's copy of the repository.
     """
     scored = {
-        row.address.path for row in results if row.address.part.endswith("score") and row.state == "done"
+        row.address.path
+        for row in results
+        if row.address.part.endswith(("score", "confirm")) and row.state == "done"
     }
     return {sample for row in results if (sample := sample_around(row.address))} - scored
 

@@ -115,7 +115,7 @@ class ItemCheck:
         For the messages, `source` names where the items came from, and `noun` is "field" or "column".
         """
         for path, reads in self._by_path.items():
-            gap, name = self._gaps.get(path), _spelt(path)
+            gap, name = self._gaps.get(path), self._spelt(path)
             if path in self._found:
                 if gap and gap.is_certain:
                     which = f"{counted(gap.count, 'item')}, from item {gap.first}"
@@ -132,7 +132,7 @@ class ItemCheck:
                     f"The flow reads `{name}`, but {source} has no such {noun}.{hint if is_own else ''}",
                     f"Its {noun}s are: {listed}."
                     if listed
-                    else "Its items are not objects: read `item` itself.",
+                    else f"Its items are not objects: read `{self._item_names[0]}` itself.",
                     *hints,
                     *([_remedy(name)] if gap and listed else []),
                 ]
@@ -142,25 +142,26 @@ class ItemCheck:
         for path, (read, number, value) in self._not_numbers.items():
             yield Finding(
                 "NOT_A_NUMBER",
-                f"The flow computes with `{_spelt(path)}`, but item {number} of {source} has `{excerpt(value, 40)}`. "
+                f"The flow computes with `{self._spelt(path)}`, but item {number} of {source} has `{excerpt(value, 40)}`. "
                 "Write or format it as a plain number such as 1234.5, or remove the other characters in the "
-                f"expression, as in `Number({_spelt(path)}.replaceAll(',', ''))`.",
+                f"expression, as in `Number({self._spelt(path)}.replaceAll(',', ''))`.",
                 read.at,
                 path[-1],
             )
 
     def notes(self, source: str, noun: str) -> Iterator[str]:
         if self._fields and self._by_path and not self._found:
-            names = ", ".join(f"`{_spelt(path)}`" for path in self._by_path)
+            names = ", ".join(f"`{self._spelt(path)}`" for path in self._by_path)
             yield f"{source} has no {noun} that the flow names ({names}). Check that these are the right items."
+
+    def _spelt(self, path: FieldPath) -> str:
+        return self._item_names[0] + "".join(
+            f".{key}" if key.isidentifier() else f'["{key}"]' for key in path
+        )
 
 
 def _remedy(name: str) -> str:
     return f"Add it, or allow for its absence, as in `{{{{ {name} | default('') }}}}` or `when: {name}`."
-
-
-def _spelt(path: FieldPath) -> str:
-    return "item" + "".join(f".{key}" if key.isidentifier() else f'["{key}"]' for key in path)
 
 
 def _has_value(item: Any, path: FieldPath) -> bool:

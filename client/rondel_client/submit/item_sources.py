@@ -10,16 +10,16 @@ from typing import Any
 
 from rondel_client.submit.item_check import ItemCheck, outcome_of
 from rondel_core.errors import InputError, StepError
-from rondel_core.flow.model import CallStep, Flow, ForEach, ForEachStep, Step
-from rondel_core.languages.expressions import evaluate, expression_reads
+from rondel_core.flow.model import CallStep, Flow, ForEach, Step
+from rondel_core.languages.expressions import expression_reads
 from rondel_core.languages.templates import render
 from rondel_core.messages.conversation import Attachment
 from rondel_core.messages.python_values import flatten
 from rondel_core.messages.refs import UnsavedValues
 from rondel_core.planning.constant_names import batch_around, item_paths, known_at_submission, shows_item_text
-from rondel_core.planning.item_reads import ItemRead, item_reads, tests_around
+from rondel_core.planning.item_reads import ItemRead, item_names, item_reads, tests_around
+from rondel_core.planning.lists import NOT_A_LIST, list_from
 from rondel_core.planning.plan import Finding, Location, Plan
-from rondel_core.replies.parsing import list_in
 from rondel_core.text import counted, excerpt
 from rondel_formats.attachments import read_attachment
 from rondel_formats.items.folders import FileItem, read_file_item
@@ -34,23 +34,35 @@ class StoredItems:
     key: str
     count: int
     notes: list[str]
+    paths: Sequence[Path]
     attached: dict[str, str] = field(default_factory=dict)
     """As `Submission.attached_by_item`."""
 
 
 class Batch:
-    """Reads and checks the items of one `for_each` at submission.
+    """Reads and checks the items of one `for_each`, or the cases of an `optimize`, at submission.
 
     Wherever the items do not fit the loop's steps, a finding is added to `faults`.
     """
 
     def __init__(
-        self, flow: Flow, plan: Plan, lines: Sequence[Line], index: int, names: Mapping[str, Any]
+        self,
+        flow: Flow,
+        plan: Plan,
+        lines: Sequence[Line],
+        index: int,
+        names: Mapping[str, Any],
+        source: ForEach,
     ) -> None:
         """`lines` is the flow's `nesting`, `index` the loop's place in it, and `names` the inputs that it sees."""
-        step = lines[index][-1]
-        assert isinstance(step, ForEachStep)
-        self._step, self._plan, self._lines, self._index, self._names = step, plan, lines, index, names
+        self._step, self._plan, self._lines, self._index, self._names = (
+            lines[index][-1],
+            plan,
+            lines,
+            index,
+            names,
+        )
+        self._source = source
         self._known = final_values(flow, lines[index], names)
         self.faults: list[Finding] = []
 
@@ -58,18 +70,19 @@ class Batch:
         """Check the items of a loop with `over`, if its list is known before the run, and return the
         warnings.
         """
-        over = self._step.for_each.over or ""
-        items = None
-        with suppress(StepError):  # The run reports it, if it gets to this loop.
-            items = known_list(over, self._known)
-        if items is None:
+        if (items := self.known_items()) is None:
             return []
         check = self._check()
         count = sum(1 for _ in check.watching(items))
-        return self._conclude(check, count, f"the list `{excerpt(over, 40)}`", "field")
+        return self._conclude(check, count, f"the list `{excerpt(self._source.over or '', 40)}`", "field")
+
+    def known_items(self) -> list[Any] | None:
+        with suppress(StepError):  # The run reports it, if it gets to this loop.
+            return known_list(self._source.over or "", self._known)
+        return None
 
     def read_file(self, path: Path, values: UnsavedValues) -> StoredItems:
-        each, check = self._step.for_each, self._check()
+        each, check = self._source, self._check()
         options: ForEach = each.model_copy(update={"sheet": each.sheet and render(each.sheet, self._names)})
         reads_all = _has_call(self._step) or any(not read.field.path for read in check.reads)
         read = read_items(path, options, check.wanted, reads_all=reads_all)
@@ -77,7 +90,7 @@ class Batch:
         if read.columns and not count:  # A header alone still shows a wrong column, or a wrong sheet.
             check.see(1, dict.fromkeys(read.columns, ""))
         notes = self._conclude(check, count, str(path), "column" if read.columns else "field", read.notes)
-        return StoredItems(key, count, read.notes + notes)
+        return StoredItems(key, count, read.notes + notes, [path])
 
     def read_folder(self, paths: Sequence[Path], at: Location, values: UnsavedValues) -> StoredItems:
         """Read and store one item for each file, and check that the loop's steps can use the files.
@@ -97,7 +110,7 @@ class Batch:
 
         def items() -> Iterator[dict[str, str | None]]:
             for path in paths:
-                file = read_file_item(path, self._step.for_each.encoding)
+                file = read_file_item(path, self._source.encoding)
                 if file.decoded and file.decoded.guessed:
                     guessed.append(f"{path} was read as {file.decoded.guessed}")
                 if file.decoded and file.decoded.nul_line:
@@ -125,7 +138,7 @@ class Batch:
                 f"NUL characters were left out of {counted(len(with_nul), 'file')}, as on {with_nul[0]}."
             )
         attached = dict.fromkeys(map(str, attaching), values.add_items(attachments)[0]) if attaching else {}
-        return StoredItems(key, count, notes, attached)
+        return StoredItems(key, count, notes, paths, attached)
 
     def _obstacles(
         self,
@@ -159,7 +172,7 @@ class Batch:
 
     def _check(self) -> ItemCheck:
         reads = item_reads(self._plan, self._lines, self._index)
-        return ItemCheck(reads, self._known, ["item", self._step.for_each.item_as or "item"])
+        return ItemCheck(reads, self._known, item_names(self._step))
 
     def _conclude(
         self, check: ItemCheck, count: int, source: str, noun: str, hints: Sequence[str] = ()
@@ -199,9 +212,12 @@ def known_list(over: str, known: Mapping[str, Any]) -> list[Any] | None:
     """The list that the expression `over` gives. None if it reads more than `known`, or gives no list."""
     if not {name.partition(".")[0] for name in expression_reads(over)} <= known.keys():
         return None
-    value = known[over.strip()] if over.strip() in known else evaluate(over, known)
-    items = list_in(value) if isinstance(value, str) else value
-    return items if isinstance(items, list) else None
+    try:
+        return list_from(over, known)
+    except StepError as error:
+        if error.code != NOT_A_LIST:
+            raise
+        return None
 
 
 def _has_call(step: Step) -> bool:

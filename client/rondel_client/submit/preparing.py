@@ -115,6 +115,7 @@ def prepare_run(opened: OpenedFlow, settings: Settings, input: Any, options: Run
         attached=files.attached,
         attached_by_item=files.attached_by_item,
         plans=files.plans,
+        held_out_files=files.held_out,
         format=FORMAT,
         local_turns=settings.local_turns,
         own_code="program" if opened.is_a_command else opened.program.own_code if opened.program else None,

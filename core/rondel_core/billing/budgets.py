@@ -15,7 +15,7 @@ BUDGET = "BUDGET"
 """The code of the failure by which a budget ends its run or its loop."""
 
 ASSUMED_MAX_TOKENS = 16_384
-_USEFUL_TOKENS = 100
+USEFUL_TOKENS = 100
 _FAIR_TOKENS = 1024
 _FAIR_TOKENS_TO_REASON = 8192
 
@@ -51,7 +51,7 @@ def allowance(
     fair = fair_length(reasons=reasons)
     for meter in meters:
         left = meter.limit - meter.spent
-        if meter.tokens_for(left) < min(max_tokens or _USEFUL_TOKENS, _USEFUL_TOKENS):
+        if meter.tokens_for(left) < min(max_tokens or USEFUL_TOKENS, USEFUL_TOKENS):
             return meter
         share = float("inf") if max_tokens else max(fair, meter.tokens_for(left / width / 2))
         wanted = min(wanted, meter.tokens_for(left), share)

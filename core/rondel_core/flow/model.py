@@ -13,13 +13,18 @@ from rondel_core.flow.parts import (
     NO_NUL,
     Budget,
     Call,
+    Cases,
     CodingAgent,
     Compacting,
     Condition,
     Conditions,
     Count,
+    Delimiter,
     Duration,
     Expression,
+    HeldOut,
+    Judge,
+    Judged,
     ModelOptions,
     Part,
     Repo,
@@ -29,6 +34,7 @@ from rondel_core.flow.parts import (
     Word,
     Words,
     added,
+    as_cases,
     as_gain,
     as_list,
     as_number,
@@ -197,6 +203,18 @@ class Optimize(Loop):
     """Make one try. They read `best`, `tries`, `candidate` and `idle`."""
     measure: Steps
     """Run on the start, and then on each try, which they read as `draft`."""
+    confirm: list[Step] = added([])
+    """A try must also pass these before it is kept. The last one decides, and `propose` never sees their output."""
+    cases: Annotated[
+        Cases | None, BeforeValidator(as_cases, json_schema_input_type=str | list[Any] | Cases)
+    ] = added(None)
+    """A file or an expression. `measure` runs for each `case`, and the score is the mean."""
+    held_out: HeldOut = added(0.3)
+    """The cases on which a gain must show, and which `propose` never sees: a share, a file, or 0."""
+    concurrency: Annotated[int, Field(ge=1, le=limits.STEPS_AT_ONCE), BeforeValidator(as_number)] = added(1)
+    """How many of a try's cases are measured at once."""
+    probe: bool = added(True)
+    """Check that `measure` sees the files that a try changed, by spoiling them and measuring again."""
     repo: Text | None = None
     """The folder of a git repository to improve. Each try works in a copy of it. By default it is the flow's."""
     start: Expression | None = None
@@ -219,8 +237,8 @@ class Optimize(Loop):
     """What must hold for a try to be kept."""
     minimize: Expression | None = None
     maximize: Expression | None = None
-    samples: Annotated[int, Field(ge=1, le=100), BeforeValidator(as_number)] = 1
-    """Measure a try that looks better this often, and keep it only if its gain stands out from the noise."""
+    samples: Annotated[int, Field(ge=1, le=100), BeforeValidator(as_number)] | None = None
+    """How often a try that looks better is measured. By default that follows from the noise, and 1 keeps any gain."""
     candidates: Annotated[int, Field(ge=1, le=100), BeforeValidator(as_number)] = 1
     """The tries that an iteration makes at once."""
     max_iterations: Count = 10
@@ -237,6 +255,11 @@ class Optimize(Loop):
     def objective(self) -> str | None:
         return self.maximize if self.minimize is None else self.minimize
 
+    @property
+    def case_sources(self) -> dict[str, Cases]:
+        """`cases`, and `held_out` if it has cases of its own, each under its key."""
+        return {key: each for key in ("cases", "held_out") if isinstance(each := getattr(self, key), Cases)}
+
     def rules(self, of_flow: Repo | None) -> Repo:
         """How the loop's copies are made and guarded. A loop on the flow's files adds its patterns to the flow's."""
         if self.repo is None and of_flow:
@@ -251,7 +274,7 @@ class OptimizeStep(BaseStep):
     optimize: Optimize
 
     def children(self) -> list[Step]:
-        return self.optimize.propose + self.optimize.measure
+        return self.optimize.propose + self.optimize.measure + self.optimize.confirm
 
     def conditions(self) -> list[Condition]:
         return self.optimize.until
@@ -320,7 +343,7 @@ class ForEach(Loop):
     """How to read `file`; by default its ending says."""
     encoding: Word | None = None
     """That of `file`, such as cp1250, if it is not Unicode."""
-    delimiter: Annotated[str, Field(pattern=r'^(?:[^"\r\n\x00]|\\t|tab)$')] | None = None
+    delimiter: Delimiter | None = None
     """The one character between a table's cells, or `tab`."""
     concurrency: Annotated[int, Field(ge=1, le=limits.STEPS_AT_ONCE), BeforeValidator(as_number)] = 1
     item_as: Word | None = None
@@ -344,6 +367,21 @@ class ForEachStep(BaseStep):
 
     def children(self) -> list[Step]:
         return self.for_each.steps
+
+
+def as_for_each(cases: Cases) -> ForEach:
+    """The cases as the source of a loop with no steps, so that they are checked and read as items are."""
+    return ForEach.model_construct(steps=[], **dict(cases))
+
+
+class JudgeStep(BaseStep):
+    kind = "judge"
+
+    judge: Judge
+    """A model decides whether a value passes, by default the last step's. It gives `{passed, reasons, votes}`."""
+
+    def conditions(self) -> list[Condition]:
+        return [Judged(judge=self.judge)]
 
 
 class ParallelStep(BaseStep):
@@ -397,6 +435,8 @@ class ShellStep(BaseStep):
     """The value is its standard output, and a non-zero exit fails the step."""
     json_: bool = Field(False, alias="json", exclude_if=lambda value: not value)
     """The value is the JSON that it printed, and a non-zero exit fails the step."""
+    timed: bool = added(False)
+    """The value also has `seconds` and `cpu_seconds`, by Rondel's own clock."""
     metered: bool = added(False)
     """Its model calls go through Rondel, so they are billed, capped, and replayed after a crash."""
     replay: bool = added(True)
@@ -458,6 +498,7 @@ Step = Annotated[
     | Annotated[OptimizeStep, Tag("<optimize>")]
     | Annotated[TalkStep, Tag("<talk>")]
     | Annotated[ForEachStep, Tag("<for_each>")]
+    | Annotated[JudgeStep, Tag("<judge>")]
     | Annotated[ParallelStep, Tag("<parallel>")]
     | Annotated[IfStep, Tag("<if>")]
     | Annotated[SetStep, Tag("<set>")]
@@ -513,6 +554,7 @@ OPTIONS_OF_KINDS: dict[str, type[Part]] = {
     "optimize": Optimize,
     "talk": Talk,
     "for_each": ForEach,
+    "judge": Judge,
     "coding_agent": CodingAgent,
     "flow": Flow,
 }

@@ -81,6 +81,9 @@ Duration = Annotated[float, BeforeValidator(parse_duration, json_schema_input_ty
 Count = Annotated[int, Field(ge=1, le=1_000_000_000), BeforeValidator(as_number)]
 
 
+Delimiter = Annotated[str, Field(pattern=r'^(?:[^"\r\n\x00]|\\t|tab)$')]
+
+
 def added(default: Any) -> Any:
     """A field that is in no dump until it is set, so that the keys by which a fork finds older runs' calls hold."""
     return Field(default, exclude_if=lambda value: value == default)
@@ -225,7 +228,60 @@ class Marker(Part):
     """In a `talk`, the same as `by` beside `until`."""
 
 
+class Cases(Part):
+    """Where an `optimize` gets its cases. The keys are those of a `for_each`."""
+
+    over: Expression | None = None
+    file: Text | None = None
+    files: Text | None = None
+    sheet: Text | None = None
+    hidden_rows: Literal["keep", "skip"] | None = None
+    summary_rows: Literal["keep", "skip"] | None = None
+    format: Literal["csv", "jsonl", "lines"] | None = None
+    encoding: Word | None = None
+    delimiter: Delimiter | None = None
+
+
+_NAME_OF_A_FILE = re.compile(
+    r"(?is).*\{\{.*|[^()\[\]]*\.(?:[ct]sv|jsonl?|ndjson|txt|xls[xmb]?|ods|ya?ml|parquet)"
+)
+
+
+def as_cases(written: Any) -> Any:
+    if isinstance(written, str) and _NAME_OF_A_FILE.fullmatch(written.strip()):
+        return {"file": written}
+    return {"over": written} if isinstance(written, str | list) else written
+
+
+def as_held_out(written: Any) -> Any:
+    is_percent = isinstance(written, str) and written.endswith("%")
+    share = as_number(written[:-1] if is_percent else written)
+    if isinstance(share, str | list | dict | Cases) and not is_percent:
+        return as_cases(written)
+    if type(share) not in (int, float) or not 0 <= share / (100 if is_percent else 1) <= 0.9:
+        raise ValueError("must be a share from 0 to 0.9, or a file of cases")
+    return share / (100 if is_percent else 1)
+
+
+HeldOut = Annotated[
+    Annotated[float, Tag("<share>")] | Annotated[Cases, Tag("<cases>")],
+    Discriminator(lambda given: "<share>" if isinstance(given, float) else "<cases>"),
+    BeforeValidator(as_held_out, json_schema_input_type=float | str | list[Any] | Cases),
+]
+
+
+def _as_models(written: Any) -> Any:
+    names = [_as_text(each) for each in as_list(written)]
+    if written is not None and not (names and all(isinstance(each, str) and each for each in names)):
+        raise ValueError("must be a model's name, or a list of them")
+    return written
+
+
 class Judge(ModelOptions):
+    model: Annotated[Word | list[Word] | None, BeforeValidator(_as_models)] = None  # type: ignore[assignment]
+    """A model, or a list of models that vote in turn."""
+    votes: Annotated[int, Field(ge=1, le=25), BeforeValidator(as_number)] | None = added(None)
+    """A majority of this many decides. By default each model has one vote."""
     criteria: Annotated[list[Text], BeforeValidator(as_list)] = []
     instructions: Text | None = None
     """Replaces the judge's standing instructions."""
@@ -235,6 +291,13 @@ class Judge(ModelOptions):
     """What was asked for; by default the prompt that made the `keep` value."""
     ask: Text | None = None
     """A yes-or-no question, sent as written in place of all the above."""
+
+    def voters(self) -> list[ModelOptions]:
+        models = as_list(self.model)
+        return [
+            self.model_copy(update={"model": models[vote % len(models)]})
+            for vote in range(self.votes or len(models))
+        ]
 
 
 class Judged(Part):

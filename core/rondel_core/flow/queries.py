@@ -48,7 +48,8 @@ def speakers(step: Step, around: tuple[Flow, ...]) -> dict[tuple[str, int], Mode
         voices["step", position] = _merged(inherited, step.talk, party)
     for position, condition in enumerate(step.conditions()):
         if isinstance(condition, Judged):
-            voices["judge", position] = _merged(inherited, condition.judge)
+            for vote, voter in enumerate(condition.judge.voters()):
+                voices[f"judge{vote}", position] = _merged(inherited, voter)
     if (compact := compact_of(step)) and compact.model:
         voices["summary", 0] = ModelOptions(model=compact.model)
     return voices
@@ -113,6 +114,19 @@ def with_inner_steps(steps: Iterable[Step]) -> Iterator[Step]:
     for step in steps:
         yield step
         yield from with_inner_steps(step.children())
+
+
+def deciding_field(step: Step) -> str | None:
+    """If the step's value is an object that holds a yes or a no: the name of that field."""
+    if isinstance(step, ShellStep):
+        return None if step.as_text or step.json_ else "ok"
+    return {"approval": "approved", "judge": "passed"}.get(step.kind)
+
+
+def calls_a_model(step: Step) -> bool:
+    """Whether the step itself does, as far as the flow shows."""
+    is_a_program = isinstance(step, CodingAgentStep) or (isinstance(step, ShellStep) and step.metered)
+    return is_a_program or bool(speakers(step, ()))
 
 
 def may_change_files(step: Step) -> bool:

@@ -30,6 +30,7 @@ SO_FAR = "so_far"  # [SO_FAR, loop path, length]: a loop's finished iterations, 
 TURNS = "turns"  # [TURNS, key]: a conversation as [{party, name, text}]
 THREAD = "thread"  # [THREAD, key]: a conversation as [{role, text}]
 SEQUENCE = "sequence"  # [SEQUENCE, references]
+JOINED = "joined"  # [JOINED, separator, references]: one text, made of those that are not empty
 TYPED = "typed"  # [TYPED, reference, key of its shape], and for one item of a list, its index
 
 _PAGE_ITEMS = 256

@@ -39,15 +39,17 @@ class ConditionSkeleton:
     kind: Literal["check", "judge", "call"]
     """A `check` is an expression or a marker."""
     reads: list[str] = field(default_factory=list)
+    votes: int = 1
 
 
 @dataclass
 class OptimizeSkeleton:
     proposing: int
-    """How many of the node's steps are `propose`. The rest are `measure`."""
+    """How many of the node's steps are `propose`. `measure` follows them, and then `confirm`."""
     in_repository: bool = False
     candidates: int = 1
-    samples: int = 1
+    samples: int | None = 1
+    """None if the number follows from the noise."""
     gain_is_share: bool = False
     """The loop's `min_gain` is a fraction of the best score."""
     score_reads: list[str] = field(default_factory=list)
@@ -55,6 +57,16 @@ class OptimizeSkeleton:
     has_require: bool = False
     on_flows_files: bool = False
     """The loop improves the files of the flow's `repo`, and has no repository of its own."""
+    confirming: int = 0
+    measures_with: Literal["expressions", "commands", "models"] = "commands"
+    """The least certain thing that `measure` uses. A function counts as a command."""
+    rechecks_best: bool = False
+    """When no try of an iteration beats the best's earlier score, the best is measured again."""
+    probes: bool = False
+    has_cases: bool = False
+    cases_at_once: int = 1
+    has_own_items: bool = False
+    """`measure` has a `for_each` of model calls, so none of its items is held out."""
 
 
 @dataclass
@@ -105,6 +117,8 @@ class LoopSkeleton:
     plan: PlanSkeleton | None = None
     changes_files: bool = False
     """For a `for_each` in a flow with `repo`: its items may change the files."""
+    tells_idle: bool = False
+    """For a `repeat`: its steps read the built-in `idle`."""
 
 
 @dataclass
@@ -153,6 +167,8 @@ class Node:
     """For a command whose result decides a `repeat`: what it writes in the copy is no part of the work."""
     has_repo: bool = False
     """For the root: the flow has `repo`. `reads` is then what its path reads."""
+    judge: ConditionSkeleton | None = None
+    """For a `judge` step. `loop.keep` is then the variable that its `of` names, if it is just that."""
     handles_null: bool = False
     """For a `set`: whether its expression handles a missing value itself, as with `??` or `?.`."""
 

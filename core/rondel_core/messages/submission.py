@@ -53,7 +53,10 @@ class Submission:
     input: Ref = None
     inputs: dict[str, Ref] = field(default_factory=dict)
     files: dict[str, tuple[str, int]] = field(default_factory=dict)
-    """For each `for_each` over a file, by its step's index: the items' key and their count."""
+    """For each file of items or cases, by its step's index: their key and their count.
+
+    A file of held-out cases is under `INDEX.held_out`.
+    """
     model: str | None = None
     """A model that replaces every model named in the flow."""
     default_model: str | None = None
@@ -94,5 +97,7 @@ class Submission:
     """For a fork: its `after_iteration` and `redo`, so that other choices are refused under the same id."""
     plans: dict[str, str] = field(default_factory=dict)
     """For each `for_each` over a plan, by its step's index: the plan's path from the top of the repository."""
+    held_out_files: list[str] = field(default_factory=list)
+    """The files that hold held-out cases. No command in a try's copy may read them."""
     local_turns: bool = False
     """`RONDEL_TURNS` as the submitter had it."""

@@ -16,6 +16,7 @@ from rondel_core.messages.progress import ProgressNotes
 from rondel_core.messages.refs import Ref
 from rondel_core.messages.results import Compaction, EvaluateResult, FunctionResult, RecordResult, TurnResult
 from rondel_core.messages.verdict import Verdict
+from rondel_core.optimizing.reserves import HeldBack
 
 SUBJECT, REQUEST = "__subject", "__request"
 """The names under which a judge is given what it judges, and the prompt that made it."""
@@ -88,6 +89,12 @@ class Workbench:
     At first it is the commit's tree, and after that the tree that the previous function left.
     """
     slowest: float = 0
+    seconds: float = 0
+    """How long the slowest function here took, and all of them together."""
+    lane: int = 0
+    """Cases that are measured at once each have a copy, with this number."""
+    is_timing: bool = False
+    """The score may be a time, so no other timing may run on the host beside these functions."""
 
 
 class _ForActivity(Generic[Result]):
@@ -134,6 +141,7 @@ class RecordedTask(StepTask[Result]):
     """How many tasks may be in flight beside this one, itself included."""
     budgets: list[tuple[int, str]] = field(default_factory=list)
     """The index and path of each step around this one that has a budget."""
+    held_back: HeldBack | None = None
     position: int = 0
     """Which of a loop's conditions, or which of a reply's tool calls."""
     party: int | None = None
@@ -147,6 +155,7 @@ class TurnTask(RecordedTask[TurnResult]):
     result_type = TurnResult
 
     role: Literal["step", "judge"] = "step"
+    vote: int = 0
     base: str | None = None
     """In a `talk`, the conversation that all parties share."""
     rounds: int = 0
@@ -169,7 +178,10 @@ class FunctionTask(RecordedTask[FunctionResult]):
     workbench: Workbench | None = None
 
 
-Stage = Literal["start", "open", "commit", "score", "keep", "close", "before", "item", "rest", "publish"]
+Stage = (
+    Literal["start", "open", "commit", "score", "spoil", "confirm", "keep", "claim", "close"]
+    | Literal["before", "item", "rest", "publish"]
+)
 
 
 @dataclass(kw_only=True)

@@ -16,6 +16,8 @@ from rondel_core.flow.model import OptimizeStep, Step
 class CommandUse:
     reads_status: bool = False
     """The flow reads its `ok` or its `exit_code`, so the flow decides what a failure means."""
+    must_succeed: bool = False
+    """Unless the flow reads its status, any exit but 0 fails the step. It is `timed`, or a step of `confirm`."""
     needs_whole_output: bool = False
     """The flow reads its `stdout`, and never asks whether that was `truncated`."""
 
@@ -35,7 +37,13 @@ def use_of_command(line: Sequence[Step], dotted_reads: Iterable[str]) -> Command
         isinstance(around, OptimizeStep) and around.optimize.propose[-1] is step
         for around, step in pairwise(line)
     )
+    confirming = [
+        step is around.optimize.confirm[-1] and step is line[-1]
+        for around, step in pairwise(line)
+        if isinstance(around, OptimizeStep) and any(step is each for each in around.optimize.confirm)
+    ]
     return CommandUse(
-        reads_status=is_try or not fields.isdisjoint({"ok", "exit_code"}),
+        must_succeed=bool(confirming) or getattr(line[-1], "timed", False),
+        reads_status=is_try or any(confirming) or not fields.isdisjoint({"ok", "exit_code"}),
         needs_whole_output=is_try or ("stdout" in fields and "truncated" not in fields),
     )

@@ -10,6 +10,7 @@ from rondel_core.flow.model import (
     Flow,
     ForEachStep,
     IfStep,
+    JudgeStep,
     OptimizeStep,
     PromptStep,
     RepeatStep,
@@ -19,12 +20,14 @@ from rondel_core.flow.model import (
 )
 from rondel_core.flow.parts import Judged, ToolOptions
 from rondel_core.languages.expressions import evaluate, expression_reads
+from rondel_core.optimizing.keeping import MOST_LAST_PAIRS, MOST_PAIRS, SAMPLES_TO_SEE_NOISE
+from rondel_core.planning.optimize import usual_samples
 
 
 def max_calls(flow: Flow, item_counts: dict[int, int] | None = None) -> int | None:
     """The most model calls that the flow can make, or None if a list of unknown length or a metered command decides.
 
-    `item_counts` gives the known lengths of `for_each` lists, by `id(step)`.
+    `item_counts` gives the known lengths of lists of items and of cases, by `id(step)`.
     """
     return _of_steps(flow.steps, item_counts or {})
 
@@ -35,7 +38,7 @@ def _of_steps(steps: Iterable[Step], item_counts: dict[int, int]) -> int | None:
 
 
 def _of_step(step: Step, item_counts: dict[int, int]) -> int | None:
-    judges = sum(isinstance(condition, Judged) for condition in step.conditions())
+    judges = sum(len(each.judge.voters()) for each in step.conditions() if isinstance(each, Judged))
     match step:
         case ShellStep(metered=True) | CodingAgentStep():
             return None
@@ -47,14 +50,10 @@ def _of_step(step: Step, item_counts: dict[int, int]) -> int | None:
         case RepeatStep():
             body = _of_steps(step.children(), item_counts)
             return _times(step.repeat.cap, None if body is None else body + judges)
-        case OptimizeStep(optimize=loop):
-            proposing, measuring = (_of_steps(steps, item_counts) for steps in (loop.propose, loop.measure))
-            if proposing is None or measuring is None:
-                return None
-            a_try = proposing + measuring * (1 if loop.samples == 1 else 2 * loop.samples)
-            return (
-                measuring * loop.samples + judges + loop.max_iterations * (loop.candidates * a_try + judges)
-            )
+        case OptimizeStep():
+            return _of_optimize(step, judges, item_counts)
+        case JudgeStep():
+            return judges
         case ForEachStep():
             count = item_counts.get(id(step), _literal_length(step.for_each.over))
             return _times(count, _of_steps(step.children(), item_counts))
@@ -62,6 +61,27 @@ def _of_step(step: Step, item_counts: dict[int, int]) -> int | None:
             then, otherwise = _of_steps(step.then, item_counts), _of_steps(step.else_, item_counts)
             return None if then is None or otherwise is None else max(then, otherwise)
     return _of_steps(step.children(), item_counts)
+
+
+def _of_optimize(step: OptimizeStep, judges: int, item_counts: dict[int, int]) -> int | None:
+    loop = step.optimize
+    proposing, measuring, confirming = (
+        _of_steps(steps, item_counts) for steps in (loop.propose, loop.measure, loop.confirm)
+    )
+    if loop.cases:
+        measuring = _times(item_counts.get(id(step)), measuring)
+    if proposing is None or measuring is None or confirming is None:
+        return None
+    # How often `measure` can run for the start, for one try, and for the last comparison.
+    if loop.cases:
+        start, a_try, last = 1, 2, 2
+    elif samples := loop.samples or usual_samples(loop):
+        start, a_try, last = (1, 1, 0) if samples == 1 else (samples, 2 * samples, 2 * samples)
+    else:
+        start, a_try, last = SAMPLES_TO_SEE_NOISE, 2 * MOST_PAIRS, 2 * MOST_LAST_PAIRS
+    a_try += loop.probe and loop.start is None
+    an_iteration = loop.candidates * (proposing + a_try * measuring + confirming) + judges
+    return (start + last) * measuring + judges + loop.max_iterations * an_iteration
 
 
 def _of_turn(voice: ToolOptions) -> int:

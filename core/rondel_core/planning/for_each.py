@@ -36,14 +36,7 @@ def plan_for_each(
         merge_variables=each.merge_variables,
         scored=each.score is not None,
     )
-    _check_keys(each, at, plan)
-    if each.over is not None:
-        node.loop.opening_reads = reads.expression(each.over, visible, (*at, "over"))
-    for key in ("file", "files", "plan"):
-        for name in reads.template(getattr(each, key), visible, (*at, key)):
-            if name not in ("input", *reads.around[-1].inputs) and name in visible.earlier | visible.also:
-                message = f"`{key}` is read before the run starts, so it can use inputs but not `{name}`."
-                plan.refuse("UNKNOWN_NAME", message, (*at, key))
+    node.loop.opening_reads = plan_source(each, visible, at, plan, reads)
     shared = variables_of(each.steps if each.share_variables else [])
     inside = visible.plus(
         [*IN_FOR_EACH, *filter(None, [each.index_as, each.item_as, each.plan and "notes"]), *shared]
@@ -51,6 +44,17 @@ def plan_for_each(
     node.steps = sequence(each.steps, inside, (*at, "steps"))
     if each.score is not None:
         node.loop.check_reads = reads.expression(each.score, inside.after(each.steps), (*at, "score"))
+
+
+def plan_source(each: ForEach, visible: Visible, at: Location, plan: Plan, reads: Reads) -> list[str]:
+    """Check where the items come from. Gives the variables that are read for them while the run is going."""
+    _check_keys(each, at, plan)
+    for key in ("file", "files", "plan"):
+        for name in reads.template(getattr(each, key), visible, (*at, key)):
+            if name not in ("input", *reads.around[-1].inputs) and name in visible.earlier | visible.also:
+                message = f"`{key}` is read before the run starts, so it can use inputs but not `{name}`."
+                plan.refuse("UNKNOWN_NAME", message, (*at, key))
+    return [] if each.over is None else reads.expression(each.over, visible, (*at, "over"))
 
 
 def _check_keys(each: ForEach, at: Location, plan: Plan) -> None:
@@ -63,7 +67,9 @@ def _check_keys(each: ForEach, at: Location, plan: Plan) -> None:
         code = "CONFLICTING_KEYS" if sources else "MISSING_KEY"
         plan.refuse(
             code,
-            "`for_each` needs exactly one of `over` (a list), `file`, `files` (a folder) and `plan`.",
+            "`for_each` needs exactly one of `over` (a list), `file`, `files` (a folder) and `plan`."
+            if at[-1] == "for_each"
+            else f"`{at[-1]}` needs exactly one of `over` (a list), `file` and `files` (a folder).",
             at,
         )
     for key, fitting in _SOURCES_OF.items():

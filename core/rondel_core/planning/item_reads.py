@@ -1,4 +1,4 @@
-"""What the steps of a `for_each` read of each item."""
+"""What the steps of a `for_each` read of each item, and those of an `optimize` of each case."""
 
 from __future__ import annotations
 
@@ -42,10 +42,17 @@ def item_reads(plan: Plan, lines: Sequence[Line], loop: int) -> list[ItemRead]:
     """
     depth, found = len(lines[loop]), list[ItemRead]()
     indexes = {at: index for index, at in enumerate(plan.locations)}
-    inside = (*plan.locations[loop], "for_each")
+    inside = (*plan.locations[loop], lines[loop][-1].kind)
     for written in plan.written:
         at = written.at
-        if at[: len(inside)] == inside and at[len(inside)] in ("steps", "score"):
+        if at[: len(inside)] == inside and at[len(inside)] in (
+            "steps",
+            "score",
+            "measure",
+            "require",
+            "minimize",
+            "maximize",
+        ):
             index = next(indexes[at[:end]] for end in range(len(at), 0, -1) if at[:end] in indexes)
             keys = at[len(plan.locations[index]) :]
             try:
@@ -58,6 +65,11 @@ def item_reads(plan: Plan, lines: Sequence[Line], loop: int) -> list[ItemRead]:
                     code="LIMIT_EXCEEDED",
                 ) from None
     return found
+
+
+def item_names(loop: Step) -> list[str]:
+    """The variables that hold the item of a `for_each`, or the case of an `optimize`."""
+    return ["item", loop.for_each.item_as or "item"] if isinstance(loop, ForEachStep) else ["case"]
 
 
 def tests_around(line: Line) -> list[Test]:
@@ -77,9 +89,7 @@ def _context_of(line: Line, keys: Location) -> tuple[Context, tuple[Test, ...]]:
 
     `line` is the steps from the loop down to one step, and `keys` is the location within that step.
     """
-    loop = line[0]
-    assert isinstance(loop, ForEachStep)
-    names = {"item", loop.for_each.item_as or "item"} - set(variables_of(loop.children()))
+    names = set(item_names(line[0])) - set(variables_of(line[0].children()))
     context, tests = Context(dict.fromkeys(names, ())), list[Test]()
     for step, inner in zip(line[1:], [*line[2:], None], strict=False):
         for source, holds in () if inner is None and keys == ("when",) else _tests(step, inner):

@@ -13,6 +13,7 @@ from rondel_core.messages.skeleton import LOOP_UNITS
 EVERYWHERE = frozenset({"input", "previous_result", "run", "loops"})
 IN_REPEAT = frozenset({"iteration", "previous", "best", "feedback"})
 OPTIMIZES_OWN = frozenset({"best", "candidate", "idle", "tries", "draft"})
+WITH_CASES = frozenset({"case", "failures"})
 IN_FOR_EACH = frozenset({"iteration", "item"})
 # The names that a step or an input may not have. `best` and `feedback` are built in too, but they are natural
 # ids for steps, so they are allowed.
@@ -47,9 +48,11 @@ def names_set_by_loop(step: Step) -> frozenset[str]:
         return IN_FOR_EACH | set(
             filter(None, [step.for_each.item_as, step.for_each.index_as, step.for_each.plan and "notes"])
         )
-    if step.kind == "optimize":
-        return OPTIMIZES_OWN | {"iteration"}
-    return {"repeat": IN_REPEAT, "talk": frozenset({"iteration", "text"})}.get(step.kind, frozenset())
+    if isinstance(step, OptimizeStep):
+        return OPTIMIZES_OWN | {"iteration"} | (WITH_CASES if step.optimize.cases else frozenset())
+    return {"repeat": IN_REPEAT | {"idle"}, "talk": frozenset({"iteration", "text"})}.get(
+        step.kind, frozenset()
+    )
 
 
 @dataclass(frozen=True)
@@ -77,7 +80,7 @@ class Visible:
 
     def inside_repeat(self, body: list[Step]) -> Visible:
         names = frozenset(variables_of(body))
-        return replace(self.plus(names | IN_REPEAT), body=names, loops=self.after(body).loops)
+        return replace(self.plus(names | IN_REPEAT | {"idle"}), body=names, loops=self.after(body).loops)
 
     def fault(self, dotted: str, every_name: frozenset[str]) -> str | None:
         """Why this name cannot be read here, or None if it can."""

@@ -15,6 +15,7 @@ from rondel_core.flow.model import (
     FlowStep,
     ForEachStep,
     IfStep,
+    JudgeStep,
     OptimizeStep,
     ParallelStep,
     PromptStep,
@@ -167,6 +168,11 @@ class _Planner:
                 self._talk(step, node, visible, (*at, "talk"))
             case ForEachStep():
                 plan_for_each(step, node, visible, (*at, "for_each"), self._plan, self._reads, self._sequence)
+            case JudgeStep(judge=judge):
+                node.judge = self._reads.judge(judge, visible, (*at, "judge"))
+                node.reads, node.loop.keep = node.judge.reads, judge.of and judge.of.strip()
+                if judge.of is None and judge.ask is None:
+                    node.reads = union(node.reads, ["previous_result"])
             case ParallelStep():
                 node.steps = self._sequence(step.parallel, visible, (*at, "parallel"), together=True)
                 node.loop = LoopSkeleton(
@@ -272,6 +278,10 @@ class _Planner:
             count_as=repeat.count_as,
             patience=repeat.patience,
             min_gain=repeat.min_gain,
+        )
+        is_own = "idle" in visible.earlier or "idle" in names
+        node.loop.tells_idle = not is_own and any(
+            name == "idle" and place[: len(at)] == at for name, place in self._plan.dotted_reads
         )
 
     def _talk(self, step: TalkStep, node: Node, visible: Visible, at: Location) -> None:

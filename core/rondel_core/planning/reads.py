@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rondel_core.flow.model import Flow, ShellStep
-from rondel_core.flow.parts import Call, Condition, Judged, ModelOptions
+from rondel_core.flow.parts import Call, Condition, Judge, Judged, ModelOptions, as_list
 from rondel_core.flow.queries import walk
 from rondel_core.languages.expressions import expression_reads
 from rondel_core.languages.templates import BUILT_IN_NAMES, template_reads
@@ -43,7 +43,7 @@ class Reads:
         for position, condition in enumerate(conditions):
             here = (*at, "until", position)
             if isinstance(condition, Judged):
-                tests.append(ConditionSkeleton("judge", self._judge(condition, visible, (*here, "judge"))))
+                tests.append(self.judge(condition.judge, visible, (*here, "judge")))
             elif isinstance(condition, Call):
                 tests.append(ConditionSkeleton("call", self.call(condition, visible, here)))
             else:
@@ -51,10 +51,14 @@ class Reads:
                 check_reads += self.expression(condition, visible, here) if isinstance(condition, str) else []
         return tests, union(check_reads)
 
-    def _judge(self, condition: Judged, visible: Visible, at: Location) -> list[str]:
-        judge = condition.judge
+    def judge(self, judge: Judge, visible: Visible, at: Location) -> ConditionSkeleton:
+        if judge.votes and judge.votes < len(as_list(judge.model)):
+            message = (
+                "`votes` is less than the number of models, so some would never vote. Raise it, or remove it."
+            )
+            self._plan.refuse("CONFLICTING_KEYS", message, (*at, "votes"))
         expressions = {"of": judge.of, "request": judge.request}
-        return union(
+        reads = union(
             *(
                 self.template(getattr(judge, key), visible, (*at, key))
                 for key in ("criteria", "instructions", "ask")
@@ -63,8 +67,12 @@ class Reads:
             self.model_options(judge, visible, at),
             self.inherited_model([judge], visible),
         )
+        return ConditionSkeleton("judge", reads, len(judge.voters()))
 
     def shell(self, step: ShellStep, visible: Visible, at: Location) -> list[str]:
+        if step.timed and (step.as_text or step.json_):
+            message = "`timed` adds to a command's whole value, so remove `json` and `as_text`. Read its `stdout` instead."
+            self._plan.refuse("CONFLICTING_KEYS", message, (*at, "timed"))
         for name in re.findall(r"\{\{\s*(\w+)", step.shell):
             if name in visible.earlier | visible.also and not step.as_text:
                 self._plan.refuse(

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from rondel_core.flow.model import ApprovalStep, Flow, ShellStep, Step
-from rondel_core.flow.queries import walk
+from rondel_core.flow.model import ApprovalStep, Flow, Step
+from rondel_core.flow.queries import deciding_field, walk
 from rondel_core.languages.expressions.syntax import expression_reads, names_used_as_boolean_or_number
 from rondel_core.languages.field_reads import Context, FieldRead, expression_tree, field_reads
 from rondel_core.languages.template_syntax import template_tree
@@ -58,19 +58,15 @@ def refusals_at_start(flow: Flow, plan: Plan, variables: Mapping[str, Any], inpu
 
 
 def _tests_that_always_hold(steps: list[Step], plan: Plan) -> Iterator[Finding]:
-    """Find conditions that test the whole value of a command or an approval, and not `.ok` or `.approved`.
+    """Find conditions that test the whole value of a command, an approval or a judge, and not its yes or no.
 
     The whole value is an object, so it is true even after a failure or a no.
     """
     writers = Counter(step.variable for step in steps)
     fields = {
-        step.variable: "approved" if isinstance(step, ApprovalStep) else "ok"
+        step.variable: field
         for step in steps
-        if writers[step.variable] == 1
-        and (
-            isinstance(step, ApprovalStep)
-            or (isinstance(step, ShellStep) and not (step.as_text or step.json_))
-        )
+        if writers[step.variable] == 1 and (field := deciding_field(step))
     }
     for written in plan.written:
         if not written.is_template and (written.at[-1] in ("when", "if") or "until" in written.at[-2:]):

@@ -12,6 +12,7 @@ from rondel_core.flow.model import (
     CodingAgentStep,
     Flow,
     IfStep,
+    OptimizeStep,
     PromptStep,
     RepeatStep,
     SetStep,
@@ -26,6 +27,7 @@ from rondel_core.languages.expressions.syntax import names_used_as_boolean_or_nu
 from rondel_core.languages.schemas import full_schema
 from rondel_core.messages.skeleton import Node
 from rondel_core.planning.names import variables_of
+from rondel_core.planning.optimize import has_own_items
 from rondel_core.planning.plan import Finding, Location, Plan
 
 _TESTED_IN_TEMPLATE = re.compile(r"\{%-? *(?:el)?if +(?:not +)?(\w+) *-?%\}")
@@ -40,6 +42,12 @@ def warnings_for(flow: Flow, plan: Plan) -> list[Finding]:
     found = [*_unread_inputs(flow, plan), *unknown_fields(steps, plan), *_untyped_inputs(flow, steps)]
     for step, node, at in zip(steps, plan.root.descendants(), plan.locations, strict=True):
         found += [*_constant_condition(step, at), *_idle_keys(step, at)]
+        if isinstance(step, OptimizeStep) and has_own_items(step.optimize):
+            message = (
+                "`measure` has its own `for_each` of model calls, so every try pays for every item, and none is held "
+                "out. Give the items as `cases`, and keep only one item's steps in `measure`."
+            )
+            found.append(Finding("USE_CASES", message, (*at, "optimize", "measure")))
         if isinstance(step, ApprovalStep) and step.edit and _ignores_the_edit(step, flow, plan):
             message = f"Nothing reads `{step.id}.text`, so what the approver changes is not used. Read it from there on."
             found.append(Finding("NO_EFFECT", message, (*at, "edit")))

@@ -1,9 +1,6 @@
 import json
-import time
+import sys
 
 from words import commonest
 
-text = " ".join(f"word{number * number % 1009}" for number in range(10_000))
-began = time.perf_counter()
-commonest(text, 10)
-print(json.dumps({"ms": round(1000 * (time.perf_counter() - began), 3)}))
+print(json.dumps(commonest(sys.stdin.read(), 10)))

@@ -16,7 +16,7 @@ from pydantic_core import ErrorDetails
 
 from rondel_core.errors import did_you_mean
 from rondel_core.flow.model import OPTIONS_OF_KINDS, STEP_KINDS, BaseStep, Flow, Party
-from rondel_core.flow.parts import Budget, Call, Judge, Judged, Marker
+from rondel_core.flow.parts import Budget, Call, Cases, Judged, Marker
 from rondel_core.planning.plan import Finding, Location
 from rondel_core.text import excerpt
 
@@ -26,7 +26,8 @@ _MODELS: dict[str, type[BaseModel]] = {
     "parties": Party,
     "<marker>": Marker,
     "<judged>": Judged,
-    "judge": Judge,
+    "cases": Cases,
+    "<cases>": Cases,
     "budget": Budget,
     "<called>": Call,
 }
@@ -39,7 +40,7 @@ _EXPECTED = {
     "dict_type": "a mapping of keys to values",
     "model_type": "a mapping of keys to values",
 }
-_LISTS_OF_STEPS = ("steps", "parallel", "then", "else", "propose", "measure")
+_LISTS_OF_STEPS = ("steps", "parallel", "then", "else", "propose", "measure", "confirm")
 _ROUNDS = 6
 
 
@@ -72,7 +73,7 @@ def step_lists(step: dict[str, Any]) -> Iterator[tuple[Location, list[Any]]]:
     for key in ("steps", "parallel", "then", "else"):
         if isinstance(step.get(key), list):
             yield (key,), step[key]
-    for key, inner in product(OPTIONS_OF_KINDS, ("steps", "propose", "measure")):
+    for key, inner in product(OPTIONS_OF_KINDS, ("steps", "propose", "measure", "confirm")):
         if isinstance(step.get(key), dict) and isinstance(step[key].get(inner), list):
             yield (key, inner), step[key][inner]
 

@@ -8,6 +8,7 @@ from typing import Literal
 
 from rondel_core.address import Address
 from rondel_core.billing.usage import Usage
+from rondel_core.optimizing.reserves import Cost
 from rondel_core.text import compact_json
 from rondel_store.billing import spending
 from rondel_store.db.transaction import Json, Transaction, marks
@@ -170,6 +171,17 @@ def prices_from(tx: Transaction, run_id: str, prefix: str) -> list[CallPrice]:
     for child, address in tx.tuples(sql, run_id, len(prefix), prefix):
         prices += [replace(each, path=Address(address).path) for each in prices_under(tx, child)]
     return prices
+
+
+def cost_under(tx: Transaction, run_id: str, path: str) -> Cost:
+    """What the answered calls of the steps inside `path` took. Calls that overlapped count their time once."""
+    starts, *bounds = tx.starting("path", f"{path}/")
+    sums = "SUM(usd), SUM(input_tokens + output_tokens), COUNT(*), SUM(settled_at - at), MAX(settled_at) - MIN(at)"
+    (found,) = tx.tuples(
+        f"SELECT {sums} FROM calls WHERE run_id = ? AND {starts} AND state = 'answered'", run_id, *bounds
+    )
+    usd, tokens, calls, *seconds = (float(each or 0) for each in found)
+    return Cost(usd, tokens, calls, min(seconds))
 
 
 def attempts_at(tx: Transaction, run_id: str, address: str) -> int:

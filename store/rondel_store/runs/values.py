@@ -111,6 +111,8 @@ class Values:
                 ]
             case [refs.SEQUENCE, parts]:
                 return [self.resolve(part) for part in parts]
+            case [refs.JOINED, separator, parts]:
+                return separator.join(filter(None, map(self.resolve, parts)))
             case [refs.TYPED, plain, *_]:
                 return self.resolve(plain)
         return ref

@@ -149,7 +149,7 @@ class Effects:
         """
         variables = place.variables
         task = replace(task, may_reuse=self._start.forked and not variables.diverged, width=place.width)
-        task.budgets = list(place.budgets)
+        task.budgets, task.held_back = list(place.budgets), place.held_back
         variables.diverged = self._start.forked
         try:
             result = await self._recall(task) or await self._schedule(task, f"{place.label}{label}")
@@ -165,6 +165,7 @@ class Effects:
             return await self.run(task, place, label)
         result = await self.run(replace(task, workbench=replace(bench)), place, label)
         bench.files, bench.slowest = result.files or bench.files, max(bench.slowest, result.seconds)
+        bench.seconds += result.seconds
         return result
 
     async def _recall(self, task: RecordedTask[Recorded]) -> Recorded | None:

@@ -10,6 +10,7 @@ from rondel_core.messages.refs import Ref
 from rondel_core.messages.skeleton import EVERYTHING, Node, variable_read_by
 from rondel_core.messages.tasks import FEEDBACK, REASONS, SHADOWING, Deadline, Workbench
 from rondel_core.messages.verdict import Verdict, combine
+from rondel_core.optimizing.reserves import HeldBack
 from rondel_workflows.interpreter.state import Frame, Variables
 
 _FOR_FUNCTIONS = ("input", "iteration", "item", REASONS)
@@ -29,6 +30,7 @@ class Place:
     """The innermost loop and its count, for Temporal's UI."""
     deadline: Deadline | None = None
     budgets: tuple[tuple[int, str], ...] = ()
+    held_back: HeldBack | None = None
     width: int = 1
     public: bool = False
     """Whether the variables set here are the run's own, and so are reported to the store."""

@@ -12,6 +12,7 @@ from rondel_core.messages.endings import Failure, StopReason
 from rondel_core.messages.refs import Ref
 from rondel_core.messages.tasks import TurnTask, Workbench
 from rondel_core.messages.verdict import Verdict, combine
+from rondel_core.optimizing.reserves import Cost
 
 
 @dataclass
@@ -110,6 +111,42 @@ class OptimizeState(LoopState):
 
 
 @dataclass
+class Reading:
+    """What one run of `measure` gave."""
+
+    score: float | None = None
+    is_boolean: bool = False
+    reason: Ref = None
+    """Why its subject cannot be kept, if it cannot."""
+    only_lacks_score: bool = False
+    """That reason has nothing to do with `require`."""
+    has_failed_step: bool = False
+    """A step failed, or a command exited with an error, or one passed on the text of a spoiled file."""
+    measured: dict[str, Ref] = field(default_factory=dict)
+    verdict: Verdict = field(default_factory=Verdict)
+    slowest: float = 0
+    cost: Cost = field(default_factory=Cost)
+
+
+@dataclass
+class Series:
+    """The runs of `measure` on one subject, for one purpose: its samples, or its cases in the order of the race."""
+
+    taken: int = 0
+    scores: list[float] = field(default_factory=list)
+    fault: Ref = None
+    """The `reason` of the first reading that had one."""
+    has_failed_step: bool = False
+    unscored: list[int] = field(default_factory=list)
+    """The positions in `scores` of the cases that got no score, and stand there as wrong."""
+    worst: list[tuple[float, Ref]] = field(default_factory=list)
+    """The cases with the worst scores, each as the proposer would see it."""
+    frame: Frame | None = None
+    """The sample that is being taken, or the block of cases."""
+    block: dict[int, Reading] = field(default_factory=dict)
+
+
+@dataclass
 class TryState:
     """One try of an `optimize`, or its start."""
 
@@ -119,25 +156,45 @@ class TryState:
     identity: Ref = None
     """Equal for tries with the same files or text."""
     commit: Ref = None
+    changed: list[str] = field(default_factory=list)
+    """A digest of each path that it changed."""
     described: Ref = None
     meets: bool = False
-    """`require` held for every sample."""
-    samples: int = 0
-    scores: list[float] = field(default_factory=list)
-    best_scores: list[float] = field(default_factory=list)
-    """Scores of the best try, sampled alternately with this try for comparison."""
+    """`require` has held each time."""
+    own: Series = field(default_factory=Series)
+    rival: Series = field(default_factory=Series)
+    """What it is compared with: the best, measured beside it."""
+    afresh: Series = field(default_factory=Series)
+    spoiled: Series = field(default_factory=Series)
+    by_case: list[float] = field(default_factory=list)
+    """For the start and a try that is kept: the score on every case, in the order of the cases."""
     measured: dict[str, Ref] = field(default_factory=dict)
     slowest: float = 0
+    cost: Cost = field(default_factory=Cost)
     reason: list[Ref] = field(default_factory=list)
     """Why the try is not kept, as pieces of text. Empty while it may still be kept."""
+    withheld: Ref = None
+    """The rest of that reason, which the proposer is not told."""
+    is_behind: bool = False
+    """It has lost only to an earlier score of the best, so it may get another look."""
+    is_ahead: bool = False
+    """Its scores are enough for it to be kept."""
+    is_probed: bool = False
+    is_confirmed: bool = False
     workbench: Workbench | None = None
-    sampling: Frame | None = None
+    confirming: Frame | None = None
     verdict: Verdict = field(default_factory=Verdict)
     """The verdict of the steps that made this try and measured it."""
     diverged: bool = False
     """In a fork: this try has differed from the original run's. The other tries may still reuse their
     samples.
     """
+
+
+@dataclass(frozen=True)
+class CaseList:
+    key: Ref = None
+    count: int = 0
 
 
 @dataclass
@@ -158,12 +215,30 @@ class Search:
     told: Ref = None
     """What the proposer is told of earlier tries."""
     bar: float | None = None
-    """The score that a try must beat: the best try's mean over its latest samples.
+    """The score that a try's first sample must beat: the best try's mean over its latest samples.
 
     Once the best has been sampled again, the samples that got it kept are left out, since they were probably lucky.
     """
+    is_noisy: bool = False
+    calls_models: bool = False
+    is_boolean: bool = False
+    """The scores of the cases are true or false."""
+    tuning: CaseList = field(default_factory=CaseList)
+    held_out: CaseList = field(default_factory=CaseList)
+    gained: float = 0
+    """The sum of the gains for which tries were kept."""
+    noticed: list[list[str]] = field(default_factory=list)
+    """Each is the `changed` of a try whose files `measure` is known to see."""
+    unnoticed: int = 0
+    """How many tries changed only files that `measure` does not see."""
+    confirm_has_run: bool = False
+    suspect: Ref = None
+    last: TryState | None = None
+    """The last comparison. Its `own` is of the best, and its `rival` of the start."""
     spent: Failure | None = None
     """The failure of a budget that ran out in this iteration."""
+    ended_by: Failure | None = None
+    """The failure of the budget that ended the search, or cut its last comparison short."""
 
 
 @dataclass
@@ -195,7 +270,7 @@ class Frame:
     verdict: Verdict = field(default_factory=Verdict)
     """The verdict of the steps inside this one that have ended."""
     workbench: Workbench | None = None
-    """In the frame of a flow with `repo`: its current commit and files."""
+    """In the frame of a flow with `repo`, or of one run of `measure`: its current commit and files."""
     files_before: FilesMark | None = None
     """The files with which the step or the iteration began."""
     checking_first: Frame | None = None

@@ -21,6 +21,7 @@ from rondel_core.messages.results import CheckResult, FunctionResult, TurnResult
 from rondel_core.messages.skeleton import EVERYTHING, LOOP_UNITS, Node
 from rondel_core.messages.tasks import Check, Deadline, FunctionTask
 from rondel_core.messages.verdict import Miss, Verdict, combine
+from rondel_core.optimizing.paths import is_in
 from rondel_workflows.interpreter.effects import Effects
 from rondel_workflows.interpreter.files import go_back_to, note_files_before
 from rondel_workflows.interpreter.interruptions import Failed, Halted, Suspended
@@ -29,7 +30,7 @@ from rondel_workflows.interpreter.state import Frame
 
 Result = TypeVar("Result")
 
-_SELF_TIMED = ("prompt", "call", "shell", "coding_agent", "approval")
+_SELF_TIMED = ("prompt", "judge", "call", "shell", "coding_agent", "approval")
 _LONGEST_PAUSE = 30
 
 
@@ -180,7 +181,8 @@ class Walker:
             self.effects.notes.output = value
 
     def _note(self, node: Node, place: Place, status: StepState, value: Ref = None) -> None:
-        if node.listed:
+        # The steps of a probe are meant to fail, so they are not reported.
+        if node.listed and not is_in("probe", place.path):
             number = place.iteration or 1
             name = node.label.replace("{iteration}", str(number)).replace(
                 "{previous_iteration}", str(number - 1)

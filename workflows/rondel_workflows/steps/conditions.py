@@ -9,10 +9,10 @@ from rondel_core.messages.endings import StopReason
 from rondel_core.messages.refs import Ref
 from rondel_core.messages.results import CheckResult
 from rondel_core.messages.skeleton import Node
-from rondel_core.messages.tasks import REQUEST, SUBJECT, TALK, FunctionTask, TurnTask
+from rondel_core.messages.tasks import REQUEST, SUBJECT, TALK, FunctionTask
 from rondel_workflows.interpreter.place import Place
 from rondel_workflows.interpreter.walker import InlineCheck, Visit
-from rondel_workflows.steps.exchange import exchange
+from rondel_workflows.steps.judging import majority_of, take_votes
 
 
 def inline_check_for(node: Node) -> InlineCheck | None:
@@ -37,9 +37,7 @@ async def verdict_on(
         if test.kind == "judge":
             given |= {SUBJECT: kept, REQUEST: asked or place.read(["input"]).get("input")}
             here = replace(place, path=place.path.step("judge"))
-            fields = visit.effects.step_fields(node, here, test.reads, part, given)
-            judging = TurnTask(**fields, role="judge", position=position)
-            verdict = (await exchange(visit, here, "judge", judging)).verdict or CheckResult()
+            verdict = majority_of(await take_votes(visit, here, test, given, part, position))
         elif test.kind == "call":
             fields = visit.effects.step_fields(node, place, test.reads, part, given | talk_so_far(visit))
             result = await visit.effects.call(

@@ -66,6 +66,8 @@ async def _iterate(visit: Visit, state: RepeatState, body: Frame) -> None:
     place = with_loop_names(visit, place, body, state.iteration - 1, {})
     if state.reasons:
         place = replace(place, built_ins=place.built_ins | {REASONS: state.reasons})
+    if loop.tells_idle:
+        place = replace(place, built_ins=place.built_ins | {"idle": state.idle})
     note = IterationNote(visit.place.path, state.iteration)
     note_files_before(body, place)
     try:
@@ -94,7 +96,7 @@ async def _iterate(visit: Visit, state: RepeatState, body: Frame) -> None:
     state.reasons = check.feedback if loop.tells_reasons and check.feedback != body.value else None
     score, best = check.score, state.best_score
     improved = score is not None and (best is None or goal_of(loop).gain(score, best) > 0)
-    if loop.patience is not None:
+    if loop.patience is not None or loop.tells_idle:
         _count_gain(loop, state, value, score)
     if improved:
         state.best_score, state.best = score, state.previous
@@ -118,7 +120,7 @@ def _count_gain(loop: LoopSkeleton, state: RepeatState, draft: Ref, score: float
     better = not loop.scored or (score is not None and (best is None or goal_of(loop).is_enough(score, best)))
     state.idle = 0 if better and draft not in state.drafts else state.idle + 1
     state.drafts = [*state.drafts[-_DRAFTS_REMEMBERED:], draft]
-    if state.idle >= (loop.patience or 0):
+    if loop.patience is not None and state.idle >= loop.patience:
         state.stop_reason = "stalled"
 
 

@@ -40,7 +40,7 @@ function verdict(found, loop, values) {
   const [first, second] = found.runs;
   const rows = [
     measure("Pass rate", found.pass_rate, (share) => `${(share * 100).toFixed(1)}%`),
-    found.score && measure(`Mean score${found.lower_is_better ? " (lower is better)" : ""}`, found.score, (score) => rounded(Number(score.toPrecision(3)))),
+    found.score && measure(`Mean score${found.lower_is_better ? " (lower is better)" : ""}`, found.score, rounded),
     ["Cost", ["Cost", ...found.costs.map(spend), "–", "–"]],
   ];
   const outcome = (id, item) => [

@@ -81,7 +81,7 @@ function crumbs(under) {
   return [to(null, "Whole run"), parts];
 }
 
-const LEAVES = ["prompt", "shell", "call", "approval", "sleep", "talk"];
+const LEAVES = ["prompt", "shell", "call", "approval", "sleep", "talk", "judge"];
 
 function stepIds(part) {
   if (part === null || typeof part !== "object") return [];

@@ -52,13 +52,18 @@ function show(made) {
 }
 
 function gained(gain, tries) {
-  const scores = gain.score === null || gain.start_score === null ? "" : `The score went from ${rounded(gain.start_score)} to ${rounded(gain.score)}. `;
+  const { score, start_score: start, low, high } = gain.held_out ?? gain;
+  const scores = score === null || start === null ? "" : `The score went from ${rounded(start)} to ${rounded(score)}${gain.held_out ? " on the held-out cases" : ""}. `;
+  const kept = `${tries.filter((made) => made.kept).length} of ${tries.length} ${tries.length === 1 ? "try was" : "tries were"} kept. `;
   return card(
     "What was gained",
     h("p", {},
-      gain.improved ? `${scores}${tries.filter((made) => made.kept).length} of ${tries.length} ${tries.length === 1 ? "try was" : "tries were"} kept. ` : "No try has beaten the start. ",
+      gain.improved ? scores + kept : gain.iteration ? `No gain could be shown. ${kept}` : "No try has beaten the start. ",
+      gain.iteration > 0 && low !== null && `The gain is between ${rounded(low)} and ${rounded(high)} (95% interval). `,
+      gain.evidence && prose(`${gain.evidence} `),
       !gain.meets_require && prose("The best does not meet `require`. "),
       gain.branch && ["The best is on the branch ", h("code", {}, gain.branch), " of ", h("code", {}, gain.repo), `, with ${counted(gain.files_changed, "file")} changed.`]),
+    gain.suspect && h("p", { class: "refusal" }, prose(`Suspect. ${gain.suspect}`)),
     gain.test_settings.length > 0 && h("p", { class: "refusal" }, `It changed files that can configure tests: ${gain.test_settings.join(", ")}.`),
     gain.notes.map((note) => h("p", { class: "muted" }, prose(note))),
   );
