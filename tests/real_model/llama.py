@@ -5,6 +5,8 @@ import json
 import struct
 import subprocess
 import sys
+import urllib.request
+from contextlib import contextmanager
 from pathlib import Path
 
 from platformdirs import user_cache_path
@@ -20,14 +22,40 @@ def server_program():
     return program
 
 
-def model_file():
-    target = FOLDER / f"{MODEL.rpartition('/')[2]}.gguf"
+@contextmanager
+def serving(log, *options, model=MODEL):
+    """Run the server, and yield its base URL."""
+    from support import eventually, free_port
+
+    address = f"http://127.0.0.1:{(port := free_port())}"
+    command = [
+        server_program(),
+        "-m",
+        model_file(model),
+        "--port",
+        str(port),
+        "--seed",
+        "7",
+        "-np",
+        "1",
+        *options,
+    ]
+    with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as server:
+        try:
+            eventually(lambda: urllib.request.urlopen(f"{address}/health").status == 200, OSError)
+            yield f"{address}/v1"
+        finally:
+            server.kill()
+
+
+def model_file(model):
+    target = FOLDER / f"{model.rpartition('/')[2]}.gguf"
     if not target.exists():
         from huggingface_hub import hf_hub_download
 
         FOLDER.mkdir(parents=True, exist_ok=True)
         names = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
-        _convert(*(Path(hf_hub_download(MODEL, name)) for name in names), target.with_suffix(".part"))
+        _convert(*(Path(hf_hub_download(model, name)) for name in names), target.with_suffix(".part"))
         target.with_suffix(".part").replace(target)
     return target
 

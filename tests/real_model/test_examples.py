@@ -2,16 +2,14 @@
 
 import os
 import re
-import subprocess
 import sys
 import time
-import urllib.request
 from collections import Counter
 
 import pytest
 
 from real_model import llama
-from support import EXAMPLES, ROOT, eventually, free_port
+from support import EXAMPLES, ROOT, eventually
 
 pytestmark = [
     pytest.mark.skipif(
@@ -28,30 +26,12 @@ def context():
 
 @pytest.fixture
 def server_log(context, tmp_path, rondel_env, monkeypatch):
-    port, log = free_port(), tmp_path / "llama.log"
-    command = [
-        llama.server_program(),
-        "-m",
-        llama.model_file(),
-        "--port",
-        str(port),
-        "-c",
-        str(context),
-        "-np",
-        "1",
-    ]
     # With the cache off, its log counts every prompt token. The penalty keeps a small model from looping.
-    command += ["--no-cache-prompt", "--seed", "7", "--repeat-penalty", "1.15", "-t", "1"]
-    with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as server:
-        try:
-            eventually(
-                lambda: urllib.request.urlopen(f"http://127.0.0.1:{port}/health").status == 200, OSError
-            )
-            monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{port}/v1")
-            monkeypatch.setenv("RONDEL_MODEL", "smollm2")
-            yield log
-        finally:
-            server.kill()
+    options = ["-c", str(context), "--no-cache-prompt", "--repeat-penalty", "1.15", "-t", "1"]
+    with llama.serving(log := tmp_path / "llama.log", *options) as url:
+        monkeypatch.setenv("OPENAI_BASE_URL", url)
+        monkeypatch.setenv("RONDEL_MODEL", "smollm2")
+        yield log
 
 
 def counted_in(log):
