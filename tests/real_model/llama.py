@@ -34,8 +34,6 @@ def serving(log, *options, model=MODEL):
         model_file(model),
         "--port",
         str(port),
-        "--seed",
-        "7",
         "-np",
         "1",
         *options,

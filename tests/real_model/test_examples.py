@@ -27,7 +27,7 @@ def context():
 @pytest.fixture
 def server_log(context, tmp_path, rondel_env, monkeypatch):
     # With the cache off, its log counts every prompt token. The penalty keeps a small model from looping.
-    options = ["-c", str(context), "--no-cache-prompt", "--repeat-penalty", "1.15", "-t", "1"]
+    options = ["-c", str(context), "--seed", "7", "--no-cache-prompt", "--repeat-penalty", "1.15", "-t", "1"]
     with llama.serving(log := tmp_path / "llama.log", *options) as url:
         monkeypatch.setenv("OPENAI_BASE_URL", url)
         monkeypatch.setenv("RONDEL_MODEL", "smollm2")

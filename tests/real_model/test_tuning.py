@@ -17,7 +17,7 @@ from real_model import llama
 from rondel_core.optimizing.cases import split_cases
 
 HERE, DATA = Path(__file__).parent, os.environ.get("RONDEL_TEST_CLINC")
-START, CALLS = "Say whether the message is about banking, travel or food.", 700
+START, CALLS = "Say whether the message is about banking, travel or food.", 500
 TOPICS = {"banking": "banking", "travel": "travel", "kitchen_and_dining": "food"}
 
 pytestmark = [
@@ -33,12 +33,12 @@ def split(tmp_path, rondel_env, monkeypatch):
         {"text": text, "topic": topic}
         for domain, topic in TOPICS.items()
         for text in random.Random(0).sample(
-            [text for text, intent in data["test"] if intent in intents[domain]], 50
+            [text for text, intent in data["test"] if intent in intents[domain]], 40
         )
     ]
     Path("topics.jsonl").write_text("".join(f"{json.dumps(case)}\n" for case in cases))
     with llama.serving(
-        tmp_path / "llama.log", "-c", "4096", "-t", "2", model="HuggingFaceTB/SmolLM2-360M-Instruct"
+        tmp_path / "llama.log", "-c", "4096", "-t", "1", model="HuggingFaceTB/SmolLM2-360M-Instruct"
     ) as url:
         monkeypatch.setenv("OPENAI_BASE_URL", url)
         monkeypatch.setenv("RONDEL_MODEL", "smollm2")

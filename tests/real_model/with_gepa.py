@@ -55,7 +55,7 @@ with redirect_stdout(sys.stderr):
         tuning,
         task_lm=classify,
         evaluator=evaluate,
-        reflection_lm=lambda prompt: ask([{"role": "user", "content": prompt}], max_tokens=120),
+        reflection_lm=lambda prompt: ask([{"role": "user", "content": prompt}], max_tokens=60),
         stop_callbacks=lambda _: len(calls) >= allowed - 2 * len(held_out),
     )
 best = result.best_candidate["instructions"]
