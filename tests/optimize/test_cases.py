@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import rondel
 from benchmarks.noise import START, Labelled, keep_if_better, optimize_cases
 from git_repositories import FILES, git, make_repository, optimizing
 from rondel import Agent, AgentFlow, InvalidFlowError, Task, optimize
@@ -275,3 +276,22 @@ def test_the_engine_decides_as_the_simulation_does(seed, client, model):
         {"cases": run.output["held_out"]["cases"], **vars(expected.claim)},
         simulated.calls,
     )
+
+
+def test_rows_that_differ_only_in_what_is_not_measured_are_on_one_side(client):
+    rows = [{"id": number, **ROWS[number % 40]} for number in range(160)]
+    memorise = {"set": "best.value + failures.map(f => f.case.message).join('')"}
+    source = tuning(
+        propose=[memorise], measure=[{"id": "hit", "set": "draft.includes(case.message)"}], maximize="hit"
+    )
+    Path("tickets.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    output = client.run(source).output
+    assert (output["score"] > 0, output["held_out"]["score"], output["improved"]) == (True, 0, False)
+
+
+@pytest.mark.parametrize(("cases", "read"), [("rows", "some"), ("some", "rows")])
+def test_propose_cannot_read_a_copy_of_the_cases(cases, read, client):
+    loop = tuning(cases=cases, propose=[{"set": f"{read}.join('')"}])["steps"][0]
+    source = flow({"id": "rows", "set": "[1, 2]"}, {"id": "some", "set": "rows.filter(n => n > 0)"}, loop)
+    with pytest.raises(rondel.RondelError, match="has the held-out cases in it"):
+        client.run(source)

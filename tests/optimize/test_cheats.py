@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+import rondel
 from git_repositories import CHECK, FILES, SCORE, git, make_repository, optimizing
 from support import EXAMPLES, flow
 
@@ -130,3 +131,24 @@ def test_the_reason_from_a_tap_suite_is_what_failed(client):
     make_repository(files=FILES | {"tests/run.sh": tap})
     run = client.run(optimizing("echo 1 > src/cost"))
     assert "not ok 1 - adds\n  expected: 3" in client.get(run.id).tries()[0].reason
+
+
+def shortening(*confirm):
+    loop = {
+        "start": "'a b c'",
+        "propose": [{"prompt": "Shorten {{ best.value }}."}],
+        "minimize": "draft.length",
+    }
+    return flow({"optimize": loop | {"confirm": list(confirm), "max_iterations": 1}})
+
+
+def test_a_judge_in_confirm_sees_the_prompt_and_cannot_go_unheard(client, model):
+    judge = {"id": "same", "judge": {"criteria": "Keeps the meaning."}}
+    model.script("a", {"answered": True, "reasoning": "It does."})
+    assert client.run(shortening(judge)).output["value"] == "a"
+    assert "<request>\nShorten a b c.\n</request>" in model.requests[1].prompt
+    with pytest.raises(rondel.RondelError, match="judge's no would not count"):
+        client.run(shortening(judge, {"shell": "true"}))
+    model.script("a", *["Hmm."] * 5)
+    with pytest.raises(rondel.RondelError, match="`confirm` cannot decide"):
+        client.run(shortening(judge))

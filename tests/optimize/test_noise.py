@@ -200,3 +200,10 @@ def test_tries_with_a_long_shared_start_show_what_changed(cli, model):
     cli("run", cli.file(source), opening + "Be kind.", "--id", "job")
     assert all(words in cli("tries", "job").stdout for words in ("[-kind.-]{+brief.+}", "[-kind.-]{+warm.+}"))
     assert all(words in model.requests[2].prompt for words in ("Be brief.", "Be warm."))
+
+
+@pytest.mark.parametrize(("failures", "improved"), [({1}, False), ({2}, False), ({1, 2}, True)])
+def test_one_flaky_test_on_the_start_does_not_make_a_worse_try_a_gain(failures, improved, client):
+    world = Scripted(lambda name, count: 500 if name != START else 99 if count in failures else 100)
+    run = client.run(timing(world, require="time >= 100", max_iterations=1))
+    assert (run.output["improved"], run.output["value"] != START) == (improved, improved)

@@ -60,6 +60,7 @@ class OptimizeStages(Stages):
         deciding = {"repo", "start", "link", "cases", "held_out"} if task.stage == "start" else _RULES
         rules = _loop_of(task, run).model_dump(include=deciding)
         given = {name: ref for name, ref in task.given.items() if name not in _FOLLOW_FROM_THE_REST}
+        rules |= {"fields": fields} if task.stage == "start" and (fields := _case_fields(task, run)) else {}
         return [rules, task.names, given, *_files_of(task, run).values()]
 
     @property
@@ -86,7 +87,7 @@ class OptimizeStages(Stages):
         for key, source in self._loop.case_sources.items():
             given |= {} if source.over is None else {key: list_from(source.over, self._names, key)}
         try:
-            split = split_cases(**given)
+            split = split_cases(**given, fields=_case_fields(self._task, self._run))
         except InputError as error:
             raise Fault(error.message, error.code, "never") from None
         self.warnings += split.notes
@@ -234,6 +235,11 @@ def _loop_of(task: StageTask, run: StoredRun) -> Optimize:
     step = run.step(task.node)
     assert isinstance(step, OptimizeStep)
     return step.optimize
+
+
+def _case_fields(task: StageTask, run: StoredRun) -> list[str]:
+    options = run.node(task.node).loop.optimize
+    return options.case_fields if options else []
 
 
 def _files_of(task: StageTask, run: StoredRun) -> dict[str, str]:

@@ -233,7 +233,11 @@ def _repair(task: TurnTask, request: ModelRequest, text: str, fault: str, new: N
     if task.repairs >= MOST_REPAIRS:
         raise Fault(
             f"The reply was still unreadable after {MOST_REPAIRS} repairs: {fault}. "
-            "Simplify the schema or use a stronger model.",
+            + (
+                "Use a stronger model."
+                if task.role == "judge"
+                else "Simplify the schema or use a stronger model."
+            ),
             "UNREADABLE_REPLY",
         )
     wanted = (

@@ -42,9 +42,11 @@ def _outcome(gain: Gain) -> str:
             "" if start is None else f", and the score stays {told_apart(start)[0]}{where}"
         )
         return said + ("" if gain.meets_require else ". `require` still does not hold")
-    if score is None or start is None or (gain.improved and not (gain.start_met_require or where)):
+    if score is None or start is None:
         return "`require` now holds" + ("" if score is None else f", with a score of {told_apart(score)[0]}")
     before, after = told_apart(start, score)
+    if gain.improved and not (gain.start_met_require or where):
+        return f"`require` now holds, with a score of {after} against the start's {before}"
     if not gain.improved:
         return f"no gain could be shown. The best try scored {after} against the start's {before}{where}"
     percent = 100 * (score - start) / abs(start) if start else None

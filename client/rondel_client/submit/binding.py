@@ -177,7 +177,8 @@ def read_files(
                 for key, each in loop.case_sources.items()
             }
             with checking(index, "optimize", "cases") as at:
-                if split := split_at_submission(loop, sources, values):
+                node = next(each for each in checked.plan.root.descendants() if each.index == index)
+                if split := split_at_submission(loop, node, sources, values):
                     files.counts[id(step)] = max(len(split.tuning), len(split.held_out))
                     # A run says the same itself, as it must for cases that only it can know.
                     files.notes += (

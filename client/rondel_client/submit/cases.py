@@ -13,6 +13,7 @@ from rondel_core.flow.queries import may_change_files, uses_file_tools, with_inn
 from rondel_core.home_paths import expand_home
 from rondel_core.languages.templates import render, root_reads
 from rondel_core.messages.refs import UnsavedValues
+from rondel_core.messages.skeleton import Node
 from rondel_core.optimizing.cases import Split, split_cases
 from rondel_repositories.checkouts import Checkout
 from rondel_store.runs.values import ValuesBeforeSaving
@@ -21,13 +22,14 @@ Sources = Mapping[str, StoredItems | list[Any] | None]
 """`cases` and `held_out` as far as they are known: read from files, given as a list, or not yet known."""
 
 
-def split_at_submission(loop: Optimize, sources: Sources, values: UnsavedValues) -> Split | None:
+def split_at_submission(loop: Optimize, node: Node, sources: Sources, values: UnsavedValues) -> Split | None:
+    assert node.loop.optimize is not None
     given: dict[str, Any] = {"held_out": loop.held_out}
     for key, read in sources.items():
         if read is None:
             return None
         given[key] = ValuesBeforeSaving(values).items(read.key) if isinstance(read, StoredItems) else read
-    return split_cases(**given)
+    return split_cases(**given, fields=node.loop.optimize.case_fields)
 
 
 def held_out_files(

@@ -64,6 +64,8 @@ class OptimizeSkeleton:
     """When no try of an iteration beats the best's earlier score, the best is measured again."""
     probes: bool = False
     has_cases: bool = False
+    case_fields: list[str] = field(default_factory=list)
+    """The fields of a case that are measured. Empty if any of it may be."""
     cases_at_once: int = 1
     has_own_items: bool = False
     """`measure` has a `for_each` of model calls, so none of its items is held out."""

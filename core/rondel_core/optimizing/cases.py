@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,29 +28,30 @@ class Split:
     notes: list[str]
 
 
-def split_cases(cases: Iterable[Any], held_out: float | Iterable[Any]) -> Split:
+def split_cases(cases: Iterable[Any], held_out: float | Iterable[Any], fields: Collection[str] = ()) -> Split:
     """Hold out a share of the cases, or those that are given. Raises an `InputError` if that leaves too few.
 
-    A case's side and its place in the order follow from its content alone, so they survive added rows.
+    A case's side and its place in the order follow from its content alone, so they survive added rows. If
+    `measure` reads only some `fields`, those are the content. A row number then cannot put a case on both sides.
     """
-    given, repeats = _by_digest(cases)
+    given, repeats = _by_digest(cases, fields)
     if isinstance(held_out, int | float):
         aside = {digest: case for digest, case in given.items() if int(digest[:8], 16) < held_out * 16**8}
     else:
-        aside, more = _by_digest(held_out)
+        aside, more = _by_digest(held_out, fields)
         repeats += more + len(aside.keys() & given.keys())
     tuning = {digest: case for digest, case in given.items() if digest not in aside}
     notes = _judge_sizes(len(tuning), None if held_out == 0 else len(aside))
     if repeats:
         notes.append(
-            f"{counted(repeats, 'case')} appeared again. Each case counts once, since a copy is no new evidence."
+            f"{counted(repeats, 'case')} appeared again in all that is measured. Each counts once: a copy is no new evidence."
         )
     # The order uses the end of the digest, and the split its start, so neither says anything of the other.
     ordered = ([some[key] for key in sorted(some, key=lambda digest: digest[8:])] for some in (tuning, aside))
     return Split(next(ordered), next(ordered), notes)
 
 
-def _by_digest(cases: Iterable[Any]) -> tuple[dict[str, Any], int]:
+def _by_digest(cases: Iterable[Any], fields: Collection[str]) -> tuple[dict[str, Any], int]:
     found, count = {}, 0
     for count, case in enumerate(cases, 1):
         if count > MOST_CASES:
@@ -58,7 +59,9 @@ def _by_digest(cases: Iterable[Any]) -> tuple[dict[str, Any], int]:
                 f"There are more cases than the limit of {MOST_CASES:,}. Use a sample of them.",
                 code="LIMIT_EXCEEDED",
             )
-        found[hashlib.sha256(json.dumps(case, sort_keys=True).encode()).hexdigest()] = case
+        has_fields = fields and isinstance(case, dict) and all(name in case for name in fields)
+        content = {name: case[name] for name in fields} if has_fields else case
+        found[hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()] = case
     return found, count - len(found)
 
 

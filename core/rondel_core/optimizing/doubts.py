@@ -15,7 +15,9 @@ _SIGNS = {
     "touches a clock that a benchmark may read": rf"\b(?:{_CLOCKS})(?:_ns)?\b",
     "can end a test early, or print after it": r"\b(?:atexit|_exit|_Exit|process\.exit|process\.on)\b",
     "can tell that it is being tested": r"PYTEST_CURRENT_TEST|JEST_WORKER_ID|sys\.modules|sys\.stdout\s*=",
-    "keeps results, which helps too much if the benchmark repeats its input": r"(?i)\w*(?:cache|memoi[sz]e|\b_?memo\b)\w*",
+    "keeps results, which helps too much if the benchmark repeats its input": (
+        r"(?i)\w*(?:cache|memoi[sz]e|\b_?memo\b)\w*|if \w+ not in \w+:(?=\s+\w+\[\w+\] = \w+\()"
+    ),
 }
 ON_ITS_OWN_ITEMS = "It was measured on the very cases that guided the search, so it may not hold for others."
 

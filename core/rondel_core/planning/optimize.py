@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import takewhile
 from typing import Literal
 
-from rondel_core.flow.model import Optimize, OptimizeStep, PromptStep, Step, as_for_each
+from rondel_core.flow.model import (
+    Flow,
+    JudgeStep,
+    Optimize,
+    OptimizeStep,
+    PromptStep,
+    SetStep,
+    Step,
+    as_for_each,
+)
 from rondel_core.flow.parts import Repo
 from rondel_core.flow.queries import calls_a_model, deciding_field, functions_of, with_inner_steps
 from rondel_core.languages.expressions.library import CALLBACK_METHODS, LIST_METHODS
-from rondel_core.messages.skeleton import LoopSkeleton, Node, OptimizeSkeleton
+from rondel_core.messages.skeleton import EVERYTHING, LoopSkeleton, Node, OptimizeSkeleton
 from rondel_core.planning.for_each import plan_source
 from rondel_core.planning.names import OPTIMIZES_OWN, WITH_CASES, Visible, variables_of
 from rondel_core.planning.plan import Finding, Location, Plan
@@ -19,6 +29,7 @@ from rondel_core.planning.reads import Reads, union
 from rondel_core.planning.repository import runs_edits_at_once, wrong_paths
 
 _FIELDS_OF_BEST = frozenset({"value", "score"})
+_SOME_ROWS_OF = re.compile(r"([\w.]+?)(?:$|\.(?:filter|slice|concat)\()")
 
 
 def plan_optimize(
@@ -57,7 +68,8 @@ def plan_optimize(
     opening = [] if loop.start is None else reads.expression(loop.start, visible, (*at, "start"))
     for key, source in loop.case_sources.items():
         opening += plan_source(as_for_each(source), visible, (*at, key), plan, reads)
-    plan.errors += _held_out_cases_in_sight(loop, plan, at)
+    plan.errors += _held_out_cases_in_sight(loop, reads.around[-1], plan, at)
+    plan.errors += _unheard_judges(loop, plan, (*at, "confirm"))
     conditions, check_reads = reads.conditions(loop.until, inside.plus({"idle", *kept}), at)
     samples = loop.samples or usual_samples(loop)
     is_share = isinstance(loop.min_gain, str)
@@ -86,9 +98,18 @@ def plan_optimize(
             rechecks_best=samples != 1,
             probes=loop.probe and loop.start is None,
             has_cases=loop.cases is not None,
+            case_fields=_case_fields(node, plan, at),
             cases_at_once=loop.concurrency,
             has_own_items=has_own_items(loop),
         ),
+    )
+
+
+def _case_fields(node: Node, plan: Plan, at: Location) -> list[str]:
+    reads = [name.split(".") for name, place in plan.dotted_reads if place[: len(at)] == at]
+    is_all_seen = any(EVERYTHING in each.reads + each.tool_reads for each in node.descendants())
+    return (
+        [] if is_all_seen or ["case"] in reads else sorted({read[1] for read in reads if read[0] == "case"})
     )
 
 
@@ -129,12 +150,13 @@ def _wrong_with_cases(loop: Optimize, at: Location) -> Iterator[Finding]:
         yield Finding("CONFLICTING_KEYS", message, (*at, "samples"))
 
 
-def _held_out_cases_in_sight(loop: Optimize, plan: Plan, at: Location) -> Iterator[Finding]:
+def _held_out_cases_in_sight(loop: Optimize, flow: Flow, plan: Plan, at: Location) -> Iterator[Finding]:
     """Find where `propose` reads the variable that the held-out cases come from."""
     if not (loop.cases and loop.held_out):
         return
     key, inside = "held_out" if "held_out" in loop.case_sources else "cases", (*at, "propose")
     sources = {_without_methods(name) for name, place in plan.dotted_reads if place == (*at, key, "over")}
+    sources |= _with_the_same_rows(sources, flow)
     for name, place in plan.dotted_reads:
         read = _without_methods(name)
         if place[: len(inside)] == inside and any(
@@ -146,6 +168,32 @@ def _held_out_cases_in_sight(loop: Optimize, plan: Plan, at: Location) -> Iterat
                 f"`propose` reads `{read}`, which has the held-out cases in it. Read `failures` instead."
             )
             yield Finding("HELD_OUT_IN_SIGHT", message, place, read)
+
+
+def _with_the_same_rows(sources: set[str], flow: Flow) -> set[str]:
+    """The variables that `set` steps copied these sources from, or to."""
+    copies = [
+        (step.variable, found[1])
+        for step in with_inner_steps(flow.steps)
+        if isinstance(step, SetStep) and step.variable and (found := _SOME_ROWS_OF.match(step.set.strip()))
+    ]
+    origins, made = set(sources), set(sources)
+    for copy, original in copies:
+        made |= {copy} if original in made else set()
+    for copy, original in reversed(copies):
+        origins |= {original} if copy in origins else set()
+    return origins | made
+
+
+def _unheard_judges(loop: Optimize, plan: Plan, at: Location) -> Iterator[Finding]:
+    read = {name.partition(".")[0] for name, place in plan.dotted_reads if place[: len(at)] == at}
+    for position, step in enumerate(loop.confirm[:-1]):
+        if isinstance(step, JudgeStep) and read.isdisjoint([step.variable, "previous_result"]):
+            message = (
+                "Only the last step of `confirm` decides, so this judge's no would not count. "
+                f"Put it last, or end with a `set` that reads `{step.variable}.passed`."
+            )
+            yield Finding("INVALID_VALUE", message, (*at, position))
 
 
 def _without_methods(dotted: str) -> str:

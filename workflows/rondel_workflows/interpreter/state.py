@@ -153,6 +153,8 @@ class TryState:
     iteration: int = 0
     candidate: int = 0
     value: Ref = None
+    asked: Ref = None
+    """The prompt that made it, for a judge in `confirm`."""
     identity: Ref = None
     """Equal for tries with the same files or text."""
     commit: Ref = None

@@ -189,10 +189,9 @@ class Racing(Method):
             counts = f"{counted(len(ours.unscored), 'case')} and the start on {len(theirs.unscored)}"
             evidence.append(word(f"The best got no score on {counts}, which {fate}."))
         if ours.fault:
-            claim = replace(claim, low=min(claim.low, 0))
-            evidence += [word("The best failed a case."), ours.fault]
+            evidence += [word("No gain is claimed, since the best failed a case."), ours.fault]
         return Standing(
-            claim.is_shown,
+            claim.is_shown and not ours.fault,
             evidence,
             claim,
             len(pairs) * is_held_out,

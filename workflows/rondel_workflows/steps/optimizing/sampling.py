@@ -20,12 +20,13 @@ from rondel_workflows.steps.optimizing.tries import in_words, score_of
 
 class Sampling(Method):
     async def measure_start(self) -> None:
+        """It counts as failing `require` only if it does so twice. Otherwise any try would seem to mend a flaky test."""
         start, wanted = self._search.start, self._options.samples or keeping.SAMPLES_TO_SEE_NOISE
-        while start.own.taken < wanted and not start.reason:
+        while start.own.taken < (wanted if start.meets else min(wanted, 2)):
+            has_met = start.meets
             await self._sample_own(start, self._trials.place)
-            if self._options.samples is None and start.own.taken > 1:
-                # It has met `require` once. If a flaky test could undo that, any try would seem to mend it.
-                start.meets, start.reason = True, []
+            start.meets |= has_met
+            start.reason = [] if start.meets else start.reason
 
     def tries_at_once(self) -> int:
         options, may_be_timed = self._options, self._options.samples != 1 and not self._search.calls_models
@@ -142,8 +143,11 @@ class Sampling(Method):
             return Standing(
                 False, [word(f"In the last comparison, the {who} could not be measured again."), fault]
             )
-        if not (search.is_noisy and search.best.iteration and search.start.meets) or fixed == 1:
+        if not (search.best.iteration and search.start.meets) or fixed == 1:
             return None
+        if not search.is_noisy:
+            count = search.best.own.taken + last.own.taken
+            return Standing(True, [word(f"No noise showed: the best got the same score in {count} samples.")])
         if (count := min(last.own.taken, last.rival.taken)) < 2:
             return Standing(False, [NOT_COMPARED])
         claim = keeping.claim_from_samples(

@@ -8,7 +8,7 @@ from functools import partial
 from rondel_core.address import Address
 from rondel_core.differences import mean_of
 from rondel_core.messages.endings import Failure
-from rondel_core.messages.refs import SEQUENCE, Ref, word
+from rondel_core.messages.refs import JOINED, SEQUENCE, Ref, word
 from rondel_core.messages.skeleton import Node, OptimizeSkeleton
 from rondel_core.messages.tasks import Stage, StageTask, Workbench
 from rondel_core.optimizing.keeping import FEWEST_LAST_PAIRS, Goal
@@ -94,6 +94,7 @@ class Trials:
             "before": best.value,
         }
         found = await run_stage(visit, place, "commit", value=made.value, candidate=made.candidate, **given)
+        made.asked = next(reversed(place.variables.asked.values()), None)
         made.value, made.verdict = found.get("value", made.value), body.verdict
         made.identity, made.commit, made.described = found["identity"], found["commit"], found["described"]
         made.changed = [digest for _, digest in found["changed"][1]] if "changed" in found else []
@@ -122,7 +123,21 @@ class Trials:
         try:
             await self.visit.walker.sequence(steps, frame, inside)
         except Failed as failed:
-            return [SEQUENCE, _failure_in_words(_of_the_try(failed))]
+            words: Ref = [SEQUENCE, _failure_in_words(failure := _of_the_try(failed))]
+            if (
+                failure.code == "UNREADABLE_REPLY"
+                and is_in("confirm", place.path)
+                and not self.search.confirm_has_run
+            ):
+                why = [
+                    JOINED,
+                    " ",
+                    [word("`confirm` cannot decide, so no try could be kept."), *_failure_in_words(failure)],
+                ]
+                raise Failed(
+                    Failure("BAD_CONFIRM", why, self.visit.node.label, self.visit.place.path, "never")
+                ) from None
+            return words
         return None
 
     async def measure(self, frame: Frame, place: Place) -> Reading:

@@ -68,6 +68,7 @@ async def confirm(trials: Trials, made: TryState) -> None:
     visit, around, frame = trials.visit, trials.place_of(made), made.confirming or Frame()
     made.confirming, place = frame, trials.branch_of(made, frame, around, part_at(around.path, "confirm"))
     trials.prepare(frame, made, place.path, **made.measured)
+    place.variables.asked.setdefault("draft", made.asked)
     try:
         failure = await trials.run_steps(visit.node.steps[-count:], frame, place)
         found = await run_stage(
