@@ -137,7 +137,8 @@ def shortening(*confirm):
     loop = {
         "start": "'a b c'",
         "propose": [{"prompt": "Shorten {{ best.value }}."}],
-        "minimize": "draft.length",
+        "measure": [{"id": "n", "set": "draft.length"}],
+        "minimize": "n",
     }
     return flow({"optimize": loop | {"confirm": list(confirm), "max_iterations": 1}})
 
