@@ -77,7 +77,14 @@ def main(arguments: list[str]) -> None:
         call(BIN / "python", "-m", "benchmarks", *rest, PYTHONDONTWRITEBYTECODE="")
     elif job == "test-crashes":
         install("[dev]")
-        call(BIN / "pytest", "-s", "tests/crash/test_matrix.py", *rest, RONDEL_TEST_KILLS="all")
+        call(
+            BIN / "pytest",
+            "-s",
+            "tests/crash/test_matrix.py",
+            "tests/crash/test_batches.py",
+            *rest,
+            RONDEL_TEST_KILLS="all",
+        )
     else:
         install()
         os.execv(BIN / "rondel", ["rondel", job, *rest])

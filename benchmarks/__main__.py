@@ -6,7 +6,7 @@ import argparse
 import platform
 from importlib.metadata import version
 
-from benchmarks import alone, batches, gateway, growth, noise, page, repository, side_by_side, team
+from benchmarks import alone, batches, economy, gateway, growth, noise, page, repository, side_by_side, team
 from benchmarks.rig import Rig
 
 BENCHMARKS = {
@@ -23,6 +23,7 @@ BENCHMARKS = {
     "noise": noise.simulate,
     "sandbox": repository.sandbox,
     "batches": batches.sizes,
+    "economy": economy.batches,
     "page": page.opening,
     "team": team.sizing,
 }

@@ -65,6 +65,7 @@ class AsyncRun:
         *,
         detach: bool = False,
         max_wait: str | float | None = None,
+        economy: str | float | None = None,
         replay: bool | None = None,
         strict: bool | None = None,
         compact: bool = False,
@@ -79,7 +80,7 @@ class AsyncRun:
         code, and say what is replayed to it.
         """
         options = ResumeOptions(
-            max_wait, replay, strict, compact, drop_last, allow_differing, allow_changed_files
+            max_wait, replay, strict, compact, drop_last, allow_differing, allow_changed_files, economy
         )
         if detach:
             return await self._service.control.resume(self.id, options)
@@ -103,8 +104,13 @@ class AsyncRun:
         return self._service.following.events(self.id, after, event_types(types), steps)
 
     async def cancel(self) -> RunStatus:
-        """Close the calls in flight and send no more. The transcript and the bill are kept."""
-        return await self._service.control.cancel(self.id)
+        """Close the calls in flight and send no more. The transcript and the bill are kept.
+
+        If the run has a provider's batch, this waits until that is cancelled and billed, which can take minutes.
+        """
+        await self._service.control.cancel(self.id)
+        await self._runner.settle_batches(self.id)
+        return await self.status()
 
     async def approve(
         self,
@@ -131,6 +137,10 @@ class AsyncRun:
 
     async def unpause(self) -> RunStatus:
         return await self._service.control.unpause(self.id)
+
+    async def hurry(self) -> RunStatus:
+        """Stop waiting for providers' batches. Finished answers are kept, and the rest go as usual."""
+        return await self._service.control.hurry(self.id)
 
     async def steer(self, text: str) -> RunStatus:
         """Add a note to the next turn's prompt, once."""
@@ -173,6 +183,7 @@ class AsyncRun:
     async def delete(self) -> None:
         """Remove the run's text. Its costs and scores stay, and so do its forks."""
         await self._service.control.delete(self.id)
+        await self._runner.settle_batches(self.id)
 
     @overload
     async def fork(

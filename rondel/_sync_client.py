@@ -55,6 +55,7 @@ class Run:
         *,
         detach: bool = False,
         max_wait: str | float | None = None,
+        economy: str | float | None = None,
         replay: bool | None = None,
         strict: bool | None = None,
         compact: bool = False,
@@ -72,6 +73,7 @@ class Run:
             self._run.resume(
                 detach=detach,
                 max_wait=max_wait,
+                economy=economy,
                 replay=replay,
                 strict=strict,
                 compact=compact,
@@ -125,6 +127,10 @@ class Run:
 
     def unpause(self) -> RunStatus:
         return self._portal().call(self._run.unpause())
+
+    def hurry(self) -> RunStatus:
+        """Stop waiting for providers' batches. Finished answers are kept, and the rest go as usual."""
+        return self._portal().call(self._run.hurry())
 
     def steer(self, text: str) -> RunStatus:
         """Add a note to the next turn's prompt, once."""

@@ -115,6 +115,19 @@ CASES = flow(
     }
 )
 """Its first try is dropped and its second kept. A new best is measured afresh, so some requests are made twice."""
+IN_BATCHES = {
+    name: flow(
+        {
+            "for_each": {
+                "over": [1, 2, 3, 4],
+                "steps": [{"prompt": f"{{{{ input }}}} {name} {step} {{{{ item }}}}"} for step in "ab"],
+            }
+        }
+    )
+    | {"name": name}
+    for name in ("batched", "hurried", "unanswered")
+}
+"""A `hurried` one's batch ends only when it is cancelled. The creation of an `unanswered` one's gets no reply."""
 TASKS = ("one", "two", "hard", "idle", "five", "six")
 PLAN = working(
     {"prompt": "{{ input }} task {{ item.text }} #{{ iteration }}", "tools": ["run_command"]},

@@ -52,7 +52,7 @@ _LONGEST_WAIT_FOR_A_FUNCTION = 5
 class Activities:
     def __init__(self, context: WorkerContext) -> None:
         self._context = context
-        self._endpoints, self._gateway = Endpoints(context.worker_id.rpartition("/")[2]), Gateway()
+        self.endpoints, self._gateway = Endpoints(context.worker_id.rpartition("/")[2]), Gateway()
         self.in_flight = WorkInFlight()
 
         self._mcp_servers = McpServers(context.settings)
@@ -73,15 +73,15 @@ class Activities:
         await self.in_flight.close()
         await self._gateway.close()
         await self._mcp_servers.close()
-        await self._endpoints.close()
+        await self.endpoints.close()
 
     async def turn(self, task: TurnTask) -> TurnResult | NoResult | RetryAfter:
-        do = partial(take_turn, self._context, self._endpoints, task)
+        do = partial(take_turn, self._context, self.endpoints, task)
         ended = await self._refusal(task) or await self.in_flight.join(task, do)
         return await with_verdict(self._context, task, ended) if isinstance(ended, TurnResult) else ended
 
     async def call(self, task: FunctionTask) -> FunctionResult | NoResult | RetryAfter:
-        meter_for = partial(StepMeter, self._context, self._gateway, self._endpoints)
+        meter_for = partial(StepMeter, self._context, self._gateway, self.endpoints)
         do = partial(run_call, self._context, meter_for, self._mcp_servers, task)
         return await self._refusal(task) or await self.in_flight.join(task, do)
 

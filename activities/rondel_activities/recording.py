@@ -13,6 +13,7 @@ from rondel_core.messages.tasks import FinishTask, RecordTask
 from rondel_core.optimizing.paths import is_in
 from rondel_repositories.tidying import remove_copies
 from rondel_store import Transaction
+from rondel_store.billing import batches
 from rondel_store.runs import approvals, clocks, events, exchanges, parked, results, runs, values
 
 
@@ -44,6 +45,8 @@ async def record(context: WorkerContext, task: RecordTask) -> RecordResult | NoR
             parked.save(tx, task.run, *task.save_piece)
         if task.load_piece is not None:
             return RecordResult(piece=parked.load(tx, task.run, task.load_piece))
+        if task.send_batches:
+            return RecordResult(awaits_batches=batches.send_gathered(tx, task.run))
         if task.waiting is not None:
             approvals.mark_awaited(tx, task.run, task.waiting)
         if task.collect is None:

@@ -197,8 +197,12 @@ class Foreground:
             if loop.note and not Address(loop.path).is_in_loop:
                 self.say(loop.note)
             if loop.items and (projected := loop.items.projected_usd) is not None:
-                usd = round(projected, 2 if projected >= 1 else 6).normalize()
-                whole = f"All {loop.items.available:,} items would cost about {wording.dollars(usd)}"
+                low, high = loop.items.projected_low_usd, loop.items.projected_high_usd
+                whole = (
+                    f"All {loop.items.available:,} items would cost about {wording.rough_dollars(projected)}"
+                )
+                if low is not None and high is not None:
+                    whole += f", and {wording.rough_dollars(low)} to {wording.rough_dollars(high)} if these are typical"
                 self.say(f"{whole}. To do the rest, reusing these: rondel fork {run.id}")
         for line in wording.unsent_steers(run):
             self.say(f"The steer {line}")

@@ -45,6 +45,12 @@ MaxWait = Annotated[
         "--max-wait", metavar="DURATION", help="Wait this long for an outage or a quota to pass, such as 8h."
     ),
 ]
+Economy = Annotated[
+    str | None,
+    typer.Option(
+        "--economy", metavar="8h|07:00|off", help="Let answers take until then, at about half the price."
+    ),
+]
 LoopId = Annotated[
     str | None, typer.Option("--loop", metavar="ID", help="Which loop, if the flow has several.")
 ]

@@ -42,6 +42,9 @@ class Items(ReadModel):
     """How many there were before any `limit`."""
     projected_usd: Money | None
     """With a `limit`: what all of them would cost, at the rate of those done."""
+    projected_low_usd: Money | None = None
+    projected_high_usd: Money | None = None
+    """An interval around that, if the items that were done are like the rest. It takes two of them."""
     checked: int = 0
     """Items that had a check, whether or not it held."""
     unchecked: int = 0
@@ -118,8 +121,16 @@ class BatchPreview(ReadModel):
     """With `reuse`: the items that are new or changed, or that the other run did not finish."""
 
 
+class Estimate(ReadModel):
+    """What a run can cost if no step fails. Either bound is null if it cannot be known."""
+
+    least_usd: Money | None
+    most_usd: Money | None
+
+
 class DryRun(ReadModel):
     flow: str
+    estimate: Estimate
     batches: list[BatchPreview]
     change: str | None
     """With `reuse`: the first thing found, apart from the items, that differs from the other run."""
@@ -320,7 +331,7 @@ class CostSummary(ReadModel):
     unpriced_calls: int
     unconfirmed_calls: int
     saved_usd: Money = Decimal(0)
-    """What caching saved. Below zero where writes were never read."""
+    """What caching and `economy` saved. Below zero where writes were never read."""
     reused_usd: Money = Decimal(0)
     """What a replay, a fork or `reuse` did not pay again."""
     may_be_incomplete: bool = False
@@ -349,6 +360,21 @@ class Comparison(ReadModel):
     """The losses, the largest first."""
 
 
+class ProviderBatch(ReadModel):
+    id: str
+    """The provider's id for it, once that is known."""
+    provider: str
+    state: Literal[
+        "unsent", "sending", "running", "cancelling", "completed", "expired", "cancelled", "failed", "lost"
+    ]
+    requests: int
+    submitted_at: datetime | None
+
+    @property
+    def is_open(self) -> bool:
+        return self.state in ("unsent", "sending", "running", "cancelling")
+
+
 class RunSummary(ReadModel):
     id: str
     flow: str
@@ -370,12 +396,15 @@ class RunSummary(ReadModel):
     error: RunError | None
     turns: int
     items: Items | None
-    waiting_for: Literal["worker", "approval", "unpause", "retry", "sleep"] | None
+    waiting_for: Literal["worker", "approval", "unpause", "retry", "sleep", "batch"] | None
     waiting_reason: str | None
     retry_at: datetime | None = None
     """When the next attempt at a failed call is due."""
     wakes_at: datetime | None = None
     """When its next sleep ends."""
+    economy_until: datetime | None = None
+    """The time by which it is to end, if it may wait for cheaper answers."""
+    batches: list[ProviderBatch] = []
     log: str | None = None
     """For a run that was sent to the background: the file that gets its progress."""
     approvals: list[Approval]
@@ -535,6 +564,7 @@ EventType = Literal[
     "budget_spent", "failure_passed_over", "approval_requested", "approval_answered",
     "replay_differed", "program_ended", "repository_opened", "try_ended", "best_changed", "warning",
     "gain_checked", "sleep_started", "item_settled", "branch_moved",
+    "batch_submitted", "batch_ended", "run_hurried",
 ]  # fmt: skip
 
 

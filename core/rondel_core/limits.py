@@ -15,3 +15,5 @@ WORKBOOK_BYTES = 100 * MEGABYTE
 WORKBOOK_CELLS = 2_000_000
 # Temporal allows 2,000 pending activities and 2 MB of state across a continue-as-new.
 STEPS_AT_ONCE = 1_000
+LANES_AFTER_A_BATCH = 16
+"""Once a run has used a provider's batch, at least this many free items go at once, so that it can catch up."""

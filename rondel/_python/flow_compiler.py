@@ -48,6 +48,7 @@ def compile_flow(flow: FlowSettings, llm: str | None = None) -> CompiledFlow:
         "model": model and literal(model),
         "budget": flow.budget,
         "max_wait": flow.max_wait,
+        "economy": flow.economy,
         "repo": repo_of(flow.repo),
         "steps": compiler.body(flow),
     }

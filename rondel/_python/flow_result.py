@@ -74,7 +74,7 @@ class FlowResult(Fields):
             "passed": 0,
             "failed": 0,
             "available": 0,
-            "projected_usd": None,
+            **dict.fromkeys(("projected_usd", "projected_low_usd", "projected_high_usd")),
         }
         both = _ItemsAndPairs(**dict(counts))
         both._result = self

@@ -96,6 +96,7 @@ class FlowSettings:
         llm: str | None = None,
         budget: Mapping[str, Any] | None = None,
         max_wait: str | float | None = None,
+        economy: str | float | None = None,
         repo: str | os.PathLike[str] | Mapping[str, Any] | None = None,
         verbose: bool = True,
         description: str | None = None,
@@ -114,6 +115,7 @@ class FlowSettings:
         self.llm = llm
         self.budget = dict(budget) if budget else None
         self.max_wait = max_wait
+        self.economy = economy
         self.repo = repo
         self._module = user_code.enclosing_module()
 

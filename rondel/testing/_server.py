@@ -110,16 +110,28 @@ class ScriptedModel:
                     for name, _, value in (line.partition(":") for line in lines[1:])
                 }
                 body = await reader.readexactly(int(headers.get("content-length", 0)))
-                if not (protocol := next((name for path, name in _PATHS.items() if path in lines[0]), None)):
-                    _send_whole(writer, Reply.error(404, f"Only {', '.join(_PATHS)} are served."))
-                    continue
-                request = Request(
-                    number=len(self.requests) + 1, body=json.loads(body), headers=headers, protocol=protocol
-                )
-                self.requests.append(request)
-                await _answer(request, self._reply_to(request), reader, writer)
+                await self._respond(lines[0], headers, body, reader, writer)
         writer.transport.abort()
         self._connections.discard(connection)
+
+    async def _respond(
+        self,
+        line: str,
+        headers: dict[str, str],
+        body: bytes,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+    ) -> None:
+        if "/batches" in line or not (
+            protocol := next((name for path, name in _PATHS.items() if path in line), None)
+        ):
+            _send_whole(writer, Reply.error(404, f"Only {', '.join(_PATHS)} are served."))
+            return
+        request = Request(
+            number=len(self.requests) + 1, body=json.loads(body), headers=headers, protocol=protocol
+        )
+        self.requests.append(request)
+        await _answer(request, self._reply_to(request), reader, writer)
 
 
 async def _answer(

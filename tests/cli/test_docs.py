@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from providers.batch_desk import MODELS, BatchDesk, config_for
 
 from git_repositories import make_repository
 from rondel.testing import Reply
@@ -175,6 +176,23 @@ def test_the_how_to_that_works_through_a_plan(rondel_env, model, reader):
     }
     assert "2 commits on the branch rondel/night" in in_bash(f"exec 2>&1\n{script}", **identity)
     assert Path("stats/PLAN.md").read_text().count("[x]") == 2
+
+
+@pytest.mark.long
+def test_the_how_to_that_summarises_a_folder(rondel_env, config, reader):
+    shutil.copytree(ROOT / "docs", "docs")
+    shutil.copytree(ROOT / "examples", "examples")
+    with BatchDesk() as desk:
+        config(config_for(desk.url))
+        desk.script("A fine text.")
+        script = "".join(blocks("sh", [ROOT / "docs/how-to/summarise-a-folder.md"])).replace("07:00", "8h")
+        assert "if these are typical" in in_bash(f"exec 2>&1\n{script}", RONDEL_MODEL=MODELS["responses"])
+    count = len(list(Path("docs").rglob("*.md")))
+    assert (len(desk.requests), len(desk.batched) >= count - 10) == (2 * count, True)
+    assert (endings(reader), Path("summaries.csv").read_text().count("A fine text.")) == (
+        ["finished"] * 2,
+        2 * count,
+    )
 
 
 def test_the_http_example(cli, reader):

@@ -260,6 +260,8 @@ def matrix(rondel_env, model, config, store_kind, request, monkeypatch):
 @pytest.mark.timeout(7200 if WHOLE else 400)
 def test_no_run_is_lost_no_recorded_call_repeated_and_no_request_unbilled(matrix, store_kind):
     cases, faults, figures = cases_for(store_kind), Counter(), Counter()
+    if not cases:
+        pytest.skip("RONDEL_TEST_KIND names other kinds")
     matrix.learn(cases)
     with ThreadPoolExecutor(LANES) as lanes:
         for found, counted in lanes.map(matrix.faults_of, cases):

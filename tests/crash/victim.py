@@ -13,15 +13,19 @@ from pathlib import Path
 
 import anthropic  # noqa: F401  # Loaded once, for every worker that is forked from here.
 import openai  # noqa: F401
+from providers.batch_desk import MODELS
 from pydantic import BaseModel
 from temporalio import workflow
 
 import rondel_worker.host  # noqa: F401  # Loaded once, before the forks.
 from crash import own_code
 from git_repositories import with_plan
-from kinds import CASES, KINDS, OPTIMIZE, PLAN, TASKS
-from rondel import Client, UnavailableError
+from kinds import CASES, IN_BATCHES, KINDS, OPTIMIZE, PLAN, TASKS
+from rondel import Client, InputError, UnavailableError
 from rondel_activities import activities
+from rondel_activities.batching.apis import AnthropicBatches, OpenAiBatches
+from rondel_activities.batching.books import Books
+from rondel_activities.batching.tending import Tending
 from rondel_activities.builtin.shell import Command
 from rondel_activities.gateway.recorded_functions import RecordedFunctions
 from rondel_activities.gateway.relay import Relay
@@ -40,6 +44,7 @@ from rondel_formats.settings_files import load_settings
 from rondel_repositories.clones import Clone
 from rondel_repositories.copies import Copy
 from rondel_repositories.git import Git
+from rondel_store.billing import batch_lines
 from rondel_store.runs import approvals, results, sleeps, transcript
 from rondel_workflows.interpreter.state import Frame
 from rondel_workflows.workflow import RunWorkflow
@@ -128,11 +133,30 @@ AROUND_FILES = {
 }
 
 
+_APIS = (OpenAiBatches, AnthropicBatches)
+AROUND_A_BATCH = {
+    "line not committed": (batch_lines, "add", "after", None),
+    "before sending": (Books, "begin_sending", "before", None),
+    "before the upload": (_APIS, "create", "before", None),
+    "after the upload": (OpenAiBatches, "_create_from", "before", None),
+    "after the creation": (Books, "note_created", "before", None),
+    "before the collection": (Tending, "_collect", "before", None),
+    "collection not committed": (batch_lines, "answer", "after", None),
+    "half a collection": (Books, "close", "before", None),
+    "after the collection": (Tending, "_remove", "before", None),
+    "answer not taken": (batch_lines, "remove", "after", None),
+    "before a cancel": (_APIS, "cancel", "before", None),
+    "after a cancel": (Books, "note_cancelled", "before", None),
+}
+
+
 def client_for(env):
     return Client(worker=True, env=env, allow_shell=True, app=[own_code.__file__])
 
 
 def start(client, kind, run_id, protocol):
+    if kind in IN_BATCHES:
+        return client.start(IN_BATCHES[kind], run_id, id=run_id, model=MODELS[protocol], economy="10m")
     if kind in IN_A_REPOSITORY and not Path(run_id).exists():
         with_plan(*TASKS, folder=run_id)
     source = (
@@ -145,6 +169,11 @@ def start(client, kind, run_id, protocol):
 
 def see_through(run):
     """Wait for the run's end, and answer its approval as a person would."""
+    while (status := run.status()).flow == "hurried" and not status.ended_at:
+        with suppress(TimeoutError, InputError):
+            if any(batch.state == "running" for batch in status.batches):
+                run.hurry()
+            return run.result(timeout=0.3)
     while run.status().flow == "campaign":
         with suppress(TimeoutError):
             return run.result(timeout=1)
@@ -167,21 +196,29 @@ def _worker(env, folder):
 
 def start_and_die(env, folder, run_id, kind, boundary, nth):
     owner, name, when, counts = (
-        BOUNDARIES | AROUND_FILES | IN_A_CAMPAIGN | (IN_THE_GATEWAY if kind in OWN_CODE else {})
+        BOUNDARIES
+        | AROUND_A_BATCH
+        | AROUND_FILES
+        | IN_A_CAMPAIGN
+        | (IN_THE_GATEWAY if kind in OWN_CODE else {})
     )[boundary]
-    real, reached = getattr(owner, name), itertools.count(1)
+    reached = itertools.count(1)
 
     def maybe_die(now, arguments):
         if now == when and (counts is None or counts(*arguments)) and next(reached) == nth:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    def fatal(*arguments, **named):
-        maybe_die("before", arguments)
-        result = real(*arguments, **named)
-        maybe_die("after", arguments)
-        return result
+    def fatal(real):
+        def wrapper(*arguments, **named):
+            maybe_die("before", arguments)
+            result = real(*arguments, **named)
+            maybe_die("after", arguments)
+            return result
 
-    setattr(owner, name, fatal)
+        return wrapper
+
+    for each in owner if isinstance(owner, tuple) else [owner]:
+        setattr(each, name, fatal(getattr(each, name)))
     with _worker(env, folder) as client:
         see_through(start(client, kind, run_id, env["CASE_PROTOCOL"]))
 

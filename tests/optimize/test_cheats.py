@@ -151,5 +151,4 @@ def test_a_judge_in_confirm_sees_the_prompt_and_cannot_go_unheard(client, model)
     with pytest.raises(rondel.RondelError, match="judge's no would not count"):
         client.run(shortening(judge, {"shell": "true"}))
     model.script("a", *["Hmm."] * 5)
-    with pytest.raises(rondel.RondelError, match="`confirm` cannot decide"):
-        client.run(shortening(judge))
+    assert client.run(shortening(judge)).error.code == "BAD_CONFIRM"

@@ -70,7 +70,7 @@ def test_each_tool_round_reads_all_that_came_before(client, provider, on_protoco
     calls = client.get(run.id).cost().calls
     assert [call.cached_tokens for call in calls[1:]] == [call.input_tokens for call in calls[:-1]]
     assert run.cost.usd == provider.usd
-    assert "caching saved $" in cli("cost", run.id).stdout
+    assert "discounts saved $" in cli("cost", run.id).stdout
 
 
 def test_a_write_that_is_never_read_shows_as_a_loss(client, provider):

@@ -17,6 +17,7 @@ from temporalio.service import RPCError
 from temporalio.worker import Worker
 
 from rondel_activities.activities import Activities
+from rondel_activities.batching.keeper import SECONDS_BETWEEN_ROUNDS, BatchKeeper
 from rondel_activities.execution.context import WorkerContext
 from rondel_activities.observing import Observer
 from rondel_client.temporal.executions import Executions
@@ -89,6 +90,10 @@ class WorkerHost:
         self._duties.repeat("reconciling", self._reconcile, _RECONCILE_SECONDS)
         self._duties.repeat("adopting", self._adopt, _RECONCILE_SECONDS)
         self._duties.repeat("notifying", self.notifier.send_due, 0.25)
+        self.batches = BatchKeeper(store, settings, self._activities.endpoints, self.id, executions.wake)
+        self._duties.repeat(
+            "tending of batches", partial(self.batches.tend, self._tends), SECONDS_BETWEEN_ROUNDS
+        )
         before_sigterm(self.mark_planned_stop)
 
     def mark_planned_stop(self) -> None:
@@ -219,6 +224,7 @@ class WorkerHost:
         stopping = self._leaving | {asyncio.create_task(serving.stop()) for serving in self._workers.values()}
         self._workers.clear()
         await asyncio.sleep(0)
+        await self.batches.close()
         await self._activities.close()
         await self.notifier.finish_sending()
         # The wait is limited, because while Temporal is unreachable the SDK's worker would try for ever to
@@ -261,6 +267,12 @@ class WorkerHost:
         if context.settings.task_queue in self._workers and not self._draining:
             for run in await asyncio.to_thread(adopt_orphans, self._store, context.settings, can_serve):
                 await self._executions.launch(run)
+
+    def _tends(self, run: runs.RunRow) -> bool:
+        """A shared worker also bills the batches of runs that have ended, wherever those ran."""
+        return run.queue in self._workers or (
+            run.ended and self._context.settings.task_queue in self._workers
+        )
 
     def _live_runs(self, queues: list[str]) -> list[runs.RunRow]:
         with self._store.read() as tx:

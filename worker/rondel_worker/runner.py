@@ -103,6 +103,7 @@ class Runner:
                     except UnavailableError as error:
                         if not self._store.will_recover_from(error):
                             raise
+            await self.settle_batches(run_id)
             await self._notify_before_leaving(run_id)
         finally:
             self._just_checked.discard(run_id)
@@ -110,6 +111,18 @@ class Runner:
                 self._working -= Counter([run_id])
                 if run_id not in self._working and self._host:
                     await self._host.leave(queue, run_id)
+
+    async def settle_batches(self, run_id: str) -> None:
+        """For a run that has ended: cancel what it and its children have at providers, bill what finished, and remove
+        the files. There may be no other worker to do so.
+        """
+        for each in await asyncio.to_thread(self._queries.with_open_batches, run_id):
+            if self._host:
+                await self._host.batches.settle(each)
+            else:
+                from rondel_worker.settling import settle_alone
+
+                await settle_alone(self._store, self._settings, each)
 
     def work_in_background(
         self, run_id: str, work: Callable[[str], Coroutine[Any, Any, None]] | None = None

@@ -23,7 +23,7 @@ from rondel_core.messages.workflow import PROGRESS_QUERY, SEAL_FUNCTION, WAKE_SI
 from rondel_workflows.interpreter.effects import Effects
 from rondel_workflows.interpreter.files import leave_unfinished_work
 from rondel_workflows.interpreter.handover import next_start, position_of
-from rondel_workflows.interpreter.interruptions import Failed, Halted, Suspended
+from rondel_workflows.interpreter.interruptions import Failed, Halted, Parked, Suspended
 from rondel_workflows.interpreter.place import Place
 from rondel_workflows.interpreter.state import Frame, Variables
 from rondel_workflows.interpreter.walker import Walker
@@ -106,7 +106,7 @@ class RunWorkflow:
 
     @workflow.signal(name=WAKE_SIGNAL)
     def wake(self) -> None:
-        """Wake the branches that wait for an approval or for the end of a pause. They read what happened from
+        """Wake the branches that wait for an approval, a batch or the end of a pause. They read what happened from
         the store.
         """
         if self._effects:
@@ -148,11 +148,11 @@ class RunWorkflow:
     async def _run_steps(self, effects: Effects, place: Place) -> Ref:
         plan, root, walker = self._start.plan, self._root, Walker(effects, _KINDS)
         if not plan.has_repo:
-            return await run_flow(walker, plan, root, place)
+            return await self._walk(walker, place)
         root.workbench = root.workbench or await open_branch(effects, plan, place)
         place = replace(place, workbench=root.workbench)
         try:
-            output = await run_flow(walker, plan, root, place)
+            output = await self._walk(walker, place)
         except (Failed, Halted) as end:
             if (end.stop_reason if isinstance(end, Failed) else end.reason) in ("budget", "stopped"):
                 leave_unfinished_work(root, place)
@@ -160,6 +160,13 @@ class RunWorkflow:
             raise
         await commit_the_rest(effects, plan, place)
         return output
+
+    async def _walk(self, walker: Walker, place: Place) -> Ref:
+        while True:
+            try:
+                return await run_flow(walker, self._start.plan, self._root, place)
+            except Parked:
+                await walker.effects.wait_for_batches()
 
 
 def _read_start(raw: RawValue, seal: Seal) -> WorkflowInput:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from rondel_activities.execution.context import WorkerContext
 from rondel_activities.execution.in_flight import RetryAfter, Work
@@ -34,6 +34,8 @@ class Wait:
     seconds: float
     is_for_budget: bool = False
     """The wait is for budget. `seconds` is ignored, and `BudgetWaits` decides when to try again."""
+    parks: Literal["in_batch", "no_room"] | None = None
+    """The wait is for a provider's batch, so a turn gives its worker up meanwhile."""
 
     async def until_over(self, context: WorkerContext, run_id: str, times_before: int) -> None:
         await (

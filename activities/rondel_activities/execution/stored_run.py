@@ -42,6 +42,9 @@ class StoredRun:
     def step(self, index: int) -> Step:
         return self._steps[index][0]
 
+    def index_of(self, step: Step) -> int:
+        return next(index for index, (each, _) in enumerate(self._steps) if each is step)
+
     def node(self, index: int) -> Node:
         return next(islice(self.submission.plan.descendants(), index, None))
 

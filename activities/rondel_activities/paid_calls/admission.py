@@ -25,7 +25,7 @@ from rondel_core.billing.budgets import (
     reservation_for,
 )
 from rondel_core.billing.price_list import listed_context
-from rondel_core.billing.pricing import Ceiling, ceiling_for, terms_of, unpriced_message
+from rondel_core.billing.pricing import Ceiling, ceiling_for, unpriced_message
 from rondel_core.config.settings import Settings
 from rondel_core.flow.parts import Budget
 from rondel_core.optimizing.reserves import HeldBack
@@ -33,7 +33,7 @@ from rondel_core.text import counted
 from rondel_core.units import dollars_to_picodollars, from_picodollars
 from rondel_store import Transaction
 from rondel_store.billing import ledger, spending
-from rondel_store.runs import family
+from rondel_store.runs import family, runs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +60,8 @@ class _Limit:
     scope: BudgetScope
     unit: Literal["calls", "tokens", "usd"]
     meter: Meter
+    batched: int
+    """How many calls under this budget wait in providers' batches."""
     held_back: int = 0
     """The part of the meter's `spent` that is only being saved, for the last comparison of an `optimize`."""
 
@@ -104,6 +106,8 @@ class Admission:
         `served_as` are the models that have answered in this one's place. The dearest of them is reserved for.
         """
         reservation = self._within_budgets(served_as)
+        if self._call.way == "batch":
+            return reservation
         name = self._call.route.provider
         provider = self._settings.provider(name)
         seconds = spending.seconds_until_free(
@@ -119,7 +123,7 @@ class Admission:
         before, digest = call.prompt.last_count(self._tx) if needs_count else (None, None)
         most_input = call.prompt.by_last_count(before) if scopes and before else call.prompt.by_bytes()
         routes = [call.route, *(replace(call.route, model=model) for model in served_as)]
-        known = [each for route in routes if (each := ceiling_for(most_input, route, terms_of(call.params)))]
+        known = [each for route in routes if (each := ceiling_for(most_input, route, call.terms()))]
         rates = (
             Ceiling(max(each.fixed for each in known), max(each.per_output_token for each in known))
             if known
@@ -138,8 +142,9 @@ class Admission:
             allowed = allowance(meters, call.max_tokens, call.width, reasons=call.reasons)
         if isinstance(allowed, Meter):
             raise self._spent(next(limit for limit in limits if limit.meter is allowed), most_input)
-        if allowed == "wait":
-            return Wait(0, is_for_budget=True)
+        if allowed == "wait" or any(map(self._is_saved_for_later_turns, limits)):
+            parks = any(limit.batched for limit in limits) and runs.economy_of(self._tx, call.task.run)
+            return Wait(0, is_for_budget=True, parks="no_room" if parks else None)
         reservation = Reservation(
             usd=ceiling.fixed + ceiling.per_output_token * allowed if ceiling else None,
             tokens=most_input + hidden_output + allowed * call.copies,
@@ -163,6 +168,11 @@ class Admission:
             return replace(reservation, cap=allowed, owner=min(by_size)[1])
         return reservation
 
+    def _is_saved_for_later_turns(self, limit: _Limit) -> bool:
+        """Whether the items that wait need the remaining calls. If all items took their first step, none might end."""
+        needed = (limit.batched + 1) * self._call.later_turns + 1
+        return limit.unit == "calls" and limit.batched > 0 and limit.meter.spent + needed > limit.meter.limit
+
     def _hidden_output(self) -> int:
         """The most reasoning tokens that the model can be billed for beyond the reply's limit.
 
@@ -185,9 +195,11 @@ class Admission:
         held = spending.held(self._tx) if self._scopes else {}
         for scope, total in zip(self._scopes, totals, strict=True):
             budget, others = scope.budget, held.get(scope.key, spending.Amount())
+            batched = spending.batched(self._tx, scope.key)
+            others = replace(others, usd=others.usd + batched.usd, tokens=others.tokens + batched.tokens)
             if budget.calls is not None:
                 meter = Meter(limit=budget.calls, spent=total.calls, held=0, fixed=1, per_token=0)
-                limits.append(_Limit(scope, "calls", meter))
+                limits.append(_Limit(scope, "calls", meter, batched.calls))
             if budget.tokens is not None:
                 meter = Meter(
                     limit=budget.tokens,
@@ -196,7 +208,7 @@ class Admission:
                     fixed=fixed_tokens,
                     per_token=call.copies,
                 )
-                limits.append(_Limit(scope, "tokens", meter))
+                limits.append(_Limit(scope, "tokens", meter, batched.calls))
             if budget.usd is not None:
                 if ceiling is None:
                     message = unpriced_message(call.route, self._settings)
@@ -208,7 +220,7 @@ class Admission:
                     fixed=ceiling.fixed,
                     per_token=ceiling.per_output_token,
                 )
-                limits.append(_Limit(scope, "usd", meter))
+                limits.append(_Limit(scope, "usd", meter, batched.calls))
         return [limit.leaving(call.task.held_back) for limit in limits]
 
     def _spent(self, limit: _Limit, most_input: int) -> Fault:

@@ -11,6 +11,8 @@ from rondel_activities.paid_calls.prompt_size import PromptSize
 from rondel_activities.protocols.completion import Completion
 from rondel_activities.protocols.fields import Body
 from rondel_core.address import Address
+from rondel_core.billing.economy import Way
+from rondel_core.billing.pricing import Terms, terms_of, with_way
 from rondel_core.config.model_traits import Reasoning
 from rondel_core.config.providers import ModelRoute
 from rondel_core.messages.tasks import RecordedTask
@@ -63,6 +65,17 @@ class PaidCall:
     has_fallbacks: bool = False
     is_model_of_item: bool = False
     """An item of a batch chose the model, so a model with no price fails only that item."""
+    request_key: str | None = None
+    """Set for a turn, which can wait for a cheaper way. The user's own code needs its answer now."""
+    has_own_timeout: bool = False
+    way: Way | None = None
+    """The cheaper way that this attempt takes."""
+    later_turns: int = 0
+    """In a batch: how many more turns this call's item needs."""
+
+    def terms(self, served: Mapping[str, Any] | None = None) -> Terms:
+        """What the price depends on, given what the reply says that it was `served` on."""
+        return with_way(terms_of(self.params, served), self.way)
 
     @property
     def copies(self) -> int:

@@ -3,6 +3,9 @@
 This is the only module that opens or settles a row. There are two commits. The first comes before the request,
 so that no request is ever missing from the ledger. The second holds the price together with whatever the caller
 keeps of the reply, so that no reply is recorded without being billed.
+
+A call in a provider's batch has its row settled when the batch is collected, in the commit that keeps the answer.
+Its turn then makes the call again, and is given that answer.
 """
 
 from __future__ import annotations
@@ -27,6 +30,8 @@ from rondel_activities.failures import NOT_ERRORS, as_fault
 from rondel_activities.observing import RequestReport
 from rondel_activities.paid_calls.admission import Admission, with_price_limit
 from rondel_activities.paid_calls.description import PaidCall
+from rondel_activities.paid_calls.economy import Choice, choose_way
+from rondel_activities.paid_calls.lines import Facts, add_to_a_batch
 from rondel_activities.paid_calls.live_text import LiveText
 from rondel_activities.paid_calls.outcomes import (
     Answered,
@@ -42,16 +47,18 @@ from rondel_activities.protocols.adapting import own_limit
 from rondel_activities.protocols.completion import UNSTATED, Completion
 from rondel_activities.protocols.fields import Body
 from rondel_activities.protocols.provider_errors import ProviderError
-from rondel_core.billing.pricing import terms_of
+from rondel_activities.protocols.stored_reply import StoredReply
+from rondel_core.billing.pricing import TERMS_OF, terms_of
 from rondel_core.errors import UnavailableError
 from rondel_core.logs import log
 from rondel_core.messages.results import NoResult
 from rondel_core.retries.backoff import Pause
 from rondel_core.units import from_picodollars
 from rondel_store import Transaction
-from rondel_store.billing import ledger, spending
+from rondel_store.billing import batch_lines, ledger, spending
+from rondel_store.billing.batch_lines import Line
 from rondel_store.billing.ledger import Settlement
-from rondel_store.runs import events
+from rondel_store.runs import bill_notes, events, runs
 
 Ending = TypeVar("Ending")
 
@@ -77,6 +84,9 @@ class OpenCall:
     """If a budget set `own_limit`: the path of the loop that has the budget, or "" for the run's budget."""
     began: float
     heard_at: float
+    line: Line | None = None
+    """The answer from a batch, if the call has one. Its row is then settled already."""
+    tried_shape: str | None = None
 
     def note_failure(self, tx: Transaction, reason: str | None, pause: Pause | None = None) -> None:
         """Tell the run's followers that this attempt gave no result."""
@@ -150,6 +160,18 @@ class Executor:
 
     def _admit_and_open(self, tx: Transaction, call: PaidCall, attempt: int) -> OpenCall | Wait:
         context, task, route, quirks = self._context, call.task, call.route, Quirks(tx, call)
+        choice: Choice | Wait = Choice(call)
+        if call.request_key and (economy := runs.economy_of(tx, task.run)):
+            if line := _line_for(tx, call):
+                return (
+                    Wait(0, parks="in_batch")
+                    if line.answer is None
+                    else self._reopen(tx, call, attempt, quirks, line)
+                )
+            choice = choose_way(tx, self._run, context.settings, economy, call, attempt, quirks)
+        if isinstance(choice, Wait):
+            return choice
+        call, is_batched = choice.call, choice.call.way == "batch"
         reservation = Admission(tx, call, self._run, context.settings).reserve(quirks.served_as)
         if isinstance(reservation, Wait):
             return reservation
@@ -163,33 +185,66 @@ class Executor:
             model=route.name,
             provider=route.provider,
             server=route.server,
-            worker_id=context.worker_id,
+            worker_id=ledger.NO_WORKER if is_batched else context.worker_id,
             scopes=reservation.scopes,
             billed_to=reservation.billed_to,
             reserved_usd=reservation.usd,
             reserved_tokens=reservation.tokens,
             prompt_digest=reservation.prompt_digest,
         )
-        row_id = ledger.open_call(tx, row)
-        if attempt > 1:
-            events.add(tx, task.run, "text_withdrawn", call.step, task.path, attempt=attempt - 1)
-        events.add(tx, task.run, "turn_started", call.step, task.path, attempt=attempt, model=route.name)
-        limit = reservation.cap
+        row_id, limit = ledger.open_call(tx, row, is_batched=is_batched), reservation.cap
         if not call.max_tokens:
             limit = own_limit(limit or call.wire.default_limit, call.room, quirks.known)
-        completion = call.wire.completion(
-            limit=limit or call.max_tokens, copies=call.copies, counted_before=reservation.counted_before
+        body = with_price_limit(call.wire.build_body(quirks.known, limit), reservation)
+        facts = Facts(
+            model=route.name,
+            terms=dict(terms_of(call.params)),
+            limit=limit or call.max_tokens,
+            copies=call.copies,
+            counted_before=reservation.counted_before,
+            own_limit=limit,
+            capped_by=reservation.owner if reservation.cap and reservation.cap == limit else None,
         )
+        if is_batched:
+            add_to_a_batch(tx, choice, row_id, body, facts)
+            return Wait(0, parks="in_batch")
+        opened = self._begin(
+            tx, call, row_id, attempt, quirks, body | (TERMS_OF[call.way] if call.way else {}), facts
+        )
+        return replace(opened, tried_shape=choice.tried_shape) if choice.tried_shape else opened
+
+    def _reopen(self, tx: Transaction, call: PaidCall, attempt: int, quirks: Quirks, line: Line) -> OpenCall:
+        facts = Facts(**line.facts)
+        call = replace(
+            call, way="batch", wire=replace(call.wire, sender=StoredReply(line.answer or "", call.route))
+        )
+        body = call.wire.build_body(quirks.known, facts.own_limit)
+        return replace(self._begin(tx, call, line.call_id, attempt, quirks, body, facts), line=line)
+
+    def _begin(
+        self,
+        tx: Transaction,
+        call: PaidCall,
+        row_id: int,
+        attempt: int,
+        quirks: Quirks,
+        body: Body,
+        facts: Facts,
+    ) -> OpenCall:
+        task, completion = call.task, facts.new_completion(call.wire.completion)
+        if attempt > 1:
+            events.add(tx, task.run, "text_withdrawn", call.step, task.path, attempt=attempt - 1)
+        events.add(tx, task.run, "turn_started", call.step, task.path, attempt=attempt, model=call.route.name)
         return OpenCall(
             call=call,
             row_id=row_id,
             attempt=attempt,
-            body=with_price_limit(call.wire.build_body(quirks.known, limit), reservation),
+            body=body,
             completion=completion,
             quirks=quirks,
-            live=LiveText(tx, context, call, attempt, completion),
-            own_limit=limit,
-            capped_by=reservation.owner if reservation.cap and reservation.cap == limit else None,
+            live=LiveText(tx, self._context, call, attempt, completion),
+            own_limit=facts.own_limit,
+            capped_by=facts.capped_by,
             began=time.monotonic(),
             heard_at=time.monotonic(),
         )
@@ -239,7 +294,7 @@ class Executor:
         except TimeoutError:
             return Closed(self._work.cut_by)
         except ProviderError as error:
-            if error.code == "RATE_LIMITED":
+            if error.code == "RATE_LIMITED" and not opened.line:
                 throttle.refused()
             return ProviderFailed(error)
         finally:
@@ -256,13 +311,24 @@ class Executor:
         self, opened: OpenCall, outcome: Outcome, conclusion: Conclusion[Ending]
     ) -> Ending | Wait:
         context, call, completion = self._context, opened.call, opened.completion
-        terms = terms_of(call.params, {"service_tier": completion.service_tier, **completion.served_on})
+        terms = call.terms({"service_tier": completion.service_tier, **completion.served_on})
         settlement = settlement_of(outcome, completion, call.route, terms, context.settings)
         if conclusion.note:
             settlement = replace(settlement, note=conclusion.note)
+        if line := opened.line:
+            settlement = replace(settlement, usd=0 if line.is_inherited else line.usd)
 
         def change(tx: Transaction) -> Ending | Wait:
-            ledger.settle(tx, opened.row_id, settlement)
+            if line is None:
+                ledger.settle(tx, opened.row_id, settlement)
+            # A turn that was cut short has not taken the answer, which stays for its next attempt or a fork.
+            elif not isinstance(outcome, Closed):
+                batch_lines.remove(tx, call.task.run, call.address)
+                bill_notes.note_reuse(
+                    tx, call.task.run, call.route.name, line.usd if line.is_inherited else 0
+                )
+            if opened.tried_shape and isinstance(outcome, Answered):
+                opened.quirks.add(tx, opened.tried_shape)
             if call.route.provider == "azure":
                 opened.quirks.note_served(tx, completion.model)
             ending = conclusion.write(tx, settlement)
@@ -313,8 +379,35 @@ class Executor:
             was_silent = is_silent
 
 
+def _line_for(tx: Transaction, call: PaidCall) -> Line | None:
+    """The call's line in a batch. An answer to another request, such as a fork may have inherited, is dropped."""
+    line = batch_lines.at(tx, call.task.run, call.address)
+    if line is None or line.answer is None:
+        return line
+    if line.facts["model"] == call.route.name and (
+        not line.is_inherited or line.request_key == call.request_key
+    ):
+        return line
+    batch_lines.remove(tx, call.task.run, call.address)
+    return None
+
+
+def settle_line(tx: Transaction, run_id: str, line: Line, settlement: Settlement, answer: str | None) -> None:
+    """Settle the row of a call in a batch, and keep its answer. With none, its turn will make the call anew."""
+    ledger.settle(tx, line.call_id, settlement)
+    if answer is None:
+        batch_lines.remove_unrun(tx, run_id, line)
+    else:
+        batch_lines.answer(tx, run_id, line, answer, settlement.usd)
+
+
 def _seconds_to_hold_back(outcome: Outcome, call: PaidCall) -> float:
     """How long all workers should hold back their calls to a provider that has answered with a rate limit."""
-    if not isinstance(outcome, ProviderFailed) or outcome.error.code != "RATE_LIMITED" or call.has_fallbacks:
+    if (
+        not isinstance(outcome, ProviderFailed)
+        or outcome.error.code != "RATE_LIMITED"
+        or call.has_fallbacks
+        or call.way
+    ):
         return 0
     return min(outcome.error.retry_after or 0, _LONGEST_SHARED_WAIT)

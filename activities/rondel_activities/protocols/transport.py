@@ -79,6 +79,20 @@ class Endpoint:
             raise
         completion.ended = True
 
+    @contextmanager
+    def errors(self) -> Iterator[None]:
+        """Raise the errors of the SDK's own methods as a `ProviderError`."""
+        try:
+            with _as_httpx_errors(self.sdk):
+                yield
+        except httpx2.HTTPError as error:
+            raise _connection_error(error, self.route) from None
+        except self.sdk.APIStatusError as error:
+            found = provider_errors.from_response(
+                error.status_code, error.body or "", error.response.headers, self.route
+            )
+            raise replace(found, response=error.response) from None
+
     async def _send(self, path: str, content: bytes | None, headers: Mapping[str, str]) -> httpx2.Response:
         options = {"headers": {"Content-Type": "application/json", **self.headers, **headers}}
         # Posted as bytes: the SDKs' `create` would walk every message to check its type.

@@ -12,6 +12,7 @@ from rondel_core.flow.model import PromptStep
 from rondel_core.messages.results import TurnResult
 from rondel_core.messages.tasks import TurnTask
 from rondel_store import Transaction
+from rondel_store.billing import batch_lines
 from rondel_store.coordination import claims, leases
 from rondel_store.runs import forks, results, runs, steers
 from rondel_store.runs.values import Values
@@ -46,7 +47,7 @@ def _takes_steers(task: TurnTask, run: StoredRun) -> bool:
 def _bind_steers(context: WorkerContext, task: TurnTask, step: str | None, tx: Transaction) -> None:
     """Bind the waiting steers to this turn.
 
-    Nothing is bound if the run is paused, or if the turn is answered, in flight, or reusable from a fork's
+    Nothing is bound if the run is paused, or if the turn is answered, in flight, in a batch, or reusable from a fork's
     original.
     """
     if context.admit(tx, task) is not None or results.get(tx, task.run, task.address, TurnResult) is not None:
@@ -54,5 +55,7 @@ def _bind_steers(context: WorkerContext, task: TurnTask, step: str | None, tx: T
     holder = claims.get(tx, task.run, task.address).worker_id
     run = runs.get(tx, task.run)
     inherited = task.may_reuse and forks.has(tx, task.run, task.address)
+    if batch_lines.at(tx, task.run, task.address):
+        return
     if holder not in leases.live_workers(tx) and run and not run.paused and not inherited:
         steers.bind(tx, task.run, task.address, step, task.iteration)

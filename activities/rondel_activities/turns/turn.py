@@ -87,6 +87,12 @@ def _decide_on_summary(
         return claiming.record_failure(tx, task, request.question.label, fault)
 
 
+def _is_cut_by_the_crowd(opened: OpenCall) -> bool:
+    """Whether a reply was cut at the small share of a budget that each request of a batch gets at first."""
+    is_cut = opened.capped_by is not None and opened.completion.ending == "length"
+    return is_cut and opened.line is not None and opened.attempt == 1
+
+
 class TurnCaller:
     """The executor's `Caller` for a turn."""
 
@@ -147,6 +153,8 @@ class TurnCaller:
             shared_start=request.shared_start,
             has_fallbacks=request.models > 1,
             is_model_of_item=request.model_of_item,
+            request_key=request.key,
+            has_own_timeout=self._step.timeout is not None,
         )
 
     def limits(self) -> Sequence[AbstractAsyncContextManager[Any]]:
@@ -167,10 +175,15 @@ class TurnCaller:
                 values.save(tx, task.run, request.values)
             return opened
 
-        return claiming.try_to_take(tx, context, task, self._step.label, request.key, begin)
+        taken = claiming.try_to_take(tx, context, task, self._step.label, request.key, begin)
+        return NoResult(parked=taken.parks) if isinstance(taken, Wait) and taken.parks else taken
 
     async def conclude(self, opened: OpenCall, outcome: Outcome) -> Conclusion[_Ending]:
         match outcome:
+            case Answered() if _is_cut_by_the_crowd(opened):
+                return self._try_again(opened)
+            case ProviderFailed(error) if error.code == "NO_CAPACITY" and opened.call.way == "flex":
+                return self._try_again(opened, pause=opened.attempt**2 / 2)
             case Answered():
                 if reply := await self._read(opened):
                     return self._record(opened, reply)
@@ -228,7 +241,10 @@ class TurnCaller:
             if result is reply.result:
                 if rest:
                     opened.live.write(tx, rest)
-                transcript.add(tx, task.run, reply.row(task, request, settlement.usd))
+                row = reply.row(task, request, settlement.usd)
+                transcript.add(
+                    tx, task.run, replace(row, reused=1) if opened.line and opened.line.is_inherited else row
+                )
                 for warning in filter(None, (reply.warning, *left_out(request, opened.quirks.known))):
                     events.warn(tx, task.run, self._step.label, task.path, warning)
             return result

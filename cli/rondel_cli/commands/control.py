@@ -35,13 +35,15 @@ def cancel(run: RunId, json: Json = False) -> None:
 
     Example: rondel cancel 3f2a
     """
-    ended = _change(run, lambda control, run_id: control.cancel(run_id))
+    ended = _with_batches_billed(_change(run, lambda control, run_id: control.cancel(run_id)))
     if json:
         print_json(ended)
     elif ended.status == "cancelled":
         show(f"Run {ended.id} cancelled · {wording.spend(ended.cost)}")
     else:
         show(f"Run {ended.id} had already ended: {wording.state(ended)}.")
+    for line in wording.open_batch_lines(ended):
+        say(line)
 
 
 @commands.command()
@@ -118,6 +120,22 @@ def unpause(run: RunId, json: Json = False) -> None:
 
 
 @commands.command()
+def hurry(run: RunId, json: Json = False) -> None:
+    """Stop waiting for providers' batches. Finished answers are kept, and the rest go as usual.
+
+    Example: rondel hurry 3f2a
+    """
+    status = _change(run, lambda control, run_id: control.hurry(run_id))
+    _report(
+        status,
+        json,
+        "What has not finished will go as usual."
+        if status.economy_until
+        else "It has no `economy`, so nothing has changed.",
+    )
+
+
+@commands.command()
 def steer(
     run: RunId,
     text: Annotated[str, typer.Argument(help="What to tell the model. @PATH reads a file.")],
@@ -141,7 +159,7 @@ def delete(run: RunId, json: Json = False) -> None:
     Example: rondel delete 3f2a
     """
     _report(
-        _change(run, lambda control, run_id: control.delete(run_id)),
+        _with_batches_billed(_change(run, lambda control, run_id: control.delete(run_id))),
         json,
         "Its text is deleted. A fork of it keeps its own copy.",
     )
@@ -160,6 +178,23 @@ def prune(
     pruned = _with_service(lambda service: service.control.prune(older_than, dry_run=dry_run))
     summary = f"The text of {counted(len(pruned), 'run')} {'would be' if dry_run else 'was'} deleted."
     print_json({"runs": pruned, "dry_run": dry_run}) if json else show("\n".join([*pruned, summary]))
+
+
+def _with_batches_billed(status: RunStatus) -> RunStatus:
+    async def settle(service: Service) -> RunStatus:
+        if having := service.queries.with_open_batches(status.id):
+            from rondel_worker.runner import Runner
+
+            say(
+                "Waiting for the provider to end its batch, so that what finished is billed. That can take ten minutes."
+            )
+            try:
+                await (runner := Runner(service.settings)).settle_batches(status.id)
+            finally:
+                await runner.close()
+        return service.queries.status(status.id) if having else status
+
+    return _with_service(settle)
 
 
 def _change(run: str, change: Callable[[Control, str], Awaitable[RunStatus]]) -> RunStatus:

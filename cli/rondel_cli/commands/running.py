@@ -56,6 +56,7 @@ def run(
     max_usd: opt.MaxUsd = None,
     max_calls: opt.MaxCalls = None,
     max_wait: opt.MaxWait = None,
+    economy: opt.Economy = None,
     limit: opt.Limit = None,
     reuse: opt.Reuse = None,
     repo: opt.RepoPath = None,
@@ -84,7 +85,13 @@ def run(
         "dialect": dialect,
         "notify": notify or (),
     }
-    options |= {"max_usd": max_usd, "max_calls": max_calls, "max_wait": max_wait, "tags": pairs(tag, "--tag")}
+    options |= {
+        "max_usd": max_usd,
+        "max_calls": max_calls,
+        "max_wait": max_wait,
+        "economy": economy,
+        "tags": pairs(tag, "--tag"),
+    }
     new = command.prepare(flow, input, var, app, options)
     command.background = [] if background else None
     raise typer.Exit(
@@ -107,6 +114,7 @@ def resume(
     since: opt.Since = None,
     until: opt.Until = None,
     max_wait: opt.MaxWait = None,
+    economy: opt.Economy = None,
     replay: opt.Replay = None,
     strict: opt.Strict = None,
     compact: Annotated[
@@ -155,7 +163,7 @@ def resume(
     command = Foreground(json, quiet, log_level, log_format)
     queries = command.queries
     command.resuming = ResumeOptions(
-        max_wait, replay, strict, compact, drop_last, allow_differing, allow_changed_files
+        max_wait, replay, strict, compact, drop_last, allow_differing, allow_changed_files, economy
     )
     # The paths are made absolute, since the run goes on in the folder in which it began.
     modules = [str(Path(each).absolute()) if each.endswith(".py") else each for each in app or ()]
@@ -227,6 +235,7 @@ def start(
     max_usd: opt.MaxUsd = None,
     max_calls: opt.MaxCalls = None,
     max_wait: opt.MaxWait = None,
+    economy: opt.Economy = None,
     limit: opt.Limit = None,
     reuse: opt.Reuse = None,
     repo: opt.RepoPath = None,
@@ -251,7 +260,13 @@ def start(
         "dialect": dialect,
         "notify": notify or (),
     }
-    options |= {"max_usd": max_usd, "max_calls": max_calls, "max_wait": max_wait, "tags": pairs(tag, "--tag")}
+    options |= {
+        "max_usd": max_usd,
+        "max_calls": max_calls,
+        "max_wait": max_wait,
+        "economy": economy,
+        "tags": pairs(tag, "--tag"),
+    }
     new = command.prepare(flow, input, var, app, options)
     raise typer.Exit(command.preview(new) if dry_run else command.hand_over(new))
 
@@ -310,6 +325,7 @@ def fork(
     max_usd: opt.MaxUsd = None,
     max_calls: opt.MaxCalls = None,
     max_wait: opt.MaxWait = None,
+    economy: opt.Economy = None,
     loop_max_usd: Annotated[float | None, typer.Option(help="A new limit for the loop's own budget.")] = None,
     loop_max_calls: Annotated[int | None, typer.Option(help="The same, in requests.")] = None,
     drop_last: opt.DropLast = None,
@@ -342,6 +358,7 @@ def fork(
         max_usd=max_usd,
         max_calls=max_calls,
         max_wait=max_wait,
+        economy=economy,
         loop_max_usd=loop_max_usd,
         loop_max_calls=loop_max_calls,
         drop_last=drop_last,

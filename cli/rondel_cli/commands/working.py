@@ -44,6 +44,7 @@ def work(
     max_usd: opt.MaxUsd = None,
     max_calls: opt.MaxCalls = None,
     max_wait: opt.MaxWait = None,
+    economy: opt.Economy = None,
     limit: opt.Limit = None,
     dry_run: opt.DryRun = False,
     notify: opt.Receivers = None,
@@ -82,7 +83,13 @@ def work(
         return show(native_yaml(load_flow(flow, "native").flow).rstrip())
     command = Foreground(json, quiet, log_level, log_format)
     options = RunOptions(
-        id=id, model=model, max_usd=max_usd, max_calls=max_calls, max_wait=max_wait, limit=limit
+        id=id,
+        model=model,
+        max_usd=max_usd,
+        max_calls=max_calls,
+        max_wait=max_wait,
+        economy=economy,
+        limit=limit,
     )
     new = command.service.submit.prepare(
         flow, None, options | {"notify": notify or (), "tags": pairs(tag, "--tag")}

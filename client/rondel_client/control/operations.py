@@ -18,6 +18,7 @@ from rondel_client.queries.operations import Queries
 from rondel_client.submit.new_run import note_who_resumes, require_replies_to_drop
 from rondel_client.submit.parentage import enclosing_step
 from rondel_client.temporal.link import TemporalLink
+from rondel_core.billing.economy import economy_option
 from rondel_core.config.settings import Settings
 from rondel_core.errors import InputError, Remedy, UnavailableError
 from rondel_core.messages.endings import Failure
@@ -54,6 +55,7 @@ class ResumeOptions:
     allow_differing: bool = False
     allow_changed_files: bool = False
     """These three act once, on what is recorded now."""
+    economy: str | float | None = None
 
 
 class Control:
@@ -87,6 +89,13 @@ class Control:
     async def unpause(self, run_id: str) -> RunStatus:
         await self._change(run_id, lambda tx, run: _pause_family(tx, run, False))
         await self._wake_unpaused(run_id)
+        return await self._status(run_id)
+
+    async def hurry(self, run_id: str) -> RunStatus:
+        """End the `economy` of a run, and of the runs that it started. Its worker then cancels its batches."""
+        await self._change(run_id, lambda tx, run: None if run.status == "failed" else _require_live(run))
+        for each in {run_id, *(run.id for run in await asyncio.to_thread(self._live_family, run_id))}:
+            await self._change(each, lambda tx, run: runs.hurry(tx, run.id))
         return await self._status(run_id)
 
     async def steer(self, run_id: str, text: str) -> RunStatus:
@@ -158,6 +167,8 @@ class Control:
                 runs.set_replay(tx, run.id, replay)
             if options.max_wait is not None:
                 runs.set_max_wait(tx, run.id, duration_option("max_wait", options.max_wait))
+            if economy := economy_option(options.economy):
+                runs.set_economy(tx, run.id, economy)
             if options.compact:
                 runs.set_compacts(tx, run.id)
             _amend_record(tx, run, options)

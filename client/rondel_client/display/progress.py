@@ -21,7 +21,7 @@ from rondel_core.address import Address
 from rondel_core.errors import UnavailableError
 from rondel_core.logs import log
 from rondel_core.optimizing.paths import is_in, try_at
-from rondel_core.text import excerpt, printable, told_apart
+from rondel_core.text import counted, excerpt, printable, told_apart
 from rondel_core.units import utc_time
 
 if TYPE_CHECKING:
@@ -85,6 +85,9 @@ class _Display:
         loops = status.loops
         for approval in status.approvals:
             say(prefix + self._asking(approval))
+        if status.waiting_for == "batch":
+            say(f"{prefix}{status.waiting_reason}")
+        self._batches = sum(each.state in ("running", "cancelling") for each in status.batches)
         self._caps = {loop.path: loop.max_iterations for loop in loops}
         running = [loop for loop in loops if loop.kind == "for_each" and loop.stop_reason is None]
         self._batch = (
@@ -126,7 +129,11 @@ class _Display:
             )
             parts = (
                 str(self._batch or ""),
-                f"{', '.join(speakers)}{more} speaking" if speakers else "working",
+                f"{', '.join(speakers)}{more} speaking"
+                if speakers
+                else "waiting for a batch"
+                if self._batches > 0
+                else "working",
                 self._score,
                 self._spend,
             )
@@ -176,6 +183,15 @@ class _Display:
                 return self._asking(self._queries.approval(self._run_id, data["id"]))
             case "sleep_started":
                 return f"{self._place(path)}: sleeps until {utc_time(data['ends_at'])}"
+            case "batch_submitted":
+                self._batches += 1
+                what = f"{counted(data['requests'], 'request')} to {data['provider']}"
+                return f"Sent {what} as the batch {data['id']}, at {utc_time(event.at.timestamp())}."
+            case "batch_ended":
+                self._batches -= 1
+                return f"The batch {data['id']} has ended: {data['state']}."
+            case "run_hurried":
+                return "Hurried: what has not finished goes as usual."
             case "replay_differed":
                 return f"{data['difference']} New calls are paid for."
             case "warning":

@@ -32,6 +32,10 @@ def dollars(usd: Decimal | None) -> str:
     return "unknown" if usd is None else f"${usd:f}"
 
 
+def rough_dollars(usd: Decimal) -> str:
+    return dollars(round(usd, 2 if usd >= 1 else 6).normalize())
+
+
 def readable(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
 
@@ -46,7 +50,7 @@ def spend(cost: CostSummary | Cost) -> str:
         f"{cost.input_tokens:,} tokens in, {cost.output_tokens:,} out",
     ]
     if saved := cost.saved_usd:
-        parts.append(f"caching saved {dollars(saved)}" if saved > 0 else f"caching added {dollars(-saved)}")
+        parts.append(f"discounts saved {dollars(saved)}" if saved > 0 else f"caching added {dollars(-saved)}")
     if cost.reused_usd:
         parts.append(f"{dollars(cost.reused_usd)} not paid again")
     if said := cost.reported:
@@ -156,10 +160,25 @@ def summary_line(run: RunSummary) -> str:
     )
 
 
+def open_batch_lines(run: RunSummary) -> list[str]:
+    if not (run.ended_at and (count := sum(batch.requests for batch in run.batches if batch.is_open))):
+        return []
+    return [
+        f"The bill is not final: a batch still holds {counted(count, 'request')}. `rondel cancel {run.id}` collects it."
+    ]
+
+
 def closing_lines(run: RunStatus) -> list[str]:
     gains = (line for gain in run.gains for line in (*gain_lines(gain), *taking_lines(gain)))
     warnings = (f"warning: {message}" for message in run.warnings)
-    return [*warnings, *program_lines(run), summary_line(run), *gains, *repository_lines(run)]
+    return [
+        *warnings,
+        *program_lines(run),
+        summary_line(run),
+        *open_batch_lines(run),
+        *gains,
+        *repository_lines(run),
+    ]
 
 
 def turn_text(turn: Turn) -> str:

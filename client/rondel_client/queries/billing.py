@@ -84,6 +84,8 @@ def _state(row: CallRow | Totals, live_workers: set[str]) -> CallState:
 
     A surviving worker would record that in the store, but there may be no survivor.
     """
+    if row.state == "batched":
+        return "in_flight"
     return "unconfirmed" if row.state == "in_flight" and row.worker_id not in live_workers else row.state
 
 

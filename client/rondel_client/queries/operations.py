@@ -38,6 +38,7 @@ from rondel_core.errors import InputError, RunNotFoundError
 from rondel_core.messages.conversation import Entry
 from rondel_core.messages.submission import Submission
 from rondel_store import Store
+from rondel_store.billing import batches as provider_batches
 from rondel_store.billing import ledger
 from rondel_store.billing.bills import Selection
 from rondel_store.coordination import leases
@@ -152,6 +153,13 @@ class Queries:
     def notifications_owed(self, run_id: str) -> int:
         with self._store.read() as tx:
             return notices.owed(tx, run_id)
+
+    def with_open_batches(self, run_id: str) -> list[str]:
+        """Those of a run and its descendants that have ended, with a batch that is not yet billed and removed."""
+        with self._store.read() as tx:
+            if not (having := {batch.run_id for batch in provider_batches.unended(tx)}):
+                return []
+            return sorted(runs.ended_among(tx, having & {run_id, *family.descendants(tx, run_id)}))
 
     def is_blocked(self, run_id: str) -> bool:
         with self._store.read() as tx:

@@ -16,6 +16,7 @@ from rondel_client.models import (
     StepValue,
     moment,
 )
+from rondel_client.queries import provider_batches
 from rondel_client.queries.billing import cost_summary
 from rondel_client.queries.explanation import explain
 from rondel_client.queries.item_counts import counts_of, reported_batches
@@ -70,6 +71,8 @@ def summary_of(
             "wakes_at": None
             if run.ended or (wakes_at := sleeps.next_end(tx, run.id)) is None
             else moment(wakes_at),
+            "economy_until": moment(run.economy_until) if run.economy_until and run.economy_seconds else None,
+            "batches": provider_batches.of(tx, run),
             "log": None if run.deleted else run.log,
             "retry_at": retry and retry[1] and moment(retry[1]),
             "approvals": [approval_of(Values(tx, run.id), each) for each in pending],
@@ -181,12 +184,14 @@ def _waiting(
         question = excerpt(pending[0].question["text"], 300)
         return "approval", f"{question} Answer with `rondel approve {which}` or `rondel reject {which}`."
     if live_workers.isdisjoint(leases.pollers_of(tx, run.queue)):
-        return "worker", _why_no_worker(tx, run)
+        return "worker", f"{_why_no_worker(tx, run)} {provider_batches.while_no_worker(tx, run)}".strip()
     if lacking := claims.lacking(tx, run.id):
         return (
             "worker",
             f"No worker can go on with it. {lacking} Start such a worker, or run `rondel resume {run.id}`.",
         )
+    if reason := provider_batches.waiting_reason(tx, run):
+        return "batch", reason
     if (retry := claims.next_retry(tx, run.id)) is None:
         wakes_at = sleeps.next_end(tx, run.id)
         return ("sleep", f"It sleeps until {utc_time(wakes_at)}.") if wakes_at else (None, None)

@@ -40,6 +40,7 @@ _KINDS_OF_EVENT: dict[str, tuple[Kind, ...]] = {
     "iteration_ended": ("iteration",),
     "try_ended": ("try",),
     **dict.fromkeys(("warning", "replay_differed"), ("warning",)),
+    **dict.fromkeys(("batch_submitted", "batch_ended", "run_hurried"), ("run",)),
     **dict.fromkeys(("run_started", "run_resumed", "run_paused", "run_unpaused", "run_ended"), ("run",)),
 }
 _CONDITIONS_LOOKED_FOR = 4

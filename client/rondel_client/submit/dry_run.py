@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from rondel_client.models import BatchPreview, DryRun
+from rondel_client.models import BatchPreview, DryRun, Estimate
 from rondel_client.queries.batches import attachments_of, contents
 from rondel_client.queries.lookup import require_run, submission_of
 from rondel_client.submit.item_sources import final_values, known_list
 from rondel_client.submit.new_run import NewRun
+from rondel_core.config.settings import Settings
 from rondel_core.flow.difference import first_difference
 from rondel_core.flow.model import ForEachStep, Step
 from rondel_core.messages import refs
@@ -37,13 +38,13 @@ _NOT_IN_A_REQUEST = (
 )
 
 
-def dry_run(store: Store, new: NewRun) -> DryRun:
+def dry_run(store: Store, settings: Settings, new: NewRun) -> DryRun:
     source, before = new.submission.reuse, None
     if source:
         with store.read() as tx:
             run = require_run(tx, source)
         before = submission_of(store, run)
-    batches, sentences = [], []
+    batches, sentences, lists = [], [], {}
     for index, line in enumerate(nesting(new.flow)):
         if isinstance(step := line[-1], ForEachStep) and not any(
             isinstance(s, ForEachStep) for s in line[:-1]
@@ -55,16 +56,47 @@ def dry_run(store: Store, new: NewRun) -> DryRun:
                 earlier = _done_before(tx, source, before, step.id) if source and before else None
             batches.append(batch := _preview(new, step.id, *listed, earlier))
             sentences += _described(batch, source)
+            lists[id(step)] = listed[0], batch.items
     change = _change(before, new.submission) if before else None
     if change:
         sentences.append(f"Since `{source}`, {change}. Each request that this changes is paid for again.")
+    found = _estimate(new, lists, settings)
     return DryRun(
         flow=new.flow.name,
+        estimate=found,
         batches=batches,
         change=change,
         warnings=new.warnings,
-        explanation="\n".join([*(sentences or ["The flow has no `for_each`."]), "Nothing was sent."]),
+        explanation="\n".join(
+            [*(sentences or ["The flow has no `for_each`."]), _in_words(found), "Nothing was sent."]
+        ),
     )
+
+
+def _estimate(new: NewRun, lists: dict[int, tuple[str, int]], settings: Settings) -> Estimate:
+    from rondel_client.submit.estimate import estimate
+
+    values = ValuesBeforeSaving(new.values)
+
+    def items_of(step: Step) -> Iterator[Any] | None:
+        return islice(values.items(found[0]), found[1]) if (found := lists.get(id(step))) else None
+
+    return estimate(
+        new, values.resolve(new.submission.inputs | {"input": new.submission.input}), items_of, settings
+    )
+
+
+def _in_words(found: Estimate) -> str:
+    least, most = found.least_usd, found.most_usd
+    if most is not None:
+        said = f"It can cost {f'from ${least.normalize():f} to' if least else 'up to'} ${most.normalize():f}."
+        return said + (
+            " That is with every reply at its limit. `max_tokens` lowers it, and a trial with a `limit` shows what is likely."
+            if most
+            else ""
+        )
+    said = f"It costs at least ${least.normalize():f}, and the most" if least else "The most that it can cost"
+    return f"{said} cannot be known before it runs. A budget in dollars would bound it."
 
 
 def _listed(new: NewRun, index: int, line: tuple[Step, ...], step: ForEachStep) -> tuple[str, int] | None:

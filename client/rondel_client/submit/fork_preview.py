@@ -25,6 +25,7 @@ from rondel_core.optimizing.paths import is_in
 from rondel_core.text import counted
 from rondel_core.units import from_picodollars
 from rondel_store import Store, Transaction
+from rondel_store.billing import batch_lines
 from rondel_store.runs import exchanges, family, forks, progress, reuse
 from rondel_store.runs.forks import ResultRow
 from rondel_store.runs.offers import Offer
@@ -50,6 +51,7 @@ def preview_fork(store: Store, new: NewRun) -> ForkPreview:
         tally = _Tally(tx, new, submission_of(store, original), offered)
         diverged = tally.sequence(new.submission.plan.steps, Address(), diverged=False)
         from_reuse = reuse.count_untaken(tx, original.id) if new.submission.reuse else 0
+        in_batches = batch_lines.untaken(tx, original.id, new.reusable) if new.reusable else []
         has_children = bool(family.descendants(tx, original.id))
     # A step whose result is reused does not run, so its code is given no replay.
     replays = [
@@ -62,8 +64,10 @@ def preview_fork(store: Store, new: NewRun) -> ForkPreview:
         tally.paid_from.append("where the original stopped")
     most = len(prices)
     if tally.paid_from:
-        most = from_reuse + (
-            sum(bool(offer.model) for offer in offered) if tally.is_unsure or replays else most
+        most = (
+            from_reuse
+            + len(in_batches)
+            + (sum(bool(offer.model) for offer in offered) if tally.is_unsure or replays else most)
         )
     preview = ForkPreview(
         forked_from=original.id,

@@ -21,6 +21,7 @@ from rondel_client.submit.preparing import (
     run_budget,
 )
 from rondel_core.address import Address
+from rondel_core.billing.economy import Asked, economy_option
 from rondel_core.config.settings import Settings
 from rondel_core.errors import InputError, did_you_mean
 from rondel_core.flow.model import Flow, OptimizeStep, Step
@@ -33,6 +34,7 @@ from rondel_core.text import counted
 from rondel_core.units import duration_option
 from rondel_formats.flows.loading import FlowSource, RepoEdit
 from rondel_store import Store, Transaction
+from rondel_store.billing import batches
 from rondel_store.runs import exchanges, forks, runs
 from rondel_store.runs.runs import RunRow
 from rondel_store.runs.values import Values
@@ -50,6 +52,8 @@ class ForkOptions(TypedDict, total=False):
     max_usd: float | None
     max_calls: int | None
     max_wait: str | float | None
+    economy: str | float | None
+    """Unless this or the flow sets one, the fork has the original's deadline."""
     loop_max_usd: float | None
     loop_max_calls: int | None
     """`loop_max_usd` and `loop_max_calls` replace the limits in the loop's own `budget`."""
@@ -121,6 +125,7 @@ def prepare_fork(
     chosen["max_wait"] = (
         original.max_wait if (wait := options.get("max_wait")) is None else duration_option("max_wait", wait)
     )
+    chosen["economy"] = _economy_of_fork(store, original, new, options.get("economy"))
     chosen["drop_last"] = dropped or 0
     chosen["compacts"] = bool(original.compacts)
     if before.limit and not submission.limit:
@@ -151,6 +156,26 @@ def prepare_fork(
     earlier = _searches(Flow.model_validate(before.flow)) if is_alike or after is not None else []
     chosen["same_searches"] = frozenset(search[0] for search in _searches(new.flow) if search in earlier)
     return replace(new, submission=submission, original=run_id, reusable=reusable, **chosen)
+
+
+def _economy_of_fork(store: Store, original: RunRow, new: NewRun, given: str | float | None) -> Asked | None:
+    with store.read() as tx:
+        now, is_waiting = tx.now, batches.unanswered(tx, original.id)
+    if is_waiting:
+        raise InputError(
+            f"The run `{original.id}` has requests in a provider's batch, which a fork would buy again. "
+            "Wait for them, or cancel the run, which keeps what has finished.",
+            code="BATCH_OPEN",
+        )
+    if asked := economy_option(new.flow.economy if given is None else given):
+        return asked
+    if (economy := original.economy) is None:
+        return None
+    if economy.until <= now and economy.seconds:
+        new.warnings.append(
+            "The original's `economy` has run out, so the fork pays the usual price. Give it one of its own to pay less."
+        )
+    return Asked(original.economy_given or "", economy.seconds, economy.until - now)
 
 
 def _searches(flow: Flow) -> list[tuple[str, list[Step], list[str | None]]]:

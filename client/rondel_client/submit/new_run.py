@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from rondel_client.queries.lookup import require_run, require_text, submission_of
 from rondel_core.address import Address
 from rondel_core.billing.budgets import BUDGET
+from rondel_core.billing.economy import Asked
 from rondel_core.errors import InputError, Remedy
 from rondel_core.flow.difference import first_difference
 from rondel_core.flow.model import Flow
@@ -21,6 +22,7 @@ from rondel_core.messages.submission import ReplayMode, Submission
 from rondel_core.registry import Program
 from rondel_core.text import compact_json, excerpt, printable
 from rondel_store import Store, Transaction
+from rondel_store.billing import batch_lines
 from rondel_store.runs import events, exchanges, family, forks, progress, reuse, runs, values
 from rondel_store.runs.family import Resumer
 from rondel_store.runs.offers import Offer
@@ -52,6 +54,7 @@ class NewRun:
     started_in: Parent | None = None
     """The step of another run inside which this run is started."""
     max_wait: float | None = None
+    economy: Asked | None = None
     replay: ReplayMode | None = None
     compacts: bool = False
     program: Program | None = None
@@ -125,6 +128,8 @@ def create(store: Store, new: NewRun, queue: str | None) -> RunRow:
         ):
             values.save(tx, new.id, new.values)
             values.save(tx, new.id, stored)
+            if new.economy:
+                runs.set_economy(tx, new.id, new.economy)
             if new.started_in and (resumer := family.resumer_of(tx, new.started_in.run_id)):
                 family.set_resumer(tx, new.id, resumer)
             if new.submission.reuse and new.original:
@@ -134,6 +139,7 @@ def create(store: Store, new: NewRun, queue: str | None) -> RunRow:
             if new.original and new.reusable:
                 require_text(require_run(tx, new.original, lock=True))
                 forks.inherit(tx, new.original, new.id, offered := new.offers(tx))
+                batch_lines.inherit(tx, new.original, new.id, new.reusable)
                 inherited = [offer.address for offer in offered if forks.had_effects(offer)]
                 # Effects inside an `optimize` need no warning, since the fork gets the files that they
                 # produced.
@@ -187,6 +193,10 @@ def existing(store: Store, new: NewRun) -> RunRow | None:
     if new.max_wait and new.max_wait != run.max_wait:
         with store.write() as tx:
             runs.set_max_wait(tx, run.id, new.max_wait)
+    # The same `07:00` given again at eight must not mean tomorrow.
+    if new.economy and new.economy.given != run.economy_given:
+        with store.write() as tx:
+            runs.set_economy(tx, run.id, new.economy)
     if run.status in ("running", "failed") and (new.started_in or run.resumed_in):
         with store.write() as tx:
             return _asked_for_again(tx, require_run(tx, run.id, lock=True), new.started_in)

@@ -103,7 +103,7 @@ class Submit:
 
     def dry_run(self, new: NewRun) -> DryRun:
         with confined_templates(self._remote is not None):
-            return dry_run(self._store, new)
+            return dry_run(self._store, self._settings, new)
 
     def prepare_fork(self, run_id: str, options: ForkOptions) -> NewRun:
         with confined_templates(self._remote is not None):

@@ -10,9 +10,11 @@ from typing import Any, TypedDict, cast
 
 from rondel_client.submit import user_code
 from rondel_client.submit.binding import all_variables, model_warnings, read_files, routes_of, store_value
+from rondel_client.submit.economy import economy_warnings
 from rondel_client.submit.new_run import NewRun
 from rondel_client.submit.spool import SpooledValues
 from rondel_client.submit.user_code import CompiledFlow
+from rondel_core.billing.economy import economy_option
 from rondel_core.config.settings import Settings
 from rondel_core.config.webhooks import notify_config
 from rondel_core.errors import InputError, InvalidFlowError
@@ -127,6 +129,8 @@ def prepare_run(opened: OpenedFlow, settings: Settings, input: Any, options: Run
         submission = replace(submission, folder=str(Path.cwd()))
     with confined_templates(checked.sent):
         routes = routes_of(flow, submission.model, settings.default_model, known, settings)
+    economy = economy_option(flow.economy if options.get("economy") is None else options["economy"])
+    cheaper = economy_warnings(checked, routes, settings) if economy and economy.seconds else []
     max_wait, run_id = options.get("max_wait"), options.get("id")
     new = NewRun(
         flow,
@@ -135,8 +139,9 @@ def prepare_run(opened: OpenedFlow, settings: Settings, input: Any, options: Run
         tags=dict(options.get("tags") or {}),
         notify=receivers(options.get("notify") or (), settings),
         max_wait=None if max_wait is None else duration_option("max_wait", max_wait),
+        economy=economy,
         program=opened.program,
-        warnings=[note.message for note in (*files.notes, *model_warnings(checked, routes))],
+        warnings=[note.message for note in (*files.notes, *model_warnings(checked, routes), *cheaper)],
     )
     return new if run_id is None else replace(new, id=run_id)
 
@@ -187,6 +192,8 @@ class RunOptions(TypedDict, total=False):
     max_calls: int | None
     max_wait: str | float | None
     """How long a call waits out an outage, a rate limit or a spent quota, such as `8h`."""
+    economy: str | float | None
+    """Answers may take until then, if that is cheaper: a duration such as `8h`, a time such as `07:00`, or `off`."""
     limit: int | None
     """Run only the first items of a `for_each`."""
     notify: Sequence[str]

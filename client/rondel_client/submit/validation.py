@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from rondel_client.submit.binding import model_warnings, read_files, routes_of
+from rondel_client.submit.economy import economy_warnings
 from rondel_client.submit.preparing import open_flow
 from rondel_client.submit.readiness import RemoteCallers, unknown_functions
 from rondel_client.submit.spool import SpooledValues
@@ -103,4 +104,5 @@ def _about_models(checked: CheckedFlow, known: Mapping[str, Any], settings: Sett
             unpriced[route.name] = checked.problem(
                 Finding("UNPRICED_MODEL", message, (*checked.plan.locations[index], "model"))
             )
-    return [*unpriced.values(), *model_warnings(checked, routes)]
+    cheaper = economy_warnings(checked, routes, settings) if checked.flow.economy not in (None, "off") else []
+    return [*unpriced.values(), *model_warnings(checked, routes), *cheaper]

@@ -28,6 +28,7 @@ from rondel_core.messages.sealing import Seal, for_start
 from rondel_core.messages.submission import FORMAT
 from rondel_core.messages.workflow import WAKE_SIGNAL, WORKFLOW, WorkflowInput
 from rondel_store import Store
+from rondel_store.billing import batches
 from rondel_store.db.transaction import Transaction
 from rondel_store.runs import approvals, events, results, runs, sleeps
 from rondel_store.runs.runs import RunRow
@@ -161,7 +162,12 @@ class Executions:
             return False
         with self._store.read() as tx:
             if run.unheard_unpauses or (
-                is_idle and not (approvals.pending(tx, run.id) or sleeps.next_end(tx, run.id))
+                is_idle
+                and not (
+                    approvals.pending(tx, run.id)
+                    or sleeps.next_end(tx, run.id)
+                    or batches.unanswered(tx, run.id)
+                )
             ):
                 return True
             return approvals.has_unheard_answer(tx, run.id)

@@ -14,9 +14,10 @@ from typing import Any
 import genai_prices
 from genai_prices.types import ModelInfo, ModelPrice, PriceCalculation, TieredPrices, TimeOfDateConstraint
 
+from rondel_core.billing.economy import Way
 from rondel_core.billing.price_list import listing_of
 from rondel_core.billing.usage import Usage
-from rondel_core.config.providers import ModelRoute
+from rondel_core.config.providers import ModelRoute, has_batches
 from rondel_core.config.settings import Price, Settings
 from rondel_core.units import to_picodollars
 
@@ -38,13 +39,18 @@ Terms = Mapping[str, str]
 """What a price may depend on besides tokens, such as `service_tier`, `speed` or `inference_geo`."""
 
 
+ECONOMY = "economy"
+"""The term that holds the `Way` that Rondel chose for a call, if it chose a cheaper one."""
+TERMS_OF: dict[str, dict[str, str]] = {"batch": {"processing": "batch"}, "flex": {"service_tier": "flex"}}
+
+
 @dataclass(frozen=True)
 class Charge:
     picodollars: int
     rates: str
     """The dollars for a million tokens that were used, as JSON."""
     saved: int = 0
-    """How much more the same tokens would have cost with no cache. It is negative after a cache write."""
+    """How much more the same tokens would have cost with no cache and no economy. It is negative after a cache write."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,13 @@ def terms_of(params: Mapping[str, Any], served: Mapping[str, Any] | None = None)
     return {name: str(value) for name, value in said.items() if isinstance(value, str | dict)}
 
 
+def with_way(terms: Terms, way: Way | None) -> Terms:
+    """Add the cheaper way that a call took. A batch has one price, whatever tier its replies name."""
+    if way == "batch":
+        terms = {name: value for name, value in terms.items() if name != "service_tier"} | TERMS_OF[way]
+    return {**terms, ECONOMY: way} if way else terms
+
+
 def charge_for(
     usage: Usage, route: ModelRoute, served_as: str | None = None, terms: Terms | None = None
 ) -> Charge | None:
@@ -69,13 +82,15 @@ def charge_for(
 
     `served_as` is the model's name in the reply, by which an Azure deployment is priced.
     """
-    charge = _charge(usage, route, served_as, terms or {})
-    if charge is None or not (usage.cached_tokens or usage.cache_write_tokens):
+    terms = terms or {}
+    charge, cheaper = _charge(usage, route, served_as, terms), TERMS_OF.get(terms.get(ECONOMY, ""), {})
+    if charge is None or not (usage.cached_tokens or usage.cache_write_tokens or cheaper):
         return charge
     uncached = replace(
         usage, cached_tokens=0, cache_write_tokens=0, hour_write_tokens=0, half_day_write_tokens=0
     )
-    plain = _charge(uncached, route, served_as, terms or {}) or charge
+    usual = {name: value for name, value in terms.items() if cheaper.get(name) != value}
+    plain = _charge(uncached, route, served_as, usual) or charge
     return replace(charge, saved=plain.picodollars - charge.picodollars)
 
 
@@ -83,8 +98,11 @@ def _charge(usage: Usage, route: ModelRoute, served_as: str | None, terms: Terms
     factor = _regional_factor(route, terms.get("inference_geo") == "us")
     if (own := route.price) is not None:
         usd = _at_own_price(usage, own)
-        rates = own.model_dump_json(exclude_none=True)
-        return None if usd is None else Charge(to_picodollars(usd * factor), rates)
+        share = own.batch_factor if _is_batch(terms) else 1
+        rates = own.model_dump_json(
+            exclude_none=True, exclude=set() if _is_batch(terms) else {"batch_factor"}
+        )
+        return None if usd is None or share is None else Charge(to_picodollars(usd * factor * share), rates)
     names = [route.model, served_as] if isinstance(served_as, str) and route.price_list else [route.model]
     if route.provider == "azure":  # A deployment can be named anything, even for another model.
         names.reverse()
@@ -98,7 +116,7 @@ def _charge(usage: Usage, route: ModelRoute, served_as: str | None, terms: Terms
     }
     lacks_a_rate = any(count and vars(price).get(rate) is None for rate, count in extras.items())
     # A search model has a fee for each request, which neither its usage nor the list states.
-    if lacks_a_rate or _lacks_fast_price(listed.model, terms) or "-search-" in route.model:
+    if lacks_a_rate or _lacks_price_for(listed.model, terms) or "-search-" in route.model:
         return None
     used = {
         name: _rate_at(rate, usage.input_tokens)
@@ -114,10 +132,39 @@ def _charge(usage: Usage, route: ModelRoute, served_as: str | None, terms: Terms
     )
 
 
-def _lacks_fast_price(model: ModelInfo, terms: Terms) -> bool:
-    return terms.get("speed") == "fast" and not any(
-        "speed" in each.when for each in model.price_variants or ()
+def _lacks_price_for(model: ModelInfo, terms: Terms) -> bool:
+    """Whether the list would give the usual price in silence, for terms that have a price of their own."""
+    special = (term for term in (("speed", "fast"), ("processing", "batch")) if term in terms.items())
+    return not all(_variants(model, *term) for term in special)
+
+
+def _variants(model: ModelInfo, name: str, value: str) -> list[ModelPrice]:
+    return [each.prices for each in model.price_variants or () if each.when.get(name) == value]
+
+
+def _is_batch(terms: Terms) -> bool:
+    return terms.get("processing") == "batch"
+
+
+def cheaper_way(route: ModelRoute, params: Mapping[str, Any], settings: Settings) -> Way | None:
+    """The cheapest way that is known to cost less. A request that names its own tier or speed is left alone."""
+    if params.keys() & {"service_tier", "speed"} or route.gateway:
+        return None
+    listing = None if route.price else listing_of(route.model, route)
+    has_price = (
+        route.price.batch_factor
+        if route.price
+        else listing is None or _variants(listing.model, "processing", "batch")
     )
+    if has_price and has_batches(route, settings):
+        return "batch"
+    has_flex = (
+        listing
+        and route.price_list
+        and route.protocol != "messages"
+        and _variants(listing.model, "service_tier", "flex")
+    )
+    return "flex" if has_flex else None
 
 
 def _regional_factor(route: ModelRoute, in_us: bool) -> Decimal:
@@ -199,8 +246,9 @@ def ceiling_for(most_input: int, route: ModelRoute, terms: Terms) -> Ceiling | N
         if for_an_hour or for_half_a_day:
             multiple = _HALF_DAY_WRITE if for_half_a_day else _HOUR_WRITE
             input_rates.append(_stated(own.long_cache_write, own.input * multiple))
-        output_rate = own.output
-    elif (listing := listing_of(route.model, route)) and not _lacks_fast_price(listing.model, terms):
+        share = (own.batch_factor or 1) if _is_batch(terms) else 1
+        input_rates, output_rate = [rate * share for rate in input_rates], own.output * share
+    elif (listing := listing_of(route.model, route)) and not _lacks_price_for(listing.model, terms):
         possible = list(_possible_prices(listing.model, terms))
         input_rates = [_highest(possible, _INPUT_RATES, most_input)]
         if for_an_hour:
@@ -227,6 +275,9 @@ def _possible_prices(model: ModelInfo, terms: Terms) -> Iterator[ModelPrice]:
     A call is priced when it ends, and by then the hour or the day may have changed.
     """
     now = datetime.now(UTC)
+    if _is_batch(terms):
+        yield from (model.get_prices(now + timedelta(days=days), terms) for days in (0, 2))
+        return
     yield from (model.get_prices(now), model.get_prices(now + timedelta(hours=1)))
     for each in model.prices if isinstance(model.prices, list) else ():
         if isinstance(each.constraint, TimeOfDateConstraint):

@@ -187,6 +187,17 @@ def route_for_program(
     return route
 
 
+def has_batches(route: ModelRoute, settings: Settings) -> bool:
+    if route.gateway:
+        return False
+    if (stated := settings.provider(route.provider).batches) is not None:
+        return stated
+    return (route.server, route.protocol == "messages") in (
+        ("api.openai.com", False),
+        ("api.anthropic.com", True),
+    )
+
+
 def provider_addresses(settings: Settings) -> list[tuple[str, str]]:
     """Each URL at which a provider is known to answer, with the provider's name. The makers' own come first."""
     own = settings.outside_gateway

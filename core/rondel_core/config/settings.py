@@ -34,6 +34,8 @@ class Provider(_Table):
     protocol: ProtocolName | None = None
     max_silence: Annotated[float, BeforeValidator(parse_duration)] | None = None
     """How long a reply that has begun may send nothing."""
+    batches: bool | None = None
+    """Whether it has its protocol's batch API. By default only OpenAI's and Anthropic's own hosts do."""
 
 
 _PLAIN_PROVIDER = Provider.model_construct()
@@ -64,6 +66,8 @@ class Price(_Table):
     audio_output: Rate | None = None
     web_searches: Rate | None = None
     """Dollars for a thousand searches."""
+    batch_factor: Annotated[Decimal, Field(gt=0, le=1)] | None = None
+    """What a batch costs, as a share of these rates."""
     regional: Rate | None = None
     """The factor by which all rates rise when inference is kept within one region."""
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from rondel_core import limits
+from rondel_core.billing.economy import as_economy
 from rondel_core.flow.parts import (
     NO_NUL,
     Budget,
@@ -539,6 +540,14 @@ class Flow(Part):
     budget: Budget | None = None
     max_wait: Duration | None = None
     """How long a call waits out an outage, a rate limit or a spent quota."""
+    economy: Annotated[
+        float | str | None,
+        BeforeValidator(
+            lambda written: None if written is None else as_economy(written),
+            json_schema_input_type=float | str,
+        ),
+    ] = added(None)
+    """Answers may take until then, if that is cheaper: a duration such as `8h`, or a time of day such as `07:00`."""
     open_scope: bool = False
     """Functions set variables of their own, so names are not checked."""
 

@@ -99,6 +99,7 @@ class RecordResult:
     """When the timeout or time budget that was asked about began, by the store's clock."""
     piece: str = ""
     """The piece of the interpreter's position that was asked for."""
+    awaits_batches: bool = False
 
 
 @dataclass
@@ -114,6 +115,8 @@ class NoResult:
     """Nothing is recorded at the address that was recalled."""
     paused: bool = False
     """The run is paused. The workflow waits for a signal, and then sends the task again."""
+    parked: Literal["in_batch", "no_room"] | None = None
+    """The turn waits for a provider's batch: for its own answer, or for batches to give back what they reserved."""
     elsewhere: bool = False
     """A local activity has to wait, or cannot reach the run's store. Send the task through the queue."""
 

@@ -119,6 +119,8 @@ class LoopSkeleton:
     plan: PlanSkeleton | None = None
     changes_files: bool = False
     """For a `for_each` in a flow with `repo`: its items may change the files."""
+    has_free_items: bool = False
+    """Its items or cases do nothing but ask models. So while one waits for a provider's batch, others may pass it."""
     tells_idle: bool = False
     """For a `repeat`: its steps read the built-in `idle`."""
 

@@ -242,8 +242,10 @@ class RecordTask(ActivityTask[RecordResult]):
     load_piece: int | None = None
     """`save_piece` stores, and `load_piece` returns, one numbered piece of the interpreter's state.
 
-    They are used when the state is too large to pass through Temporal's history.
+    They are used when the state is too large to pass through Temporal's history, and for an item that waits.
     """
+    send_batches: bool = False
+    """Every branch waits, so no more requests will join the batches that are gathering."""
 
 
 @dataclass(kw_only=True)

@@ -46,5 +46,7 @@ class WorkflowInput:
     """The `FORMAT` of the Rondel that started the workflow. A Rondel with another format does not continue
     it.
     """
+    batch_round: int = 0
+    """0 until a turn has waited for a provider's batch. It then goes up each time that the batches have ended."""
     tasks: int = 0
     """How many tasks the epoch made before its latest continue-as-new, so that their numbering carries on."""

@@ -32,6 +32,10 @@ def max_calls(flow: Flow, item_counts: dict[int, int] | None = None) -> int | No
     return _of_steps(flow.steps, item_counts or {})
 
 
+def most_calls_of(step: Step) -> int | None:
+    return _of_step(step, {})
+
+
 def _of_steps(steps: Iterable[Step], item_counts: dict[int, int]) -> int | None:
     counts = [_of_step(step, item_counts) for step in steps]
     return None if None in counts else sum(filter(None, counts))

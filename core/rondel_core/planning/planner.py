@@ -41,6 +41,7 @@ from rondel_core.planning.plan import Location, Plan
 from rondel_core.planning.reads import Reads, union
 from rondel_core.planning.repository import plan_repository
 from rondel_core.planning.tools import check_compact, check_tools
+from rondel_core.planning.waiting import why_in_order
 
 _NOT_VARIABLES = frozenset({"previous_result", "loops"})
 
@@ -55,6 +56,7 @@ def plan_flow(flow: Flow, assumed: frozenset[str] = frozenset()) -> Plan:
     plan_repository(flow, plan)
     if not plan.errors:
         for node, line in zip(plan.root.descendants(), nesting(flow), strict=True):
+            node.loop.has_free_items = node.kind in ("for_each", "optimize") and not why_in_order(line[-1])
             node.attach_reads = node.attach_reads if late_paths(flow, line) else None
             if item_paths(line):
                 node.reads = union(node.reads, ["item"])

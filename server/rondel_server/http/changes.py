@@ -99,6 +99,11 @@ async def pause_run(service: TheService, id: str) -> RunStatus:
     return await service.control.pause(id)
 
 
+@routes.post("/runs/{id}/hurry")
+async def hurry_run(service: TheService, id: str) -> RunStatus:
+    return await service.control.hurry(id)
+
+
 @routes.post("/runs/{id}/unpause")
 async def unpause_run(service: TheService, id: str) -> RunStatus:
     return await service.control.unpause(id)

@@ -49,6 +49,7 @@ class _NewRun(_Body):
     max_usd: Dollars | None = None
     max_calls: Count | None = None
     max_wait: str | float | None = None
+    economy: str | float | None = None
     limit: Count | None = None
     tags: dict[str, str] | None = None
 
@@ -86,6 +87,7 @@ class Resume(_Body):
     compact: bool = False
     """Summarise its conversations from now on when they outgrow the context."""
     max_wait: str | float | None = None
+    economy: str | float | None = None
     drop_last: Count | None = None
     """Ask again for this many of the last replies that the run's own code was given."""
     allow_differing: bool = False

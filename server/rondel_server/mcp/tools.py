@@ -144,6 +144,9 @@ def build_server(service: Service) -> MCPServer[Any]:
         max_wait: Annotated[
             str | None, Field(description="How long to wait out an outage or a quota, such as 8h.")
         ] = None,
+        economy: Annotated[
+            str | None, Field(description="Let answers take this long, such as 8h, to pay less.")
+        ] = None,
         tags: dict[str, str] | None = None,
     ) -> RunStatus:
         """Start a run and return at once. It goes on while a worker is up, and waits while none is."""
@@ -154,6 +157,7 @@ def build_server(service: Service) -> MCPServer[Any]:
             max_usd=max_usd,
             max_calls=max_calls,
             max_wait=max_wait,
+            economy=economy,
             tags=tags,
         )
         with _as_tool_errors():

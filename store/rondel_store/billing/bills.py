@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
-from rondel_store.billing.ledger import CallRow, CallState
+from rondel_store.billing.ledger import CallRow, StoredState
 from rondel_store.billing.spending import DAY
 from rondel_store.db.transaction import Transaction
 from rondel_store.runs import family
@@ -27,7 +27,7 @@ GROUPINGS = (*_COLUMNS, "day")
 @dataclass(frozen=True)
 class Totals:
     key: Any
-    state: CallState
+    state: StoredState
     worker_id: str
     calls: int
     priced: int

@@ -14,17 +14,21 @@ from rondel_store.billing import spending
 from rondel_store.db.transaction import Json, Transaction, marks
 
 _QUIRK_SECONDS = 86400
+NO_WORKER = "batch"
+"""The `worker_id` of a call in a provider's batch."""
 _OF_A_JUDGE = "%]/judge#until%"
 """A LIKE pattern for the addresses of a loop's judge. A step that is only named `judge` does not match."""
 
 
 CallState = Literal["in_flight", "answered", "refused", "unconfirmed"]
+StoredState = CallState | Literal["batched"]
+"""A `batched` call is in flight in a provider's batch, so it does not depend on any worker."""
 
 
 @dataclass(frozen=True)
 class CallPrice:
     path: Address
-    state: CallState
+    state: StoredState
     usd: int | None
 
 
@@ -79,17 +83,18 @@ class NewCall:
     prompt_digest: str | None
 
 
-def open_call(tx: Transaction, call: NewCall) -> int:
+def open_call(tx: Transaction, call: NewCall, *, is_batched: bool = False) -> int:
     """Add the ledger row for a request that is about to be sent, and return the row's id.
 
     Until the row is settled, budgets count the call at its reservation.
     """
     keys = spending.with_today_if_capped(tx, call.scopes)
     scopes = json.dumps(keys) if keys else None
-    spending.add(
-        tx, scopes, spending.Amount(usd=call.reserved_usd or 0, tokens=call.reserved_tokens, calls=1)
-    )
-    columns = vars(call) | {"scopes": scopes, "at": tx.now, "state": "in_flight"}
+    reserved = spending.Amount(usd=call.reserved_usd or 0, tokens=call.reserved_tokens, calls=1)
+    spending.add(tx, scopes, reserved)
+    if is_batched:
+        spending.add_batched(tx, scopes, reserved)
+    columns = vars(call) | {"scopes": scopes, "at": tx.now, "state": "batched" if is_batched else "in_flight"}
     sql = f"INSERT INTO calls ({', '.join(columns)}) VALUES ({marks(columns)}) RETURNING id"
     return int(tx.value(sql, *columns.values()))
 
@@ -101,12 +106,16 @@ def settle(tx: Transaction, call_id: int, settlement: Settlement) -> None:
     is not settled yet, so a late answer still settles it.
     """
     usage, is_refused = settlement.usage, settlement.state == "refused"
-    sql = "SELECT scopes, reserved_usd, reserved_tokens FROM calls WHERE id = ? AND settled_at IS NULL"
-    for scopes, reserved_usd, reserved_tokens in tx.tuples(sql, call_id):
+    sql = "SELECT state, scopes, reserved_usd, reserved_tokens FROM calls WHERE id = ? AND settled_at IS NULL"
+    for state, scopes, reserved_usd, reserved_tokens in tx.tuples(sql, call_id):
         if scopes and (usage or is_refused):
             used = usage.input_tokens + usage.output_tokens if usage else 0
             usd = 0 if usage and settlement.usd is None else (settlement.usd or 0) - (reserved_usd or 0)
             spending.add(tx, scopes, spending.Amount(usd=usd, tokens=used - reserved_tokens))
+        if state == "batched":
+            spending.add_batched(
+                tx, scopes, spending.Amount(usd=-(reserved_usd or 0), tokens=-reserved_tokens, calls=-1)
+            )
     columns = {
         "state": settlement.state,
         "input_tokens": usage and usage.input_tokens,
@@ -182,6 +191,21 @@ def cost_under(tx: Transaction, run_id: str, path: str) -> Cost:
     )
     usd, tokens, calls, *seconds = (float(each or 0) for each in found)
     return Cost(usd, tokens, calls, min(seconds))
+
+
+def first_calls_seconds(tx: Transaction, run_id: str) -> float | None:
+    """How long the slowest of the run's first few calls took, leaving out any that went in a batch."""
+    first = (
+        "SELECT settled_at - at AS seconds, state, worker_id FROM calls WHERE run_id = ? ORDER BY id LIMIT 20"
+    )
+    sql = f"SELECT MAX(seconds) FROM ({first}) AS first WHERE state = 'answered' AND worker_id <> ?"
+    seconds: float | None = tx.value(sql, run_id, NO_WORKER)
+    return seconds
+
+
+def workers_calling(tx: Transaction, run_id: str, model: str) -> set[str]:
+    sql = "SELECT worker_id FROM calls WHERE state = 'in_flight' AND run_id || '' = ? AND model = ?"
+    return set(tx.column(sql, run_id, model))
 
 
 def attempts_at(tx: Transaction, run_id: str, address: str) -> int:

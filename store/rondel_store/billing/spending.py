@@ -85,6 +85,21 @@ def add(tx: Transaction, scopes: str | None, amount: Amount) -> None:
         tx.run(sql, amount.usd, amount.tokens, amount.calls, scope)
 
 
+def add_batched(tx: Transaction, scopes: str | None, amount: Amount) -> None:
+    """Keep a second total for each scope, of what is reserved in providers' batches. They are too many to add up."""
+    keys = [f"batched {scope}" for scope in json.loads(scopes or "[]")]
+    for key in keys:
+        tx.insert("totals", scope=key, usd=0, tokens=0, calls=0)
+    add(tx, json.dumps(keys), amount)
+
+
+def batched(tx: Transaction, scope: str) -> Amount:
+    return (
+        tx.row(Amount, "SELECT usd, tokens, calls FROM totals WHERE scope = ?", f"batched {scope}")
+        or Amount()
+    )
+
+
 def back_off(tx: Transaction, provider: str, seconds: float) -> None:
     tx.run(
         "INSERT INTO providers (name, quiet_until) VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET "

@@ -129,3 +129,9 @@ def lacking(tx: Transaction, run_id: str) -> str | None:
 def mark_planned_stop(tx: Transaction, worker_id: str) -> None:
     """Record that the worker was told to stop, so that its end is not blamed on the functions it runs."""
     tx.run("UPDATE claims SET runs_code = 0 WHERE worker_id = ?", worker_id)
+
+
+def count_attempt(tx: Transaction, run_id: str, address: str) -> None:
+    """Count an attempt that no worker claimed: a request in a batch that was never run."""
+    tx.insert("claims", run_id=run_id, address=address, attempts=0)
+    tx.run("UPDATE claims SET attempts = attempts + 1 WHERE run_id = ? AND address = ?", run_id, address)

@@ -25,6 +25,7 @@ MIGRATIONS: dict[str, str | Callable[[Transaction], None]] = {
     "payers_as_parents": conversions.turn_payers_into_parents_budgets,
     "replay_and_waits": schema.REPLAY_AND_WAITS,
     "reported_usage": schema.REPORTED_USAGE,
+    "providers_batches": schema.PROVIDERS_BATCHES,
 }
 
 

@@ -253,7 +253,7 @@ CREATE TABLE clocks (
     run_id TEXT NOT NULL, path TEXT NOT NULL, is_budget INTEGER NOT NULL, began_at DOUBLE PRECISION NOT NULL,
     PRIMARY KEY (run_id, path, is_budget)
 ) {clustered};
-CREATE TABLE parked (run_id TEXT NOT NULL, number INTEGER NOT NULL, piece TEXT NOT NULL, PRIMARY KEY (run_id, number));
+CREATE TABLE parked (run_id TEXT NOT NULL, number BIGINT NOT NULL, piece TEXT NOT NULL, PRIMARY KEY (run_id, number));
 UPDATE iterations SET checked = 1 WHERE stop_reason IN ('passed', 'max_iterations', 'stalled');
 UPDATE runs SET verdict = CASE
     WHEN stop_reason IN ('failed', 'cancelled') THEN stop_reason
@@ -316,4 +316,27 @@ CREATE TABLE command_spans (
     lock_file TEXT NOT NULL, worker_id TEXT NOT NULL, epoch INTEGER NOT NULL,
     PRIMARY KEY (run_id, address)
 ) {clustered}
+"""
+
+PROVIDERS_BATCHES = """
+ALTER TABLE runs ADD COLUMN economy_given TEXT;
+ALTER TABLE runs ADD COLUMN economy_until DOUBLE PRECISION;
+ALTER TABLE runs ADD COLUMN economy_seconds DOUBLE PRECISION;
+CREATE TABLE provider_batches (
+    id TEXT PRIMARY KEY, run_id TEXT NOT NULL,
+    model TEXT NOT NULL, provider TEXT NOT NULL, server TEXT NOT NULL, protocol TEXT NOT NULL, headers TEXT NOT NULL,
+    state TEXT NOT NULL, requests INTEGER NOT NULL, bytes BIGINT NOT NULL, is_split INTEGER NOT NULL DEFAULT 0,
+    seconds_needed DOUBLE PRECISION NOT NULL, latest_at DOUBLE PRECISION,
+    created_at DOUBLE PRECISION NOT NULL, changed_at DOUBLE PRECISION NOT NULL, look_at DOUBLE PRECISION NOT NULL,
+    submitted_at DOUBLE PRECISION, remote_id TEXT, ending TEXT, worker_id TEXT, trouble TEXT
+);
+CREATE INDEX batches_by_run ON provider_batches (run_id);
+CREATE INDEX batches_open ON provider_batches (run_id) WHERE state <> 'ended';
+CREATE TABLE batch_lines (
+    run_id TEXT NOT NULL, address TEXT NOT NULL, call_id BIGINT NOT NULL, batch_id TEXT,
+    request_key TEXT NOT NULL, facts TEXT NOT NULL, body TEXT, answer TEXT, usd BIGINT,
+    is_inherited INTEGER NOT NULL DEFAULT 0,
+    PRIMARY KEY (run_id, address)
+);
+CREATE INDEX lines_by_batch ON batch_lines (batch_id, call_id) WHERE batch_id IS NOT NULL
 """

@@ -30,6 +30,9 @@ def erase(tx: Transaction, run_id: str) -> None:
     tasks = list({*tasks, *tx.column("SELECT id FROM runs WHERE parent_run = ?", run_id)})
     for table in _TEXT_TABLES:
         tx.run(f"DELETE FROM {table} WHERE run_id = ?", run_id)
+    # A line that is still in a provider's batch stays, without its text, until it has been billed.
+    tx.run("DELETE FROM batch_lines WHERE run_id = ? AND batch_id IS NULL", run_id)
+    tx.run("UPDATE batch_lines SET body = NULL WHERE run_id = ?", run_id)
     tx.run("DELETE FROM notices WHERE run_id = ? AND event <> 'ended'", run_id)
     tx.run("UPDATE calls SET note = NULL, prompt_digest = NULL WHERE run_id = ?", run_id)
     tx.run("UPDATE steps SET value_ref = 'null' WHERE run_id = ?", run_id)

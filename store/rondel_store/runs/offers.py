@@ -105,10 +105,10 @@ def first_price(tx: Transaction, turn: TurnRow) -> int | None:
     return (offer or turn).usd
 
 
-def first_prices_under(tx: Transaction, run_id: str, loop: str) -> list[int | None]:
-    """For each turn that the loop reused, what that turn cost the run that paid for it."""
+def first_prices_under(tx: Transaction, run_id: str, loop: str) -> list[tuple[Address, int | None]]:
+    """For each turn that the loop reused, its path, and what that turn cost the run that paid for it."""
     starts, *bounds = tx.starting("path", f"{loop}[")
     reused = tx.rows(
         TurnRow, f"SELECT * FROM turns WHERE run_id = ? AND reused = 1 AND {starts}", run_id, *bounds
     )
-    return [first_price(tx, turn) for turn in reused if turn.model]
+    return [(Address(turn.path), first_price(tx, turn)) for turn in reused if turn.model]

@@ -1,4 +1,4 @@
-"""Holds the interpreter's position while a workflow continues as new, if it is too large for Temporal."""
+"""Holds parts of the interpreter's position that are too large for Temporal, or that wait for a provider's batch."""
 
 from __future__ import annotations
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from rondel_core.billing.economy import Asked, Economy
 from rondel_core.messages.codec import encode
 from rondel_core.messages.endings import Failure, StopReason
 from rondel_core.messages.refs import Ref
@@ -67,11 +68,19 @@ class RunRow:
     resumers_budgets: str | None
     """`resumed_in`, `resumed_at_address` and `resumers_budgets` hold the run's `family.Resumer`."""
     unheard_unpauses: int
-    """How many times the run was unpaused since its workflow was last woken. Above 0, a signal is owed."""
+    """How often a pause or a wait for batches has ended since the workflow was last woken. Above 0, a signal is owed."""
     log: str | None
     """The file that gets the run's progress, if it was sent to the background."""
     adoptable: int
     """1 if a shared worker may take the run over once the process that submitted it is gone."""
+    economy_given: str | None
+    """The `economy` that was asked for. The next two are what it meant at that moment."""
+    economy_until: float | None
+    economy_seconds: float | None
+
+    @property
+    def economy(self) -> Economy | None:
+        return None if self.economy_until is None else Economy(self.economy_until, self.economy_seconds or 0)
 
     @property
     def ended(self) -> bool:
@@ -195,7 +204,11 @@ def set_paused(tx: Transaction, run_id: str, paused: bool) -> None:
     if tx.run("UPDATE runs SET paused = ? WHERE id = ? AND paused <> ?", int(paused), run_id, int(paused)):
         events.add(tx, run_id, "run_paused" if paused else "run_unpaused")
         if not paused:
-            tx.run("UPDATE runs SET unheard_unpauses = unheard_unpauses + 1 WHERE id = ?", run_id)
+            owe_a_wake(tx, run_id)
+
+
+def owe_a_wake(tx: Transaction, run_id: str) -> None:
+    tx.run("UPDATE runs SET unheard_unpauses = unheard_unpauses + 1 WHERE id = ?", run_id)
 
 
 def note_woken(tx: Transaction, seen: RunRow) -> None:
@@ -209,6 +222,21 @@ def note_woken(tx: Transaction, seen: RunRow) -> None:
 
 def set_max_wait(tx: Transaction, run_id: str, seconds: float) -> None:
     tx.run("UPDATE runs SET max_wait = ? WHERE id = ?", seconds, run_id)
+
+
+def set_economy(tx: Transaction, run_id: str, asked: Asked) -> None:
+    sql = "UPDATE runs SET economy_given = ?, economy_until = ?, economy_seconds = ? WHERE id = ?"
+    tx.run(sql, asked.given, tx.now + asked.seconds_left, asked.seconds, run_id)
+
+
+def economy_of(tx: Transaction, run_id: str) -> Economy | None:
+    sql = "SELECT economy_until, economy_seconds FROM runs WHERE id = ? AND economy_until IS NOT NULL"
+    return next((Economy(*found) for found in tx.tuples(sql, run_id)), None)
+
+
+def hurry(tx: Transaction, run_id: str) -> None:
+    if tx.run("UPDATE runs SET economy_until = ? WHERE id = ? AND economy_until > ?", tx.now, run_id, tx.now):
+        events.add(tx, run_id, "run_hurried")
 
 
 def set_log(tx: Transaction, run_id: str, log: str) -> None:

@@ -17,7 +17,7 @@ from temporalio.common import RawValue, RetryPolicy
 
 from rondel_core.address import Address
 from rondel_core.logs import log
-from rondel_core.messages.codec import encode
+from rondel_core.messages.codec import decode, encode
 from rondel_core.messages.endings import Failure, StopReason
 from rondel_core.messages.payloads import as_summary
 from rondel_core.messages.progress import ProgressNotes
@@ -47,8 +47,9 @@ from rondel_core.messages.tasks import (
 )
 from rondel_core.messages.verdict import Verdict
 from rondel_core.messages.workflow import WorkflowInput
-from rondel_workflows.interpreter.interruptions import Failed, Halted, Suspended
+from rondel_workflows.interpreter.interruptions import Failed, Halted, Parked, Suspended
 from rondel_workflows.interpreter.place import Place
+from rondel_workflows.interpreter.state import Frame
 
 # Activities count their own attempts and name their own waits, so a crash is never backed off.
 _UNTIL_IT_WORKS = RetryPolicy(initial_interval=timedelta(seconds=1), backoff_coefficient=1)
@@ -62,6 +63,8 @@ _LOCAL_TIMEOUT = timedelta(minutes=10)
 _LARGEST_HISTORY_BYTES = 16 * 1024 * 1024
 """The history size at which the workflow continues as new. A position loaded from the store does not count."""
 _NARROW = 100
+_PIECES_AN_EPOCH = 2**40
+_SECONDS_FOR_OTHER_RUNS_BATCHES = 2
 _MISSES_THAT_END_A_WALK = 64
 
 
@@ -99,6 +102,7 @@ class Effects:
         progress.
         """
         self.wakes = 0
+        self.batch_round = start.batch_round
 
     def checkpoint(self) -> None:
         """Raise if the run is cancelled, or if the history is full and the workflow must continue as new.
@@ -188,6 +192,9 @@ class Effects:
             while True:
                 wakes_before = self.wakes
                 result = await self._send(task, as_summary(summary))
+                if isinstance(result, NoResult) and result.parked:
+                    self.batch_round = self.batch_round or 1
+                    raise Parked(has_no_room=result.parked == "no_room")
                 if not (isinstance(result, NoResult) and result.paused):
                     return _or_raise(result)
                 await self._until_woken(wakes_before)
@@ -195,7 +202,8 @@ class Effects:
             del self.running[task.path]
 
     async def _send(self, task: RecordedTask[Recorded], summary: str) -> Recorded | NoResult:
-        if self._start.local_turns and isinstance(task, TurnTask):
+        # With batches, most turns only store a request or read an answer, which a local activity does for less.
+        if (self._start.local_turns or self.batch_round) and isinstance(task, TurnTask):
             return await self._local(task, task.result_type, summary, task.width)
         reply = await self._queued(task.activity, self._with_notes(task), summary, task.width)
         return decode_result(task.result_type, reply)
@@ -205,6 +213,26 @@ class Effects:
         grow.
         """
         await workflow.wait_condition(lambda: self.wakes > wakes_before)
+
+    async def wait_for_batches(self) -> None:
+        """Have the run's gathered requests sent, and wait until all its batches have ended."""
+        seen, has_waited = self.wakes, False
+        while (await self._record(RecordTask(**self._run, send_batches=True))).awaits_batches:
+            await self._until_woken(seen)
+            seen, has_waited = self.wakes, True
+        if not has_waited:  # Another run's batches may hold a budget that this run shares.
+            await workflow.sleep(_SECONDS_FOR_OTHER_RUNS_BATCHES)
+        self.batch_round, self.advanced = self.batch_round + 1, True
+
+    async def shelve(self, frame: Frame) -> int:
+        """Put a waiting branch's frame in the store, so that it takes no memory. Gives the number of that piece."""
+        number = self._start.epoch * _PIECES_AN_EPOCH + self.tasks
+        await self.save_piece(number, encode(frame).decode())
+        self.advanced = True
+        return number
+
+    async def unshelve(self, number: int) -> Frame:
+        return decode(Frame, (await self._record(RecordTask(**self._run, load_piece=number))).piece)
 
     async def evaluate(
         self, node: Node, place: Place, part: str, reads: list[str], check: Check | None = None

@@ -39,7 +39,7 @@ async def next_start(start: WorkflowInput, root: Frame, effects: Effects) -> Wor
         for number, piece in enumerate(pieces):
             await effects.save_piece(number, piece)
         start.parked = len(pieces), _digest(packed)
-    return replace(start, recorded=effects.recorded, tasks=effects.tasks)
+    return replace(start, recorded=effects.recorded, tasks=effects.tasks, batch_round=effects.batch_round)
 
 
 async def position_of(start: WorkflowInput, effects: Effects) -> Frame:

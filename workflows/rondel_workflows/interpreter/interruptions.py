@@ -1,4 +1,4 @@
-"""The three ways in which a step ends without a value."""
+"""The ways in which a step ends without a value."""
 
 from __future__ import annotations
 
@@ -29,3 +29,12 @@ class Halted(Exception):
 
 class Suspended(Exception):
     """Stops a branch before its next step, because the history is full or the fan-out is being abandoned."""
+
+
+class Parked(Exception):
+    """A branch waits for a provider's batch. It is entered again, with its frame, once the run's batches have ended."""
+
+    def __init__(self, *, has_no_room: bool = False) -> None:
+        super().__init__()
+        self.has_no_room = has_no_room
+        """The budget cannot reserve for another request, so it is no use to start more items now."""

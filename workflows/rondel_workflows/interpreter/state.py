@@ -209,7 +209,7 @@ class Search:
     flows_checkout: Ref = None
     """Set if the tries that are kept move the branch of the flow's `repo`."""
     branch: Ref = None
-    phase: Literal["propose", "measure", "decide"] = "propose"
+    phase: Literal["propose", "measure", "decide", "check"] = "propose"
     tries: list[TryState] = field(default_factory=list)
     """The tries of the current iteration."""
     seen: dict[str, str] = field(default_factory=dict)
@@ -244,6 +244,25 @@ class Search:
 
 
 @dataclass
+class Waiting:
+    """The branches of a fan-out that wait for providers' batches."""
+
+    batch_round: int
+    """The round in which the `shelved` ones were put aside."""
+    shelved: list[tuple[int, int]] = field(default_factory=list)
+    """The index of each branch whose frame is in the store, with the number of that piece."""
+    due: list[tuple[int, int]] = field(default_factory=list)
+    """The same, for those of an earlier round, which can go on."""
+    roomless: list[tuple[int, int]] = field(default_factory=list)
+    due_later: list[tuple[int, int]] = field(default_factory=list)
+    """As `shelved` and `due`, for the branches whose request a budget had no room for."""
+    has_no_room: bool = False
+    failure: Failure | None = None
+    """A branch's failure. It is raised once the others have ended, since their answers are paid for."""
+    failed: list[tuple[int, int]] = field(default_factory=list)
+
+
+@dataclass
 class Frame:
     entered: bool = False
     tries: int = 0
@@ -268,6 +287,7 @@ class Frame:
     turn: TurnTask | None = None
     """The next turn of a step that was suspended between two rounds of tool calls."""
     open: dict[int, Frame] = field(default_factory=dict)
+    waiting: Waiting | None = None
     done: dict[int, Variables] = field(default_factory=dict)
     verdict: Verdict = field(default_factory=Verdict)
     """The verdict of the steps inside this one that have ended."""

@@ -9,6 +9,7 @@ from rondel_core.messages.results import TurnResult
 from rondel_core.messages.skeleton import Node
 from rondel_core.messages.tasks import LISTED, FunctionTask, TurnTask
 from rondel_workflows.interpreter.effects import Effects
+from rondel_workflows.interpreter.interruptions import Parked
 from rondel_workflows.interpreter.place import Place
 from rondel_workflows.interpreter.walker import Visit
 
@@ -24,7 +25,11 @@ async def exchange(visit: Visit, place: Place, voice: str, first: TurnTask) -> T
     task, frame.turn = frame.turn or first, None
     while True:
         aside = " (summary)" if task.compaction else f" (repair {task.repairs})" if task.repairs else ""
-        turn = await effects.run(task, place, f"{voice}{aside}")
+        try:
+            turn = await effects.run(task, place, f"{voice}{aside}")
+        except Parked:
+            frame.turn = task if task.rounds else None
+            raise
         if turn.compacting:
             task = replace(task, compacting=task.compacting + 1, tool_results=[])
         elif turn.unreadable:

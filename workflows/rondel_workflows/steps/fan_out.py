@@ -1,13 +1,7 @@
-"""`for_each` and `parallel`.
-
-When one branch fails, no new one starts. Those already started run to their end, so their work is kept
-and billed, and then the step fails.
-"""
+"""`for_each` and `parallel`."""
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 
@@ -18,15 +12,14 @@ from rondel_core.messages.refs import Ref
 from rondel_core.messages.skeleton import Node
 from rondel_core.messages.verdict import Miss, Verdict
 from rondel_workflows.interpreter.files import go_back_to, note_files_before
-from rondel_workflows.interpreter.interruptions import Failed, Halted, Suspended
+from rondel_workflows.interpreter.interruptions import Failed
 from rondel_workflows.interpreter.place import Place
-from rondel_workflows.interpreter.state import BatchState, Frame, Variables
+from rondel_workflows.interpreter.state import BatchState, Frame
 from rondel_workflows.interpreter.walker import Visit, awaits_required_approval, verdict_of_failure
 from rondel_workflows.steps.branch import commit_the_rest
 from rondel_workflows.steps.item_commits import check_before_task, commit_item, makes_commits, notes_of
+from rondel_workflows.steps.lanes import in_lanes
 from rondel_workflows.steps.loop_progress import note_loop, reporting, with_loop_names
-
-_PRECEDENCE = (Halted, Failed, Suspended)
 
 
 async def run_for_each(visit: Visit) -> Ref:
@@ -42,7 +35,13 @@ async def run_for_each(visit: Visit) -> Ref:
     state = frame.batch
     note_loop(visit, state)
     with reporting(visit, state):
-        await in_lanes(visit, state.count, node.loop.concurrency, partial(_run_item, visit, state))
+        await in_lanes(
+            visit,
+            state.count,
+            node.loop.concurrency,
+            partial(_run_item, visit, state),
+            are_free=node.loop.has_free_items,
+        )
         state.stop_reason = "finished"
     for name, (_, value) in sorted(state.merged.items(), key=lambda merged: merged[0]):
         visit.walker.set(place, name, value)
@@ -160,65 +159,3 @@ def _best_so_far(frame: Frame | None) -> Ref:
     while frame and (frame.loop is None or frame.loop.kept is None):
         frame = frame.child
     return frame.loop.kept if frame and frame.loop else None
-
-
-async def in_lanes(
-    visit: Visit, count: int, width: int, run: Callable[[int, Frame, Place], Awaitable[None]]
-) -> None:
-    """Run branches `0..count`, at most `width` at once. Only the open ones are in the frame."""
-    frame, lanes = visit.frame, min(width, count)
-    reopened = sorted(frame.open)
-    stops: list[Exception] = []
-
-    def abandoned() -> bool:
-        return any(
-            isinstance(stop, Halted) or (isinstance(stop, Failed) and visit.node.loop.fail_fast)
-            for stop in stops
-        )
-
-    place = replace(
-        visit.place, abandoned=(*visit.place.abandoned, abandoned), width=visit.place.width * max(1, lanes)
-    )
-
-    async def lane() -> None:
-        while reopened or (not stops and frame.index < count):
-            if reopened:
-                index = reopened.pop(0)
-            else:
-                index, frame.index = frame.index, frame.index + 1
-            branch = frame.open.setdefault(index, Frame())
-            branch.variables = branch.variables or Variables(
-                last=place.variables.last, diverged=place.variables.diverged
-            )
-            try:
-                await run(index, branch, place.in_branch(branch.variables))
-            except _PRECEDENCE as stop:
-                stops.append(stop)
-                break
-            frame.diverged |= branch.variables.diverged
-            del frame.open[index]
-        if lanes > 1:
-            try:
-                await visit.effects.flush()
-            except _PRECEDENCE as stop:
-                stops.append(stop)
-
-    if lanes == 1:
-        await lane()
-    elif lanes:
-        await asyncio.gather(*(lane() for _ in range(lanes)))
-    ending = min(stops, key=_precedence, default=None)
-    # A branch's divergence from a fork's original is not passed up before continue-as-new. The branches that
-    # are still to open would inherit it, and reuse nothing.
-    if not isinstance(ending, Suspended):
-        place.variables.diverged |= frame.diverged
-    if ending:
-        raise ending
-
-
-def _precedence(stop: Exception) -> tuple[int, bool]:
-    """The sort key that picks which branch's exception is raised.
-
-    A failure of the whole run comes before an item's, or an `on_error` around the loop would pass over both.
-    """
-    return _PRECEDENCE.index(type(stop)), not (isinstance(stop, Failed) and stop.failure.of_run)

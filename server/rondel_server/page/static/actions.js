@@ -20,6 +20,7 @@ export function Actions({ context }) {
     h("div", { class: "row" },
       !run.deleted && (run.status === "failed" || run.waiting_for === "worker") && direct("Resume", "resume"),
       isLive && asking("Steer"),
+      run.waiting_for === "batch" && direct("Hurry", "hurry"),
       isLive && (run.waiting_for === "unpause" ? direct("Unpause", "unpause") : direct("Pause", "pause")),
       isLive && asking("Cancel"),
       !run.deleted && asking("Fork")),

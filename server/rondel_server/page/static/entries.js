@@ -12,7 +12,8 @@ const TURN_NOTES = {
   truncated: "cut off at its token limit", unreadable: "could not be read, so it was asked again", filtered: "filtered by the provider",
   refusal: "the model refused", unread: "could not be read", bad_summary: "was no summary", overflow: "too long for the model",
 };
-const RUN_EVENTS = { run_started: "Started", run_resumed: "Resumed", run_paused: "Paused", run_unpaused: "Unpaused" };
+const RUN_EVENTS = { run_started: "Started", run_resumed: "Resumed", run_paused: "Paused", run_unpaused: "Unpaused",
+  batch_submitted: "Sent a batch", batch_ended: "A batch ended", run_hurried: "Hurried" };
 const ENDINGS = { failed: "Failed", cancelled: "Cancelled", budget: "Ended, out of budget", rejected: "Ended, rejected" };
 
 const voices = new Map();

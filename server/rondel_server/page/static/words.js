@@ -8,7 +8,7 @@ const STATES = {
   max_iterations: ["Reached its cap", "warn"], stalled: ["Stalled", "warn"], budget: ["Out of budget", "warn"],
   rejected: ["Rejected", "warn"], cancelled: ["Cancelled", "plain"], failed: ["Failed", "bad"],
   worker: ["No worker", "warn"], approval: ["Needs approval", "warn"], unpause: ["Paused", "warn"], retry: ["Retrying", "warn"],
-  sleep: ["Sleeping", "plain"],
+  sleep: ["Sleeping", "plain"], batch: ["In a batch", "plain"],
   answered: ["Answered", "good"], in_flight: ["In flight", "busy"], refused: ["Refused", "bad"],
   unconfirmed: ["Unconfirmed", "warn"], not_started: ["Not started", "plain"], partly: ["Not all passed", "warn"],
   interrupted: ["Interrupted", "warn"], kept: ["Kept", "good"], discarded: ["Not kept", "plain"],

@@ -16,7 +16,7 @@ from rondel_workflows.interpreter.state import CaseList, Frame, OptimizeState, S
 from rondel_workflows.interpreter.walker import InlineCheck, Visit
 from rondel_workflows.steps.branch import commit_the_rest, for_this_run, is_on_the_branch
 from rondel_workflows.steps.conditions import verdict_on
-from rondel_workflows.steps.fan_out import in_lanes
+from rondel_workflows.steps.lanes import in_lanes
 from rondel_workflows.steps.loop_progress import note_loop, reporting
 from rondel_workflows.steps.optimizing import vetting
 from rondel_workflows.steps.optimizing.method import Method, Standing
@@ -90,11 +90,11 @@ class _Loop:
     async def go_round(self) -> None:
         """Run one iteration, keep its best try, and decide whether to stop. Iteration 0 only measures the start."""
         state, search = self._state, self._search
-        if state.iteration:
-            await self._keep(await self._iterate())
-        else:
-            await self._method.measure_start()
-            await self._keep(search.start)
+        if search.phase != "check":
+            if not state.iteration:
+                await self._method.measure_start()
+            await self._keep(await self._iterate() if state.iteration else search.start)
+            search.phase = "check"
         vetting.require_that_measure_sees_files(self._trials)
         if search.spent and (self._loop.scored or not search.best.meets):
             raise Failed(search.spent)

@@ -20,7 +20,7 @@ from rondel_core.text import counted
 from rondel_workflows.interpreter.interruptions import Failed
 from rondel_workflows.interpreter.place import Place
 from rondel_workflows.interpreter.state import CaseList, Frame, Reading, Series, TryState
-from rondel_workflows.steps.fan_out import in_lanes
+from rondel_workflows.steps.lanes import in_lanes
 from rondel_workflows.steps.optimizing.method import NOT_COMPARED, Method, Standing
 from rondel_workflows.steps.optimizing.tries import in_words
 
@@ -233,6 +233,7 @@ class Racing(Method):
                 len(indexes),
                 self._options.cases_at_once,
                 measure_case,
+                are_free=trials.visit.node.loop.has_free_items,
             )
         finally:
             trials.rejoin(made, place, around)

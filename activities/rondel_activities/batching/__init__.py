@@ -1,0 +1,1 @@
+"""Sending providers' batches, watching them, and collecting their answers."""
