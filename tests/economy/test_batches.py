@@ -86,7 +86,9 @@ def test_each_step_of_all_the_items_is_one_batch_at_half_price(protocol, client,
 def test_every_kind_of_flow_gives_what_a_usual_run_gives(kind, client, desk):
     desk.script(answer)
     source = KINDS.get(kind, CASES)
-    usual, cheap = (client.run(source, "case-1", model=MODELS["chat"], economy=each) for each in (None, "1h"))
+    usual, cheap = (
+        client.run(source, "case-1", model=MODELS["responses"], economy=each) for each in (None, "1h")
+    )
     said = [
         sorted((turn.path, turn.text) for turn in client.get(run.id).transcript()) for run in (usual, cheap)
     ]

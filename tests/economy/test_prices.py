@@ -11,6 +11,7 @@ from providers.batch_desk import MODELS, Plan, config_for
 
 import rondel
 from kinds import CASES, KINDS, answer
+from random_flows import Maker, Model, luck, written
 from rondel import Client
 from rondel.testing import Reply
 from rondel_core.billing.economy import economy_option, seconds_of
@@ -18,7 +19,7 @@ from rondel_core.billing.pricing import cheaper_way
 from rondel_core.billing.projection import projected_range
 from rondel_core.config.providers import route_for
 from rondel_formats.settings_files import load_settings
-from support import eventually, flow
+from support import EXAMPLES, eventually, flow
 
 
 @pytest.mark.parametrize(("written", "hours"), [("07:00", 8.5), ("7:00", 8.5), ("23:00", 0.5), ("22:30", 24)])
@@ -105,12 +106,70 @@ def test_the_range_of_a_dry_run_is_close_when_replies_have_a_limit(economy, cli,
     assert usd / 50 < least < usd < most < usd * 100
 
 
-@pytest.mark.parametrize("kind", [*KINDS, "cases"])
+def is_inside(usd, estimate):
+    return usd > 0 and estimate.least_usd <= usd <= (
+        math.inf if estimate.most_usd is None else estimate.most_usd
+    )
+
+
+def fitting(schema):
+    if "enum" in schema:
+        return schema["enum"][0]
+    if "properties" in schema:
+        return {name: fitting(each) for name, each in schema["properties"].items()}
+    return (
+        [fitting(schema["items"])]
+        if "items" in schema
+        else {"string": "Fine.", "boolean": True}.get(schema["type"], 9)
+    )
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.yaml")), ids=lambda path: path.stem)
+def test_an_example_costs_what_its_dry_run_allows(path, client, desk, monkeypatch):
+    def by_its_schema(request):
+        schema = request.body.get("text", {}).get("format", {}).get("schema")
+        return fitting(schema) if schema else "A fine text."
+
+    monkeypatch.chdir(EXAMPLES.parent)
+    desk.script(by_its_schema)
+    options = {"flow": path, "input": "A kettle.", "model": MODELS["responses"]}
+    found, run = client.dry_run(**options).estimate, client.run(**options)
+    print(path.name, found, run.cost.usd)
+    assert (run.status, is_inside(run.cost.usd, found)) == ("completed", True)
+
+
+@pytest.mark.parametrize("first", [pytest.param(n, marks=pytest.mark.long) for n in (0, 20)])
+@pytest.mark.timeout(300)
+def test_random_flows_end_as_usual_in_batches_and_cost_what_their_dry_run_allows(first, desk):
+    desk.script(lambda request: luck(request.prompt) or Reply.error(400, "No."))
+    flows = {seed: Maker(seed).sequence(0) for seed in range(first, first + 20)}
+    sources = {
+        seed: flow(*written(steps, seed)) | {"model": MODELS["chat"], "economy": "8h"}
+        for seed, steps in flows.items()
+    }
+    with Client(worker=True, env={"RONDEL_ACTIVITIES_PER_HISTORY": "5"} if first else {}) as client:
+        ranges = {seed: client.dry_run(source).estimate for seed, source in sources.items()}
+        runs = {seed: client.start(source) for seed, source in sources.items()}
+        ended = {seed: run.result() for seed, run in runs.items()}
+    for seed, run in ended.items():
+        assert (run.verdict, run.stop_reason) == Model(seed).run(flows[seed])[:2], seed
+        assert run.verdict == "failed" or is_inside(run.cost.usd, ranges[seed]), seed
+    assert (sum(run.cost.usd for run in ended.values()), len(desk.batched) > 0.8 * len(desk.requests)) == (
+        desk.usd,
+        True,
+    )
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [pytest.param(kind, marks=[] if kind == "repeat" else pytest.mark.long) for kind in [*KINDS, "cases"]],
+)
 def test_every_kind_of_flow_costs_what_its_dry_run_allows(kind, client, desk):
     desk.script(answer)
-    options = {"flow": KINDS.get(kind, CASES), "input": "case-1", "model": MODELS["chat"]}
+    options = {"flow": KINDS.get(kind, CASES), "input": "case-1", "model": MODELS["responses"]}
     found, usd = client.dry_run(**options).estimate, client.run(**options).cost.usd
-    assert found.least_usd <= usd <= (math.inf if found.most_usd is None else found.most_usd)
+    assert is_inside(usd, found)
 
 
 def test_what_cannot_be_known_is_null_and_a_budget_bounds_it(client):
