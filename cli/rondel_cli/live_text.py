@@ -58,6 +58,11 @@ class _Screen:
                         ("\n" if self._streaming is not None else "")
                         + f"── {path}{' (steer)' if turn.model is None else ''}\n{wording.turn_text(turn)}\n\n"
                     )
+        elif (
+            event.type == "batch_submitted" and (status := self._queries.status(self._run_id)).waiting_reason
+        ):
+            if any(batch.id == event.data["id"] and batch.is_open for batch in status.batches):
+                say(status.waiting_reason)
         elif event.type == "approval_requested":
             say(f"Approval needed: {event.data['text']} Answer with: rondel approve {self._run_id}")
 

@@ -141,6 +141,8 @@ def test_hurry_ends_the_wait_and_status_says_what_the_wait_is_for(cli, client, d
     assert (
         f"8 requests at chat since {batch.submitted_at:%Y-%m-%d %H:%M:%S} UTC" in cli("status", "job").stdout
     )
+    watching = cli.spawn("watch", "job")
+    eventually(lambda: "8 requests at chat since" in watching.log.read_text())
     with pytest.raises(rondel.RondelError, match="would buy again"):
         client.get("job").fork()
     cli("hurry", "job")
