@@ -13,7 +13,7 @@ from rondel_core.messages.tasks import FinishTask, RecordTask
 from rondel_core.optimizing.paths import is_in
 from rondel_repositories.tidying import remove_copies
 from rondel_store import Transaction
-from rondel_store.billing import batches
+from rondel_store.billing import batch_lines, batches
 from rondel_store.runs import approvals, clocks, events, exchanges, parked, results, runs, values
 
 
@@ -67,6 +67,7 @@ async def finish(context: WorkerContext, task: FinishTask) -> RecordResult:
             return None  # The owner's cancel is in the store before Temporal hears of it, so this is a stranger's.
         if not task.early:
             runs.set_output(tx, task.run, task.output)
+            batch_lines.drop_offered(tx, task.run)
         runs.end(tx, task.run, task.stop_reason, early=task.early, failure=task.failure, verdict=task.verdict)
         return runs.get(tx, task.run)
 

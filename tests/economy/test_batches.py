@@ -15,7 +15,7 @@ from kinds import CASES, KINDS, answer
 from rondel.testing import Reply
 from support import eventually, flow
 
-BOTH = pytest.mark.parametrize("protocol", ["chat", "messages"])
+BOTH = pytest.mark.parametrize("protocol", ["chat", pytest.param("messages", marks=pytest.mark.long)])
 NEVER = Plan(math.inf, 0.5)
 
 
@@ -162,6 +162,7 @@ def test_a_cancel_bills_what_finished_and_a_fork_does_not_buy_it_again(protocol,
     assert run.cost.usd + fork.cost.usd == desk.usd
 
 
+@pytest.mark.long
 def test_with_no_worker_a_batch_goes_on_and_delete_leaves_it_billed_and_removed(cli, desk):
     desk.plan = lambda batch: NEVER
     process = cli.spawn("run", cli.file(listed(7, 1)), "--id", "job", "--economy", "8h")
@@ -177,6 +178,7 @@ def test_with_no_worker_a_batch_goes_on_and_delete_leaves_it_billed_and_removed(
     assert not any(b"item 2" in path.read_bytes() for path in cli.folder.glob("rondel.db*"))
 
 
+@pytest.mark.long
 def test_a_paused_run_sends_no_batch_and_a_steer_does_not_change_one_that_was_sent(client, desk, behind):
     desk.plan = lambda batch: Plan(math.inf) if not desk.batches else Plan()
     ending = behind(listed(4), economy="8h")
@@ -213,6 +215,7 @@ def test_an_anthropic_batch_that_cannot_be_found_in_time_is_left_alone_and_uncon
     )
 
 
+@pytest.mark.long
 def test_a_batch_too_large_for_the_accounts_queue_goes_in_parts(client, desk):
     desk.most_queued = 5
     run = client.run(listed(17, 1), economy="1h")
@@ -242,6 +245,7 @@ def test_a_bad_key_or_a_spent_quota_fails_the_run_which_can_be_resumed(when, err
     assert (run.output, is_square(run, desk), len(desk.batched)) == (expected(4, 1), True, 3)
 
 
+@pytest.mark.long
 def test_with_max_wait_a_batch_waits_for_its_quota(client, desk):
     refusals = [Reply.error(429, "insufficient_quota")] * 2
     desk.before = lambda what: refusals.pop() if what == "create" and refusals else None
@@ -259,6 +263,7 @@ def test_under_a_limit_on_calls_as_many_items_end_as_in_a_usual_run(client, desk
     assert (run.stop_reason, run.items.passed, len(desk.requests)) == ("budget", 6, 12)
 
 
+@pytest.mark.long
 def test_a_reply_that_is_cut_at_its_share_of_the_budget_is_asked_for_again(client, desk):
     def long_if_allowed(request):
         return Reply("whole") if request.body["max_tokens"] > 2000 else Reply("cut", finish_reason="length")
@@ -270,9 +275,7 @@ def test_a_reply_that_is_cut_at_its_share_of_the_budget_is_asked_for_again(clien
     assert (run.verdict, run.output[3], run.cost.usd) == ("done", "whole", desk.usd)
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(3, 24))]
-)
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(1, 24))])
 def test_with_random_budgets_deadlines_failures_and_hurries_no_item_is_lost_or_doubled(
     seed, client, desk, behind
 ):
@@ -313,3 +316,38 @@ def test_with_random_budgets_deadlines_failures_and_hurries_no_item_is_lost_or_d
     if run.stop_reason == "budget":
         run = client.get("job").fork(max_usd=1, max_calls=999, economy="off").result()
     assert (run.output, max(answered.values())) == (expected(count, steps), 1)
+
+
+@pytest.mark.parametrize("shape", ["parallel", "for_each"])
+def test_an_approval_does_not_hold_up_the_branches_that_wait_for_batches(shape, client, desk, behind):
+    source, asking = listed(3), {"approval": "Go on?"}
+    if shape == "parallel":
+        source["steps"] = [{"parallel": [asking, *source["steps"]]}]
+    else:
+        loop = source["steps"][0]["for_each"]
+        loop |= {
+            "over": [9, 0, 1, 2],
+            "concurrency": 3,
+            "steps": [asking | {"when": "item == 9"}, *loop["steps"]],
+        }
+    ending = behind(source, economy="8h")
+    eventually(lambda: len(desk.requests) == 6, seconds=25)
+    client.get("job").approve()
+    assert (is_square(ending.result(60), desk), len(desk.requests) - len(desk.batched)) == (True, 1)
+
+
+def test_reuse_takes_what_a_cancelled_runs_batch_had_finished(client, desk, behind):
+    desk.plan = lambda batch: NEVER
+    behind(source := listed(9, 1), economy="8h")
+    waiting(client)
+    with pytest.raises(rondel.RondelError, match="would buy again"):
+        client.run(source, reuse="job")
+    paid = client.get("job").cancel().cost.usd
+    source["steps"][0]["for_each"]["over"].reverse()
+    run = client.run(source, reuse="job")
+    assert (run.output, len(desk.requests), run.cost.reused_usd) == (expected(9, 1)[::-1], 9, paid)
+
+
+def test_a_time_budget_too_short_for_a_batch_is_kept_and_said(client, desk):
+    run = client.run(listed(3) | {"budget": {"time": 60}}, economy="8h")
+    assert (run.output, sizes(desk), "too little time" in run.warnings[0]) == (expected(3), [], True)

@@ -78,6 +78,7 @@ def test_validate_says_when_batches_will_be_small(client):
     assert [each.code for each in client.validate(source).warnings] == ["SMALL_BATCHES"]
 
 
+@pytest.mark.long
 def test_the_same_economy_again_keeps_its_deadline_and_another_moves_it(cli, desk):
     desk.plan = lambda batch: Plan(math.inf)
     path = cli.file(listed(3, 1))

@@ -6,6 +6,7 @@ import itertools
 import json
 import random
 import re
+import secrets
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -148,7 +149,7 @@ class BatchDesk(StandIn):
         return {"id": file_id, "deleted": True}
 
     def _create(self, is_anthropic, headers, body):
-        asked, name = json.loads(body), f"batch_{next(self._numbers)}"
+        asked, name = json.loads(body), f"batch_{secrets.token_hex(6)}"
         if is_anthropic:
             lines = [(each["custom_id"], each["params"]) for each in asked["requests"]]
             ids = {each for each, _ in lines if re.fullmatch("[a-zA-Z0-9_-]{1,64}", each)}
@@ -232,7 +233,7 @@ class BatchDesk(StandIn):
             (name, *(self._run(batch, body) if place < run else (None, None)))
             for place, (name, body) in enumerate(batch.lines)
         ]
-        random.Random(batch.id).shuffle(batch.results)
+        random.Random(len(batch.lines)).shuffle(batch.results)
         if batch.protocol == "messages":
             return
         for key, wanted in (("output_file_id", True), ("error_file_id", False)):

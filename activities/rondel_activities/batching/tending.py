@@ -100,7 +100,7 @@ class Tending:
         books, moment = self._books, self._moment
         found, age = await self._api.find(), moment.now - (books.batch.submitted_at or 0)
         is_settled = self._api.shows_creation_at_once or age > moment.economy.allowing(
-            _SECONDS_FOR_A_CREATION_TO_SHOW, 50
+            _SECONDS_FOR_A_CREATION_TO_SHOW / (10 if moment.is_late else 1), 50
         )
         if found.remote_id:
             await books.note_created(found.remote_id)

@@ -16,10 +16,11 @@ from rondel_core.planning.waiting import Outlook, Pace
 from rondel_store import Transaction
 from rondel_store.billing import batches, ledger
 from rondel_store.coordination import leases
-from rondel_store.runs import progress
+from rondel_store.runs import events, progress
 
 _MOST_ATTEMPTS = {"batch": 2, "flex": 3}
 _GUESSED_SECONDS_A_TURN, _LEAST_SECONDS_A_TURN, _MARGIN = 20, 0.1, 1.5
+_NO_TIME = "Some turns go at the usual price, since `economy`, a `timeout` or a time budget leaves them too little time to wait."
 _SECONDS_FOR_THE_FIRST = 0.1
 
 
@@ -48,6 +49,8 @@ def choose_way(
     outlook = _outlook(tx, run, economy, call)
     cutoff = economy.cutoff(outlook.seconds, deadline := call.task.deadline and call.task.deadline.at)
     if not economy.is_worth_waiting(cutoff - tx.now):
+        if ledger.has_made_few_calls(tx, run.id) and not batches.of_run(tx, run.id):
+            events.warn(tx, run.id, call.step, call.task.path, _NO_TIME)
         return Choice(call)
     if way == "flex":
         return Choice(

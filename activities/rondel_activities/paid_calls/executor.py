@@ -161,13 +161,17 @@ class Executor:
     def _admit_and_open(self, tx: Transaction, call: PaidCall, attempt: int) -> OpenCall | Wait:
         context, task, route, quirks = self._context, call.task, call.route, Quirks(tx, call)
         choice: Choice | Wait = Choice(call)
-        if call.request_key and (economy := runs.economy_of(tx, task.run)):
-            if line := _line_for(tx, call):
-                return (
-                    Wait(0, parks="in_batch")
-                    if line.answer is None
-                    else self._reopen(tx, call, attempt, quirks, line)
-                )
+        economy, reuses = (
+            runs.economy_of(tx, task.run) if call.request_key else None,
+            bool(self._run.submission.reuse),
+        )
+        if call.request_key and (economy or reuses) and (line := _line_for(tx, call, reuses=reuses)):
+            return (
+                Wait(0, parks="in_batch")
+                if line.answer is None
+                else self._reopen(tx, call, attempt, quirks, line)
+            )
+        if economy:
             choice = choose_way(tx, self._run, context.settings, economy, call, attempt, quirks)
         if isinstance(choice, Wait):
             return choice
@@ -379,9 +383,11 @@ class Executor:
             was_silent = is_silent
 
 
-def _line_for(tx: Transaction, call: PaidCall) -> Line | None:
+def _line_for(tx: Transaction, call: PaidCall, *, reuses: bool) -> Line | None:
     """The call's line in a batch. An answer to another request, such as a fork may have inherited, is dropped."""
     line = batch_lines.at(tx, call.task.run, call.address)
+    if line is None and reuses:
+        line = batch_lines.take_offered(tx, call.task.run, call.address, call.request_key or "")
     if line is None or line.answer is None:
         return line
     if line.facts["model"] == call.route.name and (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from rondel_client.models import ProviderBatch, moment
+from rondel_core.errors import InputError
 from rondel_core.text import counted
 from rondel_core.units import utc_time
 from rondel_store import Transaction
@@ -52,3 +53,12 @@ def while_no_worker(tx: Transaction, run: RunRow) -> str:
     return (
         f"Its provider has had a batch since {utc_time(min(sent))}, which that will collect." if sent else ""
     )
+
+
+def require_no_open_batch(tx: Transaction, run_id: str, buyer: str) -> None:
+    if batches.unanswered(tx, run_id):
+        raise InputError(
+            f"The run `{run_id}` has requests in a provider's batch, which {buyer} would buy again. "
+            "Wait for them, or cancel the run, which keeps what has finished.",
+            code="BATCH_OPEN",
+        )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from decimal import Decimal
 from itertools import islice
 from typing import Any
 
@@ -68,7 +69,11 @@ def dry_run(store: Store, settings: Settings, new: NewRun) -> DryRun:
         change=change,
         warnings=new.warnings,
         explanation="\n".join(
-            [*(sentences or ["The flow has no `for_each`."]), _in_words(found), "Nothing was sent."]
+            [
+                *(sentences or ["The flow has no `for_each`."]),
+                _in_words(found, (new.submission.budget or {}).get("usd")),
+                "Nothing was sent.",
+            ]
         ),
     )
 
@@ -86,14 +91,16 @@ def _estimate(new: NewRun, lists: dict[int, tuple[str, int]], settings: Settings
     )
 
 
-def _in_words(found: Estimate) -> str:
+def _in_words(found: Estimate, budget: float | None) -> str:
     least, most = found.least_usd, found.most_usd
     if most is not None:
         said = f"It can cost {f'from ${least.normalize():f} to' if least else 'up to'} ${most.normalize():f}."
-        return said + (
-            " That is with every reply at its limit. `max_tokens` lowers it, and a trial with a `limit` shows what is likely."
+        if budget is not None and most >= Decimal(str(budget)):
+            return f"{said} That is its budget."
+        return (
+            f"{said} That is a bound, and no forecast: a prompt or a reply of unknown size counts as the whole context."
             if most
-            else ""
+            else said
         )
     said = f"It costs at least ${least.normalize():f}, and the most" if least else "The most that it can cost"
     return f"{said} cannot be known before it runs. A budget in dollars would bound it."

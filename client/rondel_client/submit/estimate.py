@@ -16,6 +16,7 @@ from functools import cache
 from typing import Any
 
 from rondel_client.models import Estimate
+from rondel_client.submit.item_sources import known_list
 from rondel_client.submit.new_run import NewRun
 from rondel_core.billing.price_list import listed_context
 from rondel_core.billing.pricing import TERMS_OF, ceiling_for, charge_for, cheaper_way, terms_of, with_way
@@ -137,7 +138,7 @@ class _Estimator:
                     else 1,
                     step.repeat.cap,
                 )
-            case ForEachStep() if (items := self._items_of(step)) is not None:
+            case ForEachStep() if (items := self._items_of(step) or _inner_list(step, names)) is not None:
                 named = list(filter(None, ("item", step.for_each.item_as)))
                 return sum(
                     (self.of_steps(step.children(), inside | dict.fromkeys(named, item)) for item in items),
@@ -202,6 +203,13 @@ class _Estimator:
         # Some providers read a prompt from their cache unasked, even a short one.
         usage = Usage(input_tokens=tokens, cached_tokens=tokens, output_tokens=1)
         return charge.picodollars if (charge := charge_for(usage, route, terms=terms)) else math.nan
+
+
+def _inner_list(step: ForEachStep, names: Mapping[str, Any]) -> list[Any] | None:
+    known = {name: value for name, value in names.items() if not isinstance(value, _Reply)}
+    with suppress(StepError):
+        return known_list(step.for_each.over, known) if step.for_each.over else None
+    return None
 
 
 def _most(route: ModelRoute, voice: ModelOptions, tokens: float) -> float:

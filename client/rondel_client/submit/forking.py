@@ -10,6 +10,7 @@ from typing import Any, TypedDict
 from rondel_client.models import Item
 from rondel_client.queries.batches import batch_of, items_of
 from rondel_client.queries.lookup import require_run, submission_of
+from rondel_client.queries.provider_batches import require_no_open_batch
 from rondel_client.queries.status import summary_of
 from rondel_client.submit.new_run import NewRun, require_replies_to_drop
 from rondel_client.submit.preparing import (
@@ -34,7 +35,6 @@ from rondel_core.text import counted
 from rondel_core.units import duration_option
 from rondel_formats.flows.loading import FlowSource, RepoEdit
 from rondel_store import Store, Transaction
-from rondel_store.billing import batches
 from rondel_store.runs import exchanges, forks, runs
 from rondel_store.runs.runs import RunRow
 from rondel_store.runs.values import Values
@@ -160,13 +160,8 @@ def prepare_fork(
 
 def _economy_of_fork(store: Store, original: RunRow, new: NewRun, given: str | float | None) -> Asked | None:
     with store.read() as tx:
-        now, is_waiting = tx.now, batches.unanswered(tx, original.id)
-    if is_waiting:
-        raise InputError(
-            f"The run `{original.id}` has requests in a provider's batch, which a fork would buy again. "
-            "Wait for them, or cancel the run, which keeps what has finished.",
-            code="BATCH_OPEN",
-        )
+        require_no_open_batch(tx, original.id, "a fork")
+        now = tx.now
     if asked := economy_option(new.flow.economy if given is None else given):
         return asked
     if (economy := original.economy) is None:

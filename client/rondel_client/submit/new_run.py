@@ -136,6 +136,7 @@ def create(store: Store, new: NewRun, queue: str | None) -> RunRow:
                 reuse.pass_on(tx, new.original, new.id)
             elif new.submission.reuse:
                 reuse.offer_answers_of(tx, new.submission.reuse, new.id)
+                batch_lines.offer(tx, new.submission.reuse, new.id)
             if new.original and new.reusable:
                 require_text(require_run(tx, new.original, lock=True))
                 forks.inherit(tx, new.original, new.id, offered := new.offers(tx))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from rondel_client.queries.lookup import require_run, require_text, submission_of
+from rondel_client.queries.provider_batches import require_no_open_batch
 from rondel_client.submit.new_run import NewRun
 from rondel_core.config.providers import route_for
 from rondel_core.config.settings import Settings
@@ -18,6 +19,8 @@ from rondel_store.billing import ledger
 def reusing(new: NewRun, store: Store, settings: Settings, source: str) -> NewRun:
     with store.read() as tx:
         run = require_text(require_run(tx, source))
+        if run.id != new.id:
+            require_no_open_batch(tx, source, "a run that reuses it")
         servers = ledger.servers_of(tx, source)
     if submission_of(store, run).own_code:
         raise InputError(

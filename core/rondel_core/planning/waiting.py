@@ -50,7 +50,7 @@ def loops_with_small_batches(flow: Flow) -> Iterator[tuple[int, str]]:
                 index,
                 (
                     f"The items of `{step.label}` keep their order, as {why}. So with `economy`, a batch holds only "
-                    f"{_concurrency(step)} of them. Raise `concurrency`, or move that work to a loop of its own."
+                    f"{_concurrency(step)} of them. Let more run at once, or move that work to a loop of its own."
                 ),
             )
 

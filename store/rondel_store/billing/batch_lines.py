@@ -12,6 +12,7 @@ from rondel_store.db.transaction import Json, Transaction, marks
 
 _COLUMNS = "address, call_id, request_key, facts, answer, usd, is_inherited"
 _THIS_LINE = "run_id = ? AND address = ? AND call_id = ?"
+_OFFERED = "#offered"
 _ANSWERED = '{"status":200,%'
 
 
@@ -26,7 +27,7 @@ class Line:
     answer: str | None
     usd: int | None
     is_inherited: int
-    """1 if the run is a fork, and its original paid for this."""
+    """1 if another run paid for this: a fork's original, or the one that `reuse` names."""
 
 
 def add(
@@ -89,10 +90,32 @@ def untaken(tx: Transaction, run_id: str, wanted: Callable[[Address], bool]) -> 
 
 
 def inherit(tx: Transaction, original: str, fork: str, wanted: Callable[[Address], bool]) -> None:
-    shared = _COLUMNS.removesuffix(", is_inherited")
     for address, _ in untaken(tx, original, wanted):
-        tx.run(
-            f"INSERT INTO batch_lines (run_id, {_COLUMNS}) SELECT ?, {shared}, 1 "
-            "FROM batch_lines WHERE run_id = ? AND address = ?",
-            *(fork, original, address),
-        )
+        _copy(tx, original, address, fork, address)
+
+
+def offer(tx: Transaction, source: str, run_id: str) -> None:
+    """For `reuse`: copy the source's untaken replies to no step's address, for any turn with the same request."""
+    for number, (address, _) in enumerate(untaken(tx, source, lambda _: True)):
+        _copy(tx, source, address, run_id, f"{_OFFERED}{number}")
+
+
+def take_offered(tx: Transaction, run_id: str, address: str, request_key: str) -> Line | None:
+    sql = "SELECT address FROM batch_lines WHERE run_id = ? AND request_key = ? AND is_inherited = 1 AND address LIKE ? LIMIT 1"
+    if (offered := tx.value(sql, run_id, request_key, f"{_OFFERED}%")) is None:
+        return None
+    tx.run("UPDATE batch_lines SET address = ? WHERE run_id = ? AND address = ?", address, run_id, offered)
+    return at(tx, run_id, address)
+
+
+def drop_offered(tx: Transaction, run_id: str) -> None:
+    tx.run("DELETE FROM batch_lines WHERE run_id = ? AND address LIKE ?", run_id, f"{_OFFERED}%")
+
+
+def _copy(tx: Transaction, source: str, address: str, run_id: str, new_address: str) -> None:
+    shared = "call_id, request_key, facts, answer, usd"
+    tx.run(
+        f"INSERT INTO batch_lines (run_id, address, {shared}, is_inherited) SELECT ?, ?, {shared}, 1 "
+        "FROM batch_lines WHERE run_id = ? AND address = ?",
+        *(run_id, new_address, source, address),
+    )

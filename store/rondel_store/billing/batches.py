@@ -154,7 +154,9 @@ def of_run(tx: Transaction, run_id: str) -> list[BatchRow]:
 
 
 def is_ours(tx: Transaction, remote_id: str) -> bool:
-    return bool(tx.value("SELECT 1 FROM provider_batches WHERE remote_id = ?", remote_id))
+    return bool(
+        tx.value("SELECT 1 FROM provider_batches WHERE state <> 'ended' AND remote_id = ?", remote_id)
+    )
 
 
 def was_refused(tx: Transaction, run_id: str, model: str) -> bool:

@@ -203,6 +203,10 @@ def first_calls_seconds(tx: Transaction, run_id: str) -> float | None:
     return seconds
 
 
+def has_made_few_calls(tx: Transaction, run_id: str) -> bool:
+    return not tx.value("SELECT 1 FROM calls WHERE run_id = ? LIMIT 1 OFFSET 20", run_id)
+
+
 def workers_calling(tx: Transaction, run_id: str, model: str) -> set[str]:
     sql = "SELECT worker_id FROM calls WHERE state = 'in_flight' AND run_id || '' = ? AND model = ?"
     return set(tx.column(sql, run_id, model))

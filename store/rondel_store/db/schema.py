@@ -338,5 +338,6 @@ CREATE TABLE batch_lines (
     is_inherited INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (run_id, address)
 );
+CREATE INDEX lines_inherited ON batch_lines (run_id, request_key) WHERE is_inherited = 1;
 CREATE INDEX lines_by_batch ON batch_lines (batch_id, call_id) WHERE batch_id IS NOT NULL
 """

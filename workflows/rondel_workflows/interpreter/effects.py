@@ -7,6 +7,7 @@ own next activity or flush, so its notes are in the store before it goes on.
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -103,6 +104,7 @@ class Effects:
         """
         self.wakes = 0
         self.batch_round = start.batch_round
+        self.activities_open = 0
 
     def checkpoint(self) -> None:
         """Raise if the run is cancelled, or if the history is full and the workflow must continue as new.
@@ -208,17 +210,19 @@ class Effects:
         reply = await self._queued(task.activity, self._with_notes(task), summary, task.width)
         return decode_result(task.result_type, reply)
 
-    async def _until_woken(self, wakes_before: int) -> None:
+    async def _until_woken(self, wakes_before: int, unless: Callable[[], bool] = lambda: False) -> None:
         """Wait for the next wake signal. No timer or activity is used, so a paused run's history does not
         grow.
         """
-        await workflow.wait_condition(lambda: self.wakes > wakes_before)
+        await workflow.wait_condition(lambda: self.wakes > wakes_before or unless())
 
-    async def wait_for_batches(self) -> None:
-        """Have the run's gathered requests sent, and wait until all its batches have ended."""
+    async def wait_for_batches(self, unless: Callable[[], bool] = lambda: False) -> None:
+        """Have the run's gathered requests sent, and wait until all its batches have ended, or `unless` holds."""
         seen, has_waited = self.wakes, False
         while (await self._record(RecordTask(**self._run, send_batches=True))).awaits_batches:
-            await self._until_woken(seen)
+            await self._until_woken(seen, unless)
+            if unless():
+                return
             seen, has_waited = self.wakes, True
         if not has_waited:  # Another run's batches may hold a budget that this run shares.
             await workflow.sleep(_SECONDS_FOR_OTHER_RUNS_BATCHES)
@@ -307,12 +311,14 @@ class Effects:
         queue.
         """
         message = self._with_notes(task)
-        reply = await workflow.execute_local_activity(
-            task.activity,
-            self._sealed(task.activity, message),
-            result_type=RawValue,
-            start_to_close_timeout=_LOCAL_TIMEOUT,
-            retry_policy=_UNTIL_IT_WORKS,
+        reply = await self._counted(
+            workflow.execute_local_activity(
+                task.activity,
+                self._sealed(task.activity, message),
+                result_type=RawValue,
+                start_to_close_timeout=_LOCAL_TIMEOUT,
+                retry_policy=_UNTIL_IT_WORKS,
+            )
         )
         result = decode_result(kind, self._seal.open(reply, for_result(message)))
         if isinstance(result, NoResult) and result.elsewhere:
@@ -322,16 +328,25 @@ class Effects:
     async def _queued(
         self, activity: str, message: bytes, summary: str | None = None, width: int = 1
     ) -> bytes:
-        reply = await workflow.execute_activity(
-            activity,
-            self._sealed(activity, message),
-            result_type=RawValue,
-            summary=summary,
-            start_to_close_timeout=_NO_LIMIT,
-            heartbeat_timeout=_HEARTBEAT_TIMEOUT * max(1, width / _WIDTH_AT_FULL_BEAT),
-            retry_policy=_UNTIL_IT_WORKS,
+        reply = await self._counted(
+            workflow.execute_activity(
+                activity,
+                self._sealed(activity, message),
+                result_type=RawValue,
+                summary=summary,
+                start_to_close_timeout=_NO_LIMIT,
+                heartbeat_timeout=_HEARTBEAT_TIMEOUT * max(1, width / _WIDTH_AT_FULL_BEAT),
+                retry_policy=_UNTIL_IT_WORKS,
+            )
         )
         return self._seal.open(reply, for_result(message))
+
+    async def _counted(self, activity: Awaitable[RawValue]) -> RawValue:
+        self.activities_open += 1
+        try:
+            return await activity
+        finally:
+            self.activities_open -= 1
 
     def _sealed(self, activity: str, message: bytes) -> RawValue:
         return self._seal.close(message, for_task(workflow.info().workflow_id, activity))

@@ -5,6 +5,7 @@ and billed, and then the step fails.
 
 A branch that waits for a provider's batch keeps its lane, unless the branches are free to pass each other. It is
 then shelved in the store, and its lane takes the next. Once every branch has ended or waits, so does the fan-out.
+If another branch is held up for long, as by an approval, those that wait for batches go on without it.
 """
 
 from __future__ import annotations
@@ -12,6 +13,8 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+
+from temporalio import workflow
 
 from rondel_core.limits import LANES_AFTER_A_BATCH
 from rondel_workflows.interpreter.interruptions import Failed, Halted, Parked, Suspended
@@ -39,6 +42,8 @@ class _Lanes:
         self._stops: list[Exception] = []
         self._failed: list[int] = []
         self._holds_a_lane = False
+        self._busy = 0
+        """How many lanes have not ended, and do not wait for a batch."""
         around = visit.place
         self._place = replace(
             around, abandoned=(*around.abandoned, self._is_abandoned), width=around.width * max(1, lanes)
@@ -65,6 +70,7 @@ class _Lanes:
             raise ending
 
     async def _run_lanes(self) -> None:
+        self._busy = self._lanes
         if self._lanes == 1:
             await self._lane()
         elif self._lanes:
@@ -78,6 +84,8 @@ class _Lanes:
                 await self._effects.flush()
         except _STOPS as stop:
             self._stops.append(stop)
+        finally:
+            self._busy -= 1
 
     async def _next(self) -> int | None:
         """Open the branch that a free lane should take, if there is one."""
@@ -106,6 +114,9 @@ class _Lanes:
         try:
             await self._run(index, branch, self._place.in_branch(branch.variables))
         except Parked as parked:
+            if not self._are_free and await self._waits_in_its_lane():
+                self._reopened.insert(0, index)
+                return True
             waiting = frame.waiting = frame.waiting or Waiting(self._effects.batch_round)
             waiting.has_no_room |= parked.has_no_room
             self._holds_a_lane |= not self._are_free
@@ -119,6 +130,25 @@ class _Lanes:
         frame.diverged |= branch.variables.diverged
         del frame.open[index]
         return True
+
+    async def _waits_in_its_lane(self) -> bool:
+        """Wait for the batches here if other lanes are held up. False once they have all ended or wait too."""
+        effects, seen = self._effects, self._effects.wakes
+
+        def all_wait() -> bool:
+            return not self._busy or self._holds_a_lane
+
+        self._busy -= 1
+        try:
+            if not all_wait():
+                await workflow.wait_condition(
+                    lambda: all_wait() or not effects.activities_open or effects.wakes > seen
+                )
+            if not all_wait():
+                await effects.wait_for_batches(unless=all_wait)
+            return not all_wait()
+        finally:
+            self._busy += 1
 
     async def _shelve(self, index: int, shelf: list[tuple[int, int]]) -> None:
         shelf.append((index, await self._effects.shelve(self._frame.open[index])))
