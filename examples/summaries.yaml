@@ -3,7 +3,7 @@
 #   rondel run examples/summaries.yaml --var folder=docs --limit 10
 name: summaries
 inputs:
-  folder: docs/how-to
+  folder: .
 steps:
   - id: documents
     for_each:

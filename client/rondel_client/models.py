@@ -44,7 +44,7 @@ class Items(ReadModel):
     """With a `limit`: what all of them would cost, at the rate of those done."""
     projected_low_usd: Money | None = None
     projected_high_usd: Money | None = None
-    """An interval around that, if the items that were done are like the rest. It takes two of them."""
+    """An interval around that, if the items that were done are like the rest. It takes five of them."""
     checked: int = 0
     """Items that had a check, whether or not it held."""
     unchecked: int = 0

@@ -192,7 +192,7 @@ def test_a_projection_holds_the_real_cost_nine_times_in_ten(done, unevenness):
 
 def test_a_trial_says_its_projection_with_an_interval(cli, desk):
     desk.script(lambda request: "word " * (1 + int(request.prompt[5:-2])))
-    done = cli("run", cli.file(listed(9, 1)), "--limit", "4", "--id", "job")
+    done = cli("run", cli.file(listed(9, 1)), "--limit", "5", "--id", "job")
     items = {
         name: Decimal(str(value))
         for name, value in cli.json("status", "job")["items"].items()

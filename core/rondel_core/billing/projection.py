@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 from rondel_core.differences import Estimate, mean_of, spread_of
 
+_FEWEST_ITEMS = 5
+"""With fewer, the interval can span many powers of ten, and says nothing."""
 _RISK = 0.01
 """Lower than the one miss in ten that is aimed at, since a few items rarely show how uneven costs are."""
 
@@ -18,7 +20,7 @@ def projected_range(costs: Sequence[int], total: int) -> tuple[int, int] | None:
     has a long tail above, so the interval reaches further up than down.
     """
     done, rest = len(costs), total - len(costs)
-    if done < 2 or rest < 1 or not (mean := mean_of(costs)):
+    if done < _FEWEST_ITEMS or rest < 1 or not (mean := mean_of(costs)):
         return None
     error = spread_of(costs) / mean * math.sqrt(1 / done + 1 / rest)
     low, high = (
