@@ -78,10 +78,7 @@ def test_each_step_of_all_the_items_is_one_batch_at_half_price(protocol, client,
 
 @pytest.mark.parametrize(
     "kind",
-    [
-        pytest.param(kind, marks=[] if kind in ("judge", "cases") else pytest.mark.long)
-        for kind in [*KINDS, "cases"]
-    ],
+    [pytest.param(kind, marks=[] if kind == "judge" else pytest.mark.long) for kind in [*KINDS, "cases"]],
 )
 def test_every_kind_of_flow_gives_what_a_usual_run_gives(kind, client, desk):
     desk.script(answer)

@@ -61,6 +61,7 @@ def test_a_batch_is_used_only_at_a_known_price(factor, share, desk, config):
     )
 
 
+@pytest.mark.long
 def test_without_batches_the_flex_tier_is_tried_and_then_the_usual_one(desk, monkeypatch):
     monkeypatch.setattr("rondel_core.config.providers._OPENAI_URL", desk.url)
     monkeypatch.setenv("OPENAI_BASE_URL", desk.url)

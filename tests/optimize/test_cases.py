@@ -102,6 +102,7 @@ def test_a_try_that_only_learns_its_cases_by_heart_is_no_gain(client, model):
 
 @pytest.mark.parametrize("budget", [{"calls": 120}, {"usd": 0.006}, {"tokens": 3500}])
 @pytest.mark.parametrize("whose", ["run", pytest.param("loop", marks=pytest.mark.long)])
+@pytest.mark.long
 def test_a_budget_leaves_enough_for_the_held_out_cases(budget, whose, client, model):
     model.script(routing("knows abc", *(f"knows abc {number}" for number in range(99))))
     source = tuning(
@@ -122,6 +123,7 @@ def test_a_time_budget_leaves_enough_for_the_held_out_cases(client, model):
     assert (run.stop_reason, run.output["held_out"]["cases"]) == ("budget", len(SPLIT.held_out))
 
 
+@pytest.mark.long
 def test_a_fork_pays_for_no_measured_case_again_and_decides_as_a_clean_run(client, model):
     model.script(routing("knows ab", "knows", "knows abcd"))
     source = tuning(max_iterations=3)
@@ -161,6 +163,7 @@ def test_a_case_that_fails_counts_as_wrong_and_never_drops_out(client, model):
     assert client.run(tuning(maximize="reply")).error.code == "START_NOT_MEASURED"
 
 
+@pytest.mark.long
 def test_cases_of_a_repository_each_get_a_clean_copy(client):
     project = make_repository(files=FILES | {"src/limit": "5\n"})
     command = (

@@ -96,6 +96,7 @@ def test_a_coarse_clock_that_repeats_itself_by_luck_is_found_out(client):
     assert client.run(timing(world, max_iterations=1)).output["improved"] is False
 
 
+@pytest.mark.long
 def test_a_search_goes_on_across_new_histories(rondel_env):
     expected = optimize_timings(simulated := Timings(2, 0.1, 12), tries=2)
     with rondel.Client(env=rondel_env | {"RONDEL_ACTIVITIES_PER_HISTORY": "1"}) as client:

@@ -195,3 +195,48 @@ def test_runs_are_found_by_part_of_a_name_or_id_and_by_two_tags(page, client):
         page.get_by_label(label).fill(text)
         page.keyboard.press("Enter")
         expect(page.locator("tbody tr")).to_have_text([re.compile("first-one")])
+
+
+def test_a_double_click_on_pause_pauses_and_a_steer_whose_reply_is_lost_is_one(page, client, model):
+    model.script(Reply("Half of a reply", hold=threading.Event()))
+    run = client.start(ONE_PROMPT, id="r")
+    page.goto("/#/runs/r")
+    press(page, "Pause")
+    page.get_by_role("button", name="Unpause").hover()
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    lost = lose_the_next_reply(page, "**/steer")
+    press(page, "Steer")
+    page.get_by_label("A note").fill("Be brief.")
+    press(page, "Send")
+    expect(page.get_by_text("The server does not answer")).to_be_visible()
+    press(page, "Send")
+    expect(page.locator("dialog")).to_have_count(0)
+    status = run.status()
+    assert (status.waiting_for, lost, len(status.steers)) == ("unpause", [200], 1)
+
+
+def test_an_edit_outlasts_a_reload_and_a_rejection_and_anothers_edit_is_shown(page, client, model):
+    model.script(echo)
+    run = client.start(approving(edit="draft"), id="r")
+    page.goto("/#/runs/r")
+    page.get_by_label("The draft").fill("My version")
+    page.reload()
+    expect(page.get_by_label("The draft")).to_have_value("My version")
+    press(page, "Reject")
+    expect(page.locator(".approval:not(.closed)").get_by_label("The draft")).to_have_value("Draft 2")
+    expect(page.locator(".closed").get_by_label("The draft")).to_have_value("My version")
+    run.approve(text=HOSTILE)
+    expect(page.locator(".closed").last).to_contain_text("The text that was approved")
+    holds_as_text(page, ".closed .about")
+
+
+def test_by_default_a_fork_of_a_batch_pays_for_no_recorded_turn(page, client, model):
+    model.script(echo)
+    steps = [{"prompt": "{{ item }} a"}, {"prompt": "{{ item }} b"}]
+    client.run(flow({"for_each": {"over": [1, 2], "steps": steps}}), id="r", max_calls=3)
+    page.goto("/#/runs/r")
+    press(page, "Fork")
+    press(page, "Start the fork")
+    expect(page.locator(".title")).to_contain_text("forked from")
+    assert (client.get(client.list()[0].id).result().verdict, len(model.requests)) == ("done", 4)

@@ -98,7 +98,8 @@ class Control:
             await self._change(each, lambda tx, run: runs.hurry(tx, run.id))
         return await self._status(run_id)
 
-    async def steer(self, run_id: str, text: str) -> RunStatus:
+    async def steer(self, run_id: str, text: str, request_id: str | None = None) -> RunStatus:
+        """A steer that is sent again with the same `request_id` is used once."""
         if not text.strip():
             raise InputError("The steer is empty. Write what the next turn should be told.")
 
@@ -106,8 +107,17 @@ class Control:
             if not run.deleted and values.Values(tx, run.id).resolve(run.submission_key).get("own_code"):
                 raise InputError(_NO_STEER, code="NOT_STEERABLE")
             new = NewValues()
+            if request_id and (before := steers.text_of_request(tx, run.id, request_id)):
+                if before != new.add(text):
+                    raise InputError(
+                        "That key was already used for another steer of this run. Send this one with a new key."
+                    )
+                return
             steers.add(
-                tx, (require_text(run) if run.status == "failed" else _require_live(run)).id, new.add(text)
+                tx,
+                (require_text(run) if run.status == "failed" else _require_live(run)).id,
+                new.add(text),
+                request_id=request_id,
             )
             values.save(tx, run.id, new)
 

@@ -116,8 +116,8 @@ async def resume_run(service: TheService, id: str, body: Resume | None = None) -
 
 
 @routes.post("/runs/{id}/steer")
-async def steer_run(service: TheService, id: str, body: Steer) -> RunStatus:
-    return await service.control.steer(id, body.text)
+async def steer_run(service: TheService, id: str, body: Steer, idempotency_key: _Key = None) -> RunStatus:
+    return await service.control.steer(id, body.text, _id(None, idempotency_key))
 
 
 @routes.post("/runs/{id}/approve")

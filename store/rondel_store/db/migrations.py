@@ -26,6 +26,7 @@ MIGRATIONS: dict[str, str | Callable[[Transaction], None]] = {
     "replay_and_waits": schema.REPLAY_AND_WAITS,
     "reported_usage": schema.REPORTED_USAGE,
     "providers_batches": schema.PROVIDERS_BATCHES,
+    "steers_sent_again": schema.STEERS_SENT_AGAIN,
 }
 
 

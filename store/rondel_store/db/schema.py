@@ -318,6 +318,8 @@ CREATE TABLE command_spans (
 ) {clustered}
 """
 
+STEERS_SENT_AGAIN = "ALTER TABLE steers ADD COLUMN request_id TEXT"
+
 PROVIDERS_BATCHES = """
 ALTER TABLE runs ADD COLUMN economy_given TEXT;
 ALTER TABLE runs ADD COLUMN economy_until DOUBLE PRECISION;

@@ -8,10 +8,22 @@ from rondel_store.runs import events, transcript
 from rondel_store.runs.transcript import TurnRow
 
 
-def add(tx: Transaction, run_id: str, text_key: str, address: str | None = None) -> None:
-    tx.insert("steers", run_id=run_id, text_key=text_key, address=address)
+def add(
+    tx: Transaction, run_id: str, text_key: str, address: str | None = None, request_id: str | None = None
+) -> None:
+    tx.insert("steers", run_id=run_id, text_key=text_key, address=address, request_id=request_id)
     if address is None:
         events.add(tx, run_id, "steered")
+
+
+def text_of_request(tx: Transaction, run_id: str, request_id: str) -> str | None:
+    """The key of the text that came with this id before, if any did."""
+    return next(
+        iter(
+            tx.column("SELECT text_key FROM steers WHERE run_id = ? AND request_id = ?", run_id, request_id)
+        ),
+        None,
+    )
 
 
 def waiting(tx: Transaction, run_id: str) -> bool:

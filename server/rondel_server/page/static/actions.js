@@ -1,6 +1,6 @@
 // What a person can do to a run.
 
-import { post } from "./api.js";
+import { post, postOnce } from "./api.js";
 import { Dialog } from "./dialog.js";
 import { field, h, useState } from "./dom.js";
 import { ForkDialog } from "./fork.js";
@@ -25,7 +25,7 @@ export function Actions({ context }) {
       isLive && asking("Cancel"),
       !run.deleted && asking("Fork")),
     refused,
-    open === "Steer" && h(Dialog, { title: "Steer", confirm: "Send", onclose, act: (values) => send("steer", values) },
+    open === "Steer" && h(Dialog, { title: "Steer", confirm: "Send", onclose, act: (values) => postOnce(`${path}/steer`, values).finally(refresh) },
       field("A note for the next turn", h("textarea", { name: "text", rows: 4, required: true }), "It is added to one prompt, and shows in the timeline.")),
     open === "Cancel" && h(Dialog, { title: "Cancel this run?", confirm: "Cancel the run", onclose, act: () => send("cancel") },
       h("p", {}, "Calls in flight are closed. The transcript, the bill and the best draft are kept, and you can fork it later.")),

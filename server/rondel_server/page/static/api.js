@@ -61,7 +61,7 @@ export async function post(path, body = {}, more = {}) {
   return (await request(path, { method: "POST", headers, body: isRaw ? body : JSON.stringify(body) })).json();
 }
 
-/** For what starts a run. Until one is known to have started, the same request has the same key, even after a reload. */
+/** For a start, a fork or a steer. Until one is known to have been taken, the same request has the same key, even after a reload. */
 export async function postOnce(path, body) {
   const attempt = sessionStorage.getItem("attempt") ?? crypto.getRandomValues(new Uint32Array(4)).join("-");
   sessionStorage.setItem("attempt", attempt);

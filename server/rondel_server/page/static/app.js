@@ -4,6 +4,7 @@ import { onAddress, place } from "./address.js";
 import { signIn } from "./api.js";
 import { h, render } from "./dom.js";
 import { RunList } from "./list.js";
+import { ignoreRepeatedPresses } from "./presses.js";
 import { Run } from "./run.js";
 import { StartForm } from "./start.js";
 
@@ -30,5 +31,6 @@ switcher.addEventListener("click", () => {
 });
 systemIsDark.addEventListener("change", paint);
 paint();
+ignoreRepeatedPresses();
 await signIn();
 onAddress(() => render(view(), document.querySelector("main")));

@@ -11,6 +11,12 @@ const MOST_SHOWN = 20;
 // A question that has just taken another's place cannot have been read yet.
 const MILLISECONDS_TO_NOTICE = 1500;
 
+/** State that outlasts a reload, and a visit to another view. */
+function useTyped(key, initial) {
+  const [text, setText] = useState(() => sessionStorage.getItem(key) ?? initial);
+  return [text, (typed) => (setText(typed), sessionStorage.setItem(key, typed))];
+}
+
 export function Approvals({ context }) {
   const [seen, [, redraw]] = [useRef(new Map()), useState()];
   const [[heldSince, hold], list] = [useState(null), useRef()];
@@ -40,7 +46,9 @@ export function Approvals({ context }) {
 function Approval({ context, approval, dismiss, isHeld, isPending }) {
   const { id, step, text, draft, tool, expires_at } = approval;
   const { data } = useLoaded(id, isPending, () => get(`${context.path}/approvals/${id}`));
-  const [[comment, setComment], [edited, setEdited], [isTaken, setTaken]] = [useState(""), useState(draft), useState(false)];
+  const place = `${context.path}/approvals/${id}`;
+  const [[comment, setComment], [edited, setEdited]] = [useTyped(`${place} comment`, ""), useTyped(`${place} draft`, draft)];
+  const [isTaken, setTaken] = useState(false);
   const [acting, refused] = useAction();
   useEffect(() => void (isTaken && !isPending && dismiss(id)), [isTaken, isPending]);
 
@@ -50,7 +58,8 @@ function Approval({ context, approval, dismiss, isHeld, isPending }) {
       if (isHeld || isClosed) return;
       const correction = action === "approve" && edited !== draft ? { text: edited } : {};
       await post(`${context.path}/${action}`, { request: id, comment: comment || null, by: "web", ...correction }).finally(context.refresh);
-      setTaken(true);
+      // After a rejection, an edit is stored nowhere else, so its card stays until it is dismissed.
+      setTaken(action === "approve" || edited === draft);
     });
   const button = (label, action, kind) => h("button", { class: kind, "aria-disabled": isHeld || isClosed, onclick: answer(action) }, label);
   const written = findPart(useLoaded(context.path, null, () => get(`${context.path}/flow`)).data, (part) => part.id === data?.path.split("/").at(-1) && part.approval);
@@ -61,7 +70,8 @@ function Approval({ context, approval, dismiss, isHeld, isPending }) {
     (comment || edited !== draft) && !refused && "What you typed is still here.",
   ];
   const about = [
-    draft !== null && field("The draft, which you may correct", h("textarea", { rows: 8, defaultValue: draft, oninput: ({ target }) => setEdited(target.value) })),
+    notice && given?.approved && given.text != null && given.text !== edited && [h("h3", {}, "The text that was approved"), body(given.text)],
+    draft !== null && field("The draft, which you may correct", h("textarea", { rows: 8, value: edited, oninput: ({ target }) => setEdited(target.value) })),
     ...approval.about.map((each) => [h("h3", {}, each.step), shown(each.value)]),
   ];
   return h(
@@ -76,7 +86,7 @@ function Approval({ context, approval, dismiss, isHeld, isPending }) {
       h("div", { class: "about" }, about)),
     notice && h("p", { class: "notice", role: "alert" }, notice),
     h("div", { class: "row" },
-      field("Comment, if any", h("input", { oninput: ({ target }) => setComment(target.value) })),
+      field("Comment, if any", h("input", { value: comment, oninput: ({ target }) => setComment(target.value) })),
       notice ? h("button", { key: "dismiss", onclick: () => dismiss(id) }, "Dismiss") : [button("Approve", "approve", "primary"), button("Reject", "reject")]),
     refused,
   );

@@ -33,7 +33,7 @@ export function ForkDialog({ context: { path, run }, onclose }) {
     loops.length > 0 && pair(
       field("Reuse up to iteration", count("after_iteration", 0, "All")),
       field("New cap", count("max_iterations", 1, loops.length === 1 ? loops[0].max_iterations : "As it was"))),
-    run.items && field("Items to do again", h("input", { name: "redo", defaultValue: run.items.failed ? "failed" : null }), "failed, or indexes such as 3,17-20"),
+    run.items && field("Items to do again", h("input", { name: "redo", placeholder: "None" }), "failed, or indexes such as 3,17-20. Their turns are paid for again."),
     isLimited && field("Only the first so many items", count("limit", 1, `All ${run.items.available}`), `This run was limited to ${run.items.total}.`),
     pair(field("Budget in dollars", amount("max_usd", run.budget?.usd)), field("Most calls", count("max_calls", 1, run.budget?.calls ?? "As it was"))),
     spentIn && pair(field("The loop's budget in dollars", amount("loop_max_usd")), field("The loop's most calls", count("loop_max_calls", 1, "As it was"))),
