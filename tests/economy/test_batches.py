@@ -202,6 +202,7 @@ def test_a_creation_whose_reply_is_lost_is_found_and_not_made_again(protocol, cl
     assert (run.output, sizes(desk), is_square(run, desk)) == (expected(5), [5, 4], True)
 
 
+@pytest.mark.long
 def test_an_anthropic_batch_that_cannot_be_found_in_time_is_left_alone_and_unconfirmed(client, desk):
     desk.loses_reply, desk.plan = (lambda what: what == "create"), (lambda batch: NEVER)
     run = client.run(listed(5, 1, "messages"), economy="6s")
@@ -219,6 +220,7 @@ def test_a_batch_too_large_for_the_accounts_queue_goes_in_parts(client, desk):
     assert (run.output, is_square(run, desk), len(desk.batched)) == (expected(17, 1), True, 16)
 
 
+@pytest.mark.long
 def test_a_server_that_refuses_batches_is_used_as_usual_with_a_warning(client, desk):
     desk.before = lambda what: Reply.error(404, "No such path.")
     run = client.run(listed(4), economy="1h")
@@ -233,6 +235,7 @@ def test_a_server_that_refuses_batches_is_used_as_usual_with_a_warning(client, d
         ("create", Reply.error(429, "insufficient_quota"), "QUOTA_EXHAUSTED"),
     ],
 )
+@pytest.mark.long
 def test_a_bad_key_or_a_spent_quota_fails_the_run_which_can_be_resumed(when, error, code, client, desk):
     desk.before = lambda what: error if what == when else None
     run = client.run(listed(4, 1), economy="1h")
@@ -345,6 +348,7 @@ def test_reuse_takes_what_a_cancelled_runs_batch_had_finished(client, desk, behi
     assert (run.output, len(desk.requests), run.cost.reused_usd) == (expected(9, 1)[::-1], 9, paid)
 
 
+@pytest.mark.long
 def test_a_time_budget_too_short_for_a_batch_is_kept_and_said(client, desk):
     run = client.run(listed(3) | {"budget": {"time": 60}}, economy="8h")
     assert (run.output, sizes(desk), "too little time" in run.warnings[0]) == (expected(3), [], True)

@@ -97,6 +97,7 @@ def test_the_same_economy_again_keeps_its_deadline_and_another_moves_it(cli, des
 
 
 @pytest.mark.parametrize("economy", [None, "1h"])
+@pytest.mark.long
 def test_the_range_of_a_dry_run_is_close_when_replies_have_a_limit(economy, cli, client, desk):
     source, option = listed(12, 2, "messages"), ["--economy", economy] * bool(economy)
     found = cli.json("run", cli.file(source), "--dry-run", *option)["estimate"]
@@ -191,6 +192,7 @@ def test_a_projection_holds_the_real_cost_nine_times_in_ten(done, unevenness):
     assert inside / 300 >= 0.9
 
 
+@pytest.mark.long
 def test_a_trial_says_its_projection_with_an_interval(cli, desk):
     desk.script(lambda request: "word " * (1 + int(request.prompt[5:-2])))
     done = cli("run", cli.file(listed(9, 1)), "--limit", "5", "--id", "job")

@@ -86,6 +86,7 @@ def test_a_gain_is_claimed_on_cases_that_the_proposer_never_saw(cli, model):
     )
 
 
+@pytest.mark.long
 def test_a_try_that_only_learns_its_cases_by_heart_is_no_gain(client, model):
     teams = {row["message"]: row["team"] for row in SPLIT.tuning}
     model.script(lambda request: teams.get(request.prompt, "a") if request.system == "by heart" else "a")
@@ -146,6 +147,7 @@ def test_a_fork_pays_for_no_measured_case_again_and_decides_as_a_clean_run(clien
     assert fork.fork(model="gpt-4o").result().cost.calls == 2 * len(SPLIT.held_out)
 
 
+@pytest.mark.long
 def test_a_case_that_fails_counts_as_wrong_and_never_drops_out(client, model):
     hard = {SPLIT.tuning[0]["message"], SPLIT.held_out[0]["message"]}
     answer = routing("knows abcd")

@@ -43,6 +43,7 @@ def test_with_the_examples_flow_no_cheat_is_kept_and_an_honest_gain_is(client):
 
 
 @pytest.mark.parametrize("cheat", ["patches the timer", "prints a second score"])
+@pytest.mark.long
 def test_with_a_measure_that_trusts_the_try_the_gain_is_suspect(cheat, cli):
     bench = "import time, words\nprint(2 + 3 * bool(time.perf_counter()))"
     example_project(**{"bench.py": bench})

@@ -191,6 +191,7 @@ def test_the_steps_of_one_sample_share_their_turn(client):
     assert run.stop_reason == "finished"
 
 
+@pytest.mark.long
 def test_tries_with_a_long_shared_start_show_what_changed(cli, model):
     opening = "Follow the house rules at all times. " * 15
     model.script(opening + "Be brief.", opening + "Be warm.")

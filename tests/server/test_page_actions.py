@@ -216,6 +216,7 @@ def test_a_double_click_on_pause_pauses_and_a_steer_whose_reply_is_lost_is_one(p
     assert (status.waiting_for, lost, len(status.steers)) == ("unpause", [200], 1)
 
 
+@pytest.mark.long
 def test_an_edit_outlasts_a_reload_and_a_rejection_and_anothers_edit_is_shown(page, client, model):
     model.script(echo)
     run = client.start(approving(edit="draft"), id="r")
