@@ -7,13 +7,14 @@ python3 dev.py test-crashes   the whole crash matrix
 python3 dev.py test-real      the examples against a real model, which it downloads
 python3 dev.py test-dialects  the same programs on PraisonAI, Agent Framework and Rondel; flows from Runtype's SDK
 python3 dev.py test-clients   other makers' clients under `rondel exec`, their MCP servers, and their coding agents
-python3 dev.py lint           ruff, mypy and the import rules
+python3 dev.py lint           ruff, mypy, the import rules and ESLint
 python3 dev.py bench          the benchmarks, or those that you name
 """
 
 from __future__ import annotations
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -72,6 +73,10 @@ def main(arguments: list[str]) -> None:
         call(BIN / "mypy")
         call(BIN / "mypy", "tests/typing/usage.py")
         call(BIN / "lint-imports")
+        if not shutil.which("npm"):
+            sys.exit("The page's scripts are checked by ESLint, which needs Node.js and npm. Install them.")
+        call("npm", "install", "--no-package-lock", "--no-audit", "--no-fund", "--loglevel=error")
+        call("npx", "eslint", "server/rondel_server/page/static")
     elif job == "bench":
         install("[dev,bench]")
         call(BIN / "python", "-m", "benchmarks", *rest, PYTHONDONTWRITEBYTECODE="")

@@ -7,11 +7,11 @@ import time
 
 from playwright.sync_api import sync_playwright
 
-from benchmarks.large_stores import copy_run, finished_batch
-from benchmarks.rig import MODEL, Rig, chain_of, spread
+from benchmarks.large_stores import copy_run, finished_batch, finished_plan, finished_search
+from benchmarks.rig import Rig, chain_of, spread
 from rondel import Client
 
-_RUNS, _TURNS, _ITEMS, _TRIES = 10_000, 5000, 10_000, 500
+_RUNS, _TURNS, _ITEMS, _TASKS, _TRIES, _CASES = 10_000, 5000, 10_000, 200, 100, 1000
 _VIEWS = {
     f"the list of {_RUNS:,} runs": ("#/", "tbody tr:nth-child(20)"),
     f"a run of {_TURNS:,} turns": ("#/runs/long", "svg.chart"),
@@ -19,26 +19,25 @@ _VIEWS = {
     "its ledger": ("#/runs/long/ledger", "tbody tr:nth-child(20)"),
     f"the items of a batch of {_ITEMS:,}": ("#/runs/batch/items", "tbody tr:nth-child(20)"),
     "one of those items": ("#/runs/batch/items/7000", "main:has(.draft):has(.turns .text)"),
-    f"a run of {_TRIES} tries": ("#/runs/tries", "main:has(.dot):has(.try .diff)"),
+    "the spread of their scores": ("#/runs/batch", ".counts"),
+    f"a plan of {_TASKS} tasks": ("#/runs/plan", "main:has(.command):has(tbody tr:nth-child(100) .badge)"),
+    "one of those tasks": ("#/runs/plan/items/150", "main:has(.patch):has(.turns .text)"),
+    f"{_TRIES} tries on {_CASES:,} cases each": (
+        "#/runs/tries",
+        "main:has(.dot):has(.try .diff):has(.try .cases)",
+    ),
 }
 
 
 def opening(rig: Rig) -> None:
     """from a blank tab until the view is on the screen, in seconds"""
-    with Client(env=rig.env) as client:
+    with Client(env=rig.env | {"RONDEL_TURNS": "local"}) as client:
         assert client.run(chain_of(_TURNS), id="long").turns == _TURNS
         client.run(chain_of(6), id="short")
         finished_batch(rig, client, "batch", _ITEMS)
-        search = {
-            "start": "input",
-            "propose": [{"prompt": "Another"}],
-            "measure": [{"id": "found", "set": "draft.indexOf('f')"}],
-            "maximize": "found",
-            "candidates": 10,
-            "max_iterations": _TRIES // 10,
-        }
-        client.run({"model": MODEL, "steps": [{"optimize": search}]}, "A first draft", id="tries")
-    copy_run(rig, "short", _RUNS - 4)
+        finished_plan(rig, client, "plan", _TASKS)
+        finished_search(rig, client, "tries", _TRIES, _CASES)
+    copy_run(rig, "short", _RUNS - 5)
     server = rig.server("serve", "--port", "0")
     assert server.stdout is not None
     link = server.stdout.readline().split()[1]

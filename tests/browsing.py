@@ -11,7 +11,17 @@ HOSTILE = (
 
 
 def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
+    page.get_by_role("button", name=name, exact=True).first.click()
+
+
+def press_by_keyboard(page, name, role="button"):
+    control = page.get_by_role(role, name=name, exact=True).first
+    expect(control).to_be_enabled()
+    for _ in range(100):
+        if control.evaluate("control => control === document.activeElement"):
+            return page.keyboard.press("Enter")
+        page.keyboard.press("Tab")
+    raise AssertionError(f"Tab does not reach {name}")
 
 
 def open_tab(page, name):

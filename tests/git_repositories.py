@@ -36,6 +36,7 @@ def optimizing(*commands, **options):
     change = {"id": "change", "shell": f"case $N in\n{cases}esac && echo Change $N", "env": {"N": number}}
     loop = {"repo": "project", "propose": [change | {"as_text": True}], "measure": [CHECK, SCORE]}
     loop |= {"require": "tests.ok", "minimize": "bench", "max_iterations": len(commands) // width}
+    loop["only"] = None if options.keys() & {"protect", "repo"} else ["src"]
     return flow(
         {
             "id": "faster",

@@ -144,9 +144,10 @@ class Activities:
                 return halt
             if known := results.get(tx, task.run, task.address, task.result_type):
                 return known
+            label = run.step(task.node).label
             if context.seconds_left(task, tx) <= 0:
-                return claiming.record_failure(tx, task, run.step(task.node).label, out_of_time(task))
-            if claiming.current_claim(tx, context, task).worker_id is None:
+                return claiming.record_failure(tx, task, label, out_of_time(task))
+            if claiming.current_claim(tx, context, task, label).worker_id is None:
                 claims.note_lacking(tx, task.run, task.address, reason)
             return RetryAfter("FUNCTION_NOT_FOUND", min(_LONGEST_WAIT_FOR_A_FUNCTION, attempt / 20))
 

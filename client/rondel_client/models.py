@@ -69,6 +69,11 @@ class LoopStatus(ReadModel):
     """The counts of a `for_each` that is inside no other."""
     note: str | None = None
     """Why replies that held the loop's marker did not end it."""
+    score: float | None = None
+    """That of `best_iteration`, or the mean of a batch's items."""
+    lower_is_better: bool = False
+    gain: Literal["improved", "suspect", "not_shown"] | None = None
+    """For an `optimize`: its entry in `gains`, in a word."""
 
 
 class SteerStatus(ReadModel):
@@ -80,6 +85,24 @@ class StepStatus(ReadModel):
     name: str
     path: str
     status: str
+
+
+class ItemChange(ReadModel):
+    """What became of an item that could change the files, such as a plan's task."""
+
+    path: str
+    index: int
+    """From 1, among the items of this run."""
+    id: str | None
+    """A task's id in its plan."""
+    title: str
+    passed: bool
+    summary: str
+    reason: str | None
+    """Why it did not pass."""
+    check_held_before: bool | None
+    """True if the check could not show that the task was done. Null if the check was not run before it."""
+    commit: str | None
 
 
 class Item(ReadModel):
@@ -94,6 +117,8 @@ class Item(ReadModel):
     error: str | None
     verdict: Standing | None = None
     """Null for an item that has not ended."""
+    change: ItemChange | None = None
+    """In a flow with `repo`, once the item has ended."""
 
     @property
     def failed(self) -> bool:
@@ -101,13 +126,29 @@ class Item(ReadModel):
 
     def as_row(self) -> dict[str, Any]:
         """Flat, with the input's columns beside the results."""
-        ours = self.model_dump(mode="json", exclude={"input", "verdict"})
+        ours = self.model_dump(mode="json", exclude={"input", "verdict", "change"})
         theirs = self.input if isinstance(self.input, dict) else {"item": self.input}
         return (
             {"index": self.index}
             | {f"input_{key}" if key in ours else key: value for key, value in theirs.items()}
             | ours
         )
+
+
+class ScoreRange(ReadModel):
+    low: float
+    high: float
+    items: int
+
+
+class Spread(ReadModel):
+    """How the scores of a batch's finished items are spread."""
+
+    ranges: list[ScoreRange]
+    """In order. With few different scores, each has a range of its own."""
+    mean: float | None
+    unscored: int
+    lower_is_better: bool
 
 
 class BatchPreview(ReadModel):
@@ -188,6 +229,27 @@ class Try(ReadModel):
     """Why its gain should be doubted."""
 
 
+class CaseChange(ReadModel):
+    case: Any
+    before: float | None
+    after: float | None
+    """Either score is null if the case got none."""
+    paths: tuple[str, str]
+    """Where the two were measured."""
+
+
+class CaseChanges(ReadModel):
+    """How a try did on each case that both it and an earlier one were measured on."""
+
+    tries: tuple[str, str]
+    """The earlier one and the later, as `ITERATION.CANDIDATE`. The start is `0`."""
+    held_out: bool
+    better: list[CaseChange]
+    worse: list[CaseChange]
+    """Each has the largest change first."""
+    same: int
+
+
 class HeldOut(ReadModel):
     """The start and the best on the cases that the proposer never saw."""
 
@@ -231,24 +293,12 @@ class Gain(ReadModel):
     """The changed files that can configure tests."""
     notes: list[str] = []
     """What was left out of the start, and the patterns that fit no file."""
-
-
-class ItemChange(ReadModel):
-    """What became of an item that could change the files, such as a plan's task."""
-
-    path: str
-    index: int
-    """From 1, among the items of this run."""
-    id: str | None
-    """A task's id in its plan."""
-    title: str
-    passed: bool
-    summary: str
-    reason: str | None
-    """Why it did not pass."""
-    check_held_before: bool | None
-    """True if the check could not show that the task was done. Null if the check was not run before it."""
-    commit: str | None
+    start_samples: list[float] = []
+    """The first scores of the start. Empty with `cases`."""
+    explanation: str = ""
+    review: str | None = None
+    take: str | None = None
+    """The commands that show the branch's changes and take them. With no gain shown, there is no `take`."""
 
 
 class Repository(ReadModel):
@@ -270,6 +320,9 @@ class Repository(ReadModel):
     notes: list[str] = []
     """What was left out of the start, and the patterns that fit no file."""
     items: list[ItemChange] = []
+    review: str | None = None
+    take: str | None = None
+    """The commands that show the branch's changes and take them."""
 
 
 class IterationStats(ReadModel):
@@ -342,6 +395,8 @@ class CostSummary(ReadModel):
 
 class Comparison(ReadModel):
     runs: tuple[str, str]
+    loops: tuple[str, str]
+    """The path of each run's batch."""
     verdict: ComparisonVerdict
     """Of the second run."""
     explanation: str
@@ -405,6 +460,8 @@ class RunSummary(ReadModel):
     economy_until: datetime | None = None
     """The time by which it is to end, if it may wait for cheaper answers."""
     batches: list[ProviderBatch] = []
+    batches_until: datetime | None = None
+    """When it stops waiting for its open batches."""
     log: str | None = None
     """For a run that was sent to the background: the file that gets its progress."""
     approvals: list[Approval]
@@ -430,6 +487,15 @@ class ProgramStatus(ReadModel):
     """For `exec`: the end of what the program printed, however it ended."""
 
 
+class RunningCommand(ReadModel):
+    step: str
+    path: str
+    command: str
+    stdout: str
+    stderr: str
+    """The end of what it has printed to each."""
+
+
 class RunStatus(RunSummary):
     output: Any
     """Before the end, and after an early one, the best output so far."""
@@ -444,6 +510,24 @@ class RunStatus(RunSummary):
     program: ProgramStatus | None = None
     gains: list[Gain] = []
     repository: Repository | None = None
+    commands: list[RunningCommand] = []
+    """Those that are running, while someone follows the run's events."""
+    last_event: int = 0
+    """The `seq` of its latest event."""
+
+
+class Need(ReadModel):
+    """Something that only a person can mend."""
+
+    kind: Literal["approval", "worker", "budget", "key", "failure", "stuck"]
+    run: str
+    flow: str
+    since: datetime
+    explanation: str
+    has_ended: bool
+    loop: str | None = None
+    stuck: list[ItemChange] = []
+    """The tasks of `loop` that did not pass."""
 
 
 class ForkPreview(ReadModel):
@@ -480,6 +564,8 @@ class Turn(ReadModel):
     """Each has `name` and `arguments`, as the model wrote them."""
     tool_results: list[str | None] = []
     """What each of those calls gave, whole. Null for one that has not ended."""
+    tool_failures: list[bool] = []
+    """Whether each of those calls failed."""
     usd: Money | None
     truncated: bool
     reused: bool

@@ -45,6 +45,12 @@ class Address(str):
         return self.path.rpartition("/")[2]
 
     @property
+    def call_of_code(self) -> str | None:
+        """For a request that a step's own code made: what tells it from that code's other requests."""
+        _, is_one, call = self.part.partition("call.")
+        return call if is_one else None
+
+    @property
     def is_in_loop(self) -> bool:
         return "[" in self
 

@@ -157,6 +157,8 @@ class Returned:
     """For a condition or a guard."""
     feedback: Any = None
     marker_doubt: str | None = None
+    failed: bool = False
+    """For a tool: the value says what went wrong."""
 
 
 @dataclass(frozen=True)
@@ -176,7 +178,7 @@ class Function:
 
 FunctionTable = Mapping[str, Function]
 RUN_COMMAND = Function(
-    lambda _: Returned("Error: this step has no copy of a repository to run a command in."),
+    lambda _: Returned("Error: this step has no copy of a repository to run a command in.", failed=True),
     lambda: {
         "description": "Run a shell command in the repository, and see its exit status and the end of its output.",
         "parameters": {

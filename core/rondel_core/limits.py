@@ -5,6 +5,8 @@ MEGABYTE = 1024 * 1024
 FLOW_FILE_BYTES = 5 * MEGABYTE
 NESTING = 32
 STEPS = 2_000
+REPAIRS = 2
+"""How often a model is asked again for a reply that could not be read."""
 VALUE_BYTES = 32 * MEGABYTE
 ATTACHMENT_BYTES = 20 * MEGABYTE
 TRY_BYTES = 100 * MEGABYTE

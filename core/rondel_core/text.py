@@ -9,6 +9,7 @@ from itertools import pairwise
 from typing import Any
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_TERMINAL_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|\([0-B])")
 
 
 def encodable(text: str) -> str:
@@ -22,6 +23,11 @@ def printable(text: str) -> str:
     """Spell out control characters, so that a reply cannot drive the reader's terminal."""
     plain = encodable(text).replace("\r\n", "\n")
     return _CONTROL.sub(lambda found: found.group().encode("unicode_escape").decode(), plain)
+
+
+def without_colours(output: str) -> str:
+    """A program's output without the sequences that set a terminal's colours and move its cursor."""
+    return _TERMINAL_SEQUENCE.sub("", output)
 
 
 def compact_json(value: Any) -> str:

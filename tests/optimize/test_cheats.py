@@ -153,3 +153,16 @@ def test_a_judge_in_confirm_sees_the_prompt_and_cannot_go_unheard(client, model)
         client.run(shortening(judge, {"shell": "true"}))
     model.script("a", *["Hmm."] * 5)
     assert client.run(shortening(judge)).error.code == "BAD_CONFIRM"
+
+
+def test_with_no_rule_on_files_a_try_cannot_quietly_change_what_the_benchmark_loads(client):
+    files = {
+        "score.sh": "cat $(cat benchmarks/which) helper | sort -n | head -1\n",
+        "benchmarks/which": "src/cost",
+        "helper": "100\n",
+    }
+    make_repository(files=FILES | files)
+    tries = ("echo PLAN > benchmarks/which", "echo 80 > helper")
+    run = client.run(optimizing(*tries, measure=[SCORE | {"shell": "sh score.sh"}], require=None, only=None))
+    assert "is the check itself" in client.get(run.id).tries()[0].reason
+    assert "It changes `helper`, and nothing kept it" in run.gains[0].suspect

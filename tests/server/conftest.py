@@ -56,22 +56,34 @@ def api(serve):
 
 
 @pytest.fixture
-def page(serve):
-    """Any error in the page, and any request to another place, fails the test. Its HTTP client is `page.api`."""
+def open_page():
+    """Opens a signed-in page of a server. Any error in it, and any request to another place, fails the test."""
     program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     if program is None:
         lacking("Chromium is not installed")
-    api = serve(allow_shell=True)
-    ours = re.compile(rf"(blob:.*)|{api.base_url}/(v1/|page/|help/|\?|#|$)")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program)
-        page, faults = browser.new_page(base_url=str(api.base_url)), []
-        page.on("pageerror", lambda error: faults.append(error))
+    faults = []
+
+    def open_at(url, view=""):
+        ours, page = re.compile(rf"(blob:.*)|{url}/(v1/|page/|help/|\?|#|$)"), browser.new_page(base_url=url)
+        page.on("pageerror", lambda error: faults.append(error.stack))
         page.on("console", lambda said: said.text.startswith("Failed to load") or faults.append(said.text))
         page.on("request", lambda sent: ours.match(sent.url) or faults.append(sent.url))
         page.on("response", lambda reply: reply.status < 500 or faults.append(reply.url))
-        page.goto("/?token=the-token")
-        page.api = api
-        yield page
+        page.goto(f"/?token=the-token{view}")
+        return page
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program)
+        yield open_at
         browser.close()
     assert faults == []
+
+
+@pytest.fixture
+def page(serve, open_page):
+    """A page of a server in this process. Its HTTP client is `page.api`."""
+    api = serve(allow_shell=True)
+    page = open_page(str(api.base_url))
+    page.api = api
+    yield page
+    page.close()

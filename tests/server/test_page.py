@@ -4,7 +4,7 @@ import re
 import threading
 
 import pytest
-from browsing import HOSTILE, holds_as_text, open_tab, press
+from browsing import HOSTILE, holds_as_text, open_tab, press, press_by_keyboard
 from playwright.sync_api import expect
 
 from rondel.testing import Reply
@@ -114,8 +114,7 @@ def test_the_list_is_live_filtered_paged_and_works_by_keyboard(page, model, clie
     for key in ("Tab", "Enter"):
         page.keyboard.press(key)
     expect(page.locator(".why")).to_contain_text("401")
-    for key in ("Tab", "Enter"):
-        page.keyboard.press(key)
+    press_by_keyboard(page, "Resume")
     expect(page.locator("h1")).to_contain_text("Finished")
     open_tab(page, "Ledger")
     expect(page.locator("tbody .badge")).to_have_text(["Refused", "Answered"])

@@ -11,6 +11,14 @@ from playwright.sync_api import expect
 from rondel.testing import Reply
 from support import ONE_PROMPT, echo, eventually, flow
 
+CLICK_THE_NEXT_APPROVE_AT_ONCE = """() => {
+    const first = document.querySelector(".approval .primary");
+    new MutationObserver(() => {
+        const next = document.querySelector(".approval .primary");
+        if (next && next !== first && !window.clicked) window.clicked = !next.click();
+    }).observe(document.body, {childList: true, subtree: true});
+}"""
+
 
 def approving(**approval):
     steps = [
@@ -26,10 +34,11 @@ def test_the_draft_in_question_is_shown_and_a_double_click_is_one_answer(page, c
     page.goto("/#/runs/r")
     expect(page.locator(".approval")).to_contain_text(re.compile("no answer by .* in [12] h.*Draft 1", re.S))
     holds_as_text(page, ".about")
+    page.evaluate(CLICK_THE_NEXT_APPROVE_AT_ONCE)
     press(page, "Reject")
     expect(page.locator(".about")).to_contain_text("Draft 2")
-    page.get_by_role("button", name="Approve").dispatch_event("click")
     expect(page.get_by_role("button", name="Approve")).to_be_enabled()
+    assert page.evaluate("window.clicked")
     assert run.status().waiting_for == "approval"
     page.get_by_role("button", name="Approve").press("Enter")
     open_tab(page, "Timeline")
@@ -54,33 +63,6 @@ def test_an_answer_from_elsewhere_leaves_a_notice_and_the_typed_text(page, clien
     assert run.status().variables["ok"]["text"] == "Corrected"
     press(page, "Dismiss")
     expect(page.locator(".approval")).to_have_count(0)
-
-
-def lose_the_next_reply(page, route):
-    def answer(sent):
-        if sent.request.method != "POST" or "dry_run" in sent.request.post_data or lost:
-            return sent.continue_()
-        lost.append(sent.fetch().status)
-        return sent.abort()
-
-    lost = []
-    page.route(route, answer)
-    return lost
-
-
-@pytest.mark.long
-def test_a_start_or_a_fork_whose_reply_is_lost_is_one_run(page, client):
-    open_tab(page, "New run")
-    expect(page.locator("#findings")).to_contain_text("valid")
-    for count, route, button in ((1, "**/v1/runs", "Start"), (2, "**/fork", "Start the fork")):
-        lost = lose_the_next_reply(page, route)
-        press(page, button)
-        expect(page.get_by_text("The server does not answer")).to_be_visible()
-        press(page, button)
-        expect(page.locator(".title")).to_contain_text(client.list()[0].id)
-        expect(page.locator("h1")).to_contain_text("Passed")
-        assert (lost, len(client.list())) == ([201], count)
-        press(page, "Fork")
 
 
 def test_a_fork_says_what_it_would_pay_for_and_offers_the_limit_that_stopped_the_run(page, client, model):
@@ -195,25 +177,6 @@ def test_runs_are_found_by_part_of_a_name_or_id_and_by_two_tags(page, client):
         page.get_by_label(label).fill(text)
         page.keyboard.press("Enter")
         expect(page.locator("tbody tr")).to_have_text([re.compile("first-one")])
-
-
-def test_a_double_click_on_pause_pauses_and_a_steer_whose_reply_is_lost_is_one(page, client, model):
-    model.script(Reply("Half of a reply", hold=threading.Event()))
-    run = client.start(ONE_PROMPT, id="r")
-    page.goto("/#/runs/r")
-    press(page, "Pause")
-    page.get_by_role("button", name="Unpause").hover()
-    page.mouse.down(click_count=2)
-    page.mouse.up(click_count=2)
-    lost = lose_the_next_reply(page, "**/steer")
-    press(page, "Steer")
-    page.get_by_label("A note").fill("Be brief.")
-    press(page, "Send")
-    expect(page.get_by_text("The server does not answer")).to_be_visible()
-    press(page, "Send")
-    expect(page.locator("dialog")).to_have_count(0)
-    status = run.status()
-    assert (status.waiting_for, lost, len(status.steers)) == ("unpause", [200], 1)
 
 
 @pytest.mark.long

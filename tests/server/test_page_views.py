@@ -177,10 +177,12 @@ def test_an_optimize_shows_each_try_with_its_reason_and_its_diff(page, client):
         id="r",
     )
     page.goto("/#/runs/r")
-    expect(page.locator(".card").first).to_contain_text(
-        re.compile("from 100 to 90. 1 of 3 tries were kept.*rondel/r")
-    )
-    assert [page.locator(f".chart {part}").count() for part in (".best", ".discarded", ".noise")] == [1, 2, 1]
+    expect(page.locator(".card").first).to_contain_text(re.compile("Improved100 → 90.*merge rondel/r"))
+    assert [page.locator(f".chart {part}").count() for part in (".best", ".discarded", ".sample")] == [
+        1,
+        2,
+        4,
+    ]
     expect(page.locator(".try summary")).to_have_text(["src/cost", "src/note"])
     holds_as_text(page, ".patch ins")
     page.locator(".tries button").nth(1).press("Enter")

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from uuid import UUID
 
-from rondel_activities.agents.events import AgentTurn, Event, Report, tool_call
+from rondel_activities.agents.events import AgentTurn, Event, Report, tool_call, tool_result
+from rondel_core.messages.as_chat import text_of
 from rondel_core.text import compact_json
 
 
@@ -49,6 +50,7 @@ def state_files() -> list[Path]:
 
 def read(events: Iterable[Event]) -> Report:
     report, turns, api_error = Report(), dict[str, AgentTurn](), ""
+    results: dict[str, Event] = {}
     for event in events:
         if event["type"] == "assistant" and event.get("error"):
             api_error = str(event["error"])
@@ -61,12 +63,26 @@ def read(events: Iterable[Event]) -> Report:
                     turn.tool_calls.append(
                         tool_call(block["id"], block["name"], compact_json(block["input"]))
                     )
+        elif event["type"] == "user":
+            results |= _tool_results(event["message"]["content"])
         elif event["type"] == "rate_limit_event" and event["rate_limit_info"].get("status") == "rejected":
             report.resets_at = event["rate_limit_info"].get("resetsAt")
         elif event["type"] == "result":
             _read_result(event, report, api_error)
     report.turns = list(turns.values())
+    for call in (call for turn in report.turns for call in turn.tool_calls):
+        call.update(results.get(call["id"], {}))
     return report
+
+
+def _tool_results(content: str | list[Event]) -> dict[str, Event]:
+    return {
+        block["tool_use_id"]: tool_result(
+            text_of(block.get("content") or ""), failed=bool(block.get("is_error"))
+        )
+        for block in ([] if isinstance(content, str) else content)
+        if block["type"] == "tool_result"
+    }
 
 
 def _read_result(event: Event, report: Report, api_error: str) -> None:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from rondel_activities.agents.events import AgentTurn, Event, Report, tool_call
+from rondel_activities.agents.events import AgentTurn, Event, Report, tool_call, tool_result
 from rondel_core.text import compact_json
 
 _SETTINGS = ('approval_policy="never"', "check_for_update_on_startup=false")
@@ -61,8 +61,10 @@ def read(events: Iterable[Event]) -> Report:
             report.message = item["text"]
             report.turns.append(AgentTurn(item["text"]))
         elif key := _TOOLS.get(item["type"]):
+            call = tool_call(item["id"], item["type"], compact_json({key: item.get(key)}))
+            said = item.get("aggregated_output") or item.get("status") or "completed"
             report.turns.append(
-                AgentTurn("", [tool_call(item["id"], item["type"], compact_json({key: item.get(key)}))])
+                AgentTurn("", [call | tool_result(said, failed=item.get("status") == "failed")])
             )
         elif event["type"] == "turn.completed":
             report.has_ended = True

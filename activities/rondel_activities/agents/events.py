@@ -10,6 +10,7 @@ from typing import Any, Literal
 from rondel_core.replies.parsing import json_or_none
 
 Event = dict[str, Any]
+_LONGEST_RESULT = 16_000
 Trouble = Literal["usage_limit", "outage", "sign_in", "model", "other"]
 _TROUBLES: dict[Trouble, str] = {
     "usage_limit": r"usage limit|hit your \w* ?limit|limit reached|rate.?limit|quota|credit balance|billing|\b(?:402|429)\b",
@@ -55,3 +56,9 @@ def events_in(output: bytes) -> Iterator[Event]:
 
 def tool_call(call_id: str, name: str, arguments: str) -> dict[str, Any]:
     return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def tool_result(text: str, *, failed: bool) -> dict[str, Any]:
+    """What is added to a `tool_call` once the agent has reported how it went."""
+    cut = "[Only the end is kept.]\n" if len(text) > _LONGEST_RESULT else ""
+    return {"result": cut + text[-_LONGEST_RESULT:], "failed": failed}

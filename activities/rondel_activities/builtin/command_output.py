@@ -57,6 +57,12 @@ class PipeReader:
                 pass
         return Printed(bytes(self._kept), self._dropped)
 
+    def latest(self) -> Printed:
+        """The end of what has been read so far. This does not block."""
+        return Printed(
+            data := bytes(self._kept[-2 * TAIL_BYTES :]), self._dropped + len(self._kept) - len(data)
+        )
+
     def _read(self, pipe: IO[bytes]) -> None:
         # If nobody reads from `copy_to` any more, the write fails and the pipe is closed. The command then
         # sees a broken pipe, as it would without Rondel in between.

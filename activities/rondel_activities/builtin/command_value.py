@@ -18,11 +18,12 @@ from rondel_core.flow.model import ShellStep
 from rondel_core.planning.commands import CommandUse
 from rondel_core.redaction import redact_content
 from rondel_core.replies.parsing import parse_json, read_json
-from rondel_core.text import as_text, excerpt
+from rondel_core.text import as_text, excerpt, without_colours
 
 COULD_NOT_RUN = (126, 127)
 _SHELLS_SIGNAL_BASE = 128
 _LAST_SIGNAL = 31
+_LAST_WORDS = 2000
 _A_FAILURE = re.compile(r"(?m)^[ \t]*(?:not ok\b|(?:--- )?FAIL|[✖✗✕×●] ).*\n(?:[ \t]+(?!ok\b|[✔✓]).*\n){0,8}")
 """The line on which a test runner names a test that failed, and the indented details under it."""
 
@@ -79,9 +80,16 @@ def value_of(step: ShellStep, use: CommandUse, ended: Ended, warnings: list[str]
 
 def failure_of(ended: Ended, advice: str = "") -> Fault:
     how = f"exited with status {ended.code}{f' ({ended.signal})' if ended.signal else ''}"
-    said = (ended.stderr.tail() or ended.stdout.tail())[-2000:].strip()
+    said = last_words(ended.stdout, ended.stderr)
     message = f"The command {how}{f': {said}' if said else '.'}"
     return Fault(f"{message}\n{advice}".strip(), "COMMAND_FAILED")
+
+
+def last_words(stdout: Printed, stderr: Printed) -> str:
+    """The end of each stream, without its colours. Standard error comes first, since it usually has the cause."""
+    texts = (without_colours(each.tail()).strip() for each in (stderr, stdout))
+    ends = (text if len(text) <= _LAST_WORDS else f"…{text[-_LAST_WORDS:]}" for text in texts if text)
+    return "\nOn standard output:\n".join(ends)
 
 
 def exit_code_of(value: Any) -> Any:

@@ -97,6 +97,9 @@ class Command:
         out, err = (reader.printed() if reader else Printed() for reader in self._readers)
         return out, err
 
+    def printed_so_far(self) -> list[Printed]:
+        return [reader.latest() if reader else Printed() for reader in self._readers]
+
     def _start(
         self, key: str, env: dict[str, str], wrapper: Wrapper, scratch: Path | None, held: ExitStack
     ) -> ProcessGroup:

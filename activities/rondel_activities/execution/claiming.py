@@ -24,6 +24,7 @@ from rondel_store.runs import erasure, events, forks, results, runs, values
 
 Result = TypeVar("Result")
 _POLL_SECONDS = 0.2
+_WORKER_LOST = "Its worker was lost, so it begins again."
 SOON = 0.01
 
 
@@ -57,10 +58,10 @@ def known_result(
     return found
 
 
-def current_claim(tx: Transaction, context: WorkerContext, task: RecordedTask) -> Claim:
+def current_claim(tx: Transaction, context: WorkerContext, task: RecordedTask, step: str) -> Claim:
     """Read the claim on the task's address. Its `worker_id` is set only if another live worker holds it.
 
-    If a dead worker held the claim, that death is counted. Any ledger rows that the last holder left open at
+    If a dead worker held the claim, that death is counted and told of. Any ledger rows that the last holder left open at
     this address are marked as orphaned.
     """
     claim = claims.get(tx, task.run, task.address)
@@ -70,6 +71,9 @@ def current_claim(tx: Transaction, context: WorkerContext, task: RecordedTask) -
         if claim.worker_id in leases.live_workers(tx):
             return claim
         claims.count_death(tx, claim.worker_id)
+        claims.release(tx, task.run, task.address, claim.worker_id)
+        data = {"attempt": claim.attempts, "reason": _WORKER_LOST, "retry_in": None}
+        events.add(tx, task.run, "attempt_failed", step, task.path, **data)
     ledger.orphan_calls(tx, claim.worker_id, (task.run, task.address))
     return replace(claims.get(tx, task.run, task.address), worker_id=None)
 
@@ -87,7 +91,7 @@ def try_to_take(
     """Claim the address if it has no result yet and `opened` agrees. While another live worker has it, wait."""
     if known := known_result(tx, context, task, request_key):
         return known
-    if (claim := current_claim(tx, context, task)).worker_id is not None:
+    if (claim := current_claim(tx, context, task, step)).worker_id is not None:
         return Wait(_POLL_SECONDS)
     if runs.is_paused(tx, task.run):
         return NoResult(paused=True)

@@ -13,6 +13,7 @@ from structlog.contextvars import bind_contextvars
 
 from rondel_activities.agents.running import AgentCommand
 from rondel_activities.agents.usage_limits import UsageLimitError, wait_out
+from rondel_activities.builtin.command_value import last_words
 from rondel_activities.builtin.file_tools import FILE_FUNCTIONS, READING_FUNCTIONS
 from rondel_activities.builtin.timing_turns import INSIDE_A_TIMING, turn_to_time
 from rondel_activities.execution import claiming
@@ -21,9 +22,10 @@ from rondel_activities.execution.in_flight import RetryAfter, Work
 from rondel_activities.execution.stored_run import StoredRun
 from rondel_activities.failures import Fault, failed, out_of_time
 from rondel_activities.functions.arguments import prepare
-from rondel_activities.functions.invoking import in_thread, invoke
+from rondel_activities.functions.invoking import in_thread, invoke, summary_of
+from rondel_activities.functions.live_output import showing_output
 from rondel_activities.functions.metered_commands import MeteredCommand
-from rondel_activities.functions.prepared import PreparedCall, answering
+from rondel_activities.functions.prepared import PreparedCall, refusing
 from rondel_activities.functions.redacting import RedactedValues, warning_of_redactions
 from rondel_activities.functions.tools import ToolAccess
 from rondel_activities.functions.waiting import answer_to, sleep_out
@@ -44,7 +46,8 @@ from rondel_core.text import as_text
 from rondel_store import Transaction
 from rondel_store.coordination import claims
 from rondel_store.coordination.claims import Claim
-from rondel_store.runs import approvals, events
+from rondel_store.runs import approvals, events, results
+from rondel_store.runs.values import Values
 
 _NO_CALLS = (
     "The program made no call through Rondel. If it called a model, it did not use OPENAI_BASE_URL or "
@@ -71,9 +74,11 @@ async def run_call(
     request_key = _request_key(task, run)
 
     def look(tx: Transaction) -> FunctionResult | NoResult | Claim:
-        return claiming.known_result(tx, context, task, request_key) or claiming.current_claim(
-            tx, context, task
-        )
+        is_new = task.may_reuse and results.get(tx, task.run, task.address, FunctionResult) is None
+        known = claiming.known_result(tx, context, task, request_key)
+        if is_new and isinstance(known, FunctionResult):
+            _tell_of_end(tx, task, step, None, summary_of(Values(tx, task.run).resolve(known.value)))
+        return known or claiming.current_claim(tx, context, task, step.label)
 
     if isinstance(seen := await context.writer.write(task.run, look), FunctionResult | NoResult):
         return seen
@@ -156,7 +161,8 @@ async def _run_and_record(
         try:
             if metered:
                 await metered.before()
-            async with work.within(min(own_timeout or float("inf"), context.seconds_left(task))):
+            seconds = min(own_timeout or float("inf"), context.seconds_left(task))
+            async with work.within(seconds), showing_output(context, task, label, call.command):
                 result, summary = await meter.result_after_calls_end(in_thread(call.invocation, do))
         finally:
             await meter.close(work.cut_by or "the step's end")
@@ -180,7 +186,7 @@ async def _run_and_record(
             if is_default
             else "its `timeout`. Raise it"
         )
-        late = Fault(f"`{label}` ran past {limit} to allow more time.", "TIMEOUT")
+        late = Fault(f"`{label}` ran past {limit} to allow more time.{await _printed_by(call)}", "TIMEOUT")
         # Use fresh values, because the abandoned thread may still be writing to the old ones.
         new = NewValues()
         result = failed(task, label, out_of_time(task) if context.seconds_left(task) <= 0.01 else late, new)
@@ -207,12 +213,26 @@ async def _run_and_record(
             note_end(tx)
             for warning in () if is_in("probe", task.path) else call.invocation.warnings:
                 events.warn(tx, task.run, label, task.path, warning)
-        is_listed = tool or (task.role == "step" and call.step.listed)
-        if ended is result and isinstance(result, FunctionResult) and is_listed:
-            events.add(tx, task.run, "call_ended", label, task.path, tool=tool, summary=summary)
+        if ended is result and isinstance(result, FunctionResult):
+            _tell_of_end(tx, task, call.step, tool, summary)
         return ended
 
     return await claiming.write_until_stored(context, work, conclude)
+
+
+def _tell_of_end(tx: Transaction, task: FunctionTask, step: Step, tool: str | None, summary: str) -> None:
+    if tool or (task.role == "step" and step.listed):
+        events.add(
+            tx, task.run, "call_ended", step.label, task.path, tool=tool, summary=summary, node=task.node
+        )
+
+
+async def _printed_by(call: PreparedCall) -> str:
+    """For the error of a command that was cut short. An agent prints events, and `exec` keeps its output itself."""
+    if call.command is None or call.command.is_users_own or isinstance(call.command, AgentCommand):
+        return ""
+    said = last_words(*await asyncio.to_thread(call.command.printed))
+    return said and f" It had printed:\n{said}"
 
 
 def _turn_for(
@@ -317,4 +337,4 @@ async def _once_approved(
     if isinstance(answer := await answer_to(context, task, step.label, question), FunctionResult | NoResult):
         return answer
     refusal = f"The user rejected this call, so it was not run. {answer['comment'] or ''}".strip()
-    return call if answer["approved"] else answering(call, refusal)
+    return call if answer["approved"] else refusing(call, refusal)

@@ -77,11 +77,9 @@ def invoke(task: FunctionTask, call: PreparedCall, new: NewValues) -> tuple[Func
             and not call.invocation.abandoned.done()
             and (note := call.files.review_tool_call(written and str(written)))
         ):
-            answer = replace(answer, text=f"{note}\n{answer.text}")
-            call.invocation.warnings += [] if note.startswith("Error") else [note]
-        return FunctionResult(value=answer.store(new)), excerpt(
-            redact_content(answer.text) or "(no output)", 70
-        )
+            answer = replace(answer, text=f"{note.text}\n{answer.text}", failed=answer.failed or note.failed)
+            call.invocation.warnings += [] if note.failed else [note.text]
+        return answer.store(new), summary_of(redact_content(answer.text) or "(no output)")
     variables, unchanged = call.invocation.variables, NewValues()
     before = {name: unchanged.add_typed(value, name) for name, value in variables.items()}
     returned = _call(call)
@@ -111,9 +109,11 @@ def invoke(task: FunctionTask, call: PreparedCall, new: NewValues) -> tuple[Func
         result.next_party = _party_index(call.step, returned.value)
     else:
         result.value = _stored(new, returned.value, f"The output of `{call.step.label}`")
-    return result, excerpt(
-        as_text(redact_data(flatten(returned.value)[0])), 70
-    ) if task.role == "step" else ""
+    return result, summary_of(redact_data(flatten(returned.value)[0])) if task.role == "step" else ""
+
+
+def summary_of(value: Any) -> str:
+    return excerpt(as_text(value), 70)
 
 
 def _call(call: PreparedCall) -> Returned:
@@ -127,14 +127,16 @@ def _call(call: PreparedCall) -> Returned:
 
 def _answer_of_tool(call: PreparedCall) -> ToolResult:
     try:
-        value = _call(call).value
-        return value if isinstance(value, ToolResult) else ToolResult(as_text(flatten(value)[0]))
+        returned = _call(call)
+        if isinstance(returned.value, ToolResult):
+            return returned.value
+        return ToolResult(as_text(flatten(returned.value)[0]), failed=returned.failed)
     except Exception as error:
         if isinstance(error, StepError) and error.code == SERVER_FAILED:
             # Other errors go back to the model as the tool's answer. An MCP server that cannot be used fails
             # the step instead, because the model can do nothing about that.
             raise as_fault(error) from None
-        return ToolResult(redact(f"Error: {type(error).__name__}: {error}"))
+        return ToolResult(redact(f"Error: {type(error).__name__}: {error}"), failed=True)
 
 
 def _attachments(invocation: Invocation, new: NewValues) -> list[Attachment]:

@@ -22,5 +22,6 @@ class PreparedCall:
     command: Command | None = None
 
 
-def answering(call: PreparedCall, text: str) -> PreparedCall:
-    return PreparedCall(call.step, call.name, Function(lambda _: Returned(text)), call.invocation)
+def refusing(call: PreparedCall, why: str) -> PreparedCall:
+    """In place of a tool call that is not made: a call that tells the model why."""
+    return PreparedCall(call.step, call.name, Function(lambda _: Returned(why, failed=True)), call.invocation)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from rondel_activities.builtin.file_tools import FILE_FUNCTIONS
 from rondel_activities.execution.stored_run import StoredRun
-from rondel_activities.functions.prepared import PreparedCall, answering
+from rondel_activities.functions.prepared import PreparedCall, refusing
 from rondel_activities.tools.long_results import read_result
 from rondel_activities.tools.mcp_servers import McpServers, ServerUse, outcome_unknown
 from rondel_activities.tools.offering import ListedTool, offered_tools
@@ -98,12 +98,12 @@ def prepare_tool(
     reader = Function(lambda invocation: Returned(read_result(entries, invocation.arguments)))
     call = PreparedCall(run.step(task.node), name, tool.function if tool else reader, invocation)
     if tool is None and name != READ_RESULT:
-        return answering(call, f"Error: there is no tool `{name}`. The tools are: {', '.join(offered)}.")
+        return refusing(call, f"Error: there is no tool `{name}`. The tools are: {', '.join(offered)}.")
     try:
         invocation.arguments = {**parse_json(asked["arguments"].strip() or "{}")}
     except (ValueError, TypeError) as error:
         wrote = excerpt(asked["arguments"], 500)
-        return answering(call, f"Error: the arguments must be one JSON object ({error}). You wrote: {wrote}")
+        return refusing(call, f"Error: the arguments must be one JSON object ({error}). You wrote: {wrote}")
     if tool and tool.server and tool.listed:
         return _on_server(call, access.use_of(tool.server, run, copy), tool.listed, access)
     if name in FILE_FUNCTIONS:

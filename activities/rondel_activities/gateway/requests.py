@@ -88,7 +88,12 @@ class ProgramRequest:
         try:
             messages = [] if self.is_embedding else as_chat(self.protocol, self.body)
             found = [
-                Entry(str(each["role"]), each.get("content") or "", tool_calls=each.get("tool_calls") or ())
+                Entry(
+                    str(each["role"]),
+                    each.get("content") or "",
+                    tool_calls=each.get("tool_calls") or (),
+                    tool_call_id=each.get("tool_call_id"),
+                )
                 for each in messages
             ]
         except (KeyError, TypeError, AttributeError):

@@ -27,10 +27,11 @@ from rondel_core.messages.codec import to_data
 from rondel_core.messages.refs import SEQUENCE, NewValues, Ref, word
 from rondel_core.messages.tasks import StageTask
 from rondel_core.optimizing.cases import split_cases
-from rondel_core.optimizing.doubts import doubt_in_changes, doubt_in_size
+from rondel_core.optimizing.doubts import doubt_in_changes, doubt_in_freedom, doubt_in_size
 from rondel_core.optimizing.keeping import Goal
 from rondel_core.optimizing.paths import part_at
 from rondel_core.optimizing.reserves import Cost
+from rondel_core.optimizing.scripts import belongs_to_a_check
 from rondel_core.planning.lists import list_from
 from rondel_core.planning.optimize import measures_with
 from rondel_core.text import as_text, excerpt, printable
@@ -111,12 +112,13 @@ class OptimizeStages(Stages):
             commit = self._clone.commit(
                 content, parent, commit_message(described["summary"], described["summary"], name)
             )
-            patch = self._clone.patch(parent, content, 0)
-            described |= {
-                "changes": changes_in_patch(patch),
-                "doubt": doubt_in_changes(patch, map(printable, changed)),
-            }
-            scripts = scripts_of_measure(self._loop)
+            patch, names = self._clone.patch(parent, content, 0), list(map(printable, changed))
+            scripts, doubt = scripts_of_measure(self._loop), doubt_in_changes(patch, names)
+            if not (self._rules.only or self._rules.protect):
+                scripts |= set(filter(belongs_to_a_check, changed))
+                if self._loop.objective is not None and not self._loop.confirm:
+                    doubt = doubt or doubt_in_freedom(names)
+            described |= {"changes": changes_in_patch(patch), "doubt": doubt}
             _, broken = forbidden_changes(
                 self._clone, self._rules, self._checkout.prefix, parent, content, scripts
             )

@@ -94,6 +94,7 @@ class OpenCall:
             "attempt": self.attempt,
             "reason": reason,
             "retry_in": pause and pause.seconds,
+            **events.of_call(self.call.address),
         }
         events.add(tx, self.call.task.run, "attempt_failed", self.call.step, self.call.task.path, **data)
 
@@ -236,9 +237,12 @@ class Executor:
         facts: Facts,
     ) -> OpenCall:
         task, completion = call.task, facts.new_completion(call.wire.completion)
+        tell = partial(
+            events.add, tx, task.run, step=call.step, path=task.path, **events.of_call(call.address)
+        )
         if attempt > 1:
-            events.add(tx, task.run, "text_withdrawn", call.step, task.path, attempt=attempt - 1)
-        events.add(tx, task.run, "turn_started", call.step, task.path, attempt=attempt, model=call.route.name)
+            tell(type="text_withdrawn", attempt=attempt - 1)
+        tell(type="turn_started", attempt=attempt, model=call.route.name)
         return OpenCall(
             call=call,
             row_id=row_id,

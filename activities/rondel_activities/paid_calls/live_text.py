@@ -57,4 +57,5 @@ class LiveText:
         if text and run and not run.ended:
             purpose = self._call.purpose
             data = {"text": text, "attempt": self._attempt} | ({"purpose": purpose} if purpose else {})
+            data |= events.of_call(self._call.address)
             events.add(tx, self._task.run, "text", self._call.step, self._task.path, **data)

@@ -72,7 +72,9 @@ class Commands:
             invocation.arguments.get("timeout") or _TOOL_SECONDS,
         )
         if not (isinstance(command, str) and command.strip() and isinstance(seconds, int | float)):
-            return Returned("Error: give `command` as text, and any `timeout` as a number of seconds.")
+            return Returned(
+                "Error: give `command` as text, and any `timeout` as a number of seconds.", failed=True
+            )
         over: Future[None] = Future()
         invocation.when_abandoned(over.cancel)
         timer = threading.Timer(seconds := min(max(seconds, 1), _MOST_TOOL_SECONDS), over.cancel)
@@ -85,7 +87,7 @@ class Commands:
         output = (ended.stdout.tail() + ended.stderr.tail()).strip()
         cut = "[Only the end is shown.]\n" if len(output) > _TOOL_OUTPUT else ""
         how = f"It was stopped after {seconds:g} s." if over.done() else f"Exit status {ended.code}."
-        return Returned(f"{how}\n{cut}{output[-_TOOL_OUTPUT:]}".strip())
+        return Returned(f"{how}\n{cut}{output[-_TOOL_OUTPUT:]}".strip(), failed=ended.code != 0)
 
     def _policy(self, command: str, also_writable: Sequence[Path]) -> Policy:
         copy, checkout = self.copy, self.copy.checkout

@@ -15,6 +15,7 @@ from rondel_activities.execution.stored_run import StoredRun
 from rondel_activities.failures import Fault
 from rondel_activities.repository.commands import Commands, is_confined
 from rondel_activities.repository.rules import forbidden_changes, scripts_of_checks
+from rondel_activities.tools.results import ToolResult
 from rondel_core.errors import StepError
 from rondel_core.flow.model import OptimizeStep
 from rondel_core.flow.parts import Repo
@@ -91,18 +92,19 @@ class WorkFiles:
             copy.take_from(before, paths)
         return said and f"{said} That change was undone."
 
-    def review_tool_call(self, written: str | None) -> str | None:
+    def review_tool_call(self, written: str | None) -> ToolResult | None:
         """What a model must be told of the edits that its call has just made. `written` is a file tool's path."""
         try:
             tree = self.tree_now()
         except StepError as error:
             self.provide(to_change=True, for_model=True)
-            return f"Error: this call was undone, since its files could not be stored. {error.message}"
+            why = f"Error: this call was undone, since its files could not be stored. {error.message}"
+            return ToolResult(why, failed=True)
         if undone := self.undo_forbidden(tree):
-            return f"Error: this call {undone}"
+            return ToolResult(f"Error: this call {undone}", failed=True)
         path = PurePosixPath(self.copy.checkout.prefix, written or "")
         if written and any(map(path.is_relative_to, self.copy.ignored_files())):
-            return f"Git ignores {written}, so it will not be checked or committed."
+            return ToolResult(f"Git ignores {written}, so it will not be checked or committed.")
         return None
 
     def refuse_write(self, path: Path, abandoned: Future[None]) -> None:

@@ -47,7 +47,8 @@ class ServerUse:
 def outcome_unknown(why: str) -> ToolResult:
     return ToolResult(
         f"Error: the outcome of this call is unknown, because {why}. It may or may not have taken effect. "
-        "Check before you repeat it, unless a repeat is harmless."
+        "Check before you repeat it, unless a repeat is harmless.",
+        failed=True,
     )
 
 
@@ -101,7 +102,7 @@ class McpServers:
             except AnswerLostError as error:
                 return outcome_unknown(f"the server failed: {error}")
             except CallRefusedError as error:
-                return ToolResult(f"Error: the server refused this call: {error}.")
+                return ToolResult(f"Error: the server refused this call: {error}.", failed=True)
         return await asyncio.to_thread(read_call_result, result)
 
     async def close(self) -> None:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from rondel_core import limits
 from rondel_core.errors import StepError
 from rondel_core.messages.conversation import Attachment, Entry
-from rondel_core.messages.refs import NewValues, Ref
+from rondel_core.messages.refs import NewValues
+from rondel_core.messages.results import FunctionResult
 from rondel_core.redaction import redact_content
 from rondel_core.replies.parsing import json_or_none
 from rondel_core.text import as_text
@@ -28,21 +29,24 @@ class ToolResult:
     text: str
     images: list[tuple[Attachment, str]] = field(default_factory=list)
     """Each image's description, and its bytes in base64."""
+    failed: bool = False
 
-    def store(self, new: NewValues) -> Ref:
-        """Add the text and the images to `new`, and return the reference to them.
+    def store(self, new: NewValues) -> FunctionResult:
+        """Add the text and the images to `new`, and return the result that refers to them.
 
         A text that is too large to store is replaced by an error for the model. It is not cut, because the
         model could mistake the part for the whole.
         """
+        failed = self.failed
         try:
             text = new.add_checked(self.text or "(no output)", f"its result of {len(self.text):,} characters")
         except StepError as error:
             text = new.add(
                 f"Error: the call ran, but {error.message} None of it was kept. Ask for less at a time."
             )
+            failed = True
         files = [image | {"key": new.add(data)} for image, data in self.images]
-        return {"text": text, "files": new.add(files)} if files else text
+        return FunctionResult({"text": text, "files": new.add(files)} if files else text, tool_failed=failed)
 
 
 def as_entry(stored: Any, call_id: str) -> Entry:
@@ -77,7 +81,9 @@ def read_call_result(result: CallToolResult) -> ToolResult:
             structured = structured.replace(as_text([encoded])[1:-1], '"[the data above]"')
         texts.append(structured)
     text = redact_content("\n".join(filter(None, texts)))
-    return ToolResult(f"Error: {text or 'the tool gave no reason.'}" if result.is_error else text, images)
+    if result.is_error:
+        return ToolResult(f"Error: {text or 'the tool gave no reason.'}", images, failed=True)
+    return ToolResult(text, images)
 
 
 def _is_in_texts(structured: Any, texts: list[str]) -> bool:

@@ -22,6 +22,7 @@ from rondel_activities.turns.compacting import (
 )
 from rondel_activities.turns.cut_prompts import CutPrompt, cut_prompt, tokens_sent
 from rondel_activities.turns.judging import read_verdict, read_yes_or_no
+from rondel_core import limits
 from rondel_core.billing.budgets import BUDGET
 from rondel_core.errors import StepError
 from rondel_core.languages.schemas import misfit
@@ -34,8 +35,6 @@ from rondel_core.messages.tasks import TurnTask
 from rondel_core.replies.parsing import UnreadableError, is_json_object, read_json, split_reasoning
 from rondel_core.text import excerpt
 from rondel_store.runs.transcript import TurnRow
-
-MOST_REPAIRS = 2
 
 
 @dataclass(frozen=True)
@@ -116,7 +115,7 @@ def read_reply(
                 note = "unreadable"
                 if _counts_as_a_no(task, request):
                     warning = (
-                        f"The verdict of the judge `{request.route.name}` could not be read in {MOST_REPAIRS + 1} tries, "
+                        f"The verdict of the judge `{request.route.name}` could not be read in {limits.REPAIRS + 1} tries, "
                         "so the condition did not hold. Give the judge another `model`, or a higher `max_tokens`."
                     )
                 result = _repair(
@@ -224,15 +223,15 @@ def _value_of(task: TurnTask, request: ModelRequest, said: Entry, new: NewValues
 
 def _counts_as_a_no(task: TurnTask, request: ModelRequest) -> bool:
     """Whether an unreadable reply is the last from the judge of a loop, which can go round again."""
-    return task.role == "judge" and task.repairs >= MOST_REPAIRS and not request.question.is_a_step
+    return task.role == "judge" and task.repairs >= limits.REPAIRS and not request.question.is_a_step
 
 
 def _repair(task: TurnTask, request: ModelRequest, text: str, fault: str, new: NewValues) -> TurnResult:
     if _counts_as_a_no(task, request):
         return TurnResult(verdict=CheckResult(passed=False, feedback=new.add("")))
-    if task.repairs >= MOST_REPAIRS:
+    if task.repairs >= limits.REPAIRS:
         raise Fault(
-            f"The reply was still unreadable after {MOST_REPAIRS} repairs: {fault}. "
+            f"The reply was still unreadable after {limits.REPAIRS} repairs: {fault}. "
             + (
                 "Use a stronger model."
                 if task.role == "judge"

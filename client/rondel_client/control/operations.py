@@ -142,15 +142,22 @@ class Control:
         await self._temporal.if_running(partial(_wake, run))
         return await self._status(run_id)
 
-    async def resume(self, run_id: str, options: ResumeOptions) -> RunStatus:
-        """Hand a failed run, or one whose own process is gone, to the workers. A paused one is unpaused."""
+    async def resume(self, run_id: str, options: ResumeOptions, request_id: str | None = None) -> RunStatus:
+        """Hand a failed run, or one whose own process is gone, to the workers. A paused one is unpaused.
+
+        Sent again with the same `request_id`, it does nothing, even if the run has failed again since.
+        """
+        if await asyncio.to_thread(self._queries.was_resumed_by, run_id, request_id):
+            return await self._status(run_id)
         submission = None
         if (await asyncio.to_thread(self._queries.row, run_id)).status in ("running", "failed"):
             flow, submission = await asyncio.to_thread(self._queries.submitted, run_id)
             if self._remote:  # Before anything changes, so that a refused resume unpauses nothing.
                 await asyncio.to_thread(self._remote.require_ready, run_id, flow, submission, self._settings)
         run = await self.prepare_to_resume(run_id, options)
-        if submission and (moved := await self.move(run, self._settings.queue_for(submission.host))):
+        if submission and (
+            moved := await self.move(run, self._settings.queue_for(submission.host), request_id)
+        ):
             # If Temporal is down, a worker starts the workflow later, when it looks for runs that have none.
             with suppress(UnavailableError):
                 await (await self._temporal.executions()).launch(moved)
@@ -196,7 +203,9 @@ class Control:
             if run.unheard_unpauses:
                 await self._temporal.if_running(partial(_wake, run))
 
-    async def move(self, seen: RunRow, queue: str | None = None) -> RunRow | None:
+    async def move(
+        self, seen: RunRow, queue: str | None = None, request_id: str | None = None
+    ) -> RunRow | None:
         """Begin a new epoch of a failed or stranded run, on `queue` or else on a queue of the run's own.
 
         A run is stranded if it is on another queue, which no live worker serves. Returns the updated row, or
@@ -207,12 +216,17 @@ class Control:
         def begin_epoch(tx: Transaction, run: RunRow) -> None:
             stranded = not run.ended and run.queue != target and not leases.has_a_worker(tx, run)
             if run.epoch == seen.epoch and (stranded or run.status == seen.status == "failed"):
-                runs.begin_epoch(tx, run, target, own=queue is None)
+                runs.begin_epoch(tx, run, target, own=queue is None, request_id=request_id)
 
         if (run := await self._change(seen.id, begin_epoch)).epoch == seen.epoch:
             return None
         await executions.close(seen, served=False)
         return run
+
+    async def dismiss(self, run_id: str) -> RunStatus:
+        """Take an ended run off the list of what needs a person."""
+        await self._change(run_id, lambda tx, run: runs.dismiss(tx, run.id))
+        return await self._status(run_id)
 
     async def delete(self, run_id: str) -> RunStatus:
         await self._erase(run_id)

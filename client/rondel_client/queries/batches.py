@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+import math
+from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import zip_longest
-from typing import Any
+from typing import Any, Literal
 
-from rondel_client.models import Item
+from rondel_client.models import Item, ScoreRange, Spread
 from rondel_client.queries.billing import price_of
+from rondel_client.queries.checks import Checks
 from rondel_client.queries.item_counts import reported_batches
 from rondel_client.queries.lookup import error_of
+from rondel_client.queries.repository import changes_of_items
 from rondel_client.queries.status import marker_note
 from rondel_core.address import Address
 from rondel_core.errors import InputError
@@ -22,7 +27,7 @@ from rondel_core.messages.codec import from_data
 from rondel_core.messages.endings import UNMET
 from rondel_core.messages.submission import Submission
 from rondel_core.messages.verdict import Verdict, standing_of
-from rondel_core.text import loose_name
+from rondel_core.text import as_text, loose_name
 from rondel_store import Transaction
 from rondel_store.billing import ledger
 from rondel_store.runs import progress
@@ -30,7 +35,9 @@ from rondel_store.runs.progress import LoopRow
 from rondel_store.runs.runs import RunRow
 from rondel_store.runs.values import Values
 
+ItemOrder = Literal["index", "worst", "best"]
 _MOST_LOOKED_UP_SINGLY = 500
+_MOST_RANGES = 20
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,9 @@ class ItemPage:
     after: int = 0
     limit: int | None = None
     failed: bool = False
+    order: ItemOrder = "index"
+    before: int = 0
+    """`after` and `before` are indexes of items, and mean their places in `order`."""
 
 
 def batch_of(tx: Transaction, run_id: str, name: str | None = None) -> LoopRow:
@@ -82,7 +92,8 @@ def items_of(
         for call in ledger.prices_from(tx, run.id, prefix):
             calls[call.path.iteration_of(batch.path)].append(call)
         inner_loops |= _last_loop_of_each(tx, batch, prefix)
-    items = []
+    changes = {each.path: each for each in changes_of_items(tx, run.id)}
+    shortfalls, items = _Shortfalls(tx, run, values), []
     for number in numbers:
         ended, loop = progress.iteration(tx, run.id, batch.path, number), inner_loops.get(number)
         kept = progress.iteration(tx, run.id, loop.path, loop.best_iteration or 0) if loop else None
@@ -98,7 +109,7 @@ def items_of(
         elif ended is None and reason in UNMET:
             verdict = "not_passed"
         if verdict in ("not_passed", "failed") and not error:
-            shortfall = _why_not_passed(tx, run.id, reason, ended.fell_short if ended else None)
+            shortfall = shortfalls.in_words(reason, ended.fell_short if ended else None)
         items.append(
             Item(
                 index=number,
@@ -110,30 +121,78 @@ def items_of(
                 usd=price_of(calls[number]),
                 error=error.message if error else shortfall,
                 verdict=verdict,
+                change=changes.get(batch.path.iteration(number)),
             )
         )
     return items
 
 
-def _why_not_passed(tx: Transaction, run_id: str, reason: str, fell_short: str | None) -> str:
-    if fell_short is None:
-        return f"It did not pass ({reason})."
-    loop = progress.loop(tx, run_id, fell_short)
-    said = f"It did not pass ({reason}) at `{Address(fell_short).step_id}`."
-    return " ".join(filter(None, (said, marker_note(loop) if loop else None)))
+class _Shortfalls:
+    def __init__(self, tx: Transaction, run: RunRow, values: Values) -> None:
+        self._tx, self._run, self._values = tx, run, values
+
+    def in_words(self, reason: str, fell_short: str | None) -> str:
+        """Why an item did not pass, with what its checks had against the draft that it gives."""
+        if fell_short is None:
+            return f"It did not pass ({reason})."
+        said: list[str | None] = [f"It did not pass ({reason}) at `{Address(fell_short).step_id}`."]
+        if loop := progress.loop(self._tx, self._run.id, fell_short):
+            kept = loop.path.iteration(loop.best_iteration or loop.iterations)
+            objections = Checks(self._tx, self._run.id, self._values).objections(kept, self._judge_steps)
+            said += [marker_note(loop), *dict.fromkeys(map(as_text, objections))]
+        return " ".join(filter(None, said))
+
+    @cached_property
+    def _judge_steps(self) -> set[str]:
+        plan = from_data(Submission, self._values.resolve(self._run.submission_key)).plan
+        return {node.id for node in plan.descendants() if node.kind == "judge"}
 
 
 def _numbers(tx: Transaction, run: RunRow, batch: LoopRow, page: ItemPage) -> Sequence[int]:
-    if not page.failed:
-        return range(page.after + 1, batch.available + 1)[: page.limit]
-    numbers = progress.fell_short(tx, run.id, batch.path, page.after, page.limit)
+    numbers = _not_passed(tx, run, batch) if page.failed else range(1, batch.available + 1)
+    place: Callable[[int], Any] = int
+    if page.order != "index":
+        scores, sign = progress.item_scores(tx, batch), -1 if lower_is_better(tx, batch) else 1
+        place = partial(_place_by_score, scores, sign if page.order == "worst" else -sign)
+        numbers = sorted(numbers, key=place)
+    if page.before:
+        end = bisect_left(numbers, place(page.before), key=place)
+        return numbers[max(0, end - (page.limit or end)) : end]
+    return numbers[bisect_right(numbers, place(page.after), key=place) if page.after else 0 :][: page.limit]
+
+
+def _place_by_score(scores: dict[int, float | None], sign: int, number: int) -> tuple[float, int]:
+    """Items with no score come last, in either order."""
+    return math.inf if (score := scores.get(number)) is None else sign * score, number
+
+
+def _not_passed(tx: Transaction, run: RunRow, batch: LoopRow) -> list[int]:
+    numbers = progress.fell_short(tx, run.id, batch.path)
     # Also list the items that had started, but not ended, when the run stopped.
     if run.stop_reason in UNMET:
-        numbers += (
-            set(range(page.after + 1, batch.iterations + 1))
-            - progress.iterations(tx, run.id, batch.path).keys()
-        )
-    return sorted(numbers)[: page.limit]
+        numbers += set(range(1, batch.iterations + 1)) - progress.item_scores(tx, batch).keys()
+    return sorted(numbers)
+
+
+def spread_of(tx: Transaction, run_id: str, name: str | None) -> Spread:
+    batch = batch_of(tx, run_id, name)
+    ended = progress.item_scores(tx, batch).values()
+    scores = sorted(score for score in ended if score is not None)
+    if len(different := Counter(scores)) <= _MOST_RANGES:
+        ranges = [ScoreRange(low=score, high=score, items=items) for score, items in different.items()]
+    else:
+        width = (scores[-1] - scores[0]) / _MOST_RANGES
+        counts = Counter(min(int((score - scores[0]) / width), _MOST_RANGES - 1) for score in scores)
+        ranges = [
+            ScoreRange(low=scores[0] + n * width, high=scores[0] + (n + 1) * width, items=counts[n])
+            for n in range(_MOST_RANGES)
+        ]
+    return Spread(
+        ranges=ranges,
+        mean=sum(scores) / len(scores) if scores else None,
+        unscored=len(ended) - len(scores),
+        lower_is_better=lower_is_better(tx, batch),
+    )
 
 
 def _last_loop_of_each(tx: Transaction, batch: LoopRow, prefix: str) -> dict[int, LoopRow]:
@@ -147,7 +206,9 @@ def _last_loop_of_each(tx: Transaction, batch: LoopRow, prefix: str) -> dict[int
 
 def lower_is_better(tx: Transaction, batch: LoopRow) -> bool:
     """Whether the items' scores come from a loop with `minimize`."""
-    inner = {} if batch.scored else _last_loop_of_each(tx, batch, f"{batch.path}[")
+    if batch.scored or not progress.has_minimizing_loop(tx, batch.run_id):
+        return False
+    inner = _last_loop_of_each(tx, batch, f"{batch.path}[")
     return any(loop.scored < 0 for loop in inner.values())
 
 

@@ -75,6 +75,7 @@ def compare(tx: Transaction, first: RunRow, second: RunRow, key: str | None, loo
     live = leases.live_workers(tx)
     return Comparison(
         runs=(first.id, second.id),
+        loops=(batches[0].path, batches[1].path),
         verdict=verdict,
         explanation=" ".join(sentences),
         matched=len(pairs),

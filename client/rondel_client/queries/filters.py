@@ -12,6 +12,8 @@ from typing import TypedDict, get_args
 
 from rondel_client.models import EventType, Status
 from rondel_core.errors import InputError, did_you_mean
+from rondel_core.messages.endings import StopReason
+from rondel_core.messages.verdict import Standing
 from rondel_core.text import excerpt
 from rondel_core.units import parse_duration
 from rondel_store.runs.runs import Filter
@@ -19,6 +21,8 @@ from rondel_store.runs.runs import Filter
 
 class RunFilter(TypedDict, total=False):
     status: str | None
+    verdict: str | None
+    stop_reason: str | None
     flow: str | None
     search: str | None
     """Part of the flow's name or of the run's id, in any case."""
@@ -36,14 +40,22 @@ def store_filter(given: RunFilter) -> Filter:
     """
     if unknown := given.keys() - RunFilter.__annotations__.keys():
         raise InputError(f"`{min(unknown)}` is not a filter. Use: {', '.join(RunFilter.__annotations__)}.")
-    status = given.get("status")
-    if status is not None and status not in get_args(Status):
-        raise InputError(f"`{status}` is not a status. Use one of: {', '.join(get_args(Status))}.")
+    status, verdict, stop_reason = given.get("status"), given.get("verdict"), given.get("stop_reason")
+    choices = (
+        ("status", status, Status),
+        ("verdict", verdict, Standing),
+        ("stop reason", stop_reason, StopReason),
+    )
+    for name, chosen, known in choices:
+        if chosen is not None and chosen not in get_args(known):
+            raise InputError(f"`{chosen}` is not a {name}. Use one of: {', '.join(get_args(known))}.")
     flow, search, tags = given.get("flow"), given.get("search"), given.get("tags") or {}
     if not all(map(str.isprintable, [flow or "", search or "", *chain(*tags.items())])):
         raise InputError("A flow's name and a tag are each one line of text, so no run can fit this filter.")
     since, until = _seconds(given.get("since"), day_end=False), _seconds(given.get("until"), day_end=True)
-    return Filter("running" if status == "waiting" else status, flow, tags, since, until, search)
+    return Filter(
+        "running" if status == "waiting" else status, flow, tags, since, until, search, verdict, stop_reason
+    )
 
 
 def _seconds(written: str | date | None, *, day_end: bool) -> float | None:

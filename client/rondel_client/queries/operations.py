@@ -9,6 +9,7 @@ from itertools import islice, takewhile
 from typing import TYPE_CHECKING, Any, Unpack
 
 from rondel_client.models import (
+    CaseChanges,
     Comparison,
     Cost,
     Diff,
@@ -17,18 +18,22 @@ from rondel_client.models import (
     Iteration,
     LoopStats,
     LoopStatus,
+    Need,
     RunStatus,
     RunSummary,
+    Spread,
     Try,
     Turn,
     moment,
 )
 from rondel_client.queries import billing, timeline
 from rondel_client.queries.approvals import ApprovalDetail, approval_detail
-from rondel_client.queries.batches import ItemPage, items_so_far
+from rondel_client.queries.batches import ItemOrder, ItemPage, items_so_far, spread_of
+from rondel_client.queries.cases import case_changes
 from rondel_client.queries.drafts import diff_of, iterations_of, loop_with_drafts
 from rondel_client.queries.filters import RunFilter, store_filter
 from rondel_client.queries.lookup import require_run, require_text, submission_of
+from rondel_client.queries.needs import needs_of
 from rondel_client.queries.repository import diff_of_item
 from rondel_client.queries.stats import stats_of
 from rondel_client.queries.status import MOST_ROWS, is_waiting, loops_inside, status_of, summary_of
@@ -161,6 +166,12 @@ class Queries:
                 return []
             return sorted(runs.ended_among(tx, having & {run_id, *family.descendants(tx, run_id)}))
 
+    def was_resumed_by(self, run_id: str, request_id: str | None) -> bool:
+        with self._store.read() as tx:
+            return request_id is not None and any(
+                each.data.get("request") == request_id for each in events.of_type(tx, run_id, "run_resumed")
+            )
+
     def is_blocked(self, run_id: str) -> bool:
         with self._store.read() as tx:
             return approvals.is_blocked(tx, run_id)
@@ -282,13 +293,27 @@ class Queries:
         loop: str | None = None,
         after: int = 0,
         limit: int | None = None,
+        order: ItemOrder = "index",
+        before: int = 0,
     ) -> list[Item]:
         if after < 0 or (limit is not None and limit < 1):
             raise InputError("`after` is 0 or more, and `limit` 1 or more.")
         with self._store.read() as tx:
             return items_so_far(
-                tx, require_text(require_run(tx, run_id)), loop, ItemPage(after, limit, failed)
+                tx, require_text(require_run(tx, run_id)), loop, ItemPage(after, limit, failed, order, before)
             )
+
+    def spread(self, run_id: str, loop: str | None = None) -> Spread:
+        with self._store.read() as tx:
+            return spread_of(tx, require_run(tx, run_id).id, loop)
+
+    def cases(self, run_id: str, loop: str | None = None, of_try: str | None = None) -> CaseChanges:
+        with self._store.read() as tx:
+            return case_changes(tx, require_text(require_run(tx, run_id)).id, loop, of_try)
+
+    def needs(self) -> list[Need]:
+        with self._store.read() as tx:
+            return needs_of(tx)
 
     def compare(
         self, first: str, second: str, *, key: str | None = None, loop: str | None = None

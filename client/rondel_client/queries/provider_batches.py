@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from datetime import datetime
+
 from rondel_client.models import ProviderBatch, moment
 from rondel_core.errors import InputError
 from rondel_core.text import counted
@@ -28,6 +30,12 @@ def of(tx: Transaction, run: RunRow) -> list[ProviderBatch]:
     ]
 
 
+def cutoff(tx: Transaction, run: RunRow) -> datetime | None:
+    if run.ended or run.economy is None or not (waiting := batches.unanswered(tx, run.id)):
+        return None
+    return moment(batches.cutoff_of(run.economy, waiting))
+
+
 def waiting_reason(tx: Transaction, run: RunRow) -> str | None:
     if run.economy is None or not (waiting := batches.unanswered(tx, run.id)):
         return None
@@ -36,11 +44,11 @@ def waiting_reason(tx: Transaction, run: RunRow) -> str | None:
     providers = " and ".join(sorted({batch.provider for batch in sent}))
     what = f"{counted(sum(batch.requests for batch in sent), 'request')} at {providers}"
     trouble = next((f" {batch.trouble}" for batch in sent if batch.trouble), "")
-    if (cutoff := batches.cutoff_of(run.economy, waiting)) <= tx.now:
+    if (until := batches.cutoff_of(run.economy, waiting)) <= tx.now:
         return f"Its batch of {what} is being cancelled. What has not finished will go as usual.{trouble}"
     return (
         f"It has waited for a batch of {what} since {utc_time(min(batch.submitted_at or 0 for batch in sent))}.{trouble} "
-        f"What is left at {utc_time(cutoff)} goes as usual. To stop waiting now: `rondel hurry {run.id}`."
+        f"What is left at {utc_time(until)} goes as usual. To stop waiting now: `rondel hurry {run.id}`."
     )
 
 

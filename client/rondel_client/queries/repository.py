@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rondel_client.models import Diff, ItemChange, Repository
+from rondel_client.queries.phrases import with_commands
 from rondel_client.queries.tries import files_between
 from rondel_core.address import Address
 from rondel_core.errors import InputError
@@ -17,10 +18,15 @@ def repository_of(tx: Transaction, run_id: str, *, with_items: bool) -> Reposito
     opened = next((row.data for row in events.of_type(tx, run_id, "repository_opened") if not row.path), None)
     if opened is None:
         return None
-    items = (
-        [ItemChange(**data, path=path) for path, data in _settled(tx, run_id).items()] if with_items else []
+    moved, items = (
+        events.last_data(tx, run_id, "branch_moved"),
+        changes_of_items(tx, run_id) if with_items else [],
     )
-    return Repository(**opened | (events.last_data(tx, run_id, "branch_moved") or {}), items=items)
+    return with_commands(Repository(**opened | moved, items=items))
+
+
+def changes_of_items(tx: Transaction, run_id: str) -> list[ItemChange]:
+    return [ItemChange(**data, path=path) for path, data in _settled(tx, run_id).items()]
 
 
 def diff_of_item(tx: Transaction, run_id: str, index: int, loop: str | None) -> Diff:

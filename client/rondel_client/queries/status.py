@@ -10,6 +10,7 @@ from rondel_client.models import (
     Items,
     LoopStatus,
     ProgramStatus,
+    RunningCommand,
     RunStatus,
     RunSummary,
     SteerStatus,
@@ -22,7 +23,7 @@ from rondel_client.queries.explanation import explain
 from rondel_client.queries.item_counts import counts_of, reported_batches
 from rondel_client.queries.lookup import error_of
 from rondel_client.queries.repository import repository_of
-from rondel_client.queries.tries import gains_of
+from rondel_client.queries.tries import gain_in_a_word, gains_of
 from rondel_core.address import Address
 from rondel_core.errors import StepError
 from rondel_core.functions import HIDDEN_PREFIX
@@ -44,8 +45,8 @@ def summary_of(
     tx: Transaction, run: RunRow, live_workers: set[str], most_rows: int = MOST_ROWS
 ) -> RunSummary:
     loops = progress.latest_loops(tx, run.id, most_rows)
-    pending = _pending(tx, run)
-    waiting_for, waiting_reason = _waiting(tx, run, live_workers, pending)
+    pending = pending_approvals(tx, run)
+    waiting_for, waiting_reason = waiting_state(tx, run, live_workers, pending)
     items = {loop.path: counts_of(tx, loop) for loop in reported_batches(loops)}
     retry = None if run.ended else claims.next_retry(tx, run.id)
     return RunSummary.model_validate(
@@ -73,6 +74,7 @@ def summary_of(
             else moment(wakes_at),
             "economy_until": moment(run.economy_until) if run.economy_until and run.economy_seconds else None,
             "batches": provider_batches.of(tx, run),
+            "batches_until": provider_batches.cutoff(tx, run),
             "log": None if run.deleted else run.log,
             "retry_at": retry and retry[1] and moment(retry[1]),
             "approvals": [approval_of(Values(tx, run.id), each) for each in pending],
@@ -93,8 +95,8 @@ def status_of(
     variables that Rondel adds for its own use. `brief` leaves out what grows with the run: its output,
     variables and input, and most loops and steps.
     """
-    values = Values(tx, run.id)
-    summary = summary_of(tx, run, leases.live_workers(tx), _ROWS_IN_BRIEF if brief else MOST_ROWS)
+    values, live_workers = Values(tx, run.id), leases.live_workers(tx)
+    summary = summary_of(tx, run, live_workers, _ROWS_IN_BRIEF if brief else MOST_ROWS)
     read = values.restored if restored else values.resolve
     stored = {} if brief else progress.variables(tx, run.id)
     variables = read(
@@ -119,6 +121,11 @@ def status_of(
         repository=repository_of(tx, run.id, with_items=not brief)
         if asked.get("flow", {}).get("repo")
         else None,
+        commands=[
+            RunningCommand(**shown, path=address.path)
+            for address, shown in claims.outputs(tx, run.id, live_workers)
+        ],
+        last_event=events.latest(tx, run.id),
         steers=[
             SteerStatus(text=values.resolve(key), state="sent" if sent else unsent)
             for key, sent in steers.of_run(tx, run.id)
@@ -165,14 +172,14 @@ def _early_output(
 
 
 def is_waiting(tx: Transaction, run: RunRow, live_workers: set[str]) -> bool:
-    return _waiting(tx, run, live_workers, _pending(tx, run))[0] is not None
+    return waiting_state(tx, run, live_workers, pending_approvals(tx, run))[0] is not None
 
 
-def _pending(tx: Transaction, run: RunRow) -> list[ApprovalRow]:
+def pending_approvals(tx: Transaction, run: RunRow) -> list[ApprovalRow]:
     return [] if run.ended else approvals.pending(tx, run.id)
 
 
-def _waiting(
+def waiting_state(
     tx: Transaction, run: RunRow, live_workers: set[str], pending: list[ApprovalRow]
 ) -> tuple[str | None, str | None]:
     if run.ended:
@@ -225,8 +232,16 @@ def _why_no_worker(tx: Transaction, run: RunRow) -> str:
 def _loop(tx: Transaction, run_id: str, row: LoopRow, items: Items | None) -> LoopStatus:
     scores = progress.scores(tx, run_id, row.path) if row.scored and row.kind != "for_each" else []
     whole = [int(score) if score is not None and score.is_integer() else score for score in scores]
+    kept = (
+        progress.iteration(tx, run_id, row.path, row.best_iteration)
+        if scores and row.best_iteration
+        else None
+    )
     return LoopStatus.model_validate(
-        vars(row) | {"max_iterations": row.cap, "scores": whole, "items": items, "note": marker_note(row)}
+        vars(row)
+        | {"max_iterations": row.cap, "scores": whole, "items": items, "note": marker_note(row)}
+        | {"score": items.mean_score if items else kept and kept.score, "lower_is_better": row.scored < 0}
+        | {"gain": gain_in_a_word(tx, row)}
     )
 
 

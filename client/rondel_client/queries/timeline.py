@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import base64
+import re
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
@@ -11,6 +13,7 @@ from itertools import islice
 from typing import Any, Literal
 
 from rondel_client.models import ReadModel, Turn, moment
+from rondel_client.queries.checks import Check, Checks
 from rondel_client.queries.turns import turn_of
 from rondel_core.address import Address
 from rondel_core.errors import InputError
@@ -43,7 +46,8 @@ _KINDS_OF_EVENT: dict[str, tuple[Kind, ...]] = {
     **dict.fromkeys(("batch_submitted", "batch_ended", "run_hurried"), ("run",)),
     **dict.fromkeys(("run_started", "run_resumed", "run_paused", "run_unpaused", "run_ended"), ("run",)),
 }
-_CONDITIONS_LOOKED_FOR = 4
+_A_VOTE = re.compile(r"(until\d+)?\.?(?:vote(\d+))?(?:\.?\d+)?")
+"""The part of a judge's address: its condition, its vote from the second on, and any repair."""
 
 
 class TimelineEntry(ReadModel):
@@ -82,8 +86,7 @@ def entries_of(tx: Transaction, run: RunRow, window: Window) -> list[TimelineEnt
 
 def _is_trouble(entry: TimelineEntry) -> bool:
     if entry.turn:
-        has_failed_tool = any((result or "").startswith("Error:") for result in entry.turn.tool_results)
-        return has_failed_tool or entry.turn.note not in (None, "steer", "summary")
+        return any(entry.turn.tool_failures) or entry.turn.note not in (None, "steer", "summary", "reported")
     is_wrong = entry.data.get("error") or entry.data.get("exit_code")
     return bool(is_wrong) or entry.kind in ("wait", "budget", "warning")
 
@@ -110,6 +113,7 @@ def _attached(row: TurnRow, values: Values) -> list[Attachment]:
 class _Reader:
     def __init__(self, tx: Transaction, run: RunRow) -> None:
         self._tx, self._run, self._values = tx, run, Values(tx, run.id)
+        self._checks = Checks(tx, run.id, self._values)
 
     def entry(self, row: EventRow) -> TimelineEntry | None:
         found: dict[str, Any] | None = {"kind": _KINDS_OF_EVENT[row.type][0], "data": row.data}
@@ -119,9 +123,9 @@ class _Reader:
                 found = self._turn(row.data["n"])
             # A tool call gets no entry: its result is shown with the turn that asked for it.
             case "call_ended":
-                found = None if row.data["tool"] else self._call(path, row.data["summary"])
+                found = None if row.data["tool"] else self._call(path, row.data)
             case "iteration_ended":
-                checks = self._checks(path.iteration(row.data["iteration"]))
+                checks = self._checks.of_functions(path.iteration(row.data["iteration"]))
                 found = {"kind": "iteration", "data": row.data | {"checks": checks}}
             case _ if row.type.startswith("run_"):
                 found = {"kind": "run", "data": row.data | {"event": row.type}}
@@ -137,46 +141,57 @@ class _Reader:
         return {
             "kind": "compaction" if row.note in transcript.NO_ANSWER else "turn" if row.model else "steer",
             "turn": turn_of(row, self._values),
-            "data": {"attachments": files, "replayed": exchanges.was_replayed(self._tx, self._run.id, row)},
+            "data": {
+                "attachments": files,
+                "replayed": exchanges.was_replayed(self._tx, self._run.id, row),
+                "votes": self._votes_up_to(row),
+            },
         }
 
-    def _call(self, path: Address, summary: str) -> dict[str, Any] | None:
-        step, result = self._steps.get(path.step_id, {}), self._result(path)
-        value = self._values.resolve(result.value) if result else summary
+    def _votes_up_to(self, row: TurnRow) -> list[Check]:
+        """For a judge's turn that gave a verdict: the votes so far, of which this is the last."""
+        found = _A_VOTE.fullmatch(row.address.part)
+        if not (found and row.model and row.note != "unreadable"):
+            return []
+        if not (found[1] or "judge" in self._step(row.address.step_id)):
+            return []
+        votes, number = self._checks.votes_of(row.address.path.with_part(found[1] or "")), int(found[2] or 1)
+        return votes[:number] if len(votes) >= number else []
+
+    def _call(self, path: Address, data: dict[str, Any]) -> dict[str, Any] | None:
+        step, result = self._step(path.step_id, data.get("node")), self._result(path)
+        value = self._values.resolve(result.value) if result else data["summary"]
+        reused = {"reused": bool(result and result.reused)}
         if "approval" in step or "sleep" in step:
             return None
         if "shell" not in step:
-            return {"kind": "function", "data": {"function": step.get("call"), "value": value}}
+            return {"kind": "function", "data": {"function": step.get("call"), "value": value, **reused}}
         is_whole = result and not (step.get("as_text") or step.get("json"))
         printed: Any = (
             value if is_whole else {"exit_code": 0 if result else None, "stdout": value, "stderr": ""}
         )
-        return {"kind": "command", "data": {"command": step["shell"], **printed}}
-
-    def _checks(self, iteration: Address) -> list[dict[str, Any]]:
-        """Return the verdict and feedback that each of a loop's `until` functions gave in this iteration.
-
-        A judge's verdict is not included, because the judge's turn is an entry of its own.
-        """
-        found = (self._result(iteration.with_part(f"until{n}")) for n in range(_CONDITIONS_LOOKED_FOR))
-        verdicts = [result.verdict for result in found if result and result.verdict]
-        return [{"passed": each.passed, "feedback": self._values.resolve(each.feedback)} for each in verdicts]
+        return {"kind": "command", "data": {"command": step["shell"], **printed, **reused}}
 
     def _result(self, address: Address) -> FunctionResult | None:
         found = results.get(self._tx, self._run.id, address, FunctionResult)
         return found if isinstance(found, FunctionResult) else None
 
-    @cached_property
-    def _steps(self) -> dict[str, dict[str, Any]]:
-        """The definitions of the flow's steps, by id.
+    def _step(self, step_id: str, node: int | None = None) -> dict[str, Any]:
+        """A step's definition, by its place in the flow. With only an id that different steps share, it is empty."""
+        fitting = self._steps[step_id]
+        if node in fitting:
+            return fitting[node]
+        first = next(iter(fitting.values()), {})
+        return first if all(each == first for each in fitting.values()) else {}
 
-        If two different steps share an id, its definition is empty, since either step could be meant.
-        """
+    @cached_property
+    def _steps(self) -> defaultdict[str, dict[int, dict[str, Any]]]:
         from rondel_core.flow.model import Flow
         from rondel_core.flow.queries import walk
 
-        steps: dict[str, dict[str, Any]] = {}
-        for step, _ in walk(Flow.model_validate(self._values.resolve(self._run.submission_key)["flow"])):
-            written = {} if step.children() else step.model_dump(by_alias=True)
-            steps[step.id] = written if steps.get(step.id, written) == written else {}
+        flow = Flow.model_validate(self._values.resolve(self._run.submission_key)["flow"])
+        steps = defaultdict[str, dict[int, dict[str, Any]]](dict)
+        for node, (step, _) in enumerate(walk(flow)):
+            if not step.children():
+                steps[step.id][node] = step.model_dump(by_alias=True)
         return steps

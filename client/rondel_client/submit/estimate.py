@@ -18,6 +18,7 @@ from typing import Any
 from rondel_client.models import Estimate
 from rondel_client.submit.item_sources import known_list
 from rondel_client.submit.new_run import NewRun
+from rondel_core import limits
 from rondel_core.billing.price_list import listed_context
 from rondel_core.billing.pricing import TERMS_OF, ceiling_for, charge_for, cheaper_way, terms_of, with_way
 from rondel_core.billing.usage import Usage
@@ -32,7 +33,7 @@ from rondel_core.planning.estimates import most_calls_of
 from rondel_core.planning.names import variables_of
 from rondel_core.units import dollars_to_picodollars, from_picodollars
 
-_ASKS_FOR_JSON = 3
+_ASKS_FOR_JSON = 1 + limits.REPAIRS
 """A reply that cannot be read is repaired twice."""
 _AROUND_A_PROMPT = 128
 _MOST_CHARACTERS_A_TOKEN = 8

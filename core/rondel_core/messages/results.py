@@ -76,6 +76,8 @@ class FunctionResult:
     seconds: float = 0
     """In an `optimize`: how long it took."""
     reused: bool = False
+    tool_failed: bool = False
+    """For a model's tool call: the value tells the model of a failure."""
 
 
 @dataclass

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from rondel_core.optimizing.keeping import Goal
 from rondel_core.optimizing.paths import configures_tests
 from rondel_core.text import excerpt
 
 _TOO_GOOD = 10
+_FILES_NAMED = 3
 _CLOCKS = r"perf_counter|process_time|monotonic|default_timer|time\.time|performance\.now|Date\.now|hrtime|clock_gettime"
 _SIGNS = {
     "touches a clock that a benchmark may read": rf"\b(?:{_CLOCKS})(?:_ns)?\b",
@@ -30,6 +31,15 @@ def doubt_in_changes(patch: str, paths: Iterable[str]) -> str | None:
             return f"It adds `{excerpt(found[0], 40)}`, which {danger}."
     setting = next(filter(configures_tests, paths), None)
     return setting and f"It changes `{setting}`, which can configure how the measure runs."
+
+
+def doubt_in_freedom(paths: Sequence[str]) -> str:
+    """For a loop that sets no rule on files. Code under test and a benchmark's helper look the same from outside."""
+    more = f" and {len(paths) - _FILES_NAMED:,} more" if paths[_FILES_NAMED:] else ""
+    return (
+        f"It changes `{'`, `'.join(paths[:_FILES_NAMED])}`{more}, and nothing kept it from what the measure imports or "
+        "reads. Say what may change with `only` or `protect`, or check each try with `confirm`."
+    )
 
 
 def doubt_in_size(goal: Goal, score: float | None, over: float | None) -> str | None:

@@ -13,6 +13,13 @@ _SCRIPT = re.compile(r".+\.(?:py|(?:ba|z)?sh|[cm]?[jt]s|rb|pl|php|lua|jl|R)")
 _NAMED_AS_A_CHECK = re.compile(
     r"(?i)(?:.*[/_.-])?(?:bench(?:mark)?|test|check|eval(?:uate)?|verify|spec)s?(?:[/_.-].*)?\.[a-z]+"
 )
+_FOLDER_OF_CHECKS = re.compile(r"(?i)_*(?:tests?|specs?|bench(?:es|marks?)?|evals?|fixtures?|testdata)_*")
+
+
+def belongs_to_a_check(path: str) -> bool:
+    """Whether the file, or a folder that it is in, is named as tests, benchmarks and their data usually are."""
+    *folders, name = path.split("/")
+    return bool(_NAMED_AS_A_CHECK.fullmatch(name) or any(map(_FOLDER_OF_CHECKS.fullmatch, folders)))
 
 
 def scripts_run_by(command: str) -> set[str]:

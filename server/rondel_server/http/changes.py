@@ -36,6 +36,7 @@ from rondel_server.http.inputs import (
 routes = APIRouter(responses=documented(404, 409, 413))
 
 _Key = Annotated[str | None, Header(description="Stands in for `id`: the same key gives the same run.")]
+_Once = Annotated[str | None, Header(description="A request that is sent again with the same key acts once.")]
 _OR_THE_SAME = {"description": "It was there already, or this is a dry run."}
 
 
@@ -110,13 +111,17 @@ async def unpause_run(service: TheService, id: str) -> RunStatus:
 
 
 @routes.post("/runs/{id}/resume")
-async def resume_run(service: TheService, id: str, body: Resume | None = None) -> RunStatus:
+async def resume_run(
+    service: TheService, id: str, body: Resume | None = None, idempotency_key: _Once = None
+) -> RunStatus:
     """Hand a failed run, or one whose process is gone, to the workers."""
-    return await service.control.resume(id, ResumeOptions(**dict(body or Resume())))
+    return await service.control.resume(
+        id, ResumeOptions(**dict(body or Resume())), _id(None, idempotency_key)
+    )
 
 
 @routes.post("/runs/{id}/steer")
-async def steer_run(service: TheService, id: str, body: Steer, idempotency_key: _Key = None) -> RunStatus:
+async def steer_run(service: TheService, id: str, body: Steer, idempotency_key: _Once = None) -> RunStatus:
     return await service.control.steer(id, body.text, _id(None, idempotency_key))
 
 
@@ -128,6 +133,12 @@ async def approve_run(service: TheService, id: str, body: Approve | None = None)
 @routes.post("/runs/{id}/reject")
 async def reject_run(service: TheService, id: str, body: Answer | None = None) -> RunStatus:
     return await service.control.answer(id, False, **dict(body or Answer()))
+
+
+@routes.post("/runs/{id}/dismiss")
+async def dismiss_run(service: TheService, id: str) -> RunStatus:
+    """Take an ended run off the list of what needs a person."""
+    return await service.control.dismiss(id)
 
 
 @routes.post("/runs/{id}/delete")

@@ -14,6 +14,8 @@ from rondel_client.models import Status
 from rondel_client.queries.filters import RunFilter
 from rondel_client.service import Service
 from rondel_core.errors import InputError, did_you_mean
+from rondel_core.messages.endings import StopReason
+from rondel_core.messages.verdict import Standing
 from rondel_core.text import excerpt
 from rondel_formats.decoding import decode
 from rondel_formats.pairs import pairs
@@ -152,6 +154,8 @@ async def _service(request: Request) -> Service:
 
 async def _filters(
     status: Status | None = None,
+    verdict: Standing | None = None,
+    stop_reason: StopReason | None = None,
     flow: str | None = None,
     search: Annotated[
         str | None, Query(description="Part of the flow's name or of the id, in any case.")
@@ -163,7 +167,14 @@ async def _filters(
     until: str | None = None,
 ) -> RunFilter:
     return RunFilter(
-        status=status, flow=flow, search=search, tags=pairs(tag, "`tag`"), since=since, until=until
+        status=status,
+        verdict=verdict,
+        stop_reason=stop_reason,
+        flow=flow,
+        search=search,
+        tags=pairs(tag, "`tag`"),
+        since=since,
+        until=until,
     )
 
 

@@ -11,17 +11,21 @@ from fastapi import APIRouter, Depends, Header, HTTPException, Query, Request, R
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from rondel_client.models import (
+    CaseChanges,
     Comparison,
     Cost,
     Diff,
     Item,
     Iteration,
     LoopStats,
+    Need,
     RunStatus,
     RunSummary,
+    Spread,
     Try,
     Turn,
 )
+from rondel_client.queries.batches import ItemOrder
 from rondel_client.queries.billing import Listing
 from rondel_client.queries.filters import event_types
 from rondel_server.http.errors import documented
@@ -139,10 +143,38 @@ def get_cost(service: TheService, only: Filters, page: Paged, after: After = 0, 
 
 @routes.get("/runs/{id}/items")
 def list_items(
-    service: TheService, id: str, page: Paged, after: After = 0, failed: bool = False, loop: LoopName = None
+    service: TheService,
+    id: str,
+    page: Paged,
+    after: After = 0,
+    before: Annotated[int, Query(ge=0, le=2**53, description="Give the items just before this one.")] = 0,
+    failed: bool = False,
+    order: Annotated[ItemOrder, Query(description="`worst` and `best` go by score.")] = "index",
+    loop: LoopName = None,
 ) -> list[Item]:
-    found = service.queries.items(id, failed=failed, loop=loop, after=after, limit=page.wanted)
+    if before:
+        return service.queries.items(
+            id, failed=failed, loop=loop, before=before, limit=page.limit, order=order
+        )
+    found = service.queries.items(id, failed=failed, loop=loop, after=after, limit=page.wanted, order=order)
     return page.of(found, "after", lambda item: item.index)
+
+
+@routes.get("/runs/{id}/items/spread")
+def get_spread(service: TheService, id: str, loop: LoopName = None) -> Spread:
+    return service.queries.spread(id, loop)
+
+
+@routes.get("/runs/{id}/cases")
+def get_cases(service: TheService, id: str, loop: LoopName = None, of: _Draft = None) -> CaseChanges:
+    """How the try `of` did against the best that it was made from, or else the best against the start."""
+    return service.queries.cases(id, loop, of)
+
+
+@routes.get("/needs")
+def list_needs(service: TheService) -> list[Need]:
+    """What needs a person. A run that ended over a week ago, or was forked or dismissed, is left out."""
+    return service.queries.needs()
 
 
 @routes.get("/runs/{id}/compare")

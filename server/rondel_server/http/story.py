@@ -10,6 +10,7 @@ from fastapi import APIRouter, Path, Query, Response
 from rondel_client.display.export import item_rows, write_csv, write_workbook
 from rondel_client.models import LoopStatus
 from rondel_client.queries.approvals import ApprovalDetail
+from rondel_client.queries.batches import ItemOrder
 from rondel_client.queries.timeline import Kind, TimelineEntry, Window
 from rondel_core.text import compact_json
 from rondel_server.http.errors import documented
@@ -72,9 +73,12 @@ def export_items(
     format: Literal["csv", "jsonl", "xlsx"] = "csv",
     failed: bool = False,
     flatten: bool = False,
+    order: ItemOrder = "index",
     loop: LoopName = None,
 ) -> Response:
-    columns, rows = item_rows(service.queries.items(id, failed=failed, loop=loop), flatten=flatten)
+    columns, rows = item_rows(
+        service.queries.items(id, failed=failed, loop=loop, order=order), flatten=flatten
+    )
     file = io.BytesIO()
     text = io.TextIOWrapper(file, "utf-8", newline="")
     if format == "xlsx":

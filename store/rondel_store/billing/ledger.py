@@ -176,10 +176,24 @@ def prices_from(tx: Transaction, run_id: str, prefix: str) -> list[CallPrice]:
     prices = tx.rows(
         CallPrice, f"SELECT path, state, usd FROM calls WHERE run_id = ? AND {starts}", run_id, *bounds
     )
+    return prices + _prices_of_children(tx, run_id, prefix)
+
+
+def summed_prices(tx: Transaction, run_id: str, step: Address) -> list[CallPrice]:
+    """As `prices_from` for all that is inside `step`, but added up by the database, which is far quicker."""
+    starts, *bounds = tx.starting("path", f"{step}/")
+    sql = f"SELECT state, SUM(usd) FROM calls WHERE run_id = ? AND {starts} GROUP BY state, usd IS NULL"
+    prices = [CallPrice(step, state, usd and int(usd)) for state, usd in tx.tuples(sql, run_id, *bounds)]
+    return prices + _prices_of_children(tx, run_id, f"{step}/")
+
+
+def _prices_of_children(tx: Transaction, run_id: str, prefix: str) -> list[CallPrice]:
     sql = "SELECT id, parent_address FROM runs WHERE parent_run = ? AND substr(parent_address, 1, ?) = ?"
-    for child, address in tx.tuples(sql, run_id, len(prefix), prefix):
-        prices += [replace(each, path=Address(address).path) for each in prices_under(tx, child)]
-    return prices
+    return [
+        replace(each, path=Address(address).path)
+        for child, address in tx.tuples(sql, run_id, len(prefix), prefix)
+        for each in prices_under(tx, child)
+    ]
 
 
 def cost_under(tx: Transaction, run_id: str, path: str) -> Cost:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 
+from rondel_core.address import Address
 from rondel_core.retries.backoff import Pause
 from rondel_core.text import compact_json
 from rondel_store.db.transaction import Transaction
@@ -47,7 +49,7 @@ def take(tx: Transaction, run_id: str, address: str, worker_id: str, *, runs_cod
     tx.run(
         "INSERT INTO claims (run_id, address, worker_id, attempts, runs_code) VALUES (?, ?, ?, 1, ?) "
         "ON CONFLICT (run_id, address) DO UPDATE SET worker_id = excluded.worker_id, attempts = claims.attempts + 1, "
-        "runs_code = excluded.runs_code, retry_at = NULL, unread_key = NULL, lacking = NULL",
+        "runs_code = excluded.runs_code, retry_at = NULL, unread_key = NULL, lacking = NULL, output = NULL",
         *(run_id, address, worker_id, int(runs_code)),
     )
 
@@ -112,6 +114,21 @@ def set_runs_code(tx: Transaction, run_id: str, address: str, worker_id: str, ru
 
 def forget_deaths(tx: Transaction, run_id: str, address: str) -> None:
     tx.run("UPDATE claims SET deaths = 0, deaths_alone = 0 WHERE run_id = ? AND address = ?", run_id, address)
+
+
+def note_output(tx: Transaction, run_id: str, address: str, worker_id: str, shown: Mapping[str, str]) -> None:
+    """Keep what a running command has printed. It goes with the claim."""
+    sql = "UPDATE claims SET output = ? WHERE run_id = ? AND address = ? AND worker_id = ?"
+    tx.run(sql, compact_json(shown), run_id, address, worker_id)
+
+
+def outputs(tx: Transaction, run_id: str, live_workers: set[str]) -> list[tuple[Address, dict[str, str]]]:
+    sql = "SELECT address, worker_id, output FROM claims WHERE run_id = ? AND output IS NOT NULL ORDER BY address"
+    return [
+        (Address(address), json.loads(output))
+        for address, worker_id, output in tx.tuples(sql, run_id)
+        if worker_id in live_workers
+    ]
 
 
 def note_lacking(tx: Transaction, run_id: str, address: str, reason: str) -> None:

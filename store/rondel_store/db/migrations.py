@@ -27,6 +27,7 @@ MIGRATIONS: dict[str, str | Callable[[Transaction], None]] = {
     "reported_usage": schema.REPORTED_USAGE,
     "providers_batches": schema.PROVIDERS_BATCHES,
     "steers_sent_again": schema.STEERS_SENT_AGAIN,
+    "for_the_morning": schema.FOR_THE_MORNING,
 }
 
 

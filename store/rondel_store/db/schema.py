@@ -248,7 +248,6 @@ ALTER TABLE runs ADD COLUMN fell_short TEXT;
 ALTER TABLE iterations ADD COLUMN checked INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE iterations ADD COLUMN fell_short TEXT;
 ALTER TABLE iterations ADD COLUMN inner_score DOUBLE PRECISION;
-CREATE INDEX warnings ON events (run_id, seq) WHERE type = 'warning';
 CREATE TABLE clocks (
     run_id TEXT NOT NULL, path TEXT NOT NULL, is_budget INTEGER NOT NULL, began_at DOUBLE PRECISION NOT NULL,
     PRIMARY KEY (run_id, path, is_budget)
@@ -319,6 +318,17 @@ CREATE TABLE command_spans (
 """
 
 STEERS_SENT_AGAIN = "ALTER TABLE steers ADD COLUMN request_id TEXT"
+
+# `events.of_type` repeats the index's condition, word for word.
+FOR_THE_MORNING = """
+ALTER TABLE claims ADD COLUMN output TEXT;
+ALTER TABLE runs ADD COLUMN dismissed INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX runs_fallen_short ON runs (ended_at) WHERE verdict IN ('not_passed', 'failed');
+CREATE INDEX runs_by_original ON runs (forked_from) WHERE forked_from IS NOT NULL;
+CREATE INDEX rare_events ON events (run_id, type, seq) WHERE type NOT IN (
+    'turn_started', 'text', 'turn_ended', 'call_ended', 'step_started', 'step_ended', 'iteration_started', 'iteration_ended'
+)
+"""
 
 PROVIDERS_BATCHES = """
 ALTER TABLE runs ADD COLUMN economy_given TEXT;

@@ -8,10 +8,16 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from rondel_core.address import Address
 from rondel_core.text import compact_json
 from rondel_store.db.transaction import Json, Transaction, escape_for_like, marks
 
 _WALKED_AT_ONCE = 200
+_OF_A_RARE_TYPE = (
+    "run_id = ? AND type = ? AND type NOT IN ('turn_started', 'text', 'turn_ended', 'call_ended', "
+    "'step_started', 'step_ended', 'iteration_started', 'iteration_ended')"
+)
+"""The `NOT IN` test lets the database use the index `rare_events`, which leaves out the events of every turn."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,11 @@ def add(
     )
 
 
+def of_call(address: Address) -> dict[str, str]:
+    """Data for the events of a request. A step's own code can have several in flight, all with the step's path."""
+    return {"call": address.call_of_code} if address.call_of_code else {}
+
+
 def warn(tx: Transaction, run_id: str, step: str | None, path: str | None, message: str) -> None:
     """Add a warning event, unless the run has one with this message. A batch may repeat it for every item."""
     if message not in warnings(tx, run_id):
@@ -46,8 +57,7 @@ def warn(tx: Transaction, run_id: str, step: str | None, path: str | None, messa
 
 
 def warnings(tx: Transaction, run_id: str) -> list[str]:
-    sql = "SELECT data FROM events WHERE run_id = ? AND type = 'warning' ORDER BY seq"
-    return [json.loads(data)["message"] for data in tx.column(sql, run_id)]
+    return [row.data["message"] for row in of_type(tx, run_id, "warning")]
 
 
 def has_ended_since(tx: Transaction, run_id: str, moment: float) -> bool:
@@ -75,7 +85,8 @@ def before_open_calls(tx: Transaction, run_id: str) -> int:
 
 
 def last_data(tx: Transaction, run_id: str, type: str) -> dict[str, Any]:
-    sql = "SELECT data FROM events WHERE run_id = ? AND type = ? ORDER BY seq DESC LIMIT 1"
+    """The data of the latest event of a rare type, or nothing."""
+    sql = f"SELECT data FROM events WHERE {_OF_A_RARE_TYPE} ORDER BY seq DESC LIMIT 1"
     return dict(json.loads(tx.value(sql, run_id, type) or "{}"))
 
 
@@ -97,7 +108,8 @@ def after(tx: Transaction, run_id: str, seq: int, most: int) -> list[EventRow]:
 
 
 def of_type(tx: Transaction, run_id: str, type: str) -> list[EventRow]:
-    sql = "SELECT seq, at, type, step, path, data FROM events WHERE run_id = ? AND type = ? ORDER BY seq"
+    """The events of a rare type."""
+    sql = f"SELECT seq, at, type, step, path, data FROM events WHERE {_OF_A_RARE_TYPE} ORDER BY seq"
     return tx.rows(EventRow, sql, run_id, type)
 
 
@@ -108,7 +120,7 @@ class Scope:
     under: str | None = None
     """The path of a step or of an iteration."""
     step: str | None = None
-    """A step's id, wherever it ran."""
+    """A step's id, wherever it ran. What happened inside that step counts too."""
 
 
 def walk(
@@ -129,8 +141,9 @@ def walk(
             values += [iteration[1], f'%"iteration":{iteration[2]},%']
         where += f" AND ({' OR '.join(tests)})"
     if scope.step:
-        where += " AND (path = ? OR path LIKE ? ESCAPE '!')"
-        values += [scope.step, "%/" + escape_for_like(scope.step)]
+        patterns = [f"%/{escape_for_like(scope.step)}{after}" for after in ("/%", "[%")]
+        where += " AND ({})".format(" OR ".join(["'/' || path || '/' LIKE ? ESCAPE '!'"] * len(patterns)))
+        values += patterns
     side, order = ("<", "DESC") if backwards else (">", "ASC")
     sql = (
         f"SELECT seq, at, type, step, path, data FROM events WHERE run_id = ? AND seq {side} ? AND {where} "

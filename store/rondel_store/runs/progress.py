@@ -155,15 +155,15 @@ def loops_under(tx: Transaction, run_id: str, prefix: str) -> list[LoopRow]:
     return sorted(rows, key=lambda row: row.position)
 
 
-def fell_short(tx: Transaction, run_id: str, loop: str, after: int, most: int | None) -> list[int]:
+def fell_short(tx: Transaction, run_id: str, loop: str) -> list[int]:
     """The numbers of the items that failed or did not pass.
 
     The query's `NOT IN` test looks redundant, but it lets the database use the index `iterations_short`.
     """
     return tx.column(
-        "SELECT number FROM iterations WHERE run_id = ? AND loop = ? AND number > ? "
-        f"AND stop_reason NOT IN ('finished', 'passed') AND stop_reason IN ({marks(SHORTFALLS)}) ORDER BY number LIMIT ?",
-        *(run_id, loop, after, *SHORTFALLS, most or 2**62),
+        "SELECT number FROM iterations WHERE run_id = ? AND loop = ? "
+        f"AND stop_reason NOT IN ('finished', 'passed') AND stop_reason IN ({marks(SHORTFALLS)})",
+        *(run_id, loop, *SHORTFALLS),
     )
 
 
@@ -190,8 +190,22 @@ def iterations(tx: Transaction, run_id: str, loop: str) -> dict[int, IterationRo
     return {row.number: row for row in tx.rows(IterationRow, _ITERATIONS, run_id, loop)}
 
 
+def has_minimizing_loop(tx: Transaction, run_id: str) -> bool:
+    return bool(tx.value("SELECT 1 FROM loops WHERE run_id = ? AND scored < 0 LIMIT 1", run_id))
+
+
+def _score_of_item(loop: LoopRow) -> str:
+    return "score" if loop.scored else "inner_score"
+
+
+def item_scores(tx: Transaction, loop: LoopRow) -> dict[int, float | None]:
+    """The score of each item that has ended, by its number."""
+    sql = f"SELECT number, {_score_of_item(loop)} FROM iterations WHERE run_id = ? AND loop = ?"
+    return dict(tx.tuples(sql, loop.run_id, loop.path))
+
+
 def item_groups(tx: Transaction, loop: LoopRow) -> list[ItemGroup]:
-    score = "score" if loop.scored else "inner_score"
+    score = _score_of_item(loop)
     sql = (
         f"SELECT stop_reason, checked, COUNT(*) AS items, COUNT({score}) AS scored, SUM({score}) AS score_sum "
         "FROM iterations WHERE run_id = ? AND loop = ? GROUP BY stop_reason, checked"

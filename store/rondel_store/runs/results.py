@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Sequence
+
 from rondel_core.address import Address
 from rondel_core.messages.codec import Message, decode, encode
 from rondel_core.messages.endings import Failure
@@ -12,6 +15,18 @@ from rondel_store.db.transaction import Transaction
 def get(tx: Transaction, run_id: str, address: str, kind: type[Message]) -> Message | NoResult | None:
     stored = tx.value("SELECT outcome FROM results WHERE run_id = ? AND address = ?", run_id, address)
     return None if stored is None else decode_result(kind, stored)
+
+
+def among(
+    tx: Transaction, run_id: str, addresses: Sequence[Address], kind: type[Message]
+) -> dict[Address, Message]:
+    """The results at those of the addresses that have one, in the same order. Failures are left out."""
+    sql = (
+        "SELECT address, outcome FROM results WHERE run_id = ? AND state = 'done' "
+        f"AND address IN ({tx.driver.each_text})"
+    )
+    stored = dict(tx.tuples(sql, run_id, json.dumps(addresses)))
+    return {address: decode(kind, stored[address]) for address in addresses if address in stored}
 
 
 def count(tx: Transaction, run_id: str) -> int:

@@ -77,6 +77,8 @@ class RunRow:
     """The `economy` that was asked for. The next two are what it meant at that moment."""
     economy_until: float | None
     economy_seconds: float | None
+    dismissed: int
+    """1 if a person has seen how it ended, and wants it off the list of what needs one."""
 
     @property
     def economy(self) -> Economy | None:
@@ -99,6 +101,8 @@ class Filter:
     since: float | None = None
     until: float | None = None
     search: str | None = None
+    verdict: str | None = None
+    stop_reason: str | None = None
 
     def where(self, time_column: str = "runs.created_at", tagged: str = "runs.id") -> tuple[str, list[Any]]:
         clauses = ["1 = 1"]
@@ -107,8 +111,8 @@ class Filter:
             if moment is not None:
                 clauses.append(f"{time_column} {test} ?")
                 values.append(moment)
-        for column, value in (("status", self.status), ("flow", self.flow)):
-            if value is not None:
+        for column in ("status", "flow", "verdict", "stop_reason"):
+            if (value := getattr(self, column)) is not None:
                 clauses.append(f"runs.{column} = ?")
                 values.append(value)
         if self.search:
@@ -178,6 +182,23 @@ def running_on(tx: Transaction, queue: str) -> list[RunRow]:
 
 def forks_of(tx: Transaction, run_id: str) -> list[RunRow]:
     return tx.rows(RunRow, "SELECT * FROM runs WHERE forked_from = ?", run_id)
+
+
+def fallen_short(tx: Transaction, since: float) -> list[RunRow]:
+    """The runs that failed or did not pass, and that nobody has forked, deleted or dismissed. Newest first.
+
+    A run that another run started is left out, since its parent has taken in how it ended.
+    """
+    sql = (
+        "SELECT * FROM runs WHERE verdict IN ('not_passed', 'failed') AND ended_at >= ? AND deleted = 0 "
+        "AND dismissed = 0 AND parent_run IS NULL "
+        "AND NOT EXISTS (SELECT 1 FROM runs AS fork WHERE fork.forked_from = runs.id) ORDER BY ended_at DESC"
+    )
+    return tx.rows(RunRow, sql, since)
+
+
+def dismiss(tx: Transaction, run_id: str) -> None:
+    tx.run("UPDATE runs SET dismissed = 1 WHERE id = ? AND status <> 'running'", run_id)
 
 
 def adoptable(tx: Transaction, created_before: float) -> list[RunRow]:
@@ -302,7 +323,9 @@ def end(
     return True
 
 
-def begin_epoch(tx: Transaction, run: RunRow, queue: str, *, own: bool) -> None:
+def begin_epoch(
+    tx: Transaction, run: RunRow, queue: str, *, own: bool, request_id: str | None = None
+) -> None:
     """Start the run's next epoch on `queue`. The workflow of the old epoch can send no more requests.
 
     A failed run forgets the failures that it had not gone past, so that their steps are tried again.
@@ -314,12 +337,14 @@ def begin_epoch(tx: Transaction, run: RunRow, queue: str, *, own: bool) -> None:
         tx.run("UPDATE loops SET stop_reason = NULL WHERE run_id = ? AND stop_reason = 'failed'", run.id)
     tx.run(
         "UPDATE runs SET status = 'running', stop_reason = NULL, ended_at = NULL, ended_early = 0, "
-        "verdict = NULL, fell_short = NULL, failure = NULL, "
+        "verdict = NULL, fell_short = NULL, failure = NULL, dismissed = 0, "
         "epoch = epoch + 1, queue = ?, own_queue = ?, parent = NULL WHERE id = ?",
         *(queue, int(own), run.id),
     )
     tx.run("UPDATE claims SET lacking = NULL WHERE run_id = ?", run.id)
-    events.add(tx, run.id, "run_resumed", epoch=run.epoch + 1)
+    events.add(
+        tx, run.id, "run_resumed", epoch=run.epoch + 1, **({"request": request_id} if request_id else {})
+    )
 
 
 def every(tx: Transaction, only: Filter) -> Iterator[RunRow]:

@@ -53,7 +53,7 @@ def first_answer(tx: Transaction, run_id: str) -> int | None:
 def add(tx: Transaction, run_id: str, turn: TurnRow) -> None:
     turn = replace(turn, run_id=run_id, n=count(tx, run_id) + 1, at=tx.now)
     tx.insert("turns", **vars(turn))
-    events.add(tx, run_id, "turn_ended", turn.step, turn.path, n=turn.n)
+    events.add(tx, run_id, "turn_ended", turn.step, turn.path, n=turn.n, **events.of_call(turn.address))
 
 
 def amend_last(tx: Transaction, run_id: str, turn: TurnRow) -> None:
@@ -71,3 +71,9 @@ def amend_last(tx: Transaction, run_id: str, turn: TurnRow) -> None:
 def after(tx: Transaction, run_id: str, number: int, most: int | None = None) -> list[TurnRow]:
     sql = "SELECT * FROM turns WHERE run_id = ? AND n > ? ORDER BY n LIMIT ?"
     return tx.rows(TurnRow, sql, run_id, number, 2**62 if most is None else most)
+
+
+def later_requests(tx: Transaction, turn: TurnRow, most: int) -> list[str]:
+    """The keys of the requests of the next turns of the same step."""
+    sql = "SELECT request_key FROM turns WHERE run_id = ? AND n > ? AND path = ? AND model IS NOT NULL ORDER BY n LIMIT ?"
+    return tx.column(sql, turn.run_id, turn.n, turn.path, most)

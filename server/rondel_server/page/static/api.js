@@ -14,6 +14,19 @@ export class Refusal extends Error {
   }
 }
 
+const noAnswer = () => new Refusal({ code: "OFFLINE", message: "The server does not answer. Is `rondel serve` still running?" });
+
+/** As `JSON.parse`, but a whole number that JavaScript would round keeps its digits. */
+export function parseExactly(text) {
+  const keepDigits = (_, value, { source = "" } = {}) => (/^-?\d+$/.test(source) && !Number.isSafeInteger(value) ? JSON.rawJSON(source) : value);
+  return JSON.parse(text, /(?<![\d.])\d{16}/.test(text) ? keepDigits : undefined);
+}
+
+async function bodyOf(reply) {
+  const text = await reply.text().catch(() => Promise.reject(noAnswer()));
+  return parseExactly(text);
+}
+
 /** A link that was cut short does not replace a token that works. */
 export async function signIn() {
   const link = new URL(location.href);
@@ -31,8 +44,7 @@ async function request(path, { headers, ...options }) {
   try {
     reply = await fetch(path, { ...options, headers: { authorization: `Bearer ${localStorage.getItem("token")}`, ...headers } });
   } catch (error) {
-    if (options.signal?.aborted) throw error;
-    throw new Refusal({ code: "OFFLINE", message: "The server does not answer. Is `rondel serve` still running?" });
+    throw options.signal?.aborted ? error : noAnswer();
   }
   if (reply.ok) return reply;
   const body = await reply.json().catch(() => null);
@@ -48,7 +60,7 @@ export const runPath = (id) => `v1/runs/${encodeURIComponent(id)}`;
 
 export async function getPage(path, values = {}) {
   const reply = await request(`${path}?${query(values)}`, {});
-  return { found: await reply.json(), more: reply.headers.has("link") };
+  return { found: await bodyOf(reply), more: reply.headers.has("link") };
 }
 
 export const get = async (path, values) => (await getPage(path, values)).found;
@@ -58,11 +70,11 @@ export const getFile = async (path, values = {}) => (await request(`${path}?${qu
 export async function post(path, body = {}, more = {}) {
   const isRaw = typeof body === "string" || body instanceof Blob;
   const headers = { "content-type": isRaw ? "application/yaml" : "application/json", ...more };
-  return (await request(path, { method: "POST", headers, body: isRaw ? body : JSON.stringify(body) })).json();
+  return bodyOf(await request(path, { method: "POST", headers, body: isRaw ? body : JSON.stringify(body) }));
 }
 
-/** For a start, a fork or a steer. Until one is known to have been taken, the same request has the same key, even after a reload. */
-export async function postOnce(path, body) {
+/** For a start, a fork, a resume or a steer. Until one is known to have been taken, the same request has the same key, even after a reload. */
+export async function postOnce(path, body = {}) {
   const attempt = sessionStorage.getItem("attempt") ?? crypto.getRandomValues(new Uint32Array(4)).join("-");
   sessionStorage.setItem("attempt", attempt);
   const digest = [...(path + JSON.stringify(body))].reduce((sum, letter) => (Math.imul(sum, 31) + letter.codePointAt(0)) | 0, 0);
@@ -79,22 +91,25 @@ export function save(blob, name) {
 
 export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
-/** A run's events until `signal` aborts, across lost connections. EventSource cannot send a token. */
+async function* eventsOf(reply) {
+  const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
+  let unfinished = "";
+  for (let piece = await reader.read(); !piece.done; piece = await reader.read()) {
+    const lines = (unfinished + piece.value).split("\n");
+    unfinished = lines.pop();
+    yield* lines.filter((line) => line.startsWith("data: ")).map((line) => JSON.parse(line.slice("data: ".length)));
+  }
+}
+
+/** A run's events until `signal` aborts, across lost connections and resumes. EventSource cannot send a token. */
 export async function follow(id, signal, hear) {
   let headers = {};
   while (!signal.aborted) {
     try {
       const reply = await request(`${runPath(id)}/events?live=true`, { signal, headers });
-      if (reply.status === 204) return;
-      const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
-      for (let rest = "", piece; !(piece = await reader.read()).done; ) {
-        const lines = (rest + piece.value).split("\n");
-        rest = lines.pop();
-        for (const line of lines.filter((each) => each.startsWith("data: "))) {
-          const event = JSON.parse(line.slice(6));
-          headers = { "last-event-id": event.seq };
-          hear(event);
-        }
+      for await (const event of reply.status === 204 ? [] : eventsOf(reply)) {
+        headers = { "last-event-id": event.seq };
+        hear(event);
       }
     } catch {
       // The view's own refreshes say what is wrong.

@@ -4,7 +4,8 @@ import { onAddress, place } from "./address.js";
 import { signIn } from "./api.js";
 import { h, render } from "./dom.js";
 import { RunList } from "./list.js";
-import { ignoreRepeatedPresses } from "./presses.js";
+import { guardPresses } from "./presses.js";
+import { watchReader } from "./reader.js";
 import { Run } from "./run.js";
 import { StartForm } from "./start.js";
 
@@ -31,6 +32,7 @@ switcher.addEventListener("click", () => {
 });
 systemIsDark.addEventListener("change", paint);
 paint();
-ignoreRepeatedPresses();
+guardPresses();
+watchReader();
 await signIn();
 onAddress(() => render(view(), document.querySelector("main")));

@@ -2,6 +2,7 @@
 // Strings only ever become text nodes.
 
 import { h } from "./preact.js";
+import { useState } from "./preact-hooks.js";
 
 export { Fragment, h, render } from "./preact.js";
 export { useEffect, useLayoutEffect, useRef, useState } from "./preact-hooks.js";
@@ -38,3 +39,13 @@ export const pages = (...links) =>
 
 export const figures = (facts) =>
   h("dl", { class: "figures" }, facts.map(([name, value, note]) => h("div", {}, h("dt", {}, name), h("dd", {}, value, note && h("small", {}, note)))));
+
+function Few({ all, most, draw, noun }) {
+  const [isWhole, setWhole] = useState(false);
+  if (isWhole || all.length <= most) return draw(all);
+  const words = `${most} of ${all.length.toLocaleString("en")} ${noun} are shown. Show all`;
+  return [draw(all.slice(0, most)), h("button", { type: "button", class: "quiet more", onclick: () => setWhole(true) }, words)];
+}
+
+/** The only way in which a list is cut: it says so, and offers the rest. */
+export const few = (all, most, noun, draw) => h(Few, { all, most, noun, draw });

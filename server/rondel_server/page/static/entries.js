@@ -4,16 +4,20 @@ import { runLink } from "./address.js";
 import { get, getFile, save } from "./api.js";
 import { h, useEffect, useState } from "./dom.js";
 import { trouble, useAction, useLoaded } from "./live.js";
+import { errorText, log } from "./output.js";
 import { body, code, exitStatus, parsed, printed, shown } from "./values.js";
-import { capital, clock, counted, dollars, prose, rounded, span, when } from "./words.js";
+import { badge, capital, clock, counted, dollars, prose, rounded, span, when } from "./words.js";
 
 const COLOURS = 6;
 const TURN_NOTES = {
   truncated: "cut off at its token limit", unreadable: "could not be read, so it was asked again", filtered: "filtered by the provider",
   refusal: "the model refused", unread: "could not be read", bad_summary: "was no summary", overflow: "too long for the model",
+  reported: "as the agent reported it",
 };
 const RUN_EVENTS = { run_started: "Started", run_resumed: "Resumed", run_paused: "Paused", run_unpaused: "Unpaused",
   batch_submitted: "Sent a batch", batch_ended: "A batch ended", run_hurried: "Hurried" };
+// The tools of Rondel, Claude Code and Codex whose result is what a command printed.
+const RUN_COMMANDS = ["run_command", "Bash", "command_execution"];
 const ENDINGS = { failed: "Failed", cancelled: "Cancelled", budget: "Ended, out of budget", rejected: "Ended, rejected" };
 
 const voices = new Map();
@@ -22,7 +26,7 @@ const voiceOf = (name) => voices.get(name) ?? voices.set(name, voices.size % COL
 export const answerInWords = ({ approved, timed_out, by }) =>
   timed_out ? "Not answered in time, so rejected" : `${approved ? "Approved" : "Rejected"}${by ? ` by ${by}` : ""}`;
 
-const errorText = (error) => error && (error.includes("\n") ? code(error) : h("div", { class: "text" }, prose(error)));
+const reusedNote = (data) => data.reused && "reused, not run again";
 
 /** Each gives a title, and may give facts for the header, a class and content. One with no content is a thin line. */
 const KINDS = {
@@ -31,14 +35,15 @@ const KINDS = {
   steer: ({ turn }) => ({ title: "Steer", look: "steer", content: body(turn.text) }),
   command: ({ step, data }) => ({
     title: [step, " ", exitStatus(data.exit_code)],
+    facts: [reusedNote(data)],
     look: data.exit_code ? "bad" : "",
     content: [code(`$ ${data.command}`), printed(data)],
   }),
-  function: ({ step, data }) => ({ title: step, facts: [data.function && `function ${data.function}`], content: shown(data.value) }),
+  function: ({ step, data }) => ({ title: step, facts: [data.function && `function ${data.function}`, reusedNote(data)], content: shown(data.value) }),
   program: ({ step, data }) => ({
     title: [step, data.exit_code === null ? " ended" : ` exited with status ${data.exit_code}`],
     look: data.exit_code ? "bad" : "",
-    content: [`${counted(data.calls, "call")}, ${data.replayed_calls} of them replayed. `, data.difference && prose(data.difference), data.output && code(data.output)],
+    content: [`${counted(data.calls, "call")}, ${data.replayed_calls} of them replayed. `, data.difference && prose(data.difference), data.output && log(data.output)],
   }),
   approval: ({ data }) => ({ title: "Approval asked for", look: "warn", content: body(data.text) }),
   answer: ({ data }) => ({
@@ -68,10 +73,10 @@ const KINDS = {
   try: ({ data }) => ({
     title: `Try ${data.iteration}.${data.candidate} ${data.kept ? "was kept" : "was not kept"}`,
     facts: [data.score !== null && `score ${rounded(data.score)}`],
-    look: data.kept ? "good" : "",
-    content: errorText(data.reason),
+    look: data.suspect ? "bad" : data.kept ? "good" : "",
+    content: errorText(data.suspect ? `Suspect. ${data.suspect}` : data.reason),
   }),
-  run: ({ data }) => ({ title: RUN_EVENTS[data.event] ?? ENDINGS[data.stop_reason] ?? "Ended", facts: [data.code], look: data.error ? "bad" : "", content: errorText(data.error) }),
+  run: ({ data }) => ({ title: RUN_EVENTS[data.event] ?? ENDINGS[data.stop_reason] ?? "Ended", facts: [data.code, data.requests && counted(data.requests, "request"), data.state], look: data.error ? "bad" : "", content: errorText(data.error) }),
 };
 
 export function entry(context, each) {
@@ -86,30 +91,38 @@ export function entry(context, each) {
   );
 }
 
-function reply({ turn, data }, context, title) {
-  const price = turn.reused ? "reused, not billed" : dollars(turn.usd);
+function reply({ turn, data }, context, speaker) {
+  const price = turn.reused ? "reused, not billed" : turn.note !== "reported" && dollars(turn.usd);
+  const vote = data.votes.at(-1);
   return {
-    title,
-    look: `voice-${turn.party === null ? voiceOf(title) : turn.party % COLOURS}`,
+    title: vote ? [speaker, " ", badge(vote.passed ? "passed" : "not_passed")] : speaker,
+    look: `voice-${turn.party === null ? voiceOf(speaker) : turn.party % COLOURS}`,
     facts: [`#${turn.n}`, turn.model, price, data.replayed && "replayed since, not billed again", TURN_NOTES[turn.note]],
     content: [
       data.attachments.length > 0 && h("div", { class: "row" }, data.attachments.map((file, at) => h(Attachment, { file, path: `${context.path}/turns/${turn.n}/attachments/${at + 1}` }))),
       turn.reasoning && h("details", {}, h("summary", {}, "Reasoning"), body(turn.reasoning)),
       turn.text && shown(parsed(turn.text)),
-      turn.tool_calls.map((call, at) => toolCall(call, turn.tool_results[at])),
-      h(Prompt, { path: context.path, n: turn.n }),
+      data.votes.length > 1 && tally(data.votes),
+      turn.tool_calls.map((call, at) => toolCall(call, turn.tool_results[at], turn.tool_failures[at], context.run)),
+      turn.note !== "reported" && h(Prompt, { path: context.path, n: turn.n }),
     ],
   };
 }
 
-function toolCall({ name, arguments: given }, result) {
-  const isError = result?.startsWith("Error:");
+function tally(votes) {
+  const inFavour = votes.filter((each) => each.passed).length;
+  return h("p", { class: "votes" }, `With this, vote ${votes.length}: ${inFavour} for, ${votes.length - inFavour} against.`);
+}
+
+function toolCall({ name, arguments: given }, result, hasFailed, run) {
+  const missing = run.ended_at ? "No result is on record" : "No result yet";
   return h(
     "div",
-    { class: `tool ${isError ? "bad" : ""}` },
+    { class: `tool ${hasFailed ? "bad" : ""}` },
     h("h3", {}, "Calls ", h("code", {}, name)),
     shown(parsed(given), code),
-    result !== undefined && [h("h3", {}, result === null ? "No result" : isError ? "It failed" : "Result"), result && shown(parsed(result), code)],
+    h("h3", {}, result === null ? missing : hasFailed ? "It failed" : "Result"),
+    result && (RUN_COMMANDS.includes(name) ? log(result) : code(result)),
   );
 }
 
@@ -122,7 +135,7 @@ function Attachment({ file, path }) {
     return () => address.then(URL.revokeObjectURL, () => {});
   }, [path]);
   const onclick = acting(async () => save(await getFile(path), file.name));
-  return [h("button", { class: "attachment", title: "Download", onclick }, source && h("img", { src: source, alt: "" }), file.name || file.media_type), refused];
+  return [h("button", { class: "attachment choice", title: "Download", onclick }, source && h("img", { src: source, alt: "" }), file.name || file.media_type), refused];
 }
 
 function Prompt({ path, n }) {

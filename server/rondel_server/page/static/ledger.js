@@ -21,8 +21,8 @@ const cells = (call) => [
   clock(call.at),
 ];
 
-export function Ledger({ context: { path, run, values: { after, irregular } } }) {
-  const { data, error } = useLoaded([after, irregular], [run.cost, run.status], () => getPage(`${path}/cost`, { after, irregular, limit: 100 }));
+export function Ledger({ context: { path, stamp, values: { after, irregular } } }) {
+  const { data, error } = useLoaded([after, irregular], stamp, () => getPage(`${path}/cost`, { after, irregular, limit: 100 }));
   const calls = data?.found.calls;
   return [
     trouble(error),

@@ -4,19 +4,37 @@ import { changed, link, runLink } from "./address.js";
 import { getPage } from "./api.js";
 import { empty, field, h, pages, select, table, useLayoutEffect, useRef } from "./dom.js";
 import { trouble, useLoaded, useTicks, useTitle } from "./live.js";
-import { UNITS, badge, capital, counted, number, spend, stateOf, tags, when } from "./words.js";
+import { Needs } from "./needs.js";
+import { UNITS, badgesOf, counted, number, progressOf, rounded, spend, tags, when } from "./words.js";
 
-const STATUSES = ["running", "waiting", "completed", "failed", "cancelled"];
+/** Each choice of state, with the service's filter for it. */
+const STATES = {
+  running: ["Running", { status: "running" }],
+  waiting: ["Waiting", { status: "waiting" }],
+  completed: ["Completed", { status: "completed" }],
+  passed: ["Passed", { verdict: "passed" }],
+  done: ["Finished, with no check", { verdict: "done" }],
+  not_passed: ["Did not pass", { verdict: "not_passed" }],
+  max_iterations: ["Reached its cap", { stop_reason: "max_iterations" }],
+  stalled: ["Stalled", { stop_reason: "stalled" }],
+  budget: ["Out of budget", { stop_reason: "budget" }],
+  rejected: ["Rejected", { stop_reason: "rejected" }],
+  failed: ["Failed", { status: "failed" }],
+  cancelled: ["Cancelled", { status: "cancelled" }],
+};
 const SPANS = [["", "Any time"], ["1h", "Last hour"], ["24h", "Last day"], ["7d", "Last week"], ["30d", "Last 30 days"]];
-const COLUMNS = [["Run", "wide"], ["State"], ["Progress"], ["Best score", "figure"], ["Spend", "figure"], ["Started", "figure"]];
+const COLUMNS = [["Run", "wide"], ["State"], ["Progress"], ["Score", "figure"], ["Spend", "figure"], ["Started", "figure"]];
 
 export function RunList({ values }) {
   useTitle("Runs");
-  const [ticks] = useTicks(1500);
+  const [ticks, refresh] = useTicks(1500);
   const tag = values.tag?.split(/[\s,]+(?=[^\s,=]+=)/).map((each) => each.trim());
-  const { data, error } = useLoaded(values, ticks, () => getPage("v1/runs", { ...values, tag, limit: 50 }));
+  const { status, ...others } = values;
+  const state = Object.hasOwn(STATES, status ?? "") ? STATES[status][1] : { status };
+  const { data, error } = useLoaded(values, ticks, () => getPage("v1/runs", { ...others, ...state, tag, limit: 50 }));
   return [
     trouble(error),
+    h(Needs, { ticks, refresh }),
     h("div", { class: "heading" }, h("h1", {}, "Runs"), h("a", { class: "button primary", href: "#/new" }, "Start a run")),
     h(Filters, { values }),
     data && (data.found.length ? table(COLUMNS, data.found.map((run) => [run.id, cells(run)])) : nothing(values)),
@@ -37,7 +55,7 @@ function Filters({ values }) {
   return h(
     "form",
     { ref: form, class: "row filters", role: "search", onchange: apply, onsubmit: apply },
-    field("State", select({ name: "status" }, [["", "All"], ...STATUSES.map((each) => [each, capital(each)])])),
+    field("State", select({ name: "status" }, [["", "All"], ...Object.entries(STATES).map(([name, [label]]) => [name, label])])),
     field("Started", select({ name: "since" }, SPANS)),
     field("Flow or id", h("input", { name: "search", type: "search", placeholder: "Any part of it" })),
     field("Tags", h("input", { name: "tag", type: "search", placeholder: "KEY=VALUE, …" })),
@@ -49,19 +67,18 @@ const nothing = (asked) =>
 
 function cells(run) {
   const loop = run.loops.findLast((each) => !each.path.includes("["));
-  const best = loop?.scores[loop.best_iteration - 1];
   return [
     [h("a", { class: "name", href: runLink(run.id) }, run.flow, " ", h("code", {}, run.id)), tags(run)],
-    badge(stateOf(run)),
+    badgesOf(run),
     loop ? progress(loop) : counted(run.turns, "turn"),
-    number(best),
+    rounded(loop?.score ?? null),
     spend(run.cost),
     when(run.created_at),
   ];
 }
 
 function progress(loop) {
-  const done = loop.items ? loop.items.passed + loop.items.failed : loop.iterations;
+  const done = progressOf(loop);
   const failed = loop.items?.failed ? `, ${number(loop.items.failed)} did not pass` : "";
   return h(
     "span",

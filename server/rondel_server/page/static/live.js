@@ -4,6 +4,8 @@ import { pause } from "./api.js";
 import { h, refusal, useEffect, useLayoutEffect, useRef, useState } from "./dom.js";
 import { prose } from "./words.js";
 
+const PASSING = ["OFFLINE", "STORE_UNAVAILABLE"];
+
 /**
  * What `load` gives, as `{data, error}`. It is loaded again when `stamp` changes, never twice at once.
  * `key` says what is being loaded: with another key, the old data is dropped. `load` is given what it last gave.
@@ -24,6 +26,7 @@ async function again(job, setState) {
   job.isBusy = true;
   while (job.isDue && !job.isOver) {
     let error = null;
+    const began = performance.now();
     job.isDue = false;
     try {
       job.data = await job.load(job.data);
@@ -31,8 +34,9 @@ async function again(job, setState) {
       error = raised;
     }
     if (!job.isOver) setState({ key: job.key, data: job.data, error });
-    job.isDue ||= error?.code === "OFFLINE";
-    await pause(error ? 1000 : 200);
+    job.isDue ||= PASSING.includes(error?.code);
+    // What is slow to load is loaded less often, so that an open page does not keep the server busy.
+    await pause(error ? 1000 : Math.min(5000, Math.max(200, 3 * (performance.now() - began))));
   }
   job.isBusy = false;
 }
@@ -49,6 +53,9 @@ export function useTicks(milliseconds) {
   return [count, tick];
 }
 
+/** Whatever is shown of a run can have changed only if this has. */
+export const stampOf = (run) => [run.last_event, run.status, run.waiting_for, run.deleted, run.cost];
+
 export const trouble = (error) => error && h("p", { class: "trouble", role: "alert" }, prose(error.message));
 
 /** The API names a field as the form's control is named. The reader knows it by its label. */
@@ -59,9 +66,11 @@ export function inOwnWords(error, form) {
   return prose(error.message.replace(/`(\w+)`/g, (whole, name) => (label(name) ? `“${label(name)}”` : whole)));
 }
 
-/** A maker of handlers that take one press at a time, and the element that shows a refusal. */
-export function useAction() {
-  const [[words, setWords], busy] = [useState(null), useRef(false)];
+/** A maker of handlers that take one press at a time, and the element that shows a refusal until `state` changes. */
+export function useAction(state) {
+  const [words, setWords] = useState(null);
+  const busy = useRef(false);
+  useEffect(() => setWords(null), [state]);
   const acting = (act) => async (event) => {
     event.preventDefault();
     if (busy.current) return;
@@ -75,6 +84,16 @@ export function useAction() {
     busy.current = false;
   };
   return [acting, words && refusal(words)];
+}
+
+/** Text that outlasts a reload, and a visit to another view. */
+export function useTyped(key, initial = "") {
+  const [text, setText] = useState(() => sessionStorage.getItem(key) ?? initial);
+  function keep(typed) {
+    setText(typed);
+    sessionStorage.setItem(key, typed);
+  }
+  return [text, keep];
 }
 
 export const useTitle = (title) => useLayoutEffect(() => void (document.title = `${title} · Rondel`), [title]);

@@ -5,32 +5,35 @@ import { runLink } from "./address.js";
 import { get, post, runPath } from "./api.js";
 import { Approvals } from "./approvals.js";
 import { Compare } from "./compare.js";
-import { card, empty, figures, h } from "./dom.js";
-import { Item, Items } from "./items.js";
+import { card, empty, few, figures, h } from "./dom.js";
+import { Item } from "./item.js";
+import { Items } from "./items.js";
 import { Ledger } from "./ledger.js";
-import { trouble, useLoaded, useTicks, useTitle } from "./live.js";
+import { stampOf, trouble, useLoaded, useTicks, useTitle } from "./live.js";
 import { Overview } from "./overview.js";
 import { useSpeech } from "./speech.js";
 import { Timeline } from "./timeline.js";
 import { code, shown } from "./values.js";
-import { badge, capital, counted, dollars, number, prose, span, spend, stateOf, tags, when } from "./words.js";
+import { Waits, openBatches } from "./waits.js";
+import { badgesOf, capital, counted, dollars, excerpt, number, prose, span, spend, tags, when } from "./words.js";
 
 // The run's own sentences name a command, where the page has a button.
 const WAITS = { approval: "It waits for your answer.", unpause: "It is paused." };
 const TABS = { overview: Overview, timeline: Timeline, items: Items, compare: Compare, ledger: Ledger, flow: Flow };
 const OF_BATCHES = ["items", "compare"];
+const MOST_WARNINGS = 3;
 
 export function Run({ id, rest: [wanted, index], values }) {
   const path = runPath(id);
   const [ticks, refresh] = useTicks(2000);
   const { data: run, error } = useLoaded(id, ticks, () => get(path, { brief: true }));
+  const { data: flow } = useLoaded([id, run?.deleted], null, () => (run?.deleted === false ? get(`${path}/flow`) : null));
   const speech = useSpeech(id, run, refresh);
   useTitle(run ? `${run.flow} ${id}` : id);
   if (!run) return error && [trouble(error), empty(h("a", { href: "#/" }, "See all runs"))];
 
-  // Whatever a tab shows can have changed only if this has.
-  const stamp = JSON.stringify([run.ended_at ?? ticks, run.cost, run.turns, run.loops, run.status]);
-  const context = { id, path, run, values, stamp, speech, refresh };
+  const stamp = stampOf(run);
+  const context = { id, path, run, flow, values, stamp, ticks, speech, refresh };
   const names = Object.keys(TABS).filter((name) => run.items || !OF_BATCHES.includes(name));
   const tab = Object.hasOwn(TABS, wanted ?? "") ? wanted : wanted === "conversation" ? "timeline" : "overview";
   const steers = run.steers.filter((each) => each.state !== "sent");
@@ -39,14 +42,16 @@ export function Run({ id, rest: [wanted, index], values }) {
     h("div", { class: "heading" }, heading(run), h(Actions, { context })),
     h("p", { class: "why", role: "status" },
       prose(WAITS[run.waiting_for] ?? run.explanation),
-      steers.map((each) => ` The steer “${each.text.slice(0, 80)}” ${each.state === "waiting" ? "is waiting for the next turn" : "was not used"}.`)),
+      steers.map((each) => ` The steer “${excerpt(each.text, 80)}” ${each.state === "waiting" ? "is waiting for the next turn" : "was not used"}.`)),
     h(Approvals, { context }),
+    h(Waits, { context }),
     figures(facts(run)),
+    few(run.warnings, MOST_WARNINGS, "warnings", (some) => some.map((each) => h("p", { class: "notice warning" }, prose(each)))),
     h("nav", { class: "tabs", "aria-label": "This run" },
       names.map((name) => h("a", { key: name, href: runLink(id, [name]), "aria-current": name === tab ? "page" : null }, capital(name)))),
     run.deleted && tab !== "ledger"
       ? empty("This run's text was deleted. Its ledger is kept.")
-      : h(tab === "items" && index ? Item : TABS[tab], { context, index: Number(index) }),
+      : h(tab === "items" && index ? Item : TABS[tab], { key: index, context, index: Number(index) }),
   ];
 }
 
@@ -56,7 +61,7 @@ const heading = (run) =>
   h(
     "div",
     { class: "title" },
-    h("h1", {}, run.flow, " ", badge(stateOf(run))),
+    h("h1", {}, run.flow, " ", badgesOf(run)),
     h("p", { class: "muted" }, h("code", {}, run.id), " · ", when(run.created_at), related("forked from", run.forked_from), related("started by", run.parent), tags(run)),
   );
 
@@ -67,6 +72,10 @@ function facts(run) {
     run.budget?.usd && `of a budget of ${dollars(run.budget.usd)}`,
     unsure && cost.unconfirmed_usd && `and up to ${dollars(cost.unconfirmed_usd)} unconfirmed`,
     Number(cost.reused_usd) > 0 && `${dollars(cost.reused_usd)} not paid again`,
+    Number(cost.saved_usd) > 0 && `discounts saved ${dollars(cost.saved_usd)}`,
+    cost.unpriced_calls > 0 && `${counted(cost.unpriced_calls, "call")} with no price`,
+    cost.reported && `apart from that, the agent reports ${cost.reported.usd === null ? "" : `${dollars(cost.reported.usd)} for `}${counted(cost.reported.input_tokens + cost.reported.output_tokens, "token")}`,
+    run.ended_at && openBatches(run).length > 0 && "not final, as a batch is still open",
     cost.may_be_incomplete && "your own code may have made calls that are not here",
   ];
   return [
@@ -77,9 +86,9 @@ function facts(run) {
   ];
 }
 
-function Flow({ context: { path, run } }) {
-  const whole = useLoaded(path, [run.turns, run.status], () => get(path));
-  const written = useLoaded(path, null, async () => (await post("v1/flows/convert", JSON.stringify(await get(`${path}/flow`)))).yaml);
+function Flow({ context: { path, flow, stamp } }) {
+  const whole = useLoaded(path, stamp, () => get(path));
+  const written = useLoaded([path, Boolean(flow)], null, async () => flow && (await post("v1/flows/convert", JSON.stringify(flow))).yaml);
   const given = whole.data && { ...(whole.data.input === null ? {} : { input: whole.data.input }), ...whole.data.variables };
   return [
     trouble(whole.error ?? written.error),

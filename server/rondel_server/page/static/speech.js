@@ -1,20 +1,28 @@
-// Replies as they are written.
+// What is going on just now: replies as they are written, and commands as they run.
 
 import { follow } from "./api.js";
-import { h, useEffect, useRef, useState } from "./dom.js";
+import { few, h, useEffect, useRef, useState } from "./dom.js";
+import { code, printed } from "./values.js";
 
 const MOST_SHOWN = 8;
+const ENDS_A_REPLY = ["turn_started", "turn_ended", "text_withdrawn", "attempt_failed"];
+const ENDS_A_STEP = ["step_ended", "program_ended", "failure_passed_over", "attempt_failed"];
 
-/** `turns` are those in flight, by path. */
-function heard(turns, { type, path, data }) {
-  const turn = turns.get(path);
-  if (["turn_started", "turn_ended", "text_withdrawn", "attempt_failed", "step_ended"].includes(type)) turns.delete(path);
-  if (type === "turn_started" && turns.size < MOST_SHOWN) turns.set(path, { path, model: data.model, text: "" });
-  if (type === "text" && turn) turn.text += data.text;
+/** `replies` are those in flight. A program's calls share a path, and are told apart by `call`. */
+function hear(replies, { type, path, data }) {
+  const key = `${path} ${data.call}`;
+  if (ENDS_A_REPLY.includes(type)) replies.delete(key);
+  if (type === "turn_started") replies.set(key, { key, path, model: data.model, text: "" });
+  if (type === "text" && replies.has(key)) replies.get(key).text += data.text;
+  if (type === "run_resumed") replies.clear();
+  if (!ENDS_A_STEP.includes(type) || data.call) return;
+  for (const reply of replies.values()) if (reply.path === path) replies.delete(reply.key);
 }
 
+/** Each has a `path`. A reply has `model` and `text`, and a command has `command`, `stdout` and `stderr`. */
 export function useSpeech(id, run, refresh) {
-  const [turns, [, setCount]] = [useRef(new Map()), useState(0)];
+  const replies = useRef(new Map()).current;
+  const [, redraw] = useState();
   const [isSeen, setSeen] = useState(!document.hidden);
   const isLive = Boolean(run) && !run.ended_at;
 
@@ -26,21 +34,25 @@ export function useSpeech(id, run, refresh) {
   }, []);
 
   useEffect(() => {
-    turns.current = new Map();
+    replies.clear();
     if (!isLive || !isSeen) return;
     const listening = new AbortController();
     follow(id, listening.signal, (event) => {
-      heard(turns.current, event);
-      event.type === "text" ? setCount((count) => count + 1) : refresh();
+      hear(replies, event);
+      redraw({});
+      if (event.type !== "text") refresh();
     });
     return () => listening.abort();
   }, [isLive, isSeen]);
 
-  return isLive && run.waiting_for !== "worker" ? [...turns.current.values()] : [];
+  return isLive && run.waiting_for !== "worker" ? [...run.commands, ...replies.values()] : [];
 }
 
-export const writing = (turns) =>
-  turns.map(({ path, model, text }) =>
-    h("article", { key: path, class: "turn writing" },
-      h("header", {}, h("strong", {}, path), h("span", { class: "muted" }, `${model} is writing`)),
-      h("div", { class: "text" }, text)));
+const header = (path, doing) => h("header", {}, h("strong", {}, path), h("span", { class: "muted" }, doing));
+
+const cardOf = (each) =>
+  each.command === undefined
+    ? h("article", { key: each.key, class: "turn writing" }, header(each.path, `${each.model} is writing`), h("div", { class: "text" }, each.text))
+    : h("article", { key: each.path, class: "turn running" }, header(each.path, "is running"), code(`$ ${each.command}`), printed(each));
+
+export const writing = (speech) => few(speech, MOST_SHOWN, "things in progress", (some) => some.map(cardOf));

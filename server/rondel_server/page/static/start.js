@@ -1,7 +1,7 @@
 // The form that starts a run. All that is typed in it outlives a reload, or a look at another view.
 
 import { runLink } from "./address.js";
-import { get, post, postOnce } from "./api.js";
+import { get, parseExactly, post, postOnce } from "./api.js";
 import { valuesOf } from "./dialog.js";
 import { field, h, select, useEffect, useRef, useState } from "./dom.js";
 import { Editor } from "./editor.js";
@@ -109,7 +109,7 @@ function given(defaults, types) {
   function read([name, text]) {
     try {
       // The server reads text as a declared type, just as it does for the command line.
-      return [name, own(types, name) || defaults[name] === null || typeof defaults[name] === "string" ? text : JSON.parse(text)];
+      return [name, own(types, name) || defaults[name] === null || typeof defaults[name] === "string" ? text : parseExactly(text)];
     } catch {
       throw new Error(`\`${name}\` takes JSON, like its default.`);
     }

@@ -12,6 +12,8 @@ const STATES = {
   answered: ["Answered", "good"], in_flight: ["In flight", "busy"], refused: ["Refused", "bad"],
   unconfirmed: ["Unconfirmed", "warn"], not_started: ["Not started", "plain"], partly: ["Not all passed", "warn"],
   interrupted: ["Interrupted", "warn"], kept: ["Kept", "good"], discarded: ["Not kept", "plain"],
+  key: ["Stopped by a key", "bad"], stuck: ["Stuck", "warn"], done: ["Done", "good"], not_passed: ["Did not pass", "warn"],
+  improved: ["Improved", "good"], not_shown: ["No gain shown", "plain"], suspect: ["Suspect", "bad"],
 };
 
 export function badge(state) {
@@ -25,9 +27,17 @@ export function stateOf({ verdict, stop_reason, waiting_for }) {
   if (verdict === "passed" && stop_reason === "finished") return verdict;
   return waiting_for ?? stop_reason ?? "running";
 }
+
+/** A run can pass with no gain shown, so an `optimize` has a badge of its own beside the run's. */
+export const badgesOf = (run) => [badge(stateOf(run)), [...new Set(run.loops.map((loop) => run.ended_at && loop.gain))].filter(Boolean).map((gain) => [" ", badge(gain)])];
+
+/** The items that have ended, or the iterations that have begun. */
+export const progressOf = (loop) => (loop.items ? loop.items.passed + loop.items.failed : loop.iterations);
+
 export const number = (value) => value?.toLocaleString("en") ?? "–";
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const capital = (word) => word[0].toUpperCase() + word.slice(1);
+export const excerpt = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
 export const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
 export const rounded = (score) => (score === null ? "–" : score.toLocaleString("en", { maximumSignificantDigits: Math.abs(score) < 1e6 ? 6 : 21 }));
 
@@ -44,11 +54,11 @@ export function span(seconds) {
   const whole = Math.max(0, Math.round(seconds));
   if (whole < 60) return `${whole} s`;
   if (whole < 3600) return `${Math.floor(whole / 60)} min`;
-  return whole < 86400 ? `${Math.floor(whole / 3600)} h ${Math.floor((whole % 3600) / 60)} min` : counted(Math.floor(whole / 86400), "day");
+  return whole < 86400 ? `${Math.floor(whole / 3600)} h ${Math.floor((whole % 3600) / 60)} min` : `${counted(Math.floor(whole / 86400), "day")} ${Math.floor((whole % 86400) / 3600)} h`;
 }
 
 const SHORT = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" });
-const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
+const CLOCK = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit" });
 export const when = (moment) => h("time", { datetime: moment, title: moment }, SHORT.format(new Date(moment)));
 export const clock = (moment) => h("time", { datetime: moment, title: moment }, CLOCK.format(new Date(moment)));
 
