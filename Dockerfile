@@ -4,6 +4,8 @@ COPY . .
 RUN python -m venv /opt/rondel && /opt/rondel/bin/pip install --no-cache-dir .
 
 FROM python:3.13.7-slim-bookworm
+# A flow with `repo` needs git.
+RUN apt-get update && apt-get install -y --no-install-recommends git && rm -rf /var/lib/apt/lists/*
 RUN useradd --uid 10001 --create-home rondel && install -d -o rondel -m 700 /var/lib/rondel
 COPY --from=build /opt/rondel /opt/rondel
 ENV PATH=/opt/rondel/bin:$PATH RONDEL_HOME=/var/lib/rondel RONDEL_LOG_FORMAT=json RONDEL_MONITOR=0.0.0.0:9464

@@ -29,37 +29,44 @@ def call(*command: str | Path, **env: str) -> None:
         sys.exit(code)
 
 
-def install(extras: str = "") -> None:
-    stamp, wanted = VENV / f"installed{extras}", f"{ROOT}\n{(ROOT / 'pyproject.toml').read_text()}"
+def install(*groups: str) -> None:
+    """Install Rondel, and these of its dependency groups."""
+    import tomllib  # Here, so that an older Python gets as far as being told that it is too old.
+
+    project = (ROOT / "pyproject.toml").read_text()
+    stamp, wanted = VENV / "-".join(["installed", *groups]), f"{ROOT}\n{project}"
     if stamp.exists() and stamp.read_text() == wanted:
         return
     print(f"Installing Rondel in {VENV} ...", file=sys.stderr)
     if not (BIN / "pip").exists():
         call(sys.executable, "-m", "venv", "--clear", VENV)
     # The tests compile what they use, which is a small part of what they install.
-    lazily, project = "dev" in extras, ("--quiet", "--editable", f".{extras}")
+    lazily = "dev" in groups
+    # The groups are read here, since the pip that comes with Python 3.11 has no --group.
+    tools = [each for group in groups for each in tomllib.loads(project)["dependency-groups"][group]]
+    packages = ("--quiet", "--editable", ".", *tools)
     # CI puts uv there, as it is far quicker. It does not read pip's settings, so it may not reach a mirror.
     uv = [BIN / "uv", "pip", "install", "--python", BIN / "python", *["--compile-bytecode"] * (not lazily)]
-    if not (BIN / "uv").exists() or subprocess.call([*uv, *project], cwd=ROOT):
-        call(BIN / "python", "-m", "pip", "install", *["--no-compile"] * lazily, *project)
+    if not (BIN / "uv").exists() or subprocess.call([*uv, *packages], cwd=ROOT):
+        call(BIN / "python", "-m", "pip", "install", *["--no-compile"] * lazily, *packages)
     stamp.write_text(wanted)
 
 
 def main(arguments: list[str]) -> None:
     job, rest = (arguments or ["--help"])[0], arguments[1:]
     if job in ("test", "test-long"):
-        install("[dev]")
+        install("dev")
         chosen = ["-m", "not long" if job == "test" else "long", *rest]
         # The tests start hundreds of processes, which should not each compile Rondel again.
         call(BIN / "pytest", "--numprocesses=3", "--dist=worksteal", *chosen, PYTHONDONTWRITEBYTECODE="")
     elif job == "test-real":
-        install("[dev,real-model]")
+        install("dev", "real-model")
         call(BIN / "pytest", "-s", "tests/real_model", *rest, RONDEL_TEST_REAL_MODEL="1")
     elif job == "test-dialects":
-        install("[dev,differential]")
+        install("dev", "differential")
         call(BIN / "pytest", "--numprocesses=3", "tests/differential", *rest, RONDEL_TEST_DIFFERENTIAL="1")
     elif job == "test-clients":
-        install("[dev,clients]")
+        install("dev", "clients")
         suites = (
             "tests/gateway/test_programs.py",
             "tests/providers/test_published_mcp_servers.py",
@@ -67,7 +74,7 @@ def main(arguments: list[str]) -> None:
         )
         call(BIN / "pytest", *suites, *rest, RONDEL_TEST_CLIENTS="1")
     elif job == "lint":
-        install("[dev]")
+        install("dev")
         call(BIN / "ruff", "check", ".")
         call(BIN / "ruff", "format", "--check", ".")
         call(BIN / "mypy")
@@ -78,10 +85,10 @@ def main(arguments: list[str]) -> None:
         call("npm", "install", "--no-package-lock", "--no-audit", "--no-fund", "--loglevel=error")
         call("npx", "eslint", "server/rondel_server/page/static")
     elif job == "bench":
-        install("[dev,bench]")
+        install("dev", "bench")
         call(BIN / "python", "-m", "benchmarks", *rest, PYTHONDONTWRITEBYTECODE="")
     elif job == "test-crashes":
-        install("[dev]")
+        install("dev")
         call(
             BIN / "pytest",
             "-s",

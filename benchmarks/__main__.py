@@ -6,7 +6,19 @@ import argparse
 import platform
 from importlib.metadata import version
 
-from benchmarks import alone, batches, economy, gateway, growth, noise, page, repository, side_by_side, team
+from benchmarks import (
+    alone,
+    batches,
+    economy,
+    gateway,
+    growth,
+    noise,
+    page,
+    repository,
+    side_by_side,
+    team,
+    tokens,
+)
 from benchmarks.rig import Rig
 
 BENCHMARKS = {
@@ -14,9 +26,11 @@ BENCHMARKS = {
     "many": side_by_side.many,
     "conversation": side_by_side.conversation,
     "latency": side_by_side.latency,
+    "tokens": tokens.cpu,
     "streams": alone.streams,
     "scale": alone.scale,
     "growth": growth.ledger,
+    "export": growth.export,
     "commands": alone.commands,
     "gateway": gateway.overhead,
     "repository": repository.tries,
@@ -26,6 +40,7 @@ BENCHMARKS = {
     "economy": economy.batches,
     "page": page.opening,
     "team": team.sizing,
+    "commits": team.commits,
 }
 _PACKAGES = ("temporalio", "openai", "pydantic-ai-slim", "dbos", "langgraph")
 

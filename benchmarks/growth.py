@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import statistics
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -10,7 +12,9 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from benchmarks.rig import Rig, chain_of, spread
+import psutil
+
+from benchmarks.rig import RONDEL, Rig, chain_of, spread
 from rondel import Client
 from rondel_store.db.store import Store
 
@@ -44,6 +48,36 @@ def ledger(rig: Rig) -> None:
             small, large = zip(*rounds, strict=True)
             ratio = statistics.median(large) / statistics.median(small)
             print(f"  {kind:<12}{name:<26}{spread(small):<26}{spread(large):<26}{ratio:.2f}", flush=True)
+
+
+def export(rig: Rig) -> None:
+    """`rondel cost --csv` at 100,000 and 1,000,000 calls; one run of each"""
+    sys.path.append(str(Path(__file__).parent.parent / "tests"))
+    from servers import Postgres
+
+    postgres = rig.enter_context(Postgres())
+    for kind in ("SQLite", "PostgreSQL"):
+        most = []
+        for size in (100_000, 1_000_000):
+            url = f"sqlite:///{rig.folder}/{size}.db" if kind == "SQLite" else postgres.new_database()
+            env = rig.env | {"RONDEL_DATABASE_URL": url}
+            with Client(env=env) as client:
+                client.run(chain_of(_CALLS_A_RUN), id="first")
+            _fill(url, size)
+            began, lines, megabytes = time.monotonic(), 0, 0.0
+            with psutil.Popen(
+                [*RONDEL, "cost", "--csv"], env=os.environ | env, stdout=subprocess.PIPE
+            ) as process:
+                for lines, _ in enumerate(process.stdout):
+                    if lines % 5000 == 1:
+                        megabytes = max(megabytes, process.memory_info().rss / 1e6)
+            assert lines == size
+            most.append(megabytes)
+            print(
+                f"  {kind:<12}{size:>9,} calls: {megabytes:.0f} MB, {time.monotonic() - began:.0f} s",
+                flush=True,
+            )
+        print(f"  {kind:<12}memory {most[1] / most[0]:.2f} of the smaller")
 
 
 def _timed(work: Callable[[Client], object], client: Client) -> float:

@@ -18,6 +18,7 @@ from typing import Any, Self
 
 MODEL = "gpt-4o-mini"
 REPLY_BYTES = 2048
+TOKENS, SECONDS_A_TOKEN = 500, 0.002
 RONDEL = (sys.executable, "-m", "rondel")
 
 
@@ -46,10 +47,14 @@ class Rig(ExitStack):
         self.callback(ours.close)
         return ours
 
-    def requests(self, delay: float = 0) -> list[tuple[float, str]]:
+    def requests(self, delay: float = 0, chunks: int | None = None) -> list[tuple[float, str]]:
         """When each request since the last call came, and how it began. Later replies take `delay` seconds."""
-        self._endpoint.send(delay)
+        self._endpoint.send((delay, chunks))
         return list(self._endpoint.recv())
+
+    def stream_each_token(self) -> None:
+        """From now on reply as real providers do, though faster."""
+        self.requests(TOKENS * SECONDS_A_TOKEN, TOKENS)
 
     def rondel(self, *arguments: str) -> float:
         """The seconds that a command took."""
@@ -86,13 +91,15 @@ def settings_for(url: str, home: Path) -> dict[str, str]:
         "RONDEL_HOME": str(home),
         "OPENAI_BASE_URL": url,
         "OPENAI_API_KEY": "none",
+        "ANTHROPIC_BASE_URL": url.removesuffix("/v1"),
+        "ANTHROPIC_API_KEY": "none",
     }
 
 
-def chain_of(turns: int) -> dict[str, Any]:
+def chain_of(turns: int, model: str = MODEL) -> dict[str, Any]:
     body = [{"id": "draft", "prompt": "Improve: {{ previous.draft }}"}]
     return {
-        "model": MODEL,
+        "model": model,
         "steps": [{"repeat": {"max_iterations": turns, "until": {"marker": "DONE"}, "steps": body}}],
     }
 
@@ -105,20 +112,22 @@ def _endpoint(pipe: Connection) -> None:
     from rondel.testing import Reply, Request, ScriptedModel
 
     seen: list[tuple[float, str]] = []
-    delay, chance = 0.0, random.Random(1)
+    delay, chunks, chance = 0.0, None, random.Random(1)
     words = [chance.randbytes(chance.randint(1, 4)).hex() for _ in range(200_000)]
 
     def answer(request: Request) -> Reply:
         seen.append((request.at, request.prompt[:40]))
         model.requests.clear()  # A long conversation's requests would fill the memory.
         first = chance.randrange(len(words) - 500)
-        return Reply(" ".join(words[first : first + 500])[: REPLY_BYTES - 1] + ".", delay=delay)
+        return Reply(
+            " ".join(words[first : first + 500])[: REPLY_BYTES - 1] + ".", delay=delay, chunks=chunks
+        )
 
     with ScriptedModel(answer) as model:
         pipe.send(model.url)
         try:
             while True:
-                delay = pipe.recv()
+                delay, chunks = pipe.recv()
                 pipe.send(seen)
                 seen.clear()
         except EOFError:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import os
 import statistics
 import time
@@ -13,13 +14,15 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from benchmarks.rig import REPLY_BYTES, Rig, spread
+from rondel_cli.main import COLLECTOR_THRESHOLDS
+from rondel_core import event_loop
 
 CONTENDERS = (
     "bare",
     "langgraph",
     "dbos",
     "by_hand",
-    "by_hand_untuned",
+    "by_hand_as_rondel",
     "pydantic_ai",
     "rondel",
     "rondel_local",
@@ -41,7 +44,7 @@ def many(rig: Rig) -> None:
 def conversation(rig: Rig) -> None:
     """a conversation of 300 turns, in ms a turn"""
     seconds, stored = _race(
-        rig, [name for name in CONTENDERS if name != "by_hand_untuned"], "conversation", 300
+        rig, [name for name in CONTENDERS if name != "by_hand_as_rondel"], "conversation", 300
     )
     _report({name: [each / 0.3 for each in times] for name, times in seconds.items()})
     for name in seconds:
@@ -125,5 +128,9 @@ def _contend(pipe: Connection, name: str, url: str, folder: Path) -> None:
                 seconds = time.perf_counter() - began
                 pipe.send((seconds, await contender.stored_bytes() - before if weighed else 0))
 
+    # Rondel is run as its commands run it. The peers are run as their docs show, but for the one that borrows that.
+    is_as_rondel = name.startswith("rondel") or name == "by_hand_as_rondel"
+    if is_as_rondel:
+        gc.set_threshold(*COLLECTOR_THRESHOLDS)
     with suppress(EOFError):
-        asyncio.run(serve())
+        (event_loop.run if is_as_rondel else asyncio.run)(serve())

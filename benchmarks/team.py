@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import sys
 import time
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
 
 from benchmarks.rig import Rig, chain_of, spread
 from rondel import Client
+from rondel_store import Store
+from rondel_store.runs import events
 
-_RUNS, _TURNS = 60, 20
+_RUNS, _TURNS = 20, 5
+_WRITERS, _SECONDS = (1, 4, 16), 2
 
 
 def sizing(rig: Rig) -> None:
-    """60 runs of 20 turns at once, on PostgreSQL and two workers"""
+    """20 runs of 5 turns at once, with a chunk for each token, on PostgreSQL and two workers"""
     sys.path.append(str(Path(__file__).parent.parent / "tests"))
     from servers import Postgres, Temporal
 
@@ -40,6 +45,8 @@ def sizing(rig: Rig) -> None:
             "ms": time.monotonic() * 1000,
         }
 
+    client.start(chain_of(_RUNS)).result()  # To warm up.
+    rig.stream_each_token()
     rounds = []
     for _ in range(rig.repeats):
         before = used()
@@ -55,6 +62,42 @@ def sizing(rig: Rig) -> None:
     print(
         f"  {max(each.memory_info().rss for each in workers) / 1e6:.0f} MB a worker; {connections} connections with the client's"
     )
+
+
+def commits(rig: Rig) -> None:
+    """commits a second that each add an event, by writers on one PostgreSQL whose disk takes 5 ms to sync"""
+    sys.path.append(str(Path(__file__).parent.parent / "tests"))
+    from servers import Postgres
+
+    postgres = rig.enter_context(Postgres(synced=True))
+    url = postgres.new_database()
+    for setting in ("commit_delay = 5000", "commit_siblings = 0"):
+        postgres.run(f"ALTER DATABASE {url.rpartition('/')[2]} SET {setting}")
+    store = rig.enter_context(closing(Store(url)))
+
+    def write(run_id: str, *, notifies_inside: bool) -> int:
+        made, end = 0, time.monotonic() + _SECONDS
+        while time.monotonic() < end:
+            with store.write() as tx:
+                events.add(tx, run_id, "turn_ended")
+                if notifies_inside:
+                    tx.run("NOTIFY rondel")
+            made += 1
+        return made
+
+    for writers in _WRITERS:
+        with ThreadPoolExecutor(writers) as threads:
+            after, inside = (
+                [
+                    sum(threads.map(partial(write, notifies_inside=is_inside), map(str, range(writers))))
+                    / _SECONDS
+                    for _ in range(rig.repeats)
+                ]
+                for is_inside in (False, True)
+            )
+        print(
+            f"  {writers:>2} writers: {spread(after, 0):<22}with a NOTIFY inside the transaction: {spread(inside, 0)}"
+        )
 
 
 def _listening_on(port: int) -> list[psutil.Process]:

@@ -12,6 +12,8 @@ from typing import TypeVar
 
 from anyio.from_thread import start_blocking_portal
 
+from rondel_core.event_loop import new_loop
+
 Result = TypeVar("Result")
 _UNWIND_SECONDS = 10
 
@@ -35,7 +37,9 @@ class Portal:
 
     def __init__(self) -> None:
         self._running = ExitStack()
-        self._portal = self._running.enter_context(start_blocking_portal(name="rondel-loop"))
+        self._portal = self._running.enter_context(
+            start_blocking_portal(name="rondel-loop", backend_options={"loop_factory": new_loop})
+        )
         self.loop = self._portal.call(asyncio.get_running_loop)
         _open.add(self)
 

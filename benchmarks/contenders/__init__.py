@@ -9,6 +9,7 @@ from __future__ import annotations
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 from openai import AsyncOpenAI
 
@@ -18,8 +19,8 @@ Message = dict[str, str]
 
 
 class Model:
-    def __init__(self, url: str) -> None:
-        self._client = AsyncOpenAI(base_url=url, api_key="none", max_retries=0)
+    def __init__(self, url: str, http_client: Any = None) -> None:
+        self._client = AsyncOpenAI(base_url=url, api_key="none", max_retries=0, http_client=http_client)
 
     async def ask(self, messages: list[Message]) -> str:
         reply = await self._client.chat.completions.create(model=MODEL, messages=messages)

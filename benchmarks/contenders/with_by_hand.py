@@ -5,7 +5,9 @@ from __future__ import annotations
 from contextlib import AsyncExitStack
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
+from openai import DefaultAsyncHttpxClient
 from temporalio import activity, workflow
 
 from benchmarks.contenders import Message, Model, debate, improve
@@ -37,10 +39,10 @@ class Conversation:
 
 
 class Contender(OnTemporal):
-    tuning: tuple[str, ...] = TUNING
+    http_client: type[Any] = DefaultAsyncHttpxClient
 
     async def set_up(self, stack: AsyncExitStack, url: str, folder: Path) -> None:
-        self.client, model = await start_server(stack, folder, self.tuning), Model(url)
+        self.client, model = await start_server(stack, folder, TUNING), Model(url, self.http_client())
 
         @activity.defn
         async def turn(messages: list[Message]) -> str:

@@ -14,6 +14,7 @@ from rondel_client.display import wording
 from rondel_client.display.terminal import say, show, until_reader_leaves
 from rondel_client.models import RunStatus
 from rondel_core.address import Address
+from rondel_core.flow.queries import limits_tokens_or_time
 from rondel_formats.settings_files import load_settings
 
 if TYPE_CHECKING:
@@ -213,6 +214,8 @@ class Foreground:
         if run.stop_reason == "budget":
             flag = "--loop-max" if self.queries.stopped_by_loop_budget(run.id) else "--max"
             self.say(f"To go on with a new budget: rondel fork {run.id} {flag}-usd N (or {flag}-calls N)")
+            if limits_tokens_or_time(self.queries.submitted(run.id)[0]):
+                self.say("A limit on tokens or time is in the flow: edit that, and fork with --flow FILE.")
         if run.error and not self._logs_only:
             say(f"error: {wording.error_line(run)}")
             if (

@@ -25,6 +25,9 @@ from rondel_cli.output import EXIT_BAD_INPUT, EXIT_FAILED, EXIT_INTERRUPTED, pri
 from rondel_client.display.terminal import say, until_reader_leaves
 from rondel_core.errors import InputError, InvalidFlowError, RondelError
 
+COLLECTOR_THRESHOLDS = (50_000, 20, 20)
+"""They are high, since nearly every object here is either code, which lives until exit, or is freed by reference counting."""
+
 
 class _Commands(TyperGroup):
     """The group of all commands, which ends quietly when the reader of its output closes the pipe.
@@ -73,9 +76,7 @@ def _options(
 
 
 def main() -> None:
-    # Run the garbage collector rarely. Nearly every object here is either code, which lives until exit, or is
-    # freed by reference counting.
-    gc.set_threshold(50_000, 20, 20)
+    gc.set_threshold(*COLLECTOR_THRESHOLDS)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     wants_json = "--json" in sys.argv

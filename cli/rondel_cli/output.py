@@ -33,6 +33,15 @@ def print_json(document: Any) -> None:
     print(json.dumps(document, indent=2, default=plain), flush=True)
 
 
+def print_json_with_list(document: BaseModel, field: str, entries: Iterable[BaseModel]) -> None:
+    """Print the document with `entries` as its last field, one on each line, without holding them all."""
+    rest = json.dumps(document.model_dump(mode="json", exclude={field}), indent=2).removesuffix("\n}")
+    print(f'{rest},\n  "{field}": [', end="")
+    for number, entry in enumerate(entries):
+        print("," * bool(number), json.dumps(entry.model_dump(mode="json")), sep="\n    ", end="")
+    print("\n  ]\n}", flush=True)
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     cells = [list(header), *([printable("" if cell is None else str(cell)) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from rondel_cli.output import EXIT_INTERRUPTED
+from rondel_core import event_loop
 from rondel_core.logs import log
 from rondel_worker.runner import Runner
 
@@ -46,4 +47,4 @@ def run_with(runner: Runner, work: Callable[[], Awaitable[Result]], *, gentle: b
         finally:
             await runner.close()
 
-    return asyncio.run(main())
+    return event_loop.run(main())

@@ -512,6 +512,8 @@ class RunStatus(RunSummary):
     repository: Repository | None = None
     commands: list[RunningCommand] = []
     """Those that are running, while someone follows the run's events."""
+    forks: dict[str, Standing | None] = {}
+    """The verdict of each run that was forked from it, by that run's id."""
     last_event: int = 0
     """The `seq` of its latest event."""
 
@@ -519,7 +521,7 @@ class RunStatus(RunSummary):
 class Need(ReadModel):
     """Something that only a person can mend."""
 
-    kind: Literal["approval", "worker", "budget", "key", "failure", "stuck"]
+    kind: Literal["approval", "worker", "budget", "key", "failure", "child", "stuck"]
     run: str
     flow: str
     since: datetime

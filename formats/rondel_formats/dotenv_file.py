@@ -7,7 +7,6 @@ programs are run, or send a secret from the environment to an address that the f
 from __future__ import annotations
 
 import io
-import logging
 import os
 import re
 from collections.abc import Mapping
@@ -54,26 +53,19 @@ class Dotenv:
 def read_dotenv(path: Path) -> Dotenv:
     if not os.access(path, os.R_OK) or path.is_dir():
         return Dotenv()
-    from dotenv.main import DotEnv, logger
+    from dotenv.parser import parse_stream
+    from dotenv.variables import parse_variables
 
-    text = read_text(path, "settings file")
-    logger.addFilter(_refuse_line)
-    try:
-        # This is like `dotenv_values`, except that `${NAME}` takes the environment's value before the file's.
-        found = DotEnv(None, io.StringIO(text), override=False).dict()
-    finally:
-        logger.removeFilter(_refuse_line)
-    allowed = {name: value for name, value in found.items() if name not in _NEVER_FROM_DOTENV}
-    return Dotenv(text, {name: value for name, value in allowed.items() if value is not None})
-
-
-def _refuse_line(warning: logging.LogRecord) -> bool:
-    """A logging filter that turns python-dotenv's warning about a malformed line into an `InputError`.
-
-    The error gives the line's number but not its text, which may hold a key.
-    """
-    line = warning.getMessage().split()[-1]
-    raise InputError(f".env, line {line}: expected NAME=value. Check its quotes.", code="BAD_SETTING")
+    text, values = read_text(path, "settings file"), dict[str, str]()
+    for binding in parse_stream(io.StringIO(text)):
+        if binding.error:  # The line's text is left out, since it may hold a key.
+            message = f".env, line {binding.original.line}: expected NAME=value. Check its quotes."
+            raise InputError(message, code="BAD_SETTING")
+        if binding.key and binding.value is not None:
+            # Unlike in `dotenv_values`, `${NAME}` takes the environment's value before the file's.
+            known = values | os.environ
+            values[binding.key] = "".join(part.resolve(known) for part in parse_variables(binding.value))
+    return Dotenv(text, {name: value for name, value in values.items() if name not in _NEVER_FROM_DOTENV})
 
 
 def with_limits_of_dotenv(settings: Settings, dotenv: Dotenv, owners: Mapping[str, str]) -> Settings:

@@ -60,6 +60,8 @@ class Reply:
     """Pairs of a tool's name and its arguments."""
     delay: float = 0
     """Seconds over which the text is streamed."""
+    chunks: int | None = None
+    """How many chunks the text is streamed in. Real providers send one for each token. By default there are few."""
     hold: threading.Event | None = None
     """The stream stops half-way until this is set."""
     breaks: Literal["before", "midway", "quietly"] | None = None

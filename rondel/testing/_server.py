@@ -164,7 +164,7 @@ async def _answer(
 
     out = [b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"]
     out += map(_chunked, script.opening())
-    count = _PIECES if reply.delay else 2
+    count = reply.chunks or (_PIECES if reply.delay else 2)
     for piece in range(count):
         if reply.delay or (piece == count // 2 and (reply.hold or reply.breaks)):
             writer.write(b"".join(out))

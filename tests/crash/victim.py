@@ -54,7 +54,8 @@ SERVER_AWAY = 75
 for each in KINDS.values():
     assert validate(each, settings=load_settings()).valid
 for name in (
-    "httpcore2",
+    "rondel_activities.http_server",
+    "starlette.requests",
     "anyio._backends._asyncio",
     "uvicorn",
     "uvicorn.protocols.http.h11_impl",

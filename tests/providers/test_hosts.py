@@ -10,6 +10,7 @@ from providers.stand_in import StandIn
 import rondel
 from rondel import Client
 from rondel.testing import Reply
+from rondel_activities.protocols.native_transport import NativeTransport
 from rondel_core.billing.pricing import is_priced
 from rondel_core.config.providers import route_for
 from rondel_formats.settings_files import load_settings
@@ -31,7 +32,7 @@ def provider(config, monkeypatch):
     monkeypatch.delenv("OPENAI_BASE_URL")
     for name, key in KEYS.items():
         monkeypatch.setenv(name, key)
-    send = httpx2.AsyncHTTPTransport.handle_async_request
+    send = NativeTransport.handle_async_request
 
     async def to_the_stand_in(transport, request):
         provider.urls.append(str(request.url))
@@ -41,7 +42,7 @@ def provider(config, monkeypatch):
     for name in ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"):
         monkeypatch.delenv(name, raising=False)
         monkeypatch.delenv(name.lower(), raising=False)
-    monkeypatch.setattr(httpx2.AsyncHTTPTransport, "handle_async_request", to_the_stand_in)
+    monkeypatch.setattr(NativeTransport, "handle_async_request", to_the_stand_in)
     with StandIn() as provider:
         provider.urls = []
         provider.script("fine")

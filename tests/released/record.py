@@ -15,7 +15,7 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-from kinds import KINDS, RUN_ID, answer, run_of
+from kinds import CASES, KINDS, RUN_ID, answer, run_of
 from released.reading import everything_about
 from released.surface import surface
 from rondel import Client
@@ -38,7 +38,17 @@ _SCORED = {
     "score": "item",
     "steps": [{"prompt": "{{ input }} {{ item }}", "compact": True}],
 }
-RECORDED = KINDS | {"search": flow({"optimize": _SEARCH}), "scored": flow({"for_each": _SCORED})}
+_VOTES = [
+    {"id": "draft", "prompt": "{{ input }} a"},
+    {"sleep": 0.01},
+    {"judge": {"criteria": "Final.", "votes": 3}},
+]
+RECORDED = KINDS | {
+    "cases": CASES,
+    "votes": flow(*_VOTES),
+    "search": flow({"optimize": _SEARCH}),
+    "scored": flow({"for_each": _SCORED}),
+}
 
 
 def asking(**options):

@@ -65,6 +65,9 @@ def test_what_needs_a_person_comes_first_each_with_what_mends_it(page, client, c
         open_tab(page, "Runs")
     expect(page.locator("tbody tr")).to_have_count(8)
     expect(page.locator(".needs")).to_have_count(0)
+    page.goto("/#/runs/plan?do=fork")
+    expect(page.locator(".forks")).to_contain_text("Passed")
+    expect(page.locator(".preview")).to_contain_text(re.compile("reworded a task.*forked before", re.S))
     assert [client.get(run_id).result().verdict for run_id in ("killed", "refused")] == ["done", "done"]
 
 
@@ -227,3 +230,19 @@ def test_a_judges_votes_are_counted(as_a_step, page, client, model):
     expect(page.locator(".review .votes").last).to_have_text("With this, vote 3: 1 for, 2 against.")
     holds_as_text(page, ".review", ".failure")
     assert "Fine" not in client.get(run.id).items()[0].error
+
+
+@rondel.durable
+def delegate():
+    return rondel.AgentFlow([rondel.Agent(llm="gpt-4o-mini")]).start("Hello").output
+
+
+@pytest.mark.long
+def test_a_run_that_went_on_without_its_failed_child_needs_a_person(page, client, model, engine):
+    model.script(Reply.error(401), "Hi")
+    client.run(delegate, id="parent")
+    expect(page.locator(".needs li")).to_have_text([re.compile("A part failed.*parent.*401")])
+    expect(page.locator("tbody tr").filter(has_text="parent").last).to_contain_text("With warnings")
+    open_tab(page, "Run it again")
+    press(page, "Start the fork")
+    expect(page.locator(".output")).to_have_text("Hi")

@@ -63,13 +63,8 @@ class Relay:
             *_upstream(self._incoming, self._endpoint, body), completion
         ) as response:
             self._content_type = response.headers.get("content-type", "application/json")
-            copy = httpx2.Response(
-                200,
-                headers={"content-type": self._content_type},
-                content=self._passed_on(response),
-                request=response.request,
-            )
-            await ReplyStream(copy, completion, self._endpoint.route, max_silence, on_data).read()
+            stream = ReplyStream(completion, self._endpoint.route, max_silence, on_data)
+            await stream.read(self._passed_on(response), self._content_type)
 
     async def _passed_on(self, response: httpx2.Response) -> AsyncIterator[bytes]:
         is_stream, has_ended = "event-stream" in self._content_type, False

@@ -16,9 +16,11 @@ from rondel_core import limits
 from rondel_core.logs import log
 
 if TYPE_CHECKING:
+    from starlette.types import Receive, Scope, Send
     from uvicorn import Server
 
 Event = dict[str, Any]
+_WAITING_CONNECTIONS = 2048
 _LARGEST_BODY = 2 * limits.VALUE_BYTES
 
 
@@ -79,13 +81,12 @@ class Gateway:
 
     def __init__(self) -> None:
         self._handlers: dict[str, Handler] = {}
-        self._starting = asyncio.Lock()
+        self._serving: asyncio.Task[None] | None = None
         self._server: Server | None = None
         self.url = ""
 
     async def issue_key(self, handler: Handler) -> str:
-        async with self._starting:
-            self._server = self._server or await self._start()
+        self._server = self._server or self._start()
         self._handlers[key := f"sk-rondel-{secrets.token_hex(16)}"] = handler
         return key
 
@@ -93,35 +94,27 @@ class Gateway:
         del self._handlers[key]
 
     async def close(self) -> None:
-        if self._server:
-            self._server.force_exit = True
-            await self._server.shutdown()
+        if self._server and self._serving:
+            self._server.should_exit = self._server.force_exit = True
+            await self._serving
 
-    async def _start(self) -> Server:
-        import uvicorn
+    def _start(self) -> Server:
+        from rondel_activities.http_server import GuestServer
 
-        # A program may think for long between two calls, and must not find its connection closed.
-        config = uvicorn.Config(
-            self._serve,
-            interface="asgi3",
-            ws="none",
-            lifespan="off",
-            log_config=None,
-            timeout_keep_alive=3600,
-        )
-        config.load()
-        server, listener = uvicorn.Server(config), socket.socket(proto=socket.IPPROTO_TCP)
+        listener = socket.socket(proto=socket.IPPROTO_TCP)
         listener.bind(("127.0.0.1", 0))
-        server.lifespan = config.lifespan_class(config)
-        await server.startup([listener])  # Not `serve`, which would take over the process's signals.
+        listener.listen(_WAITING_CONNECTIONS)
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        # A program may think for long between two calls, and must not find its connection closed.
+        server = GuestServer.of(self._serve, timeout_keep_alive=3600)
+        self._serving = asyncio.create_task(server.serve([listener]))
         return server
 
-    async def _serve(
-        self, scope: Event, receive: Callable[[], Awaitable[Event]], send: Callable[[Event], Awaitable[None]]
-    ) -> None:
-        headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
-        responder, body = Responder(send), bytearray()
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        from starlette.requests import ClientDisconnect, Request
+
+        request, responder, body = Request(scope, receive), Responder(send), bytearray()
+        headers = dict(request.headers.items())
         key = headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")
         if "websocket" in headers.get("upgrade", "").lower():
             return await responder.error(426, "The gateway has no WebSocket. Use HTTP.")
@@ -131,15 +124,14 @@ class Gateway:
             )
             return await responder.error(401, message, "AUTHENTICATION_FAILED")
         handler = self._handlers[key]
-        while True:
-            body += (event := await receive()).get("body", b"")
-            if len(body) > _LARGEST_BODY:
-                return await responder.error(
-                    413, f"A request may have up to {_LARGEST_BODY // limits.MEGABYTE} MB."
-                )
-            if not event.get("more_body"):
-                break
-        if event["type"] == "http.disconnect":
+        try:
+            async for block in request.stream():
+                body += block
+                if len(body) > _LARGEST_BODY:
+                    return await responder.error(
+                        413, f"A request may have up to {_LARGEST_BODY // limits.MEGABYTE} MB."
+                    )
+        except ClientDisconnect:
             return None
 
         async def watch() -> None:
@@ -150,7 +142,7 @@ class Gateway:
         path = "/" + scope["path"].strip("/").removeprefix("v1/").removeprefix("v1/")
         try:
             await handler(
-                Incoming(scope["method"], path, scope["query_string"].decode(), headers, bytes(body)),
+                Incoming(request.method, path, request.url.query, headers, bytes(body)),
                 responder,
             )
         except Exception as error:

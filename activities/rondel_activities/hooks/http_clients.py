@@ -15,6 +15,7 @@ from wrapt import wrap_function_wrapper
 
 from rondel_activities.gateway.server import Event
 from rondel_activities.hooks.intercepting import Reply, incoming_for, meter_for
+from rondel_activities.protocols.native_transport import RondelsRequest
 from rondel_activities.protocols.transport import RONDELS_OWN
 
 
@@ -163,7 +164,8 @@ def hook_http_client(client: ModuleType) -> None:
 
 def hook_aiohttp(aiohttp: ModuleType) -> None:
     def send(original: Any, request: Any, args: Any, kwargs: Any) -> Any:
-        meter_for(request.method, str(request.url), "aiohttp")
+        if not isinstance(request, RondelsRequest):
+            meter_for(request.method, str(request.url), "aiohttp")
         return original(*args, **kwargs)
 
     wrap_function_wrapper(aiohttp.ClientRequest, "send", send)

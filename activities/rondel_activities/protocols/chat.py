@@ -103,10 +103,13 @@ class ChatCompletion(Completion):
         self.model = chunk.get("model") or self.model
         self.is_from_ollama |= chunk.get("system_fingerprint") == "fp_ollama"
         self.service_tier = chunk.get("service_tier") or self.service_tier
-        for other in chunk.get("choices") or []:
-            if other.get("index") and (reason := worst_reason(other.get("finish_reason"))):
-                self.other_endings[str(other["index"])] = reason
-        for choice in [each for each in chunk.get("choices") or [] if not each.get("index")][:1]:
+        first = []
+        for each in chunk.get("choices") or ():
+            if not each.get("index"):
+                first.append(each)
+            elif reason := worst_reason(each.get("finish_reason")):
+                self.other_endings[str(each["index"])] = reason
+        for choice in first[:1]:
             self.began = True
             delta = choice.get("delta") or choice.get("message") or {}
             content = delta.get("content")
@@ -123,9 +126,13 @@ class ChatCompletion(Completion):
             self._append(self.reasoning, delta.get("reasoning_content") or delta.get("reasoning"))
             self._append(self.refusal, delta.get("refusal"))
             self.wants_reasoning_back |= bool(delta.get("reasoning_content"))
-            self.finish_reason = worst_reason(self.finish_reason, choice.get("finish_reason"))
+            if reason := choice.get("finish_reason"):
+                self.finish_reason = worst_reason(self.finish_reason, reason)
             # OpenRouter puts the maker's own reason beside its translation, which may say `stop` for a bad one.
-            if ending_of(native := choice.get("native_finish_reason")) not in ("whole", "unknown"):
+            if (native := choice.get("native_finish_reason")) and ending_of(native) not in (
+                "whole",
+                "unknown",
+            ):
                 self.finish_reason = worst_reason(self.finish_reason, native)
 
     def _add_detail(self, detail: dict[str, Any]) -> None:

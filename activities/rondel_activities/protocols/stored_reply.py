@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import Any
-
-import httpx2
 
 from rondel_activities.protocols import provider_errors
 from rondel_activities.protocols.completion import Completion
 from rondel_activities.protocols.fields import Body
-from rondel_activities.protocols.provider_errors import ProviderError
-from rondel_activities.protocols.stream import ReplyStream
+from rondel_activities.protocols.stream import ReplyStream, noting_how_it_ends
 from rondel_core.config.providers import ModelRoute
 
 
@@ -33,14 +30,13 @@ class StoredReply:
 
     async def read_into(self, completion: Completion) -> None:
         """Raises a `ProviderError`, as a request that was sent by itself would."""
-        answer, completion.sent = json.loads(self.answer), True
+        answer = json.loads(self.answer)
+
+        async def body() -> AsyncIterator[bytes]:
+            yield json.dumps(answer["body"]).encode()
+
         if answer["status"] != 200:
-            completion.was_refused = True
+            completion.sent = completion.was_refused = True
             raise provider_errors.from_response(answer["status"], answer["body"], {}, self.route)
-        response = httpx2.Response(200, content=json.dumps(answer["body"]).encode())
-        try:
-            await ReplyStream(response, completion, self.route, None, lambda: None).read()
-        except ProviderError as error:
-            completion.was_refused = not (error.maybe_charged or completion.began or completion.usage)
-            raise
-        completion.ended = True
+        with noting_how_it_ends(completion):
+            await ReplyStream(completion, self.route, None, lambda: None).read(body(), "application/json")

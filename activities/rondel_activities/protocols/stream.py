@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from contextlib import aclosing, contextmanager
 
 import httpx2
 
@@ -20,34 +20,50 @@ _EVENTS = "text/event-stream"
 # Some servers leave the body open. After the finish reason only a count may come, and after the final event
 # only the end of the body, which frees the connection for the next request.
 _SECONDS_FOR_A_COUNT, _SECONDS_FOR_THE_END = 5, 0.25
+_JSON = json.JSONDecoder(strict=False)
+_ANY_REQUEST = httpx2.Request("POST", "/")
+"""An event source needs one, only to attach it to its errors."""
+
+
+@contextmanager
+def noting_how_it_ends(completion: Completion) -> Iterator[None]:
+    """Around the sending of a request and the reading of its reply: note what the ledger must know of them."""
+    completion.sent = True
+    try:
+        yield
+    except ProviderError as error:
+        completion.was_refused = not (error.maybe_charged or completion.began or completion.usage)
+        raise
+    completion.ended = True
 
 
 class ReplyStream:
     def __init__(
         self,
-        response: httpx2.Response,
         completion: Completion,
         route: ModelRoute,
         max_silence: float | None,
         on_data: Callable[[], None],
     ) -> None:
-        self._response, self._completion, self._route = response, completion, route
+        self._completion, self._route = completion, route
         self._max_silence, self._on_data = max_silence, on_data
         self._unforeseen: Exception | None = None
         self._first = ""
         self._is_one_piece = False
 
-    async def read(self) -> None:
+    async def read(self, blocks: AsyncIterator[bytes], content_type: str) -> None:
         completion = self._completion
         try:
-            async with asyncio.timeout(None) as silence, aclosing(self._chunks()) as chunks:
+            async with (
+                asyncio.timeout(None) as silence,
+                aclosing(self._chunks(blocks, content_type)) as chunks,
+            ):
                 async for text in chunks:
                     self._take(text)
                     self._on_data()
                     if completion.failure:
                         break
-                    patience = self._patience()
-                    silence.reschedule(patience and asyncio.get_running_loop().time() + patience)
+                    _put_off(silence, self._patience())
         except TimeoutError:
             if not (completion.is_finished or completion.is_over):
                 what = f"sent nothing for {duration_text(self._max_silence or 0)}, so it was cut"
@@ -62,12 +78,10 @@ class ReplyStream:
             return _SECONDS_FOR_THE_END
         return _SECONDS_FOR_A_COUNT if self._completion.is_finished else self._max_silence
 
-    async def _chunks(self) -> AsyncGenerator[str]:
+    async def _chunks(self, blocks: AsyncIterator[bytes], content_type: str) -> AsyncGenerator[str]:
         """Yield the data of each event. If the server answers in one piece instead, yield its body as the
         only chunk.
         """
-        response = self._response
-        blocks = response.aiter_bytes()
         body = bytearray(await anext(blocks, b""))
 
         async def stream() -> AsyncIterator[bytes]:
@@ -76,11 +90,9 @@ class ReplyStream:
                 yield block
 
         # The first bytes decide whether this is a stream, since servers mislabel both streams and plain JSON.
-        if not body.lstrip().startswith((b"{", b"<")) and (
-            b"data:" in body or _EVENTS in response.headers.get("content-type", "")
-        ):
+        if not body.lstrip().startswith((b"{", b"<")) and (b"data:" in body or _EVENTS in content_type):
             events = httpx2.Response(
-                200, headers={"content-type": _EVENTS}, content=stream(), request=response.request
+                200, headers={"content-type": _EVENTS}, content=stream(), request=_ANY_REQUEST
             )
             async for event in httpx2.EventSource(events, max_event_size=limits.VALUE_BYTES):
                 if event.data.strip():
@@ -101,7 +113,7 @@ class ReplyStream:
             return
         if self._unforeseen is None:
             try:
-                completion.add(json.loads(text, strict=False))
+                completion.add(_JSON.decode(text))
             except Exception as error:
                 is_malformed = isinstance(
                     error, ValueError | AttributeError | TypeError | KeyError | RecursionError
@@ -130,6 +142,16 @@ class ReplyStream:
             raise provider_errors.unfinished(
                 str(completion.finish_reason), route, may_pass=completion.ending == "dropped"
             )
+
+
+def _put_off(timeout: asyncio.Timeout, seconds: float | None) -> None:
+    """Have it expire in `seconds`, or up to 2% later. The slack spares most chunks the cost of a new timer."""
+    if not seconds:
+        timeout.reschedule(None)
+        return
+    soonest, slack = asyncio.get_running_loop().time() + seconds, seconds / 50
+    if not soonest <= (timeout.when() or 0) <= soonest + slack:
+        timeout.reschedule(soonest + slack)
 
 
 def _require_within_limit(size: int) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import aclosing, asynccontextmanager, contextmanager
 from dataclasses import dataclass, replace
@@ -18,9 +19,10 @@ from rondel_activities.protocols import provider_errors
 from rondel_activities.protocols.completion import Completion
 from rondel_activities.protocols.demo import answer_demo
 from rondel_activities.protocols.fields import Body
+from rondel_activities.protocols.native_transport import transport_unless_proxied
 from rondel_activities.protocols.provider_errors import ProviderError
 from rondel_activities.protocols.registry import PROTOCOLS
-from rondel_activities.protocols.stream import ReplyStream
+from rondel_activities.protocols.stream import ReplyStream, noting_how_it_ends
 from rondel_core.config.providers import DEMO_HOST, ModelRoute
 from rondel_core.text import compact_json
 
@@ -50,7 +52,8 @@ class Endpoint:
         async with self.replying(
             protocol.path, encoded(body), protocol.headers_for(body), completion
         ) as response:
-            await ReplyStream(response, completion, self.route, max_silence, on_data).read()
+            stream = ReplyStream(completion, self.route, max_silence, on_data)
+            await stream.read(response.aiter_bytes(), response.headers.get("content-type", ""))
 
     @asynccontextmanager
     async def replying(
@@ -61,10 +64,10 @@ class Endpoint:
         An HTTP or connection error is raised as a `ProviderError`, even if it comes while the response is
         read.
         """
-        completion.sent = True
         try:
-            async with aclosing(await self._send(path, content, headers)) as response:
-                yield response
+            with noting_how_it_ends(completion):
+                async with aclosing(await self._send(path, content, headers)) as response:
+                    yield response
         except httpx2.HTTPError as error:
             completion.was_refused = isinstance(error, _NOT_SENT)
             raise _connection_error(error, self.route) from None
@@ -74,10 +77,6 @@ class Endpoint:
                 answer.status_code, refused.body, answer.headers, self.route
             )
             raise replace(found, response=answer) from None
-        except ProviderError as error:
-            completion.was_refused = not (error.maybe_charged or completion.began or completion.usage)
-            raise
-        completion.ended = True
 
     @contextmanager
     def errors(self) -> Iterator[None]:
@@ -163,6 +162,7 @@ class Endpoints:
         self._http = httpx2.AsyncClient(
             timeout=_TIMEOUT,
             limits=_LIMITS,
+            transport=transport_unless_proxied(),
             follow_redirects=True,
             event_hooks={"request": [_mark_as_rondels], "response": [_keep_key_from_other_hosts]},
             mounts={DEMO_HOST: httpx2.MockTransport(answer_demo)},
@@ -200,9 +200,10 @@ class Endpoints:
             else sdk.AsyncAnthropic(**given, open_telemetry=False)
         )
         if route.provider != name or route.named_by_dotenv:
-            # Clear the headers and account ids that the SDK took from its maker's environment variables. It
-            # sends them to any URL, and has no option to stop that.
-            client._custom_headers = {}
+            # The SDK takes headers and account ids from its maker's environment variables, and sends them to any URL.
+            lines = os.environ.get(f"{name.upper()}_CUSTOM_HEADERS", "").split("\n")
+            omitted = {line.partition(":")[0].strip(): sdk.omit for line in lines if ":" in line}
+            client = client.copy(default_headers=omitted | client.auth_headers) if omitted else client
             client.organization = client.project = None
         return sdk, client
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from rondel_cli.options import Csv, FlowName, Json, LoopId, RunId, Since, Status, Tags, Until, open_service
-from rondel_cli.output import print_csv, print_json, table
+from rondel_cli.output import print_csv, print_json, print_json_with_list, table
 from rondel_client.display import wording
 from rondel_client.display.terminal import say, show
 from rondel_client.models import Call, Cost, CostGroup, Try
@@ -41,17 +41,15 @@ def cost(
     only = RunFilter(flow=flow, status=status, tags=pairs(tag, "--tag"), since=since, until=until)
     prints_calls = json or (not by and (csv or run is not None))
     listed = Listing() if prints_calls else Listing(limit=1, sort="unpriced")
-    bill = queries.cost(run and queries.id_from_prefix(run), by=by, listed=listed, **only)
-    if json:
-        print_json(bill)
-    elif csv:
-        kind, rows = (CostGroup, bill.groups or []) if by else (Call, bill.calls)
-        print_csv(
-            sorted(kind.model_fields, key=lambda name: name != "key"),
-            [row.model_dump(mode="json") for row in rows],
-        )
-    else:
-        _show_bill(bill, by, one_run=run is not None)
+    with queries.reading_cost(run and queries.id_from_prefix(run), by, listed, only) as (bill, calls):
+        if json:
+            print_json_with_list(bill, "calls", calls)
+        elif csv:
+            kind, rows = (CostGroup, bill.groups or []) if by else (Call, calls)
+            columns = sorted(kind.model_fields, key=lambda name: name != "key")
+            print_csv(columns, (row.model_dump(mode="json") for row in rows))
+        else:
+            _show_bill(bill.model_copy(update={"calls": list(calls)}), by, one_run=run is not None)
 
 
 def _show_bill(bill: Cost, by: str | None, one_run: bool) -> None:

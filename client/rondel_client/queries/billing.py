@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -34,7 +34,10 @@ def cost_summary(tx: Transaction, run_id: str, live_workers: set[str]) -> CostSu
     return _add_up(bills.totals(tx, Selection(run_id)), bills.notes(tx, Selection(run_id)), live_workers)
 
 
-def cost(tx: Transaction, selection: Selection, by: str | None, listed: Listing) -> Cost:
+def cost(
+    tx: Transaction, selection: Selection, by: str | None, listed: Listing
+) -> tuple[Cost, Iterator[Call]]:
+    """The bill without its `calls`, and those calls, which are read as they are asked for."""
     if by and not (by in bills.GROUPINGS or (re.fullmatch("tag:.+", by) and by.isprintable())):
         raise InputError(
             f"Costs cannot be added up by `{excerpt(by)}`. Use model, flow, day, run or tag:KEY."
@@ -42,13 +45,14 @@ def cost(tx: Transaction, selection: Selection, by: str | None, listed: Listing)
     live, sums = leases.live_workers(tx), bills.totals(tx, selection, by)
     whole = _add_up(sums, notes := bills.notes(tx, selection, by), live)
     rows = bills.calls(tx, selection, listed.sort, live, listed.after, listed.limit)
-    return Cost(
+    bill = Cost(
         **whole.model_dump(exclude={"calls"}),
         total_calls=whole.calls,
         total_runs=bills.runs_billed(tx, selection),
-        calls=[_call(row, live) for row in rows],
+        calls=[],
         groups=_groups(sums, notes, by, live) if by else None,
     )
+    return bill, (_call(row, live) for row in rows)
 
 
 def price_of(calls: Collection[CallPrice]) -> Decimal | None:

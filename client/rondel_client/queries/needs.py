@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 
 from rondel_client.models import Need, moment
 from rondel_client.queries.lookup import error_of
@@ -25,11 +26,16 @@ def needs_of(tx: Transaction) -> list[Need]:
     """First the runs that are waiting, and then those that ended in the last week."""
     live, going = leases.live_workers(tx), runs.newest(tx, Filter("running"))
     waiting = [need for run in going for need in _of_waiting(tx, run, live)]
+    # Resuming a parent resumes its children too.
+    stranded, parent_of = (
+        {need.run for need in waiting if need.kind == "worker"},
+        {run.id: run.parent_run for run in going},
+    )
+    waiting = [need for need in waiting if not (need.kind == "worker" and parent_of[need.run] in stranded)]
     ended = runs.fallen_short(tx, tx.now - _SECONDS_LISTED)
-    return [
-        *waiting,
-        *(need for run in (*going, *ended) for need in (*_of_ending(tx, run), *_of_tasks(tx, run))),
-    ]
+    # What stopped a run comes first, and its mending may be all that its tasks need.
+    others = (next(chain(_of_ending(tx, run), _of_tasks(tx, run)), None) for run in (*going, *ended))
+    return [*waiting, *filter(None, others)]
 
 
 def _about(run: RunRow) -> partial[Need]:
@@ -55,6 +61,13 @@ def _of_ending(tx: Transaction, run: RunRow) -> Iterator[Need]:
     elif error := error_of(Values(tx, run.id), run.failure):
         kind = "key" if error.code in _OF_A_KEY else "failure"
         yield _about(run)(kind=kind, explanation=excerpt(error.message, 300))
+    elif run.ended and (child := runs.failed_child(tx, run.id)):
+        error = error_of(None if child.deleted else Values(tx, child.id), child.failure)
+        why = excerpt(error.message, 300) if error else ""
+        yield _about(run)(
+            kind="child",
+            explanation=f"It went on without `{child.id}`, a run that it started. That failed: {why}",
+        )
 
 
 def _of_tasks(tx: Transaction, run: RunRow) -> Iterator[Need]:

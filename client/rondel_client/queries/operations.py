@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import base64
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice, takewhile
 from typing import TYPE_CHECKING, Any, Unpack
 
 from rondel_client.models import (
+    Call,
     CaseChanges,
     Comparison,
     Cost,
@@ -279,11 +281,19 @@ class Queries:
         listed: billing.Listing | None = None,
         **only: Unpack[RunFilter],
     ) -> Cost:
+        with self.reading_cost(run_id, by, listed, only) as (bill, calls):
+            return bill.model_copy(update={"calls": list(calls)})
+
+    @contextmanager
+    def reading_cost(
+        self, run_id: str | None, by: str | None, listed: billing.Listing | None, only: RunFilter
+    ) -> Iterator[tuple[Cost, Iterator[Call]]]:
+        """For a bill of any size: its totals, and apart from them its calls, both of the same moment."""
         chosen = store_filter(only)
         ids = {run.id for run in self.runs(status=only["status"])} if chosen.status == "running" else None
         with self._store.read() as tx:
             selection = Selection(run_id and require_run(tx, run_id).id, chosen, ids)
-            return billing.cost(tx, selection, by, listed or billing.Listing())
+            yield billing.cost(tx, selection, by, listed or billing.Listing())
 
     def items(
         self,

@@ -125,6 +125,7 @@ def status_of(
             RunningCommand(**shown, path=address.path)
             for address, shown in claims.outputs(tx, run.id, live_workers)
         ],
+        forks={fork.id: fork.verdict for fork in runs.forks_of(tx, run.id)},
         last_event=events.latest(tx, run.id),
         steers=[
             SteerStatus(text=values.resolve(key), state="sent" if sent else unsent)

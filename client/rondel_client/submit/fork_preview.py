@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Any
 
@@ -18,7 +18,7 @@ from rondel_client.submit.new_run import NewRun
 from rondel_core.address import Address
 from rondel_core.flow.model import Flow, Step
 from rondel_core.flow.parts import Budget
-from rondel_core.flow.queries import walk
+from rondel_core.flow.queries import limits_tokens_or_time, walk
 from rondel_core.messages.skeleton import Node
 from rondel_core.messages.submission import Submission
 from rondel_core.optimizing.paths import is_in
@@ -26,9 +26,10 @@ from rondel_core.text import counted
 from rondel_core.units import from_picodollars
 from rondel_store import Store, Transaction
 from rondel_store.billing import batch_lines
-from rondel_store.runs import exchanges, family, forks, progress, reuse
+from rondel_store.runs import exchanges, family, forks, progress, reuse, runs
 from rondel_store.runs.forks import ResultRow
 from rondel_store.runs.offers import Offer
+from rondel_store.runs.runs import RunRow
 
 _PLACES_LISTED = 20
 _READS_THE_RUN = re.compile(r"\brun(?:\.id\b|\[)|\{\{\s*run\s*[|}]")
@@ -52,6 +53,11 @@ def preview_fork(store: Store, new: NewRun) -> ForkPreview:
         diverged = tally.sequence(new.submission.plan.steps, Address(), diverged=False)
         from_reuse = reuse.count_untaken(tx, original.id) if new.submission.reuse else 0
         in_batches = batch_lines.untaken(tx, original.id, new.reusable) if new.reusable else []
+        forked_before = [
+            f"It has been forked before, as `{each.id}` ({(each.verdict or 'running').replace('_', ' ')}). "
+            "A new fork does not reuse what that one paid for."
+            for each in runs.forks_of(tx, original.id)[-1:]
+        ]
         has_children = bool(family.descendants(tx, original.id))
     # A step whose result is reused does not run, so its code is given no replay.
     replays = [
@@ -78,7 +84,7 @@ def preview_fork(store: Store, new: NewRun) -> ForkPreview:
         items_to_do=tally.items_to_do,
         paid_from=tally.paid_from[:_PLACES_LISTED],
         budget=new.submission.budget,
-        warnings=new.warnings,
+        warnings=[*new.warnings, *_what_stays_as_it_was(original, new), *forked_before],
         explanation="",
     )
     return preview.model_copy(
@@ -88,6 +94,16 @@ def preview_fork(store: Store, new: NewRun) -> ForkPreview:
             )
         }
     )
+
+
+def _what_stays_as_it_was(original: RunRow, new: NewRun) -> Iterator[str]:
+    if new.flow.repo:
+        yield (
+            "It goes on from the files that the original began with, its plan among them. If you have changed the "
+            "repository or reworded a task since, start a new run instead."
+        )
+    if original.stop_reason == "budget" and limits_tokens_or_time(new.flow):
+        yield f"A limit on tokens or time is in the flow. To raise one, edit that, and run `rondel fork {original.id} --flow FILE`."
 
 
 def _explain(

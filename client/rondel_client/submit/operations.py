@@ -113,6 +113,8 @@ class Submit:
     def preview_fork(self, run_id: str, options: ForkOptions) -> ForkPreview:
         with confined_templates(self._remote is not None):
             new = prepare_fork(self._store, self._settings, run_id, options, self.open)
+        if self._remote:
+            self._remote.require_allowed(new.id, new.flow, new.submission)
         require_prices(new.flow, new.submission, self._settings)
         return preview_fork(self._store, new)
 

@@ -57,6 +57,10 @@ class RemoteCallers:
     allow_mcp: Collection[str] = ()
 
     def require_ready(self, run_id: str, flow: Flow, submission: Submission, settings: Settings) -> None:
+        self.require_allowed(run_id, flow, submission)
+        _require_providers(flow, submission, settings)
+
+    def require_allowed(self, run_id: str, flow: Flow, submission: Submission) -> None:
         if submission.host and not self.allow_shell:
             raise InputError(_NO_SHELL, code="SHELL_NOT_ALLOWED")
         for _, message in self._closed_servers(flow):
@@ -64,8 +68,9 @@ class RemoteCallers:
         if missing := missing_function(run_id, flow, submission):
             is_unknown = missing[1].code == "FUNCTION_NOT_FOUND"
             message = f"There is no function `{missing[0]}`. {_NO_CODE}" if is_unknown else missing[1].message
+            if is_unknown and submission.app and (place := submission.app.place_of_flow()):
+                message = f"This server has not loaded {place[0].file.name}, which has the run's code. Start it with --app for that file."
             raise InputError(message, code=missing[1].code)
-        _require_providers(flow, submission, settings)
 
     def refusals(self, checked: CheckedFlow) -> list[Problem]:
         forbidden = [] if self.allow_shell else file_users(checked.flow)

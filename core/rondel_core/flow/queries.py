@@ -146,3 +146,9 @@ def _merged(*layers: ModelOptions) -> ModelOptions:
             if (value := getattr(layer, name)) not in (None, []):
                 chosen[name] = value
     return ModelOptions(**chosen)
+
+
+def limits_tokens_or_time(flow: Flow) -> bool:
+    """Whether a budget in the flow has one of the limits that no option of a run or a fork can raise."""
+    budgets = (flow.budget, *(step.own_budget() for step, _ in walk(flow)))
+    return any(each and (each.tokens or each.time) for each in budgets)

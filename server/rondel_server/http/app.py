@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import socket
-from collections.abc import Awaitable, Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Collection
 from importlib.metadata import version
 from typing import Any
 
-import uvicorn
 from fastapi import Depends, FastAPI
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
 
+from rondel_activities.http_server import GuestServer
 from rondel_client.service import Service
 from rondel_server.http import changes, queries, story
 from rondel_server.http.errors import documented, error_schemas, handle_errors
@@ -72,13 +71,6 @@ def build_app() -> FastAPI:
     return app
 
 
-class _Server(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """Keep uvicorn from handling signals. `rondel serve` does that, to let the calls in flight finish."""
-        yield
-
-
 async def serve_http(
     service: Service,
     troubles: Callable[[], Awaitable[list[str]]],
@@ -89,16 +81,7 @@ async def serve_http(
 ) -> None:
     app = build_app()
     app.state.service, app.state.troubles = service, troubles
-    config = uvicorn.Config(
-        Guard(app, token, host, aliases),
-        log_config=None,
-        access_log=False,
-        lifespan="off",
-        ws="none",
-        server_header=False,
-        timeout_graceful_shutdown=2,
-    )
-    server = _Server(config)
+    server = GuestServer.of(Guard(app, token, host, aliases), timeout_graceful_shutdown=2)
     serving = asyncio.create_task(server.serve([listener]))
     try:
         await asyncio.shield(serving)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
@@ -134,7 +134,7 @@ def calls(
     live_workers: Collection[str],
     after: int,
     most: int | None,
-) -> list[CallRow]:
+) -> Iterator[CallRow]:
     clause, values = selection.clause(tx)
     if sort == "irregular":
         clause += (
@@ -145,4 +145,4 @@ def calls(
     elif sort == "unpriced":
         clause += " AND usd IS NULL AND input_tokens IS NOT NULL"
     sql = f"SELECT {_CALL_COLUMNS} {clause} AND calls.id > ? ORDER BY calls.id LIMIT ?"
-    return tx.rows(CallRow, sql, *values, after, 2**62 if most is None else most)
+    return tx.each(CallRow, sql, *values, after, 2**62 if most is None else most)

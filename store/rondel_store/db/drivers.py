@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, Protocol
 
 from rondel_core.errors import InputError
@@ -24,8 +25,6 @@ class Driver(Protocol):
     bytewise: str
     """SQL to put after a text column to sort it by bytes, so that texts with one prefix form one range."""
     row_lock: str
-    announcing: str
-    """SQL to append to the INSERT of an event, which notifies listeners if the database can."""
     each_text: str
     """A subquery that selects the members of a JSON list, which is passed as one parameter.
 
@@ -50,6 +49,12 @@ class Driver(Protocol):
 
         The caller hands the connection back with `release`, and closes it first if its state is in doubt.
         """
+
+    def commit(self, connection: Any, announcements: Collection[str]) -> None:
+        """Commit, and tell listeners of the announcements if the database can."""
+
+    def stream(self, connection: Any, sql: str, values: Sequence[Any]) -> Iterator[Sequence[Any]]:
+        """A query's rows, fetched a few at a time."""
 
     def release(self, connection: Any) -> None: ...
     def close(self) -> None:

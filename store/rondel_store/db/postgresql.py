@@ -6,13 +6,15 @@ import logging
 import re
 import threading
 import weakref
+from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, Final
 from urllib.parse import unquote
 
 import psycopg
 from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.sql import SQL, Literal
 from psycopg_pool import ConnectionPool, PoolTimeout
 
 from rondel_core.errors import InputError
@@ -25,12 +27,13 @@ _WRONG_SETTING = re.compile(
 )
 
 
-CHANNEL = "rondel"
+CHANNEL: Final = "rondel"
 """PostgreSQL announces each event here, as its type and its run's id."""
 
 
 _MOST_CONNECTIONS = 100
 _POOL_SECONDS = 0.5
+_ROWS_AT_A_TIME = 2000
 _Connection = psycopg.Connection[Any]
 # The pool's warnings would repeat the error that each transaction raises.
 logging.getLogger("psycopg.pool").setLevel(logging.ERROR)
@@ -42,7 +45,6 @@ class PostgreSQL:
     clustered = ""
     bytewise = 'COLLATE "C"'
     row_lock = "FOR UPDATE"
-    announcing = f"RETURNING pg_notify('{CHANNEL}', type || ' ' || run_id)"
     each_text = "SELECT json_array_elements_text(CAST(? AS json))"
     rounded_down = "FLOOR({})"
     _SCHEMA_LOCK = int.from_bytes(b"rondel")
@@ -129,6 +131,16 @@ class PostgreSQL:
                 if not was_dead:
                     raise
 
+    def commit(self, connection: _Connection, announcements: Collection[str]) -> None:
+        """Commit, and only then notify, in the same round trip.
+
+        A transaction that notifies holds a lock on the whole server until its commit is on disk, so all such
+        commits would take turns. One that does nothing else has nothing to sync. A listener copes with a
+        notification that is lost between the two.
+        """
+        notices = (SQL("NOTIFY {}, {}").format(SQL(CHANNEL), Literal(each)) for each in announcements)
+        connection.execute(SQL("; ").join([SQL("COMMIT"), *notices]))
+
     def release(self, connection: _Connection) -> None:
         try:
             self._open_pool().putconn(connection)
@@ -166,6 +178,11 @@ class PostgreSQL:
 
     def translate(self, sql: str) -> str:
         return _with_percent_marks(sql)
+
+    def stream(self, connection: Any, sql: str, values: Sequence[Any]) -> Iterator[Sequence[Any]]:
+        with connection.cursor(name="rows") as cursor:
+            cursor.itersize = _ROWS_AT_A_TIME
+            yield from cursor.execute(self.translate(sql), values)
 
     def now(self, connection: Any) -> float:
         return float(connection.execute("SELECT extract(epoch FROM clock_timestamp())").fetchone()[0])

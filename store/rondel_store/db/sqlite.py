@@ -6,6 +6,7 @@ import os
 import shutil
 import sqlite3
 import time
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,6 @@ class SQLite:
     clustered = "WITHOUT ROWID"
     bytewise = ""
     row_lock = ""  # Rows need no lock, since a writer locks the whole file.
-    announcing = ""
     each_text = "SELECT value FROM json_each(?)"
     rounded_down = "CAST({} AS INTEGER)"
     errors: tuple[type[Exception], ...] = (sqlite3.Error,)
@@ -97,6 +97,9 @@ class SQLite:
         connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
         return connection
 
+    def commit(self, connection: sqlite3.Connection, announcements: Collection[str]) -> None:
+        connection.commit()
+
     def release(self, connection: sqlite3.Connection) -> None:
         with suppress(sqlite3.ProgrammingError):  # The connection is closed, so it is not kept.
             connection.rollback()
@@ -115,6 +118,9 @@ class SQLite:
 
     def translate(self, sql: str) -> str:
         return sql
+
+    def stream(self, connection: Any, sql: str, values: Sequence[Any]) -> Iterator[Sequence[Any]]:
+        yield from connection.execute(sql, values)
 
     def now(self, connection: Any) -> float:
         return time.time()

@@ -91,7 +91,7 @@ class Store:
                 _ = tx.connection  # Begin at once, so that `tx.now` is read with SQLite's write lock held.
             yield tx
             if tx.begun:
-                tx.begun.commit()
+                self.driver.commit(tx.begun, tx.announcements)
         except BaseException as error:
             if tx.begun:
                 tx.begun.close()  # Closing rolls back, whatever state the connection is in.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import fields
 from functools import cache
 from typing import Any, TypeVar, cast
@@ -25,6 +25,8 @@ class Transaction:
         self.begun: Any = None
         """The connection, once a statement has needed one. A read that the cache answers needs none."""
         self._cursor: Any = None
+        self.announcements: dict[str, None] = {}
+        """What to tell listeners once this has committed, in order and with no repeats."""
 
     @property
     def connection(self) -> Any:
@@ -56,6 +58,13 @@ class Transaction:
                 if row[name] is not None:
                     row[name] = read(row[name])
         return [kind(**row) for row in rows]
+
+    def each(self, kind: type[Row], sql: str, *values: Any) -> Iterator[Row]:
+        """As `rows`, but only a few are in memory at a time. The columns must be in the order of the fields."""
+        names, readers = [each.name for each in fields(cast(type, kind))], _readers(cast(type, kind))
+        for found in self.driver.stream(self.connection, sql, values):
+            row = dict(zip(names, found, strict=True))
+            yield kind(**row | {name: read(row[name]) for name, read in readers if row[name] is not None})
 
     def row(self, kind: type[Row], sql: str, *values: Any) -> Row | None:
         return next(iter(self.rows(kind, sql, *values)), None)

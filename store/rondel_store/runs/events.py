@@ -39,10 +39,10 @@ def add(
     """
     tx.run(
         "INSERT INTO events (run_id, seq, at, type, step, path, data) VALUES "
-        "(?, (SELECT COALESCE(MAX(seq), 0) + 1 FROM events WHERE run_id = ?), ?, ?, ?, ?, ?) "
-        + tx.driver.announcing,
+        "(?, (SELECT COALESCE(MAX(seq), 0) + 1 FROM events WHERE run_id = ?), ?, ?, ?, ?, ?)",
         *(run_id, run_id, tx.now, type, step, path, compact_json(data)),
     )
+    tx.announcements[f"{type} {run_id}"] = None
 
 
 def of_call(address: Address) -> dict[str, str]:

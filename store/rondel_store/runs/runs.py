@@ -181,20 +181,26 @@ def running_on(tx: Transaction, queue: str) -> list[RunRow]:
 
 
 def forks_of(tx: Transaction, run_id: str) -> list[RunRow]:
-    return tx.rows(RunRow, "SELECT * FROM runs WHERE forked_from = ?", run_id)
+    return tx.rows(RunRow, "SELECT * FROM runs WHERE forked_from = ? ORDER BY created_at", run_id)
 
 
 def fallen_short(tx: Transaction, since: float) -> list[RunRow]:
     """The runs that failed or did not pass, and that nobody has forked, deleted or dismissed. Newest first.
 
-    A run that another run started is left out, since its parent has taken in how it ended.
+    A run that another run started is not listed. If it failed, its parent is, however that ended.
     """
+    recent = "verdict IN ('not_passed', 'failed') AND ended_at >= ?"
     sql = (
-        "SELECT * FROM runs WHERE verdict IN ('not_passed', 'failed') AND ended_at >= ? AND deleted = 0 "
-        "AND dismissed = 0 AND parent_run IS NULL "
+        f"SELECT * FROM runs WHERE id IN (SELECT COALESCE(parent_run, id) FROM runs WHERE {recent} "
+        "AND (parent_run IS NULL OR verdict = 'failed')) "
+        "AND verdict <> 'cancelled' AND deleted = 0 AND dismissed = 0 AND parent_run IS NULL "
         "AND NOT EXISTS (SELECT 1 FROM runs AS fork WHERE fork.forked_from = runs.id) ORDER BY ended_at DESC"
     )
     return tx.rows(RunRow, sql, since)
+
+
+def failed_child(tx: Transaction, run_id: str) -> RunRow | None:
+    return tx.row(RunRow, "SELECT * FROM runs WHERE parent_run = ? AND verdict = 'failed' LIMIT 1", run_id)
 
 
 def dismiss(tx: Transaction, run_id: str) -> None:

@@ -8,7 +8,7 @@ import { badge, counted, prose, when } from "./words.js";
 
 const MOST_NEEDS = 10;
 const MOST_TASKS = 3;
-const STATES = { approval: "approval", worker: "worker", budget: "budget", key: "key", failure: "failed", stuck: "stuck" };
+const STATES = { approval: "approval", worker: "worker", budget: "budget", key: "key", failure: "failed", child: "child", stuck: "stuck" };
 
 export function Needs({ ticks, refresh }) {
   const { data: needs, error } = useLoaded("needs", ticks, () => get("v1/needs"));
@@ -31,6 +31,7 @@ function Need({ need, refresh }) {
     worker: resume,
     key: resume,
     failure: resume,
+    child: link("Run it again", { do: "fork" }),
     budget: link("Raise the budget", { do: "fork" }),
     stuck: need.has_ended ? link("Try again", { do: "fork", redo: "failed" }) : link("See why", { failed: true }),
   }[need.kind];

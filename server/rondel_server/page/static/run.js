@@ -15,13 +15,14 @@ import { useSpeech } from "./speech.js";
 import { Timeline } from "./timeline.js";
 import { code, shown } from "./values.js";
 import { Waits, openBatches } from "./waits.js";
-import { badgesOf, capital, counted, dollars, excerpt, number, prose, span, spend, tags, when } from "./words.js";
+import { badge, badgesOf, capital, counted, dollars, excerpt, number, prose, span, spend, tags, when } from "./words.js";
 
 // The run's own sentences name a command, where the page has a button.
 const WAITS = { approval: "It waits for your answer.", unpause: "It is paused." };
 const TABS = { overview: Overview, timeline: Timeline, items: Items, compare: Compare, ledger: Ledger, flow: Flow };
 const OF_BATCHES = ["items", "compare"];
 const MOST_WARNINGS = 3;
+const MOST_FORKS = 3;
 
 export function Run({ id, rest: [wanted, index], values }) {
   const path = runPath(id);
@@ -63,13 +64,17 @@ const heading = (run) =>
     { class: "title" },
     h("h1", {}, run.flow, " ", badgesOf(run)),
     h("p", { class: "muted" }, h("code", {}, run.id), " · ", when(run.created_at), related("forked from", run.forked_from), related("started by", run.parent), tags(run)),
+    few(Object.entries(run.forks).toReversed(), MOST_FORKS, "forks", (some) =>
+      some.map(([id, verdict]) => h("p", { class: "muted forks" }, "Forked as ", h("a", { href: runLink(id) }, id), " ", badge(verdict === "done" ? "finished" : (verdict ?? "running"))))),
   );
 
 function facts(run) {
   const { cost } = run;
   const unsure = cost.unconfirmed_calls > 0;
+  const { usd, calls, tokens, time } = run.budget ?? {};
+  const limits = [usd && dollars(usd), calls && counted(calls, "call"), tokens && counted(tokens, "token"), time && span(time)].filter(Boolean);
   const notes = [
-    run.budget?.usd && `of a budget of ${dollars(run.budget.usd)}`,
+    limits.length > 0 && `of a budget of ${limits.join(" and ")}`,
     unsure && cost.unconfirmed_usd && `and up to ${dollars(cost.unconfirmed_usd)} unconfirmed`,
     Number(cost.reused_usd) > 0 && `${dollars(cost.reused_usd)} not paid again`,
     Number(cost.saved_usd) > 0 && `discounts saved ${dollars(cost.saved_usd)}`,

@@ -13,6 +13,7 @@ const STATES = {
   unconfirmed: ["Unconfirmed", "warn"], not_started: ["Not started", "plain"], partly: ["Not all passed", "warn"],
   interrupted: ["Interrupted", "warn"], kept: ["Kept", "good"], discarded: ["Not kept", "plain"],
   key: ["Stopped by a key", "bad"], stuck: ["Stuck", "warn"], done: ["Done", "good"], not_passed: ["Did not pass", "warn"],
+  child: ["A part failed", "bad"], warned: ["With warnings", "warn"],
   improved: ["Improved", "good"], not_shown: ["No gain shown", "plain"], suspect: ["Suspect", "bad"],
 };
 
@@ -28,8 +29,12 @@ export function stateOf({ verdict, stop_reason, waiting_for }) {
   return waiting_for ?? stop_reason ?? "running";
 }
 
-/** A run can pass with no gain shown, so an `optimize` has a badge of its own beside the run's. */
-export const badgesOf = (run) => [badge(stateOf(run)), [...new Set(run.loops.map((loop) => run.ended_at && loop.gain))].filter(Boolean).map((gain) => [" ", badge(gain)])];
+/** A run can end well with no gain shown, or with a warning, so those have badges beside its own. */
+export function badgesOf(run) {
+  const isSuccess = ["passed", "done"].includes(run.verdict);
+  const others = run.ended_at ? [...run.loops.map((loop) => loop.gain), isSuccess && run.warnings.length > 0 && "warned"] : [];
+  return [badge(stateOf(run)), [...new Set(others)].filter(Boolean).map((state) => [" ", badge(state)])];
+}
 
 /** The items that have ended, or the iterations that have begun. */
 export const progressOf = (loop) => (loop.items ? loop.items.passed + loop.items.failed : loop.iterations);
