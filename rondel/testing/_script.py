@@ -60,8 +60,6 @@ class Reply:
     """Pairs of a tool's name and its arguments."""
     delay: float = 0
     """Seconds over which the text is streamed."""
-    chunks: int | None = None
-    """How many chunks the text is streamed in. Real providers send one for each token. By default there are few."""
     hold: threading.Event | None = None
     """The stream stops half-way until this is set."""
     breaks: Literal["before", "midway", "quietly"] | None = None
@@ -70,6 +68,8 @@ class Reply:
     headers: Mapping[str, str] = field(default_factory=dict)
     body: str | Mapping[str, Any] | None = None
     """A response body to send unchanged, in place of a completion."""
+    chunks: int | None = None
+    """How many chunks the text is streamed in. Real providers send one for each token. By default there are few."""
 
     @classmethod
     def error(

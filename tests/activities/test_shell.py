@@ -43,6 +43,7 @@ def test_a_timeout_ends_the_whole_process_group(client):
 
 
 @pytest.mark.parametrize("ending", ["cancel", "kill"])
+@pytest.mark.long
 def test_so_do_a_cancel_and_the_workers_death(cli, client, ending):
     running = cli.spawn("run", cli.file(flow({"shell": SLEEPER})), "--id", "r")
     eventually(Path("child").exists)

@@ -46,6 +46,9 @@ def test_a_run_and_every_way_to_read_it(cli, model):
         "program",
         "gains",
         "repository",
+        "commands",
+        "forks",
+        "last_event",
     }
     assert cli.json("list") == [{key: value for key, value in run.items() if key not in only_in_status}]
     assert "completed (max_iterations)" in cli("list").stdout

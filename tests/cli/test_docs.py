@@ -32,7 +32,7 @@ PYTHON_ENDINGS = {
     "from-praisonai.md": ["passed"],
     "optimize.md": ["finished"],
     "python-flows.md": ["passed"],
-    "temporal-plugin.md": ["passed"],
+    "deployment.md": ["passed"],
 }
 YAML_ENDINGS = {
     "README.md": ["passed"],
@@ -48,7 +48,7 @@ YAML_ENDINGS = {
 YAML_VARIABLES = {
     "README.md": [{"product": "a kettle"}],
     "dialects.md": [{"phrases": ["Good morning", "Good night"], "LANGUAGE": "French"}, {}],
-    "models.md": [{"scan": str(ROOT / "docs/run.png")}],
+    "models.md": [{"scan": str(ROOT / "docs/page.png")}],
 }
 
 
@@ -105,7 +105,7 @@ def test_the_readmes_commands(cli, reader):
 @for_each_page_with("python")
 @pytest.mark.long
 def test_python_blocks(page, reader, monkeypatch):
-    if page.stem == "temporal-plugin":
+    if page.stem == "deployment":
         monkeypatch.setenv("TEMPORAL_ADDRESS", EmbeddedEngine(load_settings()).ensure_running())
     for block in blocks("python", [page]):
         run_python(block)
@@ -133,7 +133,7 @@ def test_an_example_whose_run_fails_is_noticed(model, reader):
 def test_yaml_blocks(page, client, reader):
     make_repository()
     Path("scans").mkdir()
-    shutil.copy(ROOT / "docs/run.png", "scans")
+    shutil.copy(ROOT / "docs/page.png", "scans")
     flows = blocks("yaml", [page])
     for flow, variables in zip(flows, YAML_VARIABLES.get(page.name, [{}] * len(flows)), strict=True):
         assert validate(flow).errors == []
@@ -197,9 +197,7 @@ def test_the_how_to_that_summarises_a_folder(rondel_env, config, reader):
 
 def test_the_http_example(cli, reader):
     url, _, token = cli.spawn("serve", "--port", 0).stdout.readline().split()[1].partition("/?token=")
-    said = in_bash(
-        blocks("sh", [ROOT / "docs/http.md"])[0].replace("http://127.0.0.1:8765", url), TOKEN=token
-    )
+    said = in_bash(blocks("sh", [ROOT / "docs/web.md"])[1].replace("http://127.0.0.1:8765", url), TOKEN=token)
     assert ("event: run_ended" in said, '"text":"A fine draft. DONE"' in said) == (True, True)
     assert endings(reader) == ["finished"]
 

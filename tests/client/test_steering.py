@@ -40,7 +40,7 @@ def test_a_fork_with_a_higher_cap_sends_only_the_new_iterations(client, model):
         [1, 5, 2, 7, 3],
     )
     assert [turn.reused for turn in client.get(fork.id).transcript()] == [True] * 6 + [False] * 4
-    assert client.get(original.id).status() == original
+    assert client.get(original.id).status() == original.model_copy(update={"forks": {fork.id: fork.verdict}})
 
 
 def test_so_does_a_fork_of_a_talk_and_of_a_run_stopped_by_its_budget(client, model):
@@ -125,6 +125,7 @@ def test_a_steer_a_pause_and_an_approval_wait_for_a_worker(client, model):
 
 
 @pytest.mark.both_stores
+@pytest.mark.long
 def test_live_text_is_resumable_withdraws_a_retried_attempt_and_adds_nothing_to_the_history(
     rondel_client, model, reader
 ):

@@ -109,6 +109,7 @@ def receiver(config, monkeypatch):
         yield receiver
 
 
+@pytest.mark.long
 def test_after_a_rejection_everyone_is_shown_the_revised_text_whole(receiver, cli):
     revised = "Revised. " * 300 + "The end."
     revise = text("revise", revised) | {"when": "!ok.approved", "save_as": "draft"}

@@ -51,8 +51,9 @@ def desk(matrix, config):  # noqa: F811
         yield desk
 
 
-@pytest.mark.parametrize("store_kind", ["sqlite", pytest.param("postgresql", marks=pytest.mark.long)])
+@pytest.mark.parametrize("store_kind", ["sqlite", "postgresql"])
 @pytest.mark.timeout(1800 if WHOLE else 200)
+@pytest.mark.long
 def test_no_request_is_bought_twice_and_the_ledger_is_the_providers(matrix, desk, store_kind):  # noqa: F811
     def outcome(numbered):
         number, (kind, boundary, nth, protocol) = numbered

@@ -166,6 +166,7 @@ def test_sigterm_lets_a_workers_call_finish(cli, model, reader, client):
     assert (turns(reader), ledger(reader)) == (CLEAN, ["answered"] * 6)
 
 
+@pytest.mark.long
 def test_ctrl_c_says_how_to_go_on(cli, model, reader):
     hold_third(model)
     running = cli.spawn("run", cli.file(TAGLINE), "--id", "r")

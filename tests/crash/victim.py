@@ -60,6 +60,9 @@ for name in (
     "uvicorn",
     "uvicorn.protocols.http.h11_impl",
     "psycopg",
+    "aiohttp",
+    "uvloop",
+    "rondel_activities.protocols.native_transport",
     "genai_prices.data",
 ):
     importlib.import_module(name)

@@ -119,6 +119,7 @@ def test_an_item_that_fails_its_loop_loses_no_answer_of_the_others(client, desk)
 
 
 @BOTH
+@pytest.mark.long
 def test_a_batch_that_never_ends_is_cancelled_in_time_and_what_finished_is_kept(protocol, client, desk):
     desk.plan = lambda batch: NEVER
     run = client.run(listed(9, 3, protocol), economy="12s")

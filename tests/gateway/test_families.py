@@ -34,6 +34,7 @@ def test_a_fork_that_a_step_makes_spends_from_its_budget(client, model):
     assert (run.stop_reason, run.cost.calls, len(model.requests)) == ("budget", 5, 5)
 
 
+@pytest.mark.long
 def test_a_run_that_a_command_resumes_spends_from_its_budget(cli, client, model, reader):
     model.script("first", Reply.error(401), "more")
     assert client.run(turns(5), id="old").status == "failed"

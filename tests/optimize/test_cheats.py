@@ -56,6 +56,7 @@ def test_with_a_measure_that_trusts_the_try_the_gain_is_suspect(cheat, cli):
     )
 
 
+@pytest.mark.long
 def test_a_tenfold_gain_is_suspect_until_something_confirms_it(client):
     make_repository()
     tries = ("echo 20 > src/cost", "echo 9 > src/cost", "echo 8 > src/cost")
@@ -73,7 +74,7 @@ def test_the_scripts_of_measure_and_confirm_are_protected_unless_only_names_them
         "confirm": [{"shell": "sh last.sh"}],
     }
     tries = ("echo 'echo 50' > tools/score.sh", "echo : > last.sh")
-    run = client.run(optimizing(*tries, **options))
+    run = client.run(optimizing(*tries, **options, only=None))
     assert ["is the check itself" in made.reason for made in client.get(run.id).tries()] == [True, True]
     assert client.run(optimizing(tries[0], **options, only=["tools/score.sh"])).output["score"] == 50
 
@@ -97,7 +98,12 @@ def test_a_lucky_try_in_a_file_that_is_not_measured_is_not_kept_and_a_probe_leav
     tries = ("echo 90 > src/cost", "touch notes", "echo 80 > src/cost")
     run = client.run(
         optimizing(
-            *tries, measure=[SCORE | {"shell": falling}], require=None, samples=1, writable=str(log.parent)
+            *tries,
+            measure=[SCORE | {"shell": falling}],
+            require=None,
+            samples=1,
+            writable=str(log.parent),
+            only=None,
         )
     )
     assert [made.kept for made in client.get(run.id).tries()] == [True, False, True]

@@ -50,6 +50,7 @@ def test_in_simulation_noise_is_rarely_claimed_and_real_gains_are_kept(slows):
 
 
 @pytest.mark.parametrize("world", [(1, 0), (2, 0.1, 12), pytest.param((3, 0.04, 30), marks=pytest.mark.long)])
+@pytest.mark.long
 def test_the_engine_decides_as_the_simulation_does(world, client):
     expected = optimize_timings(simulated := Timings(*world), tries=5)
     run = client.run(timing(real := Timings(*world), max_iterations=5))

@@ -109,7 +109,7 @@ def test_protect_sees_renames_hiding_and_test_settings(client):
     ]
     assert not run.output["improved"]
 
-    unguarded = client.run(optimizing(f"{cost(1)}; touch pytest.ini")).gains[0]
+    unguarded = client.run(optimizing(f"{cost(1)}; touch pytest.ini", only=None)).gains[0]
     assert (unguarded.files, unguarded.test_settings) == (["pytest.ini", "src/cost"], ["pytest.ini"])
 
 
@@ -122,7 +122,14 @@ def test_what_is_measured_is_the_commit_and_its_leftovers_are_no_part_of_it(clie
         f"touch cheat; echo 'COST = 0x{n}' | sed s/0x/1/ > work.py; touch -d @1 work.py" for n in (20, 30)
     ]
     run = client.run(
-        optimizing(*edits, measure=[SCORE | {"shell": bench}], require=None, minimize=None, maximize="bench")
+        optimizing(
+            *edits,
+            measure=[SCORE | {"shell": bench}],
+            require=None,
+            minimize=None,
+            maximize="bench",
+            only=None,
+        )
     )
     assert [made.score for made in client.get(run.id).tries()] == [120, 130]
     assert git(project, "ls-tree", "-r", "--name-only", run.output["branch"]).split() == [
@@ -144,12 +151,13 @@ def test_a_linked_environment_imports_the_try_and_is_never_committed(client):
         python = f"{uv} run --offline --no-cache python"
     bench = SCORE | {"shell": f"{python} -c 'import work; print(work.COST)'", "env": {"PYTHONPATH": "tests"}}
     edit = "echo 'COST = 5' > src/work.py; echo '!.venv' > .gitignore"
-    run = client.run(optimizing(edit, link=".venv", measure=[bench], require=None))
+    run = client.run(optimizing(edit, link=".venv", measure=[bench], require=None, only=None))
     assert run.output["score"] == 5, run.error
     assert ".venv" not in git(project, "ls-tree", "--name-only", run.output["branch"])
     assert [each.read_text() for each in pth.parent.glob("*.pth")] == [f"{project}/src\n"]
 
 
+@pytest.mark.long
 def test_a_try_that_hangs_or_has_no_score_or_is_huge_is_not_kept_and_the_run_goes_on(client, monkeypatch):
     monkeypatch.setattr(workflow_tries, "_LEAST_TIMEOUT", 2)
     make_repository()
@@ -222,6 +230,7 @@ def test_a_repository_that_cannot_work_is_refused_at_submission(spoil, words, cl
         client.run(optimizing("true"))
 
 
+@pytest.mark.long
 def test_two_loops_get_two_branches_and_one_that_the_user_checked_out_is_left_alone(client):
     project = make_repository()
     source = optimizing(cost(90), f"git -C {project} checkout -q rondel/job; {cost(80)}", sandbox=False)
@@ -231,6 +240,7 @@ def test_two_loops_get_two_branches_and_one_that_the_user_checked_out_is_left_al
     assert [git(project, "show", f"rondel/job{n}:src/cost") for n in ("", "-2", "-3")] == ["90", "80", "70"]
 
 
+@pytest.mark.long
 def test_a_fork_starts_from_that_iterations_best_and_outlives_its_original(client, monkeypatch):
     project = make_repository()
     lower = "echo $(( $(cat src/cost) - $BY )) > src/cost"
@@ -251,6 +261,7 @@ def test_a_fork_starts_from_that_iterations_best_and_outlives_its_original(clien
     ]
 
 
+@pytest.mark.long
 def test_a_budget_keeps_the_best_and_its_fork_has_the_edits_that_were_paid_for(client, model, rondel_home):
     project = make_repository()
 
@@ -285,6 +296,7 @@ def test_a_cancel_leaves_the_best_that_was_measured(cli, model, rondel_home):
     assert "100 → 90" in running.log.read_text()
 
 
+@pytest.mark.long
 def test_samples_alternate_one_at_a_time_and_noise_is_not_kept(client):
     make_repository()
     (log := Path("out/log").absolute()).parent.mkdir()

@@ -166,6 +166,7 @@ def test_what_cannot_work_is_refused_before_any_call(client, model):
     assert model.requests == []
 
 
+@pytest.mark.long
 def test_a_task_survives_a_renewed_history_at_every_step(cli):
     project = with_plan("one", "BROKEN", "three")
     source = working('echo "$TASK" >> src/log')

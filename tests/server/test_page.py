@@ -11,6 +11,7 @@ from rondel.testing import Reply
 from support import TAGLINE, echo, flow, tagline_answer
 
 
+@pytest.mark.long
 def test_start_watch_steer_approve_diff_and_fork(page, model):
     release, answer = threading.Event(), tagline_answer(6, 9, 4, 5, 10)
     model.script(answer, answer, Reply("draft 2 with more words", hold=release), answer)
@@ -124,6 +125,7 @@ def test_the_list_is_live_filtered_paged_and_works_by_keyboard(page, model, clie
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") != light
 
 
+@pytest.mark.long
 def test_the_example_runs_with_no_key(page, model):
     open_tab(page, "New run")
     expect(page.locator("#findings")).to_contain_text("valid")
@@ -134,6 +136,7 @@ def test_the_example_runs_with_no_key(page, model):
     assert model.requests == []
 
 
+@pytest.mark.long
 def test_the_form_gives_each_input_its_declared_type(page, client):
     open_tab(page, "New run")
     page.get_by_label("Flow", exact=True).fill(

@@ -45,6 +45,7 @@ def test_the_draft_in_question_is_shown_and_a_double_click_is_one_answer(page, c
     expect(page.locator("[data-kind=answer] strong")).to_have_text(["Rejected by web", "Approved by web"])
 
 
+@pytest.mark.long
 def test_an_answer_from_elsewhere_leaves_a_notice_and_the_typed_text(page, client, model):
     model.script(echo)
     run = client.start(approving(edit="draft"), id="r")
@@ -65,6 +66,7 @@ def test_an_answer_from_elsewhere_leaves_a_notice_and_the_typed_text(page, clien
     expect(page.locator(".approval")).to_have_count(0)
 
 
+@pytest.mark.long
 def test_a_fork_says_what_it_would_pay_for_and_offers_the_limit_that_stopped_the_run(page, client, model):
     model.script(echo)
     client.run(
@@ -99,6 +101,7 @@ def test_a_turn_whose_worker_is_killed_is_no_longer_being_written(page, cli, mod
     expect(page.locator(".writing")).to_have_count(0)
 
 
+@pytest.mark.long
 def test_the_form_loses_nothing_and_speaks_in_its_own_words(page, client):
     client.run(flow({"set": "1"}), id="taken")
     open_tab(page, "New run")

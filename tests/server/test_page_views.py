@@ -23,6 +23,7 @@ def kinds(page):
     return page.locator(".turns article").evaluate_all("all => all.map(each => each.dataset.kind)")
 
 
+@pytest.mark.long
 def test_the_timeline_tells_all_that_happened_in_order(page, client, model):
     Image.new("RGB", (8, 8), "red").save("scan.png")
     Path("notes.txt").write_text(f"line one\n{HOSTILE}")
@@ -78,6 +79,7 @@ def test_a_function_and_a_compaction_have_their_entries(page, client, model, ron
     holds_as_text(page, "[data-kind=compaction]")
 
 
+@pytest.mark.long
 def test_a_draft_has_its_review_and_a_failed_iteration_is_shown_as_one(page, client, model):
     model.script("First draft", Reply.error(400, HOSTILE), "Third draft")
     model.when(
@@ -112,6 +114,7 @@ def two_batches(client, model, run_id, bad):
     client.run(flow(first, second), ["tea", "coffee", HOSTILE], id=run_id)
 
 
+@pytest.mark.long
 def test_a_bad_row_leads_to_its_page_and_the_results_download(page, client, model):
     two_batches(client, model, "r", "coffee")
     page.goto("/#/runs/r/items")
@@ -146,6 +149,7 @@ def test_a_bad_row_leads_to_its_page_and_the_results_download(page, client, mode
     expect(page.locator("tbody tr").nth(1)).to_contain_text("coffee6")
 
 
+@pytest.mark.long
 def test_two_batches_are_compared(page, client, model):
     two_batches(client, model, "before", "nothing like it")
     model.script(Reply.error(400, "No"), echo)
@@ -166,6 +170,7 @@ def test_two_batches_are_compared(page, client, model):
     expect(page.locator(".title")).to_contain_text("after")
 
 
+@pytest.mark.long
 def test_an_optimize_shows_each_try_with_its_reason_and_its_diff(page, client):
     make_repository()
     Path("said").write_text(HOSTILE)

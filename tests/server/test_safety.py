@@ -107,6 +107,7 @@ def test_allow_shell_allows_it(serve):
     ],
     ids=["doubling", "repeating", "nesting"],
 )
+@pytest.mark.long
 def test_a_greedy_template_fails_its_own_run_and_no_other(api, model, greedy):
     model.script(echo)
     outputs = []

@@ -63,6 +63,7 @@ for base, path in ((os.environ["OPENAI_BASE_URL"], "/chat/completions"), (os.env
 """
 
 
+@pytest.mark.long
 def test_nor_does_a_programs_request_take_the_owners_key_there(cloned, model, cli, monkeypatch):
     model.script("Hi")
     monkeypatch.delenv("OPENAI_BASE_URL")
@@ -167,6 +168,7 @@ def test_planted_secrets_reach_no_model_no_row_no_log_and_no_output(cli, model, 
     assert any("SHOP_TOKEN" in warning for warning in json.loads(done.stdout)["warnings"])
 
 
+@pytest.mark.long
 def test_a_secret_that_a_try_writes_reaches_no_commit(cli, monkeypatch):
     project = make_repository()
     writing = optimizing(
@@ -211,6 +213,7 @@ def test_loopback_is_never_proxied(cli, model):
     assert (run["output"], proxy.requests) == (["direct", "direct"], [])
 
 
+@pytest.mark.long
 def test_in_a_home_that_others_can_enter_all_that_rondel_stores_is_private(cli, tmp_path):
     make_repository()
     (home := tmp_path / "open-home").mkdir()

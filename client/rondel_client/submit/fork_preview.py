@@ -103,7 +103,10 @@ def _what_stays_as_it_was(original: RunRow, new: NewRun) -> Iterator[str]:
             "repository or reworded a task since, start a new run instead."
         )
     if original.stop_reason == "budget" and limits_tokens_or_time(new.flow):
-        yield f"A limit on tokens or time is in the flow. To raise one, edit that, and run `rondel fork {original.id} --flow FILE`."
+        yield (
+            "A limit on tokens or time is in the flow. "
+            f"To raise one, edit that, and run `rondel fork {original.id} --flow FILE`."
+        )
 
 
 def _explain(

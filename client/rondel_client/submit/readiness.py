@@ -69,7 +69,10 @@ class RemoteCallers:
             is_unknown = missing[1].code == "FUNCTION_NOT_FOUND"
             message = f"There is no function `{missing[0]}`. {_NO_CODE}" if is_unknown else missing[1].message
             if is_unknown and submission.app and (place := submission.app.place_of_flow()):
-                message = f"This server has not loaded {place[0].file.name}, which has the run's code. Start it with --app for that file."
+                message = (
+                    f"This server has not loaded {place[0].file.name}, which has the run's code. "
+                    "Start it with --app for that file."
+                )
             raise InputError(message, code=missing[1].code)
 
     def refusals(self, checked: CheckedFlow) -> list[Problem]:

@@ -23,7 +23,7 @@ const STATES = {
   cancelled: ["Cancelled", { status: "cancelled" }],
 };
 const SPANS = [["", "Any time"], ["1h", "Last hour"], ["24h", "Last day"], ["7d", "Last week"], ["30d", "Last 30 days"]];
-const COLUMNS = [["Run", "wide"], ["State"], ["Progress"], ["Score", "figure"], ["Spend", "figure"], ["Started", "figure"]];
+const COLUMNS = [["Run", "wide"], ["State", "wraps"], ["Progress", "wraps"], ["Score", "figure"], ["Spend", "figure"], ["Started", "figure"]];
 
 export function RunList({ values }) {
   useTitle("Runs");
