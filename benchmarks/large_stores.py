@@ -78,9 +78,9 @@ def finished_search(rig: Rig, client: Client, run_id: str, tries: int, cases: in
         "propose": [{"prompt": "Another"}],
         "measure": [
             {"when": f"draft != 'old' && case < {cases}", "prompt": "{{ case }}"},
-            {"id": "score", "set": f"draft == 'old' ? case % 2 : case < {cases} ? 0.6 : 1"},
+            {"id": "right", "set": f"draft == 'old' ? case % 2 : case < {cases} ? 0.6 : 1"},
         ],
-        "maximize": "score",
+        "maximize": "right",
         "max_iterations": 1,
         "min_gain": 5,
     }

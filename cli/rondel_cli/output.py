@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import json
 import os
 import stat
@@ -54,14 +53,12 @@ def print_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None
     Output to an empty file starts with a byte-order mark, which Excel needs. Output to a pipe has no mark,
     because other programs would read it as data.
     """
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")
-    write_csv(sys.stdout, columns, rows, marked=_output_starts_a_file())
+    sys.stdout.flush()
+    # Under PYTHONUNBUFFERED, `sys.stdout` would not notice a last row that a full disk cuts short.
+    with open(sys.stdout.fileno(), "w", encoding="utf-8", newline="", closefd=False) as output:
+        write_csv(output, columns, rows, marked=_output_starts_a_file())
 
 
 def _output_starts_a_file() -> bool:
-    try:
-        status = os.fstat(sys.stdout.fileno())
-    except OSError:
-        return False
+    status = os.fstat(sys.stdout.fileno())
     return stat.S_ISREG(status.st_mode) and status.st_size == 0

@@ -9,6 +9,8 @@ import subprocess
 import sys
 import threading
 from contextlib import closing
+from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -241,6 +243,17 @@ def test_a_closed_pipe_changes_no_exit_status(client, model, command, status):
     model.script("one", Reply.error(401), "two")
     client.run(flow({"prompt": "one"}, {"prompt": "two"}), id="failed")
     assert status_with_no_reader(*command.split()) == status
+
+
+def test_an_export_whose_last_row_does_not_fit_on_the_disk_fails(client):
+    client.run(flow({"prompt": "one"}))
+    export, unbuffered = [*RONDEL, "cost", "--csv"], os.environ | {"PYTHONUNBUFFERED": "1"}
+    room = len(subprocess.check_output(export)) + 1_000_000 - 10
+    with Path("bill.csv").open("ab") as file:
+        file.truncate(1_000_000)
+        limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (room, room))
+        done = subprocess.run(export, stdout=file, stderr=subprocess.PIPE, env=unbuffered, preexec_fn=limit)
+    assert (done.returncode, b"File too large" in done.stderr) == (1, True)
 
 
 # Settings that no wait will put right

@@ -1,6 +1,7 @@
 """The way to a provider: proxies, private authorities, timeouts and cancels, and what each puts on the ledger."""
 
 import asyncio
+import json
 import socket
 import ssl
 import threading
@@ -97,6 +98,45 @@ def test_the_ledger_knows_whether_a_request_was_sent(model):
         model.script(Reply("Half of a reply", breaks=breaks))
         assert outcome() == ("CONNECTION_LOST", ["unconfirmed"])
     assert len(model.requests) == 2
+
+
+def test_an_untrusted_certificate_is_not_waited_out(private_url):
+    with Client(env={"OPENAI_BASE_URL": private_url}) as client:
+        run = client.run(flow({"prompt": "Hello"}))
+    assert ("set SSL_CERT_FILE" in run.error.message, run.cost.calls) == (True, 3)
+
+
+@pytest.mark.parametrize("status", [307, 308])
+def test_a_redirect_is_followed_with_its_body(status, model):
+    model.script(Reply(body="", status=status, headers={"location": f"{model.url}/chat/completions"}), "Hi")
+    assert outcome() == ("Hi", ["answered"])
+    assert [request.prompt for request in model.requests] == ["Hello", "Hello"]
+
+
+def test_an_error_after_a_redirect_says_where_the_request_went(model, client):
+    moved = f"{model.url}/chat/completions"
+    model.script(Reply(body="", status=307, headers={"location": moved}), Reply.error(405))
+    assert f"redirected to {moved}" in client.run(ONCE).error.message
+
+
+@pytest.mark.parametrize(
+    ("body", "state"),
+    [
+        ('{"id": "x", "choices": [{"mess', "unconfirmed"),
+        ("", "unconfirmed"),
+        ("<html>Sign in</html>", "refused"),
+    ],
+)
+def test_a_damaged_reply_with_status_200_is_not_called_free(body, state, model):
+    model.script(Reply(body=body))
+    assert outcome() == ("BAD_RESPONSE", [state])
+
+
+def test_a_byte_order_mark_costs_a_stream_no_text(model):
+    chunks = [{"delta": {"content": "H"}}, {"delta": {"content": "i"}, "finish_reason": "stop"}]
+    events = "".join(f"data: {json.dumps({'choices': [each]})}\n\n" for each in chunks)
+    model.script(Reply(body=f"\ufeff{events}data: [DONE]\n\n"))
+    assert outcome() == ("Hi", ["answered"])
 
 
 def test_a_cancel_closes_the_connection(model, rondel_client):

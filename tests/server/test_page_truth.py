@@ -140,6 +140,7 @@ def test_a_long_timeline_follows_a_reader_at_its_end_and_holds_still_for_another
     page.keyboard.press("End")
     page.wait_for_function(f"() => scrollY > 0 && {AT_THE_END}")
     gates[20].set()
+    model.wait_for(70)
     expect(page.locator(".writing")).to_contain_text("Draft 70")
     assert (page.evaluate(AT_THE_END), "after" in page.url) == (True, False)
 
@@ -147,6 +148,7 @@ def test_a_long_timeline_follows_a_reader_at_its_end_and_holds_still_for_another
     page.wait_for_function(f"() => !({AT_THE_END})")
     first = page.locator(".turns article").first.inner_text()
     gates[70].set()
+    model.wait_for(260)
     expect(page.get_by_role("link", name="Latest")).to_be_visible()
     assert page.locator(".turns article").first.inner_text() == first
     open_tab(page, "Latest")

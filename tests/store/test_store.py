@@ -12,7 +12,7 @@ from rondel.testing import Reply
 from rondel_store import Store
 from rondel_store.coordination.watching import Watcher
 from rondel_store.db import migrations
-from rondel_store.runs import family, runs
+from rondel_store.runs import events, family, runs
 from support import TAGLINE, echo, flow, free_port, tagline_answer
 
 pytestmark = pytest.mark.both_stores
@@ -135,3 +135,14 @@ def test_a_pause_or_a_cancel_reaches_runs_that_were_started_or_resumed_at_any_de
         for run_id, link in links.items():
             runs.create(tx, {}, id=run_id, own_queue=0, **columns, **link)
         assert family.working_for(tx, "a") == ["child", "resumed", "deep"]
+
+
+def test_a_runs_warnings_are_found_without_reading_its_other_events(tmp_path):
+    with closing(Store(f"sqlite:///{tmp_path}/many.db")) as store, store.write() as tx:
+        for _ in range(2000):
+            events.add(tx, "long", "turn_ended")
+        events.add(tx, "long", "warning", message="Look")
+        steps = []
+        tx.connection.set_progress_handler(lambda: steps.append(None), 1)
+        assert events.warnings(tx, "long") == ["Look"]
+        assert len(steps) < 200

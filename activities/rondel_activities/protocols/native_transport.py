@@ -54,6 +54,8 @@ class NativeTransport(httpx2.AsyncBaseTransport):
             raise httpx2.ConnectTimeout(str(error)) from error
         except (aiohttp.ClientConnectorError, aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError) as error:
             raise httpx2.ConnectError(str(error)) from error
+        except aiohttp.ServerDisconnectedError as error:
+            raise httpx2.ReadError("the server hung up before it answered") from error
         except (aiohttp.ClientError, OSError) as error:
             raise httpx2.ReadError(str(error)) from error
         return httpx2.Response(response.status, headers=response.raw_headers, stream=_Body(response))
@@ -84,8 +86,12 @@ class NativeTransport(httpx2.AsyncBaseTransport):
 
 
 def _body_of(request: httpx2.Request) -> Any:
-    if isinstance(request.stream, httpx2.ByteStream) and len(request.content) <= _LARGEST_WRITTEN_AT_ONCE:
-        return request.content or None
+    # After a redirect, a request has its stream and no `content`.
+    if (
+        isinstance(request.stream, httpx2.ByteStream)
+        and len(content := b"".join(request.stream)) <= _LARGEST_WRITTEN_AT_ONCE
+    ):
+        return content or None
     return request.stream
 
 

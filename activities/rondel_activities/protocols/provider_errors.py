@@ -156,9 +156,11 @@ def unfinished(reason: str, route: ModelRoute, *, may_pass: bool) -> ProviderErr
 
 
 def not_a_completion(text: str, route: ModelRoute) -> ProviderError:
-    what = "an HTML page" if text.lstrip().startswith("<") else f"`{excerpt(redact(text), 80)}`"
+    """Anything but a web page may be a damaged reply, for which the provider has charged."""
+    is_a_page = text.lstrip().startswith("<")
+    what = "an HTML page" if is_a_page else f"`{excerpt(redact(text), 80)}`"
     message = f"The endpoint of `{route.name}` answered with {what}, not a completion. Check its base URL."
-    return ProviderError("BAD_RESPONSE", message, "doubtful")
+    return ProviderError("BAD_RESPONSE", message, "doubtful", maybe_charged=not is_a_page)
 
 
 def interrupted(what: str, route: ModelRoute, *, sent: bool) -> ProviderError:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import codecs
 import json
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import aclosing, contextmanager
@@ -82,7 +83,7 @@ class ReplyStream:
         """Yield the data of each event. If the server answers in one piece instead, yield its body as the
         only chunk.
         """
-        body = bytearray(await anext(blocks, b""))
+        body = bytearray(await anext(blocks, b"")).removeprefix(codecs.BOM_UTF8)
 
         async def stream() -> AsyncIterator[bytes]:
             yield bytes(body)

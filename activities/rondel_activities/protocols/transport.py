@@ -24,6 +24,7 @@ from rondel_activities.protocols.provider_errors import ProviderError
 from rondel_activities.protocols.registry import PROTOCOLS
 from rondel_activities.protocols.stream import ReplyStream, noting_how_it_ends
 from rondel_core.config.providers import DEMO_HOST, ModelRoute
+from rondel_core.redaction import redact
 from rondel_core.text import compact_json
 
 _NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError, httpx2.PoolTimeout)
@@ -76,7 +77,8 @@ class Endpoint:
             found = provider_errors.from_response(
                 answer.status_code, refused.body, answer.headers, self.route
             )
-            raise replace(found, response=answer) from None
+            moved = f" The request was redirected to {redact(str(answer.url))}." if answer.history else ""
+            raise replace(found, message=found.message + moved, response=answer) from None
 
     @contextmanager
     def errors(self) -> Iterator[None]:
@@ -238,7 +240,11 @@ def _connection_error(cause: BaseException, route: ModelRoute) -> ProviderError:
     if isinstance(cause, _NOT_SENT) and is_out_of_files():
         return ProviderError("TOO_MANY_OPEN_FILES", out_of_files_message(), "temporary")
     if isinstance(cause, _NOT_SENT):
-        return provider_errors.interrupted(
+        found = provider_errors.interrupted(
             f"could not connect to {route.server} ({reason})", route, sent=False
         )
+        if "CERTIFICATE_VERIFY_FAILED" in reason or "SSL_CERT_FILE" in reason:
+            advice = "To trust a private authority, set SSL_CERT_FILE to its certificate."
+            return replace(found, message=f"{found.message} {advice}", outlook="doubtful")
+        return found
     return provider_errors.interrupted(f"lost its connection ({reason})", route, sent=True)

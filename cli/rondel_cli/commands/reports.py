@@ -48,6 +48,8 @@ def cost(
             kind, rows = (CostGroup, bill.groups or []) if by else (Call, calls)
             columns = sorted(kind.model_fields, key=lambda name: name != "key")
             print_csv(columns, (row.model_dump(mode="json") for row in rows))
+            if bill.usd is None or bill.unconfirmed_calls or bill.may_be_incomplete:
+                say(f"The column `usd` may not add up to the whole bill: {wording.spend(bill)}")
         else:
             _show_bill(bill.model_copy(update={"calls": list(calls)}), by, one_run=run is not None)
 

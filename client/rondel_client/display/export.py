@@ -16,6 +16,7 @@ LONGEST_CELL = 32_767
 _RESULTS = ("stop_reason", "iterations", "score", "usd", "error")
 _CUT = " [cut: too long for a cell]"
 _LARGEST_EXACT = 10**15
+_LIKE_A_FORMULA = re.compile(r"\s*[=+@-]|\t")
 
 
 def item_rows(items: Iterable[Item], *, flatten: bool = False) -> tuple[list[str], list[Row]]:
@@ -66,11 +67,11 @@ def _csv_cell(value: Any) -> str:
 
     Text that starts like a formula gets an apostrophe in front, so that a spreadsheet does not run it.
     """
+    if value is None or type(value) is int:
+        return "" if value is None else str(value)  # Most cells of a long bill.
     text = printable(as_text(value))
     return (
-        f"'{text}"
-        if re.match(r"\s*[=+@-]|\t", text) and not re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", text)
-        else text
+        f"'{text}" if _LIKE_A_FORMULA.match(text) and not re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", text) else text
     )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Generator, Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -36,7 +36,7 @@ def cost_summary(tx: Transaction, run_id: str, live_workers: set[str]) -> CostSu
 
 def cost(
     tx: Transaction, selection: Selection, by: str | None, listed: Listing
-) -> tuple[Cost, Iterator[Call]]:
+) -> tuple[Cost, Generator[Call]]:
     """The bill without its `calls`, and those calls, which are read as they are asked for."""
     if by and not (by in bills.GROUPINGS or (re.fullmatch("tag:.+", by) and by.isprintable())):
         raise InputError(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import islice, takewhile
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -293,7 +293,9 @@ class Queries:
         ids = {run.id for run in self.runs(status=only["status"])} if chosen.status == "running" else None
         with self._store.read() as tx:
             selection = Selection(run_id and require_run(tx, run_id).id, chosen, ids)
-            yield billing.cost(tx, selection, by, listed or billing.Listing())
+            bill, calls = billing.cost(tx, selection, by, listed or billing.Listing())
+            with closing(calls):
+                yield bill, calls
 
     def items(
         self,

@@ -13,11 +13,15 @@ from rondel_core.text import compact_json
 from rondel_store.db.transaction import Json, Transaction, escape_for_like, marks
 
 _WALKED_AT_ONCE = 200
-_OF_A_RARE_TYPE = (
-    "run_id = ? AND type = ? AND type NOT IN ('turn_started', 'text', 'turn_ended', 'call_ended', "
+IS_RARE = (
+    "type NOT IN ('turn_started', 'text', 'turn_ended', 'call_ended', "
     "'step_started', 'step_ended', 'iteration_started', 'iteration_ended')"
 )
-"""The `NOT IN` test lets the database use the index `rare_events`, which leaves out the events of every turn."""
+"""This test lets the database use the index `rare_events`, which leaves out the events of every turn."""
+# SQLite picks that index only for a query that needs no other column, so the numbers get a query of their own.
+_OF_A_RARE_TYPE = (
+    f"run_id = ? AND seq IN (SELECT seq FROM events WHERE run_id = ? AND type = ? AND {IS_RARE})"
+)
 
 
 @dataclass(frozen=True)
@@ -87,7 +91,7 @@ def before_open_calls(tx: Transaction, run_id: str) -> int:
 def last_data(tx: Transaction, run_id: str, type: str) -> dict[str, Any]:
     """The data of the latest event of a rare type, or nothing."""
     sql = f"SELECT data FROM events WHERE {_OF_A_RARE_TYPE} ORDER BY seq DESC LIMIT 1"
-    return dict(json.loads(tx.value(sql, run_id, type) or "{}"))
+    return dict(json.loads(tx.value(sql, run_id, run_id, type) or "{}"))
 
 
 def latest_of(tx: Transaction, run_ids: Collection[str]) -> dict[str, tuple[int, str]]:
@@ -110,7 +114,7 @@ def after(tx: Transaction, run_id: str, seq: int, most: int) -> list[EventRow]:
 def of_type(tx: Transaction, run_id: str, type: str) -> list[EventRow]:
     """The events of a rare type."""
     sql = f"SELECT seq, at, type, step, path, data FROM events WHERE {_OF_A_RARE_TYPE} ORDER BY seq"
-    return tx.rows(EventRow, sql, run_id, type)
+    return tx.rows(EventRow, sql, run_id, run_id, type)
 
 
 @dataclass(frozen=True)

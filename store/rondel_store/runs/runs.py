@@ -185,11 +185,16 @@ def forks_of(tx: Transaction, run_id: str) -> list[RunRow]:
 
 
 def fallen_short(tx: Transaction, since: float) -> list[RunRow]:
-    """The runs that failed or did not pass, and that nobody has forked, deleted or dismissed. Newest first.
+    """The runs that failed, ran out of budget or did not pass with a repository's items. Newest first.
 
-    A run that another run started is not listed. If it failed, its parent is, however that ended.
+    Those that were forked, deleted or dismissed are left out. So is a run that another run started.
+    If that one failed, its parent is listed, however the parent ended.
     """
-    recent = "verdict IN ('not_passed', 'failed') AND ended_at >= ?"
+    has_items = f"SELECT 1 FROM events WHERE run_id = runs.id AND type = 'item_settled' AND {events.IS_RARE}"
+    recent = (
+        "verdict IN ('not_passed', 'failed') AND ended_at >= ? "
+        f"AND (verdict = 'failed' OR stop_reason = 'budget' OR EXISTS ({has_items}))"
+    )
     sql = (
         f"SELECT * FROM runs WHERE id IN (SELECT COALESCE(parent_run, id) FROM runs WHERE {recent} "
         "AND (parent_run IS NULL OR verdict = 'failed')) "
