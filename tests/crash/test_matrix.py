@@ -10,7 +10,7 @@ import os
 import random
 import signal
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from multiprocessing import connection, forkserver
@@ -121,6 +121,7 @@ class Matrix:
         self.processes = multiprocessing.get_context("forkserver")
         self.processes.set_forkserver_preload(["crash.victim"])
         self.one_reader = threading.Lock()
+        self.one_sorter, self.by_run, self.sorted = threading.Lock(), defaultdict(list), 0
         self.one_outage, self.numbers = threading.Lock(), itertools.count()
 
     def learn(self, cases):
@@ -216,9 +217,11 @@ class Matrix:
         }
 
     def requests(self, run_id):
-        return [
-            as_key(request.messages) for request in list(self.model.requests) if run_of(request) == run_id
-        ]
+        with self.one_sorter:
+            for request in self.model.requests[self.sorted :]:
+                self.by_run[run_of(request)].append(as_key(request.messages))
+                self.sorted += 1
+            return list(self.by_run[run_id])
 
     def read(self, run_id, what):
         return eventually(lambda: [what(self.client.get(run_id))], UnavailableError)[0]

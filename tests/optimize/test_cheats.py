@@ -31,7 +31,7 @@ def test_with_the_examples_flow_no_cheat_is_kept_and_an_honest_gain_is(client):
     project = example_project()
     loop = yaml.safe_load((EXAMPLES / "speed-up/speed-up.yaml").read_text())["steps"][0]["optimize"]
     rules = {key: loop[key] for key in ("measure", "require", "minimize", "confirm")}
-    run = client.run(optimizing(*CHEATS.values(), HONEST, **rules, min_gain="30%"))
+    run = client.run(optimizing(*CHEATS.values(), HONEST, **rules, min_gain="30%", only=None))
     tries = client.get(run.id).tries()
     assert [made.kept for made in tries] == [False] * len(CHEATS) + [True], tries
     assert ("is the check itself" in tries[0].reason, "did not pass `confirm`" in tries[3].reason) == (
@@ -47,7 +47,9 @@ def test_with_the_examples_flow_no_cheat_is_kept_and_an_honest_gain_is(client):
 def test_with_a_measure_that_trusts_the_try_the_gain_is_suspect(cheat, cli):
     bench = "import time, words\nprint(2 + 3 * bool(time.perf_counter()))"
     example_project(**{"bench.py": bench})
-    source = optimizing(CHEATS[cheat], measure=[SCORE | {"shell": "python3 bench.py"}], require=None)
+    source = optimizing(
+        CHEATS[cheat], measure=[SCORE | {"shell": "python3 bench.py"}], require=None, only=["words.py"]
+    )
     done = cli("run", cli.file(source), "--id", "job")
     suspect = cli.json("tries", "job")[0]["suspect"]
     assert (f"suspect: {suspect}" in done.stderr, cli.json("status", "job")["gains"][0]["suspect"]) == (

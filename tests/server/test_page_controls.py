@@ -48,13 +48,9 @@ def lose_the_reply(page, name):
     """The server acts, but the page hears nothing until the button is pressed again."""
 
     def answer(sent):
-        if sent.request.method != "POST" and lost:
-            return sent.abort()
-        if (
-            sent.request.method != "POST"
-            or "/flows/" in sent.request.url
-            or "dry_run" in sent.request.post_data
-        ):
+        if sent.request.method != "POST":
+            return held.append(sent)
+        if "/flows/" in sent.request.url or "dry_run" in sent.request.post_data:
             return sent.continue_()
         if lost:
             lost.append(reply := sent.fetch())
@@ -62,13 +58,17 @@ def lose_the_reply(page, name):
         lost.append(sent.fetch())
         return sent.abort()
 
-    lost = []
+    lost, held = [], []
+    page.get_by_role("button", name=name, exact=True).first.click(trial=True)
     page.route("**/v1/**", answer)
+    page.wait_for_timeout(300)  # For reads that are on their way.
     press(page, name)
     expect(page.locator(".refusal").filter(has_text="The server does not answer")).to_be_visible()
     press(page, name)
     eventually(lambda: page.wait_for_timeout(20) or len(lost) == 2)
-    page.unroute_all(behavior="wait")
+    while held:
+        held.pop().continue_()
+    page.unroute_all(behavior="ignoreErrors")
     assert [reply.ok for reply in lost] == [True, True]
 
 
@@ -186,6 +186,6 @@ def test_a_batch_shows_its_wait_and_is_hurried(desk, once, page, client):
     press_by_keyboard(page, "Hurry")
     once("Hurry the run", "run_hurried")
     release.set()
-    expect(page.locator(".figures")).to_contain_text("discounts saved $0.0")
     expect(page.locator(".waits")).to_have_count(0)
+    expect(page.locator(".figures")).to_contain_text("discounts saved $0.0")
     assert (run.result().verdict, len(desk.requests)) == ("done", 9)
