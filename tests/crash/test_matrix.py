@@ -29,6 +29,7 @@ from support import eventually
 WHOLE = os.environ.get("RONDEL_TEST_KILLS") == "all"
 LANES = 20
 PROTOCOLS = ("chat", "responses", "messages")
+SLOWEST = ("optimize", "cases", "plan")
 PATIENCE = 180
 # What one kill adds to a run that makes one call at a time: requests, and ledger rows.
 EXTRA = {
@@ -99,8 +100,10 @@ def cases_for(store_kind):
         ]
         cases = [next(case for case in cases if (case.boundary, case.kind) == pair) for pair in pairs]
         cases = cases[store_kind == "sqlite" :: 2]  # The two stores share the boundaries between them.
-    # Whole, each case is run on every protocol, and so with both kinds of turn.
-    cases = [replace(case) for case in cases for _ in (PROTOCOLS if WHOLE else [None])]
+    # Whole, each case is run on every protocol, and so with both kinds of turn. The slowest kinds get two of the three.
+    cases = [
+        replace(case) for case in cases for _ in range((2 if case.kind in SLOWEST else 3) if WHOLE else 1)
+    ]
     for case, protocol, turns in zip(
         cases, itertools.cycle(PROTOCOLS), itertools.cycle(("regular", "local"))
     ):

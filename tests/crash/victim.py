@@ -62,6 +62,10 @@ for name in (
     "psycopg",
     "aiohttp",
     "uvloop",
+    "httpcore2",
+    "markdown_it",
+    "openai.resources",
+    "temporalio.envconfig",
     "rondel_activities.protocols.native_transport",
     "genai_prices.data",
 ):
