@@ -27,6 +27,7 @@ BENCHMARKS = {
     "conversation": side_by_side.conversation,
     "latency": side_by_side.latency,
     "tokens": tokens.cpu,
+    "streamed": side_by_side.streamed,
     "streams": alone.streams,
     "scale": alone.scale,
     "growth": growth.ledger,

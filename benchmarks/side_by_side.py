@@ -13,6 +13,7 @@ from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from benchmarks.contenders import STREAMING
 from benchmarks.rig import REPLY_BYTES, Rig, spread
 from rondel_cli.main import COLLECTOR_THRESHOLDS
 from rondel_core import event_loop
@@ -39,6 +40,15 @@ def many(rig: Rig) -> None:
     """200 runs of 6 turns at once, in turns a second"""
     seconds, _ = _race(rig, CONTENDERS, "chain", 6, runs=200)
     _report({name: [1200 / each for each in times] for name, times in seconds.items()})
+
+
+def streamed(rig: Rig) -> None:
+    """4 chains of 2 turns at once, in 500 chunks a reply, in ms of the contender's own CPU a turn"""
+    os.environ[STREAMING] = "1"
+    rig.callback(os.environ.pop, STREAMING)
+    names = [name for name in CONTENDERS if name != "pydantic_ai"]
+    seconds, _ = _race(rig, names, "chain", 2, runs=4)
+    _report({name: [each * 1000 / 8 for each in times] for name, times in seconds.items()})
 
 
 def conversation(rig: Rig) -> None:
@@ -74,7 +84,10 @@ def _race(
     stored: dict[str, list[int]] = {name: [] for name in pipes}
     for _ in range(rig.repeats):
         for name in list(seconds):
-            rig.requests()
+            if STREAMING in os.environ:
+                rig.stream_each_token()
+            else:
+                rig.requests()
             pipes[name].send((work, turns, runs))
             result, sent = pipes[name].recv(), len(rig.requests())
             if isinstance(result, str):
@@ -92,7 +105,7 @@ def _report(figures: dict[str, list[float]]) -> None:
     ours = {name: statistics.median(each) for name, each in figures.items() if name.startswith("rondel")}
     for name, each in figures.items():
         ratios = ", ".join(f"{own} {median / statistics.median(each):.3f}" for own, median in ours.items())
-        print(f"  {name:<16}{spread(each):<28}against it: {ratios}")
+        print(f"  {name:<20}{spread(each):<28}against it: {ratios}")
 
 
 def _enter(rig: Rig, name: str) -> Connection:
@@ -111,6 +124,7 @@ def _contend(pipe: Connection, name: str, url: str, folder: Path) -> None:
         for stream in (1, 2):
             os.dup2(log.fileno(), stream)
     module = import_module(f"benchmarks.contenders.with_{name}")
+    clock = time.process_time if STREAMING in os.environ else time.perf_counter
 
     async def serve() -> None:
         async with AsyncExitStack() as stack:
@@ -119,13 +133,13 @@ def _contend(pipe: Connection, name: str, url: str, folder: Path) -> None:
             while True:
                 work, turns, runs = await asyncio.to_thread(pipe.recv)
                 weighed = work == "conversation"
-                before, began = await contender.stored_bytes() if weighed else 0, time.perf_counter()
+                before, began = await contender.stored_bytes() if weighed else 0, clock()
                 try:
                     await asyncio.gather(*(getattr(contender, work)(turns) for _ in range(runs)))
                 except Exception as error:
                     pipe.send(f"{error.__cause__ or error}"[:200])
                     continue
-                seconds = time.perf_counter() - began
+                seconds = clock() - began
                 pipe.send((seconds, await contender.stored_bytes() - before if weighed else 0))
 
     # Rondel is run as its commands run it. The peers are run as their docs show, but for the one that borrows that.

@@ -1,11 +1,12 @@
 """The same two loops, written for each tool as its own documentation would have them.
 
 A `Contender` has `set_up`, `chain`, `conversation` and `stored_bytes`. A chain sends its last reply, and a
-conversation sends every reply so far. Only Rondel streams, and only Rondel keeps a ledger.
+conversation sends every reply so far. Only Rondel keeps a ledger, and only Rondel streams unless STREAMING is set.
 """
 
 from __future__ import annotations
 
+import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -16,6 +17,7 @@ from openai import AsyncOpenAI
 from benchmarks.rig import MODEL
 
 Message = dict[str, str]
+STREAMING = "BENCHMARK_STREAMING"
 
 
 class Model:
@@ -23,6 +25,9 @@ class Model:
         self._client = AsyncOpenAI(base_url=url, api_key="none", max_retries=0, http_client=http_client)
 
     async def ask(self, messages: list[Message]) -> str:
+        if STREAMING in os.environ:
+            chunks = await self._client.chat.completions.create(model=MODEL, messages=messages, stream=True)
+            return "".join([choice.delta.content or "" async for chunk in chunks for choice in chunk.choices])
         reply = await self._client.chat.completions.create(model=MODEL, messages=messages)
         return reply.choices[0].message.content or ""
 

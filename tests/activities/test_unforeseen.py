@@ -127,7 +127,7 @@ EVERY_ACTIVITY = flow(
 
 TAKING_BYTES_OFF_THE_WIRE = (
     *(f"stream.ReplyStream.{name}" for name in ("__init__", "read", "_chunks", "_patience")),
-    *("transport._Body", "transport._as_httpx_errors", "stream._put_off"),
+    *("transport._Body", "native_transport._Body", "transport._as_httpx_errors", "stream._put_off"),
 )
 
 

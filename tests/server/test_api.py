@@ -49,6 +49,7 @@ def test_a_run_reads_as_it_does_in_the_client_page_by_page(api, model, client):
     assert [turn for page in turns for turn in page] == [
         turn.model_dump(mode="json") for turn in handle.transcript()
     ]
+    assert api.get("/v1/runs/é:1/output").json() == {"output": run["output"]}
     assert [turn["n"] for turn in api.get("/v1/runs/é:1/transcript?last=2").json()] == [7, 8]
     costs = list(every_page(api, "/v1/runs/é:1/cost?limit=4"))
     assert [(len(page["calls"]), page["usd"]) for page in costs] == [(4, run["cost"]["usd"])] * 2

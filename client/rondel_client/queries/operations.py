@@ -38,7 +38,7 @@ from rondel_client.queries.lookup import require_run, require_text, submission_o
 from rondel_client.queries.needs import needs_of
 from rondel_client.queries.repository import diff_of_item
 from rondel_client.queries.stats import stats_of
-from rondel_client.queries.status import MOST_ROWS, is_waiting, loops_inside, status_of, summary_of
+from rondel_client.queries.status import MOST_ROWS, is_waiting, loops_inside, output_of, status_of, summary_of
 from rondel_client.queries.tries import diff_of_tries, tries_of
 from rondel_client.queries.turns import turn_of
 from rondel_core.errors import InputError, RunNotFoundError
@@ -110,6 +110,10 @@ class Queries:
     ) -> RunStatus:
         with self._store.read() as tx:
             return status_of(tx, require_run(tx, run_id), restored=restored, hidden=hidden, brief=brief)
+
+    def output(self, run_id: str) -> Any:
+        with self._store.read() as tx:
+            return output_of(tx, require_run(tx, run_id))
 
     def step_outputs(self, run_id: str) -> list[dict[str, Any]]:
         with self._store.read() as tx:

@@ -134,6 +134,11 @@ def status_of(
     )
 
 
+def output_of(tx: Transaction, run: RunRow) -> Any:
+    """A run's output, where possible without adding up its bill."""
+    return status_of(tx, run).output if run.ended_early else Values(tx, run.id).resolve(run.output_ref)
+
+
 def approval_of(values: Values, row: ApprovalRow) -> Approval:
     expires_at = row.question["expires_at"]
     times = {"requested_at": moment(row.requested_at), "expires_at": expires_at and moment(expires_at)}

@@ -100,6 +100,12 @@ async def wait_for_run(
     return await service.following.wait(id, timeout)
 
 
+@routes.get("/runs/{id}/output")
+def get_output(service: TheService, id: str) -> dict[str, Any]:
+    """The run's `output` alone, which for a long run is quicker to get than its status."""
+    return {"output": service.queries.output(id)}
+
+
 @routes.get("/runs/{id}/flow")
 def get_flow(service: TheService, id: str) -> dict[str, Any]:
     """The flow as it was submitted, in native form."""

@@ -29,8 +29,8 @@ _markdown = MarkdownIt("commonmark", {"html": False}).enable(["table", "striketh
 
 
 @routes.get("/")
-def index() -> Response:
-    page = file("index.html")
+async def index() -> Response:
+    page = await file("index.html")
     # Have the browser preload every script. Otherwise it would discover each script only after fetching the
     # script that imports it.
     page.headers["Link"] = ", ".join(
@@ -40,7 +40,8 @@ def index() -> Response:
 
 
 @routes.get("/page/{name}")
-def file(name: str) -> Response:
+async def file(name: str) -> Response:
+    """It is async because a trip to a thread takes longer than reading one of these small files."""
     if name not in _FILES:
         raise HTTPException(404)
     return Response(_FILES[name].read_bytes(), media_type=_TYPES.get(_FILES[name].suffix))

@@ -68,7 +68,7 @@ function Output({ context: { path, run, stamp, values } }) {
   const isPlain = Boolean(values.plain);
   const isHeldBack = run.items?.total > LARGE_BATCH && !isAskedFor;
   const { data, error } = useLoaded([path, isHeldBack], stamp, async (last) => {
-    const output = isHeldBack ? null : (await get(path)).output;
+    const output = isHeldBack ? null : (await get(`${path}/output`)).output;
     // The rest of a talk's value is the conversation, and that of an `optimize` has its own card.
     const isGain = run.gains.length > 0 && output?.start_score !== undefined;
     const value = output?.transcript && typeof output.final === "string" ? output.final : isGain ? output.value : output;
