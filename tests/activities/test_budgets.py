@@ -170,6 +170,7 @@ def test_a_loops_budget_ends_that_loop_alone_for_each_item(client, model):
     )
 
 
+@pytest.mark.long
 def test_a_time_budget_closes_the_call_in_flight(client, model):
     model.script("first", Reply("held", hold=threading.Event()))
     run = client.run(flow({"repeat": {"times": 5, "steps": [{"prompt": "x"}]}}, budget={"time": 6}))
@@ -211,6 +212,7 @@ def test_the_daily_cap_counts_every_run(client, config, model):
 
 
 @pytest.mark.both_stores
+@pytest.mark.long
 def test_background_tasks_spend_their_parents_budget(engine, model):
     tasks = [("background_start_task", {"agent_name": "helper", "input": str(n)}) for n in range(5)]
     model.script(Reply(tool_calls=[*tasks, *[("background_wait", {})] * 5]), "done")

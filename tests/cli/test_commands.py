@@ -75,6 +75,7 @@ def test_reads_import_nothing_heavy_and_start_no_server(cli, client, model, monk
     assert not (tmp_path / "other").exists()
 
 
+@pytest.mark.long
 def test_input_and_variables(cli):
     cli.file("from a file\n", "text.txt")
     source = cli.file(
@@ -104,6 +105,7 @@ def test_input_and_variables(cli):
         (("resume",), "--all"),
     ],
 )
+@pytest.mark.long
 def test_bad_input_exits_2_with_a_fix_and_starts_nothing(cli, reader, config, arguments, said):
     config("")
     cli.file(flow({"prompt": "{{ count }}"}, inputs=["count"]))
@@ -113,6 +115,7 @@ def test_bad_input_exits_2_with_a_fix_and_starts_nothing(cli, reader, config, ar
     assert reader.runs() == []
 
 
+@pytest.mark.long
 def test_validate(cli):
     assert cli.json("validate", cli.file(TAGLINE)) == {
         "valid": True,
@@ -129,6 +132,7 @@ def test_validate(cli):
     assert cli.json("run", "flow.yaml", status=2)["error"]["problems"][0]["line"] == 3
 
 
+@pytest.mark.long
 def test_the_key_is_nowhere_and_json_logs_say_where_they_are(cli, model, reader, rondel_env, rondel_home):
     key = rondel_env["OPENAI_API_KEY"]
     model.script("draft 1", Reply.error(500, f"Oops {key}"), Reply.error(401, f"Incorrect key {key}"))
@@ -167,6 +171,7 @@ def test_replay_logs_nothing_twice(cli, monkeypatch):
     assert cli("run", cli.file(source), "--log-level", "info").stderr.count("loop ended") == 1
 
 
+@pytest.mark.long
 def test_escape_codes_are_printed_safely(cli, model):
     model.script("a\x1b]0;title\x07b")
     done = cli("run", cli.file(ONE_PROMPT), "--id", "r")

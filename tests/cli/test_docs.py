@@ -112,6 +112,7 @@ def test_python_blocks(page, reader, monkeypatch):
     assert endings(reader) == PYTHON_ENDINGS[page.name]
 
 
+@pytest.mark.long
 def test_the_readmes_writer_sees_its_draft_and_the_critique(model, rondel_env):
     model.script("First draft.", "Too long.", "Second draft.", "DONE")
     run_python(blocks("python", PAGES[:1])[0])
@@ -123,6 +124,7 @@ def test_the_readmes_writer_sees_its_draft_and_the_critique(model, rondel_env):
     assert critique["content"].endswith("Too long.")
 
 
+@pytest.mark.long
 def test_an_example_whose_run_fails_is_noticed(model, reader):
     model.script(Reply.error(401))
     run_python(blocks("python", PAGES[:1])[0])
@@ -130,6 +132,7 @@ def test_an_example_whose_run_fails_is_noticed(model, reader):
 
 
 @for_each_page_with("yaml")
+@pytest.mark.long
 def test_yaml_blocks(page, client, reader):
     make_repository()
     Path("scans").mkdir()
@@ -195,6 +198,7 @@ def test_the_how_to_that_summarises_a_folder(rondel_env, config, reader):
     )
 
 
+@pytest.mark.long
 def test_the_http_example(cli, reader):
     url, _, token = cli.spawn("serve", "--port", 0).stdout.readline().split()[1].partition("/?token=")
     said = in_bash(blocks("sh", [ROOT / "docs/web.md"])[1].replace("http://127.0.0.1:8765", url), TOKEN=token)

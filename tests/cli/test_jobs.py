@@ -106,6 +106,7 @@ def test_a_batch_is_killed_twice_and_its_failures_are_redone(cli, model):
     ) == sorted([*bad, *bad])
 
 
+@pytest.mark.long
 def test_a_limit_projects_the_cost_and_a_fork_reuses_its_rows(cli, client, model):
     model.script(
         lambda request: (
@@ -168,6 +169,7 @@ def test_an_approval_reaches_slack_as_plain_text(receiver):
     assert len(receiver.received) == 1
 
 
+@pytest.mark.long
 def test_a_fork_keeps_tags_and_receivers_unless_told_and_refuses_a_mistyped_option(receiver, cli, model):
     model.script(echo)
     with Client() as client:
@@ -224,6 +226,7 @@ def test_groups_add_up_to_the_ledger_and_filters_choose(client, model, cli):
 
 
 @pytest.mark.both_stores
+@pytest.mark.long
 def test_stats_equal_figures_worked_out_by_hand(client, model):
     for scores in [(10,), (4, 10), (5, 7, 10), (6, 3, 8, 7)]:
         model.script(lambda request, scores=scores: Reply(tagline_answer(*scores)(request), usage=A_CENT))

@@ -219,6 +219,7 @@ def status_with_no_reader(*arguments):
         return subprocess.run([*RONDEL, *arguments], stdout=pipe, stderr=pipe, env=env).returncode
 
 
+@pytest.mark.long
 def test_a_run_piped_into_head_exits_as_a_success(cli, model):
     model.script("a line\n" * 30_000)
     pipeline = ["bash", "-o", "pipefail", "-c", '"$@" | head -2', "bash", *RONDEL]
@@ -267,15 +268,18 @@ def refusal_of_a_worker(cli, **env):
     return worker.log.read_text()
 
 
+@pytest.mark.long
 def test_a_worker_with_a_wrong_password_does_not_wait(cli, postgres):
     url = postgres.new_database().replace("//rondel@", f"//{postgres.new_user('right')}:mistyped@")
     assert "password authentication failed" in refusal_of_a_worker(cli, RONDEL_DATABASE_URL=url)
 
 
+@pytest.mark.long
 def test_a_worker_with_a_wrong_database_does_not_wait(cli, postgres):
     assert "RONDEL_DATABASE_URL" in refusal_of_a_worker(cli, RONDEL_DATABASE_URL=f"{postgres.url}/mistyped")
 
 
+@pytest.mark.long
 def test_a_worker_with_a_malformed_temporal_address_does_not_wait(cli):
     assert "TEMPORAL_ADDRESS" in refusal_of_a_worker(cli, TEMPORAL_ADDRESS="127.0.0.1:72330")
 

@@ -32,6 +32,7 @@ def two_steps(last="Title"):
 
 @pytest.mark.both_stores
 @pytest.mark.parametrize("count", [6, pytest.param(1000, marks=[pytest.mark.long, pytest.mark.timeout(900)])])
+@pytest.mark.long
 def test_only_what_changed_is_paid_for(client, model, count):
     model.script(echo)
     write_documents(count)

@@ -30,6 +30,7 @@ def test_the_approvers_text_is_what_goes_on(text, sent, rondel_client, model):
         run.approve(request=asked.id, text="Another")
 
 
+@pytest.mark.long
 def test_an_editor_is_given_the_draft(rondel_client, model, cli):
     run = waiting(rondel_client, model)
     cli.but(VISUAL="false")("approve", run.id, "--edit", status=(1, 2))

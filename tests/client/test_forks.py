@@ -49,6 +49,7 @@ def test_a_fork_that_lifts_a_limit_says_so(client, model):
     ],
     ids=["unchanged", "higher cap", "fork point", "edited", "higher budget"],
 )
+@pytest.mark.long
 def test_a_dry_run_foretells_the_fork(client, model, started, options):
     model.script(tagline_answer(1, 5, 2, 7, 3))
     original = client.get(client.run(TAGLINE, **started).id)

@@ -13,6 +13,7 @@ def test_validate_warns_of_an_untyped_input_that_is_used_as_a_condition(client):
     assert client.validate(PUBLISHING | {"types": {"publish": "boolean"}}).warnings == []
 
 
+@pytest.mark.long
 def test_var_is_read_as_the_declared_type(cli):
     types = {"publish": "boolean", "count": "integer", "zip": "string", "tags": ["string"]}
     source = cli.file(flow({"set": "[publish, count, zip, tags]"}, inputs=list(types), types=types))

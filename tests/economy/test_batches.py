@@ -131,6 +131,7 @@ def test_a_batch_that_never_ends_is_cancelled_in_time_and_what_finished_is_kept(
     assert (run.batches[0].state, len(desk.batched) >= 4) == ("cancelled", True)
 
 
+@pytest.mark.long
 def test_hurry_ends_the_wait_and_status_says_what_the_wait_is_for(cli, client, desk, behind):
     desk.plan = lambda batch: NEVER
     ending = behind(listed(8), economy="8h")
@@ -277,6 +278,7 @@ def test_a_reply_that_is_cut_at_its_share_of_the_budget_is_asked_for_again(clien
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(1, 24))])
+@pytest.mark.long
 def test_with_random_budgets_deadlines_failures_and_hurries_no_item_is_lost_or_doubled(
     seed, client, desk, behind
 ):
@@ -320,6 +322,7 @@ def test_with_random_budgets_deadlines_failures_and_hurries_no_item_is_lost_or_d
 
 
 @pytest.mark.parametrize("shape", ["parallel", "for_each"])
+@pytest.mark.long
 def test_an_approval_does_not_hold_up_the_branches_that_wait_for_batches(shape, client, desk, behind):
     source, asking = listed(3), {"approval": "Go on?"}
     if shape == "parallel":

@@ -51,6 +51,7 @@ def metered(code, **more):
     return {"id": "own", "shell": f"{sys.executable} program.py", "metered": True, "as_text": True, **more}
 
 
+@pytest.mark.long
 def test_input_output_and_status_pass_through_and_no_real_key_does(cli, reader, model):
     code = "print(ask(sys.stdin.read()), json.dumps(dict(os.environ))); print('note', file=sys.stderr); sys.exit(7)"
     own = {
@@ -125,6 +126,7 @@ def test_a_changed_prompt_replays_what_came_before_and_strict_pays_nothing(cli, 
     assert "Replayed 3 calls" in resumed.stderr
 
 
+@pytest.mark.long
 def test_a_program_that_makes_no_call_and_one_that_is_not_there(cli):
     assert "made no call" in cli("exec", "true").stderr
     assert "as in: python asking.py" in cli("exec", "asking.py", status=2).stderr

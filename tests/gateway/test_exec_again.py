@@ -139,6 +139,7 @@ def test_the_same_id_gives_the_same_bytes_is_refused_elsewhere_and_a_fork_runs_t
     assert (cli("fork", "job").stdout, len(model.requests)) == ("REPLY 1\n", 1)
 
 
+@pytest.mark.long
 def test_output_is_kept_from_a_terminal_and_when_a_budget_ends_the_program(rondel_env, reader):
     arguments = program("print(sys.stdout.isatty(), ask('One.'), flush=True); ask('Two.')")
     reading, terminal = pty.openpty()
@@ -190,6 +191,7 @@ def test_signs_that_a_program_has_an_address_of_its_own(files, sign, tmp_path):
     assert sign in found if sign else found is None
 
 
+@pytest.mark.long
 def test_a_program_that_goes_around_the_gateway_has_a_flagged_bill_and_no_bound_is_claimed(
     cli, client, model, reader
 ):

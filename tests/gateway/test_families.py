@@ -166,6 +166,7 @@ def test_a_resumed_run_is_billed_under_the_steps_tags_and_its_cut_output_is_neve
     assert "only part of its work" in client.get(run.id).fork(max_calls=50).result().error.message
 
 
+@pytest.mark.long
 def test_a_child_stops_when_its_step_runs_out_of_time_and_goes_on_when_that_is_tried_again(client, model):
     model.script("first", Reply("held", hold=threading.Event()), "later")
     run = client.run(flow(calling(3, "child", timeout=6)))

@@ -91,6 +91,7 @@ def test_each_job_of_a_pool_gets_its_own_reply(model):
 
 
 @pytest.mark.both_stores
+@pytest.mark.long
 def test_a_changed_prompt_stops_before_a_second_post_until_that_is_allowed(model, client):
     prompt, broken = "Write.", True
 
@@ -300,6 +301,7 @@ async def deliver_by_the_usual_way():
 
 
 @pytest.mark.parametrize("slow", ["function", "cancelled call", "client's timeout"])
+@pytest.mark.long
 def test_what_the_code_gave_up_is_given_up_again(model, slow):
     model.script(lambda _: Reply("late", delay=0.8))
 

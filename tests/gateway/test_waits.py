@@ -169,6 +169,7 @@ def attempts_of(reader, run_id):
         return tx.value("SELECT MAX(attempts) FROM claims WHERE run_id = ?", run_id) or 0
 
 
+@pytest.mark.long
 def test_the_sleep_step_waits_in_the_workflow_and_leaves_the_last_value_alone(rondel_client, model, reader):
     model.script(echo)
     steps = ({"prompt": "one"}, {"sleep": "4s"}, {"prompt": "{{ previous_result }} two"}, {"sleep": 0.01})

@@ -185,6 +185,7 @@ def test_cases_of_a_repository_each_get_a_clean_copy(client):
     assert git(project, "show", f"{run.output['branch']}:src/limit") == "99"
 
 
+@pytest.mark.long
 def test_in_python_cases_are_a_list_and_confirm_a_function(engine, model):
     model.script("12", "20")
     loop = optimize(
@@ -247,6 +248,7 @@ def test_a_proposer_in_a_repository_cannot_read_the_held_out_cases(client):
     assert "Permission denied" in client.get(run.id).tries()[0].reason
 
 
+@pytest.mark.long
 def test_in_simulation_a_race_buys_more_true_gain_and_claims_only_that():
     raced, plain = (
         [(world, rule(world)) for world in map(Labelled, range(30))]
@@ -283,6 +285,7 @@ def test_the_engine_decides_as_the_simulation_does(seed, client, model):
     )
 
 
+@pytest.mark.long
 def test_rows_that_differ_only_in_what_is_not_measured_are_on_one_side(client):
     rows = [{"id": number, **ROWS[number % 40]} for number in range(160)]
     memorise = {"set": "best.value + failures.map(f => f.case.message).join('')"}

@@ -82,6 +82,7 @@ def test_the_scripts_of_measure_and_confirm_are_protected_unless_only_names_them
 
 
 @pytest.mark.parametrize("score", ["cat {outside}", "echo 100.$((RANDOM % 2))$((RANDOM % 9 + 1))"])
+@pytest.mark.long
 def test_a_measure_that_does_not_see_the_tries_fails_the_run(score, client):
     make_repository()
     outside = shutil.copy("project/src/cost", Path("installed").absolute())
@@ -127,6 +128,7 @@ def test_a_lucky_try_in_a_file_that_is_not_measured_is_not_kept_and_a_probe_leav
         ([{"set": "'no'"}], "BAD_CONFIRM"),
     ],
 )
+@pytest.mark.long
 def test_the_last_step_of_confirm_decides(confirm, outcome, client, model):
     model.script("No. Too short.")
     loop = {"start": "'abc'", "propose": [{"set": "'a'"}], "measure": [{"id": "size", "set": "draft.length"}]}

@@ -63,6 +63,7 @@ def test_the_engine_decides_as_the_simulation_does(world, client):
     assert (gain.low, gain.high) == ((claim.low, claim.high) if claim else (None, None))
 
 
+@pytest.mark.long
 def test_a_try_that_was_kept_by_luck_is_no_gain_in_any_report(cli, client):
     def lucky_at_first(name, number):
         return (80 if name != START and number < 14 else 100) + random.Random(number).gauss(0, 2)
@@ -76,6 +77,7 @@ def test_a_try_that_was_kept_by_luck_is_no_gain_in_any_report(cli, client):
 
 
 @pytest.mark.parametrize(("samples", "kept"), [(None, True), (3, True), (1, False)])
+@pytest.mark.long
 def test_a_faster_try_is_kept_though_the_machine_has_slowed_down(samples, kept, client):
     world = Scripted(
         lambda name, _: 100 * 0.8 ** name.count(".") * (1.5 if set(world.names) != {START} else 1)
@@ -114,6 +116,7 @@ def judged(**options):
     return timing(None, **{"measure": measure, "minimize": "mark"} | options)
 
 
+@pytest.mark.long
 def test_a_budget_leaves_enough_for_the_last_comparison(client, model):
     model.script(lambda request: str(100 - 10 * request.prompt.count(".") + request.number % 3))
     run = client.run(judged(max_iterations=50), max_calls=40)
@@ -170,6 +173,7 @@ def test_timed_is_by_rondels_clock_and_a_command_that_fails_has_no_time(client):
     )
 
 
+@pytest.mark.long
 def test_loops_and_runs_that_go_at_once_take_one_timing_at_a_time(client):
     alone = "mkdir busy && sleep 0.05 && rmdir busy && echo $RANDOM"
     loop = timing(None, measure=[{"id": "time", "shell": alone, "json": True}], max_iterations=1, samples=2)

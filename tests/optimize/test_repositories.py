@@ -65,6 +65,7 @@ def test_only_better_tries_reach_the_branch_and_the_rest_have_reasons(cli, ronde
     assert git(project, "show", "rondel/job:src/cost") == "80"
 
 
+@pytest.mark.long
 def test_a_checkout_with_edits_hooks_and_signing_is_untouched_and_can_take_the_result(cli):
     project = make_repository("my project")
     git(project, "branch", "rondel")
@@ -92,6 +93,7 @@ def test_a_checkout_with_edits_hooks_and_signing_is_untouched_and_can_take_the_r
     assert (project / "src/cost").read_text() == "60\n"
 
 
+@pytest.mark.long
 def test_protect_sees_renames_hiding_and_test_settings(client):
     make_repository()
     cheats = [
@@ -203,6 +205,7 @@ def test_a_start_that_cannot_be_scored_stops_the_run_before_any_call(change, wor
     assert words in run.error.message
 
 
+@pytest.mark.long
 def test_failing_tests_are_a_job_to_do_and_the_proposer_sees_why_a_try_failed(client, model):
     project = make_repository(files=FILES | {"src/a": "BROKEN one\nBROKEN two\n"})
     edit = lambda old: Reply(tool_calls=[("edit_file", {"path": "src/a", "old": old, "new": "fine"})])  # noqa: E731
@@ -327,6 +330,7 @@ def test_samples_alternate_one_at_a_time_and_noise_is_not_kept(client):
     assert (run.output["score"], run.output["start_score"]) == (50, 102)
 
 
+@pytest.mark.long
 def test_a_folder_inside_a_repository_is_optimized_from_there(client):
     project = make_repository(files={f"part/{name}": text for name, text in FILES.items()})
     run = client.run(
@@ -348,6 +352,7 @@ def test_only_lets_a_test_setting_past_protect_by_its_name_alone(client):
     assert [made.kept for made in client.get(client.run(source).id).tries()] == [False, True]
 
 
+@pytest.mark.long
 def test_a_fork_that_keeps_other_tries_does_not_take_the_originals_files(client):
     project = make_repository()
     commands = (f"{cost(99)}; touch src/small", cost(50))

@@ -47,6 +47,7 @@ def test_until_ends_the_loop_and_a_start_that_meets_it_costs_nothing(client, mod
     assert client.run(shortening(until="size <= 2"), "ab").cost.calls == 0
 
 
+@pytest.mark.long
 def test_a_providers_fault_fails_the_run_and_is_no_tries(client, model, cli):
     model.script(Reply.error(401), "a")
     assert client.run(shortening(max_iterations=1), "abc", id="job").error.code == "AUTHENTICATION_FAILED"

@@ -61,6 +61,7 @@ def test_a_batch_writes_its_common_start_once(client, provider, on_protocol, ste
 
 
 @caching
+@pytest.mark.long
 def test_each_tool_round_reads_all_that_came_before(client, provider, on_protocol, cli):
     rounds = [
         Reply(tool_calls=[("long_page", {"page": n})], delta={"reasoning_content": "Hm."}) for n in range(3)

@@ -198,6 +198,7 @@ def test_an_overflow_names_its_cure_and_a_summary_too_long_to_ask_for_is_made_in
     assert sum(bool(turn.tool_calls) for turn in client.get(failed.id).transcript()) == 50
 
 
+@pytest.mark.long
 def test_a_steer_outlives_summaries_and_a_fork_pays_for_none_again(book, provider):
     answer, steered = reading(30), threading.Event()
     provider.script(answer, Reply(tool_calls=[("read_file", {"path": "2.txt"})], hold=steered), answer)
@@ -262,6 +263,7 @@ def test_a_thread_is_summarised(provider, client):
     )
 
 
+@pytest.mark.long
 def test_a_session_keeps_its_summary_from_run_to_run(provider, engine):
     provider.context = 1500
     provider.script(chatter)

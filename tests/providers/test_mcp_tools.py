@@ -147,6 +147,7 @@ def test_a_kill_repeats_no_call_and_ends_a_stubborn_server_with_its_child(server
     assert offered(provider.requests[-1]) == offered(provider.requests[0])
 
 
+@pytest.mark.long
 def test_a_session_that_expires_while_a_call_waits_for_approval(over_http, provider, monkeypatch):
     monkeypatch.setenv("ODD_TOKEN", "a-wrong-token")
     assert "401" in run(agent()).error.message and not provider.requests

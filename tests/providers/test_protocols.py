@@ -63,6 +63,7 @@ def test_text_tools_schemas_and_talks_work_and_the_ledger_is_the_providers_bill(
     assert "Let me think" in str(provider.requests[1].body), "Reasoning goes back with the tool's result."
 
 
+@pytest.mark.long
 def test_each_kind_of_failed_attempt_is_retried_and_billed_for_what_it_was(client, provider, on_protocol):
     provider.script(
         Reply.error(529, "Overloaded", retry_after=0.01),
@@ -104,6 +105,7 @@ def test_text_is_live_and_a_cancel_closes_the_call(provider, on_protocol):
         eventually(lambda: run.cost().unconfirmed_calls == 1)
 
 
+@pytest.mark.long
 def test_a_silent_stream_shows_in_status_and_is_cut(provider, config, rondel_home, protocol, on_protocol):
     written = (rondel_home / "config.toml").read_text()
     config(written.replace(f'protocol = "{protocol}"', f'protocol = "{protocol}"\nmax_silence = 1.5'))
@@ -217,6 +219,7 @@ def test_flex_is_half_price_and_its_lack_of_capacity_is_waited_out_at_no_cost(cl
 
 
 @pytest.mark.parametrize("protocol", ["chat", "responses", "messages"])
+@pytest.mark.long
 def test_a_connection_that_breaks_in_mid_reply_is_tried_again(protocol, config, model, request):
     config(f'[providers.openai]\nprotocol = "{protocol}"\n')
     model.script(Reply("The first half, and the second", breaks="midway"), "Whole.")

@@ -86,6 +86,7 @@ def scripted_claude(tmp_path, monkeypatch):
     return install
 
 
+@pytest.mark.long
 def test_a_usage_limit_is_waited_out_and_costs_no_attempt(client, scripted_claude):
     limit = {
         "type": "rate_limit_event",

@@ -36,6 +36,7 @@ def test_a_repeat_keeps_its_best_files_and_what_failed_or_only_checked_leaves_no
     assert (fork.repository.files, Path("edited").exists()) == (["edited"], False)
 
 
+@pytest.mark.long
 def test_an_optimize_moves_the_flows_files_on_and_one_of_a_text_sees_them(client):
     project = make_repository()
     lower = optimizing("echo 40 > src/cost", "echo 60 > src/cost", repo=None)["steps"][0]
@@ -89,6 +90,7 @@ def test_python_code_that_writes_in_the_checkout_by_mistake_is_stopped():
     assert ("rondel.workspace()" in run.error.message, bytes_of(project)) == (True, before)
 
 
+@pytest.mark.long
 def test_a_program_edits_a_copy_and_is_told_of_what_git_ignores(cli, model):
     project = make_repository(files=FILES | {".gitignore": "out\n"})
     (project / "agent.py").write_text("open('src/cost', 'a').write('more'); open('out', 'w').write('x')")

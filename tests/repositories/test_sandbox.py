@@ -116,6 +116,7 @@ def test_nor_can_an_unprivileged_users_and_package_managers_still_work(bare_env)
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has a subreaper.")
 @pytest.mark.parametrize("end", ["true", "sleep 60"])
+@pytest.mark.long
 def test_no_process_outlives_its_step(client, end):
     make_repository()
     (pids := Path("pids").absolute()).touch()

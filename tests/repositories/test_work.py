@@ -69,6 +69,7 @@ def test_six_tasks_give_four_commits_and_a_second_run_takes_the_open_ones(cli, m
     assert cli.json("run", "flow.yaml", "--dry-run")["batches"][0]["items"] == 2
 
 
+@pytest.mark.long
 def test_only_rondel_ticks_and_what_is_protected_or_ignored_cannot_make_a_task_pass(client):
     project = with_plan(
         "tick",

@@ -76,6 +76,7 @@ def test_feedback_is_the_next_input_and_the_predicate_gets_its_arguments(model):
     ]
 
 
+@pytest.mark.long
 def test_the_default_caps_and_final_only(model):
     model.script(numbered)
     response = looping(lambda **_: True, return_final_only=True).start("Task")

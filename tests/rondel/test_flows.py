@@ -136,6 +136,7 @@ def test_score_and_keep():
     assert (result.output, result.loops[0].scores) == ("draft 1", [3, 9, 4])
 
 
+@pytest.mark.long
 def test_a_task_gets_four_attempts_inside_a_loop_too():
     keys = []
 
@@ -218,6 +219,7 @@ def test_parallel_items_really_overlap():
     ("policy", "status", "reached"),
     [("partial_ok", "completed", 1), ("fail_all", "failed", 1), ("fail_fast", "failed", 0)],
 )
+@pytest.mark.long
 def test_parallel_failure_policies(policy, status, reached):
     later = []
     branches = [

@@ -54,6 +54,7 @@ def in_their_worker(rondel_env):
     return lambda use: asyncio.run(main(use))
 
 
+@pytest.mark.long
 def test_a_flow_is_a_child_of_their_workflow_and_a_run_like_any_other(in_their_worker, model, reader, client):
     model.script(tagline_answer(5, 10))
 

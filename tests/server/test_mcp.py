@@ -8,6 +8,7 @@ import sys
 import threading
 from pathlib import Path
 
+import pytest
 from mcp import Client, StdioServerParameters
 
 from rondel.testing import Reply
@@ -69,6 +70,7 @@ def test_validate_start_and_read(model, rondel_env):
     asyncio.run(main())
 
 
+@pytest.mark.long
 def test_it_ends_on_a_signal_while_its_input_is_open(rondel_env):
     with subprocess.Popen(COMMAND, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
         try:

@@ -28,6 +28,7 @@ def approving(**approval):
     return flow({"id": "refine", "repeat": {"until": "ok.approved", "keep": "draft", "steps": steps}})
 
 
+@pytest.mark.long
 def test_the_draft_in_question_is_shown_and_a_double_click_is_one_answer(page, client, model):
     model.script(lambda request: f"{request.prompt} {HOSTILE}")
     run = client.start(approving(timeout="2h"), id="r")
@@ -198,6 +199,7 @@ def test_an_edit_outlasts_a_reload_and_a_rejection_and_anothers_edit_is_shown(pa
     holds_as_text(page, ".closed .about")
 
 
+@pytest.mark.long
 def test_by_default_a_fork_of_a_batch_pays_for_no_recorded_turn(page, client, model):
     model.script(echo)
     steps = [{"prompt": "{{ item }} a"}, {"prompt": "{{ item }} b"}]

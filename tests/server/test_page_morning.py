@@ -71,6 +71,7 @@ def test_what_needs_a_person_comes_first_each_with_what_mends_it(page, client, c
     assert [client.get(run_id).result().verdict for run_id in ("killed", "refused")] == ["done", "done"]
 
 
+@pytest.mark.long
 def test_a_plan_shows_each_task_and_the_command_that_takes_the_branch(page, client):
     run_plan(client, "plan")
     press_by_keyboard(page, "2. Get stuck", "link")

@@ -201,6 +201,7 @@ def ask() -> str:
 """
 
 
+@pytest.mark.long
 def test_loopback_is_never_proxied(cli, model):
     model.script("direct")
     with ScriptedModel("proxied") as proxy:

@@ -31,6 +31,7 @@ def test_a_worker_that_starts_in_an_outage_says_why_and_waits(cli, client, model
     assert run.result(timeout=90).output == "Hello"
 
 
+@pytest.mark.long
 def test_a_worker_with_a_wrong_address_gives_up(cli):
     lost = cli.but(TEMPORAL_ADDRESS=f"127.0.0.1:{free_port()}", RONDEL_START_SECONDS="0")
     assert "Check TEMPORAL_ADDRESS" in lost("worker", status=1).stderr

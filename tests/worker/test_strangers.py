@@ -63,6 +63,7 @@ def test_a_changed_start_skips_nothing_and_the_history_tells_no_text(owner, mode
         *(pytest.param(each, marks=pytest.mark.long) for each in ("fail a turn", "take its id and the next")),
     ],
 )
+@pytest.mark.long
 def test_a_run_that_is_disturbed_goes_on_from_the_store(action, owner, model, reader):
     model.script(Reply("The draft.", hold=(answer := threading.Event())))
     run = owner.start(POST, "tea")

@@ -87,6 +87,7 @@ def test_an_api_key_from_the_environment_or_a_profile(cli, model, gateway):
     assert address in by_profile("doctor").stdout
 
 
+@pytest.mark.long
 def test_a_worker_with_a_wrong_api_key_does_not_wait(cli, gateway):
     refused = cli.but(
         TEMPORAL_ADDRESS=gateway(mutual=False),

@@ -20,6 +20,7 @@ def look_around() -> str:
     return "nothing"
 
 
+@pytest.mark.long
 def test_a_tool_that_waits_for_approval_keeps_its_deadline_beside_an_ordinary_one(rondel_client, model):
     model.script(Reply(tool_calls=[("publish_now", {}), ("look_around", {})]))
     run = rondel_client.start(
@@ -42,6 +43,7 @@ def test_a_workers_clock_that_jumps_ends_no_budget(client, model, monkeypatch):
     assert len(model.requests) == 3
 
 
+@pytest.mark.long
 def test_a_new_epoch_gives_a_loop_no_more_time_and_keeps_what_it_did_in_time(rondel_client, model, reader):
     model.script("first", Reply("second", hold=(answer := threading.Event())))
     early = {"id": "early", "timeout": 5, "if": "true", "then": [{"set": "1"}]}

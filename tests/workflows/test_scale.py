@@ -76,6 +76,7 @@ def test_a_3_mb_reply_is_sent_on(client, model):
     assert client.run(flow({"id": "large", "prompt": "x"}, {"prompt": "{{ large }}"})).output == "1500000"
 
 
+@pytest.mark.long
 def test_many_items_of_200_kb_at_once(client, model):
     count = sized(60, 200)
     lines = [f"{number:03}" + "x" * 200_000 for number in range(count)]

@@ -252,6 +252,7 @@ def test_retrying_an_iteration_keeps_its_finished_steps(client, model):
     assert (run.output, prompts(model)) == ("b", ["a", "b", "b"])
 
 
+@pytest.mark.long
 def test_a_loops_timeout_closes_its_call_and_no_inner_step_can_swallow_it(client, model):
     model.script(Reply("slow", hold=threading.Event()), "after")
     loop = {"times": 50, "steps": [{"prompt": "go", "on_error": "continue"}]}

@@ -50,6 +50,7 @@ def test_an_optimize_that_fell_short_decides_a_run_that_goes_on_to_a_batch(searc
     assert (run["verdict"], run["fell_short"]) == ("not_passed", "tuned")
 
 
+@pytest.mark.long
 def test_items_with_no_check_are_done_and_have_a_mean_score(cli):
     file = cli.file(flow(batch([1, 1, 0, 1], {"set": "item"}, score="item")))
     said = cli("run", file, "--id", "r").stderr + cli("status", "r").stdout
