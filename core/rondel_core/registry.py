@@ -162,16 +162,17 @@ class Registry:
         if (place := app.place_of_flow()) is None:
             return None
         wanted, variable = place
+        # Another thread may import meanwhile. `copy` is one step, which `list(...items())` is not.
         candidates = (
             module
-            for name, module in list(sys.modules.items())
+            for name, module in sys.modules.copy().items()
             if isinstance(module, ModuleType) and (name.endswith(wanted.parts[-1]) or name == "__main__")
         )
         modules = _closest((module, wanted.closeness(ModuleName.of(module))) for module in candidates)
         held = [
             {
                 name: value
-                for name, value in list(vars(module).items())
+                for name, value in vars(module).copy().items()
                 if variable in ("", name) and is_compilable(value)
             }
             for module in modules

@@ -1,12 +1,16 @@
 """Which functions and modules a run may use after the code has changed or moved."""
 
+import gc
+import sys
 from pathlib import Path
 
 import pytest
 
 from rondel import Agent, AgentFlow, repeat
 from rondel_core.flow.binding import names_that_bind
+from rondel_core.messages.submission import App
 from rondel_core.module_names import ModuleName
+from rondel_core.registry import Registry
 from rondel_core.strands import Strand
 
 
@@ -61,3 +65,20 @@ def test_a_strand_waits_only_for_those_that_may_still_call():
     second.end()
     assert [main.runs_beside(each) for each in (first.name, second.name, unborn)] == [True, False, False]
     assert not first.runs_beside(second.name)
+
+
+def test_a_flow_is_looked_for_while_another_thread_imports(tmp_path, monkeypatch):
+    """A collection is where Python 3.11 can let another thread in, so each one here adds a module."""
+
+    def import_one(*_):
+        sys.modules[f"imported_{len(sys.modules)}"] = None
+
+    monkeypatch.setattr(sys, "modules", sys.modules | dict.fromkeys(map(str, range(20_000))))
+    gc.callbacks.append(import_one)
+    threshold = gc.get_threshold()
+    gc.set_threshold(700)
+    try:
+        assert Registry()._program_in_a_module(App(str(tmp_path), target="absent.py:flow"), None) is None
+    finally:
+        gc.callbacks.remove(import_one)
+        gc.set_threshold(*threshold)
