@@ -128,7 +128,19 @@ EVERY_ACTIVITY = flow(
 TAKING_BYTES_OFF_THE_WIRE = (
     *(f"stream.ReplyStream.{name}" for name in ("__init__", "read", "_chunks", "_patience")),
     *("transport._Body", "native_transport._Body", "transport._as_httpx_errors", "stream._put_off"),
+    "transport._keep_key_from_other_hosts",
 )
+SENDING = (
+    *("transport.Endpoint._send", "transport._mark_as_rondels", "http_clients.hook_"),
+    *("native_transport.NativeTransport", "native_transport._body_of", "transport._as_httpx_errors"),
+)
+# A planted exception falls on a function's first line. In these, that is before any handler of Rondel's can see it.
+OUTSIDE_AN_ACTIVITY = (
+    *("in_flight.WorkInFlight.close", "activities.Activities.definitions", "boundary.define_activity"),
+    *("concurrency.create_task", "invoking.in_thread.<locals>.run"),
+)
+# An error here is taken for the tool's own, and goes to the model as its answer.
+INSIDE_A_TOOL = ("invoking._call", "watching.watching")
 
 
 def _answer(request):
@@ -163,8 +175,8 @@ def _draw_victims(package, model, seed, count):
     assert ended.output == "after last after TOOL 9"
     pick = random.Random(seed)
     places = sorted(
-        place for place in clean.calls if "WorkInFlight.close" not in place
-    )  # Not in an activity.
+        place for place in clean.calls if not place.startswith(OUTSIDE_AN_ACTIVITY + INSIDE_A_TOOL)
+    )
     return [
         (place, pick.randint(1, clean.calls[place])) for place in pick.sample(places, min(count, len(places)))
     ]
@@ -184,21 +196,26 @@ def test_an_exception_at_any_point_loses_no_run_and_no_answer(rondel_env, model,
         ended, ledger = _run_to_its_end(model, saboteur)
         strikes += saboteur.has_struck
         answered = [request for request in model.requests if request.usage]
-        # These two are also called once the answer is in, and then it must be kept.
-        was_cut = victim[0].endswith((".is_finished", "._take")) and any(
-            call.state == "unconfirmed" for call in ledger
-        )
+        # These are also called once the answer is in, and then it must be kept, even if its count is lost.
+        reads_a_chunk = victim[0].endswith((".is_finished", "._take", "._require_within_limit"))
+        was_cut = reads_a_chunk and any(call.state == "unconfirmed" for call in ledger)
         if (victim[0].startswith(TAKING_BYTES_OFF_THE_WIRE) or was_cut) and saboteur.has_struck:
             # No answer has reached Rondel, so that one request is on the bill as unconfirmed, and is sent again.
-            assert len(ledger) == len(model.requests), victim
+            unsent = len(ledger) - len(model.requests)
+            assert unsent == 0 or (unsent == 1 and victim[0].startswith(SENDING)), victim
             assert sum(call.state == "unconfirmed" for call in ledger) <= 1, victim
             assert ended.output == "after last after TOOL 9", victim
             continue
         prompts = [json.dumps(request.messages) for request in answered]
         assert ended.output == "after last after TOOL 9", victim
         assert len(set(prompts)) == len(prompts), victim
-        assert [(call.input_tokens, call.output_tokens) for call in ledger if call.state == "answered"] == [
-            (request.usage["prompt_tokens"], request.usage["completion_tokens"]) for request in answered
-        ], victim
-        assert {call.state for call in ledger} <= {"answered", "refused"}, victim
+        for call, request in zip(
+            (each for each in ledger if each.state == "answered"), answered, strict=True
+        ):
+            counted = (request.usage["prompt_tokens"], request.usage["completion_tokens"])
+            is_unpriced = reads_a_chunk and call.usd is None and ended.cost.usd is None
+            assert (call.input_tokens, call.output_tokens) == counted or is_unpriced, victim
+        # While a request is being sent, Rondel cannot tell whether it has left.
+        unsure = [call.state for call in ledger if call.state not in ("answered", "refused")]
+        assert unsure == [] or (unsure == ["unconfirmed"] and victim[0].startswith(SENDING)), victim
     assert strikes

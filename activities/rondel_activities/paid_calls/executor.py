@@ -147,11 +147,20 @@ class Executor:
                 if not may_go:
                     return None
                 ended = await context.writer.write(run_id, partial(self._claim, caller, call))
-                if not isinstance(ended, Wait):
-                    # Wake the next call that waits for budget, so that it can start or give up.
-                    context.budget_waits.wake_next(run_id)
-                if isinstance(ended, OpenCall):
-                    ended = await self._send_and_settle(caller, ended)
+                # From here the row is settled whatever goes wrong, unless the store is away or the worker stops.
+                try:
+                    if not isinstance(ended, Wait):
+                        # Wake the next call that waits for budget, so that it can start or give up.
+                        context.budget_waits.wake_next(run_id)
+                    if isinstance(ended, OpenCall):
+                        outcome = await self._send(ended)
+                        ended = await self._settle(ended, outcome, await caller.conclude(ended, outcome))
+                except (UnavailableError, *NOT_ERRORS):
+                    raise
+                except BaseException as error:  # A panic in a Rust library is no `Exception`.
+                    if not isinstance(ended, OpenCall):
+                        raise
+                    ended = await self._settle_crash(caller, ended, Crashed(as_fault(error, of_run=True)))
             if not isinstance(ended, Wait):
                 return ended
             await ended.until_over(context, run_id, next(waits))
@@ -257,18 +266,7 @@ class Executor:
             heard_at=time.monotonic(),
         )
 
-    async def _send_and_settle(self, caller: Caller[Ending], opened: OpenCall) -> Ending | Wait:
-        """Send the request and settle its ledger row.
-
-        The row is settled whatever goes wrong, unless the store is unavailable or the worker is stopping.
-        """
-        try:
-            outcome = await self._send(opened)
-            return await self._settle(opened, outcome, await caller.conclude(opened, outcome))
-        except (UnavailableError, *NOT_ERRORS):
-            raise
-        except BaseException as error:  # A panic in a Rust library is no `Exception`.
-            crash = Crashed(as_fault(error, of_run=True))
+    async def _settle_crash(self, caller: Caller[Ending], opened: OpenCall, crash: Crashed) -> Ending | Wait:
         try:
             return await self._settle(opened, crash, await caller.conclude(opened, crash))
         except Exception:
