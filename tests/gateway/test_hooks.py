@@ -89,6 +89,30 @@ def test_each_client_is_billed_as_the_endpoint_counted_and_is_replayed_after_a_c
     assert run.cost.usd > 0
 
 
+@pytest.mark.parametrize("is_in_environment", [False, True])
+@pytest.mark.parametrize("library", ["httpx2", "httpx2, awaited", "requests"])
+def test_a_proxy_that_is_set_on_the_client_is_not_gone_around(library, is_in_environment, model, monkeypatch):
+    url = f"{model.url}/chat/completions"
+
+    async def awaited_post():
+        async with httpx2.AsyncClient(proxy=address) as client:
+            return await client.post(url, json=CHAT)
+
+    post = {
+        "httpx2": lambda: httpx2.post(url, json=CHAT, proxy=address),
+        "httpx2, awaited": lambda: asyncio.run(awaited_post()),
+        "requests": lambda: requests.post(url, json=CHAT, proxies={"http": address}, timeout=60),
+    }[library]
+    with ScriptedModel("from the proxy") as proxy:
+        address = proxy.url.removesuffix("/v1")
+        if is_in_environment:
+            monkeypatch.setenv("https_proxy", address)
+        run = as_a_step(lambda: post().status_code)
+    assert run.status == "completed"
+    assert (len(model.requests), run.cost.calls) == ((1, 1) if is_in_environment else (0, 0))
+    assert run.cost.may_be_incomplete != is_in_environment
+
+
 def test_a_budget_stops_a_pool_that_ignores_errors(model):
     def job():
         with ThreadPoolExecutor(3) as pool:

@@ -61,9 +61,9 @@ def hook_httpx(httpx: ModuleType) -> None:
         def __del__(self) -> None:
             self._reply.close()
 
-    def send(original: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    def send(original: Any, transport: Any, args: Any, kwargs: Any) -> Any:
         request = args[0] if args else kwargs["request"]
-        found = meter_for(request.method, url := str(request.url))
+        found = meter_for(request.method, url := str(request.url), proxy=_proxy_of(transport))
         if not (
             found
             and (incoming := incoming_for(*found, url, request.headers, request.read(), is_awaited=False))
@@ -74,9 +74,11 @@ def hook_httpx(httpx: ModuleType) -> None:
             start = reply.next(_read_timeout(request))
         return httpx.Response(start["status"], headers=start["headers"], stream=Body(reply, request))
 
-    async def send_awaited(original: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    async def send_awaited(original: Any, transport: Any, args: Any, kwargs: Any) -> Any:
         request = args[0] if args else kwargs["request"]
-        found = RONDELS_OWN not in request.extensions and meter_for(request.method, url := str(request.url))
+        found = RONDELS_OWN not in request.extensions and meter_for(
+            request.method, url := str(request.url), proxy=_proxy_of(transport)
+        )
         if not (
             found
             and (
@@ -91,6 +93,12 @@ def hook_httpx(httpx: ModuleType) -> None:
 
     wrap_function_wrapper(httpx.HTTPTransport, "handle_request", send)
     wrap_function_wrapper(httpx.AsyncHTTPTransport, "handle_async_request", send_awaited)
+
+
+def _proxy_of(transport: Any) -> str | None:
+    """httpx has no public way to ask a transport for its proxy."""
+    url = getattr(getattr(transport, "_pool", None), "_proxy_url", None)
+    return bytes(url).decode() if url else None
 
 
 def _read_timeout(request: Any) -> float | None:
@@ -127,7 +135,8 @@ def hook_requests(requests: ModuleType) -> None:
     def send(original: Any, adapter: Any, args: Any, kwargs: Any) -> Any:
         request = args[0] if args else kwargs["request"]
         body = request.body.encode() if isinstance(request.body, str) else request.body
-        found = isinstance(body, bytes) and meter_for(request.method, request.url)
+        proxy = requests.utils.select_proxy(request.url, kwargs.get("proxies"))
+        found = isinstance(body, bytes) and meter_for(request.method, request.url, proxy=proxy)
         if not (
             found and (incoming := incoming_for(*found, request.url, request.headers, body, is_awaited=False))
         ):

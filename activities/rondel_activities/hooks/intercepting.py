@@ -10,6 +10,7 @@ from concurrent.futures import InvalidStateError
 from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import urlsplit
+from urllib.request import getproxies
 from weakref import WeakKeyDictionary
 
 from rondel_activities.gateway.meter import StepMeter, origin_here
@@ -25,10 +26,13 @@ _NOT_ON_THE_BILL = "That call is not on the bill or under the budget."
 _addresses: WeakKeyDictionary[StepMeter, Addresses] = WeakKeyDictionary()
 
 
-def meter_for(method: str, url: str, library: str | None = None) -> tuple[StepMeter, Destination] | None:
+def meter_for(
+    method: str, url: str, library: str | None = None, proxy: str | None = None
+) -> tuple[StepMeter, Destination] | None:
     """Give the meter that should take a request. If the request may cost money and none can, flag the bill.
 
     `library` names the HTTP library, if it is one whose requests can only be seen, and not taken over.
+    `proxy` is the address of the proxy that the client would send the request through.
     """
     if (meter := meter_here()) is None:
         for each in meters_of_a_stray():
@@ -42,13 +46,15 @@ def meter_for(method: str, url: str, library: str | None = None) -> tuple[StepMe
         return None
     if _is_a_gateway(meter, url):
         return (meter, where) if where.route and not (library or meter.has_returned) else None
-    if reason := _why_not_metered(meter, where, library):
+    if reason := _why_not_metered(meter, where, library, proxy):
         meter.flag_bill(f"{reason} {_NOT_ON_THE_BILL}")
         return None
     return meter, where
 
 
-def _why_not_metered(meter: StepMeter, where: Destination, library: str | None) -> str | None:
+def _why_not_metered(
+    meter: StepMeter, where: Destination, library: str | None, proxy: str | None
+) -> str | None:
     if meter.has_returned:
         return f"A task that a function left running called {where.server} after the function had returned."
     if where.provider is None:
@@ -62,7 +68,18 @@ def _why_not_metered(meter: StepMeter, where: Destination, library: str | None) 
         return (
             f"A function called {where.server} with {library}. Only httpx, httpx2 and requests are metered."
         )
+    # A metered request leaves by Rondel's connection, which knows only the environment's proxies.
+    if proxy and _host_and_port(proxy) not in map(_host_and_port, getproxies().values()):
+        return (
+            f"A function called {where.server} through a proxy that is set on its client. To have it metered, "
+            "set the proxy in HTTPS_PROXY instead."
+        )
     return None
+
+
+def _host_and_port(proxy: str) -> str:
+    address = proxy.rpartition("://")[2].rpartition("@")[2].rstrip("/").lower()
+    return address.removesuffix(":80").removesuffix(":443")
 
 
 def _destination(meter: StepMeter, method: str, url: str) -> Destination | None:
