@@ -29,7 +29,7 @@ from support import eventually
 WHOLE = os.environ.get("RONDEL_TEST_KILLS") == "all"
 LANES = 20
 PROTOCOLS = ("chat", "responses", "messages")
-SLOWEST = ("optimize", "cases", "plan")
+SLOWEST = ("optimize", "cases", "plan", "exec_repo")
 PATIENCE = 180
 # What one kill adds to a run that makes one call at a time: requests, and ledger rows.
 EXTRA = {
@@ -57,6 +57,11 @@ def times_reached(kind, boundary):
     if "continue" in boundary:
         return 2 if kind in ("repeat", "judge", "talk", "branches") else 1
     return 1 if boundary == "before the end" else 4
+
+
+def repeats_of(kind):
+    """Protocols and kinds of turn take turns, so three repeats give a case each of both. Slow kinds get one of each."""
+    return 1 if kind in SLOWEST else 3 if kind in victim.OWN_CODE else 4
 
 
 def cases_for(store_kind):
@@ -100,10 +105,7 @@ def cases_for(store_kind):
         ]
         cases = [next(case for case in cases if (case.boundary, case.kind) == pair) for pair in pairs]
         cases = cases[store_kind == "sqlite" :: 2]  # The two stores share the boundaries between them.
-    # Whole, each case is run on every protocol, and so with both kinds of turn. The slowest kinds get two of the three.
-    cases = [
-        replace(case) for case in cases for _ in range((2 if case.kind in SLOWEST else 3) if WHOLE else 1)
-    ]
+    cases = [replace(case) for case in cases for _ in range(repeats_of(case.kind) if WHOLE else 1)]
     for case, protocol, turns in zip(
         cases, itertools.cycle(PROTOCOLS), itertools.cycle(("regular", "local"))
     ):
