@@ -21,7 +21,7 @@ from rondel_core.billing.pricing import terms_of, with_way
 from rondel_core.config.providers import ModelRoute
 from rondel_core.config.settings import Settings
 from rondel_store.billing import batches
-from rondel_store.billing.batch_lines import Line
+from rondel_store.billing.batch_lines import ANSWERED, Line
 from rondel_store.billing.ledger import Settlement
 
 NOT_SENT = Settlement("refused", "It waited for a batch, and was never sent.")
@@ -164,7 +164,7 @@ class Tending:
             answer = answers[line.call_id]
             settled[line.call_id] = (await self._price(line, answer) if answer else _NOT_RUN), answer
         await self._books.settle(settled)
-        return sum(bool(answer and answer.startswith('{"status":200,')) for answer in answers.values())
+        return sum(bool(answer and answer.startswith(ANSWERED)) for answer in answers.values())
 
     async def _price(self, line: Line, answer: str) -> Settlement:
         facts = Facts(**line.facts)

@@ -13,7 +13,8 @@ from rondel_store.db.transaction import Json, Transaction, marks
 _COLUMNS = "address, call_id, request_key, facts, answer, usd, is_inherited"
 _THIS_LINE = "run_id = ? AND address = ? AND call_id = ?"
 _OFFERED = "#offered"
-_ANSWERED = '{"status":200,%'
+ANSWERED = '{"status":200,'
+"""How a stored answer begins, unless it is the provider's error."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,9 @@ def remove_unrun(tx: Transaction, run_id: str, line: Line) -> None:
 def untaken(tx: Transaction, run_id: str, wanted: Callable[[Address], bool]) -> list[tuple[str, int | None]]:
     """The address and the price of each reply that was paid for, and that no turn has taken."""
     sql = "SELECT address, usd FROM batch_lines WHERE run_id = ? AND answer LIKE ?"
-    return [(address, usd) for address, usd in tx.tuples(sql, run_id, _ANSWERED) if wanted(Address(address))]
+    return [
+        (address, usd) for address, usd in tx.tuples(sql, run_id, f"{ANSWERED}%") if wanted(Address(address))
+    ]
 
 
 def inherit(tx: Transaction, original: str, fork: str, wanted: Callable[[Address], bool]) -> None:
