@@ -137,6 +137,25 @@ def test_azure_is_billed_for_what_it_served(provider, deployment, served, usd):
     assert provider.urls == ["https://openai-prod.example/openai/v1/chat/completions"]
 
 
+def test_an_azure_deployment_that_is_named_after_a_cheaper_model_cannot_pass_a_budget(provider):
+    choice = {"message": {"content": "fine"}, "finish_reason": "stop"}
+    provider.script(Reply(body={"choices": [choice], "usage": COUNT, "model": "gpt-4o"}))
+    asking = prompts({"model": "azure/gpt-4o-mini", "max_tokens": 1000})
+    with Client(env={"AZURE_OPENAI_ENDPOINT": "https://openai-prod.example"}) as client:
+        stopped = client.run(asking | {"budget": {"usd": 0.005}})
+        assert (stopped.stop_reason, provider.urls) == ("budget", [])
+        assert "has not yet said which model it serves" in stopped.model_dump_json()
+        assert client.run(asking | {"budget": {"usd": 1}}).cost.usd == Decimal("0.0125")
+        assert client.run(asking | {"budget": {"usd": 0.02}}).cost.usd == Decimal("0.0125")
+
+
+@pytest.mark.parametrize(("status", "state"), [(503, "refused"), (504, "unconfirmed"), (524, "unconfirmed")])
+def test_a_request_that_a_gateway_gave_up_waiting_for_may_have_been_charged(client, provider, status, state):
+    provider.script(Reply.error(status), "fine")
+    run = client.run(prompts({"model": "gpt-4o"}))
+    assert [call.state for call in client.get(run.id).cost().calls] == [state, "answered"]
+
+
 @pytest.mark.parametrize(
     ("written", "sent", "priced"),
     [

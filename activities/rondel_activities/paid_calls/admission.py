@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from decimal import ROUND_UP, Context, Decimal
 from typing import Literal
@@ -24,7 +24,7 @@ from rondel_core.billing.budgets import (
     fair_length,
     reservation_for,
 )
-from rondel_core.billing.price_list import listed_context
+from rondel_core.billing.price_list import dearest_behind, listed_context
 from rondel_core.billing.pricing import Ceiling, ceiling_for, unpriced_message
 from rondel_core.config.settings import Settings
 from rondel_core.flow.parts import Budget
@@ -98,7 +98,7 @@ class Admission:
             cap = Budget.model_construct(usd=float(daily))
             self._scopes.append(BudgetScope(spending.today(tx), "The daily cap", "", cap, is_shared=True))
 
-    def reserve(self, served_as: Iterable[str]) -> Reservation | Wait:
+    def reserve(self, served_as: Sequence[str]) -> Reservation | Wait:
         """Work out what the call must reserve, or how long it must wait.
 
         Raises a `Fault` if a budget has run out, or if the call's cost has no bound that a budget can hold.
@@ -115,14 +115,22 @@ class Admission:
         )
         return Wait(min(seconds, 1)) if seconds else reservation
 
-    def _within_budgets(self, served_as: Iterable[str]) -> Reservation | Wait:
+    def _within_budgets(self, served_as: Sequence[str]) -> Reservation | Wait:
         call, scopes = self._call, self._scopes
         hidden_output = self._hidden_output() if any(_limits_spending(each) for each in scopes) else 0
         # On a server that no price list knows, the last count also shows whether it has cut the conversation.
         needs_count = scopes or call.route.price_list is None
         before, digest = call.prompt.last_count(self._tx) if needs_count else (None, None)
         most_input = call.prompt.by_last_count(before) if scopes and before else call.prompt.by_bytes()
-        routes = [call.route, *(replace(call.route, model=model) for model in served_as)]
+        assumed = (
+            None
+            if served_as or all(each.budget.usd is None for each in scopes)
+            else dearest_behind(call.route)
+        )
+        routes = [
+            call.route,
+            *(replace(call.route, model=model) for model in ([assumed] if assumed else served_as)),
+        ]
         known = [each for route in routes if (each := ceiling_for(most_input, route, call.terms()))]
         rates = (
             Ceiling(max(each.fixed for each in known), max(each.per_output_token for each in known))
@@ -141,7 +149,7 @@ class Admission:
             meters = [limit.meter for limit in limits]
             allowed = allowance(meters, call.max_tokens, call.width, reasons=call.reasons)
         if isinstance(allowed, Meter):
-            raise self._spent(next(limit for limit in limits if limit.meter is allowed), most_input)
+            raise self._spent(next(limit for limit in limits if limit.meter is allowed), most_input, assumed)
         if allowed == "wait" or any(map(self._is_saved_for_later_turns, limits)):
             parks = any(limit.batched for limit in limits) and runs.economy_of(self._tx, call.task.run)
             return Wait(0, is_for_budget=True, parks="no_room" if parks else None)
@@ -223,7 +231,7 @@ class Admission:
                 limits.append(_Limit(scope, "usd", meter, batched.calls))
         return [limit.leaving(call.task.held_back) for limit in limits]
 
-    def _spent(self, limit: _Limit, most_input: int) -> Fault:
+    def _spent(self, limit: _Limit, most_input: int, assumed: str | None) -> Fault:
         call, meter, message = self._call, limit.meter, f"{limit.name} cannot pay for another call."
         if limit.held_back:
             message += (
@@ -240,6 +248,11 @@ class Admission:
             )
             if call.route.traits.reasons_past_its_limit and call.reasons:
                 message += " No limit holds this model's reasoning, so a whole context of it is reserved too."
+            if assumed and limit.unit == "usd":
+                message += (
+                    f" This deployment has not yet said which model it serves, so the rates are those of {assumed}. "
+                    f'To reserve less, add [prices."{call.route.name}"] to {self._settings.config_path}.'
+                )
             if unknown := ledger.calls_with_no_count(self._tx, call.task.run):
                 message += f" For {counted(unknown, 'earlier call')} no token count came, so the whole reservation counts."
         if limit.scope.is_shared:

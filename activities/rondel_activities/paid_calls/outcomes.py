@@ -74,7 +74,9 @@ def settlement_of(
         case ProviderFailed(error):
             note = error.message
         case Closed(cut_by):
-            note, is_counted = f"Closed by {cut_by or 'a timeout'}.", is_counted or completion.ended
+            # A worker also leaves a run that has just been cancelled, and may do so before it reads why.
+            cause = "its worker, on leaving the run" if cut_by == "shutdown" else cut_by or "a timeout"
+            note, is_counted = f"Closed by {cause}.", is_counted or completion.ended
         case Crashed(fault):
             note, is_counted = fault.message, is_counted or completion.ended or completion.is_finished
     if is_counted:

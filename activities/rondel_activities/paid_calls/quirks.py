@@ -26,5 +26,6 @@ class Quirks:
         ledger.add_quirk(tx, self._endpoint, quirk)
 
     def note_served(self, tx: Transaction, model: object) -> None:
-        if isinstance(model, str) and model.isprintable() and model not in self.served_as:
+        """Noted at each answer, so that it does not expire in the middle of a run."""
+        if isinstance(model, str) and model.isprintable():
             self.add(tx, f"{_SERVES}{model[:200]}")

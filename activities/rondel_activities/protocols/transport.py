@@ -28,6 +28,8 @@ from rondel_core.redaction import redact
 from rondel_core.text import compact_json
 
 _NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError, httpx2.PoolTimeout)
+# A gateway has stopped waiting for the model, which may go on and be charged for. 524 is Cloudflare's status.
+_GATEWAY_TIMEOUTS = (504, 524)
 # The turn has its own deadline. The client's timeout is for each read, which bounds nothing.
 _TIMEOUT = httpx2.Timeout(None, connect=10)
 STORE_HEADER, PROVIDER_HEADER = "x-rondel-store", "x-rondel-provider"
@@ -73,7 +75,8 @@ class Endpoint:
             completion.was_refused = isinstance(error, _NOT_SENT)
             raise _connection_error(error, self.route) from None
         except _RefusedError as refused:
-            completion.was_refused, answer = True, refused.response
+            answer = refused.response
+            completion.was_refused = answer.status_code not in _GATEWAY_TIMEOUTS
             found = provider_errors.from_response(
                 answer.status_code, refused.body, answer.headers, self.route
             )

@@ -11,6 +11,16 @@ from genai_prices.types import PriceCalculation
 from rondel_core.config.model_traits import traits_of
 from rondel_core.config.providers import ModelRoute
 
+# For each protocol, the dearest model that Azure serves on it.
+_DEAREST_ON_AZURE = {"chat": "o1", "responses": "o1-pro"}
+
+
+def dearest_behind(route: ModelRoute) -> str | None:
+    """The dearest model that an Azure deployment may serve, since its name proves nothing. None for other routes."""
+    return (
+        _DEAREST_ON_AZURE.get(route.protocol) if route.provider == "azure" and route.price is None else None
+    )
+
 
 def listing_of(model: str, route: ModelRoute) -> PriceCalculation | None:
     # An open model run at home does not cost what its maker's API does.
