@@ -70,7 +70,7 @@ def test_no_request_is_bought_twice_and_the_ledger_is_the_providers(matrix, desk
     if "economy" not in os.environ.get("RONDEL_TEST_KIND", "economy").split(","):
         pytest.skip("RONDEL_TEST_KIND names other kinds")
     cases = cases_for(store_kind)
-    with ThreadPoolExecutor(LANES) as lanes:
+    with ThreadPoolExecutor(LANES[store_kind]) as lanes:
         outcomes = list(lanes.map(outcome, enumerate(cases)))
     print(f"\n{store_kind}: {len(cases)} kills, {len(desk.requests)} requests, {len(desk.batches)} batches")
     assert {(verdict, turns, cost.unconfirmed_calls) for verdict, turns, cost in outcomes} == {("done", 8, 0)}

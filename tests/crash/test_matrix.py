@@ -27,10 +27,11 @@ from servers import Temporal
 from support import eventually
 
 WHOLE = os.environ.get("RONDEL_TEST_KILLS") == "all"
-LANES = 20
+# Every live worker polls the store. On two cores, twenty of them spend most of the CPU on polling PostgreSQL.
+LANES = {"sqlite": 20, "postgresql": 9}
 PROTOCOLS = ("chat", "responses", "messages")
 SLOWEST = ("optimize", "cases", "plan", "exec_repo")
-PATIENCE = 180
+PATIENCE = 600 if WHOLE else 180
 # What one kill adds to a run that makes one call at a time: requests, and ledger rows.
 EXTRA = {
     "after the row": (0, 1),
@@ -271,7 +272,7 @@ def test_no_run_is_lost_no_recorded_call_repeated_and_no_request_unbilled(matrix
     if not cases:
         pytest.skip("RONDEL_TEST_KIND names other kinds")
     matrix.learn(cases)
-    with ThreadPoolExecutor(LANES) as lanes:
+    with ThreadPoolExecutor(LANES[store_kind]) as lanes:
         for found, counted in lanes.map(matrix.faults_of, cases):
             faults.update(found)
             figures.update(counted)
